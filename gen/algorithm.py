@@ -1,0 +1,73 @@
+"""What an algorithm tells the rest of the program."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeAlias, TypeVar
+
+from kernelwright.gen.kernel import Buffer, Launch, Params, Value, Variant
+from kernelwright.gen.target import Target
+from kernelwright.ops import Problem
+
+P = TypeVar("P", bound=Problem)
+Space: TypeAlias = Mapping[str, Sequence[Value]]
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """A kernel short of its text: the template, the numbers that it lays out, and how to launch it."""
+
+    template: str  # a path under templates/
+    context: Mapping[str, Any]
+    launches: tuple[Launch, ...]
+    setup: tuple[Launch, ...] = ()
+    buffers: tuple[Buffer, ...] = ()  # packed and scratch; the renderer adds the problem's tensors
+
+
+class Algorithm(Generic[P]):
+    """One way to compute some problems. Nothing here may be slow, but for walking `variants`."""
+
+    name: str
+    # Raise it when stored parameters would no longer mean the same: older entries are then passed over.
+    version = 1
+
+    def applies(self, problem: P, target: Target) -> bool:
+        """Whether the problem has any legal variant here; if so, `guesses` gives at least one."""
+        return True
+
+    def space(self, problem: P, target: Target) -> Space:
+        """Each parameter's values. The first is the one that an entry without the parameter gets."""
+        raise NotImplementedError
+
+    def legal(self, problem: P, target: Target, params: Params) -> bool:
+        """Whether this point of the space builds and runs on the target."""
+        return True
+
+    def guesses(self, problem: P, target: Target) -> Iterable[Params]:
+        """A few points that are likely to be fast. Illegal ones are dropped."""
+        raise NotImplementedError
+
+    def cost(self, problem: P, target: Target, params: Params) -> float:
+        """Estimated seconds. The cheapest guess of all algorithms is the default."""
+        raise NotImplementedError
+
+    def blueprint(self, problem: P, target: Target, params: Params) -> Blueprint:
+        raise NotImplementedError
+
+    def variants(self, problem: P, target: Target) -> Iterator[Variant]:
+        """The whole legal space."""
+        space = self.space(problem, target)
+        for values in itertools.product(*space.values()):
+            params = dict(zip(space, values, strict=True))
+            if self.legal(problem, target, params):
+                yield Variant(self.name, params)
+
+    def admit(self, problem: P, target: Target, params: Params) -> Variant | None:
+        """`params`, from any source, as a complete and legal variant; None if they make none."""
+        space = self.space(problem, target)
+        complete = {name: params.get(name, values[0]) for name, values in space.items()}
+        known = params.keys() <= space.keys() and all(
+            any(type(option) is type(value) and option == value for option in space[name])
+            for name, value in complete.items()
+        )
+        return Variant(self.name, complete) if known and self.legal(problem, target, complete) else None

@@ -1,0 +1,1 @@
+"""Algorithms for conv and conv_transpose."""

@@ -1,0 +1,101 @@
+"""Both convolutions as one form: a set of ordinary convolutions, one for each phase of the output.
+
+On each axis, cell q of a grid yields the outputs q·len(phases) + r − shift, one for each phase r, and a
+phase's tap reads the input q·step + offset. A convolution has one phase, and its stride as the step.
+A transposed one has a phase for each unit of its stride and step 1, so no inserted zero is ever multiplied.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+from kernelwright.gen.kernel import ceil_div
+from kernelwright.ops.convolution import Convolution, ConvTranspose
+
+
+class Tap(NamedTuple):
+    position: int  # along the kernel
+    offset: int  # of the input, from the cell's
+
+
+@dataclass(frozen=True)
+class Axis:
+    inputs: int
+    outputs: int
+    step: int
+    shift: int
+    phases: tuple[tuple[Tap, ...], ...]  # taps by rising offset; a phase with none holds the bias alone
+
+    @cached_property
+    def cells(self) -> int:
+        return ceil_div(self.outputs + self.shift, len(self.phases))
+
+    @cached_property
+    def offsets(self) -> tuple[int, ...]:
+        """The offsets that any phase reads, in rising order."""
+        return tuple(sorted({tap.offset for phase in self.phases for tap in phase}))
+
+    @cached_property
+    def taps(self) -> int:
+        """Over all phases."""
+        return sum(map(len, self.phases))
+
+    def reach(self, cells: int) -> int:
+        """How many inputs, from offsets[0] on, this many cells read."""
+        return (cells - 1) * self.step + self.offsets[-1] - self.offsets[0] + 1
+
+
+class WeightStrides(NamedTuple):
+    """Of the constant `weights`, in elements. Kernel columns are adjacent."""
+
+    group: int
+    input: int
+    output: int
+    row: int
+
+
+@dataclass(frozen=True)
+class Geometry:
+    batch: int
+    groups: int
+    in_channels: int  # of one group
+    out_channels: int  # of one group
+    y: Axis
+    x: Axis
+    weights: WeightStrides
+    source: str = "x"  # the buffer that holds the input
+
+    @property
+    def phases(self) -> int:
+        return len(self.y.phases) * len(self.x.phases)
+
+
+@lru_cache(maxsize=256)
+def geometry(problem: Convolution, share_y: bool = False, share_x: bool = False) -> Geometry:
+    """The problem in phases.
+
+    By default cells start at output 0, which makes the fewest cells. On an axis that shares, they start
+    where the unpadded output does: there may be one cell more, but the phases read the same inputs, as
+    folding them into channels and Winograd's shared transform need.
+    """
+    in_channels, out_channels = problem.input[1] // problem.groups, problem.out_channels // problem.groups
+    area = problem.kernel[0] * problem.kernel[1]
+    transposed = isinstance(problem, ConvTranspose)
+    channel_strides = (out_channels * area, area) if transposed else (area, in_channels * area)
+    strides = WeightStrides(in_channels * out_channels * area, *channel_strides, problem.kernel[1])
+    y, x = (_axis(problem, axis, transposed, share) for axis, share in enumerate((share_y, share_x)))
+    return Geometry(problem.input[0], problem.groups, in_channels, out_channels, y, x, strides)
+
+
+def _axis(problem: Convolution, axis: int, transposed: bool, share: bool) -> Axis:
+    stride, dilation, pad = problem.stride[axis], problem.dilation[axis], problem.pads[axis]
+    inputs, outputs, kernel = problem.input[2 + axis], problem.output[2 + axis], range(problem.kernel[axis])
+    if not transposed:
+        return Axis(inputs, outputs, stride, 0, (tuple(Tap(k, k * dilation - pad) for k in kernel),))
+    shift = pad % stride if share else 0
+    phases: list[list[Tap]] = [[] for _ in range(stride)]
+    for k in reversed(kernel):
+        # Input i reaches the output i·stride + k·dilation − pad.
+        cells_ahead, phase = divmod(k * dilation - pad + shift, stride)
+        phases[phase].append(Tap(k, -cells_ahead))
+    return Axis(inputs, outputs, 1, shift, tuple(map(tuple, phases)))

@@ -1,0 +1,59 @@
+"""How C and OpenCL C spell types, numbers and the head of a launched function."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from kernelwright.gen.kernel import Buffer, Launch
+from kernelwright.gen.target import Target
+
+_TYPES = {
+    "f32": ("float", "float"),
+    "f16": ("uint16_t", "half"),  # storage only, in both: arithmetic is in f32
+    "u8": ("uint8_t", "uchar"),
+    "i8": ("int8_t", "char"),
+    "u16": ("uint16_t", "ushort"),
+    "i16": ("int16_t", "short"),
+    "u32": ("uint32_t", "uint"),
+    "i32": ("int32_t", "int"),
+}
+
+
+class Dialect:
+    """Every template has one, as `dialect`."""
+
+    def __init__(self, target: Target, buffers: Iterable[Buffer], launches: Iterable[Launch]) -> None:
+        self.opencl = target.language == "opencl"
+        self.buffers = {buffer.name: buffer for buffer in buffers}
+        self.launches = {launch.function: launch for launch in launches}
+
+    def type(self, dtype: str) -> str:
+        return _TYPES[dtype][self.opencl]
+
+    def number(self, value: float) -> str:
+        """A float32 literal."""
+        if math.isinf(value):
+            return ("-" if value < 0 else "") + ("INFINITY" if self.opencl else "__builtin_inff()")
+        return f"{np.float32(value)!s}f"
+
+    def parameters(self, names: Iterable[str], writes: Iterable[str] = ()) -> list[str]:
+        """Declarations of the named buffers."""
+        space = "__global " if self.opencl else ""
+        return [
+            f"{space}{'' if name in writes else 'const '}{self.type(self.buffers[name].dtype)} *restrict {name}"
+            for name in names
+        ]
+
+    def signature(self, function: str) -> str:
+        """The head of a launched function. In C its last parameter is `task`."""
+        launch = self.launches[function]
+        parameters = self.parameters(launch.args, launch.writes)
+        if not self.opencl:
+            head, parameters = "static void", [*parameters, "ptrdiff_t task"]
+        elif launch.local:
+            sizes = ", ".join(map(str, (*launch.local, 1, 1)[:3]))
+            head = f"__kernel __attribute__((reqd_work_group_size({sizes})))\nvoid"
+        else:
+            head = "__kernel void"
+        return f"{head} {function}(\n    " + ",\n    ".join(parameters) + ")"

@@ -1,0 +1,43 @@
+"""A problem's variants across all its algorithms."""
+
+from kernelwright.errors import InputError
+from kernelwright.gen.kernel import Variant
+from kernelwright.gen.registry import algorithms
+from kernelwright.gen.target import Target
+from kernelwright.ops import Problem
+
+
+class VariantSpace:
+    """The legal variants of one problem on one target."""
+
+    def __init__(self, problem: Problem, target: Target) -> None:
+        self.problem, self.target = problem, target
+        self.algorithms = algorithms(problem, target)
+        if not self.algorithms:
+            raise InputError(f"{problem.label} has no {target.language} kernel for {target.profile} devices")
+
+    def all(self) -> list[Variant]:
+        return [v for algorithm in self.algorithms.values() for v in algorithm.variants(self.problem, self.target)]
+
+    def cost(self, variant: Variant) -> float:
+        """Estimated seconds."""
+        return self.algorithms[variant.algorithm].cost(self.problem, self.target, variant.params)
+
+    def guesses(self) -> list[Variant]:
+        """Every algorithm's legal guesses, the cheapest first."""
+        admitted = (
+            algorithm.admit(self.problem, self.target, params)
+            for algorithm in self.algorithms.values()
+            for params in algorithm.guesses(self.problem, self.target)
+        )
+        return sorted(dict.fromkeys(variant for variant in admitted if variant), key=self.cost)
+
+    def default(self) -> Variant:
+        return self.guesses()[0]
+
+    def admit(self, variant: Variant, version: int | None = None) -> Variant | None:
+        """A variant from a table or another problem, completed, if it is legal here."""
+        algorithm = self.algorithms.get(variant.algorithm)
+        if algorithm is None or version not in (None, algorithm.version):
+            return None
+        return algorithm.admit(self.problem, self.target, variant.params)

@@ -1,0 +1,96 @@
+"""What generated code may assume about the device that will run it."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+from kernelwright.errors import InputError, suggestion
+
+# The compiler's flag for each x86 feature. The names are those of __builtin_cpu_supports.
+X86_FEATURES = ("sse4.1", "avx2", "fma", "f16c", "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni")
+
+
+@dataclass(frozen=True)
+class Target:
+    """An instruction set (C) or a class of OpenCL device, with its limits.
+
+    Features in C are "sse2", X86_FEATURES, "neon" and "dotprod". In OpenCL they are the device's kind
+    ("gpu" or "cpu"), "local_memory" where that is real hardware, "cl_khr_fp16", and on NVIDIA "nvidia" with
+    each PTX level that the card reaches ("sm_61", "sm_75", "sm_80", "sm_90").
+    """
+
+    language: str  # "c" or "opencl"
+    profile: str  # the entry of PROFILES that this is, or is most like
+    features: frozenset[str] = frozenset()
+    cores: int = 4  # threads in C, compute units in OpenCL
+    max_work_group: int = 0
+    local_memory: int = 0
+
+    def has(self, feature: str) -> bool:
+        return feature in self.features
+
+    @property
+    def vector_bytes(self) -> int:
+        """The widest SIMD register of a C target."""
+        return 64 if self.has("avx512f") else 32 if self.has("avx2") else 16
+
+    @property
+    def registers(self) -> int:
+        """How many SIMD registers a C target has."""
+        return 32 if self.has("avx512f") or self.has("neon") else 16
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        """What the compiler must be told for this target's code."""
+        if self.language == "opencl":
+            return ("-cl-std=CL1.2",)
+        if self.has("dotprod"):
+            return ("-march=armv8.2-a+dotprod",)
+        return tuple(f"-m{feature}" for feature in X86_FEATURES if self.has(feature))
+
+    def runs(self, other: "Target") -> bool:
+        """Whether this target has all that code generated for `other` may use."""
+        hints = {"gpu", "cpu", "local_memory"}
+        return self.language == other.language and other.features - hints <= self.features
+
+    def to_dict(self) -> dict[str, Any]:
+        return dataclasses.asdict(self) | {"features": sorted(self.features)}
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> "Target":
+        return cls(**data | {"features": frozenset(data["features"])})
+
+
+def _c(profile: str, *features: str) -> Target:
+    return Target("c", profile, frozenset(features))
+
+
+def _opencl(profile: str, cores: int, work_group: int, local_kib: int, *features: str) -> Target:
+    return Target("opencl", profile, frozenset(features), cores, work_group, local_kib * 1024)
+
+
+# Within a language and an architecture, each profile comes after those that ask for less.
+PROFILES = {
+    target.profile: target
+    for target in (
+        _c("portable"),
+        _c("sse2", "sse2"),
+        _c("avx2", "sse2", *X86_FEATURES[:4]),
+        _c("avx512", "sse2", *X86_FEATURES[:8]),
+        _c("avx512-vnni", "sse2", *X86_FEATURES),
+        _c("neon", "neon"),
+        _c("neon-dot", "neon", "dotprod"),
+        _opencl("cpu-driver", 4, 1024, 32, "cpu"),
+        _opencl("mobile-gpu", 8, 256, 16, "gpu"),
+        _opencl("desktop-gpu", 48, 256, 32, "gpu", "local_memory"),
+        _opencl("nvidia", 108, 1024, 48, "gpu", "local_memory", "nvidia", "sm_61", "sm_75", "sm_80"),
+    )
+}
+
+
+def profile(name: str, language: str) -> Target:
+    """The target that stands for a device which is not present."""
+    known = [key for key, target in PROFILES.items() if target.language == language]
+    if name.lower() not in known:
+        raise InputError(f"there is no {language} profile {name!r}; {suggestion(name, known)}")
+    return PROFILES[name.lower()]

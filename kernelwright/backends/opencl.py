@@ -1,0 +1,192 @@
+"""The OpenCL back end, on PyOpenCL."""
+
+import math
+import os
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from kernelwright.backends.cache import Cache, digest
+from kernelwright.backends.device import Device, DeviceArray, Instance, Program
+from kernelwright.backends.opencl_devices import cl, describe, list_devices, require_own_driver, select_device
+from kernelwright.errors import BuildError, DeviceError, InputError
+from kernelwright.gen.kernel import ALIGNMENT, Kernel, Launch
+from kernelwright.ops.dtypes import DTYPES, Array
+
+
+@contextmanager
+def driver_errors(doing: str) -> Iterator[None]:
+    require_own_driver()
+    try:
+        yield
+    except cl.Error as error:
+        raise DeviceError(f"OpenCL failed while {doing}: {error}") from error
+
+
+@cache
+def _shared_queue(device: Any) -> Any:
+    """One in-order queue a device, so that arrays pass between runtimes."""
+    return cl.CommandQueue(cl.Context([device]))
+
+
+class OpenCLDevice(Device):
+    def __init__(self, selector: str = "", queue: Any = None) -> None:
+        with driver_errors("opening the device"):
+            devices = list_devices()
+            if queue is None:
+                queue = _shared_queue(select_device(selector, devices))
+            elif not isinstance(queue, cl.CommandQueue):
+                raise InputError(f"queue must be a pyopencl.CommandQueue, not {type(queue).__name__}")
+            elif queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
+                raise InputError("queue must be in order: a kernel's launches depend on one another")
+            elif selector and select_device(selector, devices) != queue.device:
+                raise InputError(f"queue is on {queue.device.name!r}, which is not 'opencl:{selector}'")
+        self.queue, self.context, self.device = queue, queue.context, queue.device
+        self.spec = f"opencl:{devices.index(self.device)}" if self.device in devices else "opencl"
+        self.hardware = describe(self.device)
+        self.memory, self.max_allocation = self.device.global_mem_size, self.device.max_mem_alloc_size
+        self.alignment = max(ALIGNMENT, self.device.mem_base_addr_align // 8)
+
+    @property
+    def toolchain(self) -> str:
+        return f"{self.device.platform.name} {self.device.driver_version}"
+
+    def build(self, kernel: Kernel, cache: Cache) -> Program:
+        with driver_errors("building a kernel"):
+            return OpenCLProgram(self, kernel, cache)
+
+    def _array(self, shape: tuple[int, ...], dtype: np.dtype[Any], data: Any = None) -> DeviceArray:
+        from pyopencl.array import Array as ClArray
+
+        return ClArray(self.queue, shape, dtype, data=data)
+
+    def empty(self, shape: tuple[int, ...], dtype: str) -> DeviceArray:
+        with driver_errors(f"allocating an array of shape {shape}"):
+            return self._array(shape, DTYPES[dtype])
+
+    def view(self, memory: DeviceArray, offset: int, shape: tuple[int, ...], dtype: str) -> DeviceArray:
+        with driver_errors("dividing an allocation"):
+            region = memory.base_data.get_sub_region(offset, math.prod(shape) * DTYPES[dtype].itemsize)
+        return self._array(shape, DTYPES[dtype], region)
+
+    def to_device(self, array: Array, out: DeviceArray | None = None) -> DeviceArray:
+        with driver_errors("copying to the device"):
+            out = self._array(array.shape, array.dtype) if out is None else out
+            cl.enqueue_copy(self.queue, out.base_data, np.ascontiguousarray(array), dst_offset=out.offset)
+        return out
+
+    def to_host(self, array: DeviceArray, out: Array | None = None) -> Array:
+        out = np.empty(array.shape, array.dtype) if out is None else out
+        with driver_errors("running a kernel or copying its result"):
+            cl.enqueue_copy(self.queue, out, array.base_data, src_offset=array.offset)
+        return out
+
+    def finish(self) -> None:
+        with driver_errors("running a kernel"):
+            self.queue.finish()
+
+
+class OpenCLProgram(Program):
+    device: OpenCLDevice
+
+    def __init__(self, device: OpenCLDevice, kernel: Kernel, cache: Cache) -> None:
+        super().__init__(device, kernel)
+        driver = device.device.platform.version, device.device.driver_version, device.device.name
+        name = f"binaries/{digest(kernel.body, kernel.flags, driver)}.bin"
+        self.program = None
+        if binary := cache.read(name):
+            with suppress(cl.Error):  # a driver may refuse a binary of its own; the source is still there
+                self.program = self._compile([device.device], [binary])
+        from_source = self.program is None
+        if from_source:
+            try:
+                self.program = self._compile(kernel.source)
+            except cl.Error as error:
+                raise BuildError(f"the OpenCL driver could not compile the kernel:\n{str(error)[:4000]}") from error
+        for launch in kernel.setup + kernel.launches:
+            self._check_limits(launch)
+        if from_source:
+            # Only now, with the kernels created: some drivers compile no sooner.
+            index = self.program.devices.index(device.device)
+            cache.write(name, bytes(self.program.binaries[index]))
+
+    def _compile(self, *content: Any) -> Any:
+        # Below pyopencl.Program, whose own cache and generated argument setters cost start-up time.
+        program = cl._cl._Program(self.device.context, *content)
+        with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+            program.build(" ".join(self.kernel.flags).encode(), [self.device.device])
+        return program
+
+    def _check_limits(self, launch: Launch) -> None:
+        try:
+            function = self.function(launch, {})
+        except cl.Error as error:
+            raise BuildError(f"the source has no usable kernel {launch.function!r}: {error}") from error
+        device, info = self.device.device, cl.kernel_work_group_info
+        needs = {
+            "work items in a group": (
+                math.prod(launch.local or (1,)),
+                function.get_work_group_info(info.WORK_GROUP_SIZE, device),
+            ),
+            "bytes of local memory": (
+                function.get_work_group_info(info.LOCAL_MEM_SIZE, device),
+                device.local_mem_size,
+            ),
+        }
+        for what, (needed, limit) in needs.items():
+            if needed > limit:
+                raise BuildError(f"{launch.function} needs {needed} {what}, but the device allows it {limit}")
+
+    def function(self, launch: Launch, held: Mapping[str, DeviceArray]) -> Any:
+        """A new pyopencl.Kernel, with those of its arguments set that are held."""
+        function = cl.Kernel(self.program, launch.function)
+        for index, name in enumerate(launch.args):
+            if name in held:
+                function.set_arg(index, held[name].base_data)
+        return function
+
+    def _set_up(self, held: Mapping[str, DeviceArray]) -> None:
+        with driver_errors("packing weights"):
+            for launch in self.kernel.setup:
+                cl.enqueue_nd_range_kernel(self.device.queue, self.function(launch, held), launch.grid, launch.local)
+            self.device.queue.finish()
+
+    def _instance(self, held: Mapping[str, DeviceArray]) -> Instance:
+        with driver_errors("setting a kernel's arguments"):
+            return OpenCLInstance(self, held)
+
+
+class OpenCLInstance(Instance):
+    def __init__(self, program: OpenCLProgram, held: Mapping[str, DeviceArray]) -> None:
+        super().__init__(program, held)
+        launches = program.kernel.launches
+        functions = [program.function(launch, held) for launch in launches]
+        self._calls = [(program.device.queue, f, k.grid, k.local) for f, k in zip(functions, launches, strict=True)]
+        # For each input and output: the functions that take it, and where.
+        self._slots = [
+            [(f, k.args.index(b.name)) for f, k in zip(functions, launches, strict=True) if b.name in k.args]
+            for b in self.arguments
+        ]
+        self._bound: list[Any] = [None] * len(self.arguments)
+        self._process = os.getpid()
+
+    def bind(self, arrays: Sequence[DeviceArray]) -> None:
+        for position, array in enumerate(arrays):
+            if (memory := array.base_data) is not self._bound[position]:
+                with driver_errors("setting a kernel's arguments"):
+                    for function, index in self._slots[position]:
+                        function.set_arg(index, memory)
+                self._bound[position] = memory
+
+    def launch(self) -> None:
+        if os.getpid() != self._process:
+            require_own_driver()
+        try:
+            for call in self._calls:
+                cl.enqueue_nd_range_kernel(*call)
+        except cl.Error as error:
+            raise DeviceError(f"OpenCL failed while launching a kernel: {error}") from error

@@ -1,0 +1,97 @@
+"""Finding OpenCL devices, and describing one as a target."""
+
+import os
+from typing import Any
+
+from kernelwright.backends.cpu import host
+from kernelwright.errors import DeviceError, InputError
+from kernelwright.gen.target import Target
+from kernelwright.tuned.table import Hardware
+
+try:
+    import pyopencl as cl
+except ImportError as error:
+    raise DeviceError(f"OpenCL is not available: PyOpenCL does not load ({error})") from error
+
+_PTX_LEVELS = (61, 75, 80, 90)
+_driver_process: list[int] = []
+
+
+def require_own_driver() -> None:
+    """Drivers' threads and handles do not survive a fork: a child that used them would hang."""
+    if not _driver_process:
+        _driver_process.append(os.getpid())
+    if _driver_process[0] != os.getpid():
+        raise DeviceError(
+            "OpenCL cannot be used after a fork from a process that had used it; "
+            "start processes with multiprocessing's 'spawn' method"
+        )
+
+
+def list_devices() -> list[Any]:
+    """Every pyopencl.Device, in the order that opencl:N counts them."""
+    require_own_driver()
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error:
+        return []
+    # A driver that is registered twice lists its platform twice.
+    distinct = {(platform.name, platform.version): platform for platform in platforms}
+    return [device for platform in distinct.values() for device in _devices_of(platform)]
+
+
+def _devices_of(platform: Any) -> list[Any]:
+    try:
+        return [device for device in platform.get_devices() if device.available]
+    except cl.Error:
+        return []
+
+
+def is_emulator(device: Any) -> bool:
+    return any(word in f"{device.platform.name} {device.name}".lower() for word in ("oclgrind", "emulat"))
+
+
+def _preference(device: Any) -> tuple[bool, bool]:
+    """GPUs first; then the system's drivers before the old PoCL that pip supplies."""
+    from_pip = device.platform.name == "Portable Computing Language" and "pocl 3.0" in device.platform.version.lower()
+    return not device.type & cl.device_type.GPU, from_pip
+
+
+def select_device(selector: str, devices: list[Any]) -> Any:
+    """The device that the text after "opencl:" stands for."""
+    if not selector:
+        real = [device for device in devices if not is_emulator(device)]
+        if not real:
+            raise DeviceError(
+                "no OpenCL device was found; install your GPU's OpenCL driver, or for a CPU driver "
+                "the system's PoCL (pocl-opencl-icd) or kernelwright's 'pocl' extra"
+            )
+        return min(real, key=_preference)
+    key, _, text = selector.partition("=")
+    if selector.isdecimal():
+        matches = devices[int(selector) : int(selector) + 1]
+    elif key.lower() == "name" and text:
+        matches = [device for device in devices if text.lower() in device.name.lower()]
+    else:
+        raise InputError(f"there is no device 'opencl:{selector}'; use opencl, opencl:N or opencl:name=TEXT")
+    if not matches:
+        present = ", ".join(f"opencl:{i} ({device.name.strip()})" for i, device in enumerate(devices))
+        raise DeviceError(f"no OpenCL device matches 'opencl:{selector}'; present: {present or 'none'}")
+    return min(matches, key=_preference)
+
+
+def describe(device: Any) -> Hardware:
+    extensions = device.extensions.split()
+    is_cpu = bool(device.type & cl.device_type.CPU) and not is_emulator(device)
+    features = {"cpu" if is_cpu else "gpu"} | ({"cl_khr_fp16"} & set(extensions))
+    if not is_cpu and device.local_mem_type == cl.device_local_mem_type.LOCAL:
+        features.add("local_memory")
+    if "cl_nv_device_attribute_query" in extensions and "NVIDIA" in device.platform.name:
+        level = 10 * device.compute_capability_major_nv + device.compute_capability_minor_nv
+        features |= {"nvidia", *(f"sm_{reached}" for reached in _PTX_LEVELS if reached <= level)}
+    classes = {"cpu": "cpu-driver", "sm_80": "nvidia", "local_memory": "desktop-gpu", "gpu": "mobile-gpu"}
+    profile = next(name for feature, name in classes.items() if feature in features)
+    limits = device.max_compute_units, device.max_work_group_size, device.local_mem_size
+    # Each build of a CPU driver has its own name for the same processor.
+    name = host()[0] if is_cpu else device.name.strip()
+    return Hardware(name, Target("opencl", profile, frozenset(features), *limits))

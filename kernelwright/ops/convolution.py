@@ -1,0 +1,355 @@
+"""Convolution and transposed convolution."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from kernelwright.errors import InputError
+from kernelwright.ops import fields
+from kernelwright.ops.activation import Activation, activate, checked_activation, clamp_bounds
+from kernelwright.ops.dtypes import DTYPES, FLOATS, QUANTIZED, Array, dtype_name, random_array
+from kernelwright.ops.problem import ImageProblem, Tensor
+from kernelwright.ops.quant import Quant, checked_quant, fixed_point, requantize
+
+# Generated code holds a table entry for each tap and each phase.
+MAX_TAPS = 16384
+MAX_PHASES = 4096
+
+WEIGHT_ORDERS = ("IOHW", "OIHW", "OHWI")
+
+# Per-channel constants repeat for this many more elements, so that a vector loaded at any channel
+# stays in bounds, and matches NHWC data that runs on into the next pixel.
+CHANNEL_OVERHANG = 16
+
+# The elements of the constant `quant`.
+QUANT_FIELDS = ("input_zero", "weight_zero", "output_zero", "output_low", "output_high")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Convolution(ImageProblem):
+    """What Conv and ConvTranspose share."""
+
+    dtypes: ClassVar[tuple[str, ...]] = FLOATS + QUANTIZED
+    weights_order: ClassVar[str]
+
+    out_channels: int
+    kernel: Any
+    stride: Any = 1
+    padding: Any = 0
+    dilation: Any = 1
+    groups: int = 1
+    activation: Activation = None
+    precision: str | None = None
+    weight_dtype: str | None = None
+    weight_symmetric: bool | None = None
+
+    def _validate(self) -> None:
+        super()._validate()
+        self._set(
+            out_channels=fields.integer("out_channels", self.out_channels),
+            kernel=fields.pair("kernel", self.kernel),
+            stride=fields.pair("stride", self.stride),
+            padding=fields.padding(self.padding),
+            dilation=fields.pair("dilation", self.dilation, most=4096),
+            groups=fields.integer("groups", self.groups),
+            activation=checked_activation(self.activation),
+        )
+        for field, limit in (("kernel", MAX_TAPS), ("stride", MAX_PHASES)):
+            if math.prod(value := getattr(self, field)) > limit:
+                raise InputError(f"{field} {value} is too large: h × w may be at most {limit}")
+        if self.input[1] % self.groups or self.out_channels % self.groups:
+            raise InputError(
+                f"groups={self.groups} must divide both the {self.input[1]} input channels "
+                f"and the {self.out_channels} output channels"
+            )
+        self._validate_arithmetic()
+        if min(self.output) < 1:
+            raise InputError(
+                f"{self.op}: the output would be empty ({self.output[2]} × {self.output[3]}) for input "
+                f"{self.input}, kernel {self.kernel} and padding {self.padding}"
+            )
+
+    def _validate_arithmetic(self) -> None:
+        if self.precision is not None:
+            reduced = fields.choice("precision", self.precision, ("f32", "tf32")) == "tf32"
+            if reduced and self.dtype != "f32":
+                raise InputError(f"precision 'tf32' is for f32 data, not {self.dtype}")
+            self._set(precision="tf32" if reduced else None)
+        given = None if self.weight_dtype is None else dtype_name(self.weight_dtype, "weight_dtype")
+        if not self.quantized:
+            if given not in (None, self.dtype) or self.weight_symmetric is not None:
+                raise InputError(f"weight_dtype and weight_symmetric are for 8-bit data, not {self.dtype}")
+            self._set(weight_dtype=None)
+            return
+        weight_dtype = given or "i8"
+        if weight_dtype not in QUANTIZED:
+            raise InputError(f"{self.dtype} data needs u8 or i8 weights, not {weight_dtype}")
+        symmetric = weight_dtype == "i8" if self.weight_symmetric is None else self.weight_symmetric
+        if fields.flag("weight_symmetric", symmetric) and weight_dtype != "i8":
+            raise InputError("symmetric weights must be i8; for u8 weights set weight_symmetric to false")
+        if clamp_bounds(self.activation) is None:
+            raise InputError(
+                f"activation {self.activation!r} is not supported for {self.dtype}; use relu, relu6 or clip"
+            )
+        self._set(weight_dtype=weight_dtype, weight_symmetric=bool(symmetric))
+
+    @property
+    def quantized(self) -> bool:
+        return self.dtype in QUANTIZED
+
+    @property
+    def extent(self) -> fields.Pair:
+        """The kernel's size once dilated."""
+        return self.dilation[0] * (self.kernel[0] - 1) + 1, self.dilation[1] * (self.kernel[1] - 1) + 1
+
+    @property
+    def pads(self) -> fields.Sides:
+        """`padding` as (top, left, bottom, right)."""
+        raise NotImplementedError
+
+    @property
+    def weights_shape(self) -> tuple[int, ...]:
+        """In `weights_order`."""
+        raise NotImplementedError
+
+    @property
+    def constants(self) -> tuple[Tensor, ...]:
+        weights = Tensor("weights", self.weights_shape, self.weight_dtype or self.dtype)
+        per_channel = (self.out_channels + CHANNEL_OVERHANG,)
+        if not self.quantized:
+            return weights, Tensor("bias", per_channel, "f32")
+        scaling = (Tensor(name, per_channel, "i32") for name in ("bias", "multiplier", "exponent"))
+        return weights, *scaling, Tensor("quant", (len(QUANT_FIELDS),), "i32")
+
+    @property
+    def tolerance(self) -> float:
+        if self.quantized:
+            return 0.0
+        return 2e-3 if self.dtype == "f16" or self.precision == "tf32" else 1e-5
+
+    def prepare(self, **operands: Any) -> dict[str, Array]:
+        weights = self._checked_weights(operands.pop("weights", None), operands.pop("weights_order", None))
+        constants = {"weights": weights, "bias": self._checked_bias(operands.pop("bias", None))}
+        if self.quantized:
+            quants = [operands.pop(f"{role}_quant", None) for role in ("input", "weight", "output")]
+            constants |= self._quant_constants(*quants)
+        return constants | super().prepare(**operands)
+
+    def _per_channel(self, values: Array) -> Array:
+        return np.resize(values, self.out_channels + CHANNEL_OVERHANG)
+
+    def _checked_weights(self, weights: Any, order: str | None) -> Array:
+        order = fields.choice("weights_order", order or self.weights_order, WEIGHT_ORDERS)
+        per_group = self.input[1] // self.groups, self.out_channels // self.groups
+        shape = {
+            "IOHW": (self.input[1], per_group[1], *self.kernel),
+            "OIHW": (self.out_channels, per_group[0], *self.kernel),
+            "OHWI": (self.out_channels, *self.kernel, per_group[0]),
+        }[order]
+        dtype = DTYPES[self.weight_dtype or self.dtype]
+        if not isinstance(weights, np.ndarray):
+            raise InputError(f"{self.op} needs weights: a NumPy array of {dtype} and shape {shape} ({order})")
+        if weights.shape != shape or weights.dtype != dtype:
+            raise InputError(
+                f"weights are {weights.dtype} of shape {weights.shape}; "
+                f"this {self.op} needs {dtype} of shape {shape} ({order})"
+            )
+        if order == "OHWI":
+            weights, order = weights.transpose(0, 3, 1, 2), "OIHW"
+        if order != self.weights_order:
+            weights = weights.reshape(self.groups, -1, *weights.shape[1:]).swapaxes(1, 2)
+        return np.ascontiguousarray(weights.reshape(self.weights_shape))
+
+    def _checked_bias(self, bias: Any) -> Array:
+        stored = DTYPES["i32" if self.quantized else "f32"]
+        if bias is None:
+            return self._per_channel(np.zeros(1, stored))
+        bias = np.asarray(bias)
+        allowed = (stored,) if self.quantized else (stored, DTYPES[self.dtype])
+        if bias.shape != (self.out_channels,) or bias.dtype not in allowed:
+            raise InputError(
+                f"bias is {bias.dtype} of shape {bias.shape}; "
+                f"this {self.op} needs {allowed[-1]} of shape ({self.out_channels},)"
+            )
+        return self._per_channel(bias.astype(stored))
+
+    def _quant_constants(self, input_quant: Any, weight_quant: Any, output_quant: Any) -> dict[str, Array]:
+        x = checked_quant("input_quant", input_quant, self.dtype)
+        w = checked_quant("weight_quant", weight_quant, self.weight_dtype or "i8", self.out_channels)
+        y = checked_quant("output_quant", output_quant, self.dtype)
+        if self.weight_symmetric and w.zero_point:
+            raise InputError(
+                f"weight_quant has zero point {w.zero_point}, but the problem has symmetric weights; "
+                "build it with weight_symmetric=False"
+            )
+        if not self.weight_symmetric and np.size(w.scale) > 1:
+            raise InputError("one scale per channel needs symmetric i8 weights")
+        multiplier, exponent = fixed_point(x, w, y)
+        limits = np.iinfo(DTYPES[self.dtype])
+        steps = np.asarray(clamp_bounds(self.activation)) / np.asarray(y.scale, np.float32)
+        nearest = np.copysign(np.floor(np.abs(steps) + 0.5), steps)
+        low, high = np.clip(nearest + y.zero_point, limits.min, limits.max)
+        return {
+            "multiplier": self._per_channel(multiplier),
+            "exponent": self._per_channel(exponent),
+            "quant": np.array([x.zero_point, w.zero_point, y.zero_point, low, high], np.int32),
+        }
+
+    def sample_operands(self, rng: np.random.Generator) -> dict[str, Any]:
+        weights = random_array(rng, self.weights_shape, self.weight_dtype or self.dtype)
+        # Scaled so that results neither saturate nor vanish, which would hide errors.
+        spread = math.sqrt(max(1, self.flops / 2 / math.prod(self.output)))
+        if not self.quantized:
+            bias = random_array(rng, (self.out_channels,), self.dtype)
+            return {"weights": (weights * (3 / spread)).astype(weights.dtype), "bias": bias}
+
+        def zero_point(dtype: str | None) -> int:
+            return int(rng.integers(-20, 20)) + (128 if dtype == "u8" else 0)
+
+        scales = rng.uniform(0.5, 1, self.out_channels) / (70 * spread)
+        return {
+            "weights": weights,
+            "bias": rng.integers(-3000, 3000, self.out_channels, dtype=np.int32),
+            "input_quant": Quant(0.05, zero_point(self.dtype)),
+            "weight_quant": Quant(scales) if self.weight_symmetric else Quant(scales[0], zero_point(self.weight_dtype)),
+            "output_quant": Quant(0.07, zero_point(self.dtype)),
+        }
+
+    def reference(self, inputs: Sequence[Array], constants: Mapping[str, Array]) -> list[Array]:
+        # Doubles hold every 8-bit sum exactly, so one routine serves all dtypes.
+        x, weights = self.to_nchw(inputs[0]).astype(np.float64), constants["weights"].astype(np.float64)
+
+        def per_channel(name: str) -> Array:
+            return constants[name][: self.out_channels, None, None]
+
+        if not self.quantized:
+            y = activate(self.activation, self._sums(x, weights) + per_channel("bias"))
+        else:
+            input_zero, weight_zero, output_zero, low, high = constants["quant"]
+            sums = self._sums(x - input_zero, weights - weight_zero) + per_channel("bias")
+            acc = sums.astype(np.int64).astype(np.int32)
+            scaled = requantize(acc, per_channel("multiplier"), per_channel("exponent"))
+            y = np.clip(scaled + output_zero, low, high)
+        with np.errstate(over="ignore"):
+            return [self.from_nchw(y.astype(DTYPES[self.dtype]))]
+
+    def _sums(self, x: Array, weights: Array) -> Array:
+        """The sums of products, NCHW in and out."""
+        raise NotImplementedError
+
+    def _tap_windows(self, dense: Sequence[int], strided: Sequence[int]) -> Iterator[tuple[Any, Any, Any]]:
+        """Per tap, three indices: of the tap, and of the positions i in `dense` and
+        i·stride + tap·dilation − pad in `strided` where both exist."""
+        axes = []
+        for axis in (0, 1):
+            stride, windows = self.stride[axis], []
+            for tap in range(self.kernel[axis]):
+                shift = tap * self.dilation[axis] - self.pads[axis]
+                first, end = (
+                    max(0, -(shift // stride)),
+                    min(dense[axis], -((shift - strided[axis]) // stride)),
+                )
+                if first < end:
+                    spread = slice(first * stride + shift, (end - 1) * stride + shift + 1, stride)
+                    windows.append((tap, slice(first, end), spread))
+            axes.append(windows)
+        for ky, dense_y, strided_y in axes[0]:
+            for kx, dense_x, strided_x in axes[1]:
+                yield (..., ky, kx), (..., dense_y, dense_x), (..., strided_y, strided_x)
+
+    def _mix_channels(self, matrices: Array, x: Array) -> Array:
+        """(groups, out, in) matrices applied to each pixel of x."""
+        n, _, h, w = x.shape
+        mixed: Array = np.ascontiguousarray(matrices) @ x.reshape(n, self.groups, -1, h * w)
+        return mixed.reshape(n, -1, h, w)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conv(Convolution):
+    """Convolution. Weights are (Cout, Cin/groups, kh, kw)."""
+
+    op: ClassVar[str] = "conv"
+    weights_order: ClassVar[str] = "OIHW"
+
+    @property
+    def pads(self) -> fields.Sides:
+        return fields.window_padding(self.padding, self.input[2:], self.extent, self.stride)
+
+    @property
+    def output(self) -> tuple[int, int, int, int]:
+        pads, extent = self.pads, self.extent
+        h, w = ((self.input[2 + a] + pads[a] + pads[2 + a] - extent[a]) // self.stride[a] + 1 for a in (0, 1))
+        return self.input[0], self.out_channels, h, w
+
+    @property
+    def weights_shape(self) -> tuple[int, ...]:
+        return self.out_channels, self.input[1] // self.groups, *self.kernel
+
+    @property
+    def flops(self) -> int:
+        n, _, h, w = self.output
+        return 2 * n * h * w * math.prod(self.weights_shape)
+
+    def _sums(self, x: Array, weights: Array) -> Array:
+        y = np.zeros(self.output)
+        grouped = weights.reshape(self.groups, -1, *weights.shape[1:])
+        for tap, outputs, inputs in self._tap_windows(self.output[2:], self.input[2:]):
+            y[outputs] += self._mix_channels(grouped[tap], x[inputs])
+        return y
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConvTranspose(Convolution):
+    """Transposed convolution. Weights are (Cin, Cout/groups, kh, kw)."""
+
+    op: ClassVar[str] = "conv_transpose"
+    weights_order: ClassVar[str] = "IOHW"
+
+    output_padding: Any = 0
+
+    def _validate(self) -> None:
+        self._set(output_padding=fields.pair("output_padding", self.output_padding, least=0))
+        super()._validate()
+        if any(self.output_padding[a] >= max(self.stride[a], self.dilation[a]) for a in (0, 1)):
+            raise InputError(
+                f"output_padding {self.output_padding} must be smaller than "
+                f"the stride {self.stride} or the dilation {self.dilation} on each axis"
+            )
+
+    def _unpadded(self, axis: int) -> int:
+        span: int = (self.input[2 + axis] - 1) * self.stride[axis] + self.output_padding[axis]
+        return span + self.extent[axis]
+
+    @property
+    def pads(self) -> fields.Sides:
+        """Where a kernel is too short for "same", the far side is negative: the output is extended."""
+        if not isinstance(self.padding, str):
+            return fields.sides("padding", self.padding)
+        totals = [self._unpadded(a) - self.input[2 + a] * self.stride[a] for a in (0, 1)]
+        top, left, _, _ = fields.split_padding(self.padding, [max(0, total) for total in totals])
+        return top, left, totals[0] - top, totals[1] - left
+
+    @property
+    def output(self) -> tuple[int, int, int, int]:
+        pads = self.pads
+        h, w = (self._unpadded(a) - pads[a] - pads[2 + a] for a in (0, 1))
+        return self.input[0], self.out_channels, h, w
+
+    @property
+    def weights_shape(self) -> tuple[int, ...]:
+        return self.input[1], self.out_channels // self.groups, *self.kernel
+
+    @property
+    def flops(self) -> int:
+        pixels: int = self.input[0] * self.input[2] * self.input[3]
+        return 2 * pixels * math.prod(self.weights_shape)
+
+    def _sums(self, x: Array, weights: Array) -> Array:
+        y = np.zeros(self.output)
+        grouped = weights.reshape(self.groups, -1, *weights.shape[1:]).swapaxes(1, 2)
+        for tap, inputs, outputs in self._tap_windows(self.input[2:], self.output[2:]):
+            y[outputs] += self._mix_channels(grouped[tap], x[inputs])
+        return y

@@ -1,0 +1,212 @@
+"""What every problem has: tensors, a reference, test data and a form for files."""
+
+import dataclasses
+import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from kernelwright.errors import InputError, suggestion
+from kernelwright.ops import fields
+from kernelwright.ops.dtypes import DTYPES, Array, dtype_name, random_array
+
+LAYOUTS = ("NCHW", "NHWC")
+
+# Kernels hold element offsets in 32-bit integers, which GPUs need to be fast. This is twice a
+# 3840 × 2160 image of 128 channels, and leaves headroom for a tile that overhangs the end.
+MAX_ELEMENTS = 2**31 - 2**24
+
+OPERATORS: dict[str, type["Problem"]] = {}
+
+
+class Tensor(NamedTuple):
+    """One array that a kernel reads or writes. `name` is also its name in generated code."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * DTYPES[self.dtype].itemsize
+
+
+@dataclass(frozen=True, kw_only=True)
+class Problem:
+    """An operator with all its shapes and attributes. Frozen and hashable; `name` is only a label."""
+
+    op: ClassVar[str]
+
+    name: str = field(default="", compare=False)
+
+    def __init_subclass__(cls) -> None:
+        if "op" in vars(cls):
+            OPERATORS[cls.op] = cls
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str):
+            raise InputError(f"name must be text, not {self.name!r}")
+        self._validate()
+        for tensor in self.inputs + self.outputs + self.constants:
+            if tensor.size > MAX_ELEMENTS:
+                raise InputError(
+                    f"{self.op}: {tensor.name} of shape {tensor.shape} has {tensor.size:,} elements; "
+                    f"the limit is {MAX_ELEMENTS:,}. Split the batch or the image"
+                )
+
+    def _validate(self) -> None:
+        """Checks the fields and stores their canonical forms with `_set`."""
+
+    def _set(self, **values: object) -> None:
+        for key, value in values.items():
+            object.__setattr__(self, key, value)
+
+    @property
+    def inputs(self) -> tuple[Tensor, ...]:
+        """What a plan takes at each call."""
+        raise NotImplementedError
+
+    @property
+    def outputs(self) -> tuple[Tensor, ...]:
+        raise NotImplementedError
+
+    @property
+    def constants(self) -> tuple[Tensor, ...]:
+        """What a plan takes once, as `prepare` returns it."""
+        return ()
+
+    @property
+    def flops(self) -> int:
+        """Useful arithmetic in one call; 0 for an operator that moves data."""
+        return 0
+
+    @property
+    def bytes_moved(self) -> int:
+        """The least traffic of one call: each tensor once."""
+        return sum(tensor.nbytes for tensor in self.inputs + self.outputs + self.constants)
+
+    @property
+    def tolerance(self) -> float:
+        """The relative L2 error that a kernel may have; 0 demands the reference's very values."""
+        return 0.0
+
+    def prepare(self, **operands: Any) -> dict[str, Array]:
+        """Checks what the caller gave to `Runtime.plan` and turns it into `constants`, by name."""
+        for key in operands:
+            raise InputError(f"{self.op} with these fields takes no {key}")
+        return {}
+
+    def check_inputs(self, inputs: Sequence[Any]) -> None:
+        """Refuses input values that can be checked cheaply on the host, such as a run-time block."""
+
+    def sample_inputs(self, rng: np.random.Generator) -> list[Array]:
+        """Random valid inputs."""
+        return [random_array(rng, tensor.shape, tensor.dtype) for tensor in self.inputs]
+
+    def sample_operands(self, rng: np.random.Generator) -> dict[str, Any]:
+        """Random valid arguments for `prepare`."""
+        return {}
+
+    def reference(self, inputs: Sequence[Array], constants: Mapping[str, Array]) -> list[Array]:
+        """The outputs, computed with NumPy."""
+        raise NotImplementedError
+
+    def replace(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, **changes)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The problem as JSON data, less its name and unset fields. `problem_from_dict` reverses it."""
+        data: dict[str, Any] = json.loads(self.key)
+        return data
+
+    @cached_property
+    def key(self) -> str:
+        """Text that two problems share only if they are equal."""
+        values = {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if f.compare}
+        return json.dumps({"op": self.op} | {k: v for k, v in values.items() if v is not None})
+
+    @property
+    def label(self) -> str:
+        """How messages refer to the problem. It may hold a user's text."""
+        return self.name or f"{self.op} {'x'.join(map(str, self.inputs[0].shape))}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageProblem(Problem):
+    """An operator from one batch of images to another. `input` is (N, C, H, W) in either layout."""
+
+    dtypes: ClassVar[tuple[str, ...]] = tuple(DTYPES)
+
+    input: Any
+    dtype: str = "f32"
+    layout: str = "NCHW"
+
+    def _validate(self) -> None:
+        if not fields.is_sequence(self.input) or len(self.input) != 4:
+            raise InputError(
+                f"input must be four sizes (N, C, H, W), not {self.input!r}; 1-D data has H = 1, "
+                "and 3-D data is not supported"
+            )
+        self._set(
+            input=tuple(fields.integer("each size in input", size) for size in self.input),
+            dtype=dtype_name(self.dtype),
+            layout=fields.choice("layout", self.layout, LAYOUTS),
+        )
+        if self.dtype not in self.dtypes:
+            raise InputError(f"{self.op} does not support dtype {self.dtype}; use {', '.join(self.dtypes)}")
+
+    @property
+    def output(self) -> tuple[int, int, int, int]:
+        """(N, C, H, W) of the result, in either layout."""
+        raise NotImplementedError
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return self.in_layout(self.input)
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return self.in_layout(self.output)
+
+    @property
+    def inputs(self) -> tuple[Tensor, ...]:
+        return (Tensor("x", self.input_shape, self.dtype),)
+
+    @property
+    def outputs(self) -> tuple[Tensor, ...]:
+        return (Tensor("y", self.output_shape, self.dtype),)
+
+    def in_layout(self, sizes: Sequence[int]) -> tuple[int, ...]:
+        """(N, C, H, W) in the order of this problem's arrays."""
+        n, c, h, w = sizes
+        return (n, h, w, c) if self.layout == "NHWC" else (n, c, h, w)
+
+    def to_nchw(self, array: Array) -> Array:
+        return array.transpose(0, 3, 1, 2) if self.layout == "NHWC" else array
+
+    def from_nchw(self, array: Array) -> Array:
+        return np.ascontiguousarray(array.transpose(0, 2, 3, 1) if self.layout == "NHWC" else array)
+
+
+def problem_from_dict(data: Mapping[str, Any]) -> Problem:
+    """The problem that a workload entry or `to_dict` describes."""
+    values = dict(data)
+    if "op" not in values:
+        raise InputError(f"the key 'op' is missing; choose from {', '.join(OPERATORS)}")
+    cls = OPERATORS[fields.choice("op", values.pop("op"), list(OPERATORS))]
+    known = {f.name: f for f in dataclasses.fields(cls)}
+    for key in values:
+        if key not in known:
+            raise InputError(f"{cls.op} has no key {key!r}; {suggestion(key, known)}")
+    for key, declared in known.items():
+        if key not in values and declared.default is declared.default_factory is dataclasses.MISSING:
+            raise InputError(f"{cls.op} needs the key {key!r}")
+    return cls(**values)

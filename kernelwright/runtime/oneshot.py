@@ -1,0 +1,41 @@
+"""What the one-call functions share: a problem's fields from an array, and a runtime for each device."""
+
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kernelwright.errors import InputError
+from kernelwright.files import user_folder
+from kernelwright.ops import Problem, fields
+from kernelwright.ops.dtypes import dtype_name
+from kernelwright.ops.problem import LAYOUTS
+from kernelwright.runtime.runtime import Runtime
+
+
+def image_fields(x: object, layout: str) -> dict[str, Any]:
+    """`input`, `dtype` and `layout` of the problem whose input is x."""
+    if not isinstance(x, np.ndarray):
+        raise InputError(f"x must be a NumPy array, not {type(x).__name__}")
+    layout = fields.choice("layout", layout, LAYOUTS)
+    if x.ndim != 4:
+        raise InputError(
+            f"x must have four axes ({layout}), not shape {x.shape}; 1-D data has H = 1, and 3-D is not supported"
+        )
+    sizes = tuple(x.shape[layout.index(axis)] for axis in "NCHW")
+    return {"input": sizes, "dtype": dtype_name(x.dtype, "x's dtype"), "layout": layout}
+
+
+def run_once(problem: Problem, device: str, *inputs: Any, **operands: Any) -> Any:
+    if not isinstance(device, str):
+        raise InputError(f"device must be text, such as 'cpu' or 'opencl', not {device!r}")
+    folder = user_folder("tables")
+    # A table is replaced, never edited, so the folder's time tells when the tables are to be read again.
+    changed = folder.stat().st_mtime_ns if folder.is_dir() else 0
+    return _runtime(device, folder, changed, user_folder("cache")).plan(problem, **operands)(*inputs)
+
+
+@lru_cache(maxsize=8)
+def _runtime(device: str, tables: Path, changed: int, cache: Path) -> Runtime:
+    return Runtime(device, tables=tables)

@@ -1,0 +1,99 @@
+"""A device with its tables and its cache."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kernelwright.backends import open_device
+from kernelwright.backends.cache import Cache
+from kernelwright.backends.device import Device, DeviceArray, Program
+from kernelwright.errors import BuildError, DeviceError, InputError
+from kernelwright.files import user_folder
+from kernelwright.gen.kernel import Variant
+from kernelwright.gen.space import VariantSpace
+from kernelwright.ops import Problem
+from kernelwright.ops.dtypes import Array, dtype_name
+from kernelwright.runtime.kernels import cached_kernel
+from kernelwright.runtime.plan import CpuPlan, OpenCLPlan, Plan
+from kernelwright.tuned.lookup import Choice, Lookup
+
+
+class Runtime:
+    """Makes plans for one device. It reads the tables once, and never tunes.
+
+    `device` is "cpu", "opencl", "opencl:N" or "opencl:name=TEXT". `tables` is a folder of tables, read
+    before the shipped ones. `queue` is the caller's own in-order OpenCL queue; `threads` is for "cpu".
+    """
+
+    def __init__(
+        self,
+        device: str | None = None,
+        *,
+        tables: str | os.PathLike[str] | None = None,
+        queue: Any = None,
+        threads: int | None = None,
+    ) -> None:
+        spec = device if device is not None else "cpu" if queue is None else "opencl"
+        self._device = open_device(spec, threads=threads, queue=queue)
+        self._cache = Cache()
+        folder = user_folder("tables") if tables is None else Path(tables).expanduser()
+        self._lookup = Lookup.open(self._device.hardware, folder)
+
+    def plan(self, problem: Problem, weights: Array | None = None, bias: Array | None = None, **operands: Any) -> Plan:
+        """Builds the problem's best known variant and packs its weights.
+
+        The other operands are `weights_order`, `input_quant`, `weight_quant` and `output_quant`.
+        """
+        if not isinstance(problem, Problem):
+            raise InputError(f"plan needs a problem, such as kw.ConvTranspose(...), not {type(problem).__name__}")
+        given = {"weights": weights, "bias": bias, **operands}
+        constants = problem.prepare(**{key: value for key, value in given.items() if value is not None})
+        program, choice = self._program(problem)
+        plan_type = CpuPlan if self._device.target.language == "c" else OpenCLPlan
+        return plan_type(problem, choice, program.instance(constants))
+
+    def to_device(self, array: Array) -> DeviceArray:
+        """A copy that stays on the device: a pyopencl array on OpenCL, an aligned NumPy array on "cpu"."""
+        if not isinstance(array, np.ndarray) or not array.size:
+            raise InputError("to_device needs a NumPy array with at least one element")
+        dtype_name(array.dtype, "the array's dtype")
+        return self._device.to_device(array)
+
+    def finish(self) -> None:
+        """Waits for the calls that were given device arrays."""
+        self._device.finish()
+
+    def _program(self, problem: Problem) -> tuple[Program, Choice]:
+        require_memory(problem, self._device)
+        choice = self._lookup.choose(problem)
+        try:
+            return self._build(problem, choice.variant), choice
+        except BuildError:
+            if self._device.target.language == "c":
+                raise
+            # Only a built OpenCL kernel knows how many work items its registers allow.
+            for variant in VariantSpace(problem, self._device.target).guesses():
+                try:
+                    return self._build(problem, variant), Choice(variant, "default")
+                except BuildError:
+                    continue
+            raise
+
+    def _build(self, problem: Problem, variant: Variant) -> Program:
+        return self._device.build(cached_kernel(problem, self._device.target, variant, self._cache), self._cache)
+
+
+def require_memory(problem: Problem, device: Device) -> None:
+    """Refuses a problem whose own tensors the device cannot hold."""
+    largest = max(tensor.nbytes for tensor in problem.inputs + problem.outputs + problem.constants)
+    for needed, limit, what in (
+        (largest, device.max_allocation, "in one array"),
+        (problem.bytes_moved, device.memory, "in all"),
+    ):
+        if needed > limit:
+            raise DeviceError(
+                f"{problem.label} needs {needed / 2**30:.1f} GiB {what}, but {device.hardware.name} "
+                f"allows {limit / 2**30:.1f} GiB; split the batch or the image"
+            )

@@ -1,0 +1,59 @@
+"""Every test gets its own tables folder and shares one cache. In CI a skip is a failure."""
+
+import os
+
+import pytest
+
+import kernelwright as kw
+from kernelwright.backends import open_device
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_cache(tmp_path_factory):
+    if "KERNELWRIGHT_CACHE" not in os.environ:
+        os.environ["KERNELWRIGHT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    # Threads that spin between calls would starve the other test processes.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
+
+@pytest.fixture(autouse=True)
+def own_tables(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("KERNELWRIGHT_TABLES", str(tmp_path_factory.mktemp("tables")))
+
+
+@pytest.fixture(scope="session")
+def opencl():
+    """The spec of an OpenCL device."""
+    try:
+        open_device("opencl")
+    except kw.DeviceError as error:
+        pytest.skip(str(error))
+    return "opencl"
+
+
+@pytest.fixture(params=["cpu", "opencl"])
+def device(request):
+    """The spec of each back end's device."""
+    return request.getfixturevalue("opencl") if request.param == "opencl" else "cpu"
+
+
+@pytest.fixture(params=["NCHW", "NHWC"])
+def layout(request):
+    return request.param
+
+
+def _fail_if_skipped(report):
+    if os.environ.get("CI") and report.skipped and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"CI may skip nothing: {report.longrepr}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _fail_if_skipped((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _fail_if_skipped((yield))

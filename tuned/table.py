@@ -1,0 +1,158 @@
+"""The table format: one JSON file for each device, with one entry for each problem."""
+
+import hashlib
+import json
+import math
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from kernelwright.errors import TableError
+from kernelwright.files import write_atomically
+from kernelwright.gen.kernel import Variant
+from kernelwright.gen.target import Target
+
+FORMAT = 1
+SHIPPED = Path(__file__).parent
+
+
+class Hardware(NamedTuple):
+    """A device as tables know it."""
+
+    name: str
+    target: Target
+
+    @property
+    def identity(self) -> tuple[Any, ...]:
+        """Without the features and limits, which a driver's update may change."""
+        return self.target.language, self.name, self.target.profile, self.target.cores
+
+    @property
+    def stem(self) -> str:
+        """A readable file name that no other device has."""
+        words = re.findall(r"[a-z0-9]+", "{} {:.60} {} x{}".format(*self.identity).lower())
+        return "-".join([*words, hashlib.sha256(json.dumps(self.identity).encode()).hexdigest()[:6]])
+
+    def __str__(self) -> str:
+        unit = "threads" if self.target.language == "c" else "compute units"
+        return f"{self.name}, {self.target.profile}, {self.target.cores} {unit}"
+
+
+class Entry(NamedTuple):
+    """A problem's best known variant. Times are in seconds."""
+
+    problem: dict[str, Any]  # Problem.to_dict()
+    name: str
+    variant: Variant
+    version: int  # of the algorithm
+    time: float
+    spread: float  # of the time's samples, as a share of it
+    default_time: float | None  # None if the default failed
+    toolchain: str
+
+    @property
+    def key(self) -> str:
+        return problem_key(self.problem)
+
+    def to_dict(self) -> dict[str, Any]:
+        data = self._asdict()
+        del data["variant"]
+        return data | {"algorithm": self.variant.algorithm, "params": dict(self.variant.params)}
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> "Entry":
+        number = (int, float)
+        types: dict[str, Any] = {
+            "problem": dict,
+            "name": str,
+            "algorithm": str,
+            "params": dict,
+            "version": int,
+        }
+        types |= {"time": number, "spread": number, "default_time": (*number, type(None)), "toolchain": str}
+        values = _typed(data, types)
+        _typed(values["problem"], {"op": str})
+        _typed(values["params"], dict.fromkeys(values["params"], (int, float, str)))
+        if not 0 < values["time"] < math.inf:
+            raise ValueError(f"'time' cannot be {values['time']}")
+        variant = Variant(values.pop("algorithm"), values.pop("params"))
+        return cls(variant=variant, **values)
+
+
+def problem_key(problem: dict[str, Any]) -> str:
+    return json.dumps(problem, sort_keys=True)
+
+
+def _typed(data: Any, types: dict[str, Any]) -> dict[str, Any]:
+    for key, expected in types.items():
+        if not isinstance(data[key], expected):
+            raise ValueError(f"{key!r} cannot be {data[key]!r}")
+    return {key: data[key] for key in types}
+
+
+@dataclass
+class Table:
+    hardware: Hardware
+    entries: dict[str, Entry] = field(default_factory=dict)  # by Entry.key
+
+    def to_json(self) -> str:
+        """Sorted, with an entry on each line, so that a diff is readable."""
+        device = {"name": self.hardware.name, **self.hardware.target.to_dict()}
+        rows = ",\n".join(f"    {json.dumps(self.entries[key].to_dict())}" for key in sorted(self.entries))
+        return f'{{\n  "format": {FORMAT},\n  "device": {json.dumps(device)},\n  "entries": [\n{rows}\n  ]\n}}\n'
+
+
+def read_table(path: Path) -> Table:
+    try:
+        data = json.loads(path.read_bytes())
+        if _typed(data, {"format": int})["format"] > FORMAT:
+            raise TableError(
+                f"the table {path} has format {data['format']}, from a newer kernelwright; "
+                f"this one reads up to format {FORMAT}. Upgrade kernelwright"
+            )
+        limits = dict.fromkeys(("cores", "max_work_group", "local_memory"), int)
+        device = _typed(data["device"], {"name": str, "language": str, "profile": str, "features": list} | limits)
+        hardware = Hardware(device.pop("name"), Target.from_dict(device))
+        entries = map(Entry.from_dict, _typed(data, {"entries": list})["entries"])
+        return Table(hardware, {entry.key: entry for entry in entries})
+    except OSError as error:
+        raise TableError(f"cannot read the table {path}: {error.strerror}") from error
+    except (ValueError, KeyError, TypeError) as error:
+        cause = f"the key {error} is missing" if isinstance(error, KeyError) else str(error)
+        raise TableError(f"the table {path} is damaged ({cause}); mend it or move it out of that folder") from error
+
+
+def read_folder(folder: Path) -> dict[Path, Table]:
+    """The tables in a folder, which need not exist. Hidden files, such as macOS adds, are not tables."""
+    if folder.exists() and not folder.is_dir():
+        raise TableError(f"{folder} is a file; name the folder that holds the tables")
+    return {path: read_table(path) for path in sorted(folder.glob("[!.]*.json"))}
+
+
+def store(
+    folder: Path,
+    hardware: Hardware,
+    entries: Iterable[Entry],
+    replaces: Callable[[Entry, Entry], bool] = lambda new, old: new.time < old.time,
+) -> Path:
+    """Merges entries into the device's table. `replaces` decides where the problem has one already."""
+    from filelock import FileLock
+
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / ".lock"):
+            # A table belongs to its device under whatever name the user has given the file.
+            own = ((p, t) for p, t in read_folder(folder).items() if t.hardware.identity == hardware.identity)
+            path, table = next(own, (folder / f"{hardware.stem}.json", Table(hardware)))
+            if not table.entries and path.exists() and read_table(path).hardware.identity != hardware.identity:
+                raise TableError(f"the table {path} has this device's file name but another's entries; rename it")
+            for entry in entries:
+                if entry.key not in table.entries or replaces(entry, table.entries[entry.key]):
+                    table.entries[entry.key] = entry
+            if table.entries:
+                write_atomically(path, Table(hardware, table.entries).to_json().encode())
+            return path
+    except OSError as error:
+        raise TableError(f"cannot write a table in {folder}: {error.strerror}") from error

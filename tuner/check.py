@@ -1,0 +1,115 @@
+"""Checking a built kernel against the reference, with poisoned outputs and guard bytes around all buffers."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from kernelwright.backends.device import Device, DeviceArray, Instance, Program
+from kernelwright.gen.kernel import round_up
+from kernelwright.ops import Problem
+from kernelwright.ops.dtypes import Array, dtype_name
+
+GUARD_BYTES = 4096
+# As a float of either size this is a NaN, so a read outside an input or of stale scratch shows as well.
+POISON = 0xFF
+
+
+@dataclass(frozen=True)
+class Case:
+    """Random data for a problem, with the right answer. Plain data."""
+
+    inputs: list[Array]
+    constants: dict[str, Array]
+    expected: list[Array]
+    tolerance: float
+
+    @classmethod
+    def draw(cls, problem: Problem, seed: int = 0) -> "Case":
+        rng = np.random.default_rng(seed)
+        inputs, constants = problem.sample_inputs(rng), problem.prepare(**problem.sample_operands(rng))
+        return cls(inputs, constants, problem.reference(inputs, constants), problem.tolerance)
+
+
+def difference(got: Array, expected: Array, tolerance: float) -> str | None:
+    """What is wrong with an output, or None. With no tolerance the bits must match, NaNs' payloads aside."""
+    if tolerance == 0:
+        bits = f"u{got.itemsize}"
+        wrong = got.view(bits) != expected.view(bits)
+        if got.dtype.kind == "f" and wrong.any():
+            wrong &= ~(np.isnan(got) & np.isnan(expected))
+    elif got.dtype.kind != "f":  # a tolerance on integers allows a tie to round either way
+        wrong = np.abs(got.astype(np.int64) - expected) > 1
+    else:
+        finite = np.isfinite(expected)
+        if not finite.all():
+            if not np.array_equal(got[~finite], expected[~finite], equal_nan=True):
+                return "infinities or NaNs differ"
+            got, expected = np.where(finite, got, 0), np.where(finite, expected, 0)
+        want = expected.astype(np.float32, copy=False).ravel()
+        error = got.astype(np.float32, copy=False).ravel() - want
+        # The floor keeps a tiny output whose terms happen to cancel from failing on rounding alone.
+        norm = max(math.sqrt(np.einsum("i,i", want, want)), 0.25)
+        relative = math.sqrt(np.einsum("i,i", error, error)) / norm
+        # The norm of a large output would hide a few wrong values.
+        bound = 100 * tolerance * max(norm / math.sqrt(want.size), float(want.max()) / 4, float(-want.min()) / 4)
+        if relative <= tolerance and max(error.max(), -error.min()) <= bound:
+            return None
+        wrong = ~(np.abs(error) <= bound).reshape(got.shape)
+        if not wrong.any():
+            return f"relative error {relative:.2g}, above {tolerance:g}"
+    if not wrong.any():
+        return None
+    first = tuple(int(i) for i in np.unravel_index(wrong.argmax(), wrong.shape))
+    return f"{wrong.sum()} of {wrong.size} values differ; at {first} {got[first]} should be {expected[first]}"
+
+
+class Guarded:
+    """Device memory between two guards."""
+
+    def __init__(self, device: Device, nbytes: int) -> None:
+        self.device, self.nbytes = device, nbytes
+        self.start = round_up(GUARD_BYTES, device.alignment)
+        self.memory = device.to_device(np.full(self.start + nbytes + GUARD_BYTES, POISON, np.uint8))
+
+    def like(self, array: Array) -> DeviceArray:
+        return self.device.view(self.memory, self.start, array.shape, dtype_name(array.dtype))
+
+    def intact(self) -> bool:
+        guards = self.memory[: self.start], self.memory[self.start + self.nbytes :]
+        return all((self.device.to_host(guard) == POISON).all() for guard in guards)
+
+
+class Bench:
+    """A case on a device, for any number of programs to be checked and timed on."""
+
+    def __init__(self, device: Device, case: Case) -> None:
+        self.device, self.case = device, case
+        tensors = case.inputs + case.expected
+        self._guarded = [Guarded(device, tensor.nbytes) for tensor in tensors]
+        self.arrays = [guarded.like(tensor) for guarded, tensor in zip(self._guarded, tensors, strict=True)]
+        for array, tensor in zip(self.arrays, case.inputs, strict=False):
+            device.to_device(tensor, array)
+        # No element that a kernel leaves unwritten may pass for right.
+        self._poison = [np.full_like(e, np.nan) if e.dtype.kind == "f" else ~e for e in case.expected]
+
+    def check(self, program: Program) -> tuple[Instance, str | None]:
+        """An instance bound to this bench's arrays, and what is wrong with it, if anything.
+
+        After a fault the bench's own memory may be damaged: make a new one.
+        """
+        device, case = self.device, self.case
+        scratch = Guarded(device, program.scratch_bytes)
+        instance = program.instance(case.constants, (scratch.memory, scratch.start))
+        outputs = self.arrays[len(case.inputs) :]
+        for array, poison in zip(outputs, self._poison, strict=True):
+            device.to_device(poison, array)
+        instance.bind(self.arrays)
+        instance.launch()
+        if not all(guarded.intact() for guarded in (*self._guarded, scratch)):
+            return instance, "wrote outside its buffers"
+        for array, expected in zip(outputs, case.expected, strict=True):
+            got = array if isinstance(array, np.ndarray) else device.to_host(array)
+            if fault := difference(got, expected, case.tolerance):
+                return instance, fault
+        return instance, None
