@@ -3,27 +3,61 @@
 from typing import TYPE_CHECKING, Any
 
 from kernelwright.errors import BuildError, DeviceError, Error, InputError, TableError
-from kernelwright.ops import Conv, ConvTranspose, Quant
+from kernelwright.ops import (
+    BatchToSpace,
+    Conv,
+    ConvTranspose,
+    DepthToSpace,
+    MaxPool,
+    MaxUnpool,
+    Quant,
+    SpaceToBatch,
+    SpaceToDepth,
+    Upsample,
+)
 from kernelwright.runtime import Plan, Runtime
 from kernelwright.runtime.convolution import conv, conv_transpose
+from kernelwright.runtime.movement import (
+    batch_to_space,
+    depth_to_space,
+    max_pool,
+    max_unpool,
+    space_to_batch,
+    space_to_depth,
+    upsample,
+)
 
 if TYPE_CHECKING:
     from kernelwright.tuner.tune import tune
 
 __all__ = [
+    "BatchToSpace",
     "BuildError",
     "Conv",
     "ConvTranspose",
+    "DepthToSpace",
     "DeviceError",
     "Error",
     "InputError",
+    "MaxPool",
+    "MaxUnpool",
     "Plan",
     "Quant",
     "Runtime",
+    "SpaceToBatch",
+    "SpaceToDepth",
     "TableError",
+    "Upsample",
+    "batch_to_space",
     "conv",
     "conv_transpose",
+    "depth_to_space",
+    "max_pool",
+    "max_unpool",
+    "space_to_batch",
+    "space_to_depth",
     "tune",
+    "upsample",
 ]
 
 # Names whose modules are too heavy to load with the runtime.

@@ -1,0 +1,48 @@
+"""What the operators without weights share: a zero point for the places that no input reaches."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kernelwright.errors import InputError
+from kernelwright.ops.dtypes import DTYPES, FLOATS, Array, random_array
+from kernelwright.ops.problem import ImageProblem, Tensor
+from kernelwright.ops.quant import Quant, checked_quant
+
+
+@dataclass(frozen=True, kw_only=True)
+class Movement(ImageProblem):
+    """An operator whose output has its input's quantization."""
+
+    @property
+    def fills(self) -> bool:
+        """Whether some outputs may come from no input."""
+        return False
+
+    @property
+    def constants(self) -> tuple[Tensor, ...]:
+        return (Tensor("zero_point", (1,), self.dtype),) if self.fills and self.dtype not in FLOATS else ()
+
+    def prepare(self, **operands: Any) -> dict[str, Array]:
+        zero_point = 0
+        if self.dtype not in FLOATS and "input_quant" in operands:
+            zero_point = checked_quant("input_quant", operands.pop("input_quant"), self.dtype).zero_point
+        own = {tensor.name: np.array([zero_point], DTYPES[self.dtype]) for tensor in self.constants}
+        return own | super().prepare(**operands)
+
+    def sample_operands(self, rng: np.random.Generator) -> dict[str, Any]:
+        if not self.constants:
+            return {}
+        return {"input_quant": Quant(1.0, int(random_array(rng, (1,), self.dtype)[0]) // 2)}
+
+    def _filled(self, shape: tuple[int, ...], constants: Mapping[str, Array]) -> Array:
+        return np.full(shape, constants["zero_point"][0] if self.constants else 0, DTYPES[self.dtype])
+
+    def _require_output(self, cause: str) -> None:
+        if min(self.output) < 1:
+            raise InputError(
+                f"{self.op}: the output would be empty ({self.output[2]} × {self.output[3]}) "
+                f"for input {self.input} with {cause}"
+            )

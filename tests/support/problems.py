@@ -1,0 +1,202 @@
+"""Seeded random problems for every operator, and random legal variants of any algorithm.
+
+All take a `random.Random`. Problems are small, and mix the common shapes, to which the fast algorithms
+apply, with odd geometry.
+"""
+
+import kernelwright as kw
+from kernelwright.gen.registry import ALGORITHMS, load
+from kernelwright.ops import problem_from_dict
+from kernelwright.ops.dtypes import DTYPES, FLOATS, QUANTIZED
+from kernelwright.ops.pooling import INDEX_MODES
+from kernelwright.ops.upsample import COORDINATES, ROUNDINGS
+
+MAX_FLOPS = 6e7
+MAX_BYTES = 2e6
+
+# (kernel, stride, padding, output_padding)
+COMMON_TRANSPOSED = [
+    (4, 2, 1, 0),
+    (4, 2, 1, 0),
+    (3, 2, 1, 1),
+    (3, 2, 0, 0),
+    (2, 2, 0, 0),
+    (3, 1, 1, 0),
+    (1, 1, 0, 0),
+    (5, 2, 2, 1),
+    (6, 3, 0, 0),
+    (9, 3, 4, 2),
+    (8, 4, 2, 0),
+    ((1, 16), (1, 8), (0, 4), 0),
+    ((1, 4), (1, 2), (0, 1), 0),
+]
+# (kernel, stride, padding)
+COMMON_DIRECT = [(3, 1, 1), (3, 1, 1), (3, 1, 0), (1, 1, 0), (3, 2, 1), (4, 2, 1), (5, 1, 2), ((1, 7), 1, (0, 3))]
+COMMON_WINDOWS = [(2, 2, 0), (2, 2, 0), (2, 2, 0), (3, 2, 1), (3, 2, 0), (3, 3, 0), (3, 1, 1), ((1, 2), (1, 2), 0)]
+
+CLAMPS = [None, None, "relu", "relu6", ("clip", -0.5, 0.75)]
+
+
+def _pair(rng, least, most):
+    return rng.randint(least, most), rng.randint(least, most)
+
+
+def _sides(rng, most):
+    return _pair(rng, 0, most) + _pair(rng, 0, most)
+
+
+def _padding(rng, most):
+    return rng.choice([0, _pair(rng, 0, most), _sides(rng, most), _sides(rng, most), "same_upper", "same_lower"])
+
+
+def _channels(rng):
+    return rng.choice([rng.randint(1, 4), rng.randint(1, 24), rng.randint(16, 70), rng.choice([8, 16, 32, 48, 64])])
+
+
+def _image(rng, widest=70):
+    """(N, C, H, W), often wider than a vector and sometimes 1-D."""
+    width = rng.choice([rng.randint(1, 9), rng.randint(5, 24), rng.randint(16, widest), rng.choice([8, 16, 32])])
+    return [rng.choice([1, 1, 2, 3]), _channels(rng), rng.choice([1, rng.randint(1, 6), *_pair(rng, 3, 14)]), width]
+
+
+def _convolution(rng, transposed):
+    shape, out_channels, groups = _image(rng, 40), _channels(rng), 1
+    grouping = rng.random()
+    if grouping < 0.15:
+        groups = shape[1]
+        out_channels = groups * rng.choice([1, 1, 1, 2])
+    elif grouping < 0.28:
+        groups = rng.randint(2, 4)
+        shape[1], out_channels = (groups * -(-channels // groups) for channels in (shape[1], out_channels))
+    elif grouping < 0.6:
+        shape[1], out_channels = (rng.choice([rng.randint(16, 70), rng.choice([16, 32, 64])]) for _ in range(2))
+    if rng.random() < 0.55:
+        common = rng.choice(COMMON_TRANSPOSED if transposed else COMMON_DIRECT)
+        fields = dict(zip(("kernel", "stride", "padding", "output_padding"), common, strict=False))
+        if isinstance(fields["kernel"], tuple):
+            shape[2:] = 1, shape[3] * rng.randint(1, 4)
+        elif rng.random() < 0.25:
+            fields["padding"] = _padding(rng, 2)
+    else:
+        stride, dilation = _pair(rng, 1, 4), rng.choice([(1, 1), _pair(rng, 1, 3)])
+        fields = {"kernel": _pair(rng, 1, 5), "stride": stride, "dilation": dilation, "padding": _padding(rng, 4)}
+        if transposed and rng.random() < 0.5:
+            fields["output_padding"] = [rng.randrange(max(pair)) for pair in zip(stride, dilation, strict=True)]
+    return fields | {"input": shape, "out_channels": out_channels, "groups": groups}
+
+
+def _arithmetic(rng, dtype):
+    if dtype in QUANTIZED:
+        weights = rng.choice([{}, {}, {"weight_dtype": "u8"}, {"weight_dtype": "i8", "weight_symmetric": False}])
+        return weights | {"activation": rng.choice(CLAMPS)}
+    activation = rng.choice([*CLAMPS, None, "sigmoid", "tanh", ("leaky_relu", 0.2)])
+    return {"activation": activation, "precision": "tf32" if dtype == "f32" and rng.random() < 0.15 else None}
+
+
+def _window(rng):
+    if rng.random() < 0.55:
+        fields = dict(zip(("kernel", "stride", "padding"), rng.choice(COMMON_WINDOWS), strict=True))
+    else:
+        fields = {"kernel": _pair(rng, 1, 5), "stride": _pair(rng, 1, 4), "padding": _padding(rng, 2)}
+    return fields | {"input": _image(rng), "index_mode": rng.choice(INDEX_MODES)}
+
+
+def _max_pool(rng):
+    dilation = rng.choice([1, 1, _pair(rng, 1, 3)])
+    return _window(rng) | {"dilation": dilation, "ceil_mode": rng.random() < 0.3, "indices": rng.random() < 0.7}
+
+
+def _max_unpool(rng):
+    fields = _window(rng)
+    if rng.random() < 0.35:
+        fields["size"] = [side + rng.randint(-1, 2) for side in kw.MaxUnpool(**fields).output[2:]]
+    return fields
+
+
+def _upsample(rng):
+    mode = rng.choice(["nearest", "nearest", "bilinear", "bilinear", "zeros"])
+    fields = {"input": _image(rng, 40), "mode": mode}
+    if mode == "zeros":
+        scale = rng.choice([(2, 2), _pair(rng, 1, 4)])
+        tight = [(side - 1) * step + 1 for side, step in zip(fields["input"][2:], scale, strict=True)]
+        return fields | rng.choice([{"scale": scale}, {"scale": scale}, {"size": tight}])
+    fractions = [rng.choice([0.1, 0.3, 0.5, 0.6, 1, 1.1, 1.5, 7 / 3, 3.7]) for _ in range(2)]
+    scale = rng.choice([2, 2, _pair(rng, 1, 5), fractions, rng.choice([3, 4, 8])])
+    fields |= {"scale": scale} if rng.random() < 0.65 else {"size": (rng.randint(1, 30), rng.randint(1, 90))}
+    fields |= rng.choice([{}, {}, {"align_corners": True}, {"coordinates": rng.choice(COORDINATES)}])
+    return fields | ({"rounding": rng.choice(ROUNDINGS)} if mode == "nearest" and rng.random() < 0.4 else {})
+
+
+def _blocks(rng, op):
+    (n, c, h, w), (bh, bw) = _image(rng, 40), rng.choice([(2, 2), (2, 2), (3, 3), _pair(rng, 1, 5), _pair(rng, 1, 8)])
+    if "depth" in op:
+        shape = (n, c * bh * bw, h, w) if op == "depth_to_space" else (n, c, h * bh, w * bw)
+        return {"input": shape, "block": (bh, bw), "order": rng.choice(["DCR", "CRD"])}
+    margins = rng.choice([(0, 0, 0, 0), (0, 0, 1, 1), _sides(rng, 3), _sides(rng, 6)])
+    fields = {"block": (bh, bw), "runtime_block": rng.random() < 0.25}
+    if op == "batch_to_space":
+        return fields | {"input": (n * bh * bw, c, h, w), "crop": margins}
+    shape = n, c, h * bh - margins[0] - margins[2], w * bw - margins[1] - margins[3]
+    return fields | {"input": shape, "padding": rng.choice([margins, margins, margins, "same_upper", "same_lower"])}
+
+
+_DRAWERS = {
+    "conv_transpose": lambda rng: _convolution(rng, True),
+    "conv": lambda rng: _convolution(rng, False),
+    "max_pool": _max_pool,
+    "max_unpool": _max_unpool,
+    "upsample": _upsample,
+    "batch_to_space": lambda rng: _blocks(rng, "batch_to_space"),
+    "space_to_batch": lambda rng: _blocks(rng, "space_to_batch"),
+    "depth_to_space": lambda rng: _blocks(rng, "depth_to_space"),
+    "space_to_depth": lambda rng: _blocks(rng, "space_to_depth"),
+}
+OPS = tuple(_DRAWERS)
+
+
+def draw_problem(rng, op=None, **fixed):
+    """A valid problem of the operator, or of any. `fixed` sets fields, such as dtype or layout."""
+    op = op or rng.choice(OPS)
+    for _ in range(1000):
+        dtype = fixed.get("dtype") or rng.choice(rng.choice([("f32",), FLOATS, QUANTIZED, tuple(DTYPES)]))
+        fields = {"op": op, "dtype": dtype, "layout": rng.choice(["NCHW", "NHWC"])}
+        try:
+            fields |= _DRAWERS[op](rng) | (_arithmetic(rng, dtype) if op.startswith("conv") else {})
+            problem = problem_from_dict(fields | fixed)
+        except kw.InputError:
+            continue
+        if problem.flops <= MAX_FLOPS and problem.bytes_moved <= MAX_BYTES:
+            return problem
+    raise AssertionError(f"no valid {op} problem has the fields {fixed}")
+
+
+def draw_variant(rng, algorithm, problem, target):
+    """A legal variant of an algorithm that applies: any point of its space, or one of its guesses."""
+    space = algorithm.space(problem, target)
+    admitted = [algorithm.admit(problem, target, params) for params in algorithm.guesses(problem, target)]
+    guesses = [variant for variant in admitted if variant]
+    assert guesses, f"{algorithm.name} applies to {problem.key} on {target.profile}, but has no legal guess"
+    if rng.random() < 0.8:
+        for _ in range(200):
+            params = {name: rng.choice(values) for name, values in space.items()}
+            if variant := algorithm.admit(problem, target, params):
+                return variant
+    return rng.choice(guesses)
+
+
+def draw_pair(rng, path, target, **fixed):
+    """(problem, variant) for the algorithm registered as `path`, or None if it never applies on the target."""
+    ops = [op for listed, ops, _ in ALGORITHMS if listed == path for op in ops if op in OPS]
+    algorithm = load(path)
+    for _ in range(1000 if ops else 0):
+        problem = draw_problem(rng, rng.choice(ops), **fixed)
+        if algorithm.applies(problem, target):
+            return problem, draw_variant(rng, algorithm, problem, target)
+    return None
+
+
+def registered(language):
+    """The registry's paths of the algorithms for a language."""
+    return list(
+        dict.fromkeys(path for path, ops, languages in ALGORITHMS if language in languages and set(ops) & {*OPS})
+    )
