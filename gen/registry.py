@@ -10,9 +10,22 @@ from kernelwright.ops import Problem
 
 C, OPENCL, BOTH = ("c",), ("opencl",), ("c", "opencl")
 CONVOLUTIONS = ("conv", "conv_transpose")
+GATHERS = ("upsample", "batch_to_space", "space_to_batch", "depth_to_space", "space_to_depth")
 
 # (class under kernelwright.gen, operators, languages). Modules load on first use, for a quick start.
-ALGORITHMS: list[tuple[str, tuple[str, ...], tuple[str, ...]]] = []
+ALGORITHMS: list[tuple[str, tuple[str, ...], tuple[str, ...]]] = [
+    ("conv.opencl.direct.Direct", CONVOLUTIONS, OPENCL),
+    ("conv.opencl.upscale.Upscale", ("conv_transpose",), OPENCL),
+    ("movement.gather.CGather", GATHERS, C),
+    ("movement.gather.OpenCLGather", GATHERS, OPENCL),
+    ("movement.bilinear.CBilinear", ("upsample",), C),
+    ("movement.bilinear.OpenCLBilinear", ("upsample",), OPENCL),
+    ("movement.pool.CPool", ("max_pool",), C),
+    ("movement.pool.OpenCLPool", ("max_pool",), OPENCL),
+    ("movement.unpool.CSelect", ("max_unpool",), C),
+    ("movement.unpool.OpenCLSelect", ("max_unpool",), OPENCL),
+    ("movement.unpool.Scatter", ("max_unpool",), BOTH),
+]
 
 
 @cache

@@ -1,0 +1,1 @@
+"""The operators without weights, whose speed is that of memory."""
