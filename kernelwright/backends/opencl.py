@@ -1,5 +1,6 @@
 """The OpenCL back end, on PyOpenCL."""
 
+import ctypes
 import math
 import os
 import warnings
@@ -31,6 +32,22 @@ def driver_errors(doing: str) -> Iterator[None]:
 def _shared_queue(device: Any) -> Any:
     """One in-order queue a device, so that arrays pass between runtimes."""
     return cl.CommandQueue(cl.Context([device]))
+
+
+@cache
+def _enqueue_function() -> Any:
+    """clEnqueueNDRangeKernel, from the loader that PyOpenCL is linked to.
+
+    PyOpenCL's own call always makes an event, which can cost a GPU more than a small kernel does.
+    """
+    return ctypes.CDLL(cl._cl.__file__).clEnqueueNDRangeKernel
+
+
+def _enqueue_arguments(queue: Any, function: Any, launch: Launch) -> tuple[Any, ...]:
+    sizes = ctypes.c_size_t * len(launch.grid)
+    handles = ctypes.c_void_p(queue.int_ptr), ctypes.c_void_p(function.int_ptr)
+    local = sizes(*launch.local) if launch.local else None
+    return *handles, len(launch.grid), None, sizes(*launch.grid), local, 0, None, None
 
 
 class OpenCLDevice(Device):
@@ -111,8 +128,8 @@ class OpenCLProgram(Program):
             self._check_limits(launch)
         if from_source:
             # Only now, with the kernels created: some drivers compile no sooner.
-            index = self.program.devices.index(device.device)
-            cache.write(name, bytes(self.program.binaries[index]))
+            index = self.program.get_info(cl.program_info.DEVICES).index(device.device)
+            cache.write(name, bytes(self.program.get_info(cl.program_info.BINARIES)[index]))
 
     def _compile(self, *content: Any) -> Any:
         # Below pyopencl.Program, whose own cache and generated argument setters cost start-up time.
@@ -165,7 +182,8 @@ class OpenCLInstance(Instance):
         super().__init__(program, held)
         launches = program.kernel.launches
         functions = [program.function(launch, held) for launch in launches]
-        self._calls = [(program.device.queue, f, k.grid, k.local) for f, k in zip(functions, launches, strict=True)]
+        self._functions, self._enqueue = functions, _enqueue_function()  # the calls hold bare handles
+        self._calls = [_enqueue_arguments(program.device.queue, f, k) for f, k in zip(functions, launches, strict=True)]
         # For each input and output: the functions that take it, and where.
         self._slots = [
             [(f, k.args.index(b.name)) for f, k in zip(functions, launches, strict=True) if b.name in k.args]
@@ -185,8 +203,7 @@ class OpenCLInstance(Instance):
     def launch(self) -> None:
         if os.getpid() != self._process:
             require_own_driver()
-        try:
-            for call in self._calls:
-                cl.enqueue_nd_range_kernel(*call)
-        except cl.Error as error:
-            raise DeviceError(f"OpenCL failed while launching a kernel: {error}") from error
+        for call in self._calls:
+            if status := self._enqueue(*call):
+                reason = cl.status_code.to_string(status, "error %d")
+                raise DeviceError(f"OpenCL failed while launching a kernel: {reason}")

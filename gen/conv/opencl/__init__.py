@@ -1,0 +1,1 @@
+"""Convolution and transposed convolution in OpenCL C."""

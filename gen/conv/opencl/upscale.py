@@ -1,0 +1,53 @@
+"""The transposed convolution by its definition: flip the weights, put zeros between the samples, convolve.
+
+It multiplies every inserted zero, and is the baseline that the other algorithms are shown against.
+"""
+
+import dataclasses
+from functools import lru_cache
+
+from kernelwright.gen.algorithm import Blueprint
+from kernelwright.gen.conv.geometry import Axis, Tap, geometry
+from kernelwright.gen.conv.opencl.direct import Direct
+from kernelwright.gen.conv.opencl.gemm import Gemm
+from kernelwright.gen.conv.opencl.launches import flat_launch, zero_points
+from kernelwright.gen.conv.opencl.rates import rates
+from kernelwright.gen.kernel import Buffer, Params
+from kernelwright.gen.target import Target
+from kernelwright.ops.convolution import Convolution
+from kernelwright.ops.problem import MAX_ELEMENTS
+
+
+@lru_cache(maxsize=64)
+def _upscaled(problem: Convolution) -> Gemm:
+    def flipped(axis: int) -> Axis:
+        size, outputs = problem.kernel[axis], problem.output[2 + axis]
+        taps = tuple(Tap(size - 1 - k, k * problem.dilation[axis]) for k in range(size))
+        return Axis(outputs + problem.extent[axis] - 1, outputs, 1, 0, (taps,))
+
+    shape = dataclasses.replace(geometry(problem), y=flipped(0), x=flipped(1), source="upscaled")
+    return Gemm(shape, problem.layout)
+
+
+def _scratch(problem: Convolution) -> Buffer:
+    return Buffer("upscaled", problem.dtype, problem.input[0] * _upscaled(problem).input.image, "scratch")
+
+
+class Upscale(Direct):
+    name = "upscale"
+    template = "opencl/conv/upscale.mako"
+
+    def applies(self, problem: Convolution, target: Target) -> bool:
+        return _scratch(problem).size <= MAX_ELEMENTS
+
+    def forms(self, problem: Convolution) -> dict[str, Gemm]:
+        return {"none": _upscaled(problem)}
+
+    def cost(self, problem: Convolution, target: Target, params: Params) -> float:
+        speed = rates(target)
+        return super().cost(problem, target, params) + speed.launch + 4 * _scratch(problem).nbytes / speed.bandwidth
+
+    def blueprint(self, problem: Convolution, target: Target, params: Params) -> Blueprint:
+        direct, scratch = super().blueprint(problem, target, params), _scratch(problem)
+        fill = flat_launch("insert_zeros", ("x", *zero_points(problem)), scratch.name, scratch.size, target)
+        return dataclasses.replace(direct, launches=(fill, *direct.launches), buffers=(*direct.buffers, scratch))
