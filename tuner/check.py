@@ -101,15 +101,23 @@ class Bench:
         device, case = self.device, self.case
         scratch = Guarded(device, program.scratch_bytes)
         instance = program.instance(case.constants, (scratch.memory, scratch.start))
+        fault = self.verify(instance)
+        return instance, fault if scratch.intact() else "wrote outside its buffers"
+
+    def verify(self, instance: Instance) -> str | None:
+        """What is wrong with one more call of an instance, if anything."""
+        device, case = self.device, self.case
         outputs = self.arrays[len(case.inputs) :]
         for array, poison in zip(outputs, self._poison, strict=True):
             device.to_device(poison, array)
         instance.bind(self.arrays)
         instance.launch()
-        if not all(guarded.intact() for guarded in (*self._guarded, scratch)):
-            return instance, "wrote outside its buffers"
-        for array, expected in zip(outputs, case.expected, strict=True):
-            got = array if isinstance(array, np.ndarray) else device.to_host(array)
-            if fault := difference(got, expected, case.tolerance):
-                return instance, fault
-        return instance, None
+        if not all(guarded.intact() for guarded in self._guarded):
+            return "wrote outside its buffers"
+        got = [array if isinstance(array, np.ndarray) else device.to_host(array) for array in self.arrays]
+        if any(difference(array, given, 0) for array, given in zip(got, case.inputs, strict=False)):
+            return "changed its input"
+        for array, expected in zip(got[len(case.inputs) :], case.expected, strict=True):
+            if fault := difference(array, expected, case.tolerance):
+                return fault
+        return None

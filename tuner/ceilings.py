@@ -1,0 +1,87 @@
+"""The most that a device can do, measured: f32 multiply-adds in registers, and a copy through memory."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from kernelwright.backends.cache import Cache
+from kernelwright.backends.device import Device
+from kernelwright.files import write_atomically
+from kernelwright.gen.dialect import Dialect
+from kernelwright.gen.kernel import ALIGNMENT, Buffer, Kernel, Launch, Variant
+from kernelwright.tuned.table import Hardware
+
+# Each side of the copy: well beyond the caches.
+COPY_BYTES = 2**27
+
+
+class Ceilings(NamedTuple):
+    flops: float  # a second; a multiply-add is two
+    bandwidth: float  # bytes a second, read and written together
+
+
+def _seconds(device: Device, function: str, items: int, floats: tuple[int, int], **context: int) -> float:
+    """The best time of one of the template's functions, over `items` tasks or work items."""
+    from kernelwright.gen.render import render_template
+
+    target = device.target
+    buffers = Buffer("x", "f32", floats[0], "input"), Buffer("y", "f32", floats[1], "output")
+    # One item in a group keeps a CPU driver from regrouping the vectors.
+    local = None if target.language == "c" else (1,) if target.has("cpu") else (min(128, target.max_work_group),)
+    launches = (Launch(function, ("x", "y"), ("y",), (items,), local),)
+    dialect = Dialect(target, buffers, launches)
+    body = render_template("ceilings.mako", dialect=dialect, function=function, **context)
+    if target.language == "c":
+        entries = {"setup": (), "run": launches}
+        body = render_template("c/unit.mako", dialect=dialect, body=body, entries=entries, alignment=ALIGNMENT)
+    kernel = Kernel(Variant(function, {}), 1, target.language, target.flags, "", body, buffers, (), launches)
+    instance = device.build(kernel, Cache()).instance({})
+    arrays = [device.to_device(np.full(floats[0], 0.5, np.float32)), device.empty((floats[1],), "f32")]
+    instance.bind(arrays)
+    instance.time()
+    repeats = int(0.01 / instance.time()) + 1
+    return min(instance.time(repeats) for _ in range(10))
+
+
+def measure_ceilings(device: Device) -> Ceilings:
+    """Takes about a second. Nothing else should use the device meanwhile."""
+    target = device.target
+    if gpu := target.has("gpu"):
+        lanes, chains, steps, items = 1, 8, 4096, 4096 * target.cores
+    else:
+        lanes = target.vector_bytes // 4 if target.language == "c" else device.device.native_vector_width_float  # type: ignore[attr-defined]
+        chains, steps, items = 24 if target.has("neon") else 12, 16384, 32 * target.cores
+    floats = lanes * (2 + chains), lanes * items
+    seconds = _seconds(device, "multiply_add", items, floats, lanes=lanes, chains=chains, steps=steps)
+    flops = 2 * lanes * chains * steps * items / seconds
+
+    # A power of two, so that it divides into tasks and groups.
+    size = min(COPY_BYTES * (4 if gpu else 1), 1 << (min(device.max_allocation, device.memory // 8).bit_length() - 1))
+    lanes, steps = (4, 1) if gpu else (lanes, 4096)
+    seconds = _seconds(
+        device, "copy", size // (4 * lanes * steps), (size // 4, size // 4), lanes=lanes, steps=steps, chains=0
+    )
+    return Ceilings(flops, 2 * size / seconds)
+
+
+def ceilings_path(tables: Path, hardware: Hardware) -> Path:
+    return tables / "trials" / hardware.stem / "ceilings"
+
+
+def stored_ceilings(tables: Path, hardware: Hardware) -> Ceilings | None:
+    """As a tuning run recorded them, for a report that is made away from the device."""
+    try:
+        stored = json.loads(ceilings_path(tables, hardware).read_bytes())
+        ceilings = Ceilings(*(float(stored[name]) for name in Ceilings._fields))
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+    return ceilings if min(ceilings) > 0 else None
+
+
+def record_ceilings(tables: Path, device: Device) -> None:
+    with suppress(OSError):
+        content = json.dumps(measure_ceilings(device)._asdict()).encode()
+        write_atomically(ceilings_path(tables, device.hardware), content, durable=False)

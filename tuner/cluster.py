@@ -1,0 +1,240 @@
+"""Tuning on the workers of a Dask cluster, into local tables.
+
+A task is one problem on one kind of device. Dask knows workers, but not that several may share a device,
+so each physical device is given one task at a time, which any of its workers may run.
+"""
+
+import dataclasses
+import math
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kernelwright.errors import DeviceError, Error, InputError
+from kernelwright.files import write_atomically
+from kernelwright.tuned.table import Entry, Hardware, problem_key, read_folder, store
+from kernelwright.tuner.budget import Budget
+from kernelwright.tuner.candidates import Item, candidates_of, problem_of
+from kernelwright.tuner.ceilings import ceilings_path
+from kernelwright.tuner.finals import stored_entry
+from kernelwright.tuner.journal import journal_path
+from kernelwright.tuner.presets import Effort
+from kernelwright.tuner.remote import Delivery, Offer, Order, fulfil, offers
+from kernelwright.tuner.results import OUT_OF_BUDGET, Progress, Result
+from kernelwright.tuner.sampler import SamplerChoice
+
+try:
+    import distributed
+except ImportError as error:
+    raise DeviceError("tuning on a cluster needs Dask; install kernelwright's 'cluster' extra") from error
+
+# Seconds to wait for a scheduler, for its first worker, and for a kind of device whose last worker was lost.
+PATIENCE = 15.0
+
+Seat = tuple[str, str]
+
+
+@dataclass(eq=False)
+class _Task:
+    item: Item
+    hardware: Hardware
+    weight: float
+    stored: Entry | None = None  # the local entry when the task went out
+
+
+def tune_fleet(
+    address: str,
+    items: Sequence[Item],
+    device: str | None,
+    threads: int | None,
+    tables: Path,
+    effort: Effort,
+    budget: Budget,
+    sampler: SamplerChoice,
+    progress: Callable[[Progress], None] | None,
+) -> list[dict[str, Result]]:
+    """For each kind of device, the results by the problems' keys."""
+    read_folder(tables)  # a damaged table is found before any work
+    try:
+        client = distributed.Client(address, timeout=PATIENCE, set_as_default=False)
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        raise DeviceError(f"cannot reach a Dask scheduler at {address!r}: {error}") from error
+    with client:
+        try:
+            fleet = _Fleet(client, device, threads)
+            return _Campaign(fleet, items, tables, effort, budget, sampler, progress).results()
+        except (OSError, distributed.CancelledError) as error:
+            raise DeviceError(
+                f"lost the Dask scheduler at {address!r} ({error}); the results so far are stored"
+            ) from error
+
+
+class _Fleet:
+    """The workers that are there now, and their devices."""
+
+    def __init__(self, client: Any, device: str | None, threads: int | None) -> None:
+        self.client, self.threads, self._device = client, threads, device
+        self._offers: dict[str, list[Offer]] = {}
+        with suppress(TimeoutError):
+            client.wait_for_workers(1, timeout=PATIENCE)
+        self.refresh()
+        if not self.kinds():
+            what = "a device" if device is None else f"the device {device!r}"
+            raise DeviceError(f"none of the cluster's {len(self._offers)} workers has {what} and can build for it")
+
+    def refresh(self) -> None:
+        present = list(self.client.nthreads())
+        self._offers = {worker: self._offers[worker] for worker in present if worker in self._offers}
+        for worker in set(present) - self._offers.keys():
+            try:
+                answer = self.client.run(offers, self._device, self.threads, workers=[worker])
+            except OSError:
+                continue  # it has just left
+            except ImportError as error:
+                raise DeviceError(f"the worker {worker} needs this kernelwright installed ({error})") from error
+            self._offers[worker] = answer.get(worker, [])
+
+    def kinds(self) -> dict[Any, Hardware]:
+        listed = (offer.hardware for own in self._offers.values() for offer in own)
+        return {hardware.identity: hardware for hardware in sorted(listed, key=lambda h: h.identity)}
+
+    def seats(self) -> dict[Seat, dict[Any, tuple[str, list[str]]]]:
+        """For each physical device and each kind that it serves as: its spec, and the workers that can use it."""
+        seats: dict[Seat, dict[Any, tuple[str, list[str]]]] = defaultdict(dict)
+        for worker, own in self._offers.items():
+            for offer in own:
+                spec, workers = seats[offer.seat].setdefault(offer.hardware.identity, (offer.spec, []))
+                if spec == offer.spec:
+                    workers.append(worker)
+        return seats
+
+
+class _Campaign:
+    def __init__(
+        self,
+        fleet: _Fleet,
+        items: Sequence[Item],
+        tables: Path,
+        effort: Effort,
+        budget: Budget,
+        sampler: SamplerChoice,
+        progress: Callable[[Progress], None] | None,
+    ) -> None:
+        self._fleet, self._tables, self._effort, self._budget = fleet, tables, effort, budget
+        self._sampler, self._progress = sampler, progress
+        self._results: dict[Any, dict[str, Result]] = {identity: {} for identity in fleet.kinds()}
+        self._out: dict[Seat, tuple[_Task, Any, list[str]]] = {}
+        self._waiting = self._tasks(items)
+        self._total = len(self._waiting)
+        for hardware in fleet.kinds().values():
+            store(tables, hardware, [])
+
+    def _tasks(self, items: Sequence[Item]) -> list[_Task]:
+        """The largest first. Times are not known beforehand, so the budget is split by the work to be done."""
+        counts, tasks = Counter(problem_of(item).key for item in items), []
+        for key, item in {problem_of(item).key: item for item in items}.items():
+            problem, refusals = problem_of(item), []
+            weight = math.sqrt(counts[key] * (problem.flops + 10 * problem.bytes_moved))
+            for hardware in self._fleet.kinds().values():
+                try:
+                    candidates_of(item, hardware.target)
+                    tasks.append(_Task(item, hardware, weight))
+                except InputError as error:
+                    refusals.append(error)  # such as a C kernel and a GPU
+            if len(refusals) == len(self._fleet.kinds()):
+                raise refusals[0]
+        mean = sum(task.weight for task in tasks) / max(len(tasks), 1)
+        for task in tasks:
+            task.weight += mean  # the smallest problem needs its builds too
+        return sorted(tasks, key=lambda task: -task.weight)
+
+    def results(self) -> list[dict[str, Result]]:
+        last_seen = dict.fromkeys(self._results, time.monotonic())
+        while (self._waiting or self._out) and time.monotonic() < self._budget.last_chance + 0.5:
+            self._fleet.refresh()
+            seats = self._fleet.seats()
+            self._collect(seats)
+            for seat in sorted(seats.keys() - self._out.keys()):
+                self._submit(seat, seats)
+            last_seen |= dict.fromkeys(self._fleet.kinds(), time.monotonic())
+            for task in [t for t in self._waiting if time.monotonic() > last_seen[t.hardware.identity] + PATIENCE]:
+                self._waiting.remove(task)
+                self._fail(task, "every worker with this device was lost; the same command resumes")
+            time.sleep(0.1)
+        for task in self._waiting + [task for task, _, _ in self._out.values()]:
+            self._fail(task, OUT_OF_BUDGET)
+        return list(self._results.values())
+
+    def _submit(self, seat: Seat, seats: dict[Seat, dict[Any, tuple[str, list[str]]]]) -> None:
+        mine = [task for task in self._waiting if task.hardware.identity in seats[seat]]
+        if not mine:
+            return
+        task = mine[0]
+        self._waiting.remove(task)
+        # What this seat has yet to do, if each task is as likely to go to any seat of its kind.
+        load = sum(t.weight / sum(t.hardware.identity in kinds for kinds in seats.values()) for t in mine)
+        effort = self._effort._replace(budget=max(self._budget.left * min(task.weight / load, 1), 0.1))
+        problem = problem_of(task.item).to_dict()
+        task.stored = stored_entry(self._tables, task.hardware, problem_key(problem))
+        paths = journal_path(self._tables, task.hardware, problem), ceilings_path(self._tables, task.hardware)
+        files = {str(path.relative_to(self._tables)): path.read_bytes() for path in paths if path.is_file()}
+        spec, workers = seats[seat][task.hardware.identity]
+        tables = list(read_folder(self._tables).values())
+        order = Order(task.item, spec, self._fleet.threads, effort, self._sampler, tables, files)
+        # In a closure, so that Dask does not look through the order for tasks of its own.
+        future = self._fleet.client.submit(lambda: fulfil(order), workers=workers, pure=False)
+        self._out[seat] = task, future, workers
+
+    def _collect(self, seats: dict[Seat, dict[Any, tuple[str, list[str]]]]) -> None:
+        for seat, (task, future, workers) in list(self._out.items()):
+            _, present = seats.get(seat, {}).get(task.hardware.identity, ("", []))
+            if not set(workers) & set(present):
+                # While one of the seat's workers lives, Dask itself moves the task there.
+                future.cancel()
+                self._waiting.insert(0, task)
+            elif not future.done():
+                continue
+            else:
+                try:
+                    delivery = future.result(timeout=2)
+                except TimeoutError:
+                    continue  # the result was lost with its worker, and is being computed again
+                except (Error, distributed.KilledWorker) as error:
+                    self._fail(task, str(error))
+                else:
+                    self._merge(task, delivery)
+            del self._out[seat]
+
+    def _merge(self, task: _Task, delivery: Delivery) -> None:
+        table = None
+        if delivery.entry:
+            # The worker raced the entry that it was sent. One that was stored since is judged by its time.
+            table = store(
+                self._tables,
+                task.hardware,
+                [delivery.entry],
+                lambda new, old: old == task.stored or new.time < old.time,
+            )
+        problem = problem_of(task.item)
+        for path in (
+            journal_path(self._tables, task.hardware, problem.to_dict()),
+            ceilings_path(self._tables, task.hardware),
+        ):
+            if content := delivery.files.get(str(path.relative_to(self._tables))):
+                with suppress(OSError):
+                    write_atomically(path, content, durable=False)
+        self._conclude(task, dataclasses.replace(delivery.result, problem=problem, hardware=task.hardware, table=table))
+
+    def _fail(self, task: _Task, error: str) -> None:
+        self._conclude(task, Result(problem_of(task.item), task.hardware, error=error))
+
+    def _conclude(self, task: _Task, result: Result) -> None:
+        self._results[task.hardware.identity][result.problem.key] = result
+        if self._progress:
+            fraction = sum(map(len, self._results.values())) / self._total
+            counts = result.trials, result.trials, result.time, result.default_time, sum(result.failures.values())
+            self._progress(Progress(result.problem, *counts, fraction, result))

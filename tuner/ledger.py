@@ -1,0 +1,148 @@
+"""What is known about one problem's candidates, and which to try next."""
+
+import math
+import time
+from collections import Counter
+from pathlib import Path
+
+from kernelwright.backends.device import Device
+from kernelwright.errors import Error
+from kernelwright.gen.kernel import Kernel, Variant
+from kernelwright.tuned.lookup import Lookup
+from kernelwright.tuner.candidates import Candidates
+from kernelwright.tuner.features import Config
+from kernelwright.tuner.journal import Journal, journal_path
+from kernelwright.tuner.presets import Effort
+from kernelwright.tuner.results import FailureKind, Trial
+from kernelwright.tuner.sampler import SamplerChoice, Search
+
+
+def as_config(variant: Variant) -> Config:
+    """Under a key that no parameter can have, the algorithm is one more parameter."""
+    return {"(algorithm)": variant.algorithm, **variant.params}
+
+
+class Ledger:
+    def __init__(
+        self, candidates: Candidates, device: Device, tables: Path, effort: Effort, sampler: SamplerChoice
+    ) -> None:
+        self.candidates, self._effort, self._sampler = candidates, effort, sampler
+        self.trials: dict[Variant, Trial] = {}
+        self.exhausted = False
+        self._pending: dict[Variant, Kernel] = {}
+        self._duplicates: set[Variant] = set()
+        self._queue: list[Variant] = []
+        self._search: Search | None = None
+        self._index: dict[Variant, int] = {}
+        path = journal_path(tables, device.hardware, candidates.problem.to_dict())
+        self._journal = Journal(path, device.toolchain, candidates.stamp)
+        self._resume()
+        self._sources = {trial.digest: variant for variant, trial in self.trials.items()}
+
+    def _resume(self) -> None:
+        """Takes over the earlier trials whose source is still the same."""
+        earlier = self._journal.earlier
+        # A lost device says nothing about a candidate; nor, if nothing at all worked, may other failures.
+        if not any(trial.time for trial, _ in earlier):
+            return
+        for trial, stamp in earlier:
+            if trial.failure == "device" or self.candidates.admit(trial.variant) != trial.variant:
+                continue
+            if (stamp and stamp == self.candidates.stamp) or self._digest(trial.variant) == trial.digest:
+                self.trials[trial.variant] = trial
+
+    def _digest(self, variant: Variant) -> str:
+        try:
+            return self.candidates.kernel(variant).digest
+        except Error:
+            return ""
+
+    @property
+    def planned(self) -> int | None:
+        """How many trials the problem gets, as far as is known yet."""
+        most, size = self._effort.trials, len(self._index) - len(self._duplicates)
+        if self._index and (most is None or size <= max(most, self._effort.whole)):
+            return size if most or math.isinf(self._effort.budget) else None
+        return most
+
+    @property
+    def finished(self) -> bool:
+        return self.exhausted or (self.planned is not None and len(self.trials) >= self.planned)
+
+    @property
+    def failures(self) -> dict[FailureKind, int]:
+        return dict(Counter(trial.failure for trial in self.trials.values() if trial.failure))
+
+    def ranking(self) -> list[Trial]:
+        """The trials that worked, the fastest first."""
+        return sorted((trial for trial in self.trials.values() if trial.time), key=lambda trial: trial.time or 0)
+
+    def warm_up(self, lookup: Lookup) -> None:
+        self._queue = self.candidates.warm_starts(lookup) + self._queue
+
+    def propose(self, deadline: float) -> Kernel | None:
+        """A kernel whose source is new. It must come back through `record` or `withdraw`."""
+        while (variant := self._next()) is not None:
+            try:
+                kernel = self.candidates.kernel(variant)
+            except Error as error:
+                self.record(Trial(variant, None, "build", str(error)))
+            else:
+                if self._sources.setdefault(kernel.digest, variant) == variant:
+                    self._pending[variant] = kernel
+                    return kernel
+                self._duplicates.add(variant)
+                self._tell(variant, None)
+            if time.monotonic() > deadline:
+                break
+        return None
+
+    def _next(self) -> Variant | None:
+        if self._effort.whole and len(self.trials) + len(self._pending) >= (self.planned or 0):
+            self._start_search()  # the space may be small enough to be measured whole
+        if self.planned is not None and len(self.trials) + len(self._pending) >= self.planned:
+            return None
+        while self._queue:
+            variant = self._queue.pop(0)
+            if not any(variant in known for known in (self.trials, self._pending, self._duplicates)):
+                self._claim(variant)
+                return variant
+        index = self._start_search().ask()
+        self.exhausted = index is None and not self._pending
+        return None if index is None else self._variants[index]
+
+    def _start_search(self) -> Search:
+        """Listing the space waits until now: a short run may never get past its warm starts."""
+        if self._search is None:
+            self._variants = self.candidates.variants
+            self._index = {variant: i for i, variant in enumerate(self._variants)}
+            configs = [as_config(variant) for variant in self._variants]
+            self._search = Search(configs, self._sampler, len(self.trials), self.candidates.costs())
+            for variant, trial in self.trials.items():
+                self._tell(variant, trial.time or math.inf)
+            for variant in self._duplicates:
+                self._tell(variant, None)
+            for variant in self._pending:
+                self._claim(variant)
+        return self._search
+
+    def _claim(self, variant: Variant) -> None:
+        if self._search and variant in self._index:
+            self._search.ask(self._index[variant])
+
+    def _tell(self, variant: Variant, value: float | None) -> None:
+        if self._search and variant in self._index:
+            self._search.tell(self._index[variant], value)
+
+    def record(self, trial: Trial) -> None:
+        """A second trial of a variant, such as a finalist's failure, replaces the first."""
+        self._pending.pop(trial.variant, None)
+        self._tell(trial.variant, trial.time or math.inf)
+        self.trials[trial.variant] = trial
+        self._journal.add(trial)
+
+    def withdraw(self, kernel: Kernel) -> None:
+        """A candidate for which the time ran out is proposed again when there is more."""
+        del self._pending[kernel.variant]
+        self._tell(kernel.variant, None)
+        self._queue.append(kernel.variant)

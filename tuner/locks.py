@@ -1,0 +1,64 @@
+"""One measurement at a time on a device, among all the tuners that a user runs on a host."""
+
+import os
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import BaseFileLock, FileLock, Timeout
+
+from kernelwright.backends.cache import digest
+from kernelwright.backends.device import Device
+from kernelwright.errors import Error
+from kernelwright.tuner.process import OutOfTime
+
+
+@contextmanager
+def temporary_files() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Error(
+            f"cannot make the tuner's temporary files ({error}); free some space, or name another folder in TMPDIR"
+        ) from error
+
+
+def runs_on_host(device: Device) -> bool:
+    """Whether the device's kernels use the cores that compilers use."""
+    return device.target.language == "c" or device.target.has("cpu")
+
+
+def resource_name(device: Device) -> str:
+    """Equal for the devices of a host that would disturb each other's timings."""
+    return "cores" if runs_on_host(device) else digest(device.spec, device.hardware.name)
+
+
+class DeviceLock:
+    def __init__(self, device: Device, cancelled: threading.Event) -> None:
+        stem = Path(tempfile.gettempdir(), f"kernelwright-{os.getuid()}-{resource_name(device)}")
+        self._door, self._room = FileLock(f"{stem}.door"), FileLock(f"{stem}.lock")
+        self._threads, self._cancelled = threading.Lock(), cancelled
+
+    @contextmanager
+    def held(self, deadline: Callable[[], float]) -> Iterator[None]:
+        with self._threads:
+            # Whoever waits holds the door, so that a tuner which leaves cannot come straight back in.
+            self._acquire(self._door, deadline)
+            try:
+                self._acquire(self._room, deadline)
+            finally:
+                self._door.release()
+            try:
+                yield
+            finally:
+                self._room.release()
+
+    def _acquire(self, lock: BaseFileLock, deadline: Callable[[], float]) -> None:
+        while time.monotonic() < deadline() and not self._cancelled.is_set():
+            with temporary_files(), suppress(Timeout):
+                lock.acquire(timeout=0.1, poll_interval=0.02)
+                return
+        raise OutOfTime

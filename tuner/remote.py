@@ -1,0 +1,90 @@
+"""What runs on a Dask worker: listing its devices, and tuning one problem on one of them."""
+
+import socket
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from kernelwright.backends import open_device
+from kernelwright.backends.compiler import find_compiler
+from kernelwright.errors import DeviceError
+from kernelwright.files import write_atomically
+from kernelwright.tuned.table import Entry, Hardware, Table, problem_key, store
+from kernelwright.tuner.budget import Budget
+from kernelwright.tuner.candidates import Item, problem_of
+from kernelwright.tuner.finals import stored_entry
+from kernelwright.tuner.locks import resource_name
+from kernelwright.tuner.presets import Effort
+from kernelwright.tuner.results import Progress, Result
+from kernelwright.tuner.run import Run
+from kernelwright.tuner.sampler import SamplerChoice
+
+
+class Offer(NamedTuple):
+    """A device of a worker. Offers with the same `seat` are the same silicon."""
+
+    seat: tuple[str, str]
+    spec: str
+    hardware: Hardware
+
+
+class Order(NamedTuple):
+    item: Item
+    spec: str
+    threads: int | None
+    effort: Effort
+    sampler: SamplerChoice
+    tables: list[Table]  # the caller's, for warm starts and for the entry to beat
+    files: dict[str, bytes]  # the problem's journal and the device's ceilings, by their paths among the tables
+
+
+class Delivery(NamedTuple):
+    result: Result
+    entry: Entry | None
+    files: dict[str, bytes]
+
+
+def offers(device: str | None, threads: int | None) -> list[Offer]:
+    """This worker's devices that match `device`: all for None, and every OpenCL device for "opencl"."""
+    wanted = None if device is None else device.strip().lower()
+    specs = ["cpu"] if wanted in (None, "cpu") and find_compiler() else []
+    if wanted in (None, "opencl"):
+        with suppress(DeviceError):
+            from kernelwright.backends.opencl_devices import is_emulator, list_devices
+
+            specs += [f"opencl:{i}" for i, listed in enumerate(list_devices()) if not is_emulator(listed)]
+    elif device is not None and wanted != "cpu":
+        specs = [device]
+    found = []
+    for spec in specs:
+        with suppress(DeviceError):
+            opened = open_device(spec, threads=threads if spec == "cpu" or device else None)
+            found.append(Offer((socket.gethostname(), resource_name(opened)), opened.spec, opened.hardware))
+    return found
+
+
+def _stop_if_cancelled(_: Progress) -> None:
+    """Dask cannot interrupt a task, so one whose caller has gone must notice."""
+    from distributed import get_worker
+
+    worker = get_worker()
+    if worker.state.tasks[worker.get_current_task()].state == "cancelled":
+        raise DeviceError("the run was cancelled")
+
+
+def fulfil(order: Order) -> Delivery:
+    clock = Budget(order.effort.budget)
+    device = open_device(order.spec, threads=order.threads if order.spec == "cpu" else None)
+    problem = problem_of(order.item)
+    with tempfile.TemporaryDirectory(prefix="kernelwright-tables-") as name:
+        folder = Path(name)
+        for table in order.tables:
+            store(folder, table.hardware, table.entries.values(), lambda new, old: False)
+        for path, content in order.files.items():
+            write_atomically(folder / path, content, durable=False)
+        run = Run([order.item], device, folder, order.effort, clock, order.sampler, _stop_if_cancelled)
+        result = run.results()[problem.key]
+        entry = stored_entry(folder, device.hardware, problem_key(problem.to_dict())) if result.variant else None
+        files = {str(path.relative_to(folder)): path.read_bytes() for path in folder.glob("trials/*/[!.]*")}
+        return Delivery(result, entry, files)

@@ -1,0 +1,135 @@
+"""The process in which candidates are built and run, so that one that crashes or hangs harms nothing else.
+
+It gets plain data and answers one request at a time. All decisions are its parent's.
+"""
+
+import math
+import os
+import pickle
+import resource
+import shutil
+import signal
+import sys
+import threading
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from kernelwright.backends import open_device
+from kernelwright.backends.cache import Cache
+from kernelwright.backends.device import Instance, Program
+from kernelwright.errors import BuildError, DeviceError
+from kernelwright.gen.kernel import Kernel
+from kernelwright.tuner.check import Bench
+
+# A sample lasts about this long, however short the kernel.
+SAMPLE_SECONDS = 0.002
+
+
+class _Staging(Cache):
+    """A temporary cache over the user's, which only the winners enter."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        self.user, self.used = Cache(), set[str]()
+
+    def read(self, name: str) -> bytes | None:
+        self.used.add(name)
+        content = super().read(name)
+        if content is None and (content := self.user.read(name)) is not None and not self.write(name, content):
+            return None
+        return content
+
+
+class _Service:
+    def __init__(self, folder: Path, spec: str, threads: int | None) -> None:
+        self._device, self._cache = open_device(spec, threads=threads), _Staging(folder / "cache")
+        self._programs: dict[str, Program] = {}
+        self._instances: dict[str, Instance] = {}
+        self._repeats: dict[str, int] = {}
+        self._files: dict[str, set[str]] = {}
+        self._first_files: set[str] = set()  # these include the library of threads, which only one build loads
+
+    def load(self, case: Path) -> None:
+        self.retain(())
+        with case.open("rb") as file:
+            self._bench = Bench(self._device, pickle.load(file))
+
+    def build(self, key: str, kernel: Kernel) -> None:
+        self._cache.used = self._files[key] = set()
+        self._programs[key] = self._device.build(kernel, self._cache)
+        self._first_files = self._first_files or self._files[key]
+
+    def check(self, key: str) -> str | None:
+        self._instances[key], fault = self._bench.check(self._programs[key])
+        return fault
+
+    def recheck(self, key: str) -> str | None:
+        return self._bench.verify(self._instances[key])
+
+    def sample(self, key: str) -> float:
+        instance = self._instances[key]
+        if key not in self._repeats:
+            # Short kernels speed up for a while, as threads wake and clocks rise.
+            repeats, start = 1, time.perf_counter()
+            while (seconds := instance.time(repeats)) * repeats < SAMPLE_SECONDS / 2:
+                repeats *= 4
+            self._repeats[key] = math.ceil(SAMPLE_SECONDS / seconds)
+            if time.perf_counter() - start > 10 * SAMPLE_SECONDS and repeats == 1:
+                return seconds  # its check warmed it enough
+        elif self._repeats[key] > 1:
+            instance.launch()
+        return instance.time(self._repeats[key])
+
+    def retain(self, keys: Collection[str]) -> None:
+        for held in (self._programs, self._instances, self._repeats, self._files):
+            for key in held.keys() - keys:
+                del held[key]
+
+    def promote(self, key: str) -> None:
+        for name in self._files[key] | self._first_files:
+            if (content := self._cache.read(name)) is not None and self._cache.user.read(name) is None:
+                self._cache.user.write(name, content)
+
+
+def _die_with_parent(folder: Path) -> None:
+    """Only the parent can write to standard input, which therefore ends when the parent does."""
+    os.read(0, 1)
+    shutil.rmtree(folder, ignore_errors=True)
+    os.killpg(0, signal.SIGKILL)  # with any compiler that is running
+
+
+def main() -> None:
+    connection, folder = Connection(int(sys.argv[1])), Path(sys.argv[2])
+    watchdog = threading.Thread(target=_die_with_parent, args=(folder,))
+    watchdog.start()
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    service = None
+    with suppress(EOFError, OSError):
+        while True:
+            method, arguments, limit = connection.recv()
+            # A driver that hangs while it holds the interpreter's lock would stop the watchdog too.
+            signal.alarm(math.ceil(limit) + 5)
+            try:
+                if method == "open":
+                    service, answer = _Service(folder, *arguments), None
+                else:
+                    answer = getattr(service, method)(*arguments)
+                reply = None, answer
+            except BuildError as error:
+                reply = "build", str(error)
+            except (DeviceError, MemoryError) as error:
+                reply = "device", str(error) or "out of memory"
+            signal.alarm(0)
+            connection.send(reply)
+    watchdog.join()
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except Exception:
+        sys.excepthook(*sys.exc_info())  # type: ignore[arg-type]
+        os._exit(1)  # without waiting for the watchdog

@@ -1,0 +1,212 @@
+"""A run's workers on one device, and the steps that they take a kernel through, each with a time limit."""
+
+import math
+import pickle
+import shutil
+import statistics
+import tempfile
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+from kernelwright.backends.cpu import CpuDevice, available_cores
+from kernelwright.backends.device import Device
+from kernelwright.errors import DeviceError
+from kernelwright.gen.kernel import Kernel
+from kernelwright.ops import Problem
+from kernelwright.tuner.check import Case
+from kernelwright.tuner.locks import DeviceLock, runs_on_host, temporary_files
+from kernelwright.tuner.process import Failure, Process
+
+MAX_WORKERS = 14
+# References are kept on disk for a problem's next visit, up to this many bytes.
+MAX_CASE_BYTES = 2**30
+
+
+class Limits:
+    """How long a step may take before it counts as hung: ten times what it usually takes for this problem."""
+
+    def __init__(self, problem: Problem, device: Device) -> None:
+        self._seen: dict[str, list[float]] = defaultdict(list)
+        # Until then, what the slowest of devices might need. A CPU's OpenCL driver compiles at the first launch.
+        run = 20 + problem.flops / 2e8 + problem.bytes_moved / 2e7
+        self._unknown = {"build": 300.0, "check": run + (120 if device.target.has("cpu") else 0), "sample": run}
+        self._least = {"build": 20.0, "check": 6.0 if device.target.has("cpu") else 2.0, "sample": 2.0}
+
+    def note(self, step: str, seconds: float) -> None:
+        self._seen[step].append(seconds)
+
+    def of(self, step: str) -> float:
+        if step not in self._unknown:
+            return self._unknown["check"] + 60
+        seen = self._seen[step][-15:]
+        # A kernel that passed its check ran in less time than that took.
+        least = self._least[step] + (2 * max(self._seen["check"], default=0) if step == "sample" else 0)
+        return max(least, 10 * statistics.median(seen)) if seen else self._unknown[step]
+
+
+class Worker:
+    """A place for a process, which is started when needed and replaced after any failure but a build's."""
+
+    def __init__(self, workshop: "Workshop") -> None:
+        self._workshop = workshop
+        self._process: Process | None = None
+        self._opened, self._case = False, Path()
+        self._built: set[str] = set()
+        self.checked: set[str] = set()
+        self.patience = 1.0  # a factor on the limits
+        self.deadline: Callable[[], float] = lambda: math.inf
+
+    def start(self) -> Process:
+        if self._process is None or not self._process.alive:
+            self.stop()
+            with temporary_files():
+                self._process = Process(self._workshop.folder, self._workshop.cancelled)
+        return self._process
+
+    def stop(self) -> None:
+        if self._process:
+            self._process.kill()
+        self._opened, self._case, self._built, self.checked = False, Path(), set(), set()
+
+    def _call(self, step: str, *arguments: Any) -> Any:
+        limits, start = self._workshop.limits, time.monotonic()
+        assert self._process
+        try:
+            answer = self._process.call(
+                step, *arguments, limit=lambda: self.patience * limits.of(step), deadline=self.deadline
+            )
+            if step in ("check", "recheck") and answer:
+                raise Failure("wrong", answer)
+        except Failure as failure:
+            if failure.kind != "build":
+                self.stop()  # a bad kernel may have written anywhere, and a lost device needs a new context
+            raise
+        finally:
+            if not self._process.alive:
+                self.stop()
+        limits.note(step, time.monotonic() - start)
+        return answer
+
+    def _prepare(self) -> None:
+        """A process that has the device open and the problem's data on it."""
+        workshop = self._workshop
+        for pause in (0.2, 1, 3, None):  # a driver takes a moment to recover from a reset
+            try:
+                self.start()
+                if not self._opened:
+                    self._call("open", workshop.device.spec, workshop.threads)
+                    self._opened = True
+                if self._case != workshop.case:
+                    self._built, self.checked = set(), set()
+                    self._call("load", workshop.case)
+                    self._case = workshop.case
+                return
+            except Failure as failure:
+                if pause is None:
+                    raise DeviceError(f"a worker cannot use {workshop.device.hardware.name}: {failure}") from None
+                time.sleep(pause)
+
+    def build(self, kernel: Kernel) -> None:
+        self._prepare()
+        if (key := kernel.digest) in self._built:
+            return
+        try:
+            self._call("build", key, kernel)
+        except Failure as failure:
+            # These are no fault of the candidate, and would fail every other too.
+            if "No space left on device" in str(failure) or (failure.kind, kernel.language) == ("device", "c"):
+                raise DeviceError(f"cannot build kernels in {self._workshop.folder.parent}: {failure}") from None
+            raise
+        self._built.add(key)
+
+    def check(self, kernel: Kernel) -> None:
+        """Makes the kernel ready to be sampled, if it gives the reference's answer."""
+        self.build(kernel)
+        if (key := kernel.digest) not in self.checked:
+            self._call("check", key)
+            self.checked.add(key)
+
+    def recheck(self, kernel: Kernel) -> None:
+        """A kernel must also be right on a later call than its first."""
+        self.check(kernel)
+        self._call("recheck", kernel.digest)
+
+    def sampler(self, kernel: Kernel) -> Callable[[], float]:
+        key = kernel.digest
+
+        def sample() -> float:
+            if key not in self.checked or self._case != self._workshop.case:
+                self.check(kernel)
+            return float(self._call("sample", key))
+
+        return sample
+
+    def retain(self, keys: Collection[str]) -> None:
+        """Frees the memory of the other kernels."""
+        if self._built - set(keys):
+            self._built &= set(keys)
+            self.checked &= self._built
+            with suppress(Failure):
+                self._call("retain", self._built)
+
+    def promote(self, kernel: Kernel) -> None:
+        """Copies the kernel's binary to the user's cache."""
+        self.build(kernel)
+        self._call("promote", kernel.digest)
+
+
+class Workshop:
+    """Leaving it ends every process and thread that it started, and removes its temporary files."""
+
+    def __init__(self, device: Device, most_workers: int | None) -> None:
+        self.device, self.on_host = device, runs_on_host(device)
+        self.threads = device.target.cores if isinstance(device, CpuDevice) else None
+        self.cancelled = threading.Event()
+        # Beside a GPU, one core launches the kernel that is being timed and one chooses the next.
+        cores = available_cores() if self.on_host else max(available_cores() - 2, 1)
+        self._all = [Worker(self) for _ in range(min(cores, MAX_WORKERS, most_workers or cores))]
+        self.workers = self._all
+        self.executor = ThreadPoolExecutor(len(self._all))
+        self._cases: dict[str, Path] = {}
+        self._drawn = 0
+        with temporary_files():
+            self.lock = DeviceLock(device, self.cancelled)
+            self.folder = Path(tempfile.mkdtemp(prefix="kernelwright-tune-"))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.cancelled.set()
+        try:
+            self.executor.shutdown(cancel_futures=True)
+        finally:
+            for worker in self._all:
+                worker.stop()
+            shutil.rmtree(self.folder, ignore_errors=True)
+
+    def take_up(self, problem: Problem, limits: Limits) -> None:
+        """Turns the workers to a problem."""
+        # Each holds the tensors several times over: the case, its copy on the device, poison and scratch.
+        memory = min(self.device.memory, CpuDevice().memory)
+        self.workers = self._all[: max(1, memory // (16 * problem.bytes_moved + 2**29))]
+        for worker in self._all:
+            if worker in self.workers:
+                worker.start()  # Python and the driver load while the reference is computed
+            else:
+                worker.stop()
+        if problem.key not in self._cases:
+            while sum(path.stat().st_size for path in self._cases.values()) > MAX_CASE_BYTES:
+                self._cases.pop(next(iter(self._cases))).unlink()
+            case = Case.draw(problem)
+            self._drawn += 1
+            path = self._cases[problem.key] = self.folder / f"case-{self._drawn}"
+            with temporary_files(), path.open("wb") as file:
+                pickle.dump(case, file, pickle.HIGHEST_PROTOCOL)
+        self.case, self.limits = self._cases[problem.key], limits
