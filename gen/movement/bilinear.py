@@ -9,7 +9,7 @@ from typing import Any
 
 from kernelwright.gen.algorithm import Blueprint, Space
 from kernelwright.gen.kernel import Buffer, Launch, Params, ceil_div, round_up
-from kernelwright.gen.movement.rows import DRAIN_BYTES, CRows, OpenCLRows, Planes, element_bytes, stage
+from kernelwright.gen.movement.rows import CRows, OpenCLRows, Planes, element_bytes
 from kernelwright.gen.movement.sources import numerator
 from kernelwright.gen.target import Target
 from kernelwright.ops import Upsample
@@ -34,12 +34,16 @@ class CBilinear(CRows[Upsample]):
     """A task is a strip of `strip_kib` as floats, by as many rows as make `task_kib`."""
 
     name = "bilinear"
+    # Its input is small, which leaves the whole cache to the output.
+    stream_bytes = 32 * 2**20
 
     def applies(self, problem: Upsample, target: Target) -> bool:
         return problem.mode == "bilinear"
 
     def space(self, problem: Upsample, target: Target) -> Space:
-        return {**super().space(problem, target), "task_kib": [64, 4, 16, 256, 1024], "strip_kib": [8, 2, 4, 16, 64]}
+        space = {**super().space(problem, target), "task_kib": [64, 4, 16, 256, 1024], "strip_kib": [16, 2, 4, 8, 64]}
+        # Only floats fill a whole register, which is what a streaming store writes.
+        return space if problem.dtype == "f32" else space | {"stream": [False]}
 
     def guesses(self, problem: Upsample, target: Target) -> Iterable[Params]:
         # Each task starts by stretching two rows, which only many rows of output repay.
@@ -64,7 +68,6 @@ class CBilinear(CRows[Upsample]):
         scratch = [
             Buffer("widened", "f32", reach * result.depth + 2 * lanes, "thread_scratch"),
             Buffer("stretched", "f32", 2 * stretched, "thread_scratch"),
-            *[stage("stage", cells * result.depth * size)] * params["stream"],
         ]
         writes = ("y", *(buffer.name for buffer in scratch))
         context = {
@@ -73,7 +76,6 @@ class CBilinear(CRows[Upsample]):
             "task_rows": rows,
             "stretched": stretched,
             "table_task": TABLE_TASK,
-            "drain_bytes": DRAIN_BYTES,
             # Where the image grows, the inputs of one vector lie within one vector.
             "permutes": step <= divisor and (target.has("avx2") or target.has("neon")),
         }

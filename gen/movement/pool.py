@@ -9,8 +9,17 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from kernelwright.gen.algorithm import Blueprint
-from kernelwright.gen.kernel import Launch, Params
-from kernelwright.gen.movement.rows import CRows, OpenCLRows, Pieces, Planes, element_bytes, stage, tensor_names
+from kernelwright.gen.kernel import Launch, Params, ceil_div
+from kernelwright.gen.movement.rows import (
+    PIECE_BYTES,
+    CRows,
+    OpenCLRows,
+    Pieces,
+    Planes,
+    element_bytes,
+    stage,
+    tensor_names,
+)
 from kernelwright.gen.movement.shuffles import MAX_SHUFFLES, Shuffles, plan_shuffles
 from kernelwright.gen.target import Target
 from kernelwright.ops import MaxPool
@@ -89,7 +98,10 @@ class CPool(CRows[MaxPool]):
         piece_bytes = [pieces.cells * result.depth * tensor.nbytes // tensor.size for tensor in problem.outputs]
         stages = list(map(stage, ("stage", "index_stage"), piece_bytes)) * params["stream"]
         args, writes = ((*names, *(buffer.name for buffer in stages)) for names in tensor_names(problem))
-        context = {"lanes": lanes, "block": block, "pieces": pieces, "lowest": LOWEST[problem.dtype]}
+        context = {"lanes": lanes, "block": block, "pieces": pieces, "lowest": LOWEST[problem.dtype], "prefetches": 0}
+        row_bytes = problem.input[3] * cell_bytes
+        if row_bytes * problem.stride[0] <= 4 * PIECE_BYTES:
+            context["prefetches"] = problem.stride[0] * ceil_div(PIECE_BYTES // 2, row_bytes * problem.stride[0])
         launch = Launch(problem.op, args, writes, (pieces.tasks,))
         return self._blueprint("pool", context | pooling_context(problem), [launch], stages)
 

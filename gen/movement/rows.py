@@ -16,8 +16,6 @@ from kernelwright.ops.movement import Movement
 
 M = TypeVar("M", bound=Movement)
 
-# Less traffic than this tends to stay in the last-level cache, where the next layer will find the output.
-STREAM_BYTES = 20 * 2**20
 # A piece of a row, and what it is made from, stay in the first-level cache.
 PIECE_BYTES = 4096
 # Streaming waits until so much is staged, which the processor can then write while it reads on.
@@ -92,6 +90,9 @@ def stage(name: str, piece_bytes: int) -> Buffer:
 class CRows(Algorithm[M]):
     """Parameters: the SIMD width, the output of one task, and whether stores bypass the cache."""
 
+    # Less traffic than this tends to stay in the last-level cache, where the next layer will find the output.
+    stream_bytes = 24 * 2**20
+
     def space(self, problem: M, target: Target) -> Space:
         return {
             "vector_bytes": [size for size in (16, 32, 64) if size <= target.vector_bytes],
@@ -103,7 +104,7 @@ class CRows(Algorithm[M]):
         space = self.space(problem, target)
         share = problem.outputs[0].nbytes // (8 * 1024 * target.cores)
         task_kib = next((kib for kib in (256, 64, 16) if kib <= share), 4)
-        large = problem.bytes_moved >= STREAM_BYTES
+        large = problem.bytes_moved >= self.stream_bytes
         for stream in sorted(space["stream"], reverse=large):
             for vector_bytes in reversed(space["vector_bytes"]):
                 yield {"vector_bytes": vector_bytes, "task_kib": task_kib, "stream": stream}
@@ -113,7 +114,7 @@ class CRows(Algorithm[M]):
         return True
 
     def cost(self, problem: M, target: Target, params: Params) -> float:
-        evicts_output = params["stream"] and problem.bytes_moved < STREAM_BYTES / 2
+        evicts_output = params["stream"] and problem.bytes_moved < self.stream_bytes / 2
         factor = (1 if self.vectorised(problem, params) else 3) * (1.5 if evicts_output else 1)
         return memory_seconds(problem, target) * factor
 

@@ -25,7 +25,7 @@ def shuffle(picks: Sequence[Lane]) -> str:
     merged, held = first, [lane if name == first else at for at, (name, lane) in enumerate(picks)]
     for other in others or [first]:
         order = [lanes + lane if name == other != first else held[at] for at, (name, lane) in enumerate(picks)]
-        merged, held = f"SHUFFLE(pack, {merged}, {other}, {', '.join(map(str, order))})", list(range(lanes))
+        merged, held = f"MIX({merged}, {other}, {', '.join(map(str, order))})", list(range(lanes))
     return merged
 
 

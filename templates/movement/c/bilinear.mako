@@ -1,5 +1,4 @@
 <%namespace name="vector" file="/c/vector.mako"/>
-<%namespace name="c" file="packs.mako"/>
 <%namespace name="common" file="../common.mako"/>
 <%
     lanes, dtype, scalar = vector_bytes // 4, problem.dtype, dialect.type(problem.dtype)
@@ -8,7 +7,9 @@
 ${vector.basics(lanes)}
 ${vector.elements(dtype, lanes)}
 ${common.types()}
-${c.writers()}
+% if stream:
+${vector.streaming(lanes)}
+% endif
 ${common.positions()}
 
 enum { DEPTH = ${source.depth} };
@@ -76,12 +77,33 @@ static void stretch(const ${scalar} *row, const i32 *lefts, const float *weights
 % endif
 }
 
+INLINE void blend_rows(${scalar} *restrict out, const float *upper, const float *lower, vfloat weight, ptrdiff_t count) {
+    enum { LINE = 64 / sizeof *out };
+    /* A store across two cache lines costs more than such a load, so the middle goes in whole lines. */
+    const ptrdiff_t head = MIN(count, (ptrdiff_t)(-(uintptr_t)out / sizeof *out % LINE));
+    ptrdiff_t at = 0;
+    for (; at < head; at += LANES) put(out + at, blend(load(upper + at), load(lower + at), weight), (int)(${"head" if stream else "count"} - at));
+    for (at = head; at + LINE <= count; at += LINE) {
+% if not stream:
+        __builtin_prefetch((const void *)((uintptr_t)(out + at) + 1024), 1);
+% endif
+#pragma GCC unroll 16
+        for (ptrdiff_t part = 0; part < LINE; part += LANES) {
+            const vfloat v = blend(load(upper + at + part), load(lower + at + part), weight);
+            ${"stream(out + at + part, v)" if stream else "put(out + at + part, v, LANES)"};
+        }
+    }
+    for (; at < count; at += LANES) {
+        const ptrdiff_t last = ${"at" if stream else "MAX(MIN(at, count - LANES), 0)"};
+        put(out + last, blend(load(upper + last), load(lower + last), weight), (int)(count - last));
+    }
+}
+
 ${dialect.signature("bilinear")} {
     const ptrdiff_t from = task % ${strips} * ${cells}, cells = MIN(${cells}, ${result.width} - from), count = cells * DEPTH;
     const ptrdiff_t first = task / ${strips} * ${task_rows}, end = MIN(first + ${task_rows}, ${result.rows});
     /* Input row r, once stretched, is kept in slot r % 2. */
     ptrdiff_t kept[2] = {-1, -1};
-    writer out = ${c.open(f"y + first * {result.row} + from * DEPTH")};
     for (ptrdiff_t row = first; row < end; row++) {
         const position found = locate_row((u32)(row % ${result.height}));
         const ptrdiff_t above = row / ${result.height} * ${source.height} + found.before;
@@ -92,21 +114,9 @@ ${dialect.signature("bilinear")} {
             stretch(x + needed * ${source.row}, lefts + from, weights + from, cells, widened, stretched + (needed & 1) * ${stretched});
         }
         const float *upper = stretched + (above & 1) * ${stretched}, *lower = stretched + (below & 1) * ${stretched};
-        const vfloat weight = splat(found.weight);
-        ${scalar} *place = (${scalar} *)out.next;
-#pragma GCC unroll 2
-        for (ptrdiff_t at = 0; at < count - LANES; at += LANES)
-            put(place + at, blend(load(upper + at), load(lower + at), weight), LANES);
-        const ptrdiff_t tail = MAX(count - LANES, 0);
-        put(place + tail, blend(load(upper + tail), load(lower + tail), weight), (int)(count - tail));
-        advance(&out, (size_t)count * sizeof *place);
-% if strips > 1:
-        if (row + 1 == end) break;
-% if stream:
-        close_writer(&out);
-% endif
-        out = ${c.open(f"y + (row + 1) * {result.row} + from * DEPTH")};
-% endif
+        blend_rows(y + row * ${result.row} + from * DEPTH, upper, lower, splat(found.weight), count);
     }
-${c.close("out")}\
+% if stream:
+    stream_fence();
+% endif
 }

@@ -9,10 +9,20 @@ ${common.types()}
 enum { PACK = ${lanes} };
 typedef element pack __attribute__((vector_size(${lanes * size})));
 
+% if size == 4:
+/* Floats have the cheaper two-vector shuffles, which leave all bits as they are. */
+#define MIX(a, b, ...) ((pack)SHUFFLE(pack, (vfloat)(a), (vfloat)(b), __VA_ARGS__))
+% else:
+#define MIX(a, b, ...) SHUFFLE(pack, a, b, __VA_ARGS__)
+% endif
+
 INLINE pack splat_pack(element value) { return value + (pack){0}; }
 INLINE pack load_pack(const element *from) { pack v; memcpy(&v, from, sizeof v); return v; }
 INLINE void store_pack(element *to, pack v) { memcpy(to, &v, sizeof v); }
 INLINE pack pick_pack(pack mask, pack yes, pack no) { return (mask & yes) | (~mask & no); }
+
+/* A hint, which may point beyond the buffer. */
+INLINE void prefetch(const element *from, size_t ahead) { __builtin_prefetch((const void *)((uintptr_t)from + ahead * sizeof *from)); }
 
 /* Where a run is not whole vectors, its last overlaps the one before. */
 INLINE void copy_run(element *restrict to, const element *restrict from, ptrdiff_t count) {

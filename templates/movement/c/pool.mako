@@ -75,26 +75,33 @@ INLINE void pool_block(band b, i32 cell, i32 count, int at_edge, element *restri
             copy_run(padded + (from - left) * DEPTH, row + from * DEPTH, MIN(to - from, SPAN) * DEPTH);
         } else {
             in = row + left * DEPTH;
+% if prefetches:
+            /* The processor's own prefetcher loses track of short rows that are read side by side. */
+            prefetch(in, ${prefetches * source.row});
+% endif
         }
 ${c.loads(block.shuffles, "in", 8)}\
 % for number, values in enumerate(block.shuffles.results):
         challenge(&best[${number // kw}], ${values}, (u32)ky * ${tap_y}u + ${number % kw * tap_x % 2**32}u);
 % endfor
     }
-    pack values[VECTORS];
-    for (int v = 0; v < VECTORS; v++) values[v] = best[v].value;
-    memcpy(out, values, (size_t)count * DEPTH * sizeof *out);
 % if indexed:
     const u32 origin = index_origin(b.number, (u32)b.top, (u32)left);
-    const vuint found[VECTORS] = {
-% for start in range(0, block.cells * depth, lanes):
-        origin + best[${start // lanes}].tap + (vuint){${", ".join(f"{(0 if windowed else i // depth * sx * steps.x + i % depth * steps.channel) % 2**32}u" for i in range(start, start + lanes))}},
-% endfor
-    };
-    memcpy(index_out, found, (size_t)count * DEPTH * sizeof *index_out);
 % else:
     (void)index_out;
 % endif
+% for start in range(0, block.cells * depth, lanes):
+    if (count * DEPTH > ${start}) {
+        const size_t held = (size_t)MIN(count * DEPTH - ${start}, PACK);
+        const pack value = best[${start // lanes}].value;
+        memcpy(out + ${start}, &value, held * sizeof *out);
+% if indexed:
+        const vuint corners = {${", ".join(f"{(0 if windowed else i // depth * sx * steps.x + i % depth * steps.channel) % 2**32}u" for i in range(start, start + lanes))}};
+        const vuint found = origin + corners + best[${start // lanes}].tap;
+        memcpy(index_out + ${start}, &found, held * sizeof *index_out);
+% endif
+    }
+% endfor
 }
 
 INLINE void pool_piece(band b, piece p, element *restrict out, u32 *restrict index_out) {
