@@ -97,4 +97,6 @@ class OpenCLGather(OpenCLRows[Movement]):
             "length": self.extent(problem)[1],
             "size": element_bytes(problem),
         }
-        return Blueprint("movement/opencl/gather.mako", context, (groups.launch(problem.op, *tensor_names(problem)),))
+        return Blueprint(
+            "movement/opencl/gather.mako", context, (groups.launch("gather_rows", *tensor_names(problem)),)
+        )
