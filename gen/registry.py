@@ -15,6 +15,8 @@ GATHERS = ("upsample", "batch_to_space", "space_to_batch", "depth_to_space", "sp
 # (class under kernelwright.gen, operators, languages). Modules load on first use, for a quick start.
 ALGORITHMS: list[tuple[str, tuple[str, ...], tuple[str, ...]]] = [
     ("conv.opencl.direct.Direct", CONVOLUTIONS, OPENCL),
+    ("conv.opencl.tiled.Tiled", CONVOLUTIONS, OPENCL),
+    ("conv.opencl.depthwise.Depthwise", CONVOLUTIONS, OPENCL),
     ("conv.opencl.upscale.Upscale", ("conv_transpose",), OPENCL),
     ("movement.gather.CGather", GATHERS, C),
     ("movement.gather.OpenCLGather", GATHERS, OPENCL),

@@ -14,7 +14,6 @@ from kernelwright.gen.conv.opencl.rates import rates
 from kernelwright.gen.kernel import Params, ceil_div
 from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import Convolution
-from kernelwright.ops.problem import MAX_ELEMENTS
 
 
 class Direct(Algorithm[Convolution]):
@@ -42,15 +41,16 @@ class Direct(Algorithm[Convolution]):
 
     def legal(self, problem: Convolution, target: Target, params: Params) -> bool:
         items = params["local_rows"] * params["local_columns"]
-        sums = params["rows"] * params["vectors"] * (1 if target.has("cpu") else params["width"])
+        vectors = params["rows"] * params["vectors"]
         if target.has("cpu"):
-            fits = sums <= 24
-        else:
-            fits = sums <= 64 and min(32, target.max_work_group) <= items <= 256
-        if not fits or items > target.max_work_group:
+            if vectors > 24 or items > target.max_work_group:
+                return False
+        elif vectors * params["width"] > 64 or not min(32, target.max_work_group) <= items <= min(
+            256, target.max_work_group
+        ):
             return False
         tiling = self.tiling(problem, params)
-        return tiling.columns < 2 * tiling.gemm.columns + 2 and tiling.packed_size <= MAX_ELEMENTS
+        return tiling.columns < 2 * tiling.gemm.columns + 2 and tiling.is_sound(target.cores)
 
     def guesses(self, problem: Convolution, target: Target) -> Iterable[Params]:
         if target.has("cpu"):

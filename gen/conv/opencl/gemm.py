@@ -13,6 +13,7 @@ from typing import NamedTuple
 from kernelwright.gen.conv.geometry import Axis, Geometry, geometry
 from kernelwright.gen.kernel import ceil_div
 from kernelwright.ops.convolution import Convolution
+from kernelwright.ops.problem import MAX_ELEMENTS
 
 # Folding is not offered where it multiplies the work by more than this.
 MAX_FOLDING_WASTE = 2.5
@@ -152,6 +153,14 @@ class Tiling(NamedTuple):
     @property
     def padded_outputs(self) -> int:
         return self.gemm.products * self.row_tiles * self.rows * self.column_tiles * self.columns
+
+    def is_sound(self, cores: int) -> bool:
+        """Whether its buffers' offsets fit, and any split has idle cores to fill and steps to give them."""
+        if self.split > 1:
+            useful = self.most_steps >= 2 and self.work_groups <= max(5 * cores, 32)
+            if not useful or self.split * self.padded_outputs > MAX_ELEMENTS:
+                return False
+        return self.packed_size <= MAX_ELEMENTS
 
 
 @lru_cache(maxsize=256)

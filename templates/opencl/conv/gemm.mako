@@ -151,3 +151,31 @@ ${dialect.signature("pack_weights")}
 ${v.store(1, dialect.buffers["packed"].dtype, f"packed + (block * {tiling.channels} + channel) * {tiling.columns} + slot", "weight")}
 </%self:pack_weights>
 </%def>
+
+## Declares `steps`, this work group's share of the depth, and the position of the first: `block` of the
+## weights, `chunk` of the channels, and the tap's distance `dy`, `dx` from the product's first.
+<%def name="first_step()" filter="trim">
+% if tiling.split == 1:
+const int steps = product.taps_y * product.taps_x * ${tiling.chunks};
+uint block = first_block(product, column_tile), chunk = 0, dy = 0, dx = 0;
+% else:
+const uint taps = product.taps_y * product.taps_x, skipped = taps * ${tiling.chunks} * slice / ${tiling.split};
+const int steps = taps * ${tiling.chunks} * (slice + 1) / ${tiling.split} - skipped;
+uint block = first_block(product, column_tile) + skipped, chunk = skipped / max(taps, 1u);
+uint dy = (skipped - chunk * taps) / max(product.taps_x, 1u) * ${gemm.y.pitch}, dx = skipped % max(product.taps_x, 1u) * ${gemm.x.pitch};
+% endif
+</%def>
+
+## Taps vary fastest, because neighbouring taps read almost the same pixels.
+<%def name="next_step()" filter="trim">
+++block;
+dx += ${gemm.x.pitch};
+if (dx == product.taps_x * ${gemm.x.pitch}) {
+    dx = 0;
+    dy += ${gemm.y.pitch};
+    if (dy == product.taps_y * ${gemm.y.pitch}) {
+        dy = 0;
+        ++chunk;
+    }
+}
+</%def>

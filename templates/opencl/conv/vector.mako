@@ -4,7 +4,7 @@
 <%def name="suffix(lanes)">${lanes if lanes > 1 else ""}</%def>
 <%def name="sum(lanes=1)">${"int" if problem.quantized else "float"}${suffix(lanes)}</%def>
 <%def name="lane(vector, lanes, index)">${vector}${f".s{index:x}" if lanes > 1 else ""}</%def>
-<%def name="gather(elements)">${f"({capture(sum, len(elements))})({', '.join(elements)})" if len(elements) > 1 else elements[0]}</%def>
+<%def name="gather(elements, lanes=0)">${f"({capture(sum, lanes or len(elements))})({', '.join(elements)})" if len(elements) > 1 else elements[0]}</%def>
 <%def name="multiply_add(a, b, c)">${f"mad24({a}, {b}, {c})" if problem.quantized else f"{a} * {b} + {c}"}</%def>
 
 ## A CPU driver gains little from unrolling what runs once, and takes long to build it.

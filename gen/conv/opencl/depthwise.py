@@ -1,0 +1,127 @@
+"""Convolutions whose groups have one input channel, where there is no depth to make a matrix product of.
+
+A work item computes all the phases of `rows` × `columns` cells, in NHWC for `width` channels at once. Its taps
+are written out, so it loads each input and each weight once.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import product
+from typing import NamedTuple
+
+from kernelwright.gen.algorithm import Algorithm, Blueprint, Space
+from kernelwright.gen.conv.geometry import Axis, geometry
+from kernelwright.gen.conv.opencl.gemm import Strides
+from kernelwright.gen.conv.opencl.launches import epilogue_reads, flat_launch, packed_weights, zero_points
+from kernelwright.gen.conv.opencl.rates import rates
+from kernelwright.gen.kernel import Launch, Params, ceil_div, round_up
+from kernelwright.gen.target import Target
+from kernelwright.ops.convolution import Convolution
+
+# Limits on what is written out for one work item.
+MAX_PRODUCTS = 256
+MAX_SUMS = 64
+
+
+class Span(NamedTuple):
+    """A work item's share of one axis."""
+
+    axis: Axis
+    cells: int
+
+    @property
+    def outputs(self) -> int:
+        return self.cells * len(self.axis.phases)
+
+    @property
+    def tiles(self) -> int:
+        return ceil_div(self.axis.cells, self.cells)
+
+    @property
+    def uses(self) -> dict[int, list[tuple[int, int]]]:
+        """For each input offset: the outputs that it reaches, with the kernel position that takes it there."""
+        uses = defaultdict(list)
+        for output in range(self.outputs):
+            cell, phase = divmod(output, len(self.axis.phases))
+            for tap in self.axis.phases[phase]:
+                uses[cell * self.axis.step + tap.offset].append((output, tap.position))
+        return dict(sorted(uses.items()))
+
+
+def _spans(problem: Convolution, params: Params) -> tuple[Span, Span]:
+    shape = geometry(problem)
+    return Span(shape.y, params["rows"]), Span(shape.x, params["columns"])
+
+
+def _items(problem: Convolution, params: Params) -> int:
+    y, x = _spans(problem, params)
+    return int(problem.input[0] * y.tiles * x.tiles * problem.out_channels // params["width"])
+
+
+class Depthwise(Algorithm[Convolution]):
+    name = "depthwise"
+
+    def applies(self, problem: Convolution, target: Target) -> bool:
+        small = math.prod(problem.kernel) <= MAX_PRODUCTS and geometry(problem).phases <= MAX_SUMS
+        return problem.input[1] == problem.groups and small and target.max_work_group >= 32
+
+    def space(self, problem: Convolution, target: Target) -> Space:
+        across_channels = problem.layout == "NHWC" and problem.out_channels == problem.groups
+        widths = (1, 2, 4, 8, 16) if target.has("cpu") else (1, 2, 4, 8)
+        return {
+            "width": [width for width in widths if problem.groups % width == 0] if across_channels else [1],
+            "rows": (1, 2, 4),
+            "columns": (1, 2, 4),
+            "local": [size for size in (32, 64, 128, 256) if size <= target.max_work_group],
+        }
+
+    def legal(self, problem: Convolution, target: Target, params: Params) -> bool:
+        y, x = _spans(problem, params)
+        return (
+            y.cells * x.cells * math.prod(problem.kernel) <= MAX_PRODUCTS
+            and y.outputs * x.outputs * (1 if target.has("cpu") else params["width"]) <= MAX_SUMS
+            and all(span.cells < 2 * span.axis.cells for span in (y, x))
+        )
+
+    def guesses(self, problem: Convolution, target: Target) -> Iterable[Params]:
+        space = self.space(problem, target)
+        options = [
+            {"width": width, "rows": rows, "columns": columns, "local": space["local"][:3][-1]}
+            for width, (rows, columns) in product(space["width"], ((1, 1), (1, 2), (2, 2), (1, 4)))
+        ]
+        legal = [params for params in options if self.legal(problem, target, params)]
+        return sorted(legal, key=lambda params: self.cost(problem, target, params))[:3]
+
+    def cost(self, problem: Convolution, target: Target, params: Params) -> float:
+        (y, x), speed, taps = _spans(problem, params), rates(target), math.prod(problem.kernel)
+        accesses = len(y.uses) * len(x.uses) + taps + y.outputs * x.outputs
+        products = y.cells * x.cells * taps
+        if target.has("cpu"):
+            each = (products / 2 + accesses) * ceil_div(params["width"], 8) + 20
+            cycles = _items(problem, params) * each / target.cores
+        else:
+            each = (products + 3 * accesses) * params["width"] + 4 * accesses + 40
+            cycles = each * (_items(problem, params) / (speed.lanes * target.cores) + 4)
+        return float(speed.launch + cycles / speed.clock + problem.bytes_moved / speed.bandwidth)
+
+    def blueprint(self, problem: Convolution, target: Target, params: Params) -> Blueprint:
+        (y, x), items, local = _spans(problem, params), _items(problem, params), params["local"]
+        size = math.prod(problem.weights_shape)
+        context = {
+            "ys": y,
+            "xs": x,
+            "items": items,
+            "source": Strides.of(problem.layout, *problem.input[1:]),
+            "out": Strides.of(problem.layout, *problem.output[1:]),
+            # In NCHW a store takes neighbours along x instead.
+            "run": math.gcd(4, x.outputs, x.axis.outputs) if problem.layout == "NCHW" else 1,
+        }
+        args = "x", "packed", *epilogue_reads(problem), "y"
+        return Blueprint(
+            "opencl/conv/depthwise.mako",
+            context,
+            (Launch("convolve", args, ("y",), (round_up(items, local),), (local,)),),
+            (flat_launch("pack_weights", ("weights", *zero_points(problem)), "packed", size, target),),
+            (packed_weights(problem, size),),
+        )

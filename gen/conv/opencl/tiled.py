@@ -1,0 +1,116 @@
+"""The implicit product through local memory, in portable OpenCL.
+
+A work group copies `depth` channels of one tap, for its rows and its columns, into local memory, where each
+value serves a whole line of work items. The next step's loads wait in registers while this one is multiplied,
+and with two buffers a step needs only one barrier. A small image is split along the depth to fill the device.
+"""
+
+from collections.abc import Iterable
+from itertools import product
+
+from kernelwright.gen.algorithm import Algorithm, Blueprint, Space
+from kernelwright.gen.conv.opencl.gemm import Tiling, foldings
+from kernelwright.gen.conv.opencl.launches import pack_launch, packed_weights, product_launches
+from kernelwright.gen.conv.opencl.rates import rates
+from kernelwright.gen.conv.opencl.staging import Staging
+from kernelwright.gen.kernel import Params, ceil_div
+from kernelwright.gen.target import Target
+from kernelwright.ops.convolution import Convolution
+from kernelwright.ops.dtypes import DTYPES
+
+# A work item's rows and columns come in runs of this many, each one vector read from local memory.
+RUN = 4
+
+
+def _tiling(problem: Convolution, params: Params) -> Tiling:
+    rows, columns = params["rows"] * params["local_rows"], params["columns"] * params["local_columns"]
+    return Tiling(foldings(problem)[params["fold"]], rows, columns, params["depth"], params["split"])
+
+
+def _items(params: Params) -> int:
+    return int(params["local_rows"] * params["local_columns"])
+
+
+def _staging(problem: Convolution, tiling: Tiling, params: Params) -> Staging | None:
+    return Staging.of(tiling, _items(params), DTYPES[problem.dtype].itemsize) if params["staged"] else None
+
+
+def _local_bytes(problem: Convolution, tiling: Tiling, params: Params) -> int:
+    staging = _staging(problem, tiling, params)
+    operands: int = 4 * params["buffers"] * tiling.channels * (tiling.rows + RUN + tiling.columns)
+    return max(operands, staging.nbytes if staging else 0)
+
+
+class Tiled(Algorithm[Convolution]):
+    name = "tiled"
+
+    def applies(self, problem: Convolution, target: Target) -> bool:
+        # With fewer channels most of each tile would be padding.
+        return problem.input[1] // problem.groups >= 3 and any(self._candidates(problem, target))
+
+    def space(self, problem: Convolution, target: Target) -> Space:
+        return {
+            "fold": tuple(foldings(problem)),
+            "rows": (4, 8),
+            "columns": (4, 8),
+            "local_rows": (8, 16, 32),
+            "local_columns": (4, 8, 16),
+            "depth": (4, 8, 16, 32),
+            "buffers": (1, 2),
+            "split": (1, 2, 4, 8),
+            "staged": (False, True),
+        }
+
+    def legal(self, problem: Convolution, target: Target, params: Params) -> bool:
+        tiling, items = _tiling(problem, params), _items(params)
+        gemm = tiling.gemm
+        return (
+            items <= min(256, target.max_work_group)
+            and tiling.channels * (tiling.rows + tiling.columns) <= 32 * items  # registers for the loads in flight
+            and tiling.channels < 2 * gemm.shape.in_channels
+            and (tiling.columns < 2 * gemm.columns or tiling.columns == 16)
+            and not (params["staged"] and (tiling.split > 1 or (gemm.layout == "NHWC" and gemm.store_lanes(4) == 4)))
+            and tiling.is_sound(target.cores)
+            and _local_bytes(problem, tiling, params) <= target.local_memory
+        )
+
+    def _candidates(self, problem: Convolution, target: Target) -> Iterable[Params]:
+        tiles = [(4, 4, 16, 16), (8, 4, 16, 16), (8, 8, 16, 16), (8, 8, 16, 8), (8, 4, 16, 8), (4, 4, 8, 4)]
+        names = "rows", "columns", "local_rows", "local_columns"
+        for (fold, gemm), tile, depth, split in product(foldings(problem).items(), tiles, (16, 8, 4), (1, 4)):
+            options = {"fold": fold, "depth": depth, "buffers": 2, "split": split}
+            params = options | dict(zip(names, tile, strict=True)) | {"staged": gemm.store_lanes(4) < 4}
+            if self.legal(problem, target, params) or self.legal(problem, target, params := params | {"staged": False}):
+                yield params
+
+    def guesses(self, problem: Convolution, target: Target) -> Iterable[Params]:
+        return sorted(self._candidates(problem, target), key=lambda params: self.cost(problem, target, params))[:3]
+
+    def cost(self, problem: Convolution, target: Target, params: Params) -> float:
+        tiling, speed, items = _tiling(problem, params), rates(target), _items(params)
+        rows, columns = params["rows"], params["columns"]
+        arithmetic = rows * columns * (2 if problem.quantized else 1)
+        loads = tiling.channels * (tiling.rows / tiling.gemm.load_lanes(4) + tiling.columns / 4) / items
+        step = tiling.channels * (arithmetic + 1.5 * (rows + columns)) + 12 * loads + 40
+        lanes = tiling.gemm.store_lanes(4)
+        stores = rows * columns / lanes * (16 if params["staged"] or lanes == 4 else 60)
+        per_unit = ceil_div(tiling.work_groups, target.cores)
+        cycles = max(per_unit * items / speed.lanes, 1.5) * (tiling.mean_steps * step + stores + 200)
+        if not target.has("local_memory"):
+            cycles *= 8 if target.has("cpu") else 2  # local memory is only a detour through the same caches
+        slices = (tiling.split > 1) * (speed.launch + 8 * tiling.split * tiling.padded_outputs / speed.bandwidth)
+        return speed.launch + slices + cycles / speed.clock + problem.bytes_moved / speed.bandwidth
+
+    def blueprint(self, problem: Convolution, target: Target, params: Params) -> Blueprint:
+        tiling = _tiling(problem, params)
+        local = params["local_columns"], params["local_rows"]
+        launches, scratch = product_launches(problem, target, tiling, ("x", "packed"), local)
+        context = {
+            "gemm": tiling.gemm,
+            "tiling": tiling,
+            "staging": _staging(problem, tiling, params),
+            "local_bytes": _local_bytes(problem, tiling, params),
+        }
+        setup = (pack_launch(problem, target, tiling),)
+        buffers = packed_weights(problem, tiling.packed_size), *scratch
+        return Blueprint("opencl/conv/tiled.mako", context, launches, setup, buffers)
