@@ -14,9 +14,12 @@ GATHERS = ("upsample", "batch_to_space", "space_to_batch", "depth_to_space", "sp
 
 # (class under kernelwright.gen, operators, languages). Modules load on first use, for a quick start.
 ALGORITHMS: list[tuple[str, tuple[str, ...], tuple[str, ...]]] = [
+    ("conv.c.gemm.Gemm", CONVOLUTIONS, C),
+    ("conv.c.gemm.Depthwise", CONVOLUTIONS, C),
     ("conv.opencl.direct.Direct", CONVOLUTIONS, OPENCL),
     ("conv.opencl.tiled.Tiled", CONVOLUTIONS, OPENCL),
     ("conv.opencl.depthwise.Depthwise", CONVOLUTIONS, OPENCL),
+    ("conv.opencl.tensor.TensorCores", CONVOLUTIONS, OPENCL),
     ("conv.opencl.upscale.Upscale", ("conv_transpose",), OPENCL),
     ("movement.gather.CGather", GATHERS, C),
     ("movement.gather.OpenCLGather", GATHERS, OPENCL),
@@ -27,6 +30,12 @@ ALGORITHMS: list[tuple[str, tuple[str, ...], tuple[str, ...]]] = [
     ("movement.unpool.CSelect", ("max_unpool",), C),
     ("movement.unpool.OpenCLSelect", ("max_unpool",), OPENCL),
     ("movement.unpool.Scatter", ("max_unpool",), BOTH),
+    ("layers.arrays.ElementwiseSweep", ("elementwise",), BOTH),
+    ("layers.arrays.ConcatSweep", ("concat",), BOTH),
+    ("layers.arrays.PadSweep", ("pad",), BOTH),
+    ("layers.arrays.CopySweep", ("copy",), BOTH),
+    ("layers.averaging.AverageWindows", ("average_pool",), BOTH),
+    ("layers.averaging.AverageImage", ("average_pool",), BOTH),
 ]
 
 

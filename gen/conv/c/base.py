@@ -1,0 +1,165 @@
+"""What the C convolutions share: their common parameters, launches and estimate of time."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from kernelwright.gen.algorithm import Algorithm, Blueprint, Space
+from kernelwright.gen.conv.c.arithmetic import Arithmetic
+from kernelwright.gen.conv.geometry import Geometry, geometry
+from kernelwright.gen.kernel import Buffer, Launch, Params, ceil_div
+from kernelwright.gen.target import Target
+from kernelwright.ops.convolution import Convolution
+from kernelwright.ops.dtypes import DTYPES
+from kernelwright.ops.problem import MAX_ELEMENTS
+
+# One thread's scratch stays below this, unless a task of a single cell needs more.
+MAX_THREAD_SCRATCH = 8 << 20
+
+# A typical core, for estimates. Rates are bytes in a cycle.
+CYCLE = 1 / 3e9
+L1_BYTES, L3_BYTES = 32 << 10, 16 << 20
+L3_RATE, MEMORY_RATE = 8.0, 3.5
+
+SPLITS = (1, 2, 4, 8, 16, 32, 64)
+
+
+def l2_bytes(target: Target) -> int:
+    return 1 << 20 if target.has("avx512f") else 400 << 10
+
+
+@lru_cache(maxsize=256)
+def flat_geometry(problem: Convolution, share_y: bool = False, share_x: bool = False) -> Geometry:
+    """As `geometry`, but an image is one long row where each output reads just the pixel in its own place."""
+    shape = geometry(problem, share_y, share_x)
+    if (
+        problem.kernel != (1, 1)
+        or problem.stride != (1, 1)
+        or any(problem.pads)
+        or problem.output[2:] != problem.input[2:]
+    ):
+        return shape
+    pixels = shape.y.inputs * shape.x.inputs
+    y, x = (dataclasses.replace(a, inputs=n, outputs=n) for a, n in ((shape.y, 1), (shape.x, pixels)))
+    return dataclasses.replace(shape, y=y, x=x)
+
+
+def step_cycles(math_: Arithmetic, target: Target, broadcasts: int, loads: float, products: int) -> float:
+    """One step of a register tile: bound by its products, by its loads or by the latency of a sum."""
+    if products + min(broadcasts, loads) + 1 + math_.spare_registers > target.registers:
+        products += 4  # sums spill
+    return max(products * math_.cycles + 0.3, (broadcasts + loads) * 0.55, 4 if math_.name == "float" else 1)
+
+
+class Work(NamedTuple):
+    """The cycles of one task, for an estimate."""
+
+    staging: float
+    products: float
+    output: float
+    weight_bytes: int  # that it reads
+    cached_bytes: int  # that it reads many times over
+
+
+class Design:
+    """The numbers of one variant, which a template lays out. Subclasses set these and add their own."""
+
+    template: str
+    shape: Geometry
+    math: Arithmetic
+    tasks: int
+    pack_tasks: int
+    packed: Mapping[str, int]  # words in each buffer that the setup fills
+    scratch: Mapping[str, int]  # words in each of a thread's buffers
+    smallest: bool  # whether no task could be smaller
+
+    def __init__(self, problem: Convolution, target: Target, params: Params) -> None:
+        self.problem, self.target = problem, target
+        self.lanes: int = params["lanes"]
+        self.stream: bool = params["stream"]
+        # With one channel the layouts are the same.
+        self.planar_input = problem.layout == "NCHW" or problem.input[1] == 1
+        self.planar_output = problem.layout == "NCHW"
+
+    def work(self) -> Work:
+        raise NotImplementedError
+
+    @property
+    def prefetches(self) -> bool:
+        """Whether the weights are too many to stay in a core's cache."""
+        return 4 * self.packed["packed"] > l2_bytes(self.target) // 2
+
+    def output_cycles(self, vectors: float, transposed: bool) -> float:
+        return vectors * (2 + (2 if transposed else 0) + (7 if self.problem.quantized else 0))
+
+    def seconds(self) -> float:
+        work, cores, cache = self.work(), self.target.cores, l2_bytes(self.target)
+        weights = 4 * self.packed["packed"]
+        fetching = 0.0 if weights < cache else work.weight_bytes / (L3_RATE if weights < L3_BYTES else MEMORY_RATE)
+        crowding = 1 + 0.04 * math.log2(max(1, work.cached_bytes / cache * 2))
+        products = work.products * crowding
+        task = work.staging + max(products, fetching) + 0.3 * min(products, fetching) + work.output + 300
+        output = self.problem.outputs[0].nbytes
+        # Streaming saves reading the output's old content, but loses a cache that would have held it.
+        traffic = output / (MEMORY_RATE * 3 if self.stream else MEMORY_RATE * 2 if output > L3_BYTES else 2 * L3_RATE)
+        # Cores are never quite equal, so the last task tends to end alone.
+        return CYCLE * (task * (ceil_div(self.tasks, cores) + 0.1) + traffic / cores)
+
+
+class CConvolution(Algorithm[Convolution]):
+    """An algorithm whose variants are Designs."""
+
+    def design(self, problem: Convolution, target: Target, params: Params) -> Design:
+        raise NotImplementedError
+
+    def common_space(self, problem: Convolution, target: Target) -> Space:
+        lanes = target.vector_bytes // 4
+        can_stream = target.has("sse2") and problem.dtype == "f32" and problem.outputs[0].nbytes > L3_BYTES // 4
+        return {"lanes": (lanes, lanes // 2) if lanes > 4 else (lanes,), "stream": (False, True)[: 1 + can_stream]}
+
+    def legal(self, problem: Convolution, target: Target, params: Params) -> bool:
+        design = self.design(problem, target, params)
+        scratch = sum(design.scratch.values()) * DTYPES[design.math.dtype].itemsize
+        return (design.smallest or scratch <= MAX_THREAD_SCRATCH) and design.packed["packed"] <= MAX_ELEMENTS
+
+    def cost(self, problem: Convolution, target: Target, params: Params) -> float:
+        return self.design(problem, target, params).seconds()
+
+    def starts(self, problem: Convolution, target: Target) -> Iterable[Params]:
+        """Where `guesses` sets out from. A parameter that is left out has its first value."""
+        raise NotImplementedError
+
+    def guesses(self, problem: Convolution, target: Target) -> Iterator[Params]:
+        """From each start, the task's size and shape that the estimate likes best."""
+        space = self.space(problem, target)
+        for start in self.starts(problem, target):
+            best = {name: values[0] for name, values in space.items()} | dict(start)
+            for names in (("tile", "split"), ("width",), ("stream",)):
+                options = itertools.product(*(_thinned(space.get(name, ())) for name in names if name in space))
+                points = [best | dict(zip([n for n in names if n in space], v, strict=True)) for v in options]
+                legal = [point for point in points if self.legal(problem, target, point)]
+                best = min(legal, key=lambda point: self.cost(problem, target, point), default=best)
+            yield best
+
+    def blueprint(self, problem: Convolution, target: Target, params: Params) -> Blueprint:
+        design = self.design(problem, target, params)
+        dtype = design.math.dtype
+        buffers = [Buffer(name, dtype, size, "packed") for name, size in design.packed.items()]
+        buffers += [Buffer(name, dtype, size, "thread_scratch") for name, size in design.scratch.items()]
+        zero_points = ("quant",) if problem.quantized else ()
+        # The epilogue gets every tensor of the problem but the convolution's own two factors.
+        tensors = problem.inputs + problem.outputs + problem.constants
+        epilogue = tuple(tensor.name for tensor in tensors if tensor.name not in ("x", "weights"))
+        arguments = (design.shape.source, *design.packed, *design.scratch, *epilogue)
+        pack = Launch("pack", ("weights", *zero_points, *design.packed), tuple(design.packed), (design.pack_tasks,))
+        convolve = Launch("convolve", arguments, ("y", *design.scratch), (design.tasks,))
+        context: dict[str, Any] = {"design": design, "epilogue": epilogue}
+        return Blueprint(design.template, context, (convolve,), (pack,), tuple(buffers))
+
+
+def _thinned(values: Sequence[Any]) -> Sequence[Any]:
+    """Every other value of a long ladder, and its last: a default must be quick to find."""
+    return values if len(values) <= 7 else [*values[:-1:2], values[-1]]

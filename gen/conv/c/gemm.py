@@ -1,0 +1,217 @@
+"""Implicit GEMM, with vectors along the output channels.
+
+Each phase is a matrix product: cells × (taps · input channels) × output channels. The weights are packed in
+panels of `vectors` vectors, and a register tile multiplies one panel by `cells` cells. Where the channels
+are few, `fold` lets the horizontal phases share vectors, as they lie side by side in NHWC.
+"""
+
+import dataclasses
+from collections.abc import Iterable
+from functools import lru_cache
+
+from kernelwright.gen.algorithm import Space
+from kernelwright.gen.conv.c.arithmetic import Arithmetic, arithmetic
+from kernelwright.gen.conv.c.base import L1_BYTES, SPLITS, CConvolution, Design, Work, flat_geometry, step_cycles
+from kernelwright.gen.conv.c.tiling import Patch, Tile, even_share, fit_tile, ladder, stays_inside
+from kernelwright.gen.conv.geometry import Axis, Geometry, WeightStrides
+from kernelwright.gen.kernel import Params, ceil_div, round_up
+from kernelwright.gen.target import Target
+from kernelwright.ops.convolution import Convolution
+
+TILES = (1, 12, 24, 36, 48, 72, 96, 144, 192, 288, 384, 576, 768, 1536)
+WIDTHS = (16, 64, 2048)
+
+
+def register_tiles(target: Target, math: Arithmetic) -> list[tuple[int, int]]:
+    """(cells, vectors) that keep the multipliers busy and fit in the registers."""
+    if target.registers == 32:
+        return [(6, 4), (5, 4), (4, 4), (8, 3), (7, 3), (4, 6), (5, 5), (12, 2), (10, 2), (8, 2), (12, 1), (8, 1)]
+    roomy = [(4, 3), (2, 5)] if not math.spare_registers else [(3, 3)]
+    return [(6, 2), (5, 2), (4, 2), *roomy, (10, 1), (8, 1)]
+
+
+def tile_space(target: Target, math: Arithmetic) -> Space:
+    cells, vectors = zip(*register_tiles(target, math), strict=True)
+    return {"cells": sorted(set(cells)), "vectors": sorted(set(vectors))}
+
+
+def fitting_tiles(target: Target, math: Arithmetic, columns: int, lanes: int) -> list[tuple[int, int]]:
+    """The register tiles that are no wider than the columns, the most efficient first."""
+
+    def cycles(tile: tuple[int, int]) -> float:
+        cells, vectors = tile
+        return step_cycles(math, target, cells, vectors, cells * vectors) * ceil_div(columns, vectors * lanes) / cells
+
+    return sorted((t for t in register_tiles(target, math) if t[1] <= ceil_div(columns, lanes)), key=cycles)
+
+
+@lru_cache(maxsize=256)
+def folded_offsets(x: Axis, channels: int, panel: int) -> list[tuple[int, ...]]:
+    """For each panel of the columns (phase, channel): the offsets that any of its phases reads."""
+    spans = (
+        x.phases[at // channels : (at + panel - 1) // channels + 1] for at in range(0, len(x.phases) * channels, panel)
+    )
+    return [tuple(sorted({tap.offset for phase in span for tap in phase})) for span in spans]
+
+
+class GemmDesign(Design):
+    """A strip is one panel of channels in one vertical phase. It has a step for each horizontal phase,
+    or if those are folded, for each panel of (phase, channel). A task takes some strips over a tile."""
+
+    template = "c/conv/gemm.mako"
+
+    def __init__(
+        self, problem: Convolution, target: Target, params: Params, shape: Geometry, depthwise: bool = False
+    ) -> None:
+        super().__init__(problem, target, params)
+        self.shape, self.depthwise = shape, depthwise
+        self.math = arithmetic(problem, target, across_channels=not depthwise)
+        self.cells, self.vectors = params["cells"], params["vectors"]
+        self.fold, self.in_place = params.get("fold", False), params.get("in_place", False)
+        self.panel = self.vectors * self.lanes
+        self.words = self.math.words(shape.in_channels)
+        self.depth = 1 if depthwise else self.words  # rows of a panel for each tap
+
+        self.steps = [tuple(tap.offset for tap in phase) for phase in shape.x.phases]
+        if self.fold:
+            self.steps = folded_offsets(shape.x, shape.out_channels, self.panel)
+        self.x_taps = sum(map(len, self.steps))
+        self.panels = 1 if self.fold else ceil_div(shape.out_channels, self.panel)
+        self.strips = self.panels * len(shape.y.phases)
+        self.task_strips = ceil_div(self.strips, params.get("split", 1))
+
+        whole = Tile(shape.batch, shape.y.cells, shape.x.cells)
+        self.tile = fit_tile(whole, params["tile"], params["width"])
+        self.tiles = self.tile.count(whole)
+        self.patch = Patch.of(shape, self.tile, self.words, False, self.lanes)
+        self.smallest = self.tile.size == 1
+        self.tasks = shape.groups * ceil_div(self.strips, self.task_strips) * self.tiles.size
+        self.pack_tasks = shape.groups * self.strips
+
+        self.strip_words = shape.y.taps * self.x_taps * self.depth * self.panel  # over all vertical phases
+        packed = {"packed": shape.groups * self.panels * self.strip_words}
+        if self.math.raw_bytes:
+            packed["starts"] = self.pack_tasks * len(self.steps) * self.panel
+        scratch = {} if self.in_place else {"patch": self.patch.size}
+        if self.planar_output:
+            scratch["sums"] = (round_up(self.tile.size, self.cells) * len(self.steps) + self.lanes) * self.panel
+        self.packed, self.scratch = packed, scratch
+
+    def work(self) -> Work:
+        blocks = ceil_div(self.tile.size, self.cells)
+        taps = self.task_strips * self.shape.y.taps * self.x_taps / len(self.shape.y.phases)
+        products = self.cells * self.vectors
+        step = step_cycles(self.math, self.target, self.cells, self.vectors, products)
+        if self.depthwise:
+            step = 0.6 * (products + self.vectors)
+        calls = self.task_strips * len(self.steps)
+        if 4 * taps / calls * self.depth * self.panel > L1_BYTES:
+            step = max(1.02 * step, self.panel / 5)  # the panel streams from the second-level cache
+        staging = self.patch.vectors * (4 if self.planar_input else 2.5) * (0.5 if self.in_place else 1)
+        return Work(
+            staging + 4 * self.tile.size,
+            blocks * (taps * (self.depth * step + 4) + calls * (20 + 4 * self.cells)),
+            self.output_cycles(self.tile.size * calls * self.vectors, self.planar_output),
+            int(4 * taps * self.depth * self.panel),
+            4 * self.patch.size,
+        )
+
+
+class Gemm(CConvolution):
+    name = "gemm"
+
+    def geometry(self, problem: Convolution, fold: bool = False) -> Geometry:
+        return flat_geometry(problem, share_x=fold)
+
+    def design(self, problem: Convolution, target: Target, params: Params) -> GemmDesign:
+        return GemmDesign(problem, target, params, self.geometry(problem, params["fold"]))
+
+    def space(self, problem: Convolution, target: Target) -> Space:
+        shape, common = self.geometry(problem), self.common_space(problem, target)
+        interleaved = problem.layout == "NHWC"
+        can_fold = interleaved and shape.groups == 1 and len(shape.x.phases) > 1 and shape.out_channels % 64 > 0
+        in_place = interleaved and problem.dtype == "f32" and stays_inside(shape.y) and stays_inside(shape.x)
+        return {
+            **common,
+            **tile_space(target, arithmetic(problem, target)),
+            "tile": ladder(TILES, shape.batch * shape.y.cells * (shape.x.cells + can_fold)),
+            "width": ladder(WIDTHS, shape.x.cells if shape.y.cells > 1 else 1),
+            "split": ladder(SPLITS, ceil_div(shape.out_channels, 16) * len(shape.y.phases)),
+            "fold": (False, True)[: 1 + can_fold],
+            "in_place": (False, True)[: 1 + in_place],
+        }
+
+    def _columns(self, problem: Convolution, fold: bool) -> int:
+        shape = self.geometry(problem)
+        return shape.out_channels * (len(shape.x.phases) if fold else 1)
+
+    def legal(self, problem: Convolution, target: Target, params: Params) -> bool:
+        columns = self._columns(problem, params["fold"])
+        return (
+            (params["cells"], params["vectors"]) in register_tiles(target, arithmetic(problem, target))
+            and params["vectors"] <= ceil_div(columns, params["lanes"])
+            and worthwhile_lanes(target, params["lanes"], columns)
+            and not (params["fold"] and params["in_place"] and not stays_inside(self.geometry(problem, True).x))
+            and super().legal(problem, target, params)
+        )
+
+    def starts(self, problem: Convolution, target: Target) -> Iterable[Params]:
+        space, lanes = self.space(problem, target), target.vector_bytes // 4
+        for fold in space["fold"]:
+            columns = self._columns(problem, bool(fold))
+            cells, vectors = fitting_tiles(target, arithmetic(problem, target), columns, lanes)[0]
+            in_place = space["in_place"][-1] and not fold and problem.input[1] % 256 > 0
+            yield {"cells": cells, "vectors": vectors, "fold": fold, "in_place": in_place, "width": space["width"][-1]}
+
+
+def worthwhile_lanes(target: Target, lanes: int, count: int) -> bool:
+    """Half-width vectors are offered only where they fill better than whole ones."""
+    whole = target.vector_bytes // 4
+    return lanes == whole or round_up(count, lanes) <= 0.75 * round_up(count, whole)
+
+
+class Depthwise(CConvolution):
+    """One input for each output channel: the GEMM's loops, with a vector of inputs in place of a broadcast."""
+
+    name = "depthwise"
+
+    def applies(self, problem: Convolution, target: Target) -> bool:
+        return bool(1 < problem.groups == problem.input[1] == problem.out_channels)
+
+    def design(self, problem: Convolution, target: Target, params: Params) -> GemmDesign:
+        # A task's channels are presented as one group.
+        shape, panel = flat_geometry(problem), params["vectors"] * params["lanes"]
+        block = round_up(even_share(problem.groups, params["channels"]), panel)
+        area = shape.weights.group
+        blocks = dataclasses.replace(
+            shape,
+            groups=ceil_div(problem.groups, block),
+            in_channels=block,
+            out_channels=block,
+            weights=WeightStrides(block * area, 0, area, shape.weights.row),
+        )
+        return GemmDesign(problem, target, params, blocks, depthwise=True)
+
+    def space(self, problem: Convolution, target: Target) -> Space:
+        shape = flat_geometry(problem)
+        return {
+            **self.common_space(problem, target),
+            "cells": (4, 2, 6, 8),
+            "vectors": (2, 1, 4),
+            "tile": ladder(TILES[:-3], shape.batch * shape.y.cells * shape.x.cells),
+            "width": ladder(WIDTHS, shape.x.cells if shape.y.cells > 1 else 1),
+            "channels": ladder((16, 32, 64, 128, 256), problem.groups),
+        }
+
+    def legal(self, problem: Convolution, target: Target, params: Params) -> bool:
+        return (
+            8 <= params["cells"] * params["vectors"] <= target.registers * 3 // 4
+            and params["vectors"] <= ceil_div(min(problem.groups, params["channels"]), params["lanes"])
+            and worthwhile_lanes(target, params["lanes"], problem.groups)
+            and super().legal(problem, target, params)
+        )
+
+    def starts(self, problem: Convolution, target: Target) -> Iterable[Params]:
+        channels = self.space(problem, target)["channels"][:3][-1]
+        paired = problem.groups > target.vector_bytes // 4
+        yield {"cells": 6 if paired else 8, "vectors": 2 if paired else 1, "channels": channels}

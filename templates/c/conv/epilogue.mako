@@ -1,0 +1,107 @@
+## What happens to every sum: bias, activation or requantization, and the store.
+<%! from kernelwright.ops.activation import clamp_bounds %>
+
+## emit(EPILOGUE, at, channel, sums, count) writes `count` outputs, at most LANES, from y[at] on. They share
+## `channel` if design.planar_output is set, and else run along the channels from it on.
+<%def name="emission()">
+#define EPILOGUE_PARAMETERS ${", ".join(dialect.parameters(epilogue, ["y"]))}
+#define EPILOGUE ${", ".join(epilogue)}
+
+% if design.planar_output:
+#define PER_CHANNEL(values) _Generic(*(values), float: splat, default: splat_int)((values)[channel])
+% else:
+#define PER_CHANNEL(values) _Generic(*(values), float: load, default: load_int)((values) + channel)
+% endif
+
+${_requantization() if problem.quantized else _activation()}
+
+INLINE void emit(EPILOGUE_PARAMETERS, ptrdiff_t at, int channel, vword sums, int count) {
+% if problem.quantized:
+    const vint scaled = rescale((vint)(sums + (vuint)PER_CHANNEL(bias)), PER_CHANNEL(multiplier), PER_CHANNEL(exponent));
+    const int zero = quant[2], low = quant[3], high = quant[4];
+    const vint result = clamp_int(scaled, splat_int(low - zero), splat_int(high - zero)) + zero;
+% else:
+    const vfloat result = activate(sums + PER_CHANNEL(bias));
+% endif
+% if design.stream:
+    if (count >= LANES && (uintptr_t)(y + at) % sizeof result == 0) {
+        stream(y + at, result);
+        return;
+    }
+% endif
+    store_${problem.dtype}(y + at, result, count);
+}
+</%def>
+
+<%def name="_activation()">
+<% activation, bounds = problem.activation, clamp_bounds(problem.activation) %>
+% if activation in ("sigmoid", "tanh"):
+/* e^v - 1, as 2^n (e^r - 1) + 2^n - 1 with |r| <= ln(2) / 2. NaN stays NaN. */
+INLINE vfloat exp_minus_one(vfloat v) {
+    v = pick(v < -87, splat(-87), pick(v > 88, splat(88), v));
+    const vfloat shifted = v * 1.44269504f + 0x1.8p23f, n = shifted - 0x1.8p23f;
+    const vfloat r = v - n * 0.693359375f + n * 2.12194440e-4f;
+    const vfloat power = (vfloat)(((vuint)shifted + 127) << 23);
+    const vfloat series = 1 / 2.f + r * (1 / 6.f + r * (1 / 24.f + r * (1 / 120.f + r * (1 / 720.f + r * (1 / 5040.f)))));
+    return power * (r + r * r * series) + (power - 1);
+}
+% endif
+INLINE vfloat activate(vfloat v) {
+% if activation == "sigmoid":
+    return 1 / (2 + exp_minus_one(-v));
+% elif activation == "tanh":
+    const vfloat grown = exp_minus_one(2 * v);
+    return grown / (grown + 2);
+% elif bounds is None:
+    return pick(v < 0, v * ${dialect.number(activation[1])}, v);
+% else:
+% for comparison, bound in zip("<>", bounds):
+% if abs(bound) != float("inf"):
+    v = pick(v ${comparison} ${dialect.number(bound)}, splat(${dialect.number(bound)}), v);
+% endif
+% endfor
+    return v;
+% endif
+}
+</%def>
+
+<%def name="_requantization()">
+<% register = "v" if target.has("avx512f") else "x" %>
+INLINE vint clamp_int(vint v, vint low, vint high) {
+% if target.has("avx2"):
+    __asm__("vpmaxsd %1, %0, %0\n\tvpminsd %2, %0, %0" : "+&${register}"(v) : "${register}"(low), "${register}"(high));
+    return v;
+% else:
+    return pick_int(v < low, low, pick_int(v > high, high, v));
+% endif
+}
+
+/* (v * multiplier + 2^30) >> 31, in 64 bits. */
+INLINE vint multiply_high(vint v, vint multiplier) {
+% if target.has("neon"):
+    __asm__("sqrdmulh %0.4s, %0.4s, %1.4s" : "+w"(v) : "w"(multiplier));
+    return v;
+% elif target.has("avx2"):
+    typedef uint64_t vlong __attribute__((vector_size(sizeof v)));
+    vlong even, odd;
+    __asm__("vpmuldq %2, %1, %0" : "=${register}"(even) : "${register}"(v), "${register}"(multiplier));
+    __asm__("vpmuldq %2, %1, %0" : "=${register}"(odd) : "${register}"((vlong)v >> 32), "${register}"((vlong)multiplier >> 32));
+    even = (even + (1 << 30)) >> 31, odd = (odd + (1 << 30)) << 1;
+    return SHUFFLE(vint, (vint)even, (vint)odd, ${", ".join(str(i + i % 2 * design.lanes) for i in range(design.lanes))});
+% else:
+    for (int i = 0; i < LANES; i++) v[i] = (int32_t)(((int64_t)v[i] * multiplier[i] + (1 << 30)) >> 31);
+    return v;
+% endif
+}
+
+/* v * multiplier * 2^(exponent - 31), rounded twice as the reference does. */
+INLINE vint rescale(vint v, vint multiplier, vint exponent) {
+    const vint left = exponent & (exponent > 0), right = left - exponent;
+    /* Whatever this limit changes lies far outside the range of a byte before and after. */
+    const vint limit = splat_int(INT32_MAX) >> left;
+    const vint high = multiply_high((vint)((vuint)clamp_int(v, ~limit, limit) << (vuint)left), multiplier);
+    const vint negative = high >> 31;
+    const vuint half = (vuint)splat_int(1) << (vuint)right >> 1;
+    return ((vint)(((vuint)((high ^ negative) - negative) + half) >> (vuint)right) ^ negative) - negative;
+}
+</%def>

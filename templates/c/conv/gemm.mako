@@ -1,0 +1,210 @@
+## Implicit GEMM, and depthwise convolution on the same loops. See gen/conv/c/gemm.py.
+<%namespace name="words" file="arithmetic.mako"/>
+<%namespace name="inputs" file="patch.mako"/>
+<%namespace name="outputs" file="output.mako"/>
+<%
+    shape, patch = design.shape, design.patch
+    tile = [(m, v) for m in range(design.cells) for v in range(design.vectors)]
+    if design.in_place:
+        column_pitch, row_pitch = problem.input[1], shape.x.inputs * problem.input[1]
+        y_place = lambda offset: offset * row_pitch
+        x_place = lambda offset: offset * column_pitch
+    else:
+        y_place = lambda offset: patch.y.positions[offset] * patch.row_pitch
+        x_place = lambda offset: patch.x.positions[offset] * patch.pitch
+    zeros = ("quant[0]", "quant[1]") if problem.quantized else ("0", "0")
+%>
+${words.vocabulary()}
+${inputs.sizes()}
+enum {
+    CELLS = ${design.cells}, PANEL = ${design.panel}, /* the register tile: cells by output channels */
+    DEPTH = ${design.depth}, /* rows of a panel for each tap */
+    PANELS = ${design.panels}, STRIPS = PANELS * PHASES_Y, STEPS = ${len(design.steps)}, TASK_STRIPS = ${design.task_strips},
+    Y_TAPS = ${shape.y.taps}, X_TAPS = ${design.x_taps},
+};
+
+/* The taps of each vertical phase and of each step: their place among the inputs, and in the kernel. */
+${words.firsts("y_first", shape.y.phases)}
+${words.table("y_place", (y_place(tap.offset) for phase in shape.y.phases for tap in phase))}
+${words.table("y_kernel", (tap.position for phase in shape.y.phases for tap in phase))}
+${words.firsts("x_first", design.steps)}
+${words.table("x_place", (x_place(offset) for step in design.steps for offset in step))}
+% if design.fold:
+/* For each tap of a step and each horizontal phase; -1 where the phase has no such tap. */
+${words.table("x_kernel", (dict(tap[::-1] for tap in phase).get(offset, -1) for step in design.steps for offset in step for phase in shape.x.phases))}
+% else:
+${words.table("x_kernel", (tap.position for phase in shape.x.phases for tap in phase))}
+% endif
+
+/* Where a strip's weights begin. They lie in the order of use: [step][y tap][x tap][DEPTH][PANEL]. */
+INLINE ptrdiff_t strip_at(int group, int strip) {
+    return (((ptrdiff_t)group * PANELS + strip / PHASES_Y) * Y_TAPS + y_first[strip % PHASES_Y]) * X_TAPS * DEPTH * PANEL;
+}
+
+${words.weight_words(1 if design.depthwise else "GROUP_INPUTS")}
+
+${dialect.signature("pack")} {
+    const int group = (int)(task / STRIPS), strip = (int)(task % STRIPS), py = strip % PHASES_Y;
+    word *to = packed + strip_at(group, strip);
+    for (int step = 0; step < STEPS; step++) {
+% if design.math.raw_bytes:
+        word *start = memset(starts + (task * STEPS + step) * PANEL, 0, PANEL * sizeof *starts);
+% endif
+        for (int ty = y_first[py]; ty < y_first[py + 1]; ty++)
+            for (int tx = x_first[step]; tx < x_first[step + 1]; tx++)
+                for (int k = 0; k < DEPTH; k++, to += PANEL) {
+                    for (int j = 0; j < PANEL; j++) {
+% if design.fold:
+                        const int px = (step * PANEL + j) / GROUP_OUTPUTS, output = (step * PANEL + j) % GROUP_OUTPUTS;
+                        const int kx = px < PHASES_X ? x_kernel[tx * PHASES_X + px] : -1;
+% else:
+                        const int output = strip / PHASES_Y * PANEL + j;
+                        const int kx = output < MIN(GROUP_OUTPUTS, OUT_CHANNELS - group * GROUP_OUTPUTS) ? x_kernel[tx] : -1;
+% endif
+                        to[j] = kx < 0 ? 0 : weight_word(weights, group, output, k * WORD_CHANNELS, y_kernel[ty], kx, ${zeros[1]});
+                    }
+% if design.math.raw_bytes:
+                    for (int j = 0; j < PANEL; j += LANES)
+                        store_words(start + j, load_words(start + j) - multiply_add((vword){0}, splat_word(padding_word(quant[0])), load_words(to + j)));
+% endif
+                }
+    }
+}
+
+% if not design.in_place:
+${inputs.staging(patch)}
+% endif
+${outputs.writing()}
+% if design.planar_output:
+${outputs.transposing()}
+% endif
+
+/* One register tile: all taps of a step for CELLS cells. Returns how far it has prefetched. */
+static __attribute__((noinline)) uintptr_t multiply(
+    const word *inputs, const int *cell_place, const word *panel, ${"const word *start, " if design.math.raw_bytes else ""}int py, int step, uintptr_t ahead, word *restrict sums) {
+% for m in range(design.cells):
+    const word *cell${m} = inputs + cell_place[${m}];
+% endfor
+% for m, v in tile:
+    vword sum${m}_${v} = ${f"load_words(start + {v * design.lanes})" if design.math.raw_bytes else "{0}"};
+% endfor
+    for (int ty = y_first[py]; ty < y_first[py + 1]; ty++)
+    for (int tx = x_first[step]; tx < x_first[step + 1]; tx++) {
+    const ptrdiff_t tap = y_place[ty] + x_place[tx];
+% if design.depthwise:
+% for v in range(design.vectors):
+    const vword w${v} = load_words(panel + ${v * design.lanes});
+% endfor
+% for m, v in tile:
+    sum${m}_${v} = multiply_add(sum${m}_${v}, load_words(cell${m} + tap + ${v * design.lanes}), w${v});
+% endfor
+    panel += PANEL;
+% else:
+${words.accumulate(design.depth, "(cell{m} + tap)", ceil_div(design.tile.size, design.cells))}\
+% endif
+    }
+% for m, v in tile:
+    store_words(sums + ${m * design.panel * (len(design.steps) if design.planar_output else 1) + v * design.lanes}, sum${m}_${v});
+% endfor
+    return ahead;
+}
+
+${dialect.signature("convolve")} {
+    enum { PARTS = (STRIPS + TASK_STRIPS - 1) / TASK_STRIPS, MOST_CELLS = ${round_up(design.tile.size, design.cells)} };
+    const struct tile tile = locate(task);
+    const int group = tile.part / PARTS, first_strip = tile.part % PARTS * TASK_STRIPS;
+% if design.in_place:
+    const word *inputs = ${shape.source} + group * GROUP_INPUTS;
+% else:
+    stage(patch, ${shape.source}, tile, group * GROUP_INPUTS, ${zeros[0]});
+    const word *inputs = patch;
+% endif
+
+    /* Each cell's inputs${"" if design.planar_output else " and first output"}. The last register tile is filled up with the first cell. */
+    int cell_place[MOST_CELLS], cells = 0;
+% if not design.planar_output:
+    struct { ptrdiff_t at; int oy, ox; } cell_output[MOST_CELLS];
+% endif
+    for (int n = 0; n < tile.images; n++)
+        for (int i = 0; i < tile.rows; i++)
+            for (int j = 0; j < tile.columns; j++, cells++) {
+% if design.in_place:
+                cell_place[cells] = (((tile.image + n) * IN_HEIGHT + (tile.row + i) * STEP_Y) * IN_WIDTH + (tile.column + j) * STEP_X) * IN_CHANNELS;
+% else:
+                cell_place[cells] = n * PATCH_IMAGE + i * PATCH_ROW + j * PATCH_PITCH;
+% endif
+% if not design.planar_output:
+                const int oy = (tile.row + i) * PHASES_Y - SHIFT_Y, ox = (tile.column + j) * PHASES_X - SHIFT_X;
+                cell_output[cells].at = output_at(tile.image + n, 0, oy, ox), cell_output[cells].oy = oy, cell_output[cells].ox = ox;
+% endif
+            }
+    for (int cell = cells; cell % CELLS; cell++) cell_place[cell] = cell ? cell_place[0] : 0;
+
+    const word *panel = packed + strip_at(group, first_strip);
+    for (int strip = first_strip; strip < MIN(STRIPS, first_strip + TASK_STRIPS); strip++) {
+        const int py = strip % PHASES_Y;
+% if not design.fold:
+        const int within = strip / PHASES_Y * PANEL, channel = group * GROUP_OUTPUTS + within;
+        const int channels = MIN(PANEL, MIN(GROUP_OUTPUTS - within, OUT_CHANNELS - channel));
+% endif
+        for (int step = 0; step < STEPS; step++) {
+            const word *next = panel + (ptrdiff_t)(y_first[py + 1] - y_first[py]) * (x_first[step + 1] - x_first[step]) * DEPTH * PANEL;
+            uintptr_t ahead = (uintptr_t)next;
+<%
+    call = "ahead = multiply(inputs{}, cell_place + cell, panel, {}py, step, ahead, {{}});".format(
+        " + within" if design.depthwise else "",
+        "starts + (((ptrdiff_t)group * STRIPS + strip) * STEPS + step) * PANEL, " if design.math.raw_bytes else "")
+%>\
+% if design.planar_output:
+            for (int cell = 0; cell < cells; cell += CELLS)
+                ${call.format("sums + ((ptrdiff_t)cell * STEPS + step) * PANEL")}
+% else:
+% if design.fold:
+            const int column = step * PANEL, channel = column % OUT_CHANNELS, channels = MIN(PANEL, PHASES_X * OUT_CHANNELS - column);
+% else:
+            const int column = step * OUT_CHANNELS + channel;
+% endif
+            const ptrdiff_t from_cell = (ptrdiff_t)py * OUT_WIDTH * OUT_CHANNELS + column;
+            for (int cell = 0; cell < cells; cell += CELLS) {
+                word sums[CELLS * PANEL + LANES] __attribute__((aligned(64)));
+                const int count = MIN(CELLS, cells - cell);
+% if not design.stream:
+                for (int m = 0; m < count; m++)
+                    for (int j = 0; j < PANEL; j += 64 / sizeof *y)
+                        __builtin_prefetch((const void *)((uintptr_t)y + sizeof *y * (cell_output[cell + m].at + from_cell + j)), 1);
+% endif
+                ${call.format("sums")}
+                for (int m = 0; m < count; m++) {
+                    const int oy = cell_output[cell + m].oy + py, ox = cell_output[cell + m].ox;
+                    const ptrdiff_t at = cell_output[cell + m].at + from_cell;
+                    if (oy >= OUT_HEIGHT) continue;
+% if design.fold:
+                    if (ox < 0 || ox + PHASES_X > OUT_WIDTH) {
+                        /* Some of this cell's phases lie outside the row. */
+                        const int first = MAX(MAX(-ox, 0) * OUT_CHANNELS - column, 0);
+                        const int end = MIN(MIN(OUT_WIDTH - ox, PHASES_X) * OUT_CHANNELS - column, channels);
+                        if (first < end) write_run(EPILOGUE, at + first, (column + first) % OUT_CHANNELS, sums + m * PANEL + first, end - first);
+                        continue;
+                    }
+% else:
+                    if (ox + step >= OUT_WIDTH) continue;
+% endif
+#pragma GCC unroll 8
+                    for (int j = 0; j < PANEL; j += LANES)
+                        if (j < channels) emit(EPILOGUE, at + j, ${"(channel + j) % OUT_CHANNELS" if design.fold else "channel + j"}, load_words(sums + m * PANEL + j), ${"LANES" if shape.out_channels % design.lanes == 0 == problem.out_channels % design.lanes else "channels - j"});
+                }
+            }
+% endif
+            panel = next;
+        }
+% if design.planar_output:
+        for (int n = 0; n < tile.images; n++)
+            for (int i = 0; i < tile.rows; i++)
+                write_planes(EPILOGUE, tile.image + n, channel, channels, (ptrdiff_t)(tile.row + i) * PHASES_Y + py, (ptrdiff_t)tile.column * PHASES_X,
+                             sums + (ptrdiff_t)(n * tile.rows + i) * tile.columns * PHASES_X * PANEL, tile.columns * PHASES_X);
+% endif
+    }
+% if design.stream:
+    stream_fence();
+% endif
+}
