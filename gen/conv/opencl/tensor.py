@@ -1,0 +1,158 @@
+"""The implicit product on NVIDIA's tensor cores, through inline PTX.
+
+Asynchronous copies keep several steps in flight to local memory, from where each warp multiplies its part of the
+tile. Warps may also divide a step's depth, which keeps their parts large when the image is small. f16 and 8-bit data
+go in as they are, and f32 as TF32: unless the problem allows that, a second product restores the lost bits.
+"""
+
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import product
+
+from kernelwright.gen.algorithm import Algorithm, Blueprint, Space
+from kernelwright.gen.conv.opencl.gemm import Gemm, foldings
+from kernelwright.gen.conv.opencl.launches import flat_launch, pack_launch, packed_weights, product_launches
+from kernelwright.gen.conv.opencl.tensor_tiles import COPY_BYTES, MMA_BYTES, WARP, TensorTiles
+from kernelwright.gen.kernel import Buffer, Params, Variant, round_up
+from kernelwright.gen.target import Target
+from kernelwright.ops.convolution import Convolution
+from kernelwright.ops.dtypes import DTYPES
+from kernelwright.ops.problem import MAX_ELEMENTS
+
+_WARP_COLUMNS = (8, 16, 24, 32, 40, 48, 64)
+_SHAPE = "warp_rows", "warp_columns", "warps_down", "warps_across", "warps_deep"
+# Good values of _SHAPE, from large tiles to small, and then for narrow products.
+_GOOD_SHAPES = (
+    (64, 64, 2, 2, 1),
+    (64, 32, 2, 4, 1),
+    (64, 32, 2, 2, 1),
+    (32, 32, 4, 2, 1),
+    (32, 32, 2, 2, 1),
+    (32, 32, 2, 2, 2),
+    (32, 32, 2, 1, 4),
+    (32, 32, 1, 1, 4),
+    (32, 16, 2, 2, 1),
+    (16, 16, 2, 2, 1),
+    (32, 48, 4, 1, 1),
+    (32, 40, 2, 2, 1),
+    (32, 32, 4, 1, 1),
+    (32, 24, 4, 1, 1),
+    (32, 16, 4, 1, 1),
+    (16, 16, 4, 1, 1),
+    (32, 8, 4, 1, 1),
+    (16, 8, 4, 1, 1),
+)
+
+
+def _suits(gemm: Gemm, rows: int, columns: int, down: int, across: int, deep: int) -> bool:
+    """Whether the tile is worth trying: two to eight warps, and not much more padding than it must have."""
+    least = round_up(gemm.columns, 8)
+    return (
+        2 <= across * down * deep <= 8
+        and 16 <= rows * down <= max(64, min(256, 2 * gemm.rows))
+        and round_up(gemm.columns, columns * across) <= max(1.3 * least, least + 8)
+        and (columns & (columns - 1) == 0 or gemm.columns % 64 != 0 or gemm.store_lanes(4) < 4)
+        and (columns >= 16 and columns * across >= 32 or gemm.columns <= 64)
+    )
+
+
+def _fits(problem: Convolution, target: Target, params: Params) -> bool:
+    gemm, deep = foldings(problem)[params["fold"]], params["warps_deep"]
+    # Warps that share the depth add their sums in local memory.
+    if params["staged"] and params["split"] > 1 or deep > 1 and not params["staged"]:
+        return False
+    if params["cached"] and gemm.most_taps == 1 or params["step_bytes"] < MMA_BYTES * deep:
+        return False
+    tiles = TensorTiles(problem, params)
+    tiling, channel_bytes = tiles.tiling, gemm.shape.in_channels * tiles.element_bytes
+    return (
+        tiling.chunks * tiles.step_bytes <= 1.34 * round_up(channel_bytes, MMA_BYTES)
+        and (tiles.step_bytes > MMA_BYTES or channel_bytes % 64 != 0 or channel_bytes <= 64)
+        and params["stages"] <= tiling.most_steps + 1
+        and tiles.registers <= 240
+        and tiles.input_copies <= 16
+        and (deep == 1 or tiling.work_groups <= 4 * target.cores)
+        and tiles.local_bytes <= target.local_memory
+        and tiling.is_sound(target.cores // 2)
+        and tiles.source_size <= MAX_ELEMENTS
+    )
+
+
+@lru_cache(maxsize=256)
+def _guesses(problem: Convolution, target: Target) -> tuple[Params, ...]:
+    best = []
+    for (fold, gemm), shape in product(foldings(problem).items(), _GOOD_SHAPES):
+        if not _suits(gemm, *shape):
+            continue
+        fixed = {"fold": fold, **dict(zip(_SHAPE, shape, strict=True)), "split": 1, "cached": gemm.most_taps > 1}
+        staged = shape[4] > 1 or gemm.store_lanes(4) * DTYPES[problem.dtype].itemsize < 4 or gemm.store_lanes(2) == 1
+        options = []
+        for step_bytes in (256, 128, 64, 32):
+            depths = (fixed | {"step_bytes": step_bytes, "stages": stages, "staged": staged} for stages in (4, 3, 2))
+            options += [params for params in depths if _fits(problem, target, params)][:1]
+        timed = [(TensorTiles(problem, params).seconds(target), params) for params in options]
+        best += sorted(timed, key=lambda pair: pair[0])[:1]
+    return tuple(params for _, params in sorted(best, key=lambda pair: pair[0])[:8])
+
+
+class TensorCores(Algorithm[Convolution]):
+    name = "tensor"
+
+    def applies(self, problem: Convolution, target: Target) -> bool:
+        return target.has("sm_80") and problem.input[1] // problem.groups >= 3 and bool(_guesses(problem, target))
+
+    def space(self, problem: Convolution, target: Target) -> Space:
+        return {
+            "fold": tuple(foldings(problem)),
+            "warp_rows": (16, 32, 64),
+            "warp_columns": _WARP_COLUMNS,
+            "warps_down": (1, 2, 4, 8),
+            "warps_across": (1, 2, 4),
+            "warps_deep": (1, 2, 4),
+            "step_bytes": (32, 64, 128, 256),
+            "stages": (2, 3, 4, 6),
+            "split": (1, 2, 4),
+            "staged": (False, True),
+            "cached": (False, True),
+        }
+
+    def legal(self, problem: Convolution, target: Target, params: Params) -> bool:
+        gemm = foldings(problem)[params["fold"]]
+        return _suits(gemm, *(params[name] for name in _SHAPE)) and _fits(problem, target, params)
+
+    def variants(self, problem: Convolution, target: Target) -> Iterator[Variant]:
+        # Most shapes fall at the first test, which spares the walk over all that follows them.
+        space = self.space(problem, target)
+        rest = [name for name in space if name not in ("fold", *_SHAPE)]
+        for (fold, gemm), *shape in product(foldings(problem).items(), *(space[name] for name in _SHAPE)):
+            if _suits(gemm, *shape):
+                fixed = {"fold": fold, **dict(zip(_SHAPE, shape, strict=True))}
+                for values in product(*(space[name] for name in rest)):
+                    if _fits(problem, target, params := fixed | dict(zip(rest, values, strict=True))):
+                        yield Variant(self.name, params)
+
+    def guesses(self, problem: Convolution, target: Target) -> Iterable[Params]:
+        return _guesses(problem, target)
+
+    def cost(self, problem: Convolution, target: Target, params: Params) -> float:
+        return TensorTiles(problem, params).seconds(target)
+
+    def blueprint(self, problem: Convolution, target: Target, params: Params) -> Blueprint:
+        tiles = TensorTiles(problem, params)
+        tiling, gemm = tiles.tiling, tiles.gemm
+        reads = ["repacked" if tiles.repacks else "x", "packed"]
+        setup = [pack_launch(problem, target, tiling)]
+        buffers = [packed_weights(problem, tiling.packed_size, problem.weight_dtype or problem.dtype)]
+        if problem.quantized:
+            columns = gemm.products * tiling.column_tiles * tiling.columns
+            setup.append(flat_launch("sum_weights", ("packed", "quant"), "corrections", columns, target))
+            buffers.append(Buffer("corrections", "i32", columns, "packed"))
+            reads.append("corrections")
+        launches, scratch = product_launches(problem, target, tiling, tuple(reads), (WARP, tiles.items // WARP))
+        if tiles.repacks:
+            copies = round_up(tiles.group_channels * tiles.element_bytes // COPY_BYTES, 2)
+            items = tiles.source_size // tiles.group_channels * copies
+            launches = flat_launch("repack_input", ("x",), "repacked", items, target), *launches
+            buffers.append(Buffer("repacked", problem.dtype, tiles.source_size, "scratch"))
+        context = {"gemm": gemm, "tiling": tiling, "tiles": tiles, "staging": tiles.staging}
+        return Blueprint("opencl/conv/tensor.mako", context, launches, tuple(setup), (*buffers, *scratch))
