@@ -1,0 +1,1 @@
+"""Benchmarks. Each is run from the checkout as `python -m bench.NAME`."""
