@@ -7,8 +7,9 @@ from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 from kernelwright.backends.cache import Cache, digest
-from kernelwright.errors import InputError
+from kernelwright.errors import BuildError, Error, InputError
 from kernelwright.gen.kernel import Kernel, Variant
+from kernelwright.gen.registry import ALGORITHMS
 from kernelwright.gen.space import VariantSpace
 from kernelwright.gen.target import Target
 from kernelwright.ops import Problem
@@ -99,7 +100,12 @@ class Generated(Candidates):
     def kernel(self, variant: Variant) -> Kernel:
         from kernelwright.gen.render import render
 
-        return render(self.problem, self.target, variant)
+        try:
+            return render(self.problem, self.target, variant)
+        except Error:
+            raise
+        except Exception as error:  # a template is code, and may raise anything for one variant
+            raise BuildError(f"the template failed with {type(error).__name__}: {error}") from error
 
     def admit(self, variant: Variant, version: int | None = None) -> Variant | None:
         return self._space.admit(variant, version)
@@ -120,8 +126,8 @@ class Generated(Candidates):
     @cached_property
     def stamp(self) -> str | None:
         # A user's own template is no part of the generator.
-        built_in = all(type(a).__module__.startswith("kernelwright.gen.") for a in self._space.algorithms.values())
-        return digest(generator_digest(), self.target.to_dict()) if built_in and self.problem.op != "custom" else None
+        built_in = any(self.problem.op in ops for _, ops, _ in ALGORITHMS)
+        return digest(generator_digest(), self.target.to_dict()) if built_in else None
 
     def keep(self, variant: Variant) -> None:
         cached_kernel(self.problem, self.target, variant, Cache())

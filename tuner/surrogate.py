@@ -1,6 +1,6 @@
 """A small Gaussian process that says which configuration to measure next.
 
-It models squared speed, not time: that spreads out the good configurations and flattens the hopeless ones,
+It models speed, not time: that spreads out the good configurations and flattens the hopeless ones,
 whose differences are of no use. The covariance is Matérn 3/2 with a fitted weight for each feature. A second
 model learns where configurations fail. The choice is the best expected improvement.
 """
@@ -23,7 +23,9 @@ MAX_FITTED, NEAR_BEST, ELSEWHERE = 128, 1000, 1500
 
 _NOISE = 0.01
 # How far the log of a weight is expected to stray from its first guess.
-_LATITUDE = 1.0
+_LATITUDE = 1.3
+# Kernel spaces have sharp peaks, which a smooth model underrates: its doubt is widened by this factor.
+_BOLDNESS = 1.6
 
 
 @cache
@@ -49,9 +51,9 @@ def _expected_excess(mean: Array, deviation: Array) -> Array:
 
 
 def _merit(times: Array) -> Array:
-    """Squared speed, with the best at 1. A failure counts as a poor result, short of a cliff."""
+    """Speed, with the best at 1. A failure counts as a poor result, short of a cliff."""
     worked = np.isfinite(times)
-    merit: Array = (times.min() / times) ** 2
+    merit: Array = times.min() / times
     merit[~worked] = np.quantile(merit[worked], 0.25)
     return merit
 
@@ -67,7 +69,7 @@ class Surrogate:
         self._promise = -features.oddness
         if costs is not None and min(costs) < max(costs):
             speed = np.clip(max(min(costs), 1e-12) / np.maximum(costs, 1e-12), 1e-3, 1).astype(np.float32)
-            self._trend = speed**2
+            self._trend = speed
             self._points, weights = np.column_stack([self._points, speed]), np.append(weights, 1.0)
             self._promise = self._promise / 4 + 2 * np.log(speed)
         # With many parameters each must matter less, or no two configurations would seem alike.
@@ -147,7 +149,7 @@ class Surrogate:
         doubt = 2 + 2 * self._trend[pool] ** 2 - np.einsum("ij,ij->i", overlap, overlap)
         deviation = np.sqrt((evidence @ evidence / n + 1e-12) * np.maximum(doubt, 1e-6))
         record = (residuals + self._trend[measured] / 2).max()
-        return _expected_excess(overlap[:, :n] @ evidence + self._trend[pool] / 2 - record, deviation)
+        return _expected_excess(overlap[:, :n] @ evidence + self._trend[pool] / 2 - record, _BOLDNESS * deviation)
 
     def _chance(self, measured: Array, times: Array, pool: Array) -> Array:
         """That each configuration of the pool works."""

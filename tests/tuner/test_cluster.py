@@ -1,0 +1,83 @@
+import json
+import os
+import socket
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+
+import kernelwright as kw
+from tests.tuner.toy import entries, history, wait_until, workers_under
+
+distributed = pytest.importorskip("distributed", reason="needs the cluster extra")
+
+PROBLEMS = [kw.Upsample(input=(1, 8, 8, width), scale=2) for width in (8, 16, 24)]
+
+
+@pytest.fixture
+def fleet(tmp_path):
+    """A stock scheduler and two stock workers on loopback: its address, and the workers by their pids."""
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
+    processes = []
+
+    def dask(*arguments):
+        common = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+        command = [sys.executable, "-m", "dask", *arguments, *common, "--scheduler-file", tmp_path / "scheduler"]
+        processes.append(subprocess.Popen(command, env=environment, cwd=tmp_path, stderr=subprocess.DEVNULL))
+
+    try:
+        dask("scheduler", "--port", "0")
+        dask("worker", "--no-nanny")
+        dask("worker", "--no-nanny")
+        wait_until((tmp_path / "scheduler").exists)
+        with distributed.Client(scheduler_file=tmp_path / "scheduler", set_as_default=False) as client:
+            client.wait_for_workers(2, timeout=60)
+        yield json.loads((tmp_path / "scheduler").read_text())["address"], {p.pid: p for p in processes[1:]}
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
+def test_a_lost_workers_problem_goes_to_another_and_the_table_is_complete(fleet, tables, scratch):
+    address, workers = fleet
+    killed = []
+
+    def kill_the_busy_worker():
+        wait_until(lambda: entries(tables) and workers_under(scratch))
+        while not killed:
+            for child in workers_under(scratch):
+                try:
+                    parent = int(Path(f"/proc/{child}/stat").read_text().rpartition(")")[2].split()[1])
+                except OSError:
+                    continue
+                if parent in workers and not killed:
+                    workers[parent].kill()
+                    killed.append(parent)
+
+    killer = threading.Thread(target=kill_the_busy_worker, daemon=True)
+    killer.start()
+    results = kw.tune(PROBLEMS, "cpu", tables=tables, trials=2, cluster=address)
+    assert killed
+    assert [(result.problem, result.trials, result.error) for result in results] == [(p, 2, None) for p in PROBLEMS]
+    runtime = kw.Runtime(tables=tables)
+    assert [runtime.plan(problem).origin for problem in PROBLEMS] == ["tuned"] * 3
+
+    before = history(tables, PROBLEMS[0])
+    kw.tune(PROBLEMS[:1], "cpu", tables=tables, trials=3, cluster=address)
+    assert history(tables, PROBLEMS[0])[:-1] == before
+    with pytest.raises(kw.DeviceError, match="none of the cluster's 1 workers"):
+        kw.tune(PROBLEMS, "opencl:name=no such card", tables=tables, cluster=address)
+
+
+def test_an_address_with_no_scheduler_is_named(tables, monkeypatch):
+    from kernelwright.tuner import cluster
+
+    monkeypatch.setattr(cluster, "PATIENCE", 0.3)
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{unused.getsockname()[1]}"
+        with pytest.raises(kw.DeviceError, match=address):
+            kw.tune(PROBLEMS, tables=tables, cluster=address)
