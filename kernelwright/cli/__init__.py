@@ -1,0 +1,5 @@
+"""The `kernelwright` command."""
+
+from kernelwright.cli.app import main
+
+__all__ = ["main"]

@@ -1,0 +1,63 @@
+"""The list of commands, and how their errors end the program."""
+
+import io
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Annotated, NoReturn
+
+import typer
+
+from kernelwright.cli import terminal
+from kernelwright.errors import Error, InputError
+
+# Each is the function of that name in the module of that name. All of them load at start-up, so
+# they import what is slow (Optuna, Mako, ONNX, Matplotlib) inside the function.
+COMMANDS = [
+    "devices",
+    "generate",
+    "tune",
+    "show",
+    "merge",
+    "export",
+]
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for _name in COMMANDS:
+    app.command(_name)(getattr(import_module(f"kernelwright.cli.{_name}"), _name))
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        terminal.say(f"kernelwright {version('kernelwright')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Generate C and OpenCL kernels, tune them on this device, and keep the winners for run time."""
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    """Exits with 0, 1 for a failure, 2 for bad usage or input, or 130 after Ctrl-C."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: terminal.notice(str(message))
+            app(arguments, prog_name="kernelwright")
+    except Error as error:
+        terminal.error(str(error))
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except OSError as error:
+        terminal.error(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        sys.exit(1)
+    except MemoryError:
+        terminal.error("out of memory; choose smaller problems with --only, or split the batch or the image")
+        sys.exit(1)
+    sys.exit(0)

@@ -1,0 +1,92 @@
+"""Arguments that several commands take."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kernelwright.cli import terminal
+from kernelwright.errors import InputError
+from kernelwright.files import user_folder
+from kernelwright.tuned.table import Table, read_folder
+from kernelwright.workloads import BUILT_IN, Workload, read_workload
+
+WorkloadArgument = Annotated[
+    str,
+    typer.Argument(
+        metavar="WORKLOAD", help=f"A TOML file, an ONNX file, a generated folder, or one of: {', '.join(BUILT_IN)}."
+    ),
+]
+DeviceOption = Annotated[
+    str | None,
+    typer.Option("--device", metavar="D", help="cpu (the default), opencl, opencl:N or opencl:name=TEXT."),
+]
+TablesOption = Annotated[
+    Path | None,
+    typer.Option("--tables", metavar="DIR", help="The folder of tables; by default KERNELWRIGHT_TABLES or your own."),
+]
+LayoutOption = Annotated[
+    str | None, typer.Option("--layout", metavar="nchw|nhwc|both", help="In place of the workload's layouts.")
+]
+DtypeOption = Annotated[
+    str | None, typer.Option("--dtype", metavar="T", help="In place of the workload's dtypes: f32, f16, u8, i8...")
+]
+OnlyOption = Annotated[
+    list[str] | None,
+    typer.Option("--only", metavar="NAME", help="Only problems of this name or operator. Takes * and ?; repeatable."),
+]
+ShapeOption = Annotated[
+    list[str] | None,
+    typer.Option("--shape", metavar="NAME=SIZES", help="Fixes a model's input, as in x=1,3,256,256. Repeatable."),
+]
+ThreadsOption = Annotated[
+    int | None, typer.Option("--threads", metavar="N", help="Threads on the device cpu; by default one for each core.")
+]
+
+
+def parse_shapes(given: Sequence[str] | None) -> dict[str, tuple[int, ...]]:
+    shapes: dict[str, tuple[int, ...]] = {}
+    for text in given or ():
+        name, _, rest = text.rpartition("=")
+        sizes = re.split(r"\s*[,xX×]\s*", rest.strip(" ()[]"))
+        if not name or not all(size.isdecimal() and int(size) for size in sizes):
+            raise InputError(f"--shape {text!r} must be an input's name and its positive sizes, as in x=1,3,256,256")
+        shape = tuple(map(int, sizes))
+        if shapes.setdefault(name.strip(), shape) != shape:
+            raise InputError(f"--shape gives {name!r} two different shapes")
+    return shapes
+
+
+def open_workload(
+    source: str,
+    layout: str | None = None,
+    dtype: str | None = None,
+    only: Sequence[str] | None = None,
+    shape: Sequence[str] | None = None,
+) -> Workload:
+    """The workload as the options shape it. Prints its notices."""
+    workload = read_workload(source, layout=layout, dtype=dtype, only=only or (), shapes=parse_shapes(shape))
+    for text in workload.notices:
+        terminal.notice(text)
+    return workload
+
+
+def tables_folder(given: Path | None) -> Path:
+    return user_folder("tables") if given is None else given.expanduser()
+
+
+def existing_tables(given: Path | None) -> list[Table]:
+    """The tables of one folder. A folder that the user names must exist."""
+    folder = tables_folder(given)
+    if given is not None and not folder.is_dir():
+        raise InputError(f"{folder} is not a folder; name the folder that holds the tables")
+    return list(read_folder(folder).values())
+
+
+def output_folder(given: Path) -> Path:
+    folder = given.expanduser()
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file; --out must name a folder")
+    return folder

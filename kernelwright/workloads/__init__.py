@@ -1,0 +1,52 @@
+"""Reading workloads: TOML files, ONNX models, generated folders and the built-in ones in this folder."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from kernelwright.errors import InputError, suggestion
+from kernelwright.ops import fields
+from kernelwright.ops.dtypes import dtype_name
+from kernelwright.ops.problem import LAYOUTS
+from kernelwright.workloads.toml_file import read_toml
+from kernelwright.workloads.workload import Workload
+
+__all__ = ["BUILT_IN", "Workload", "read_workload"]
+
+BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
+
+
+def read_workload(
+    source: str | os.PathLike[str],
+    *,
+    layout: str | None = None,
+    dtype: str | None = None,
+    only: Sequence[str] = (),
+    shapes: Mapping[str, tuple[int, ...]] | None = None,
+) -> Workload:
+    """`layout` (NCHW, NHWC or "both") and `dtype` replace the source's own; `shapes` fixes a model's inputs."""
+    layout = None if layout is None else fields.choice("layout", layout, (*LAYOUTS, "both"))
+    layouts = LAYOUTS if layout == "both" else (layout,) if layout else ()
+    dtype = None if dtype is None else dtype_name(dtype)
+    path = _locate(os.fspath(source))
+    if path.suffix.lower() == ".onnx" and not path.is_dir():
+        from kernelwright.model.workload import read_model
+
+        return read_model(path, shapes=shapes or {}, layouts=layouts, dtype=dtype).only(only)
+    if shapes:
+        raise InputError(f"--shape is for ONNX models; the problems in {source} have their own `input`")
+    if path.is_dir():
+        from kernelwright.workloads.generated import read_generated
+
+        return read_generated(path).only(only).recast(layouts, dtype)
+    return read_toml(path).only(only).recast(layouts, dtype)
+
+
+def _locate(source: str) -> Path:
+    """A built-in name always means the built-in workload, so that a folder named demo changes nothing."""
+    if source.lower() in BUILT_IN:
+        return BUILT_IN[source.lower()]
+    path = Path(source).expanduser()
+    if not source or not path.exists():
+        raise InputError(f"{source!r} is not a file, a folder or a built-in workload; {suggestion(source, BUILT_IN)}")
+    return path

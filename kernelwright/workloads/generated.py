@@ -1,0 +1,207 @@
+"""Generated folders: sources for people to read and for `tune` to measure, with a manifest of how to run them."""
+
+import hashlib
+import json
+import re
+import shutil
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, Field, PositiveInt, ValidationError, model_validator
+
+from kernelwright.errors import InputError
+from kernelwright.files import write_atomically
+from kernelwright.gen.kernel import Buffer, Kernel, Launch, Role, Value, Variant
+from kernelwright.gen.target import Target
+from kernelwright.ops import Problem
+from kernelwright.ops.dtypes import dtype_name
+from kernelwright.workloads.toml_file import MAX_FILE_BYTES, read_problems, read_text
+from kernelwright.workloads.workload import Workload
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+MAX_MANIFEST_BYTES = 512 * 2**20
+
+
+def _inside(name: str) -> str:
+    if Path(name).is_absolute() or ".." in Path(name).parts:
+        raise ValueError("a file must lie inside the folder")
+    return name
+
+
+_File = Annotated[str, AfterValidator(_inside)]
+
+
+class _Buffer(BaseModel):
+    name: str
+    dtype: Annotated[str, AfterValidator(dtype_name)]
+    size: PositiveInt
+    role: Role
+
+
+class _Launch(BaseModel):
+    function: str
+    args: tuple[str, ...]
+    writes: tuple[str, ...]
+    grid: tuple[int, ...]
+    local: tuple[PositiveInt, ...] | None
+
+
+class _Source(BaseModel):
+    file: _File
+    sha256: str
+    algorithm: str
+    version: int
+    params: dict[str, Value]
+    buffers: list[_Buffer]
+    setup: list[_Launch]
+    launches: list[_Launch]
+
+    @model_validator(mode="after")
+    def _launches_name_buffers(self) -> "_Source":
+        used = {name for launch in self.setup + self.launches for name in launch.args}
+        if unknown := used - {buffer.name for buffer in self.buffers}:
+            raise ValueError(f"a launch takes {min(unknown)!r}, which is not among the buffers")
+        return self
+
+
+class _Row(BaseModel):
+    name: str
+    problem: dict[str, Any]
+    variants: list[_Source] = Field(min_length=1)
+
+
+class _Version(BaseModel):
+    format: int
+
+
+class _Manifest(_Version):
+    target: Target
+    flags: tuple[str, ...]  # for the reader: a build takes its flags from the target
+    kernels: list[_File]
+    problems: list[_Row] = Field(min_length=1)
+
+
+def file_stem(text: str) -> str:
+    """Enough of a user's text to know it by, in characters that every file system and shell takes."""
+    return re.sub(r"[^A-Za-z0-9.]+", "_", text).strip("._")[:60]
+
+
+def write_generated(
+    folder: Path, workload: Workload, target: Target, rendered: Iterable[tuple[Problem, Sequence[Kernel]]]
+) -> Path:
+    """Writes the sources and then the manifest, and removes what only an earlier manifest there listed."""
+    earlier = _earlier_sources(folder)
+    suffix = "c" if target.language == "c" else "cl"
+    rows = []
+    for number, (problem, kernels) in enumerate(rendered, 1):
+        subfolder = f"{number:02}-{file_stem(problem.name) or problem.op}"
+        sources = [
+            _write_source(folder, f"{subfolder}/{index:02}-{kernel.variant.algorithm}.{suffix}", kernel)
+            for index, kernel in enumerate(kernels)
+        ]
+        rows.append(_Row(name=problem.name, problem=problem.to_dict(), variants=sources))
+    scripts = [_copy_script(folder, number, path, workload) for number, path in enumerate(workload.scripts, 1)]
+    manifest = _Manifest(format=FORMAT, target=target, flags=target.flags, kernels=scripts, problems=rows)
+    write_atomically(folder / MANIFEST, _to_json(manifest.model_dump() | {"target": target.to_dict()}).encode() + b"\n")
+    current = {source.file for row in rows for source in row.variants}
+    for source in earlier:
+        path = folder / source.file
+        if source.file not in current and path.is_file() and _checksum(path.read_bytes()) == source.sha256:
+            path.unlink()
+            if not any(path.parent.iterdir()):
+                path.parent.rmdir()
+    return folder / MANIFEST
+
+
+def _earlier_sources(folder: Path) -> list[_Source]:
+    if not (folder / MANIFEST).exists():
+        return []
+    try:
+        return [source for row in _read_manifest(folder).problems for source in row.variants]
+    except InputError as error:
+        raise InputError(f"{folder / MANIFEST} is in the way; remove it or choose another folder ({error})") from error
+
+
+def _checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _write_source(folder: Path, name: str, kernel: Kernel) -> _Source:
+    content = kernel.source.encode()
+    write_atomically(folder / name, content, durable=False)
+    parts = {key: [row._asdict() for row in getattr(kernel, key)] for key in ("buffers", "setup", "launches")}
+    variant = {"algorithm": kernel.variant.algorithm, "version": kernel.version, "params": kernel.variant.params}
+    return _Source.model_validate({"file": name, "sha256": _checksum(content), **variant, **parts})
+
+
+def _copy_script(folder: Path, number: int, script: Path, workload: Workload) -> str:
+    """The target needs the NumPy reference of a user's kernel. Its template travels with it."""
+    home, copy = script.absolute().parent, Path("kernels", str(number))
+    templates = {getattr(problem, "template", None) for problem in workload.problems}
+    for path in (script.absolute(), *(t for t in templates if isinstance(t, Path) and t.is_relative_to(home))):
+        destination = folder / copy / path.relative_to(home)
+        if destination.absolute() != path:
+            destination.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, destination)
+    return (copy / script.name).as_posix()
+
+
+def _to_json(value: Any, indent: str = "") -> str:
+    """Indented down to the objects that hold no others, which keep to one line."""
+    children = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    if not any(isinstance(child, dict) for child in children):
+        return json.dumps(value)
+    inner = indent + "  "
+    if isinstance(value, list):
+        return "[\n" + ",\n".join(inner + _to_json(child, inner) for child in value) + f"\n{indent}]"
+    return "{\n" + ",\n".join(f'{inner}"{k}": {_to_json(v, inner)}' for k, v in value.items()) + f"\n{indent}}}"
+
+
+def _read_manifest(folder: Path) -> _Manifest:
+    path = folder / MANIFEST
+    if not path.exists():
+        raise InputError(f"{folder} has no {MANIFEST}; a workload that is a folder comes from `kernelwright generate`")
+    text = read_text(path, MAX_MANIFEST_BYTES)
+    try:
+        if (found := _Version.model_validate_json(text).format) > FORMAT:
+            raise InputError(f"{path} has format {found}, from a newer kernelwright; this one reads up to {FORMAT}")
+        return _Manifest.model_validate_json(text)
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))
+        raise InputError(f"{path} is damaged ({cause}); generate the folder again") from error
+
+
+def read_generated(folder: Path) -> Workload:
+    manifest = _read_manifest(folder)
+    scripts = [folder / name for name in manifest.kernels]
+    problems = read_problems(folder / MANIFEST, [r.problem | {"name": r.name} for r in manifest.problems], scripts)
+    kernels: dict[Problem, list[Kernel]] = {problem: [] for problem in problems}
+    notices = []
+    for problem, row in zip(problems, manifest.problems, strict=True):
+        for source in row.variants:
+            text = read_text(folder / source.file, 8 * MAX_FILE_BYTES)
+            if _checksum(text.encode()) != source.sha256:
+                notices.append(
+                    f"{source.file} was edited. It is measured as it is, but a table keeps only its parameters, "
+                    "and plans render those from the templates"
+                )
+            kernels[problem].append(_kernel(problem, manifest.target, source, text))
+    return Workload(folder.resolve().name, problems, notices, scripts, target=manifest.target, kernels=kernels)
+
+
+def _kernel(problem: Problem, target: Target, source: _Source, text: str) -> Kernel:
+    buffers = tuple(Buffer(**dict(buffer)) for buffer in source.buffers)
+    tensors = [(t.name, t.dtype, t.size) for t in problem.inputs + problem.outputs + problem.constants]
+    if [buffer[:3] for buffer in buffers[: len(tensors)]] != tensors:
+        raise InputError(
+            f"{source.file} was not generated for {problem.label} as {MANIFEST} now has it; generate again"
+        )
+    setup, launches = (tuple(Launch(**dict(row)) for row in rows) for rows in (source.setup, source.launches))
+    # Apart from its opening comment, so that the binary is cached under the key that a plan looks for.
+    header = text[: text.find(" */\n") + 4] if text.startswith("/* Generated") and " */\n" in text else ""
+    variant = Variant(source.algorithm, source.params)
+    body = text.removeprefix(header)
+    return Kernel(variant, source.version, target.language, target.flags, header, body, buffers, setup, launches)

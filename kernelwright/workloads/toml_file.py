@@ -1,0 +1,86 @@
+"""Workload files: TOML with a [[problem]] table for each problem."""
+
+import runpy
+import tomllib
+import traceback
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from kernelwright.errors import InputError, suggestion
+from kernelwright.ops import Problem, problem_from_dict
+from kernelwright.workloads.workload import MAX_PROBLEMS, Workload
+
+MAX_FILE_BYTES = 8 * 2**20
+_KEYS = ("problem", "kernels")
+_MOST_FAULTS_SHOWN = 10
+
+
+def read_text(path: Path, limit: int) -> str:
+    """A file that people may have edited."""
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(limit + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from error
+    if len(text) > limit:
+        raise InputError(f"{path} is larger than the limit of {limit // 2**20} MiB; split the workload")
+    return text
+
+
+def read_toml(path: Path) -> Workload:
+    try:
+        data = tomllib.loads(read_text(path, MAX_FILE_BYTES))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from error
+    for key in data:
+        if key not in _KEYS:
+            raise InputError(
+                f"{path}: a workload has no key {key!r} outside a [[problem]] table; {suggestion(key, _KEYS)}"
+            )
+    rows, names = _listed(data.get("problem", [])), _listed(data.get("kernels", []))
+    if not rows or not all(isinstance(row, dict) for row in rows):
+        raise InputError(f"{path} has no problems; start each with a line [[problem]]")
+    if not all(isinstance(name, str) for name in names):
+        raise InputError(f"{path}: kernels must be a list of Python files, not {data['kernels']!r}")
+    scripts = [path.parent / name for name in names]
+    return Workload(path.stem, read_problems(path, rows, scripts), scripts=scripts)
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def read_problems(path: Path, rows: Sequence[Mapping[str, Any]], scripts: Sequence[Path]) -> list[Problem]:
+    """The rows of the file at `path` as problems, some of which the scripts define. Names every row at fault."""
+    if len(rows) > MAX_PROBLEMS:
+        raise InputError(f"{path} has {len(rows):,} problems; the limit is {MAX_PROBLEMS:,}. Split the workload")
+    for script in scripts:
+        _run_script(script)
+    problems, faults = [], []
+    for number, row in enumerate(rows, 1):
+        try:
+            problems.append(problem_from_dict(row))
+        except InputError as error:
+            name = f" ({row['name']!r})" if "name" in row else ""
+            faults.append(f"{path}, problem {number}{name}: {error}")
+    if more := faults[_MOST_FAULTS_SHOWN:]:
+        faults[_MOST_FAULTS_SHOWN:] = [f"and {len(more)} more problems have faults"]
+    if faults:
+        raise InputError("\n".join(faults))
+    return problems
+
+
+def _run_script(script: Path) -> None:
+    """Defining a kernel's class makes its operator known."""
+    if not script.is_file():
+        raise InputError(f"the kernel file {script} does not exist; its path starts at the workload's folder")
+    filename = str(script.absolute())
+    try:
+        runpy.run_path(filename, run_name="kernelwright_script")
+    except Exception as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == filename]
+        place = f"{script}, line {lines[-1]}" if lines else script
+        raise InputError(f"{place}: {type(error).__name__}: {error}") from error

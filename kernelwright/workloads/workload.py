@@ -1,0 +1,63 @@
+"""A workload: problems, and what else their source knows about them."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from kernelwright.errors import InputError, suggestion
+from kernelwright.gen.kernel import Kernel
+from kernelwright.gen.target import Target
+from kernelwright.ops import Problem, problem_from_dict
+
+MAX_PROBLEMS = 10_000
+
+# Fields that only some dtypes have.
+_DTYPE_FIELDS = ("precision", "weight_dtype", "weight_symmetric")
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    problems: Sequence[Problem]  # in the source's order; equal ones may repeat under other names
+    notices: Sequence[str] = ()  # for the user, such as the layers of a model that were left out
+    scripts: Sequence[Path] = ()  # the Python files that define the user's own kernels
+    model: Any = None  # of an ONNX file
+    # Of a generated folder: what its sources were made for, and each problem's, the default first.
+    target: Target | None = None
+    kernels: Mapping[Problem, Sequence[Kernel]] = field(default_factory=dict)
+
+    def only(self, patterns: Sequence[str]) -> "Workload":
+        """The problems whose name or operator matches one of the patterns, which may hold * and ?."""
+        for pattern in patterns:
+            if not any(_matches(problem, pattern) for problem in self.problems):
+                names = dict.fromkeys(problem.name or problem.op for problem in self.problems)
+                raise InputError(f"{self.name} has no problem {pattern!r}; {suggestion(pattern, list(names)[:100])}")
+        chosen = [p for p in self.problems if any(_matches(p, pattern) for pattern in patterns)]
+        return dataclasses.replace(self, problems=chosen) if patterns else self
+
+    def recast(self, layouts: Sequence[str], dtype: str | None) -> "Workload":
+        """Each problem in each of the layouts and in the dtype, where these are given and it has such a field."""
+        problems: list[Problem] = []
+        for problem in self.problems:
+            data = problem.to_dict() | {"name": problem.name}
+            if dtype and data.get("dtype", dtype) != dtype:
+                data = {key: value for key, value in data.items() if key not in _DTYPE_FIELDS} | {"dtype": dtype}
+            forms = [data | {"layout": layout} for layout in layouts if "layout" in data] or [data]
+            try:
+                problems += map(problem_from_dict, forms)
+            except InputError as error:
+                raise InputError(f"{problem.label}: {error}") from error
+        if self.target is None:
+            return dataclasses.replace(self, problems=problems)
+        # Sources have their layout and dtype baked in, so in a generated folder these only select.
+        if not (present := [problem for problem in self.problems if problem in problems]):
+            raise InputError(f"{self.name} has no sources in that layout and dtype; give those to `generate`")
+        return dataclasses.replace(self, problems=present)
+
+
+def _matches(problem: Problem, pattern: str) -> bool:
+    wanted = pattern.casefold()
+    return any(text == wanted or fnmatchcase(text, wanted) for text in (problem.name.casefold(), problem.op))
