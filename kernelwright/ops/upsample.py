@@ -119,13 +119,10 @@ class Upsample(Movement):
         coordinates = fields.choice("coordinates", self.coordinates, COORDINATES)
         if self.align_corners and coordinates != "align_corners":
             raise InputError(f"align_corners contradicts coordinates {coordinates!r}; give one of them")
-        self._set(coordinates=coordinates)
-        # ONNX and PyTorch part ways only where input × scale is not whole. Elsewhere equal problems get one key.
-        if self.align_corners or all(self._ratio(a) * self.input[2 + a] == self.output[2 + a] for a in (0, 1)):
-            if coordinates == "align_corners":
-                self._set(align_corners=True, coordinates=None)
-            elif coordinates == _PYTORCH_COORDINATES[self.mode]:
-                self._set(coordinates=None)
+        # Equal problems get one key. ONNX and PyTorch part ways only where input × scale is not whole.
+        whole = all(self._ratio(axis) * self.input[2 + axis] == self.output[2 + axis] for axis in (0, 1))
+        implied = coordinates == "align_corners" or (whole and coordinates == _PYTORCH_COORDINATES[self.mode])
+        self._set(align_corners=coordinates == "align_corners", coordinates=None if implied else coordinates)
 
     @property
     def output(self) -> tuple[int, int, int, int]:
@@ -154,10 +151,8 @@ class Upsample(Movement):
         """The input coordinate of output 0, and its growth with each output."""
         size, count, ratio, half = self.input[2 + axis], self.output[2 + axis], self._ratio(axis), Fraction(1, 2)
         coordinates = self.coordinates or _PYTORCH_COORDINATES[self.mode]
-        if self.align_corners or coordinates == "align_corners":
-            # ONNX aligns with the length before it is rounded down, PyTorch with the output's.
-            length = count if self.align_corners else size * ratio
-            return Fraction(0), Fraction(size - 1, length - 1) if count > 1 else Fraction(0)
+        if self.align_corners:
+            return Fraction(0), Fraction(size - 1, count - 1) if count > 1 else Fraction(0)
         if self.coordinates is None and self.mode == "bilinear" and count == size:
             return Fraction(0), Fraction(1)  # PyTorch copies an axis whose length stays
         centred = half / ratio - half

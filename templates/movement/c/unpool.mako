@@ -39,8 +39,8 @@ INLINE vint select_piece(const element *x, const u32 *indices, element *restrict
     /* The last vector overlaps the one before. */
 % if depth > 1:
     for (u32 cell = p.from; cell < p.to; cell++) {
-        for (u32 next = 0; next < DEPTH; next += PACK) {
-            const u32 channel = MIN(next, (u32)DEPTH - PACK), origin = index_origin(plane, top, cell * ${sx}) + channel * ${steps.channel};
+        for (i32 next = 0; next < DEPTH; next += PACK) {
+            const u32 channel = (u32)MIN(next, DEPTH - PACK), origin = index_origin(plane, top, cell * ${sx}) + channel * ${steps.channel};
             const ptrdiff_t at = start + (ptrdiff_t)cell * DEPTH + channel;
             at_home &= select_row(x + at, indices + at, out + (size_t)(cell - p.from) * ${sx} * DEPTH + channel, zero, origin, ky);
         }

@@ -1,0 +1,70 @@
+"""Every registered algorithm under sanitizers and emulators, and free of warnings."""
+
+import os
+import platform
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from kernelwright.backends.cpu import host
+from kernelwright.gen.render import render
+from kernelwright.gen.target import PROFILES
+from kernelwright.tuner.check import Case
+from tests.support.problems import draw_pair, registered
+from tests.support.standalone import compile_fault, require, standalone_fault
+
+# For a longer search than the suite has time for.
+DRAWS = int(os.environ.get("KERNELWRIGHT_TEST_DRAWS", 1))
+
+
+def kernels(path, purpose, *targets):
+    """(kernel, problem) of each draw, on the first of the targets where the algorithm applies."""
+    for number in range(DRAWS):
+        for target in targets:
+            if pair := draw_pair(random.Random(f"{path} {purpose} {number}"), path, target):
+                yield render(pair[0], target, pair[1]), pair[0]
+                break
+
+
+@pytest.mark.parametrize("path", registered("c"))
+def test_c_is_clean_under_address_and_undefined_behaviour_sanitizers(path, tmp_path, monkeypatch):
+    require("gcc")
+    monkeypatch.setenv("ASAN_OPTIONS", "detect_leaks=0")
+    # Instrumented code is slow to optimise, and draws warnings that the plain build has not.
+    options = ["-O1", "-w", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+    for kernel, problem in kernels(path, "sanitized", host()[1]):
+        assert not (wrong := standalone_fault(kernel, Case.draw(problem), tmp_path, ["gcc"], options)), wrong
+
+
+@pytest.mark.parametrize("path", registered("c"))
+def test_neon_code_is_right_and_free_of_warnings(path, tmp_path):
+    require("aarch64-linux-gnu-gcc", "qemu-aarch64")
+    for kernel, problem in kernels(path, "neon", PROFILES["neon"], PROFILES["neon-dot"]):
+        tools = ["aarch64-linux-gnu-gcc"], ["-static"], ["qemu-aarch64", "-cpu", "max"]
+        assert not (wrong := standalone_fault(kernel, Case.draw(problem), tmp_path, *tools)), wrong
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+@pytest.mark.parametrize("path", registered("c"))
+def test_x86_code_compiles_without_warnings(path, compiler):
+    require(compiler)
+    if platform.machine() != "x86_64":
+        pytest.skip("this is not an x86 machine")
+    for kernel, _ in kernels(path, compiler, PROFILES["avx512-vnni" if compiler == "gcc" else "avx2"]):
+        assert not (wrong := compile_fault([compiler], kernel, kernel.source, "-c", "-o", os.devnull)), wrong
+
+
+def test_opencl_has_no_stray_accesses_or_races_under_oclgrind(tmp_path):
+    require("oclgrind")
+    log, paths = tmp_path / "log", registered("opencl")
+    command = ["oclgrind", "--data-races", "--uniform-writes", "--max-errors", "5", "--log", log]
+    command += [sys.executable, "-m", "tests.support.emulated", str(2 * DRAWS), *paths]
+    run = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr[-3000:]
+    # Oclgrind exits with 0 after it has found an error.
+    assert not log.read_text().strip(), log.read_text()[:3000]
+    portable = {path for path in paths if draw_pair(random.Random(0), path, PROFILES["desktop-gpu"])}
+    assert portable <= set(run.stdout.split())
