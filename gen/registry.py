@@ -5,8 +5,9 @@ from importlib import import_module
 from typing import Any
 
 from kernelwright.gen.algorithm import Algorithm
+from kernelwright.gen.custom import Custom
 from kernelwright.gen.target import Target
-from kernelwright.ops import Problem
+from kernelwright.ops import CustomProblem, Problem
 
 C, OPENCL, BOTH = ("c",), ("opencl",), ("c", "opencl")
 CONVOLUTIONS = ("conv", "conv_transpose")
@@ -16,6 +17,9 @@ GATHERS = ("upsample", "batch_to_space", "space_to_batch", "depth_to_space", "sp
 ALGORITHMS: list[tuple[str, tuple[str, ...], tuple[str, ...]]] = [
     ("conv.c.gemm.Gemm", CONVOLUTIONS, C),
     ("conv.c.gemm.Depthwise", CONVOLUTIONS, C),
+    ("conv.c.rows.Rows", CONVOLUTIONS, C),
+    ("conv.c.winograd.Winograd", CONVOLUTIONS, C),
+    ("conv.c.upscale.Upscale", ("conv_transpose",), C),
     ("conv.opencl.direct.Direct", CONVOLUTIONS, OPENCL),
     ("conv.opencl.tiled.Tiled", CONVOLUTIONS, OPENCL),
     ("conv.opencl.depthwise.Depthwise", CONVOLUTIONS, OPENCL),
@@ -49,4 +53,6 @@ def load(path: str) -> Algorithm[Any]:
 def algorithms(problem: Problem, target: Target) -> dict[str, Algorithm[Any]]:
     """The algorithms that can compute the problem on the target, by name."""
     listed = [load(path) for path, ops, languages in ALGORITHMS if problem.op in ops and target.language in languages]
+    if isinstance(problem, CustomProblem):
+        listed = [Custom(problem)]
     return {algorithm.name: algorithm for algorithm in listed if algorithm.applies(problem, target)}

@@ -5,7 +5,7 @@ phase's tap reads the input q·step + offset. A convolution has one phase, and i
 A transposed one has a phase for each unit of its stride and step 1, so no inserted zero is ever multiplied.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
@@ -99,3 +99,18 @@ def _axis(problem: Convolution, axis: int, transposed: bool, share: bool) -> Axi
         cells_ahead, phase = divmod(k * dilation - pad + shift, stride)
         phases[phase].append(Tap(k, -cells_ahead))
     return Axis(inputs, outputs, 1, shift, tuple(map(tuple, phases)))
+
+
+@lru_cache(maxsize=64)
+def upscaled_geometry(problem: Convolution) -> Geometry:
+    """A transposed convolution as a plain one, with flipped weights, of the buffer `upscaled`.
+
+    That holds sample i at extent − 1 − pad + i·stride on each axis, and zeros everywhere else.
+    """
+
+    def flipped(axis: int) -> Axis:
+        size, outputs = problem.kernel[axis], problem.output[2 + axis]
+        taps = tuple(Tap(size - 1 - k, k * problem.dilation[axis]) for k in range(size))
+        return Axis(outputs + problem.extent[axis] - 1, outputs, 1, 0, (taps,))
+
+    return replace(geometry(problem), y=flipped(0), x=flipped(1), source="upscaled")

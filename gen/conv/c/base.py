@@ -3,12 +3,13 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from kernelwright.gen.algorithm import Algorithm, Blueprint, Space
-from kernelwright.gen.conv.c.arithmetic import Arithmetic
+from kernelwright.gen.conv.c.arithmetic import Arithmetic, arithmetic
+from kernelwright.gen.conv.c.tiling import Tile
 from kernelwright.gen.conv.geometry import Geometry, geometry
 from kernelwright.gen.kernel import Buffer, Launch, Params, ceil_div
 from kernelwright.gen.target import Target
@@ -65,24 +66,48 @@ class Work(NamedTuple):
 
 
 class Design:
-    """The numbers of one variant, which a template lays out. Subclasses set these and add their own."""
+    """The numbers of one variant, which a template lays out.
+
+    Weights are packed in panels of output channels. A strip is one panel in one vertical phase, and has a
+    step for each horizontal phase. A task takes some strips of one group over one tile of cells.
+    """
 
     template: str
-    shape: Geometry
-    math: Arithmetic
-    tasks: int
-    pack_tasks: int
-    packed: Mapping[str, int]  # words in each buffer that the setup fills
-    scratch: Mapping[str, int]  # words in each of a thread's buffers
     smallest: bool  # whether no task could be smaller
+    folded_panels = False  # a strip has all channels, and a step for each panel of (phase, channel)
+    depthwise = False
 
-    def __init__(self, problem: Convolution, target: Target, params: Params) -> None:
-        self.problem, self.target = problem, target
+    def __init__(
+        self, problem: Convolution, target: Target, params: Params, shape: Geometry, across_channels: bool = True
+    ) -> None:
+        self.problem, self.target, self.shape = problem, target, shape
         self.lanes: int = params["lanes"]
         self.stream: bool = params["stream"]
+        self.math = arithmetic(problem, target, across_channels)
+        self.words = self.math.words(shape.in_channels)
         # With one channel the layouts are the same.
         self.planar_input = problem.layout == "NCHW" or problem.input[1] == 1
         self.planar_output = problem.layout == "NCHW"
+        self.scratch: dict[str, int] = {}  # words in each of a thread's buffers
+
+    def lay_out_panels(
+        self, panel: int, depth: int, y_taps: Sequence[Sequence[Any]], steps: Sequence[Sequence[Any]], split: int
+    ) -> None:
+        """`y_taps` and `steps` list the taps of each vertical phase and each step; a tap has `depth` rows."""
+        self.panel, self.depth, self.y_taps, self.steps = panel, depth, y_taps, steps
+        self.panels = 1 if self.folded_panels else ceil_div(self.shape.out_channels, panel)
+        self.strips = self.panels * len(y_taps)
+        self.task_strips = ceil_div(self.strips, split)
+        taps = sum(map(len, y_taps)) * sum(map(len, steps))
+        self.task_taps = self.task_strips * taps / len(y_taps)
+        self.pack_tasks = self.shape.groups * self.strips
+        self.packed = {"packed": self.shape.groups * self.panels * taps * depth * panel}  # in words
+        if self.math.raw_bytes:
+            self.packed["starts"] = self.pack_tasks * len(steps) * panel
+
+    def cut_into(self, tile: Tile) -> None:
+        self.tile, self.tiles = tile, tile.count(Tile(self.shape.batch, self.shape.y.cells, self.shape.x.cells))
+        self.tasks = self.shape.groups * ceil_div(self.strips, self.task_strips) * self.tiles.size
 
     def work(self) -> Work:
         raise NotImplementedError
@@ -132,11 +157,19 @@ class CConvolution(Algorithm[Convolution]):
         """Where `guesses` sets out from. A parameter that is left out has its first value."""
         raise NotImplementedError
 
+    def first_values(self, problem: Convolution, target: Target) -> dict[str, Any]:
+        return {name: values[0] for name, values in self.space(problem, target).items()}
+
+    def can_start(self, problem: Convolution, target: Target) -> bool:
+        """Whether any start is legal with the smallest tasks."""
+        first = self.first_values(problem, target)
+        return any(self.legal(problem, target, first | dict(start)) for start in self.starts(problem, target))
+
     def guesses(self, problem: Convolution, target: Target) -> Iterator[Params]:
         """From each start, the task's size and shape that the estimate likes best."""
         space = self.space(problem, target)
         for start in self.starts(problem, target):
-            best = {name: values[0] for name, values in space.items()} | dict(start)
+            best = self.first_values(problem, target) | dict(start)
             for names in (("tile", "split"), ("width",), ("stream",)):
                 options = itertools.product(*(_thinned(space.get(name, ())) for name in names if name in space))
                 points = [best | dict(zip([n for n in names if n in space], v, strict=True)) for v in options]

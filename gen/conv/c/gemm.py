@@ -12,7 +12,7 @@ from functools import lru_cache
 from kernelwright.gen.algorithm import Space
 from kernelwright.gen.conv.c.arithmetic import Arithmetic, arithmetic
 from kernelwright.gen.conv.c.base import L1_BYTES, SPLITS, CConvolution, Design, Work, flat_geometry, step_cycles
-from kernelwright.gen.conv.c.tiling import Patch, Tile, even_share, fit_tile, ladder, stays_inside
+from kernelwright.gen.conv.c.tiling import Patch, Tile, even_share, fit_tile, ladder, phase_offsets, stays_inside
 from kernelwright.gen.conv.geometry import Axis, Geometry, WeightStrides
 from kernelwright.gen.kernel import Params, ceil_div, round_up
 from kernelwright.gen.target import Target
@@ -55,51 +55,31 @@ def folded_offsets(x: Axis, channels: int, panel: int) -> list[tuple[int, ...]]:
 
 
 class GemmDesign(Design):
-    """A strip is one panel of channels in one vertical phase. It has a step for each horizontal phase,
-    or if those are folded, for each panel of (phase, channel). A task takes some strips over a tile."""
-
     template = "c/conv/gemm.mako"
 
     def __init__(
         self, problem: Convolution, target: Target, params: Params, shape: Geometry, depthwise: bool = False
     ) -> None:
-        super().__init__(problem, target, params)
-        self.shape, self.depthwise = shape, depthwise
-        self.math = arithmetic(problem, target, across_channels=not depthwise)
-        self.cells, self.vectors = params["cells"], params["vectors"]
-        self.fold, self.in_place = params.get("fold", False), params.get("in_place", False)
-        self.panel = self.vectors * self.lanes
-        self.words = self.math.words(shape.in_channels)
-        self.depth = 1 if depthwise else self.words  # rows of a panel for each tap
-
-        self.steps = [tuple(tap.offset for tap in phase) for phase in shape.x.phases]
-        if self.fold:
-            self.steps = folded_offsets(shape.x, shape.out_channels, self.panel)
-        self.x_taps = sum(map(len, self.steps))
-        self.panels = 1 if self.fold else ceil_div(shape.out_channels, self.panel)
-        self.strips = self.panels * len(shape.y.phases)
-        self.task_strips = ceil_div(self.strips, params.get("split", 1))
+        super().__init__(problem, target, params, shape, across_channels=not depthwise)
+        self.depthwise, self.cells, self.vectors = depthwise, params["cells"], params["vectors"]
+        self.in_place = params.get("in_place", False)
+        self.folded_panels = params.get("fold", False)
+        panel = self.vectors * self.lanes
+        steps = folded_offsets(shape.x, shape.out_channels, panel) if self.folded_panels else phase_offsets(shape.x)
+        self.lay_out_panels(panel, 1 if depthwise else self.words, shape.y.phases, steps, params.get("split", 1))
 
         whole = Tile(shape.batch, shape.y.cells, shape.x.cells)
-        self.tile = fit_tile(whole, params["tile"], params["width"])
-        self.tiles = self.tile.count(whole)
+        self.cut_into(fit_tile(whole, params["tile"], params["width"]))
         self.patch = Patch.of(shape, self.tile, self.words, False, self.lanes)
         self.smallest = self.tile.size == 1
-        self.tasks = shape.groups * ceil_div(self.strips, self.task_strips) * self.tiles.size
-        self.pack_tasks = shape.groups * self.strips
-
-        self.strip_words = shape.y.taps * self.x_taps * self.depth * self.panel  # over all vertical phases
-        packed = {"packed": shape.groups * self.panels * self.strip_words}
-        if self.math.raw_bytes:
-            packed["starts"] = self.pack_tasks * len(self.steps) * self.panel
-        scratch = {} if self.in_place else {"patch": self.patch.size}
+        if not self.in_place:
+            self.scratch["patch"] = self.patch.size
         if self.planar_output:
-            scratch["sums"] = (round_up(self.tile.size, self.cells) * len(self.steps) + self.lanes) * self.panel
-        self.packed, self.scratch = packed, scratch
+            self.scratch["sums"] = (round_up(self.tile.size, self.cells) * len(steps) + self.lanes) * panel
 
     def work(self) -> Work:
         blocks = ceil_div(self.tile.size, self.cells)
-        taps = self.task_strips * self.shape.y.taps * self.x_taps / len(self.shape.y.phases)
+        taps = self.task_taps
         products = self.cells * self.vectors
         step = step_cycles(self.math, self.target, self.cells, self.vectors, products)
         if self.depthwise:

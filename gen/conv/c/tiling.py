@@ -130,3 +130,8 @@ class Patch(NamedTuple):
 def stays_inside(axis: Axis) -> bool:
     """Whether no cell reads padding."""
     return axis.offsets[0] >= 0 and axis.offsets[0] + axis.reach(axis.cells) <= axis.inputs
+
+
+@lru_cache(maxsize=256)
+def phase_offsets(axis: Axis) -> list[tuple[int, ...]]:
+    return [tuple(tap.offset for tap in phase) for phase in axis.phases]

@@ -85,25 +85,6 @@ INLINE vword words_of_plane(const element *from, int slot, int zero) {
 }
 </%def>
 
-## weight_word(...) is one word of the weights for a tap, from the input channel `first` on.
-<%def name="weight_words(channels)">
-<% strides, kind = design.shape.weights, design.math %>
-INLINE word weight_word(const ${dialect.type(problem.weight_dtype or problem.dtype)} *weights, int group, int output, int first, int ky, int kx, int zero) {
-    weights += (ptrdiff_t)group * ${strides.group} + (ptrdiff_t)output * ${strides.output} + ky * ${strides.row} + kx;
-% if not problem.quantized:
-    (void)zero;
-    return load_${problem.dtype}(weights + (ptrdiff_t)first * ${strides.input}, 1)[0];
-% else:
-    word value = 0;
-    for (int slot = 0; slot < WORD_CHANNELS && first + slot < ${channels}; slot++) {
-        const word weight = weights[(ptrdiff_t)(first + slot) * ${strides.input}] - zero;
-        value |= (weight & ${hex((1 << 32 // kind.channels) - 1)}u) << ${32 // kind.channels} * slot;
-    }
-    return value;
-% endif
-}
-</%def>
-
 <%def name="table(name, values)">\
 <% values = list(values) or [0] %>\
 static const int ${name}[] = {${",\n    ".join(", ".join(map(str, values[i:i + 16])) for i in range(0, len(values), 16))}};\

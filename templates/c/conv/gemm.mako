@@ -1,5 +1,6 @@
 ## Implicit GEMM, and depthwise convolution on the same loops. See gen/conv/c/gemm.py.
 <%namespace name="words" file="arithmetic.mako"/>
+<%namespace name="panels" file="panels.mako"/>
 <%namespace name="inputs" file="patch.mako"/>
 <%namespace name="outputs" file="output.mako"/>
 <%
@@ -12,64 +13,16 @@
     else:
         y_place = lambda offset: patch.y.positions[offset] * patch.row_pitch
         x_place = lambda offset: patch.x.positions[offset] * patch.pitch
-    zeros = ("quant[0]", "quant[1]") if problem.quantized else ("0", "0")
 %>
 ${words.vocabulary()}
 ${inputs.sizes()}
-enum {
-    CELLS = ${design.cells}, PANEL = ${design.panel}, /* the register tile: cells by output channels */
-    DEPTH = ${design.depth}, /* rows of a panel for each tap */
-    PANELS = ${design.panels}, STRIPS = PANELS * PHASES_Y, STEPS = ${len(design.steps)}, TASK_STRIPS = ${design.task_strips},
-    Y_TAPS = ${shape.y.taps}, X_TAPS = ${design.x_taps},
-};
+enum { CELLS = ${design.cells} }; /* the register tile is CELLS by PANEL */
+${panels.layout()}
+${panels.packing()}
 
-/* The taps of each vertical phase and of each step: their place among the inputs, and in the kernel. */
-${words.firsts("y_first", shape.y.phases)}
+/* Where each tap finds its inputs. */
 ${words.table("y_place", (y_place(tap.offset) for phase in shape.y.phases for tap in phase))}
-${words.table("y_kernel", (tap.position for phase in shape.y.phases for tap in phase))}
-${words.firsts("x_first", design.steps)}
 ${words.table("x_place", (x_place(offset) for step in design.steps for offset in step))}
-% if design.fold:
-/* For each tap of a step and each horizontal phase; -1 where the phase has no such tap. */
-${words.table("x_kernel", (dict(tap[::-1] for tap in phase).get(offset, -1) for step in design.steps for offset in step for phase in shape.x.phases))}
-% else:
-${words.table("x_kernel", (tap.position for phase in shape.x.phases for tap in phase))}
-% endif
-
-/* Where a strip's weights begin. They lie in the order of use: [step][y tap][x tap][DEPTH][PANEL]. */
-INLINE ptrdiff_t strip_at(int group, int strip) {
-    return (((ptrdiff_t)group * PANELS + strip / PHASES_Y) * Y_TAPS + y_first[strip % PHASES_Y]) * X_TAPS * DEPTH * PANEL;
-}
-
-${words.weight_words(1 if design.depthwise else "GROUP_INPUTS")}
-
-${dialect.signature("pack")} {
-    const int group = (int)(task / STRIPS), strip = (int)(task % STRIPS), py = strip % PHASES_Y;
-    word *to = packed + strip_at(group, strip);
-    for (int step = 0; step < STEPS; step++) {
-% if design.math.raw_bytes:
-        word *start = memset(starts + (task * STEPS + step) * PANEL, 0, PANEL * sizeof *starts);
-% endif
-        for (int ty = y_first[py]; ty < y_first[py + 1]; ty++)
-            for (int tx = x_first[step]; tx < x_first[step + 1]; tx++)
-                for (int k = 0; k < DEPTH; k++, to += PANEL) {
-                    for (int j = 0; j < PANEL; j++) {
-% if design.fold:
-                        const int px = (step * PANEL + j) / GROUP_OUTPUTS, output = (step * PANEL + j) % GROUP_OUTPUTS;
-                        const int kx = px < PHASES_X ? x_kernel[tx * PHASES_X + px] : -1;
-% else:
-                        const int output = strip / PHASES_Y * PANEL + j;
-                        const int kx = output < MIN(GROUP_OUTPUTS, OUT_CHANNELS - group * GROUP_OUTPUTS) ? x_kernel[tx] : -1;
-% endif
-                        to[j] = kx < 0 ? 0 : weight_word(weights, group, output, k * WORD_CHANNELS, y_kernel[ty], kx, ${zeros[1]});
-                    }
-% if design.math.raw_bytes:
-                    for (int j = 0; j < PANEL; j += LANES)
-                        store_words(start + j, load_words(start + j) - multiply_add((vword){0}, splat_word(padding_word(quant[0])), load_words(to + j)));
-% endif
-                }
-    }
-}
 
 % if not design.in_place:
 ${inputs.staging(patch)}
@@ -110,13 +63,13 @@ ${words.accumulate(design.depth, "(cell{m} + tap)", ceil_div(design.tile.size, d
 }
 
 ${dialect.signature("convolve")} {
-    enum { PARTS = (STRIPS + TASK_STRIPS - 1) / TASK_STRIPS, MOST_CELLS = ${round_up(design.tile.size, design.cells)} };
+    enum { MOST_CELLS = ${round_up(design.tile.size, design.cells)} };
     const struct tile tile = locate(task);
     const int group = tile.part / PARTS, first_strip = tile.part % PARTS * TASK_STRIPS;
 % if design.in_place:
     const word *inputs = ${shape.source} + group * GROUP_INPUTS;
 % else:
-    stage(patch, ${shape.source}, tile, group * GROUP_INPUTS, ${zeros[0]});
+    stage(patch, ${shape.source}, tile, group * GROUP_INPUTS, ${"quant[0]" if problem.quantized else 0});
     const word *inputs = patch;
 % endif
 
@@ -143,12 +96,12 @@ ${dialect.signature("convolve")} {
     const word *panel = packed + strip_at(group, first_strip);
     for (int strip = first_strip; strip < MIN(STRIPS, first_strip + TASK_STRIPS); strip++) {
         const int py = strip % PHASES_Y;
-% if not design.fold:
+% if not design.folded_panels:
         const int within = strip / PHASES_Y * PANEL, channel = group * GROUP_OUTPUTS + within;
         const int channels = MIN(PANEL, MIN(GROUP_OUTPUTS - within, OUT_CHANNELS - channel));
 % endif
         for (int step = 0; step < STEPS; step++) {
-            const word *next = panel + (ptrdiff_t)(y_first[py + 1] - y_first[py]) * (x_first[step + 1] - x_first[step]) * DEPTH * PANEL;
+            const word *next = panel + step_size(py, step);
             uintptr_t ahead = (uintptr_t)next;
 <%
     call = "ahead = multiply(inputs{}, cell_place + cell, panel, {}py, step, ahead, {{}});".format(
@@ -159,7 +112,7 @@ ${dialect.signature("convolve")} {
             for (int cell = 0; cell < cells; cell += CELLS)
                 ${call.format("sums + ((ptrdiff_t)cell * STEPS + step) * PANEL")}
 % else:
-% if design.fold:
+% if design.folded_panels:
             const int column = step * PANEL, channel = column % OUT_CHANNELS, channels = MIN(PANEL, PHASES_X * OUT_CHANNELS - column);
 % else:
             const int column = step * OUT_CHANNELS + channel;
@@ -178,7 +131,7 @@ ${dialect.signature("convolve")} {
                     const int oy = cell_output[cell + m].oy + py, ox = cell_output[cell + m].ox;
                     const ptrdiff_t at = cell_output[cell + m].at + from_cell;
                     if (oy >= OUT_HEIGHT) continue;
-% if design.fold:
+% if design.folded_panels:
                     if (ox < 0 || ox + PHASES_X > OUT_WIDTH) {
                         /* Some of this cell's phases lie outside the row. */
                         const int first = MAX(MAX(-ox, 0) * OUT_CHANNELS - column, 0);
@@ -191,7 +144,7 @@ ${dialect.signature("convolve")} {
 % endif
 #pragma GCC unroll 8
                     for (int j = 0; j < PANEL; j += LANES)
-                        if (j < channels) emit(EPILOGUE, at + j, ${"(channel + j) % OUT_CHANNELS" if design.fold else "channel + j"}, load_words(sums + m * PANEL + j), ${"LANES" if shape.out_channels % design.lanes == 0 == problem.out_channels % design.lanes else "channels - j"});
+                        if (j < channels) emit(EPILOGUE, at + j, ${"(channel + j) % OUT_CHANNELS" if design.folded_panels else "channel + j"}, load_words(sums + m * PANEL + j), ${"LANES" if shape.out_channels % design.lanes == 0 == problem.out_channels % design.lanes else "channels - j"});
                 }
             }
 % endif

@@ -1,0 +1,83 @@
+"""Winograd's minimal filtering F(m, r) on one axis: m outputs of an r-tap filter from m + r − 1 products.
+
+    outputs = output_matrix · ((weight_matrix · taps) ⊙ (input_matrix · inputs))
+
+The filter spans the offsets of all phases together, so the phases share one transform of the input. A phase
+that lacks the first or the last of those taps has a zero at the point 0 or ∞, and needs one product less.
+"""
+
+import itertools
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+
+from kernelwright.gen.conv.geometry import Axis
+
+Matrix = tuple[tuple[float, ...], ...]
+
+# With ∞. Pairing a point with its negated reciprocal keeps rounding errors low.
+POINTS = (0.0, 1.0, -1.0, 2.0, -0.5, 0.5, -2.0)
+MAX_POINTS = len(POINTS) + 1
+
+
+@dataclass(frozen=True)
+class Transform:
+    outputs: int
+    spacing: int  # between a tile's cells, and between its inputs: that many tiles interleave
+    input_matrix: Matrix  # points × points
+    weight_matrix: Matrix  # points × offsets
+    output_matrix: Matrix  # outputs × points
+    live: tuple[tuple[int, ...], ...]  # for each phase, the points where its weights are not zero
+
+    @property
+    def points(self) -> int:
+        return len(self.input_matrix)
+
+    @property
+    def span(self) -> int:
+        """The cells that `spacing` interleaved tiles cover."""
+        return self.outputs * self.spacing
+
+
+def can_transform(axis: Axis) -> bool:
+    """Whether tiles of several outputs exist: the taps must be evenly spaced, and the inputs not strided."""
+    gaps = {b - a for a, b in itertools.pairwise(axis.offsets)}
+    return axis.step == 1 and len(gaps) == 1 and len(axis.offsets) < MAX_POINTS and axis.cells > min(gaps)
+
+
+@lru_cache(maxsize=256)
+def transform(axis: Axis, outputs: int) -> Transform:
+    """For one output it is the plain sum over the taps, which any axis allows."""
+    taps = len(axis.offsets)
+    if outputs == 1:
+        inputs = weights = tuple(tuple(float(i == j) for j in range(taps)) for i in range(taps))
+        spacing, results = 1, ((1.0,) * taps,)
+    else:
+        spacing = axis.offsets[1] - axis.offsets[0]
+        inputs, weights, results = _toom_cook(outputs, taps)  # type: ignore[assignment]
+    live = tuple(
+        tuple(p for p, row in enumerate(weights) if any(row[axis.offsets.index(tap.offset)] for tap in phase))
+        for phase in axis.phases
+    )
+    return Transform(outputs, spacing, inputs, weights, results, live)
+
+
+def _toom_cook(outputs: int, taps: int) -> tuple[Matrix, Matrix, Matrix]:
+    points = POINTS[: outputs + taps - 2]
+    others = [[b for b in points if b != a] for a in points]
+    inputs = (*((*_polynomial(roots), 0.0) for roots in others), _polynomial(list(points)))
+    weights = [
+        tuple(a**j / math.prod(a - b for b in roots) for j in range(taps))
+        for a, roots in zip(points, others, strict=True)
+    ]
+    weights.append((0.0,) * (taps - 1) + (1.0,))
+    results = tuple((*(a**i for a in points), float(i == outputs - 1)) for i in range(outputs))
+    return inputs, tuple(weights), results
+
+
+def _polynomial(roots: list[float]) -> tuple[float, ...]:
+    """The coefficients of Π (x − root), from the constant up."""
+    coefficients = [1.0]
+    for root in roots:
+        coefficients = [a - root * b for a, b in zip([0.0, *coefficients], [*coefficients, 0.0], strict=True)]
+    return tuple(coefficients)
