@@ -19,7 +19,7 @@ MAX_BORROWED_COST = 1.3
 
 # Fields that decide which code is generated at all, and fields that hardly bear on speed.
 _DECISIVE = ("op", "dtype", "layout", "mode", "precision")
-_MINOR = ("activation", "padding", "output_padding", "crop")
+_MINOR = ("activation", "fused", "padding", "output_padding", "crop")
 
 
 class Choice(NamedTuple):
@@ -82,6 +82,11 @@ class Lookup:
             if space.cost(choice.variant) <= MAX_BORROWED_COST * space.cost(default):
                 return choice
         return Choice(default or space.default(), "default")
+
+    def measured(self, problem: Problem) -> Entry | None:
+        """This very problem's entry for this very device."""
+        key = problem_key(problem.to_dict())
+        return next((table.entries[key] for table in self._own if key in table.entries), None)
 
     def choices(self, space: VariantSpace) -> Iterator[Choice]:
         """Every stored variant that is legal for the problem and may suit it, the most promising first."""

@@ -21,6 +21,7 @@ LAYOUTS = ("NCHW", "NHWC")
 MAX_ELEMENTS = 2**31 - 2**24
 
 OPERATORS: dict[str, type["Problem"]] = {}
+FUSED: dict[str, type["Problem"]] = {}  # the twins of some of those that have the field `fused`
 
 
 class Tensor(NamedTuple):
@@ -202,6 +203,8 @@ def problem_from_dict(data: Mapping[str, Any]) -> Problem:
     if "op" not in values:
         raise InputError(f"the key 'op' is missing; choose from {', '.join(OPERATORS)}")
     cls = OPERATORS[fields.choice("op", values.pop("op"), list(OPERATORS))]
+    if "fused" in values:
+        cls = FUSED.get(cls.op, cls)
     known = {f.name: f for f in dataclasses.fields(cls)}
     for key in values:
         if key not in known:

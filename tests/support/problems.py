@@ -10,6 +10,7 @@ from kernelwright.ops import problem_from_dict
 from kernelwright.ops.dtypes import DTYPES, FLOATS, QUANTIZED
 from kernelwright.ops.pooling import INDEX_MODES
 from kernelwright.ops.upsample import COORDINATES, ROUNDINGS
+from tests.support import layers
 
 MAX_FLOPS = 6e7
 MAX_BYTES = 2e6
@@ -150,6 +151,7 @@ _DRAWERS = {
     "space_to_batch": lambda rng: _blocks(rng, "space_to_batch"),
     "depth_to_space": lambda rng: _blocks(rng, "depth_to_space"),
     "space_to_depth": lambda rng: _blocks(rng, "space_to_depth"),
+    **layers.DRAWERS,
 }
 OPS = tuple(_DRAWERS)
 
@@ -162,7 +164,10 @@ def draw_problem(rng, op=None, **fixed):
         fields = {"op": op, "dtype": dtype, "layout": rng.choice(["NCHW", "NHWC"])}
         try:
             fields |= _DRAWERS[op](rng) | (_arithmetic(rng, dtype) if op.startswith("conv") else {})
-            problem = problem_from_dict(fields | fixed)
+            fields |= fixed
+            if op in layers.ARRAY_DRAWERS:
+                del fields["layout"]
+            problem = problem_from_dict(fields)
         except kw.InputError:
             continue
         if problem.flops <= MAX_FLOPS and problem.bytes_moved <= MAX_BYTES:
@@ -190,6 +195,8 @@ def draw_pair(rng, path, target, **fixed):
     algorithm = load(path)
     for _ in range(1000 if ops else 0):
         problem = draw_problem(rng, rng.choice(ops), **fixed)
+        if problem.op.startswith("conv") and problem.dtype in FLOATS and not fixed and rng.random() < 0.25:
+            problem = problem_from_dict(problem.to_dict() | {"activation": None, "fused": layers.formula(rng)[0]})
         if algorithm.applies(problem, target):
             return problem, draw_variant(rng, algorithm, problem, target)
     return None

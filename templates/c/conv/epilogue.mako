@@ -1,5 +1,10 @@
-## What happens to every sum: bias, activation or requantization, and the store.
-<%! from kernelwright.ops.activation import clamp_bounds %>
+## What happens to every sum: bias, a formula or requantization, and the store.
+<%!
+    from kernelwright.gen.layers import formula
+    from kernelwright.ops.formula import names
+    from kernelwright.ops.fused import epilogue_formula
+%>
+<%namespace name="exponential" file="/c/exponential.mako"/>
 
 ## emit(EPILOGUE, at, channel, sums, count) writes `count` outputs, at most LANES, from y[at] on. They share
 ## `channel` if design.planar_output is set, and else run along the channels from it on.
@@ -13,7 +18,12 @@
 #define PER_CHANNEL(values) _Generic(*(values), float: load, default: load_int)((values) + channel)
 % endif
 
-${_requantization() if problem.quantized else _activation()}
+<% steps = epilogue_formula(problem) %>
+% if problem.quantized:
+${_requantization()}
+% elif formula.is_exponential(steps):
+${exponential.functions()}
+% endif
 
 INLINE void emit(EPILOGUE_PARAMETERS, ptrdiff_t at, int channel, vword sums, int count) {
 % if problem.quantized:
@@ -21,7 +31,17 @@ INLINE void emit(EPILOGUE_PARAMETERS, ptrdiff_t at, int channel, vword sums, int
     const int zero = quant[2], low = quant[3], high = quant[4];
     const vint result = clamp_int(scaled, splat_int(low - zero), splat_int(high - zero)) + zero;
 % else:
-    const vfloat result = activate(sums + PER_CHANNEL(bias));
+    const vfloat ${formula.variable("input0")} = sums + PER_CHANNEL(bias);
+% for name in names(steps, "input")[1:]:
+    const vfloat ${formula.variable(name)} = load_${problem.dtype}(${name} + at, count);
+% endfor
+% for name in names(steps, "constant"):
+    const vfloat ${formula.variable(name)} = PER_CHANNEL(${name});
+% endfor
+% for statement in formula.statements(steps, dialect, "vfloat"):
+    ${statement}
+% endfor
+    const vfloat result = ${formula.result(steps)};
 % endif
 % if design.stream:
     if (count >= LANES && (uintptr_t)(y + at) % sizeof result == 0) {
@@ -30,38 +50,6 @@ INLINE void emit(EPILOGUE_PARAMETERS, ptrdiff_t at, int channel, vword sums, int
     }
 % endif
     store_${problem.dtype}(y + at, result, count);
-}
-</%def>
-
-<%def name="_activation()">
-<% activation, bounds = problem.activation, clamp_bounds(problem.activation) %>
-% if activation in ("sigmoid", "tanh"):
-/* e^v - 1, as 2^n (e^r - 1) + 2^n - 1 with |r| <= ln(2) / 2. NaN stays NaN. */
-INLINE vfloat exp_minus_one(vfloat v) {
-    v = pick(v < -87, splat(-87), pick(v > 88, splat(88), v));
-    const vfloat shifted = v * 1.44269504f + 0x1.8p23f, n = shifted - 0x1.8p23f;
-    const vfloat r = v - n * 0.693359375f + n * 2.12194440e-4f;
-    const vfloat power = (vfloat)(((vuint)shifted + 127) << 23);
-    const vfloat series = 1 / 2.f + r * (1 / 6.f + r * (1 / 24.f + r * (1 / 120.f + r * (1 / 720.f + r * (1 / 5040.f)))));
-    return power * (r + r * r * series) + (power - 1);
-}
-% endif
-INLINE vfloat activate(vfloat v) {
-% if activation == "sigmoid":
-    return 1 / (2 + exp_minus_one(-v));
-% elif activation == "tanh":
-    const vfloat grown = exp_minus_one(2 * v);
-    return grown / (grown + 2);
-% elif bounds is None:
-    return pick(v < 0, v * ${dialect.number(activation[1])}, v);
-% else:
-% for comparison, bound in zip("<>", bounds):
-% if abs(bound) != float("inf"):
-    v = pick(v ${comparison} ${dialect.number(bound)}, splat(${dialect.number(bound)}), v);
-% endif
-% endfor
-    return v;
-% endif
 }
 </%def>
 

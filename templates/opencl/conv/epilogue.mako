@@ -1,8 +1,10 @@
 ## From sums to outputs. Every result of every OpenCL convolution passes through here.
 ## Both pieces expand inside a kernel that has all the problem's inputs and constants, less x and the weights.
 <%!
-from kernelwright.ops.activation import clamp_bounds
+from kernelwright.gen.layers import formula
 from kernelwright.ops.convolution import QUANT_FIELDS
+from kernelwright.ops.formula import names
+from kernelwright.ops.fused import epilogue_formula
 %>
 <%namespace name="v" file="vector.mako"/>
 
@@ -32,6 +34,10 @@ const ${vector} channel_limit = ((${vector})(1 << 30) >> max(channel_exponent, 0
 const ${vector} channel_nudge = shifts_right & INT_MIN;
 const ${wide} channel_rounding = ((${wide})1 << convert_${wide}(channel_shift - 1)) + convert_${wide}(shifts_right & (1 << 30));
 const int output_zero = ${quant("output_zero")}, output_low = ${quant("output_low")}, output_high = ${quant("output_high")};
+% else:
+% for name in names(epilogue_formula(problem), "constant"):
+const ${vector} ${formula.variable(name)} = ${per_channel(lanes, name, channel)};
+% endfor
 % endif
 </%def>
 
@@ -44,25 +50,14 @@ long${n} scaled = convert_long${n}(value) * convert_long${n}(channel_multiplier)
 scaled += convert_long${n}(as_int${n}(as_uint${n}(value) >> 31)) * convert_long${n}(channel_nudge);
 value = clamp(convert_int${n}(scaled >> convert_long${n}(channel_shift)) + output_zero, output_low, output_high);
 % else:
-float${n} value = ${sums} + channel_bias;
-${activate(f"float{n}", problem.activation)}\
+const float${n} ${formula.variable("input0")} = ${sums} + channel_bias;
+% for name in names(epilogue_formula(problem), "input")[1:]:
+const float${n} ${formula.variable(name)} = ${v.load(lanes, problem.dtype, f"{name} + {offset}")};
+% endfor
+% for statement in formula.statements(epilogue_formula(problem), dialect, f"float{n}"):
+${statement}
+% endfor
+const float${n} value = ${formula.result(epilogue_formula(problem))};
 % endif
 ${v.store(lanes, problem.dtype, f"y + {offset}", "value")}
-</%def>
-
-## Comparisons, unlike fmin and fmax, keep a NaN.
-<%def name="activate(vector, activation)">\
-% if activation == "sigmoid":
-value = 1.0f / (1.0f + exp(-value));
-% elif activation == "tanh":
-value = tanh(value);
-% elif clamp_bounds(activation) is None:
-value = value < 0.0f ? value * ${dialect.number(activation[1])} : value;
-% else:
-% for bound, beyond in zip(clamp_bounds(activation), "<>"):
-% if abs(bound) != float("inf"):
-value = value ${beyond} ${dialect.number(bound)} ? (${vector})(${dialect.number(bound)}) : value;
-% endif
-% endfor
-% endif
 </%def>

@@ -1,0 +1,219 @@
+"""The operators between a network's layers. They take arrays of any rank as they lie in memory, so have no layout."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from kernelwright.errors import InputError
+from kernelwright.ops import fields
+from kernelwright.ops.dtypes import DTYPES, FLOATS, Array, dtype_name, random_array
+from kernelwright.ops.formula import checked_formula, evaluate, names, sample_operand
+from kernelwright.ops.problem import Problem, Tensor
+
+PAD_MODES = ("constant", "reflect", "edge", "wrap")
+
+
+def _sequence(field: str, value: Any, length: int | None = None) -> tuple[Any, ...]:
+    if not fields.is_sequence(value) or length not in (None, len(value)):
+        raise InputError(f"{field} must be a list{f' of {length}' if length else ''}, not {value!r}")
+    return tuple(value)
+
+
+def _integers(field: str, value: Any, length: int | None = None, least: int = 1) -> tuple[int, ...]:
+    return tuple(fields.integer(f"each number in {field}", item, least) for item in _sequence(field, value, length))
+
+
+def _float_dtype(field: str, value: object) -> str:
+    return fields.choice(field, dtype_name(value, field), FLOATS)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArrayProblem(Problem):
+    input: Any
+    dtype: str = "f32"
+
+    def _validate(self) -> None:
+        self._set(input=_integers("input", self.input), dtype=_float_dtype("dtype", self.dtype))
+        fields.integer("the number of sizes in input", len(self.input))
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        raise NotImplementedError
+
+    @property
+    def inputs(self) -> tuple[Tensor, ...]:
+        return (Tensor("x", self.input, self.dtype),)
+
+    @property
+    def outputs(self) -> tuple[Tensor, ...]:
+        return (Tensor("y", self.output_shape, self.dtype),)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Elementwise(ArrayProblem):
+    """A formula over arrays of one rank that broadcast. `others` has the shapes of the inputs after the first."""
+
+    op: ClassVar[str] = "elementwise"
+
+    formula: Any
+    others: Any = ()
+    constant_shapes: Any = ()
+
+    def _validate(self) -> None:
+        super()._validate()
+        self._set(formula=checked_formula(self.formula))
+        counts = len(names(self.formula, "input")) - 1, len(names(self.formula, "constant"))
+        for field, count in zip(("others", "constant_shapes"), counts, strict=True):
+            shapes = _sequence(field, getattr(self, field), count)
+            self._set(**{field: tuple(_integers(field, shape, len(self.input)) for shape in shapes)})
+        for tensor in self.inputs + self.constants:
+            if any(size not in (1, whole) for size, whole in zip(tensor.shape, self.output_shape, strict=True)):
+                raise InputError(f"the shape {tensor.shape} does not broadcast to {self.output_shape}")
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return tuple(map(max, zip(self.input, *self.others, *self.constant_shapes, strict=True)))
+
+    @property
+    def inputs(self) -> tuple[Tensor, ...]:
+        return tuple(Tensor(f"input{i}", shape, self.dtype) for i, shape in enumerate((self.input, *self.others)))
+
+    @property
+    def constants(self) -> tuple[Tensor, ...]:
+        return tuple(Tensor(f"constant{i}", shape, "f32") for i, shape in enumerate(self.constant_shapes))
+
+    @property
+    def tolerance(self) -> float:
+        return 1e-3 if self.dtype == "f16" else 1e-5
+
+    def prepare(self, **operands: Any) -> dict[str, Array]:
+        constants = {}
+        for name, shape, _ in self.constants:
+            if np.shape(given := operands.pop(name, None)) != shape:
+                raise InputError(f"this {self.op} needs {name}: an array of shape {shape}")
+            constants[name] = np.ascontiguousarray(given, np.float32)
+        return constants | super().prepare(**operands)
+
+    def sample_inputs(self, rng: np.random.Generator) -> list[Array]:
+        return [sample_operand(rng, self.formula, *tensor) for tensor in self.inputs]
+
+    def sample_operands(self, rng: np.random.Generator) -> dict[str, Any]:
+        return {tensor.name: sample_operand(rng, self.formula, *tensor) for tensor in self.constants}
+
+    def reference(self, inputs: Sequence[Array], constants: Mapping[str, Array]) -> list[Array]:
+        operands = {tensor.name: array for tensor, array in zip(self.inputs, inputs, strict=True)}
+        with np.errstate(over="ignore"):
+            return [evaluate(self.formula, {**operands, **constants}).astype(DTYPES[self.dtype])]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Concat(ArrayProblem):
+    """Joins arrays along `axis`. `others` has the lengths there of the inputs after the first."""
+
+    op: ClassVar[str] = "concat"
+
+    axis: int
+    others: Any
+
+    def _validate(self) -> None:
+        super()._validate()
+        self._set(axis=fields.integer("axis", self.axis, 0, len(self.input) - 1))
+        self._set(others=_integers("others", self.others))
+
+    def _with_length(self, length: int) -> tuple[int, ...]:
+        return *self.input[: self.axis], length, *self.input[self.axis + 1 :]
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return self._with_length(self.input[self.axis] + sum(self.others))
+
+    @property
+    def inputs(self) -> tuple[Tensor, ...]:
+        lengths = self.input[self.axis], *self.others
+        return tuple(Tensor(f"input{i}", self._with_length(n), self.dtype) for i, n in enumerate(lengths))
+
+    def reference(self, inputs: Sequence[Array], constants: Mapping[str, Array]) -> list[Array]:
+        return [np.concatenate(inputs, self.axis)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pad(ArrayProblem):
+    """Adds cells `before` and `after` the data on each axis, as NumPy's modes of the same names do."""
+
+    op: ClassVar[str] = "pad"
+
+    before: Any
+    after: Any
+    mode: str = "constant"
+
+    def _validate(self) -> None:
+        super()._validate()
+        self._set(
+            before=_integers("before", self.before, len(self.input), least=0),
+            after=_integers("after", self.after, len(self.input), least=0),
+            mode=fields.choice("mode", self.mode, PAD_MODES),
+        )
+        # Kernels reflect and wrap by adding a multiple of twice the length.
+        fields.integer("each padded length", max(self.output_shape), most=2**29)
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return tuple(map(sum, zip(self.before, self.input, self.after, strict=True)))
+
+    @property
+    def constants(self) -> tuple[Tensor, ...]:
+        return (Tensor("fill", (1,), "f32"),) * (self.mode == "constant")
+
+    def prepare(self, **operands: Any) -> dict[str, Array]:
+        constants = {name: np.full(shape, operands.pop(name, 0), np.float32) for name, shape, _ in self.constants}
+        return constants | super().prepare(**operands)
+
+    def sample_operands(self, rng: np.random.Generator) -> dict[str, Any]:
+        return {tensor.name: random_array(rng, tensor.shape, "f32") for tensor in self.constants}
+
+    def reference(self, inputs: Sequence[Array], constants: Mapping[str, Array]) -> list[Array]:
+        options: Any = {"mode": self.mode} | ({"constant_values": constants["fill"][0]} if constants else {})
+        return [np.pad(inputs[0], list(zip(self.before, self.after, strict=True)), **options)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Copy(ArrayProblem):
+    """Transposes, slices and converts: element (i, j, …) of `shape` is the input's start + i·strides[0] + …"""
+
+    op: ClassVar[str] = "copy"
+
+    shape: Any
+    strides: Any
+    start: int = 0
+    output_dtype: str | None = None
+
+    def _validate(self) -> None:
+        super()._validate()
+        self._set(
+            shape=_integers("shape", self.shape),
+            strides=_integers("strides", self.strides, len(self.shape), least=1 - 2**31),
+            start=fields.integer("start", self.start, 0),
+            output_dtype=_float_dtype("output_dtype", self.output_dtype or self.dtype),
+        )
+        fields.integer("the number of sizes in shape", len(self.shape))
+        reaches = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
+        lowest, highest = (self.start + sum(side(0, reach) for reach in reaches) for side in (min, max))
+        if lowest < 0 or highest >= math.prod(self.input):
+            raise InputError(f"copy would read the elements {lowest} to {highest} of an input of shape {self.input}")
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return tuple(self.shape)
+
+    @property
+    def outputs(self) -> tuple[Tensor, ...]:
+        return (Tensor("y", self.shape, self.output_dtype or self.dtype),)
+
+    def reference(self, inputs: Sequence[Array], constants: Mapping[str, Array]) -> list[Array]:
+        x = inputs[0].reshape(-1)[self.start :]
+        view = np.lib.stride_tricks.as_strided(x, self.shape, [stride * x.itemsize for stride in self.strides])
+        with np.errstate(over="ignore"):
+            return [view.astype(DTYPES[self.outputs[0].dtype], order="C")]

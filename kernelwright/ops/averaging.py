@@ -1,0 +1,72 @@
+"""Average pooling. A window as large as the image makes it global."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from kernelwright.errors import InputError
+from kernelwright.ops import fields
+from kernelwright.ops.dtypes import FLOATS, Array
+from kernelwright.ops.pooling import MaxPool
+from kernelwright.ops.problem import ImageProblem
+
+_WINDOW_FIELDS = ("kernel", "stride", "padding", "dilation", "ceil_mode")
+
+
+@dataclass(frozen=True, kw_only=True)
+class AveragePool(ImageProblem):
+    """With `count_padding` padded cells count as zeros; those that `ceil_mode` adds beyond them never count."""
+
+    op: ClassVar[str] = "average_pool"
+    dtypes: ClassVar[tuple[str, ...]] = FLOATS
+
+    kernel: Any
+    stride: Any = None
+    padding: Any = 0
+    dilation: Any = 1
+    ceil_mode: bool = False
+    count_padding: bool = False
+
+    def _validate(self) -> None:
+        super()._validate()
+        self._set(**{field: getattr(self.windows, field) for field in _WINDOW_FIELDS})
+        self._set(count_padding=fields.flag("count_padding", self.count_padding))
+
+    @cached_property
+    def windows(self) -> MaxPool:
+        """The max pooling that has the same windows."""
+        try:
+            return MaxPool(input=self.input, **{field: getattr(self, field) for field in _WINDOW_FIELDS})
+        except InputError as error:
+            raise InputError(str(error).replace(MaxPool.op, self.op).replace("maximum", "mean")) from None
+
+    @property
+    def output(self) -> tuple[int, int, int, int]:
+        return self.windows.output
+
+    @property
+    def is_global(self) -> bool:
+        return bool(self.kernel == self.input[2:] and self.output[2:] == (1, 1) and not any(self.windows.pads))
+
+    @property
+    def tolerance(self) -> float:
+        return 1e-3 if self.dtype == "f16" else 1e-5
+
+    def counted(self, axis: int) -> range:
+        """The rows (axis 0) or columns (axis 1) that add to a window's divisor."""
+        before, after = self.windows.pads[axis::2] if self.count_padding else (0, 0)
+        return range(-before, self.input[2 + axis] + after)
+
+    def reference(self, inputs: Sequence[Array], constants: Mapping[str, Array]) -> list[Array]:
+        y = self.to_nchw(inputs[0]).astype(np.float64)
+        for axis in (0, 1):
+            starts = np.arange(self.output[2 + axis]) * self.stride[axis] - self.windows.pads[axis]
+            cells = starts[:, None] + np.arange(self.kernel[axis]) * self.dilation[axis]
+            inside, counted = (cells >= 0) & (cells < self.input[2 + axis]), self.counted(axis)
+            divisors = ((cells >= counted.start) & (cells < counted.stop)).sum(1)
+            gathered = np.moveaxis(y, 2 + axis, -1).take(cells, -1, mode="clip")
+            y = np.moveaxis(np.where(inside, gathered, 0).sum(-1) / divisors, -1, 2 + axis)
+        return [self.from_nchw(y.astype(inputs[0].dtype))]

@@ -1,0 +1,100 @@
+"""Chains of element-wise operators, as data.
+
+A formula is a tuple of steps, each (operator, operands..., numbers...), and its value is that of the last.
+An operand is "input<i>", "constant<i>" or "step<i>", the result of an earlier step. These are also their
+names in generated code.
+"""
+
+import re
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from kernelwright.errors import InputError
+from kernelwright.ops import fields
+from kernelwright.ops.activation import activate
+from kernelwright.ops.dtypes import Array, random_array
+
+Step: TypeAlias = tuple[Any, ...]
+Formula: TypeAlias = tuple[Step, ...]
+
+# How many operands and how many numbers each operator takes.
+OPERATORS = {
+    "add": (2, 0),
+    "sub": (2, 0),
+    "mul": (2, 0),
+    "div": (2, 0),
+    "prelu": (2, 0),
+    "relu": (1, 0),
+    "sigmoid": (1, 0),
+    "tanh": (1, 0),
+    "leaky_relu": (1, 1),
+    "clip": (1, 2),
+    "hard_sigmoid": (1, 2),
+}
+_ARITHMETIC = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide}
+_OPERAND = re.compile(r"(input|constant|step)(0|[1-9][0-9]{0,2})")
+LARGEST = float(np.finfo(np.float32).max)
+
+
+def checked_formula(value: Any) -> Formula:
+    """Formulas come from tables too, and reach templates: nothing but known words and numbers may pass."""
+    if not fields.is_sequence(value) or not value or not all(fields.is_sequence(step) and step for step in value):
+        raise InputError(f"a formula must be a list of steps, not {value!r}")
+    formula = tuple(_checked_step(step, position) for position, step in enumerate(value))
+    for kind in ("input", "constant", "step"):
+        used = names(formula, kind)
+        expected = len(formula) - 1 if kind == "step" else max(len(used), kind == "input")
+        if used != [f"{kind}{i}" for i in range(expected)]:
+            raise InputError(f"the formula {value!r} must use every {kind}, numbered from 0")
+    return formula
+
+
+def _checked_step(step: Any, position: int) -> Step:
+    operator = fields.choice("a formula's operator", step[0], list(OPERATORS))
+    count, numbers = OPERATORS[operator]
+    if len(step) != 1 + count + numbers:
+        raise InputError(f"{operator} takes {count} operands and {numbers} numbers, not {step[1:]!r}")
+    for operand in step[1 : 1 + count]:
+        match = _OPERAND.fullmatch(operand) if isinstance(operand, str) else None
+        if not match or (match[1] == "step" and int(match[2]) >= position):
+            raise InputError(f"{operand!r} is not an input, a constant or an earlier step")
+    # JSON has no infinity, so an open side of a clip is kept as the largest float32.
+    finite = (min(max(fields.number(f"{operator}'s argument", n), -LARGEST), LARGEST) for n in step[1 + count :])
+    return operator, *step[1 : 1 + count], *finite
+
+
+def names(formula: Formula, kind: str) -> list[str]:
+    """The operands of one kind ("input", "constant" or "step") that the formula reads, in order of number."""
+    used = {word for step in formula for word in step[1:] if isinstance(word, str) and word.startswith(kind)}
+    return sorted(used, key=lambda name: int(name.removeprefix(kind)))
+
+
+def evaluate(formula: Formula, operands: Mapping[str, Array]) -> Array:
+    """The reference, in doubles. Operands broadcast, and NaN stays NaN."""
+    values = {name: array.astype(np.float64) for name, array in operands.items()}
+    with np.errstate(all="ignore"):
+        for position, (operator, *words) in enumerate(formula):
+            x, *rest = (values[word] if isinstance(word, str) else word for word in words)
+            result: Array
+            if operator in _ARITHMETIC:
+                result = _ARITHMETIC[operator](x, *rest)
+            elif operator == "prelu":
+                result = np.where(x < 0, x * rest[0], x)
+            elif operator == "hard_sigmoid":
+                result = np.clip(rest[0] * x + rest[1], 0, 1)
+            else:
+                result = activate((operator, *rest) if rest else operator, x)
+            values[f"step{position}"] = result
+    return result
+
+
+def sample_operand(rng: np.random.Generator, formula: Formula, name: str, shape: tuple[int, ...], dtype: str) -> Array:
+    """Random values, kept away from zero if they reach a divisor, where rounding errors would have no bound."""
+    divisors: set[str] = set()
+    for position, (operator, *words) in reversed(list(enumerate(formula))):
+        feeding = words if f"step{position}" in divisors else words[1:] if operator == "div" else ()
+        divisors.update(word for word in feeding if isinstance(word, str))
+    values = random_array(rng, shape, dtype)
+    return values / 4 + 1 if name in divisors else values

@@ -1,0 +1,27 @@
+<%namespace name="walk" file="/layers/sweep.mako"/>
+<% image_size, partials = stripes.area * stripes.pixel, stripes.blocks * stripes.pixels %>
+${walk.vocabulary()}
+
+/* Each block of up to ${terms} stripes, of ${stripes.pixels} pixels each, is summed into one stripe. */
+<%walk:function sweep="${sweeps[0]}" args="vectors, run">
+const int image = (int)(row / ${stripes.blocks}) * ${image_size} + column, first = (int)(row % ${stripes.blocks}) * ${terms};
+vfloat result = ${vectors.splat("0.0f")};
+for (int stripe = first; stripe < MIN(first + ${terms}, ${stripes.count}); stripe++) {
+    const int from = image + stripe * ${stripes.width};
+    result += ${vectors.load("x", "from", run.count)};
+}
+</%walk:function>
+
+/* The pixels of those sums, and the pixels after the last whole stripe. */
+<%walk:function sweep="${sweeps[1]}" args="vectors, run">
+vfloat sum = ${vectors.splat("0.0f")};
+for (int pixel = 0; pixel < ${partials}; pixel++) {
+    const int from = ((int)row * ${partials} + pixel) * ${stripes.pixel} + column;
+    sum += ${vectors.load("partial", "from", run.count)};
+}
+for (int pixel = ${stripes.count * stripes.pixels}; pixel < ${stripes.area}; pixel++) {
+    const int from = (int)row * ${image_size} + pixel * ${stripes.pixel} + column;
+    sum += ${vectors.load("x", "from", run.count)};
+}
+const vfloat result = sum / ${dialect.number(stripes.area)};
+</%walk:function>

@@ -1,0 +1,6 @@
+<%namespace name="walk" file="/layers/sweep.mako"/>
+${walk.vocabulary()}
+<%walk:function sweep="${sweeps[0]}" args="vectors, run">
+const int from = ${read.at};
+const vfloat result = ${vectors.load("x", "from", run.count, read.stride)};
+</%walk:function>

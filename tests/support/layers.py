@@ -1,0 +1,87 @@
+"""Random problems of the operators that only models use."""
+
+from kernelwright.ops.arrays import PAD_MODES
+from kernelwright.ops.formula import OPERATORS
+
+_NUMBERS = {"leaky_relu": [[0.1], [10.0]], "clip": [[0, 6], [-0.5, 1e99]], "hard_sigmoid": [[0.2, 0.5]]}
+
+
+def _shape(rng):
+    outer = [rng.choice([1, 2, 3, rng.randint(1, 12)]) for _ in range(rng.randint(0, 3))]
+    return [*outer, rng.choice([rng.randint(1, 4), rng.randint(5, 70), 16, 32, rng.randint(100, 3000)])]
+
+
+def formula(rng):
+    """(steps, inputs, constants). It divides only by operands of their own, which are drawn away from zero."""
+    steps, counts = [], {"input": 1, "constant": 0}
+    for position in range(rng.randint(1, 4)):
+        operator, last = rng.choice(list(OPERATORS)), f"step{position - 1}" if position else "input0"
+        operands = [last]
+        if OPERATORS[operator][0] == 2:
+            kind = rng.choice(["input", "constant"] + ["again"] * (operator in ("add", "mul")))
+            operands.append("input0" if kind == "again" else f"{kind}{counts[kind]}")
+            counts[kind] = counts.get(kind, 0) + 1
+        steps.append([operator, *operands, *rng.choice(_NUMBERS.get(operator, [[]]))])
+    return steps, counts["input"], counts["constant"]
+
+
+def _elementwise(rng):
+    shape, (steps, inputs, constants) = _shape(rng), formula(rng)
+
+    def broadcast(keep):
+        return [size if rng.random() < keep else 1 for size in shape]
+
+    others, constant_shapes = [broadcast(0.8) for _ in range(inputs - 1)], [broadcast(0.4) for _ in range(constants)]
+    return {"input": broadcast(0.95), "formula": steps, "others": others, "constant_shapes": constant_shapes}
+
+
+def _concat(rng):
+    shape = _shape(rng)
+    others = [rng.choice([1, 3, 8, rng.randint(1, 40)]) for _ in range(rng.randint(1, 3))]
+    return {"input": shape, "axis": rng.randrange(len(shape)), "others": others}
+
+
+def _pad(rng):
+    shape = _shape(rng)
+    before, after = zip(
+        *(rng.choice([(0, 0), (1, 1), (rng.randint(0, 9), rng.randint(0, 9))]) for _ in shape), strict=True
+    )
+    return {"input": shape, "before": before, "after": after, "mode": rng.choice(PAD_MODES)}
+
+
+def _copy(rng):
+    shape, axes, start, stride = _shape(rng), [], 0, 1
+    for size in reversed(shape):
+        kept = range(size)[
+            rng.choice([slice(None), slice(None), slice(1, None), slice(None, None, rng.choice([2, -1]))])
+        ]
+        axes.insert(0, (len(kept), kept.step * stride))
+        start, stride = start + kept.start * stride, stride * size
+    if rng.random() < 0.7:
+        rng.shuffle(axes)
+    sizes, strides = zip(*axes, strict=True)
+    return {
+        "input": shape,
+        "shape": sizes,
+        "strides": strides,
+        "start": start,
+        "output_dtype": rng.choice(["f32", "f16"]),
+    }
+
+
+def _average_pool(rng):
+    image = [rng.randint(1, 2), rng.choice([1, 3, 16, rng.randint(1, 40)]), rng.randint(1, 30), rng.randint(1, 50)]
+    if rng.random() < 0.4:
+        return {"input": image, "kernel": image[2:]}
+    sizes = {name: [rng.randint(1, most), rng.randint(1, most)] for name, most in (("kernel", 4), ("stride", 3))}
+    return sizes | {
+        "input": image,
+        "padding": rng.choice([0, 1, [rng.randint(0, 2) for _ in range(4)], "same_upper"]),
+        "dilation": rng.choice([1, 1, 2]),
+        "ceil_mode": rng.random() < 0.3,
+        "count_padding": rng.random() < 0.5,
+    }
+
+
+ARRAY_DRAWERS = {"elementwise": _elementwise, "concat": _concat, "pad": _pad, "copy": _copy}
+DRAWERS = ARRAY_DRAWERS | {"average_pool": _average_pool}
