@@ -1,8 +1,9 @@
 """A device with its tables and its cache."""
 
 import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,6 +19,9 @@ from kernelwright.ops.dtypes import Array, dtype_name
 from kernelwright.runtime.kernels import cached_kernel
 from kernelwright.runtime.plan import CpuPlan, OpenCLPlan, Plan
 from kernelwright.tuned.lookup import Choice, Lookup
+
+if TYPE_CHECKING:
+    from kernelwright.model.runner import Model
 
 
 class Runtime:
@@ -53,6 +57,24 @@ class Runtime:
         program, choice = self._program(problem)
         plan_type = CpuPlan if self._device.target.language == "c" else OpenCLPlan
         return plan_type(problem, choice, program.instance(constants))
+
+    def load_model(
+        self,
+        path: str | os.PathLike[str],
+        shapes: Mapping[str, Sequence[int]] | None = None,
+        *,
+        dtype: Any = "f32",
+        layout: str | None = None,
+    ) -> "Model":
+        """Builds the network in an ONNX file. `shapes` fixes the inputs whose sizes the file leaves open.
+
+        `dtype` ("f32" or "f16") and `layout` are those inside the network; by default the tables choose the layout.
+        """
+        from kernelwright.model.runner import Model
+        from kernelwright.model.workload import read_model
+
+        workload = read_model(path, shapes, dtype)
+        return Model(self, workload.network(workload.best_layout(self._lookup) if layout is None else layout))
 
     def to_device(self, array: Array) -> DeviceArray:
         """A copy that stays on the device: a pyopencl array on OpenCL, an aligned NumPy array on "cpu"."""

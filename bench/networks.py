@@ -1,0 +1,166 @@
+"""Well-known decoders as ONNX models with random weights, for the benchmark and the tests."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+
+class Builder:
+    """Writes a graph node by node. Tensors are their names, and an array given as an input becomes a constant."""
+
+    def __init__(self, opset: int = 17) -> None:
+        self.opset, self.rng = opset, np.random.default_rng(0)
+        self.nodes: list[onnx.NodeProto] = []
+        self.inputs: list[onnx.ValueInfoProto] = []
+        self.constants: list[onnx.TensorProto] = []
+
+    def input(self, shape: Sequence[int | str], name: str = "x", element: int = TensorProto.FLOAT) -> str:
+        self.inputs.append(helper.make_tensor_value_info(name, element, shape))
+        return name
+
+    def constant(self, value: Any) -> str:
+        array, name = np.asarray(value), f"constant{len(self.constants)}"
+        self.constants.append(
+            numpy_helper.from_array(array.astype(np.float32) if array.dtype == float else array, name)
+        )
+        return name
+
+    def several(self, op: str, count: int, *inputs: Any, **attributes: Any) -> list[str]:
+        """A node with `count` outputs."""
+        name = f"{op.lower()}{len(self.nodes)}"
+        outputs = [name, *(f"{name}.{i}" for i in range(1, count))]
+        names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
+        self.nodes.append(helper.make_node(op, names, outputs, name, **attributes))
+        return outputs
+
+    def __call__(self, op: str, *inputs: Any, **attributes: Any) -> str:
+        return self.several(op, 1, *inputs, **attributes)[0]
+
+    def random(self, *shape: int, spread: float = 1.0) -> Any:
+        return self.rng.standard_normal(shape, np.float32) * np.float32(spread)
+
+    def conv(self, x: str, inputs: int, outputs: int, kernel: int, stride: int = 1, groups: int = 1) -> str:
+        weights = self.random(outputs, inputs // groups, kernel, kernel, spread=math.sqrt(2 * groups / inputs) / kernel)
+        geometry = {"pads": [kernel // 2] * 4, "strides": [stride] * 2, "group": groups}
+        return self("Conv", x, weights, self.random(outputs, spread=0.1), **geometry)
+
+    def up(self, x: str, inputs: int, outputs: int, kernel: int, stride: int, pad: int = 0, extra: int = 0) -> str:
+        weights = self.random(inputs, outputs, kernel, kernel, spread=stride / math.sqrt(inputs) / kernel)
+        geometry = {"pads": [pad] * 4, "strides": [stride] * 2, "output_padding": [extra] * 2}
+        return self("ConvTranspose", x, weights, self.random(outputs, spread=0.1), **geometry)
+
+    def norm(self, x: str, channels: int) -> str:
+        scale, variance = self.rng.uniform(0.7, 1.3, (2, channels))
+        bias, mean = self.random(2, channels, spread=0.1)
+        return self("BatchNormalization", x, scale, bias, mean, variance)
+
+    def block(self, x: str, inputs: int, outputs: int) -> str:
+        return self("Relu", self.norm(self.conv(x, inputs, outputs, 3), outputs))
+
+    def model(self, *outputs: str) -> onnx.ModelProto:
+        ports = [helper.make_empty_tensor_value_info(name) for name in outputs]
+        graph = helper.make_graph(self.nodes, "network", self.inputs, ports, self.constants)
+        opsets = [helper.make_opsetid("", self.opset)]
+        model = helper.make_model(graph, opset_imports=opsets, ir_version=helper.find_min_ir_version_for(opsets))
+        return onnx.shape_inference.infer_shapes(model)
+
+
+def unet(size: int = 128, width: int = 32, depth: int = 4) -> onnx.ModelProto:
+    net = Builder()
+    x, channels, skips = net.input((1, 3, size, size)), 3, []
+    for level in range(depth + 1):
+        if level:
+            skips.append(x)
+            x = net("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2])
+        x = net.block(net.block(x, channels, width << level), width << level, width << level)
+        channels = width << level
+    for skip in reversed(skips):
+        channels //= 2
+        x = net("Concat", skip, net.up(x, 2 * channels, channels, 2, 2), axis=1)
+        x = net.block(net.block(x, 2 * channels, channels), channels, channels)
+    return net.model(net("Sigmoid", net.conv(x, channels, 2, 1)))
+
+
+def segnet(size: int = 128, widths: Sequence[int] = (32, 64, 128, 256), classes: int = 12) -> onnx.ModelProto:
+    net = Builder()
+    x, channels, stages, window = net.input((1, 3, size, size)), 3, [], {"kernel_shape": [2, 2], "strides": [2, 2]}
+    for width in widths:
+        x, indices = net.several("MaxPool", 2, net.block(net.block(x, channels, width), width, width), **window)
+        stages.append((indices, width, channels))
+        channels = width
+    for indices, width, before in reversed(stages):
+        x = net.block(net("MaxUnpool", x, indices, **window), width, width)
+        x = net.block(x, width, before) if before > 3 else net.conv(x, width, classes, 3)
+    return net.model(x)
+
+
+def fsrcnn(size: int = 256, features: int = 56, shrunk: int = 12, maps: int = 4) -> onnx.ModelProto:
+    net = Builder()
+    x, channels = net.input((1, 1, size, size)), 1
+    for outputs, kernel in [(features, 5), (shrunk, 1), *[(shrunk, 3)] * maps, (features, 1)]:
+        x = net("PRelu", net.conv(x, channels, outputs, kernel), net.rng.uniform(0.05, 0.3, (outputs, 1, 1)))
+        channels = outputs
+    return net.model(net.up(x, channels, 1, 9, 3, pad=4, extra=2))
+
+
+def espcn(size: int = 256, width: int = 64) -> onnx.ModelProto:
+    net = Builder()
+    x = net("Tanh", net.conv(net.input((1, 1, size, size)), 1, width, 5))
+    x = net.conv(net("Tanh", net.conv(x, width, width // 2, 3)), width // 2, 9, 3)
+    return net.model(net("Sigmoid", net("DepthToSpace", x, blocksize=3, mode="CRD")))
+
+
+def dcgan(batch: int = 16, width: int = 64, doublings: int = 4) -> onnx.ModelProto:
+    net, channels = Builder(), width << (doublings - 1)
+    x = net.up(net.input((batch, 100, 1, 1)), 100, channels, 4, 1)
+    for remaining in reversed(range(doublings)):
+        x = net.up(net("Relu", net.norm(x, channels)), channels, channels // 2 if remaining else 3, 4, 2, pad=1)
+        channels //= 2
+    return net.model(net("Tanh", x))
+
+
+# Expanded channels, output channels, kernel, stride, and whether it has squeeze-and-excite and hard swish.
+MOBILE_BLOCKS = (
+    (64, 24, 3, 2, False),
+    (72, 24, 3, 1, False),
+    (72, 40, 5, 2, True),
+    (120, 40, 5, 1, True),
+    (240, 80, 3, 2, False),
+    (480, 112, 3, 1, True),
+    (672, 160, 5, 2, True),
+    (960, 160, 5, 1, True),
+)
+
+
+def mobile_fpn(size: int = 512, blocks: Sequence[Any] = MOBILE_BLOCKS, width: int = 96) -> onnx.ModelProto:
+    """A MobileNetV3-style encoder, a feature pyramid over its stages, and a segmentation head."""
+    net, channels = Builder(), 16
+    x = net("HardSwish", net.norm(net.conv(net.input((1, 3, size, size)), 3, channels, 3, stride=2), channels))
+    stages: list[tuple[str, int]] = []
+    for expanded, outputs, kernel, stride, excite in blocks:
+        y = x
+        for geometry in ((channels, expanded, 1), (expanded, expanded, kernel, stride, expanded)):
+            y = net.norm(net.conv(y, *geometry), expanded)
+            y = net("HardSwish", y) if excite else net("Clip", y, 0.0, 6.0)
+        if excite:
+            squeezed = net("Relu", net.conv(net("GlobalAveragePool", y), expanded, expanded // 4, 1))
+            y = net("Mul", y, net("HardSigmoid", net.conv(squeezed, expanded // 4, expanded, 1), alpha=1 / 6))
+        y = net.norm(net.conv(y, expanded, outputs, 1), outputs)
+        x, channels = net("Add", x, y) if (stride, channels) == (1, outputs) else y, outputs
+        stages[len(stages) - (stride == 1) :] = [(x, channels)]
+
+    def enlarged(x: str, scale: float) -> str:
+        conventions = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+        return net("Resize", x, "", [1.0, 1.0, scale, scale], **conventions) if scale > 1 else x
+
+    top, levels = "", []
+    for level, (x, channels) in reversed(list(enumerate(stages))):
+        lateral = net.conv(x, channels, width, 1)
+        top = net("Add", lateral, enlarged(top, 2)) if top else lateral
+        levels.append(enlarged(net.conv(top, width, width // 4, 3), 2**level))
+    x = net.conv(net.block(net("Concat", *levels, axis=1), width // 4 * len(levels), width // 4), width // 4, 1, 1)
+    return net.model(net("Resize", net("Mul", x, 0.02), "", [1.0, 1.0, 4.0, 4.0], mode="linear"))

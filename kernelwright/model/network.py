@@ -1,0 +1,45 @@
+"""A network that is ready to be built: problems in the order of running, and the buffers between them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernelwright.errors import InputError
+from kernelwright.ops import Problem, Tensor
+from kernelwright.ops.dtypes import DTYPES, Array
+
+
+class Step(NamedTuple):
+    """One kernel. Its problem is named after the nodes that it does the work of."""
+
+    problem: Problem
+    operands: Mapping[str, Any]
+    buffers: tuple[int, ...]  # its inputs and then its outputs, as indices into the network's
+
+    def constants(self) -> dict[str, Array]:
+        """The operands as the problem's kernels take them."""
+        dtypes = {tensor.name: DTYPES[tensor.dtype] for tensor in self.problem.constants}
+        try:
+            with np.errstate(over="raise"):
+                operands = {name: np.asarray(value, dtypes[name]) for name, value in self.operands.items()}
+        except FloatingPointError:
+            raise InputError(f"the weights of {self.problem.label} are too large for f16; use f32") from None
+        return self.problem.prepare(**operands)
+
+
+@dataclass
+class Network:
+    """Inputs and outputs are in ONNX's order of axes; `layout` is that of the images between them."""
+
+    layout: str
+    steps: list[Step] = field(default_factory=list)
+    buffers: list[Tensor] = field(default_factory=list)  # those of inputs and outputs have their names
+    inputs: list[int] = field(default_factory=list)
+    outputs: list[int] = field(default_factory=list)
+    constants: dict[int, Array] = field(default_factory=dict)  # buffers that hold a constant of the graph
+
+    @property
+    def problems(self) -> list[Problem]:
+        return [step.problem for step in self.steps]

@@ -1,0 +1,136 @@
+"""Opening an ONNX file: its opset, its nodes in order, and the shapes of its inputs."""
+
+import graphlib
+import heapq
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from kernelwright.errors import InputError, suggestion
+from kernelwright.model.graph import Shape
+from kernelwright.ops import fields
+
+try:
+    import onnx
+    import onnx.inliner
+    from google.protobuf.message import DecodeError
+except ImportError as error:
+    raise InputError("reading a model needs the onnx package: pip install 'kernelwright[onnx]'") from error
+
+FIRST_OPSET = 11
+STANDARD_DOMAINS = ("", "ai.onnx")
+
+
+def read_file(path: str | os.PathLike[str]) -> onnx.ModelProto:
+    """The model with its external data loaded and its functions inlined."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"a model is given by the path of its ONNX file, not as {type(path).__name__}")
+    try:
+        model = onnx.load(Path(path).expanduser(), format="protobuf")
+        if model.functions:
+            model = onnx.inliner.inline_local_functions(model)
+    except OSError as error:
+        raise InputError(f"cannot read the model {error.filename or path}: {error.strerror or error}") from error
+    except (DecodeError, onnx.checker.ValidationError, ValueError, RuntimeError) as error:
+        raise InputError(f"{path} is damaged, or is not an ONNX file: {error}") from error
+    if not model.graph.output or not any(entry.domain in STANDARD_DOMAINS for entry in model.opset_import):
+        raise InputError(f"{path} is damaged, or is not an ONNX file: it has no graph with outputs and an opset")
+    if not FIRST_OPSET <= opset(model) <= onnx.defs.onnx_opset_version():
+        raise InputError(
+            f"{path} has opset {opset(model)}, but opsets {FIRST_OPSET} to {onnx.defs.onnx_opset_version()} are "
+            "supported; export it again, or convert it with onnx.version_converter"
+        )
+    return model
+
+
+def opset(model: onnx.ModelProto) -> int:
+    return next(int(entry.version) for entry in model.opset_import if entry.domain in STANDARD_DOMAINS)
+
+
+def node_label(node: onnx.NodeProto) -> str:
+    """Many exporters give nodes no name."""
+    return str(node.name or next(iter(node.output), node.op_type))
+
+
+def tensors_read(node: onnx.NodeProto) -> Iterator[str]:
+    """Its inputs, and whatever its subgraphs take from around them."""
+    yield from filter(None, node.input)
+    for attribute in node.attribute:
+        for graph in (attribute.g, *attribute.graphs):
+            own = {name for inner in graph.node for name in inner.output}
+            own.update(value.name for value in (*graph.input, *graph.initializer))
+            read = [name for inner in graph.node for name in tensors_read(inner)]
+            yield from (name for name in (*read, *(value.name for value in graph.output)) if name not in own)
+
+
+def needed_nodes(nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> list[onnx.NodeProto]:
+    """The nodes that the outputs depend on, in the file's order as far as that puts writers before readers."""
+    writers = {name: index for index, node in enumerate(nodes) for name in node.output}
+    earlier: dict[int, list[int]] = {}
+    waiting = [writers[name] for name in outputs if name in writers]
+    while waiting:
+        if (index := waiting.pop()) not in earlier:
+            earlier[index] = [writers[name] for name in tensors_read(nodes[index]) if name in writers]
+            waiting += earlier[index]
+    sorter = graphlib.TopologicalSorter(earlier)
+    try:
+        sorter.prepare()
+    except graphlib.CycleError as error:
+        circle = ", ".join(repr(node_label(nodes[index])) for index in error.args[1][1:])
+        raise InputError(f"the model is damaged: the nodes {circle} depend on one another") from None
+    ordered: list[onnx.NodeProto] = []
+    while sorter.is_active():
+        for index in sorter.get_ready():
+            heapq.heappush(waiting, index)
+        sorter.done(index := heapq.heappop(waiting))
+        ordered.append(nodes[index])
+    return ordered
+
+
+def dimensions(type_: onnx.TypeProto) -> list[int | str] | None:
+    """A tensor's sizes, with a name for each that is open; None if not even its rank is known."""
+    if not type_.tensor_type.HasField("shape"):
+        return None
+    sizes = type_.tensor_type.shape.dim
+    return [d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param or "?" for d in sizes]
+
+
+def fixed_shape(type_: onnx.TypeProto) -> Shape | None:
+    sizes: Any = dimensions(type_)
+    return None if sizes is None or any(isinstance(size, str) for size in sizes) else tuple(sizes)
+
+
+def checked_shapes(shapes: Any, inputs: Iterable[str], inner: Iterable[str]) -> dict[str, Shape]:
+    """The caller's shapes. They may also be for inner tensors, whose size can depend on the data."""
+    if not isinstance(shapes, Mapping):
+        raise InputError(f"shapes must be a dict from an input's name to its sizes, not {shapes!r}")
+    names, checked = list(inputs), {}
+    known = {*names, *inner}
+    for name, sizes in shapes.items():
+        if name not in known:
+            raise InputError(f"the model has no input {name!r}; {suggestion(name, names)}")
+        if not fields.is_sequence(sizes):
+            raise InputError(f"the shape of {name!r} must be a list of sizes, not {sizes!r}")
+        checked[name] = tuple(fields.integer(f"each size in the shape of {name!r}", size) for size in sizes)
+    return checked
+
+
+def resolved_shape(name: str, type_: onnx.TypeProto, given: Shape | None) -> Shape:
+    """An input's shape: the caller's, where it agrees with the file's."""
+    declared = dimensions(type_)
+    # Some exporters write 0 for an open size.
+    sizes = ["?" if size == 0 else size for size in declared or ()]
+    text = "no shape" if declared is None else f"the shape ({', '.join(map(str, sizes))})"
+    if given is None:
+        if declared is not None and all(isinstance(size, int) for size in sizes):
+            return tuple(map(int, sizes))
+        example = ",".join(str(size) if isinstance(size, int) else "N" for size in sizes) or "N,C,H,W"
+        raise InputError(
+            f"input {name!r} has {text} in the file; fix its sizes with --shape {name}={example} "
+            f"or shapes={{{name!r}: ({example})}}"
+        )
+    agree = all(isinstance(size, str) or size == own for size, own in zip(sizes, given, strict=False))
+    if declared is not None and not (agree and len(sizes) == len(given)):
+        raise InputError(f"input {name!r} has {text} in the file, so it cannot have the shape {given}")
+    return given

@@ -1,0 +1,235 @@
+"""ONNX's operators on images, as layers. 1-D data becomes an image of one row."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from kernelwright.errors import InputError
+from kernelwright.model.graph import Layer, Reshape, Shape
+from kernelwright.model.onnx_node import Source
+from kernelwright.ops import Conv, ConvTranspose, DepthToSpace, MaxPool, MaxUnpool, SpaceToDepth, Upsample, fields
+from kernelwright.ops.averaging import AveragePool
+from kernelwright.ops.convolution import Convolution
+from kernelwright.ops.dtypes import Array
+from kernelwright.ops.problem import ImageProblem
+from kernelwright.ops.upsample import COORDINATES, ROUNDINGS
+
+
+def _image(node: Source) -> Shape:
+    shape = node.shape()
+    if len(shape) not in (3, 4):
+        raise InputError(f"its input has the shape {shape}, but only 1-D (N, C, L) and 2-D (N, C, H, W) are supported")
+    return *shape[:2], *_pair(node, "input", shape[2:], 1)
+
+
+def _pair(node: Source, role: str, values: Sequence[Any], neutral: Any) -> tuple[Any, Any]:
+    """A value for each spatial axis, as (h, w)."""
+    if len(values) != len(node.shape()) - 2:
+        raise InputError(f"{role} {list(values)} must have a value for each spatial axis of the shape {node.shape()}")
+    return (neutral, *values)[-2], values[-1]
+
+
+def _spatial(node: Source, attribute: str, neutral: int) -> tuple[int, int]:
+    values = node.attribute(attribute)
+    return (neutral, neutral) if values is None else _pair(node, attribute, values, neutral)
+
+
+def _padding(node: Source) -> Any:
+    mode = fields.choice(
+        "auto_pad", node.attribute("auto_pad") or "NOTSET", ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+    )
+    pads = node.attribute("pads")
+    if mode != "NOTSET" and any(pads or ()):
+        raise InputError(f"auto_pad {mode} and pads {pads} contradict each other")
+    if mode.startswith("SAME"):
+        return mode.lower()
+    half = len(pads or ()) // 2
+    return (
+        (*_pair(node, "each half of pads", pads[:half], 0), *_pair(node, "each half of pads", pads[half:], 0))
+        if pads
+        else 0
+    )
+
+
+def _result_shape(node: Source, problem: ImageProblem) -> Shape:
+    n, c, h, w = problem.output
+    return (n, c, h, w) if len(node.shape()) == 4 else (n, c, w)
+
+
+def _add(node: Source, problem: ImageProblem, **more: Any) -> None:
+    node.add(Layer(problem=problem, **more), _result_shape(node, problem))
+
+
+def _convolution(node: Source) -> tuple[dict[str, Any], Array]:
+    """The fields that both convolutions have, and the weights with two spatial axes."""
+    image, weights = _image(node), node.constant(1, "weights")
+    kernel = _pair(node, "the weights' kernel", weights.shape[2:], 1)
+    if (declared := tuple(node.attribute("kernel_shape", weights.shape[2:]))) != weights.shape[2:]:
+        raise InputError(f"kernel_shape {list(declared)} differs from the weights' shape {weights.shape}")
+    geometry = {"stride": _spatial(node, "strides", 1), "dilation": _spatial(node, "dilations", 1)}
+    geometry |= {"input": image, "kernel": kernel, "padding": _padding(node), "groups": node.attribute("group", 1)}
+    return geometry, weights.reshape(*weights.shape[:2], *kernel)
+
+
+def _add_convolution(node: Source, problem: Convolution, weights: Array) -> None:
+    bias = node.optional_constant(2, "bias")
+    operands = {
+        "weights": weights.astype(np.float32, copy=False),
+        "bias": np.zeros(problem.out_channels, np.float32) if bias is None else bias.astype(np.float32),
+    }
+    problem.prepare(**operands)
+    _add(node, problem.replace(padding=problem.pads) if min(problem.pads) >= 0 else problem, operands=operands)
+
+
+def conv(node: Source) -> None:
+    geometry, weights = _convolution(node)
+    _add_convolution(node, Conv(out_channels=len(weights), **geometry), weights)
+
+
+def conv_transpose(node: Source) -> None:
+    geometry, weights = _convolution(node)
+    geometry |= {"out_channels": weights.shape[1] * geometry["groups"]}
+    extra = _spatial(node, "output_padding", 0)
+    if wanted := node.attribute("output_shape"):
+        # It overrides pads. Some exporters put N and C before it; one beyond the unpadded size extends the far side.
+        wanted = _pair(node, "output_shape", wanted[2:] if len(wanted) == len(node.shape()) else wanted, 1)
+        whole = ConvTranspose(**geometry | {"padding": 0}, output_padding=extra).output[2:]
+        totals = [whole[axis] - wanted[axis] for axis in (0, 1)]
+        extra = extra[0] - min(0, totals[0]), extra[1] - min(0, totals[1])
+        split = "same_upper" if geometry["padding"] == "same_upper" else "same_lower"
+        geometry["padding"] = fields.split_padding(split, [max(0, total) for total in totals])
+    _add_convolution(node, ConvTranspose(**geometry, output_padding=extra), weights)
+
+
+def _window(node: Source) -> dict[str, Any]:
+    return {
+        "input": _image(node),
+        "kernel": _spatial(node, "kernel_shape", 1),
+        "stride": _spatial(node, "strides", 1),
+        "padding": _padding(node),
+    }
+
+
+def _sliding_window(node: Source) -> dict[str, Any]:
+    return _window(node) | {"dilation": _spatial(node, "dilations", 1), "ceil_mode": bool(node.attribute("ceil_mode"))}
+
+
+def max_pool(node: Source) -> None:
+    indices = node.has_output(1)
+    if node.attribute("storage_order") and indices:
+        raise InputError("storage_order 1 (indices in column-major order) is not supported")
+    options: dict[str, Any] = {"indices": True, "index_mode": "tensor"} if indices else {}
+    _add(node, MaxPool(**_sliding_window(node), **options), outputs=node.outputs[: 1 + indices])
+
+
+def max_unpool(node: Source) -> None:
+    window, size = _window(node), None
+    if node.shape(1) != node.shape():
+        raise InputError(f"its indices have the shape {node.shape(1)}, but its values {node.shape()}")
+    if wanted := node.integers(2, "output_shape"):
+        if tuple(wanted[:2]) != node.shape()[:2]:
+            raise InputError(f"output_shape {wanted} must keep the batch and the channels of the shape {node.shape()}")
+        size = _pair(node, "output_shape", wanted[2:], 1)
+    _add(node, MaxUnpool(**window, size=size, index_mode="tensor"), inputs=node.inputs[:2])
+
+
+def average_pool(node: Source) -> None:
+    _add(node, AveragePool(**_sliding_window(node), count_padding=bool(node.attribute("count_include_pad"))))
+
+
+def global_average_pool(node: Source) -> None:
+    image = _image(node)
+    _add(node, AveragePool(input=image, kernel=image[2:]))
+
+
+def reduce_mean(node: Source) -> None:
+    """How PyTorch writes a global average."""
+    given, keep = node.attribute("axes") or node.integers(1, "axes"), node.attribute("keepdims", 1)
+    if node.attribute("noop_with_empty_axes") and not given:
+        node.same_as = node.inputs[0]
+        return
+    image, axes = _image(node), node.axes(given or ())
+    if not axes or min(axes) < 2:
+        raise InputError(f"only a mean over spatial axes is supported, not over {given or 'all axes'}")
+    kernel = [size if axis in axes else 1 for axis, size in enumerate(node.shape())]
+    problem = AveragePool(input=image, kernel=_pair(node, "axes", kernel[2:], 1))
+    mean = node.add(Layer(problem=problem), _result_shape(node, problem), last=bool(keep))
+    if not keep:
+        node.add(Reshape(inputs=[mean]), tuple(size for axis, size in enumerate(node.shape()) if axis not in axes))
+
+
+def _resize_conventions(node: Source) -> dict[str, Any]:
+    mode = fields.choice("mode", node.attribute("mode", "nearest"), ("nearest", "linear"))
+    name = "coordinate_transformation_mode"
+    coordinates = fields.choice(name, node.attribute(name, "half_pixel"), COORDINATES)
+    rounding = fields.choice("nearest_mode", node.attribute("nearest_mode", "round_prefer_floor"), ROUNDINGS)
+    # By the specification these act only in the cubic, cropping and antialiased forms, which are refused.
+    for inactive in ("cubic_coeff_a", "extrapolation_value", "exclude_outside"):
+        node.attribute(inactive)
+    return {
+        "mode": "nearest" if mode == "nearest" else "bilinear",
+        "coordinates": coordinates,
+        "align_corners": coordinates == "align_corners",
+        "rounding": rounding if mode == "nearest" else None,
+    }
+
+
+def _resize_target(node: Source) -> dict[str, Any]:
+    """The field `scale` or `size`."""
+    shape, policy = node.shape(), node.attribute("keep_aspect_ratio_policy", "stretch")
+    policy = fields.choice("keep_aspect_ratio_policy", policy, ("stretch", "not_larger", "not_smaller"))
+    axes = node.axes(node.attribute("axes") or range(len(shape)))
+    scales, sizes = node.optional_constant(2, "scales"), node.integers(3, "sizes")
+    if (scales is None) == (sizes is None):
+        raise InputError("it needs either scales or sizes")
+    field, given = ("size", sizes) if scales is None else ("scale", scales.reshape(-1).tolist())
+    if given is None or len(given) != len(axes):
+        raise InputError(f"its {field}s {given} must have a value for each of the axes {axes}")
+    if sizes and policy != "stretch":
+        ratio = (min if policy == "not_larger" else max)(
+            size / shape[axis] for axis, size in zip(axes, sizes, strict=True)
+        )
+        if any(shape[axis] * ratio + 1e-6 < math.floor(shape[axis] * ratio + 0.5) for axis in axes):
+            raise InputError(f"keep_aspect_ratio_policy {policy!r} is not supported where it rounds a size up")
+        field, given = "scale", [ratio] * len(axes)
+    kept = shape if field == "size" else (1,) * len(shape)
+    values = [dict(zip(axes, given, strict=True)).get(axis, same) for axis, same in enumerate(kept)]
+    if tuple(values[:2]) != kept[:2]:
+        raise InputError(f"its {field}s {values} resize the batch or the channels, which is not supported")
+    return {field: _pair(node, f"its {field}s", values[2:], 1)}
+
+
+def resize(node: Source) -> None:
+    conventions, antialias = _resize_conventions(node), node.attribute("antialias")
+    problem = Upsample(input=_image(node), **conventions, **_resize_target(node))
+    # The filter only widens on an axis that shrinks.
+    if antialias and problem.mode == "bilinear" and any(problem.output[a] < problem.input[a] for a in (2, 3)):
+        raise InputError("antialias is not supported")
+    if problem.output == problem.input and (problem.size or problem.scale == (1, 1)):
+        node.same_as = node.inputs[0]
+    else:
+        _add(node, problem)
+
+
+def _blocks(node: Source) -> None:
+    problem = DepthToSpace if node.op == "DepthToSpace" else SpaceToDepth
+    block, order = node.attribute("blocksize"), node.attribute("mode", "DCR")
+    if len(node.shape()) != 4:
+        raise InputError(f"its input must have four axes, not the shape {node.shape()}")
+    _add(node, problem(input=node.shape(), block=block, order=order))
+
+
+CONVERTERS: dict[str, Callable[[Source], None]] = {
+    "AveragePool": average_pool,
+    "Conv": conv,
+    "ConvTranspose": conv_transpose,
+    "DepthToSpace": _blocks,
+    "GlobalAveragePool": global_average_pool,
+    "MaxPool": max_pool,
+    "MaxUnpool": max_unpool,
+    "ReduceMean": reduce_mean,
+    "Resize": resize,
+    "SpaceToDepth": _blocks,
+}

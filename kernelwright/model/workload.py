@@ -1,0 +1,67 @@
+"""A model as the tuner, the exporter and the runtime take it: its layers in either layout, and the choice of one."""
+
+import os
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+from kernelwright.gen.space import VariantSpace
+from kernelwright.model.folding import fold
+from kernelwright.model.fusion import fuse
+from kernelwright.model.graph import Graph
+from kernelwright.model.lowering import lower
+from kernelwright.model.network import Network
+from kernelwright.model.onnx_import import import_model, refusal
+from kernelwright.ops import Problem, fields
+from kernelwright.ops.dtypes import FLOATS, dtype_name
+from kernelwright.ops.problem import LAYOUTS
+from kernelwright.tuned.lookup import Lookup
+
+
+@dataclass
+class ModelWorkload:
+    graph: Graph
+    dtype: str
+    skipped: list[str]  # each node that is left out, with the reason
+    _networks: dict[str, Network] = field(default_factory=dict)
+
+    def network(self, layout: str) -> Network:
+        layout = fields.choice("layout", layout, LAYOUTS)
+        if layout not in self._networks:
+            self._networks[layout] = lower(self.graph, layout, self.dtype)
+        return self._networks[layout]
+
+    def problems(self, layout: str) -> list[Problem]:
+        """One for each kernel that runs, so equal layers repeat."""
+        return self.network(layout).problems
+
+    def best_layout(self, lookup: Lookup) -> str:
+        """The faster by the device's own measurements, copies at the ends included; without those, by estimate."""
+        counts = {layout: Counter(self.problems(layout)) for layout in LAYOUTS}
+        measured = {}
+        for layout, problems in counts.items():
+            entries = [(lookup.measured(problem), count) for problem, count in problems.items()]
+            if all(entry for entry, _ in entries):
+                measured[layout] = sum(entry.time * count for entry, count in entries if entry)
+
+        def estimate(problem: Problem) -> float:
+            space = VariantSpace(problem, lookup.hardware.target)
+            return space.cost(space.default())
+
+        seconds = measured or {layout: sum(estimate(p) * n for p, n in counts[layout].items()) for layout in LAYOUTS}
+        return min(seconds, key=seconds.__getitem__)
+
+
+def read_model(
+    path: str | os.PathLike[str], shapes: Any = None, dtype: Any = None, *, partial: bool = False
+) -> ModelWorkload:
+    """Reads, folds and fuses an ONNX file. If `partial`, nodes that cannot run are listed instead of refused."""
+    dtype = fields.choice("a model's dtype", dtype_name("f32" if dtype is None else dtype), FLOATS)
+    graph, faults, blocked, open_inputs = import_model(path, shapes)
+    if partial and open_inputs:
+        raise refusal(path, open_inputs)
+    if (faults or blocked) and not (partial and graph.nodes):
+        raise refusal(path, faults or blocked)
+    fold(graph)
+    fuse(graph)
+    return ModelWorkload(graph, dtype, faults + blocked)
