@@ -22,6 +22,7 @@ class Blueprint:
     launches: tuple[Launch, ...]
     setup: tuple[Launch, ...] = ()
     buffers: tuple[Buffer, ...] = ()  # packed and scratch; the renderer adds the problem's tensors
+    text: str | None = None  # a user's own template; `template` is then only its name in messages
 
 
 class Algorithm(Generic[P]):

@@ -3,13 +3,15 @@
 import json
 import re
 import textwrap
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
+from mako.exceptions import RichTraceback
 from mako.lookup import TemplateLookup
+from mako.template import Template
 
-from kernelwright.errors import InputError
+from kernelwright.errors import BuildError, InputError
 from kernelwright.gen.algorithm import Blueprint
 from kernelwright.gen.dialect import Dialect
 from kernelwright.gen.kernel import ALIGNMENT, Buffer, Kernel, Role, Variant, ceil_div, round_up
@@ -26,9 +28,29 @@ def _lookup() -> TemplateLookup:
 
 
 def render_template(template: str, /, **context: Any) -> str:
-    """A template under templates/, with the runs of blank lines that control lines leave closed up."""
-    text = _lookup().get_template(f"/{template}").render(ceil_div=ceil_div, round_up=round_up, **context)
+    """A template under templates/."""
+    return _fill(_lookup().get_template(f"/{template}"), context)
+
+
+def _fill(template: Template, context: dict[str, Any]) -> str:
+    """Closes up the runs of blank lines that control lines leave."""
+    text = template.render(ceil_div=ceil_div, round_up=round_up, **context)
     return re.sub(r"\n\s*\n", "\n\n", text).strip() + "\n"
+
+
+@lru_cache(maxsize=32)
+def _own_template(text: str) -> Template:
+    return Template(text, strict_undefined=True)
+
+
+def _render_own(name: str, text: str, context: dict[str, Any]) -> str:
+    """A user's template, whose faults are theirs to mend."""
+    try:
+        return _fill(_own_template(text), context)
+    except Exception as error:
+        trace = RichTraceback()
+        place = f" at line {trace.lineno}" if trace.source == text and not isinstance(error, NameError) else ""
+        raise BuildError(f"{name} failed{place}: {type(error).__name__}: {error}") from error
 
 
 def render(problem: Problem, target: Target, variant: Variant) -> Kernel:
@@ -51,7 +73,13 @@ def assemble(problem: Problem, target: Target, variant: Variant, version: int, b
     buffers += blueprint.buffers
     dialect = Dialect(target, buffers, blueprint.setup + blueprint.launches)
     shared = {"problem": problem, "target": target, "dialect": dialect}
-    body = render_template(blueprint.template, **{**shared, **variant.params, **blueprint.context})
+    context = {**variant.params, **blueprint.context}
+    if blueprint.text is None:
+        body = render_template(blueprint.template, **shared | context)
+    else:
+        signature = dialect.signature(blueprint.launches[0].function)
+        given = {"target": target, "dialect": dialect, "signature": signature}
+        body = _render_own(blueprint.template, blueprint.text, given | context)
     if target.language == "c":
         entries = {"setup": blueprint.setup, "run": blueprint.launches}
         body = render_template("c/unit.mako", **shared, body=body, entries=entries, alignment=ALIGNMENT)

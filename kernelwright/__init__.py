@@ -4,9 +4,11 @@ from typing import TYPE_CHECKING, Any
 
 from kernelwright.errors import BuildError, DeviceError, Error, InputError, TableError
 from kernelwright.ops import (
+    Argument,
     BatchToSpace,
     Conv,
     ConvTranspose,
+    CustomProblem,
     DepthToSpace,
     MaxPool,
     MaxUnpool,
@@ -31,10 +33,12 @@ if TYPE_CHECKING:
     from kernelwright.tuner.tune import tune
 
 __all__ = [
+    "Argument",
     "BatchToSpace",
     "BuildError",
     "Conv",
     "ConvTranspose",
+    "CustomProblem",
     "DepthToSpace",
     "DeviceError",
     "Error",

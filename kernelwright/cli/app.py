@@ -21,6 +21,7 @@ COMMANDS = [
     "show",
     "merge",
     "export",
+    "precompile",
 ]
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)

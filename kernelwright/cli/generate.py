@@ -44,8 +44,9 @@ def generate(
     """Write readable .c or .cl sources and a manifest, with no device. `tune` takes that folder on the target."""
     from kernelwright.workloads.generated import write_generated
 
-    chosen, count, out = _target(target, profile), _count(variants), options.output_folder(out)
+    count, out = _count(variants), options.output_folder(out)
     work = options.open_workload(workload, layout, dtype, only, shape)
+    chosen = _target(target if target or profile else work.language, profile)
     spaces = [VariantSpace(problem, chosen) for problem in dict.fromkeys(work.problems)]
     rows = []
 

@@ -5,9 +5,10 @@ from typing import Annotated
 
 import typer
 
-from kernelwright.cli import figures, terminal
+from kernelwright.cli import terminal
 from kernelwright.cli.options import existing_tables, output_folder
 from kernelwright.errors import InputError
+from kernelwright.gen.registry import ALGORITHMS
 from kernelwright.tuned.table import Entry, read_table, store
 
 
@@ -29,7 +30,8 @@ def merge(
 
 def _replaces(new: Entry, old: Entry) -> bool:
     """A later version of a built-in algorithm wins, as the lookup would pass the earlier one over."""
-    same_algorithm = new.variant.algorithm == old.variant.algorithm
-    if same_algorithm and new.version != old.version and figures.known_problem(new.problem):
+    # The version of a user's own kernel is a hash of its template, which tells no order.
+    built_in = any(new.problem["op"] in ops for _, ops, _ in ALGORITHMS)
+    if built_in and new.variant.algorithm == old.variant.algorithm and new.version != old.version:
         return new.version > old.version
     return new.time < old.time

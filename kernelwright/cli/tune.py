@@ -48,11 +48,10 @@ def tune(
     from kernelwright.tuner.candidates import Prebuilt
     from kernelwright.tuner.tune import tune as tune_problems
 
-    if device is None:
-        device = "opencl" if work.target and work.target.language == "opencl" else "cpu"
+    device = device or _implied_device(work)
     problems: Sequence[Any] = work.problems
     if work.target:
-        target = work.target if cluster else open_device(device, threads=threads).target
+        target = work.target if cluster else open_device(device or "cpu", threads=threads).target
         problems = [Prebuilt(problem, kernels) for problem, kernels in _usable_kernels(work, target).items()]
     try:
         with terminal.progress_bars() as bars:
@@ -84,6 +83,12 @@ def parse_duration(text: str) -> float:
         if seconds > 0:
             return seconds
     raise InputError(f"--budget must be a positive time such as 90s, 10m or 1h30m, not {text!r}")
+
+
+def _implied_device(work: Workload) -> str | None:
+    """The only kind that a workload in one language can run on. None leaves the choice to the tuner."""
+    language = work.language
+    return None if language is None else "cpu" if language == "c" else "opencl"
 
 
 def _usable_kernels(work: Workload, target: Target) -> dict[Problem, list[Kernel]]:

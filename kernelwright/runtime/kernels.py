@@ -6,9 +6,10 @@ from functools import cache
 from pathlib import Path
 
 from kernelwright.backends.cache import Cache, digest
+from kernelwright.gen.custom import fingerprint
 from kernelwright.gen.kernel import Kernel, Variant
 from kernelwright.gen.target import Target
-from kernelwright.ops import Problem
+from kernelwright.ops import CustomProblem, Problem
 
 _PACKAGE = Path(__file__).parent.parent
 
@@ -24,7 +25,8 @@ def generator_digest() -> str:
 
 
 def cached_kernel(problem: Problem, target: Target, variant: Variant, cache: Cache) -> Kernel:
-    key = digest(problem.key, target.to_dict(), str(variant), generator_digest())
+    own = fingerprint(problem, target, variant.params) if isinstance(problem, CustomProblem) else None
+    key = digest(problem.key, target.to_dict(), str(variant), generator_digest(), own)
     name = f"kernels/{key}"
     if stored := cache.read(name):
         return Kernel.from_dict(json.loads(stored))

@@ -10,7 +10,7 @@ from typing import Any
 from kernelwright.errors import InputError, suggestion
 from kernelwright.gen.kernel import Kernel
 from kernelwright.gen.target import Target
-from kernelwright.ops import Problem, problem_from_dict
+from kernelwright.ops import CustomProblem, Problem, problem_from_dict
 
 MAX_PROBLEMS = 10_000
 
@@ -28,6 +28,14 @@ class Workload:
     # Of a generated folder: what its sources were made for, and each problem's, the default first.
     target: Target | None = None
     kernels: Mapping[Problem, Sequence[Kernel]] = field(default_factory=dict)
+
+    @property
+    def language(self) -> str | None:
+        """The language, if all the problems are bound to one, as generated sources and own kernels are."""
+        if self.target:
+            return self.target.language
+        languages = {p.language if isinstance(p, CustomProblem) else None for p in self.problems}
+        return languages.pop() if len(languages) == 1 else None
 
     def only(self, patterns: Sequence[str]) -> "Workload":
         """The problems whose name or operator matches one of the patterns, which may hold * and ?."""
