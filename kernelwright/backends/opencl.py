@@ -135,7 +135,8 @@ class OpenCLProgram(Program):
         # Below pyopencl.Program, whose own cache and generated argument setters cost start-up time.
         program = cl._cl._Program(self.device.context, *content)
         with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-            program.build(" ".join(self.kernel.flags).encode(), [self.device.device])
+            # Without -w, PoCL counts its warnings on the user's terminal.
+            program.build(" ".join([*self.kernel.flags, "-w"]).encode(), [self.device.device])
         return program
 
     def _check_limits(self, launch: Launch) -> None:

@@ -1,5 +1,7 @@
 """Indents generated source by its braces, since a template's pieces are used at many depths."""
 
+import re
+
 
 def indented(source: str) -> str:
     lines, depth, continued = [], 0, False
@@ -10,8 +12,8 @@ def indented(source: str) -> str:
             lines.pop()
         level = depth - line.startswith("}") + (continued and line != "{")
         lines.append("    " * level + line if line else "")
-        code = line.partition("//")[0].rstrip()
+        code = re.sub(r'".*?"|//.*', "", line).rstrip()
         depth += code.count("{") - code.count("}")
-        if code and not code.startswith("#"):
+        if line and not line.startswith(("#", "//")):
             continued = not code.endswith((";", "{", "}")) and not code.startswith("__kernel __attribute__")
     return "\n".join(lines)

@@ -52,16 +52,16 @@ def _suits(gemm: Gemm, rows: int, columns: int, down: int, across: int, deep: in
         and 16 <= rows * down <= max(64, min(256, 2 * gemm.rows))
         and round_up(gemm.columns, columns * across) <= max(1.3 * least, least + 8)
         and (columns & (columns - 1) == 0 or gemm.columns % 64 != 0 or gemm.store_lanes(4) < 4)
-        and (columns >= 16 and columns * across >= 32 or gemm.columns <= 64)
+        and ((columns >= 16 and columns * across >= 32) or gemm.columns <= 64)
     )
 
 
 def _fits(problem: Convolution, target: Target, params: Params) -> bool:
     gemm, deep = foldings(problem)[params["fold"]], params["warps_deep"]
     # Warps that share the depth add their sums in local memory.
-    if params["staged"] and params["split"] > 1 or deep > 1 and not params["staged"]:
+    if (params["staged"] and params["split"] > 1) or (deep > 1 and not params["staged"]):
         return False
-    if params["cached"] and gemm.most_taps == 1 or params["step_bytes"] < MMA_BYTES * deep:
+    if (params["cached"] and gemm.most_taps == 1) or params["step_bytes"] < MMA_BYTES * deep:
         return False
     tiles = TensorTiles(problem, params)
     tiling, channel_bytes = tiles.tiling, gemm.shape.in_channels * tiles.element_bytes

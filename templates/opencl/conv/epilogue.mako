@@ -45,10 +45,17 @@ const ${vector} ${formula.variable(name)} = ${per_channel(lanes, name, channel)}
 <%def name="store(lanes, sums, offset)" filter="trim">
 <% n = capture(v.suffix, lanes) %>
 % if problem.quantized:
-int${n} value = clamp(as_int${n}(as_uint${n}(${sums}) + as_uint${n}(channel_bias)), ~channel_limit, channel_limit);
+int${n} value = min(max(as_int${n}(as_uint${n}(${sums}) + as_uint${n}(channel_bias)), ~channel_limit), channel_limit);
+% if target.has("sm_80"):
+% for lane in range(lanes):
+${v.lane("value", lanes, lane)} = rescale(${", ".join(capture(v.lane, name, lanes, lane) for name in ("value", "channel_multiplier", "channel_rounding", "channel_nudge", "channel_shift"))});
+% endfor
+% else:
 long${n} scaled = convert_long${n}(value) * convert_long${n}(channel_multiplier) + channel_rounding;
 scaled += convert_long${n}(as_int${n}(as_uint${n}(value) >> 31)) * convert_long${n}(channel_nudge);
-value = clamp(convert_int${n}(scaled >> convert_long${n}(channel_shift)) + output_zero, output_low, output_high);
+value = convert_int${n}(scaled >> convert_long${n}(channel_shift));
+% endif
+value = min(max(value + output_zero, output_low), output_high);
 % else:
 const float${n} ${formula.variable("input0")} = ${sums} + channel_bias;
 % for name in names(epilogue_formula(problem), "input")[1:]:

@@ -7,7 +7,7 @@
 static inline ${vector} ${name}(uint4 a, uint2 b, ${vector} c)
 {
     ${v.sum()} d0, d1, d2, d3;
-    asm volatile("mma.sync.aligned.${shape}.row.col.${types} "
+    __asm__ volatile("mma.sync.aligned.${shape}.row.col.${types} "
         "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
         : ${", ".join(f'"={register}"(d{i})' for i in range(4))}
         : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y), ${", ".join(f'"{register}"(c.{i})' for i in "xyzw")});
@@ -21,19 +21,19 @@ static inline ${vector} ${name}(uint4 a, uint2 b, ${vector} c)
 % for name, level in (("copy_cached", "ca"), ("copy_streamed", "cg")):
 static inline void ${name}(__local uint4 *to, __global const void *from, bool wanted)
 {
-    asm volatile("cp.async.${level}.shared.global [%0], [%1], 16, %2;"
+    __asm__ volatile("cp.async.${level}.shared.global [%0], [%1], 16, %2;"
         :: "r"((uint)(size_t)to), "l"((ulong)from), "r"(wanted ? 16 : 0) : "memory");
 }
 
 % endfor
-static inline void end_batch_of_copies(void) { asm volatile("cp.async.commit_group;" ::: "memory"); }
-#define await_batches_but(newest) asm volatile("cp.async.wait_group " #newest ";" ::: "memory")
+static inline void end_batch_of_copies(void) { __asm__ volatile("cp.async.commit_group;" ::: "memory"); }
+#define await_batches_but(newest) __asm__ volatile("cp.async.wait_group " #newest ";" ::: "memory")
 
 // Four matrices of 8 rows by 16 bytes. Each work item of the warp names one row, and gets one word of each matrix.
 static inline uint4 load_matrices(__local const uint4 *row)
 {
     uint a, b, c, d;
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+    __asm__ volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
         : "=r"(a), "=r"(b), "=r"(c), "=r"(d) : "r"((uint)(size_t)row) : "memory");
     return (uint4)(a, b, c, d);
 }
@@ -42,14 +42,14 @@ static inline uint4 load_matrices(__local const uint4 *row)
 static inline uint round_to_tf32(float value)
 {
     uint rounded;
-    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(value));
+    __asm__("cvt.rna.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(value));
     return rounded;
 }
 
 static inline uint pair_of_bf16(float low, float high)
 {
     uint pair;
-    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    __asm__("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
     return pair;
 }
 % endif

@@ -57,14 +57,14 @@ vstore${lanes}(${converted}, 0, ${pointer});
 static inline float2 widen2(uint pair)
 {
     float low, high;
-    asm("{.reg .b16 l, h; mov.b32 {l, h}, %2; cvt.f32.f16 %0, l; cvt.f32.f16 %1, h;}" : "=f"(low), "=f"(high) : "r"(pair));
+    __asm__("{.reg .b16 l, h; mov.b32 {l, h}, %2; cvt.f32.f16 %0, l; cvt.f32.f16 %1, h;}" : "=f"(low), "=f"(high) : "r"(pair));
     return (float2)(low, high);
 }
 
 static inline uint narrow2(float2 values)
 {
     uint pair;
-    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(values.y), "f"(values.x));
+    __asm__("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(values.y), "f"(values.x));
     return pair;
 }
 #endif
@@ -72,5 +72,17 @@ static inline uint narrow2(float2 values)
 static inline float${lanes} widen${lanes}(uint${lanes // 2} pairs) { return (float${lanes})(widen${lanes // 2}(pairs.lo), widen${lanes // 2}(pairs.hi)); }
 static inline uint${lanes // 2} narrow${lanes}(float${lanes} values) { return (uint${lanes // 2})(narrow${lanes // 2}(values.lo), narrow${lanes // 2}(values.hi)); }
 % endfor
+% elif problem.quantized and target.has("sm_80"):
+// (sum * multiplier + rounding + (sum < 0 ? nudge : 0)) >> shift. A compiler would multiply all 64 bits.
+#ifndef PTX_PROVIDED
+static inline int rescale(int sum, int multiplier, long rounding, int nudge, int shift)
+{
+    int result;
+    __asm__("{.reg .b64 wide; .reg .b32 sign; mad.wide.s32 wide, %1, %2, %3; shr.u32 sign, %1, 31; "
+        "mad.wide.s32 wide, sign, %4, wide; shr.s64 wide, wide, %5; cvt.u32.u64 %0, wide;}"
+        : "=r"(result) : "r"(sum), "r"(multiplier), "l"(rounding), "r"(nudge), "r"(shift));
+    return result;
+}
+#endif
 % endif
 </%def>
