@@ -25,7 +25,7 @@ def _has_duplicates(problem):
 
 
 def main(draws, *paths):
-    device = open_device("opencl:name=oclgrind")
+    device, faults = open_device("opencl:name=oclgrind"), []
     for path in paths:
         for number in range(int(draws)):
             rng, layout = random.Random(f"{path} {number}"), ("NHWC", "NCHW")[number % 2]
@@ -35,7 +35,6 @@ def main(draws, *paths):
             pairs = [first, *filter(None, (draw_pair(rng, path, device.target, layout=layout) for _ in range(12)))]
             pairs.sort(key=lambda pair: abs(np.log((pair[0].flops + 20 * pair[0].bytes_moved) / 1e5)))
             problem, variant = next(pair for pair in pairs if not _has_duplicates(pair[0]))
-            print(f"{problem.key}\n  {variant}", file=sys.stderr, flush=True)
             case = Case.draw(problem)
             # No guards here: in allocations of their exact size, the emulator sees a stray read too.
             outputs = [device.empty(tensor.shape, tensor.dtype) for tensor in problem.outputs]
@@ -44,9 +43,11 @@ def main(draws, *paths):
             instance.bind(arrays)
             instance.launch()
             for output, expected in zip(outputs, case.expected, strict=True):
-                assert not (wrong := difference(device.to_host(output), expected, case.tolerance)), wrong
+                if wrong := difference(device.to_host(output), expected, case.tolerance):
+                    faults.append(f"{wrong}\n  {problem.key}\n  {variant}")
             print(path)
+    return "\n".join(faults) or 0
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    sys.exit(main(*sys.argv[1:]))
