@@ -20,7 +20,9 @@ COMMANDS = [
     "tune",
     "show",
     "merge",
+    "report",
     "export",
+    "run",
     "precompile",
 ]
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from kernelwright.errors import Error
 from kernelwright.ops import Problem, problem_from_dict
+from kernelwright.tuned.table import Entry, Table
 
 MISSING = "-"
 
@@ -40,6 +41,10 @@ def label(name: str, problem: Mapping[str, Any]) -> str:
 
 def form(problem: Mapping[str, Any]) -> str:
     return " ".join(str(problem[key]) for key in ("dtype", "layout") if key in problem) or MISSING
+
+
+def by_name(table: Table) -> list[Entry]:
+    return sorted(table.entries.values(), key=lambda entry: (entry.name, entry.key))
 
 
 def known_problem(problem: Mapping[str, Any]) -> Problem | None:

@@ -12,6 +12,7 @@ from kernelwright.errors import InputError
 from kernelwright.files import user_folder
 from kernelwright.tuned.table import Table, read_folder
 from kernelwright.workloads import BUILT_IN, Workload, read_workload
+from kernelwright.workloads.toml_file import run_script
 
 WorkloadArgument = Annotated[
     str,
@@ -40,6 +41,10 @@ OnlyOption = Annotated[
 ShapeOption = Annotated[
     list[str] | None,
     typer.Option("--shape", metavar="NAME=SIZES", help="Fixes a model's input, as in x=1,3,256,256. Repeatable."),
+]
+KernelsOption = Annotated[
+    list[Path] | None,
+    typer.Option("--kernels", metavar="FILE", help="A Python file that defines your own kernels. Repeatable."),
 ]
 ThreadsOption = Annotated[
     int | None, typer.Option("--threads", metavar="N", help="Threads on the device cpu; by default one for each core.")
@@ -71,6 +76,11 @@ def open_workload(
     for text in workload.notices:
         terminal.notice(text)
     return workload
+
+
+def load_kernels(scripts: Sequence[Path] | None) -> None:
+    for script in scripts or ():
+        run_script(script.expanduser())
 
 
 def tables_folder(given: Path | None) -> Path:

@@ -6,15 +6,17 @@ from typing import Annotated
 import typer
 
 from kernelwright.cli import figures, terminal
-from kernelwright.cli.options import TablesOption, existing_tables, tables_folder
-from kernelwright.tuned.table import SHIPPED, Entry, Table, read_folder
+from kernelwright.cli.options import KernelsOption, TablesOption, existing_tables, load_kernels, tables_folder
+from kernelwright.tuned.table import SHIPPED, Entry, read_folder
 
 
 def show(
     tables: TablesOption = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print a list with one object for each entry.")] = False,
+    kernels: KernelsOption = None,
 ) -> None:
     """List tuned entries: those in --tables, or else your own and then the shipped ones."""
+    load_kernels(kernels)
     own = existing_tables(tables)
     shipped = list(read_folder(SHIPPED).values()) if tables is None else []
     listed = [(table, False) for table in own] + [(table, True) for table in shipped]
@@ -23,7 +25,7 @@ def show(
             {"device": {"name": table.hardware.name, **table.hardware.target.to_dict()}, "shipped": is_shipped}
             | entry.to_dict()
             for table, is_shipped in listed
-            for entry in by_name(table)
+            for entry in figures.by_name(table)
         ]
         print(json.dumps(objects, indent=2))
         return
@@ -31,12 +33,10 @@ def show(
         terminal.say(f"There are no tables in {tables_folder(tables)}. `kernelwright tune` makes them.")
     for table, is_shipped in listed:
         headings = ["Problem", "Data", ">Default", ">Tuned", ">Speed-up", ">Rate", "Variant"]
-        terminal.table(headings, map(_row, by_name(table)), f"{table.hardware}{' (shipped)' if is_shipped else ''}")
+        terminal.table(
+            headings, map(_row, figures.by_name(table)), f"{table.hardware}{' (shipped)' if is_shipped else ''}"
+        )
         terminal.say("")
-
-
-def by_name(table: Table) -> list[Entry]:
-    return sorted(table.entries.values(), key=lambda entry: (entry.name, entry.key))
 
 
 def _row(entry: Entry) -> list[str]:

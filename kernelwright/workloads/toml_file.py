@@ -58,7 +58,7 @@ def read_problems(path: Path, rows: Sequence[Mapping[str, Any]], scripts: Sequen
     if len(rows) > MAX_PROBLEMS:
         raise InputError(f"{path} has {len(rows):,} problems; the limit is {MAX_PROBLEMS:,}. Split the workload")
     for script in scripts:
-        _run_script(script)
+        run_script(script)
     problems, faults = [], []
     for number, row in enumerate(rows, 1):
         try:
@@ -73,10 +73,10 @@ def read_problems(path: Path, rows: Sequence[Mapping[str, Any]], scripts: Sequen
     return problems
 
 
-def _run_script(script: Path) -> None:
+def run_script(script: Path) -> None:
     """Defining a kernel's class makes its operator known."""
     if not script.is_file():
-        raise InputError(f"the kernel file {script} does not exist; its path starts at the workload's folder")
+        raise InputError(f"the kernel file {script} does not exist")
     filename = str(script.absolute())
     try:
         runpy.run_path(filename, run_name="kernelwright_script")

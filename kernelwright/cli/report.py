@@ -1,0 +1,29 @@
+"""kernelwright report"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kernelwright.cli import options, terminal
+from kernelwright.errors import InputError
+from kernelwright.files import write_atomically
+
+
+def report(
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The page to write.")] = Path("report.html"),
+    tables: options.TablesOption = None,
+    kernels: options.KernelsOption = None,
+) -> None:
+    """Write one self-contained HTML page on the tuned entries: gains, ceilings, search, failures and sources."""
+    from kernelwright.cli.report_page import report_page
+
+    out, folder = out.expanduser(), options.tables_folder(tables)
+    if out.is_dir():
+        raise InputError(f"{out} is a folder; --out must name a file, such as {out / 'report.html'}")
+    options.load_kernels(kernels)
+    stored = [table for table in options.existing_tables(tables) if table.entries]
+    if not stored:
+        raise InputError(f"there are no tables in {folder}; `kernelwright tune` makes them")
+    write_atomically(out, report_page(folder, stored).encode(errors="backslashreplace"), durable=False)
+    terminal.say(f"Wrote {out}")
