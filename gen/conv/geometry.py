@@ -18,7 +18,7 @@ class Tap(NamedTuple):
     offset: int  # of the input, from the cell's
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)  # hashed by identity, which keeps the caches that it keys quick
 class Axis:
     inputs: int
     outputs: int

@@ -113,6 +113,11 @@ class Design:
         raise NotImplementedError
 
     @property
+    def writes_whole_lines(self) -> bool:
+        """Whether outputs leave in whole cache lines, without which streaming them is slow."""
+        return not self.planar_output and self.panel % 16 == 0 == self.shape.out_channels % 16
+
+    @property
     def prefetches(self) -> bool:
         """Whether the weights are too many to stay in a core's cache."""
         return 4 * self.packed["packed"] > l2_bytes(self.target) // 2
@@ -148,6 +153,8 @@ class CConvolution(Algorithm[Convolution]):
     def legal(self, problem: Convolution, target: Target, params: Params) -> bool:
         design = self.design(problem, target, params)
         scratch = sum(design.scratch.values()) * DTYPES[design.math.dtype].itemsize
+        if design.stream and not design.writes_whole_lines:
+            return False
         return (design.smallest or scratch <= MAX_THREAD_SCRATCH) and design.packed["packed"] <= MAX_ELEMENTS
 
     def cost(self, problem: Convolution, target: Target, params: Params) -> float:

@@ -44,6 +44,10 @@ class RowsDesign(Design):
         if self.streams > 1:
             self.scratch["line"] = self.tile.columns * self.streams + 2 * self.lanes
 
+    @property
+    def writes_whole_lines(self) -> bool:
+        return self.tile.columns * self.streams >= 256
+
     def work(self) -> Work:
         x, phases = self.shape.x, len(self.steps)
         # Loads at an offset are unaligned, and some cross a cache line.

@@ -26,7 +26,11 @@ INLINE void store_words(word *to, vword v) { store(to, (vfloat)v); }
 INLINE vword splat_word(word value) { return value - (vword){0}; }
 
 INLINE vword multiply_add(vword sum, vword inputs, vword weights) {
-% if kind.channels == 1:
+% if not problem.quantized and target.has("fma"):
+    /* Left to choose among the instruction's three forms, GCC moves sums between registers and spills some. */
+    __asm__("vfmadd231ps %2, %1, %0" : "+${register}"(sum) : "${register}"(inputs), "${register}"(weights));
+    return sum;
+% elif kind.channels == 1:
     return sum + inputs * weights;
 % elif target.has("neon"):
     __asm__("sdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(inputs), "w"(weights));
