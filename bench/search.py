@@ -150,12 +150,13 @@ def record(workload: str, name: str, folder: Path, device: str, layout: str, sec
     kw.tune([problem], device, tables=tables, preset="exhaustive", budget=seconds, sampler="random")
     candidates = Generated(problem, hardware.target)
     measured = {trial.digest: trial.time for trial in read_history(tables, hardware, problem.to_dict())}
-    sources = {variant: candidates.kernel(variant).digest for variant in candidates.variants}
+    candidates.extend(math.inf)
+    sources = {variant: candidates.kernel(variant).digest for variant in candidates.listed}
     if missing := len(set(sources.values()) - measured.keys()):
         sys.exit(f"{missing} of {len(set(sources.values()))} distinct kernels are still to be measured; run it again")
     starts = {variant: order for order, variant in enumerate(candidates.warm_starts(Lookup(hardware, [])), 1)}
     rows = []
-    for variant, cost in zip(candidates.variants, candidates.costs(), strict=True):
+    for variant, cost in candidates.listed.items():
         took = measured[sources[variant]]
         notes = {
             "estimate_ms": cost * 1e3,

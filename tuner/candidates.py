@@ -1,18 +1,22 @@
 """Where a problem's candidates come from: the generator, or a list of kernels that it made earlier."""
 
 import itertools
+import math
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
 
 from kernelwright.backends.cache import Cache, digest
 from kernelwright.errors import BuildError, Error, InputError
+from kernelwright.gen.algorithm import Algorithm
 from kernelwright.gen.kernel import Kernel, Variant
-from kernelwright.gen.registry import ALGORITHMS
 from kernelwright.gen.space import VariantSpace
 from kernelwright.gen.target import Target
-from kernelwright.ops import Problem
+from kernelwright.ops import CustomProblem, Problem
 from kernelwright.runtime.kernels import cached_kernel, generator_digest
 from kernelwright.tuned.lookup import Lookup
 from kernelwright.tuned.table import Entry
@@ -40,15 +44,14 @@ class Candidates(ABC):
 
     def __init__(self, problem: Problem, target: Target) -> None:
         self.problem, self.target = problem, target
+        self.listed: dict[Variant, float] = {}  # with their estimated times
+        self.all_listed = False
 
-    @property
-    @abstractmethod
-    def variants(self) -> list[Variant]:
-        """All of them. Listing them can take a second."""
+    def cost(self, variant: Variant) -> float:
+        return self.listed[variant]
 
-    def costs(self) -> list[float] | None:
-        """The estimated time of each of `variants`."""
-        return None
+    def extend(self, seconds: float, favourites: Sequence[Variant] = ()) -> None:  # noqa: B027
+        """Lists the favourites and their neighbours, and then more of the space for a while."""
 
     @abstractmethod
     def kernel(self, variant: Variant) -> Kernel: ...
@@ -90,12 +93,53 @@ class Generated(Candidates):
     def default(self) -> Variant:  # type: ignore[override]
         return self._space.default()
 
-    @cached_property
-    def variants(self) -> list[Variant]:
-        return self._space.all()
+    def extend(self, seconds: float, favourites: Sequence[Variant] = ()) -> None:
+        until = time.monotonic() + seconds
+        for variant in itertools.chain.from_iterable(map(self._neighbours, favourites)):
+            self._list(variant)
+        for variant in self._unlisted:
+            self._list(variant)
+            if time.monotonic() > until:
+                return
+        self.all_listed = True
 
-    def costs(self) -> list[float]:
-        return [self._space.cost(variant) for variant in self.variants]
+    def cost(self, variant: Variant) -> float:
+        return self._space.cost(variant)
+
+    def _list(self, variant: Variant | None) -> None:
+        if variant and variant not in self.listed:
+            self.listed[variant] = self._space.cost(variant)
+
+    def _neighbours(self, variant: Variant) -> Iterator[Variant]:
+        """Those that differ in at most one parameter."""
+        algorithm = self._space.algorithms[variant.algorithm]
+        yield variant
+        for name, values in algorithm.space(self.problem, self.target).items():
+            for params in ({**variant.params, name: value} for value in values):
+                if algorithm.legal(self.problem, self.target, params):
+                    yield Variant(variant.algorithm, params)
+
+    @cached_property
+    def _unlisted(self) -> Iterator[Variant | None]:
+        """The algorithms take turns, so that the small ones are whole however early the listing stops."""
+        return itertools.chain.from_iterable(itertools.zip_longest(*map(self._walk, self._space.algorithms.values())))
+
+    def _walk(self, algorithm: Algorithm[Any]) -> Iterator[Variant | None]:
+        """In random order, so that any beginning is a fair sample. None stands for a run of illegal points."""
+        space, rng = algorithm.space(self.problem, self.target), np.random.default_rng(0)
+        shape = [len(values) for values in space.values()]
+        if math.prod(shape) < 2000 or type(algorithm).variants is not Algorithm.variants:
+            # An algorithm that lists its own variants has a quicker way than trying every point.
+            variants = list(algorithm.variants(self.problem, self.target))
+            yield from (variants[i] for i in rng.permutation(len(variants)).tolist())
+            return
+        for chunk in np.array_split(rng.permutation(math.prod(shape)), math.prod(shape) // 500):
+            axes = zip(space.values(), np.unravel_index(chunk, shape), strict=True)
+            for point in zip(*([values[i] for i in indices.tolist()] for values, indices in axes), strict=True):
+                params = dict(zip(space, point, strict=True))
+                if algorithm.legal(self.problem, self.target, params):
+                    yield Variant(algorithm.name, params)
+            yield None
 
     def kernel(self, variant: Variant) -> Kernel:
         from kernelwright.gen.render import render
@@ -126,8 +170,7 @@ class Generated(Candidates):
     @cached_property
     def stamp(self) -> str | None:
         # A user's own template is no part of the generator.
-        built_in = any(self.problem.op in ops for _, ops, _ in ALGORITHMS)
-        return digest(generator_digest(), self.target.to_dict()) if built_in else None
+        return None if isinstance(self.problem, CustomProblem) else digest(generator_digest(), self.target.to_dict())
 
     def keep(self, variant: Variant) -> None:
         cached_kernel(self.problem, self.target, variant, Cache())
@@ -141,10 +184,7 @@ class Listed(Candidates):
         if not fits or not all(fits):
             raise InputError(f"{self.problem.label} was not generated for {target.profile} devices")
         self.default = prebuilt.kernels[0].variant
-
-    @property
-    def variants(self) -> list[Variant]:
-        return list(self._kernels)
+        self.listed, self.all_listed = dict.fromkeys(self._kernels, 1.0), True
 
     def kernel(self, variant: Variant) -> Kernel:
         return self._kernels[variant]

@@ -60,7 +60,7 @@ def tune_fleet(
     """For each kind of device, the results by the problems' keys."""
     read_folder(tables)  # a damaged table is found before any work
     try:
-        client = distributed.Client(address, timeout=PATIENCE, set_as_default=False)
+        client = distributed.Client(address, timeout=PATIENCE, set_as_default=False)  # type: ignore[no-untyped-call]
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         raise DeviceError(f"cannot reach a Dask scheduler at {address!r}: {error}") from error
     with client:

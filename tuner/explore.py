@@ -161,12 +161,14 @@ class Exploration:
 
     def _in_a_stream(self) -> None:
         out: dict[Future[float], tuple[Kernel, float]] = {}
+        first: list[Future[float]] = []  # the default, which the others wait for once they are built
         latency = 0.0
         while True:
             # One at a time between looks at the results, so that the sampler's choices are well informed.
             room = len(out) < len(self._workshop.workers) and self._has_time(latency / 2)
             if room and (kernel := self._ledger.propose(self._deadline())):
-                out[self._workshop.executor.submit(self._build_and_time, kernel)] = kernel, time.monotonic()
+                future = self._workshop.executor.submit(self._build_and_time, kernel, first)
+                out[future], first = (kernel, time.monotonic()), first or [future]
                 done = [future for future in out if future.done()]
             elif out:
                 done = list(wait(out, return_when=FIRST_COMPLETED).done)
@@ -183,12 +185,13 @@ class Exploration:
                     pass
                 self._settle(kernel, trial)
 
-    def _build_and_time(self, kernel: Kernel) -> float:
+    def _build_and_time(self, kernel: Kernel, after: list[Future[float]]) -> float:
         worker = self._idle.get()
         try:
             worker.deadline = lambda: self._deadline(kernel)
             worker.retain(self._finalists)
             worker.build(kernel)
+            wait(after)
             with self._workshop.lock.held(worker.deadline):
                 return self._time(worker, kernel)
         finally:

@@ -78,7 +78,8 @@ class Finals:
                     with suppress(Failure, OutOfTime):
                         self._worker.promote(self._kernels[variant])
                     if stored and variant == holder:
-                        return self._store(entry, None)
+                        # The entry stays as it is, unless its times are another compiler's or driver's.
+                        return self._store(entry, stored if stored.toolchain != entry.toolchain else None)
                     lost = holder is not None or (stored is not None and self._candidates.outranks(stored))
                     return self._store(entry, stored if lost else None, if_faster=True)
         return None

@@ -87,13 +87,13 @@ def read_history(tables: Path, hardware: Hardware, problem: dict[str, Any]) -> l
 
 
 class Journal:
-    """`earlier` has the trials of former runs with this toolchain, each with the stamp of its sources.
+    """`earlier` has the trials of former runs under the same conditions, each with the stamp of its sources.
 
     A journal that cannot be written costs only the ability to resume, and is warned of.
     """
 
-    def __init__(self, path: Path, toolchain: str, stamp: str | None) -> None:
-        self._path, self._notes = path, {"toolchain": toolchain, "stamp": stamp}
+    def __init__(self, path: Path, conditions: str, stamp: str | None) -> None:
+        self._path, self._notes = path, {"conditions": conditions, "stamp": stamp}
         self._study: optuna.Study | None = None
         self.earlier: list[tuple[Trial, str | None]] = []
         with self._or_go_without():
@@ -103,7 +103,7 @@ class Journal:
             with lock, quietly():
                 content = path.read_bytes() if path.exists() else b""
                 lines, trials = _salvage(content)
-                current = {t.variant: (t, n.get("stamp")) for t, n in trials if n.get("toolchain") == toolchain}
+                current = {t.variant: (t, n.get("stamp")) for t, n in trials if n.get("conditions") == conditions}
                 self.earlier = list(current.values())
                 if (sound := b"".join(line + b"\n" for line in lines)) != content:
                     write_atomically(path, sound)

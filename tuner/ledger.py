@@ -16,6 +16,9 @@ from kernelwright.tuner.presets import Effort
 from kernelwright.tuner.results import FailureKind, Trial
 from kernelwright.tuner.sampler import SamplerChoice, Search
 
+# A space is listed for this long at a time, after every so many trials.
+LISTING_SECONDS, RELIST_TRIALS = 0.5, 16
+
 
 def as_config(variant: Variant) -> Config:
     """Under a key that no parameter can have, the algorithm is one more parameter."""
@@ -34,8 +37,9 @@ class Ledger:
         self._queue: list[Variant] = []
         self._search: Search | None = None
         self._index: dict[Variant, int] = {}
+        self._listed_at = 0
         path = journal_path(tables, device.hardware, candidates.problem.to_dict())
-        self._journal = Journal(path, device.toolchain, candidates.stamp)
+        self._journal = Journal(path, f"{device.toolchain}, tolerance {candidates.problem.tolerance}", candidates.stamp)
         self._resume()
         self._sources = {trial.digest: variant for variant, trial in self.trials.items()}
 
@@ -61,7 +65,7 @@ class Ledger:
     def planned(self) -> int | None:
         """How many trials the problem gets, as far as is known yet."""
         most, size = self._effort.trials, len(self._index) - len(self._duplicates)
-        if self._index and (most is None or size <= max(most, self._effort.whole)):
+        if self._index and self.candidates.all_listed and (most is None or size <= max(most, self._effort.whole)):
             return size if most or math.isinf(self._effort.budget) else None
         return most
 
@@ -82,7 +86,7 @@ class Ledger:
 
     def propose(self, deadline: float) -> Kernel | None:
         """A kernel whose source is new. It must come back through `record` or `withdraw`."""
-        while (variant := self._next()) is not None:
+        while (variant := self._next(deadline)) is not None:
             try:
                 kernel = self.candidates.kernel(variant)
             except Error as error:
@@ -97,9 +101,9 @@ class Ledger:
                 break
         return None
 
-    def _next(self) -> Variant | None:
+    def _next(self, deadline: float) -> Variant | None:
         if self._effort.whole and len(self.trials) + len(self._pending) >= (self.planned or 0):
-            self._start_search()  # the space may be small enough to be measured whole
+            self._current_search()  # the space may be small enough to be measured whole
         if self.planned is not None and len(self.trials) + len(self._pending) >= self.planned:
             return None
         while self._queue:
@@ -107,17 +111,29 @@ class Ledger:
             if not any(variant in known for known in (self.trials, self._pending, self._duplicates)):
                 self._claim(variant)
                 return variant
-        index = self._start_search().ask()
+        while (index := self._current_search().ask()) is None and not self.candidates.all_listed:
+            if time.monotonic() > deadline:
+                return None
+            self._search = None
         self.exhausted = index is None and not self._pending
         return None if index is None else self._variants[index]
 
-    def _start_search(self) -> Search:
-        """Listing the space waits until now: a short run may never get past its warm starts."""
-        if self._search is None:
-            self._variants = self.candidates.variants
-            self._index = {variant: i for i, variant in enumerate(self._variants)}
-            configs = [as_config(variant) for variant in self._variants]
-            self._search = Search(configs, self._sampler, len(self.trials), self.candidates.costs())
+    def _current_search(self) -> Search:
+        """Listing a large space takes seconds. So it waits until the warm starts are used up, and goes in steps.
+
+        Until it is done, the search is over a random part of the space and the neighbours of the best so far.
+        """
+        outdated = not self.candidates.all_listed and len(self.trials) >= self._listed_at + RELIST_TRIALS
+        if self._search is None or outdated:
+            endless = self._effort.trials is None and math.isinf(self._effort.budget)
+            favourites = [trial.variant for trial in self.ranking()[:3]]
+            self.candidates.extend(math.inf if endless else LISTING_SECONDS, favourites)
+            self._listed_at = len(self.trials)
+            known = {**self.candidates.listed, **{v: self.candidates.cost(v) for v in (*self.trials, *self._pending)}}
+            self._variants = list(known)
+            self._index = {variant: i for i, variant in enumerate(known)}
+            configs = list(map(as_config, known))
+            self._search = Search(configs, self._sampler, len(self.trials), list(known.values()))
             for variant, trial in self.trials.items():
                 self._tell(variant, trial.time or math.inf)
             for variant in self._duplicates:

@@ -95,7 +95,7 @@ class Surrogate:
             kept = np.append(best, np.setdiff1d(np.arange(len(times)), best)[-MAX_FITTED // 2 :])
             measured, times = measured[kept], times[kept]
         with _blas().limit(limits=1):
-            self.fit(measured, times, steps=3)
+            self.fit(measured, times, steps=3 if self._steps or len(times) < 2 * OPENING else 12)
             pool = self._pool(measured[times.argmin()], free)
             gain = self._expected_gain(measured, times, pending, pool) * self._chance(measured, times, pool) ** 2
         return int(pool[(np.log(gain + 1e-300) + fading * self._promise[pool]).argmax()])
@@ -185,7 +185,7 @@ def importance(configs: Sequence[Config], times: Sequence[float]) -> dict[str, f
     worked = worked[:: len(worked) // 300 + 1]
     if len(worked) < 3:
         return {}
-    features = Features([configs[i] for i in worked])
+    features = Features([configs[i] for i in worked.tolist()])
     # A product would credit each of its factors with the other's effect.
     single = [i for i, owners in enumerate(features.owners) if len(owners) == 1]
     owners = np.array([features.owners[i][0] for i in single])

@@ -14,6 +14,9 @@ K = TypeVar("K", bound=Hashable)
 Sampler = Callable[[], float]
 
 MAX_SAMPLES = 8
+# A candidate is dropped at these multiples of the best time, after one sample, two, three and more.
+# One short sample is not enough: a single interruption can double it.
+_LOSING = (2.0, 1.3, 1.15, 1.08)
 MIN_ROUNDS, MAX_ROUNDS = 5, 41
 # A difference below this share is no reason to prefer a kernel.
 MARGIN = 0.01
@@ -32,11 +35,12 @@ def measure(sample: Sampler, best: float, anchor: tuple[Sampler, float] | None =
     own: list[float] = []
     other: list[float] = []
     while True:
-        own.append(sample())
+        # The anchor goes first, and takes the brunt of threads that still spin in another worker.
         if anchor:
             other.append(anchor[0]())
+        own.append(sample())
         estimate = _typical(own) * (anchor[1] / _typical(other) if anchor else 1)
-        losing = estimate > best * {1: 2.0, 2: 1.3, 3: 1.15}.get(len(own), 1.08)
+        losing = estimate > best * _LOSING[min(len(own), len(_LOSING)) - 1] and (len(own) > 1 or own[0] > 0.005)
         stable = len(own) >= 3 and all(sorted(s)[len(s) // 2] < 1.03 * min(s) for s in (own, other) if s)
         if losing or stable or len(own) == MAX_SAMPLES or (len(own) >= 2 and sum(own) > 0.5):
             return estimate

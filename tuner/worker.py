@@ -11,7 +11,6 @@ import shutil
 import signal
 import sys
 import threading
-import time
 from collections.abc import Collection
 from contextlib import suppress
 from multiprocessing.connection import Connection
@@ -48,7 +47,7 @@ class _Service:
         self._device, self._cache = open_device(spec, threads=threads), _Staging(folder / "cache")
         self._programs: dict[str, Program] = {}
         self._instances: dict[str, Instance] = {}
-        self._repeats: dict[str, int] = {}
+        self._fastest: dict[str, float] = {}
         self._files: dict[str, set[str]] = {}
         self._first_files: set[str] = set()  # these include the library of threads, which only one build loads
 
@@ -70,21 +69,20 @@ class _Service:
         return self._bench.verify(self._instances[key])
 
     def sample(self, key: str) -> float:
+        """The seconds of one launch, from enough of them back to back."""
         instance = self._instances[key]
-        if key not in self._repeats:
-            # Short kernels speed up for a while, as threads wake and clocks rise.
-            repeats, start = 1, time.perf_counter()
-            while (seconds := instance.time(repeats)) * repeats < SAMPLE_SECONDS / 2:
-                repeats *= 4
-            self._repeats[key] = math.ceil(SAMPLE_SECONDS / seconds)
-            if time.perf_counter() - start > 10 * SAMPLE_SECONDS and repeats == 1:
+        # Another kernel has had the caches since the last sample. That tells only on a short one.
+        if self._fastest.get(key, 0) < SAMPLE_SECONDS:
+            seconds = instance.time()
+            self._fastest[key] = min(seconds, self._fastest.get(key, seconds))
+            if seconds > 10 * SAMPLE_SECONDS and seconds == self._fastest[key]:
                 return seconds  # its check warmed it enough
-        elif self._repeats[key] > 1:
-            instance.launch()
-        return instance.time(self._repeats[key])
+        seconds = instance.time(math.ceil(SAMPLE_SECONDS / self._fastest[key]))
+        self._fastest[key] = min(seconds, self._fastest[key])
+        return seconds
 
     def retain(self, keys: Collection[str]) -> None:
-        for held in (self._programs, self._instances, self._repeats, self._files):
+        for held in (self._programs, self._instances, self._fastest, self._files):
             for key in held.keys() - keys:
                 del held[key]
 
@@ -107,6 +105,7 @@ def main() -> None:
     watchdog.start()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     service = None
+    reply: tuple[str | None, object]
     with suppress(EOFError, OSError):
         while True:
             method, arguments, limit = connection.recv()
@@ -131,5 +130,5 @@ if __name__ == "__main__":
     try:
         main()
     except Exception:
-        sys.excepthook(*sys.exc_info())  # type: ignore[arg-type]
+        sys.excepthook(*sys.exc_info())
         os._exit(1)  # without waiting for the watchdog

@@ -29,7 +29,7 @@ def race(seed, **times):
 
 
 def test_a_clear_loser_is_sampled_once_and_a_steady_contender_thrice():
-    for seconds, count in ((5e-3, 1), (1e-3, 3)):
+    for seconds, count in ((0.05, 1), (2e-3, 2), (1e-3, 3)):
         samples = []
         assert measure(lambda s=seconds, into=samples: into.append(s) or s, best=1e-3) == seconds
         assert len(samples) == count
