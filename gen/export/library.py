@@ -35,12 +35,17 @@ def fallback(language: str) -> Device:
     return Device("any", target, lambda problem: (VariantSpace(problem, target).default(), "default"), fallback=True)
 
 
+def architecture_of(target: Target) -> str:
+    """As compilers name it; empty if the target's code suits any."""
+    return "aarch64" if target.has("neon") else "x86_64" if target.has("sse2") else ""
+
+
 class Unit(NamedTuple):
     """A kernel's source file, which equal kernels share."""
 
     name: str  # an identifier
     kernel: Kernel
-    architecture: str  # that alone can compile it, as compilers name it; empty for any
+    architecture: str
 
     @property
     def path(self) -> str:
@@ -115,7 +120,7 @@ class Library:
         variant, origin = device.choose(problem)
         target = device.target
         kernel = render(problem, target, variant)
-        architecture = "aarch64" if target.has("neon") else "x86_64" if target.has("sse2") else ""
+        architecture = architecture_of(target)
         words = re.findall("[a-z0-9]+", f"{target.profile} {name[:40]}".lower())
         unit = Unit("_".join([*words, str(len(self._units))]), kernel, architecture)
         return Build(device, self._units.setdefault((kernel.digest, architecture), unit), kernel.variant, origin)

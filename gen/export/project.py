@@ -31,6 +31,7 @@ STATUSES = {
     "ERROR_DEVICE": "this device cannot run the kernel's variants, or the one asked for",
     "ERROR_BUILD": "the OpenCL driver could not build the kernel",
     "ERROR_OPENCL": "an OpenCL call failed",
+    "ERROR_WEIGHTS": "the model's weights file is missing, damaged or for another network",
 }
 
 _C_FEATURES = ("sse2", *X86_FEATURES, "neon", "dotprod")

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from kernelwright.backends.cpu import CpuDevice
 from kernelwright.backends.device import Device
 from kernelwright.errors import InputError
 
@@ -12,8 +13,6 @@ def open_device(spec: str = "cpu", *, threads: int | None = None, queue: Any = N
     if kind.lower() == "cpu" and not colon:
         if queue is not None:
             raise InputError("queue is for OpenCL devices; pass device='opencl' with it")
-        from kernelwright.backends.cpu import CpuDevice
-
         return CpuDevice(threads)
     if kind.lower() == "opencl":
         if threads is not None:

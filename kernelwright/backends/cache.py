@@ -20,6 +20,7 @@ class Cache:
 
     def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
         self.folder = Path(folder or user_folder("cache")).absolute()
+        self.failure: str | None = None  # why a write failed, if one has
 
     def read(self, name: str) -> bytes | None:
         """The content, if it is there and whole."""
@@ -35,6 +36,7 @@ class Cache:
         try:
             write_atomically(self.folder / name, content + hashlib.sha256(content).digest(), durable=False)
         except OSError as error:
+            self.failure = error.strerror
             warnings.warn(
                 f"cannot write the kernel cache {self.folder} ({error.strerror}), so kernels are built anew "
                 "in each process; set KERNELWRIGHT_CACHE to a folder that can be written",

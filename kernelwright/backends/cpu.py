@@ -1,13 +1,12 @@
 """The C back end: kernels are shared libraries, and arrays are NumPy's."""
 
+import _ctypes
 import ctypes
 import dataclasses
 import math
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,8 @@ import numpy as np
 from kernelwright.backends.cache import Cache
 from kernelwright.backends.compiler import compiler_version, find_compiler, load_library
 from kernelwright.backends.device import Device, Instance, Program
-from kernelwright.errors import BuildError, DeviceError
+from kernelwright.backends.threads import Threads
+from kernelwright.errors import DeviceError
 from kernelwright.gen.kernel import ALIGNMENT, Kernel
 from kernelwright.gen.target import PROFILES, Target
 from kernelwright.ops import fields
@@ -26,7 +26,6 @@ MAX_THREADS = 1024
 
 # Where Linux's name for a feature is not the compiler's.
 _FEATURE_NAMES = {"sse4_1": "sse4.1", "avx512_vnni": "avx512vnni", "asimd": "neon", "asimddp": "dotprod"}
-_THREADS_SOURCE = Path(__file__).parent.parent / "templates" / "c" / "threads.c"
 
 
 @cache
@@ -52,28 +51,6 @@ def available_cores() -> int:
 
 def address(array: Array) -> int:
     return array.ctypes.data
-
-
-class _Threads:
-    """The library that runs tasks on threads. It stays loaded: OpenMP's threads outlive any kernel."""
-
-    library: ctypes.CDLL | None = None
-    # OpenMP's threads do not survive a fork, and it would wait for them for ever.
-    forked = False
-
-    @classmethod
-    def parallel_for(cls, cache: Cache) -> ctypes.c_void_p:
-        if cls.library is None:
-            source = _THREADS_SOURCE.read_text(encoding="utf-8")
-            try:
-                cls.library = load_library(source, ["-fopenmp"], cache, unload=False)
-            except (BuildError, DeviceError):
-                cls.library = load_library(source, [], cache, unload=False)
-                warnings.warn("the C compiler has no OpenMP, so kernels run on one thread", stacklevel=1)
-        return ctypes.cast(cls.library.kw_parallel_for, ctypes.c_void_p)
-
-
-os.register_at_fork(after_in_child=lambda: setattr(_Threads, "forked", True))
 
 
 class CpuDevice(Device):
@@ -120,20 +97,19 @@ class CpuProgram(Program):
     def __init__(self, device: CpuDevice, kernel: Kernel, cache: Cache) -> None:
         super().__init__(device, kernel)
         self.library = load_library(kernel.body, kernel.flags, cache)
-        self.parallel_for = _Threads.parallel_for(cache)
+        self.parallel_for = Threads.parallel_for(cache)
 
     def pointers(self, held: Mapping[str, Array]) -> "ctypes.Array[ctypes.c_void_p]":
         addresses = [address(held[b.name]) if b.name in held else None for b in self.kernel.buffers]
         return (ctypes.c_void_p * len(addresses))(*addresses)
 
     def entry(self, name: str) -> Any:
-        # ctypes releases the GIL for the call. Indexing, unlike an attribute, makes no reference cycle.
-        function = self.library[name]
-        function.restype = None
-        return function
+        # ctypes releases the GIL for the call. A function that it looked up by name would be part of a
+        # reference cycle, and keep the library loaded until the collector ran.
+        return ctypes.CFUNCTYPE(None)(_ctypes.dlsym(self.library._handle, name))
 
     def _set_up(self, held: Mapping[str, Array]) -> None:
-        threads = 1 if _Threads.forked else self.device.target.cores
+        threads = self.device.target.cores if Threads.usable else 1
         self.entry("kw_setup")(self.pointers(held), self.parallel_for, threads)
 
     def _instance(self, held: Mapping[str, Array]) -> Instance:
@@ -152,4 +128,4 @@ class CpuInstance(Instance):
             self.pointers[index] = address(array)
 
     def launch(self) -> None:
-        self._run(self.pointers, self._parallel_for, 1 if _Threads.forked else self._threads)
+        self._run(self.pointers, self._parallel_for, self._threads if Threads.usable else 1)

@@ -1,6 +1,5 @@
 """kernelwright export"""
 
-import dataclasses
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,15 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kernelwright.backends import open_device
 from kernelwright.backends.compiler import FLAGS
-from kernelwright.backends.cpu import MAX_THREADS
-from kernelwright.cli import figures, options, terminal
-from kernelwright.errors import InputError, suggestion
-from kernelwright.gen.target import PROFILES
-from kernelwright.ops import fields
-from kernelwright.tuned.lookup import Lookup
-from kernelwright.tuned.table import SHIPPED, Hardware, Table, read_folder, read_table
+from kernelwright.cli import figures, models, options, terminal
+from kernelwright.cli.named_devices import DevicesOption, named_devices, usual_device
+from kernelwright.tuned.table import Hardware
 
 if TYPE_CHECKING:
     from kernelwright.gen.export.library import Device, Library
@@ -31,14 +25,7 @@ _ORIGINS = {
 def export(
     workload: options.WorkloadArgument,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")],
-    device: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="D",
-            help="A device that is present (cpu, the default, or opencl...), a stored table (its file, or a part of "
-            f"its name), or a profile: {', '.join(PROFILES)}. Repeatable.",
-        ),
-    ] = None,
+    device: DevicesOption = None,
     prefix: Annotated[str, typer.Option(metavar="NAME", help="Starts every C name, and the library's.")] = "kw",
     fallback: Annotated[bool, typer.Option(help="Add kernels that run on any other device.")] = True,
     tables: options.TablesOption = None,
@@ -53,10 +40,15 @@ def export(
     from kernelwright.gen.export.project import checked_prefix, project_files, write_project
 
     prefix, out = checked_prefix(prefix), options.output_folder(out)
-    devices = export_devices(device or ["cpu"], tables, threads, fallback)
     work = options.open_workload(workload, layout, dtype, only, shape)
-    library = Library(by_name(work.problems), devices)
-    write_project(out, project_files(library, prefix, FLAGS))
+    devices = export_devices(device or [usual_device(work)], tables, threads, fallback)
+    if work.model:
+        lookup = next(iter(named_devices(device or ["cpu"], tables, threads).values()))
+        library, files = models.exported(work, layout, only, lookup, devices, prefix)
+    else:
+        library = Library(by_name(work.problems), devices)
+        files = project_files(library, prefix, FLAGS)
+    write_project(out, files)
     _summarize(library)
     terminal.say(f"Wrote {out}. There, `make` builds the library and `make check` tests it.")
 
@@ -65,42 +57,12 @@ def export_devices(specs: Sequence[str], folder: Path | None, threads: int | Non
     """What the --device options stand for, each with its view of the tables."""
     from kernelwright.gen.export import library
 
-    options.existing_tables(folder)
-    stored = read_folder(options.tables_folder(folder)) | read_folder(SHIPPED)
-    devices = {}
-    for spec in specs:
-        hardware, first = _resolve(spec.strip(), stored, threads)
-        lookup = Lookup(hardware, [*first, *stored.values()])
-        devices.setdefault(hardware.identity, library.Device(hardware.name, hardware.target, lookup.choose))
-    profiles = {device.target.profile for device in devices.values()}
-    languages = dict.fromkeys(device.target.language for device in devices.values())
-    if threads is not None and "c" not in languages:
-        raise InputError("--threads is for C kernels; an OpenCL driver chooses its own")
+    lookups = named_devices(specs, folder, threads)
+    devices = [library.Device(each.hardware.name, each.hardware.target, each.choose) for each in lookups.values()]
+    profiles = {device.target.profile for device in devices}
+    languages = dict.fromkeys(device.target.language for device in devices)
     wanted = [name for name in languages if fallback and not (name == "c" and "portable" in profiles)]
-    return [*devices.values(), *map(library.fallback, wanted)]
-
-
-def _resolve(spec: str, stored: dict[Path, Table], threads: int | None) -> tuple[Hardware, list[Table]]:
-    """The device, and a table that was named by its file and so comes before all others."""
-    word = spec.lower()
-    if word == "cpu" or word.partition(":")[0] == "opencl":
-        return open_device(spec, threads=threads if word == "cpu" else None).hardware, []
-    if word in PROFILES:
-        target = PROFILES[word]
-        if threads is not None and target.language == "c":
-            target = dataclasses.replace(target, cores=fields.integer("--threads", threads, 1, MAX_THREADS))
-        return Hardware(word, target), []
-    if Path(spec).expanduser().is_file():
-        table = read_table(Path(spec).expanduser())
-        return table.hardware, [table]
-    named = {path: table for path, table in stored.items() if word in (path.name.lower(), path.stem.lower())}
-    named = named or {p: t for p, t in stored.items() if word in p.stem.lower() or word in t.hardware.name.lower()}
-    if not word or not named:
-        known = ["cpu", "opencl", *PROFILES, *(path.stem for path in stored)]
-        raise InputError(f"--device {spec!r} is no device, profile or stored table; {suggestion(spec, known)}")
-    if len({table.hardware.identity for table in named.values()}) > 1:
-        raise InputError(f"--device {spec!r} fits several tables; name one of {', '.join(p.stem for p in named)}")
-    return next(iter(named.values())).hardware, []
+    return [*devices, *map(library.fallback, wanted)]
 
 
 def _summarize(library: "Library") -> None:

@@ -109,6 +109,31 @@ _word_at = ctypes.c_size_t.from_address
 
 
 class CpuPlan(Plan):
+    def __init__(self, problem: Problem, choice: Choice, instance: Instance) -> None:
+        super().__init__(problem, choice, instance)
+        simple = len(self._inputs) == len(self._outputs) == 1 and type(problem).check_inputs is Problem.check_inputs
+        self._simple = (*self._expected[0][1:], *self._expected[1][1:]) if simple else None
+
+    def __call__(self, *inputs: Any, out: Any = None) -> Any:
+        # The usual call, from one faultless array to another, without the loops that would double a small one's time.
+        if self._simple and len(inputs) == 1:
+            x_shape, x_dtype, x_bytes, y_shape, y_dtype, y_bytes = self._simple
+            x, y = inputs[0], self._device.empty(y_shape, self._outputs[0].dtype) if out is None else out
+            if (
+                type(x) is type(y) is np.ndarray
+                and (x.shape, x.dtype, y.shape, y.dtype) == (x_shape, x_dtype, y_shape, y_dtype)
+                and x.flags.carray
+                and y.flags.carray
+            ):
+                x_start, y_start = _word_at(id(x) + _DATA_OFFSET).value, _word_at(id(y) + _DATA_OFFSET).value
+                if not -y_bytes < y_start - x_start < x_bytes:
+                    instance: Any = self._instance
+                    with self._lock:
+                        instance.pointers[0], instance.pointers[1] = x_start, y_start
+                        instance.launch()
+                    return y
+        return super().__call__(*inputs, out=out)
+
     def _run(self, inputs: Sequence[Any], outputs: Sequence[Any] | None) -> Sequence[Any]:
         outputs = self._new_outputs() if outputs is None else outputs
         arrays, starts = [*inputs, *outputs], []

@@ -71,12 +71,15 @@ static void free_test(struct test *test) {
 
 /* ---- Comparing ---- */
 
+${half_conversion()}
+<%def name="half_conversion()" filter="trim">
 static double from_half(uint16_t bits) {
     const int exponent = bits >> 10 & 31, fraction = bits & 1023;
     const double size = exponent == 31 ? (fraction ? NAN : INFINITY)
                                        : exponent ? ldexp(1024 + fraction, exponent - 25) : ldexp(fraction, -24);
     return bits >> 15 ? -size : size;
 }
+</%def>
 
 /* With `bits`, a float counts as the unsigned integer that has its bits. */
 static double element(const void *array, ${kw}_dtype dtype, bool bits, size_t i) {
@@ -135,6 +138,8 @@ static ${kw}_status run_on_cpu(struct test *test, const ${kw}_variant **variant)
 % endif
 % if opencl:
 
+${opencl_queue()}
+<%def name="opencl_queue()" filter="trim">
 static cl_context context;
 static cl_command_queue queue;
 
@@ -164,6 +169,7 @@ static void open_queue(void) {
     context = clCreateContext(NULL, 1, &chosen, NULL, NULL, NULL);
     require(context && (queue = clCreateCommandQueue(context, chosen, 0, NULL)), "cannot open the OpenCL device");
 }
+</%def>
 
 static cl_mem upload(void *array, size_t bytes) {
     return bytes ? clCreateBuffer(context, CL_MEM_READ_WRITE | CL_MEM_COPY_HOST_PTR, bytes, array, NULL) : NULL;

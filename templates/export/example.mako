@@ -19,7 +19,7 @@ int main(void) {
 % if on_opencl:
     /* Your program has a context and a queue already. */
     cl_platform_id platform;
-    cl_device_id device;
+    cl_device_id device = NULL;
     if (clGetPlatformIDs(1, &platform, NULL) || clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 1, &device, NULL))
         require(${KW}_ERROR_DEVICE);
     cl_context context = clCreateContext(NULL, 1, &device, NULL, NULL, NULL);

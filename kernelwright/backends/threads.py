@@ -1,0 +1,63 @@
+"""The library that runs a C kernel's tasks on OpenMP's threads, and what becomes of those at a fork."""
+
+import ctypes
+import os
+import warnings
+from pathlib import Path
+
+from kernelwright.backends.cache import Cache
+from kernelwright.backends.compiler import cached_library, load_library
+from kernelwright.errors import BuildError, DeviceError
+
+OPENMP = ("-fopenmp",)
+_OMP_PAUSE_SOFT = 1
+
+
+def threads_source() -> str:
+    return (Path(__file__).parent.parent / "templates" / "c" / "threads.c").read_text(encoding="utf-8")
+
+
+class Threads:
+    """The library stays loaded: OpenMP's threads outlive any kernel."""
+
+    _library: ctypes.CDLL | None = None
+    _pool_released = True
+    # False in a forked child whose OpenMP would wait for ever for its parent's threads.
+    usable = True
+
+    @classmethod
+    def parallel_for(cls, cache: Cache) -> ctypes.c_void_p:
+        cls._library = cls._library or _load(cache)
+        return ctypes.cast(cls._library.kw_parallel_for, ctypes.c_void_p)
+
+    @classmethod
+    def before_fork(cls) -> None:
+        """Ends GNU OpenMP's threads, whoever started them; each process then starts its own. LLVM's does so itself."""
+        try:
+            openmp = ctypes.CDLL("libgomp.so.1", os.RTLD_NOLOAD)
+        except OSError:
+            return
+        pause = getattr(openmp, "omp_pause_resource_all", None)
+        cls._pool_released = cls.usable and pause is not None and pause(_OMP_PAUSE_SOFT) == 0
+
+    @classmethod
+    def after_fork(cls) -> None:
+        cls.usable = cls._pool_released
+
+
+os.register_at_fork(before=Threads.before_fork, after_in_child=Threads.after_fork)
+
+
+def _load(cache: Cache) -> ctypes.CDLL:
+    source = threads_source()
+    # A serial library alone in the cache says that this compiler has been tried: it is not called again.
+    if cached_library(source, OPENMP, cache) or not cached_library(source, (), cache):
+        try:
+            return load_library(source, OPENMP, cache, unload=False)
+        except (BuildError, DeviceError):
+            pass
+    library = load_library(source, (), cache, unload=False)
+    warnings.warn(
+        f"OpenMP is missing, so kernels run on one thread; after installing it, delete {cache.folder}", stacklevel=1
+    )
+    return library

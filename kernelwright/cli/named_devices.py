@@ -1,0 +1,74 @@
+"""The devices of the commands that build for another machine: present ones, stored tables and profiles."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kernelwright.backends import open_device
+from kernelwright.backends.cpu import MAX_THREADS
+from kernelwright.cli import options
+from kernelwright.errors import InputError, suggestion
+from kernelwright.gen.target import PROFILES
+from kernelwright.ops import fields
+from kernelwright.tuned.lookup import Lookup
+from kernelwright.tuned.table import SHIPPED, Hardware, Table, read_folder, read_table
+from kernelwright.workloads import Workload
+
+DevicesOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--device",
+        metavar="D",
+        help="A device that is present (cpu, the default, or opencl...), a stored table (its file, or a part of "
+        f"its name), or a profile: {', '.join(PROFILES)}. Repeatable.",
+    ),
+]
+
+
+def named_devices(specs: Sequence[str], folder: Path | None, threads: int | None) -> dict[str, Lookup]:
+    """Each distinct device's view of the tables, by the text that named it."""
+    if folder is not None:
+        options.existing_tables(folder)  # refuses a folder that is not there
+    stored = read_folder(options.tables_folder(folder)) | read_folder(SHIPPED)
+    lookups: dict[str, Lookup] = {}
+    for spec in map(str.strip, specs):
+        hardware, first = _resolve(spec, stored)
+        if threads is not None and hardware.target.language == "c":
+            cores = fields.integer("--threads", threads, 1, MAX_THREADS)
+            hardware = hardware._replace(target=dataclasses.replace(hardware.target, cores=cores))
+        if all(hardware.identity != other.hardware.identity for other in lookups.values()):
+            lookups[spec] = Lookup(hardware, [*first, *stored.values()])
+    if threads is not None and all(lookup.hardware.target.language != "c" for lookup in lookups.values()):
+        raise InputError("--threads is for C kernels; an OpenCL driver chooses its own")
+    return lookups
+
+
+def usual_device(work: Workload) -> str:
+    return "opencl" if work.language == "opencl" else "cpu"
+
+
+def is_present(spec: str) -> bool:
+    return spec.lower() == "cpu" or spec.lower().partition(":")[0] == "opencl"
+
+
+def _resolve(spec: str, stored: dict[Path, Table]) -> tuple[Hardware, list[Table]]:
+    """The device, and a table that was named by its file and so comes before all others."""
+    word = spec.lower()
+    if is_present(spec):
+        return open_device(spec).hardware, []
+    if word in PROFILES:
+        return Hardware(word, PROFILES[word]), []
+    if Path(spec).expanduser().is_file():
+        table = read_table(Path(spec).expanduser())
+        return table.hardware, [table]
+    named = {path: table for path, table in stored.items() if word in (path.name.lower(), path.stem.lower())}
+    named = named or {p: t for p, t in stored.items() if word in p.stem.lower() or word in t.hardware.name.lower()}
+    if not word or not named:
+        known = ["cpu", "opencl", *PROFILES, *(path.stem for path in stored)]
+        raise InputError(f"--device {spec!r} is no device, profile or stored table; {suggestion(spec, known)}")
+    if len({table.hardware.identity for table in named.values()}) > 1:
+        raise InputError(f"--device {spec!r} fits several tables; name one of {', '.join(p.stem for p in named)}")
+    return next(iter(named.values())).hardware, []

@@ -1,0 +1,92 @@
+from pathlib import Path
+
+import pytest
+
+import kernelwright as kw
+from kernelwright.gen.export.library import by_name
+from kernelwright.gen.space import VariantSpace
+from kernelwright.gen.target import PROFILES
+from kernelwright.tuned.table import Entry, Hardware, store
+from tests.support.cli import run, succeed
+from tests.support.exported import make, results
+
+EXAMPLES = Path(__file__).parents[2] / "examples/own_kernels"
+UP = kw.Upsample(name="up", input=(1, 3, 8, 40), scale=2)
+
+
+@pytest.fixture
+def workload(tmp_path):
+    path = tmp_path / "layers.toml"
+    path.write_text(
+        '[[problem]]\nname = "up"\nop = "upsample"\ninput = [1, 3, 8, 40]\nscale = 2\n'
+        '[[problem]]\nname = "unpool"\nop = "max_unpool"\ninput = [2, 3, 40, 50]\nkernel = 2\ndtype = "u8"\n'
+    )
+    return path
+
+
+def stored(folder, name):
+    """A table of another machine, whose variant is not the default."""
+    hardware = Hardware(name, PROFILES["neon"])
+    space = VariantSpace(UP, hardware.target)
+    variant = next(variant for variant in space.all() if variant != space.default())
+    entry = Entry(UP.to_dict(), "up", variant, space.algorithms[variant.algorithm].version, 1e-3, 0.0, None, "gcc")
+    return store(folder, hardware, [entry]), variant
+
+
+def test_both_layouts_export_under_names_of_their_own_and_pass_the_self_test(workload, tmp_path):
+    succeed("export", workload, "--layout", "both", "--no-fallback", "--out", tmp_path / "out")
+    found = results(make(tmp_path / "out", "check", "OPENMP="))
+    assert [name for name, _ in found] == ["up/NCHW", "up/NHWC", "unpool/NCHW", "unpool/NHWC"]
+    assert set(found.values()) == {"chosen"}
+    assert (tmp_path / "out/check/kernels.bin").stat().st_size < 64 * 1024
+
+
+@pytest.mark.parametrize("by", ["name", "file"])
+def test_a_stored_table_stands_for_its_device_and_untuned_problems_get_a_notice(workload, tmp_path, by):
+    path, variant = stored(tmp_path / "tables", "Raspberry Pi 4")
+    device = ["raspberry", "--tables", path.parent] if by == "name" else [path]
+    outcome = succeed("export", workload, "--device", *device, "--out", tmp_path / "out")
+    table = (tmp_path / "out/src/table.c").read_text()
+    assert f'"neon", "Raspberry Pi 4", "tuned", "{variant}"' in table and '"portable", "any"' in table
+    assert outcome.err.strip().endswith("exported with the default variant: unpool")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--device", "neon-dott"], "did you mean 'neon-dot'"),
+        (["--device", "board"], "fits several tables"),
+        (["--prefix", "My-Net"], "lower-case letters"),
+        (["--prefix", "cl"], "names that OpenCL has"),
+        (["--device", "mobile-gpu", "--threads", "2"], "--threads is for C"),
+    ],
+)
+def test_bad_options_are_named_and_nothing_is_written(workload, tmp_path, arguments, message):
+    for name in ("Board A", "Board B"):
+        stored(tmp_path / "tables", name)
+    outcome = run("export", workload, "--tables", tmp_path / "tables", *arguments, "--out", tmp_path / "out")
+    assert outcome.status == 2 and message in outcome.err
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_second_export_replaces_the_first_but_never_the_users_files(workload, tmp_path):
+    out = tmp_path / "out"
+    succeed("export", workload, "--out", out)
+    (out / "src/mine.c").write_text("int mine;")
+    succeed("export", workload, "--only", "up", "--out", out)
+    assert not list(out.glob("kernels/*unpool*")) and (out / "src/mine.c").exists()
+    (out / "Makefile").write_text("all: mine")
+    outcome = run("export", workload, "--out", out)
+    assert outcome.status == 2 and "Makefile is not from an earlier export" in outcome.err
+    assert (out / "Makefile").read_text() == "all: mine" and not list(out.glob("kernels/*unpool*"))
+
+
+@pytest.mark.parametrize("example", ["fir", "transpose"])
+def test_own_kernels_export_in_their_language(example, tmp_path, opencl):
+    succeed("export", EXAMPLES / f"{example}.toml", "--out", tmp_path)
+    assert "chosen" in results(make(tmp_path, "all", "check")).values()
+
+
+def test_namesakes_get_names_that_nothing_else_has():
+    problems = [UP, UP, UP.replace(scale=3), UP.replace(name="up/1", scale=4)]
+    assert by_name(problems) == {"up/1/1": UP, "up/2": problems[2], "up/1": problems[3]}
