@@ -29,6 +29,7 @@ ALGORITHMS: list[tuple[str, tuple[str, ...], tuple[str, ...]]] = [
     ("movement.gather.OpenCLGather", GATHERS, OPENCL),
     ("movement.bilinear.CBilinear", ("upsample",), C),
     ("movement.bilinear.OpenCLBilinear", ("upsample",), OPENCL),
+    ("movement.bilinear.OpenCLBilinearWalk", ("upsample",), OPENCL),
     ("movement.pool.CPool", ("max_pool",), C),
     ("movement.pool.OpenCLPool", ("max_pool",), OPENCL),
     ("movement.unpool.CSelect", ("max_unpool",), C),

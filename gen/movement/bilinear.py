@@ -1,7 +1,8 @@
 """Bilinear resizing.
 
 In C it is separable: an input row is stretched to the output's width once, and kept while output rows blend it
-with its neighbour. In OpenCL a work item blends the four neighbours of each element of one aligned vector.
+with its neighbour. OpenCL's `bilinear_walk` does the same in registers, for a few columns that a work item walks down.
+Its `bilinear` blends the four neighbours of each element of one aligned vector, which suits images that do not grow.
 """
 
 from collections.abc import Iterable
@@ -98,4 +99,25 @@ class OpenCLBilinear(OpenCLRows[Upsample]):
     def blueprint(self, problem: Upsample, target: Target, params: Params) -> Blueprint:
         groups = self._groups(problem, params)
         context = {"groups": groups, "length": self.extent(problem)[1]} | _context(problem)
-        return Blueprint("movement/opencl/bilinear.mako", context, (groups.launch("bilinear", ("x", "y"), ("y",)),))
+        launch = groups.launch(self.name, ("x", "y"), ("y",))
+        return Blueprint(f"movement/opencl/{self.name}.mako", context, (launch,))
+
+
+class OpenCLBilinearWalk(OpenCLBilinear):
+    name = "bilinear_walk"
+
+    def widths(self, problem: Upsample) -> list[int]:
+        depth = Planes.of(problem, problem.input).depth
+        # Unless they are channels of one cell, each lane holds its own positions in registers.
+        return sorted(super().widths(problem), key=lambda width: width > 4 and depth % width > 0)
+
+    def space(self, problem: Upsample, target: Target) -> Space:
+        return {**super().space(problem, target), "item_rows": [8, 2, 4, 16, 32]}
+
+    def guesses(self, problem: Upsample, target: Target) -> Iterable[Params]:
+        for guess in super().guesses(problem, target):
+            per_unit = problem.outputs[0].size // (guess["width"] * target.cores)
+            yield {**guess, "item_rows": next((rows for rows in (8, 4) if per_unit >= 512 * rows), 2)}
+
+    def cost(self, problem: Upsample, target: Target, params: Params) -> float:
+        return super().cost(problem, target, params) * (0.9 if problem.output[2] > problem.input[2] else 1.1)

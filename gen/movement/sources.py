@@ -54,7 +54,8 @@ class Source(NamedTuple):
 
 def digits(number: str, sizes: dict[str, int]) -> dict[str, str]:
     """Expressions for the digits of a number, whose radices are `sizes`."""
-    result, below = {}, math.prod(sizes.values())
+    result: dict[str, str] = {}
+    below = math.prod(sizes.values())
     for name, size in sizes.items():
         below //= size
         result[name] = number + (f" / {below}" if below > 1 else "") + (f" % {size}" if result else "")

@@ -77,8 +77,8 @@ class Pooling(Movement):
     def _index(self, y: Array, x: Array) -> Array:
         """The indices of rows y and columns x, which broadcast to the pooled tensor's NCHW shape."""
         n, c = np.arange(self.full[0])[:, None, None, None], np.arange(self.full[1])[:, None, None]
-        index: Array = sum(stride * at for stride, at in zip(self.index_strides, (n, c, y, x), strict=True))
-        return index.astype(np.uint32)
+        index = sum(stride * at for stride, at in zip(self.index_strides, (n, c, y, x), strict=True))
+        return np.asarray(index).astype(np.uint32)
 
     def _window_starts(self, counts: Sequence[int]) -> tuple[Array, Array]:
         """The first row of each window, as a column, and its first column, as a row."""

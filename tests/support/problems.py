@@ -60,6 +60,13 @@ def _image(rng, widest=70):
     return [rng.choice([1, 1, 2, 3]), _channels(rng), rng.choice([1, rng.randint(1, 6), *_pair(rng, 3, 14)]), width]
 
 
+def _rows(rng, widest):
+    """Like `_image`, but now and then with rows so long that they are cut between tasks."""
+    if rng.random() < 0.15:
+        return [1, rng.randint(1, 3), rng.randint(1, 4), rng.choice([rng.randint(1000, 6000), 2048, 4097])]
+    return _image(rng, widest)
+
+
 def _convolution(rng, transposed):
     shape, out_channels, groups = _image(rng, 40), _channels(rng), 1
     grouping = rng.random()
@@ -99,7 +106,7 @@ def _window(rng):
         fields = dict(zip(("kernel", "stride", "padding"), rng.choice(COMMON_WINDOWS), strict=True))
     else:
         fields = {"kernel": _pair(rng, 1, 5), "stride": _pair(rng, 1, 4), "padding": _padding(rng, 2)}
-    return fields | {"input": _image(rng), "index_mode": rng.choice(INDEX_MODES)}
+    return fields | {"input": _rows(rng, 70), "index_mode": rng.choice(INDEX_MODES)}
 
 
 def _max_pool(rng):
@@ -116,7 +123,7 @@ def _max_unpool(rng):
 
 def _upsample(rng):
     mode = rng.choice(["nearest", "nearest", "bilinear", "bilinear", "zeros"])
-    fields = {"input": _image(rng, 40), "mode": mode}
+    fields = {"input": _rows(rng, 40), "mode": mode}
     if mode == "zeros":
         scale = rng.choice([(2, 2), _pair(rng, 1, 4)])
         tight = [(side - 1) * step + 1 for side, step in zip(fields["input"][2:], scale, strict=True)]
@@ -129,7 +136,7 @@ def _upsample(rng):
 
 
 def _blocks(rng, op):
-    (n, c, h, w), (bh, bw) = _image(rng, 40), rng.choice([(2, 2), (2, 2), (3, 3), _pair(rng, 1, 5), _pair(rng, 1, 8)])
+    (n, c, h, w), (bh, bw) = _rows(rng, 40), rng.choice([(2, 2), (2, 2), (3, 3), _pair(rng, 1, 5), _pair(rng, 1, 8)])
     if "depth" in op:
         shape = (n, c * bh * bw, h, w) if op == "depth_to_space" else (n, c, h * bh, w * bw)
         return {"input": shape, "block": (bh, bw), "order": rng.choice(["DCR", "CRD"])}

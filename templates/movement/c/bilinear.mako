@@ -85,7 +85,7 @@ INLINE void blend_rows(${scalar} *restrict out, const float *upper, const float 
     for (; at < head; at += LANES) put(out + at, blend(load(upper + at), load(lower + at), weight), (int)(${"head" if stream else "count"} - at));
     for (at = head; at + LINE <= count; at += LINE) {
 % if not stream:
-        __builtin_prefetch((const void *)((uintptr_t)(out + at) + 1024), 1);
+        __builtin_prefetch((const void *)((uintptr_t)(out + at) + 384), 1);
 % endif
 #pragma GCC unroll 16
         for (ptrdiff_t part = 0; part < LINE; part += LANES) {

@@ -37,7 +37,9 @@ INLINE void move_block${suffix}(const element *restrict in, element *restrict ou
 % else:
     (void)zero;
 % endif
-${c.loads(block.shuffles, "in", 4)}\
+% for name, offset in block.shuffles.loads.items():
+    const pack ${name} = load_pack(in + ${offset});
+% endfor
 % for start, result in zip(block.starts, block.shuffles.results):
     store_pack(out + ${start}, ${result});
 % endfor

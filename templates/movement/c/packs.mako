@@ -109,9 +109,3 @@ INLINE piece piece_at(u32 number) {
 }
 INLINE u32 first_piece(ptrdiff_t task) { return (u32)MIN(task * ${pieces.per_task}, ${pieces.rows * pieces.cuts}); }
 </%def>
-
-<%def name="loads(shuffles, base, indent)">\
-% for name, offset in shuffles.loads.items():
-${" " * indent}const pack ${name} = load_pack(${base} + ${offset});
-% endfor
-</%def>

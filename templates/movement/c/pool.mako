@@ -40,11 +40,11 @@ INLINE void challenge(leader *best, pack value, u32 tap) {
 }
 
 /* The windows of one output row: they start at row `top`, and their rows `first` to `end` are in the input. */
-typedef struct { const element *plane; u32 number; i32 top, first, end; } band;
+typedef struct { const element *x; u32 number; i32 top, first, end; } band;
 
 INLINE band band_at(const element *x, u32 row) {
     const i32 top = (i32)(row % ${result.height}) * ${sy} - ${top};
-    band b = {x + (size_t)(row / ${result.height}) * ${source.plane}, row / ${result.height}, top, 0, ${kh}};
+    band b = {x, row / ${result.height}, top, 0, ${kh}};
 % if top:
     b.first = first_tap(top, ${dy});
 % endif
@@ -54,33 +54,45 @@ INLINE band band_at(const element *x, u32 row) {
     return b;
 }
 
+INLINE ptrdiff_t row_start(band b, i32 ky) { return (ptrdiff_t)b.number * ${source.plane} + (ptrdiff_t)(b.top + ky * ${dy}) * ${source.row}; }
+
 % if block:
-/* `count` windows from `cell` on. At an edge their rows are first copied into padding. */
+enum { SPAN = ${block.span * depth} }; /* the elements of an input row that a block reads */
+
+/* A load from the right place in here has zeros where a block's own load lies beyond one end of the row. */
+static const element INSIDE[3 * SPAN] = {[SPAN ... 2 * SPAN - 1] = (element)-1};
+
+/* For the few blocks whose span passes an end of the whole tensor. */
+static __attribute__((noinline)) const element *clipped(element *copy, const element *x, ptrdiff_t start) {
+    for (ptrdiff_t at = 0; at < SPAN; at++) copy[at] = x[MIN(MAX(start + at, 0), ${problem.inputs[0].size - 1})];
+    return copy;
+}
+
+/* `count` windows from `cell` on. At an edge the loads run on into the neighbouring row, and that part is masked. */
 INLINE void pool_block(band b, i32 cell, i32 count, int at_edge, element *restrict out, u32 *restrict index_out) {
-    enum { SPAN = ${block.span}, VECTORS = ${block.vectors} };
+    enum { VECTORS = ${block.vectors} };
     const i32 left = cell * ${sx} - ${left};
-    element padded[SPAN * DEPTH];
+    element copy[SPAN];
     leader best[VECTORS];
     for (int v = 0; v < VECTORS; v++) best[v] = (leader){splat_pack(LOWEST), (u32)b.first * ${tap_y}u + (vuint){0}};
-    if (at_edge) fill_run(padded, LOWEST, SPAN * DEPTH);
+    const element *from_start = INSIDE + SPAN + MIN(left, 0) * DEPTH;
+    const element *to_end = INSIDE + 2 * SPAN - MIN(${source.width} - left, ${block.span}) * DEPTH;
 % if indexed and left:
     for (int i = 0; at_edge && left < 0 && i < VECTORS * PACK; i++)
         best[i / PACK].tap[i % PACK] += (u32)first_tap(left + i / DEPTH * ${sx}, ${dx}) * ${tap_x}u;
 % endif
 #pragma GCC unroll ${min(kh, 3)}
     for (i32 ky = b.first; ky < b.end; ky++) {
-        const element *row = b.plane + (ptrdiff_t)(b.top + ky * ${dy}) * ${source.row}, *in = padded;
-        if (at_edge) {
-            const i32 from = MAX(left, 0), to = MIN(left + SPAN, ${source.width});
-            copy_run(padded + (from - left) * DEPTH, row + from * DEPTH, MIN(to - from, SPAN) * DEPTH);
-        } else {
-            in = row + left * DEPTH;
+        const ptrdiff_t start = row_start(b, ky) + left * DEPTH;
+        const element *in = at_edge && (start < 0 || start + SPAN > ${problem.inputs[0].size}) ? clipped(copy, b.x, start) : b.x + start;
 % if prefetches:
-            /* The processor's own prefetcher loses track of short rows that are read side by side. */
-            prefetch(in, ${prefetches * source.row});
+        /* The processor's own prefetcher loses track of short rows that are read side by side. */
+        prefetch(in, ${prefetches * source.row});
 % endif
-        }
-${c.loads(block.shuffles, "in", 8)}\
+% for name, offset in block.shuffles.loads.items():
+        pack ${name} = load_pack(in + ${offset});
+        if (at_edge) ${name} = pick_pack(load_pack(from_start + ${offset}) & load_pack(to_end + ${offset}), ${name}, splat_pack(LOWEST));
+% endfor
 % for number, values in enumerate(block.shuffles.results):
         challenge(&best[${number // kw}], ${values}, (u32)ky * ${tap_y}u + ${number % kw * tap_x % 2**32}u);
 % endfor
@@ -133,7 +145,7 @@ INLINE void pool_piece(band b, piece p, element *restrict out, u32 *restrict ind
             leader best = {splat_pack(LOWEST), (u32)b.first * ${tap_y}u + (u32)first * ${tap_x}u + (vuint){0}};
 #pragma GCC unroll ${min(kh, 3)}
             for (i32 ky = b.first; ky < b.end; ky++) {
-                const element *row = b.plane + (ptrdiff_t)(b.top + ky * ${dy}) * ${source.row} + channel;
+                const element *row = b.x + row_start(b, ky) + channel;
 #pragma GCC unroll ${min(kw, 3)}
                 for (i32 kx = first; kx < end; kx++) {
                     pack value = {0};

@@ -1,3 +1,4 @@
+<%namespace name="vector" file="/c/vector.mako"/>
 <%namespace name="c" file="packs.mako"/>
 <%namespace name="common" file="../common.mako"/>
 <%
@@ -12,6 +13,14 @@ ${common.landing()}
 
 enum { DEPTH = ${depth} };
 
+% if size == 1 and target.has("avx2"):
+## gcc would convert these lane by lane.
+${vector.elements("i8", lanes)}
+INLINE pack narrow_mask(vint mask) { const raw_i8 bytes = narrow_i8(mask); return load_pack((const element *)&bytes); }
+% else:
+INLINE pack narrow_mask(vint mask) { return __builtin_convertvector(mask, pack); }
+% endif
+
 /* The input row that output row `row` comes from, or -1 below all windows. */
 INLINE ptrdiff_t input_row(u32 row) {
     const u32 y = row % ${result.height} / ${sy};
@@ -24,7 +33,7 @@ INLINE vint select_row(const element *x, const u32 *indices, element *restrict o
     const pack values = load_pack(x), zeros = splat_pack(zero);
     const vuint tap = (vuint)load_int(indices) - (origin + (vuint){${", ".join(f"{lane * lane_step}u" for lane in range(lanes))}});
 % for kx in range(sx):
-    const pack cell${kx} = pick_pack(__builtin_convertvector(tap == ky * ${steps.y} + ${kx * steps.x}, pack), values, zeros);
+    const pack cell${kx} = pick_pack(narrow_mask(tap == ky * ${steps.y} + ${kx * steps.x}), values, zeros);
 % endfor
 % for kx in range(sx):
     store_pack(out + ${f"{kx} * DEPTH, cell{kx}" if depth > 1 else f"{kx} * PACK, {woven[kx]}"});

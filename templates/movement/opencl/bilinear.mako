@@ -1,53 +1,13 @@
 <%namespace name="opencl" file="packs.mako"/>
-<%namespace name="common" file="../common.mako"/>
+<%namespace name="blending" file="blending.mako"/>
 <%
-    depth, dtype, scalar = source.depth, problem.dtype, dialect.type(problem.dtype)
-    whole = depth % width == 0
-    n = width if width > 1 else ""
-    m = n if whole else ""  # the lanes of one blend
+    scalar, whole, n = dialect.type(problem.dtype), source.depth % width == 0, width if width > 1 else ""
 %>
-${opencl.packs(width)}
-${opencl.places()}
-${common.positions()}
+${blending.basics(whole)}
 
-INLINE float${m} get(__global const ${scalar} *from) {
-% if dtype == "f16":
-    return vload${"a" if m and not target.has("cpu") else ""}_half${m}(0, from);
-% elif whole:
-    return convert_float${m}(as_${scalar}${m}(load_pack((__global const element *)from)));
-% else:
-    return *from;
-% endif
-}
-
-INLINE pack narrow(float${n} v) {
-% if dtype == "f32":
-    return as_uint${n}(v);
-% elif dtype == "f16":
-    pack halves;
-    vstore${"a" if n else ""}_half${n}_rte(v, 0, (half *)&halves);
-    return halves;
-% else:
-    return convert_uchar${n}(convert_int${n}(floor(v + 0.5f)) & 0xff);
-% endif
-}
-
-/* The starts of the two input rows of an output row, and the second one's weight. */
-typedef struct { u32 upper, lower; float weight; } rows;
-
-INLINE rows rows_of(u32 row) {
-    const position found = locate_row(row % ${result.height});
-    const u32 upper = row / ${result.height} * ${source.plane} + found.before * ${source.row};
-    const rows both = {upper, upper + (found.before < ${source.height - 1}u ? ${source.row} : 0), found.weight};
-    return both;
-}
-
-INLINE float${m} blend(__global const ${scalar} *x, u32 upper, u32 lower, float weight, u32 column) {
-    const position found = locate_column(column / ${depth});
-    const u32 left = found.before * ${depth} + column % ${depth}, right = left + (found.before < ${source.width - 1}u ? ${depth} : 0);
-    const float${m} above = get(x + (upper + left)) * (1 - found.weight) + get(x + (upper + right)) * found.weight;
-    const float${m} below = get(x + (lower + left)) * (1 - found.weight) + get(x + (lower + right)) * found.weight;
-    return above * (1 - weight) + below * weight;
+INLINE float${n if whole else ""} blend(__global const ${scalar} *x, u32 upper, u32 lower, float weight, u32 column) {
+    const columns c = columns_of(column);
+    return stretch(x, upper, c.left, c.right, c.weight) * (1 - weight) + stretch(x, lower, c.left, c.right, c.weight) * weight;
 }
 
 INLINE pack resize(__global const ${scalar} *x, u32 row, u32 column) {
