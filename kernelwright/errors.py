@@ -27,6 +27,6 @@ def suggestion(word: object, known: Iterable[str]) -> str:
     """The end of a message about an unknown word: the nearest known one, or else all of them."""
     from difflib import get_close_matches
 
-    choices = list(known)
+    choices = {choice.lower(): choice for choice in known}
     nearest = get_close_matches(str(word).lower(), choices, n=1)
-    return f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(choices)}"
+    return f"did you mean {choices[nearest[0]]!r}?" if nearest else f"choose from {', '.join(choices.values())}"

@@ -75,8 +75,9 @@ class Entry(NamedTuple):
         values = _typed(data, types)
         _typed(values["problem"], {"op": str})
         _typed(values["params"], dict.fromkeys(values["params"], (int, float, str)))
-        if not 0 < values["time"] < math.inf:
-            raise ValueError(f"'time' cannot be {values['time']}")
+        for key in ("time", "default_time"):
+            if values[key] is not None and not 0 < values[key] < math.inf:
+                raise ValueError(f"{key!r} cannot be {values[key]}")
         variant = Variant(values.pop("algorithm"), values.pop("params"))
         return cls(variant=variant, **values)
 
@@ -119,7 +120,7 @@ def read_table(path: Path) -> Table:
         return Table(hardware, {entry.key: entry for entry in entries})
     except OSError as error:
         raise TableError(f"cannot read the table {path}: {error.strerror}") from error
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
         cause = f"the key {error} is missing" if isinstance(error, KeyError) else str(error)
         raise TableError(f"the table {path} is damaged ({cause}); mend it or move it out of that folder") from error
 

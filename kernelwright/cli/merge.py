@@ -1,37 +1,47 @@
 """kernelwright merge"""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from kernelwright.cli import terminal
-from kernelwright.cli.options import existing_tables, output_folder
+from kernelwright.cli.options import KernelsOption, existing_tables, load_kernels, output_folder
 from kernelwright.errors import InputError
-from kernelwright.gen.registry import ALGORITHMS
+from kernelwright.gen.space import VariantSpace
+from kernelwright.gen.target import Target
+from kernelwright.ops import problem_from_dict
 from kernelwright.tuned.table import Entry, read_table, store
 
 
 def merge(
     folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Folders of tables, or single tables.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to merge into. Its own entries take part.")],
+    kernels: KernelsOption = None,
 ) -> None:
     """Join tables from several machines. Where two have the same problem and device, the faster entry stays."""
     out = output_folder(out)
+    load_kernels(kernels)
     # All are read before any is written, so that a damaged one changes nothing.
     tables = [t for path in folders for t in ([read_table(path)] if path.is_file() else existing_tables(path))]
     if not any(table.entries for table in tables):
         raise InputError(f"there are no tuned entries in {', '.join(map(str, folders))}")
-    paths = [store(out, table.hardware, table.entries.values(), _replaces) for table in tables if table.entries]
+    paths = [
+        store(out, t.hardware, t.entries.values(), partial(_replaces, t.hardware.target)) for t in tables if t.entries
+    ]
     merged = {path: read_table(path) for path in paths}
     rows = [[str(table.hardware), str(len(table.entries)), str(path)] for path, table in merged.items()]
     terminal.table(["Device", ">Entries", "Table"], rows)
 
 
-def _replaces(new: Entry, old: Entry) -> bool:
-    """A later version of a built-in algorithm wins, as the lookup would pass the earlier one over."""
-    # The version of a user's own kernel is a hash of its template, which tells no order.
-    built_in = any(new.problem["op"] in ops for _, ops, _ in ALGORITHMS)
-    if built_in and new.variant.algorithm == old.variant.algorithm and new.version != old.version:
-        return new.version > old.version
-    return new.time < old.time
+def _replaces(target: Target, new: Entry, old: Entry) -> bool:
+    """An entry that plans would pass over, such as one of an earlier release, never beats one in force."""
+    return (not _in_force(new, target), new.time) < (not _in_force(old, target), old.time)
+
+
+def _in_force(entry: Entry, target: Target) -> bool:
+    try:
+        return VariantSpace(problem_from_dict(entry.problem), target).admit(entry.variant, entry.version) is not None
+    except InputError:
+        return False

@@ -41,10 +41,12 @@ def flag(field: str, value: object) -> bool:
 
 
 def choice(field: str, value: object, options: Sequence[str]) -> str:
-    """One of `options`, given in any letter case."""
-    for option in options:
-        if isinstance(value, str) and value.strip().lower() == option.lower():
-            return option
+    """One of `options`, given in any letter case; "ConvTranspose" is "conv_transpose"."""
+    if isinstance(value, str):
+        spelled = value.strip().lower()
+        for option in options:
+            if spelled in (option.lower(), option.lower().replace("_", "")):
+                return option
     raise InputError(f"{field} {value!r} is not supported; {suggestion(value, options)}")
 
 

@@ -201,6 +201,9 @@ def problem_from_dict(data: Mapping[str, Any]) -> Problem:
     """The problem that a workload entry or `to_dict` describes."""
     values = dict(data)
     if "op" not in values:
+        for key in values:
+            if key.lower() in ("op", "operator", "op_type", "type"):
+                raise InputError(f"a problem has no key {key!r}; did you mean 'op'?")
         raise InputError(f"the key 'op' is missing; choose from {', '.join(OPERATORS)}")
     cls = OPERATORS[fields.choice("op", values.pop("op"), list(OPERATORS))]
     if "fused" in values:

@@ -1,0 +1,86 @@
+"""A machine that lacks something gets a clear message; a cache that fails costs only time."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import kernelwright as kw
+
+X = np.arange(12, dtype=np.float32).reshape(1, 1, 3, 4)
+DOUBLED = X.repeat(2, 2).repeat(2, 3)
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("KERNELWRIGHT_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def python(code, **environment):
+    run = subprocess.run([sys.executable, "-c", code], env=os.environ | environment, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    return run.stdout + run.stderr
+
+
+@pytest.mark.parametrize(
+    ("variable", "cause"), [("CC", "CC='/no/such' was not found"), ("PATH", "no cc, gcc or clang")]
+)
+def test_a_missing_compiler_is_named(cache, monkeypatch, variable, cause):
+    monkeypatch.delenv("CC", raising=False)
+    monkeypatch.setenv(variable, "/no/such")
+    with pytest.raises(kw.DeviceError, match=cause):
+        kw.upsample(X, 2)
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "message"),
+    [
+        ("sys.modules['pyopencl'] = None", "PyOpenCL does not load"),
+        ("import pyopencl; pyopencl.get_platforms = list", "no OpenCL device was found; install"),
+    ],
+)
+def test_without_opencl_the_c_path_works_and_opencl_says_what_is_missing(sabotage, message):
+    printed = python(f"""
+import sys, numpy as np
+{sabotage}
+import kernelwright as kw
+x = np.arange(12, dtype=np.float32).reshape(1, 1, 3, 4)
+print("sum", kw.upsample(x, 2).sum())
+try:
+    kw.upsample(x, 2, device="opencl")
+except kw.DeviceError as error:
+    print(error)
+""")
+    assert "sum 264.0" in printed and message in printed
+
+
+@pytest.mark.parametrize("spec", ["gpu", "cuda:0", "cpu:1", "", "opencl:first", "opencl:99", "opencl:name=no such", 0])
+def test_an_unknown_device_is_refused(spec):
+    with pytest.raises(kw.Error, match=r"no (OpenCL )?device"):
+        kw.Runtime(spec)
+
+
+def test_a_damaged_cache_is_rebuilt(cache, device):
+    kw.upsample(X, 2, device=device)
+    for damage in (lambda content: content[: len(content) // 2], lambda content: bytes(64) + content[64:]):
+        damaged = {path: damage(path.read_bytes()) for path in cache.glob("*/*")}
+        for path, content in damaged.items():
+            path.unlink()  # a library that is loaded must not change under its process
+            path.write_bytes(content)
+        np.testing.assert_array_equal(kw.upsample(X, 2, device=device), DOUBLED)
+        assert sum(path.read_bytes() != content for path, content in damaged.items()) >= 2
+
+
+def test_a_home_that_cannot_be_written_still_runs_kernels_and_tuning_says_why_not(tmp_path, monkeypatch):
+    # A file in the folder's place stops even root.
+    (tmp_path / "home").touch()
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    for variable in ("KERNELWRIGHT_CACHE", "KERNELWRIGHT_TABLES", "XDG_CACHE_HOME", "XDG_DATA_HOME"):
+        monkeypatch.delenv(variable, raising=False)
+    with pytest.warns(UserWarning, match="set KERNELWRIGHT_CACHE"):
+        np.testing.assert_array_equal(kw.upsample(X, 2), DOUBLED)
+    with pytest.raises(kw.TableError, match="cannot write a table in"):
+        kw.tune([kw.Upsample(input=X.shape, scale=2)], trials=1)

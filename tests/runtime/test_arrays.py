@@ -1,0 +1,100 @@
+"""Whatever arrays a caller brings give the right result or a clear refusal."""
+
+import numpy as np
+import pytest
+
+import kernelwright as kw
+
+PROBLEM = kw.ConvTranspose(input=(1, 3, 6, 6), out_channels=3, kernel=3, padding=1)
+RNG = np.random.default_rng(0)
+X = RNG.standard_normal(PROBLEM.input_shape, np.float32)
+WEIGHTS = RNG.standard_normal((3, 3, 3, 3), np.float32)
+(EXPECTED,) = PROBLEM.reference([X], PROBLEM.prepare(weights=WEIGHTS))
+
+
+def unaligned(array):
+    copy = np.ndarray(array.shape, array.dtype, np.empty(array.nbytes + 1, np.uint8), 1)
+    copy[...] = array
+    return copy
+
+
+def read_only(array):
+    return np.frombuffer(array.tobytes(), array.dtype).reshape(array.shape)
+
+
+FORMS = {
+    "strided": lambda array: np.repeat(array, 2, axis=-1)[..., ::2],
+    "reversed": lambda array: array[..., ::-1].copy()[..., ::-1],
+    "fortran": np.asfortranarray,
+    "unaligned": unaligned,
+    "read-only": read_only,
+}
+
+
+@pytest.fixture
+def plan(device):
+    return kw.Runtime(device).plan(PROBLEM, WEIGHTS)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_inputs_and_weights_may_lie_anyhow_in_memory(device, form):
+    y = kw.conv_transpose(FORMS[form](X), FORMS[form](WEIGHTS), padding=1, device=device)
+    np.testing.assert_allclose(y, EXPECTED, atol=1e-5)
+
+
+def test_an_out_that_cannot_be_written_in_place_is_refused_untouched(plan):
+    for form in FORMS.values():
+        out = form(np.zeros_like(EXPECTED))
+        with pytest.raises(kw.InputError, match=r"^out (is read-only|must be C-contiguous)"):
+            plan(X, out=out)
+        assert not out.any()
+
+
+def test_an_out_that_overlaps_the_input_is_refused_and_one_beside_it_is_not(plan):
+    memory = np.concatenate([X.ravel(), X.ravel()])
+    x = memory[: X.size].reshape(X.shape)
+    for start in (0, 1, X.size - 1):
+        with pytest.raises(kw.InputError, match="overlaps x"):
+            plan(x, out=memory[start : start + X.size].reshape(X.shape))
+    beside = memory[X.size :].reshape(X.shape)
+    assert plan(x, out=beside) is beside
+    np.testing.assert_allclose(beside, EXPECTED, atol=1e-5)
+
+
+def test_a_wrong_array_is_refused_with_what_the_plan_needs(plan):
+    calls = {
+        r"x has shape \(1, 6, 6, 3\).*\(1, 3, 6, 6\) \(NCHW\)": lambda: plan(X.transpose(0, 2, 3, 1)),
+        "x has dtype float64.*float32": lambda: plan(X.astype(np.float64)),
+        "x has dtype >f4": lambda: plan(X.astype(">f4")),
+        "NumPy array, not list": lambda: plan(X.tolist()),
+        r"out \(y\) has shape": lambda: plan(X, out=np.empty((1, 3, 6, 5), np.float32)),
+        r"takes the inputs \(x\), but was given 2": lambda: plan(X, X),
+    }
+    for message, call in calls.items():
+        with pytest.raises(kw.InputError, match=message):
+            call()
+
+
+def test_a_plan_keeps_its_own_copy_of_the_weights(device):
+    weights = WEIGHTS.copy()
+    plan = kw.Runtime(device).plan(PROBLEM, weights)
+    weights[...] = np.nan
+    np.testing.assert_allclose(plan(X), EXPECTED, atol=1e-5)
+
+
+def test_device_arrays_stay_on_the_device_and_may_not_overlap(opencl):
+    runtime = kw.Runtime(opencl)
+    plan, x = runtime.plan(PROBLEM, WEIGHTS), runtime.to_device(X)
+    y = plan(x)
+    assert plan(x, out=y) is y
+    runtime.finish()
+    np.testing.assert_allclose(y.get(), EXPECTED, atol=1e-5)
+    with pytest.raises(kw.InputError, match="overlaps x"):
+        plan(x, out=x)
+
+
+def test_a_problem_beyond_the_devices_memory_is_refused_by_name():
+    runtime = kw.Runtime()
+    runtime._device.memory = 2**20
+    with pytest.raises(kw.DeviceError, match=r"poster needs 0\.3 GiB"):
+        runtime.plan(kw.Upsample(name="poster", input=(1, 1, 4096, 4096), scale=2))

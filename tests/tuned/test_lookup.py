@@ -1,0 +1,96 @@
+import pytest
+
+import kernelwright as kw
+from kernelwright.gen.kernel import Variant
+from kernelwright.tuned import lookup
+from kernelwright.tuned.lookup import Lookup
+from kernelwright.tuned.table import Table, store
+from tests.support.entries import entry, hardware
+
+CHIP = hardware()
+
+
+class Rows(kw.CustomProblem):
+    """A space that stays as it is whatever becomes of the built-in algorithms."""
+
+    op = "lookup_rows"
+    language = "c"
+    template = "${signature} {}"
+    parameters = {"tile": (1, 2, 4, 8, 16), "unroll": (1, 2)}
+
+    size: int
+    dtype: str = "f32"
+
+    def arguments(self):
+        return [kw.Argument("x", self.size), kw.Argument("y", self.size, role="output")]
+
+    def legal(self, p):
+        return self.size % p.tile == 0
+
+    def launch(self, p):
+        return self.size // p.tile
+
+
+def tiled(tile):
+    return Variant(Rows.op, {"tile": tile, "unroll": 1})
+
+
+def table(device, *sizes_and_tiles, **changes):
+    entries = [entry(Rows(size=size), device, tiled(tile), **changes) for size, tile in sizes_and_tiles]
+    return Table(device, {e.key: e for e in entries})
+
+
+def chosen(size, *tables, **fields):
+    variant, origin = Lookup(CHIP, tables).choose(Rows(size=size, **fields))
+    return variant.params["tile"], origin
+
+
+def test_the_chain_is_tuned_nearest_similar_default():
+    tables = [table(hardware("Cousin"), (64, 2)), table(CHIP, (128, 4)), table(CHIP, (64, 8))]
+    outcomes = [chosen(64, *tables[:count]) for count in (3, 2, 1, 0)]
+    assert outcomes == [(8, "tuned"), (4, "nearest"), (2, "similar"), (1, "default")]
+
+
+def test_the_nearest_problem_with_a_legal_variant_lends_it():
+    assert chosen(68, table(CHIP, (64, 16), (96, 4), (256, 2))) == (4, "nearest")
+
+
+def test_a_far_problem_or_another_dtype_lends_nothing():
+    assert chosen(64, table(CHIP, (2**20, 4))) == (1, "default")
+    assert chosen(64, table(CHIP, (64, 4)), dtype="f16") == (1, "default")
+
+
+def test_the_same_chip_with_other_threads_comes_before_another_chip():
+    assert chosen(64, table(hardware("Cousin"), (64, 2)), table(hardware(cores=16), (64, 4))) == (4, "similar")
+
+
+def test_a_chip_with_other_registers_is_not_similar():
+    assert chosen(64, table(hardware("Stranger", "neon"), (64, 2))) == (1, "default")
+
+
+def test_the_users_table_comes_before_the_shipped_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(lookup, "SHIPPED", tmp_path / "shipped")
+    store(tmp_path / "shipped", CHIP, table(CHIP, (64, 2), (32, 8)).entries.values())
+    store(tmp_path / "own", CHIP, table(CHIP, (64, 4), time=1.0).entries.values())
+    both = Lookup.open(CHIP, tmp_path / "own")
+    assert [both.choose(Rows(size=size)) for size in (64, 32)] == [(tiled(4), "tuned"), (tiled(8), "tuned")]
+
+
+def test_a_parameter_that_was_added_later_takes_its_default():
+    older = table(CHIP, (64, 4))
+    older.entries = {k: e._replace(variant=Variant(Rows.op, {"tile": 4})) for k, e in older.entries.items()}
+    assert Lookup(CHIP, [older]).choose(Rows(size=64)) == (tiled(4), "tuned")
+
+
+def test_an_entry_of_another_version_is_passed_over():
+    assert chosen(64, table(CHIP, (64, 4), version=0)) == (1, "default")
+
+
+@pytest.mark.parametrize(
+    "variant",
+    [tiled(3), tiled("4; abort()"), tiled(True), tiled(4.0), Variant(Rows.op, {"tiles": 4}), Variant("gone", {})],
+    ids=str,
+)
+def test_a_value_outside_the_space_never_reaches_a_template(variant):
+    edited = entry(Rows(size=64), CHIP)._replace(variant=variant)
+    assert chosen(64, Table(CHIP, {edited.key: edited})) == (1, "default")
