@@ -30,8 +30,9 @@ ${vector.elements(dtype, lanes)}
 %>
 ${dialect.signature(stage.function)} {
 % if dialect.opencl:
-    const uint item = get_global_id(0), row = item / ${sweep.steps};
-    const int step_in_row = item % ${sweep.steps};
+## Signed, or the branches below may become a switch on a 2-bit integer, which Oclgrind gets wrong.
+    const int item = get_global_id(0), step_in_row = item % ${sweep.steps};
+    const uint row = item / ${sweep.steps};
     if (row >= ${stage.rows}) return;
 % for run in sweep.runs:
     ${"if" if loop.first else "} else if"} (step_in_row < ${run.first_step + run.steps}) {

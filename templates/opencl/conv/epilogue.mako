@@ -30,7 +30,7 @@ const ${vector} channel_multiplier = ${per_channel(lanes, "multiplier", channel)
 const ${vector} channel_exponent = ${per_channel(lanes, "exponent", channel)};
 const ${vector} channel_shift = 31 - channel_exponent;
 const ${vector} shifts_right = channel_exponent >> 31;
-const ${vector} channel_limit = ((${vector})(1 << 30) >> max(channel_exponent, 0)) | (shifts_right & INT_MAX);
+const ${vector} channel_limit = ((${vector})(1 << 30) >> max(channel_exponent, (${vector})0)) | (shifts_right & INT_MAX);
 const ${vector} channel_nudge = shifts_right & INT_MIN;
 const ${wide} channel_rounding = ((${wide})1 << convert_${wide}(channel_shift - 1)) + convert_${wide}(shifts_right & (1 << 30));
 const int output_zero = ${quant("output_zero")}, output_low = ${quant("output_low")}, output_high = ${quant("output_high")};
@@ -55,7 +55,7 @@ long${n} scaled = convert_long${n}(value) * convert_long${n}(channel_multiplier)
 scaled += convert_long${n}(as_int${n}(as_uint${n}(value) >> 31)) * convert_long${n}(channel_nudge);
 value = convert_int${n}(scaled >> convert_long${n}(channel_shift));
 % endif
-value = min(max(value + output_zero, output_low), output_high);
+value = min(max(value + output_zero, (int${n})output_low), (int${n})output_high);
 % else:
 const float${n} ${formula.variable("input0")} = ${sums} + channel_bias;
 % for name in names(epilogue_formula(problem), "input")[1:]:
