@@ -26,6 +26,30 @@ pre { background: #f6f8fa; padding: .8em; overflow: auto; max-height: 40em; marg
 <body>
 <h1>kernelwright tuning report</h1>
 <%def name="bar(share, kind='')"><i class="${kind}" style="width: ${f'{min(share, 1):.1%}'}"></i></%def>
+% for profile in profiles:
+<h2>${profile.model} <span class="faint">layer by layer on ${profile.device}</span></h2>
+<p class="faint">${", ".join(f"{name}: {'×'.join(map(str, shape))}" for name, shape in profile.inputs.items())}.
+  ${models.profile_summary(profile)}</p>
+<% slowest = max((layer.seconds for layer in profile.layers), default=0) %>\
+<div class="scroll"><table>
+<tr>
+  % for heading in models.PROFILE_HEADINGS:
+<th class="${'number' if heading.startswith('>') else ''}">${heading.lstrip(">")}</th>
+  % endfor
+</tr>
+  % for layer, row in zip(profile.layers, models.profile_rows(profile)):
+<tr>
+    % for heading, cell in zip(models.PROFILE_HEADINGS, row):
+<td class="${'number' if heading.startswith('>') else ''}">${cell}\
+      % if heading == ">Share":
+ <span class="bars">${bar(layer.seconds / slowest)}</span>\
+      % endif
+</td>
+    % endfor
+</tr>
+  % endfor
+</table></div>
+% endfor
 % for d, device in enumerate(devices):
 <h2>${device.hardware} <span class="faint">${"C" if device.hardware.target.language == "c" else "OpenCL"}</span></h2>
 <p class="faint">${device.toolchains}.

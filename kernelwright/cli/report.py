@@ -17,13 +17,14 @@ def report(
 ) -> None:
     """Write one self-contained HTML page on the tuned entries: gains, ceilings, search, failures and sources."""
     from kernelwright.cli.report_page import report_page
+    from kernelwright.model.profiles import read_profiles
 
     out, folder = out.expanduser(), options.tables_folder(tables)
     if out.is_dir():
         raise InputError(f"{out} is a folder; --out must name a file, such as {out / 'report.html'}")
     options.load_kernels(kernels)
     stored = [table for table in options.existing_tables(tables) if table.entries]
-    if not stored:
+    if not stored and not read_profiles(folder):
         raise InputError(f"there are no tables in {folder}; `kernelwright tune` makes them")
     write_atomically(out, report_page(folder, stored).encode(errors="backslashreplace"), durable=False)
     terminal.say(f"Wrote {out}")

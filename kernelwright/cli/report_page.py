@@ -12,10 +12,11 @@ from mako.template import Template
 
 from kernelwright.backends import open_device
 from kernelwright.backends.device import Device
-from kernelwright.cli import figures, report_charts, terminal
+from kernelwright.cli import figures, models, report_charts, terminal
 from kernelwright.errors import Error
 from kernelwright.gen.render import render
 from kernelwright.gen.space import VariantSpace
+from kernelwright.model.profiles import read_profiles
 from kernelwright.ops import Problem
 from kernelwright.tuned.table import Entry, Hardware, Table
 from kernelwright.tuner.ceilings import Ceilings, record_ceilings, stored_ceilings
@@ -67,7 +68,7 @@ def report_page(folder: Path, tables: Sequence[Table]) -> str:
             devices.append(DeviceView(table.hardware, toolchains, ceilings, mean, views))
     # Every expression in the page is escaped, so names stay text.
     template = Template(_PAGE.read_text(encoding="utf-8"), default_filters=["str", "h"], strict_undefined=True)
-    return str(template.render(devices=devices, figures=figures))
+    return str(template.render(devices=devices, profiles=read_profiles(folder), figures=figures, models=models))
 
 
 def _ceilings(folder: Path, hardware: Hardware) -> Ceilings | None:

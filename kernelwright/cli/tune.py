@@ -10,7 +10,7 @@ import rich.progress
 import typer
 
 from kernelwright.backends import open_device
-from kernelwright.cli import figures, options, terminal
+from kernelwright.cli import figures, models, options, terminal
 from kernelwright.errors import InputError
 from kernelwright.gen.kernel import Kernel
 from kernelwright.gen.space import VariantSpace
@@ -46,9 +46,14 @@ def tune(
     seconds = None if budget is None else parse_duration(budget)
     work = options.open_workload(workload, layout, dtype, only, shape)
     from kernelwright.tuner.candidates import Prebuilt
+    from kernelwright.tuner.presets import Effort
     from kernelwright.tuner.tune import tune as tune_problems
 
     device = device or _implied_device(work)
+    whole = models.ModelTuning(device, threads, options.tables_folder(tables)) if work.model and not cluster else None
+    if whole and not layout:
+        Effort.of(seconds, trials, preset)  # refuses bad options before the model is built
+        work, seconds = whole.narrow(work, only, seconds)
     problems: Sequence[Any] = work.problems
     if work.target:
         target = work.target if cluster else open_device(device or "cpu", threads=threads).target
@@ -73,6 +78,8 @@ def tune(
     _summarize(results)
     if any(result.variant is None for result in results):
         raise typer.Exit(1)
+    if whole and not only:
+        whole.show_result(work.model)
 
 
 def parse_duration(text: str) -> float:

@@ -18,6 +18,7 @@ class Arena(NamedTuple):
     peak: int  # the most bytes that are alive at once, which no arena can be below
     buffers: dict[int, int]  # the offset of each intermediate buffer
     scratch: list[int]  # the offset of each step's scratch
+    tops: list[int]  # for each step, the end of the highest block that is alive
 
 
 def plan_arena(network: Network, scratch_bytes: Sequence[int], alignment: int) -> Arena:
@@ -31,11 +32,16 @@ def plan_arena(network: Network, scratch_bytes: Sequence[int], alignment: int) -
     blocks += [Block(size, position, position) for position, size in enumerate(scratch_bytes)]
     blocks = [block._replace(size=round_up(block.size, alignment)) for block in blocks]
     offsets = place(blocks)
+    tops = [0] * len(network.steps)
+    for block, offset in zip(blocks, offsets, strict=True):
+        for step in range(block.first, block.last + 1):
+            tops[step] = max(tops[step], offset + block.size)
     return Arena(
         extent(blocks, offsets),
         max(_loads(blocks), default=0),
         dict(zip(uses, offsets, strict=False)),
         offsets[len(uses) :],
+        tops,
     )
 
 

@@ -64,7 +64,7 @@ def lower(graph: Graph, layout: str, dtype: str) -> Network:
 
 class _Lowering:
     def __init__(self, graph: Graph, layout: str, dtype: str) -> None:
-        self.graph, self.dtype, self.network = graph, dtype, Network(layout)
+        self.graph, self.dtype, self.network = graph, dtype, Network(layout, dtype)
         self.values: dict[str, Strided] = {}
         self.copies: dict[tuple[Strided, str], int] = {}
         for name, port in graph.inputs.items():

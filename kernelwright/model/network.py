@@ -31,9 +31,10 @@ class Step(NamedTuple):
 
 @dataclass
 class Network:
-    """Inputs and outputs are in ONNX's order of axes; `layout` is that of the images between them."""
+    """Inputs and outputs are as the file has them; `layout` and `dtype` are those of the images between them."""
 
     layout: str
+    dtype: str
     steps: list[Step] = field(default_factory=list)
     buffers: list[Tensor] = field(default_factory=list)  # those of inputs and outputs have their names
     inputs: list[int] = field(default_factory=list)

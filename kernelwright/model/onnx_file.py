@@ -44,6 +44,16 @@ def read_file(path: str | os.PathLike[str]) -> onnx.ModelProto:
     return model
 
 
+def graph_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
+    """Older exporters list the weights among the inputs too."""
+    constants = {tensor.name for tensor in graph.initializer}
+    return [value for value in graph.input if value.name not in constants]
+
+
+def input_names(path: str | os.PathLike[str]) -> list[str]:
+    return [value.name for value in graph_inputs(read_file(path).graph)]
+
+
 def opset(model: onnx.ModelProto) -> int:
     return next(int(entry.version) for entry in model.opset_import if entry.domain in STANDARD_DOMAINS)
 

@@ -62,7 +62,7 @@ class _Importer:
         self.declared = {value.name: value.type for value in model.graph.value_info}
 
         self._add_initializers(model.graph)
-        inputs = [value for value in model.graph.input if value.name not in self.types]
+        inputs = onnx_file.graph_inputs(model.graph)
         inner = (name for node in model.graph.node for name in node.output)
         self.given = onnx_file.checked_shapes(shapes, (value.name for value in inputs), inner)
         for value in inputs:

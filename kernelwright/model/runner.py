@@ -139,6 +139,11 @@ class Model:
         """The one allocation that holds all intermediate tensors and scratch."""
         return self._arena.size
 
+    @property
+    def problems(self) -> list[Problem]:
+        """One for each kernel, in the order of running, as `kw.tune` takes them."""
+        return self._network.problems
+
     def __repr__(self) -> str:
         return f"<Model {self.inputs} -> {self.outputs}: {len(self._choices)} kernels in {self.layout}>"
 

@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from kernelwright.gen.space import VariantSpace
@@ -17,9 +18,13 @@ from kernelwright.ops.dtypes import FLOATS, dtype_name
 from kernelwright.ops.problem import LAYOUTS
 from kernelwright.tuned.lookup import Lookup
 
+# A few entries may be another model's. This much more of one layout's layers in the table is no accident.
+_DECISIVE_COVERAGE = 0.25
+
 
 @dataclass
 class ModelWorkload:
+    name: str
     graph: Graph
     dtype: str
     skipped: list[str]  # each node that is left out, with the reason
@@ -36,20 +41,29 @@ class ModelWorkload:
         return self.network(layout).problems
 
     def best_layout(self, lookup: Lookup) -> str:
-        """The faster by the device's own measurements, copies at the ends included; without those, by estimate."""
-        counts = {layout: Counter(self.problems(layout)) for layout in LAYOUTS}
-        measured = {}
-        for layout, problems in counts.items():
-            entries = [(lookup.measured(problem), count) for problem, count in problems.items()]
-            if all(entry for entry, _ in entries):
-                measured[layout] = sum(entry.time * count for entry, count in entries if entry)
+        """The faster by the device's measurements, and without any, by estimate.
 
-        def estimate(problem: Problem) -> float:
+        `tune` runs the network in both layouts and tunes the faster, so one that has far more entries won there.
+        """
+        counts = {layout: Counter(self.problems(layout)) for layout in LAYOUTS}
+        shared = counts["NCHW"] & counts["NHWC"]
+        own = {layout: problems - shared for layout, problems in counts.items()}
+        entries = {problem: lookup.measured(problem) for problems in own.values() for problem in problems}
+        coverage = {
+            layout: sum(entries[problem] is not None for problem in problems) / len(problems) if problems else 1.0
+            for layout, problems in own.items()
+        }
+        if abs(coverage["NCHW"] - coverage["NHWC"]) >= _DECISIVE_COVERAGE:
+            return max(coverage, key=coverage.__getitem__)
+        all_measured = all(entries.values())
+
+        def seconds(problem: Problem) -> float:
+            if all_measured and (entry := entries[problem]):
+                return entry.time
             space = VariantSpace(problem, lookup.hardware.target)
             return space.cost(space.default())
 
-        seconds = measured or {layout: sum(estimate(p) * n for p, n in counts[layout].items()) for layout in LAYOUTS}
-        return min(seconds, key=seconds.__getitem__)
+        return min(LAYOUTS, key=lambda layout: sum(seconds(problem) * n for problem, n in own[layout].items()))
 
 
 def read_model(
@@ -64,4 +78,4 @@ def read_model(
         raise refusal(path, faults or blocked)
     fold(graph)
     fuse(graph)
-    return ModelWorkload(graph, dtype, faults + blocked)
+    return ModelWorkload(Path(path).name, graph, dtype, faults + blocked)

@@ -32,7 +32,10 @@ def read_workload(
     if path.suffix.lower() == ".onnx" and not path.is_dir():
         from kernelwright.model.workload import read_model
 
-        return read_model(path, shapes=shapes or {}, layouts=layouts, dtype=dtype).only(only)
+        model = read_model(path, shapes, dtype, partial=True)
+        problems = [problem for one in layouts or LAYOUTS for problem in model.problems(one)]
+        notices = [f"left out: {text}" for text in model.skipped]
+        return Workload(model.name, problems, notices, model=model).only(only)
     if shapes:
         raise InputError(f"--shape is for ONNX models; the problems in {source} have their own `input`")
     if path.is_dir():

@@ -1,0 +1,117 @@
+"""What the commands do for a whole model: choosing its layout by measurement, exporting it, showing its profile."""
+
+import dataclasses
+import time
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from kernelwright.backends.compiler import FLAGS
+from kernelwright.cli import figures, terminal
+from kernelwright.ops.problem import LAYOUTS
+from kernelwright.runtime import Runtime
+from kernelwright.tuned.lookup import Lookup
+from kernelwright.workloads import Workload
+
+if TYPE_CHECKING:
+    from kernelwright.gen.export.library import Device, Library
+    from kernelwright.model.profiles import Profile
+    from kernelwright.model.workload import ModelWorkload
+
+# Roughly, for one kernel. Comparing the layouts may take up to a third of a budget.
+_BUILD_SECONDS = {"c": 0.2, "opencl": 0.7}
+
+PROFILE_HEADINGS = ("Nodes", "Kernel", "Input", ">Time", ">Share", ">Rate", "Algorithm", "Origin")
+
+
+def _measure(workload: "ModelWorkload", runtime: Runtime, layout: str, repeats: int = 5) -> "Profile":
+    from kernelwright.model.profiles import Profile
+    from kernelwright.model.runner import Model
+
+    return Profile.measure(workload.name, Model(runtime, workload.network(layout)), repeats)
+
+
+def _in_layout(work: Workload, layout: str, only: Sequence[str] | None) -> Workload:
+    return dataclasses.replace(work, problems=work.model.problems(layout)).only(only or ())
+
+
+class ModelTuning:
+    """The steps before and after the tuning of a model's layers on this machine."""
+
+    def __init__(self, device: str | None, threads: int | None, tables: Path) -> None:
+        self._runtime, self._tables = partial(Runtime, device, tables=tables, threads=threads), tables
+
+    def narrow(self, work: Workload, only: Sequence[str] | None, budget: float | None) -> tuple[Workload, float | None]:
+        """The layers in the faster layout, and what is left of the budget after running the network in both."""
+        model, runtime, start = work.model, self._runtime(), time.monotonic()
+        building = len(set(work.problems)) * _BUILD_SECONDS[runtime._device.target.language]
+        if only or (budget is not None and budget < 3 * building):
+            layout = model.best_layout(runtime._lookup)
+            terminal.say(f"Tuning {model.name} in {layout}; a longer run on the whole model measures both layouts.")
+        else:
+            seconds = {layout: _measure(model, runtime, layout, repeats=3).seconds for layout in LAYOUTS}
+            layout = min(seconds, key=seconds.__getitem__)
+            times = " and ".join(f"{figures.duration(taken)} in {name}" for name, taken in seconds.items())
+            terminal.say(f"{model.name} takes {times}; tuning it in {layout}.")
+        left = budget and max(budget - (time.monotonic() - start), budget / 4)
+        return _in_layout(work, layout, only), left
+
+    def show_result(self, model: "ModelWorkload") -> None:
+        runtime = self._runtime()
+        show_profile(_measure(model, runtime, model.best_layout(runtime._lookup)), self._tables)
+
+
+def exported(
+    work: Workload,
+    layout: str | None,
+    only: Sequence[str] | None,
+    lookup: Lookup,
+    devices: Sequence["Device"],
+    prefix: str,
+) -> tuple["Library", dict[str, bytes]]:
+    """The whole network or, if some of it is left out, its layers alone."""
+    from kernelwright.gen.export.library import Library, by_name
+    from kernelwright.gen.export.project import project_files
+    from kernelwright.model.export import model_project
+
+    if not (work.model.skipped or only):
+        return model_project(work.model.network(layout or work.model.best_layout(lookup)), devices, prefix, FLAGS)
+    terminal.notice("some layers are left out, so the project has the others' kernels but no function for the model")
+    problems = (work if layout else _in_layout(work, work.model.best_layout(lookup), only)).problems
+    library = Library(by_name(problems), devices)
+    return library, project_files(library, prefix, FLAGS)
+
+
+def profile_rows(profile: "Profile") -> list[list[str]]:
+    return [
+        [
+            layer.name,
+            str(layer.problem.get("op")),
+            "×".join(map(str, layer.problem.get("input", ()))),
+            figures.duration(layer.seconds),
+            f"{layer.seconds / profile.seconds:.1%}",
+            figures.rate(figures.known_problem(layer.problem), layer.seconds),
+            layer.variant.partition(" ")[0],
+            layer.origin,
+        ]
+        for layer in profile.layers
+    ]
+
+
+def profile_summary(profile: "Profile") -> str:
+    arena, peak = (f"{figures.three_digits(size / 2**20)} MiB" for size in (profile.arena_bytes, profile.peak_bytes))
+    return (
+        f"{len(profile.layers)} kernels in {profile.dtype} {profile.layout} take {figures.duration(profile.seconds)}. "
+        f"The arena is {arena}; at most {peak} are alive at once."
+    )
+
+
+def show_profile(profile: "Profile", tables: Path) -> None:
+    """Prints it, and keeps it for the report."""
+    terminal.table(PROFILE_HEADINGS, profile_rows(profile), f"{profile.model} on {profile.device}")
+    terminal.say(profile_summary(profile))
+    try:
+        profile.store(tables)
+    except OSError as error:
+        terminal.notice(f"the profile cannot be kept in {tables} for the report: {error.strerror}")

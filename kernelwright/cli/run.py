@@ -1,0 +1,95 @@
+"""kernelwright run"""
+
+import io
+import zipfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+
+from kernelwright.cli import models, options, terminal
+from kernelwright.errors import InputError, suggestion
+from kernelwright.files import write_atomically
+from kernelwright.ops.dtypes import DTYPES, FLOATS, Array
+from kernelwright.runtime import Runtime
+
+
+def run(
+    model: Annotated[Path, typer.Argument(metavar="MODEL.onnx")],
+    inputs: Annotated[
+        list[str], typer.Argument(metavar="INPUT.npy...", help="In the model's order, or each as NAME=FILE.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="OUTPUT.npz", help="Gets each output under its name.")],
+    device: options.DeviceOption = None,
+    tables: options.TablesOption = None,
+    threads: options.ThreadsOption = None,
+    shape: options.ShapeOption = None,
+    dtype: Annotated[str, typer.Option(metavar="f32|f16", help="Inside the network.")] = "f32",
+    layout: Annotated[
+        str | None, typer.Option(metavar="nchw|nhwc", help="Inside the network; by default the faster.")
+    ] = None,
+    profile: Annotated[bool, typer.Option("--profile", help="Also time each layer, for here and the report.")] = False,
+) -> None:
+    """Run an ONNX model on arrays in files. Open dimensions take the arrays' sizes."""
+    from kernelwright.model.onnx_file import input_names
+    from kernelwright.model.profiles import Profile
+
+    model, out = model.expanduser(), out.expanduser()
+    files = _files_by_input(inputs, input_names(model))
+    arrays = {name: _read_array(path) for name, path in files.items()}
+    if out.is_dir() or (out.exists() and any(map(out.samefile, (model, *files.values())))):
+        raise InputError(f"--out {out} is a folder, the model or an input; name a file of its own")
+    shapes = {name: array.shape for name, array in arrays.items()}
+    for name, sizes in options.parse_shapes(shape).items():
+        if shapes.setdefault(name, sizes) != sizes:
+            raise InputError(f"--shape gives {name!r} the shape {sizes}, but {files[name]} has {shapes[name]}")
+    options.existing_tables(tables)
+    network = Runtime(device, tables=tables, threads=threads).load_model(model, shapes, dtype=dtype, layout=layout)
+    for tensor in network._ports.inputs:
+        if tensor.dtype in FLOATS and arrays[tensor.name].dtype.kind == "f":  # NumPy saves doubles unless told
+            arrays[tensor.name] = arrays[tensor.name].astype(DTYPES[tensor.dtype], copy=False)
+    results = network(arrays)
+    write_atomically(out, _archive(results))
+    terminal.say(f"Wrote {', '.join(f'{name} {array.shape}' for name, array in results.items())} to {out}")
+    if profile:
+        models.show_profile(Profile.measure(model.name, network), options.tables_folder(tables))
+
+
+def _files_by_input(given: Sequence[str], names: Sequence[str]) -> dict[str, Path]:
+    named, unnamed = {}, []
+    for text in given:
+        name, equals, path = text.partition("=")
+        if not equals or Path(text).expanduser().exists():
+            unnamed.append(text)
+        elif name not in names:
+            raise InputError(f"the model has no input {name!r}; {suggestion(name, names)}")
+        else:
+            named[name] = path
+    rest = [name for name in names if name not in named]
+    if len(given) != len(names) or len(rest) != len(unnamed):
+        raise InputError(
+            f"the model needs one file for each of its inputs ({', '.join(names)}), not {', '.join(given)}"
+        )
+    return {name: Path(path).expanduser() for name, path in (named | dict(zip(rest, unnamed, strict=True))).items()}
+
+
+def _read_array(path: Path) -> Array:
+    try:
+        with path.open("rb") as file:
+            return np.lib.format.read_array(file, allow_pickle=False)
+    except OSError as error:
+        raise InputError(f"cannot read the input {path}: {error.strerror}") from None
+    except (ValueError, EOFError) as error:
+        raise InputError(f"{path} is not one array as numpy.save writes it: {error}") from None
+
+
+def _archive(arrays: Mapping[str, Array]) -> bytes:
+    """As numpy.savez, which would take an output named "file" for its own argument."""
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array)
+    return content.getvalue()
