@@ -1,0 +1,102 @@
+"""The benchmark's networks in PyTorch on an NVIDIA GPU, replayed from a CUDA graph so that no Python is timed.
+
+Batch norm is folded into the convolution before it, as a careful user would.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import onnx
+import torch
+from torch.nn import functional
+from torch.nn.utils.fusion import fuse_conv_bn_weights
+
+from kernelwright.ops.dtypes import Array
+
+
+def _convolution(transposed: bool) -> Callable[..., Any]:
+    def convolve(x: Any, w: Any, bias: Any = None, *, pads: Any, strides: Any, group: int = 1, **more: Any) -> Any:
+        options = {"stride": strides, "padding": pads[: len(strides)], "groups": group}
+        options |= {"dilation": more.get("dilations", 1)}
+        options |= {"output_padding": more.get("output_padding", 0)} if transposed else {}
+        return getattr(functional, f"conv{'_transpose' * transposed}{len(strides)}d")(x, w, bias, **options)
+
+    return convolve
+
+
+def _resize(x: Any, _: Any, scales: list[float], mode: bytes = b"nearest", **__: Any) -> Any:
+    return functional.interpolate(x, scale_factor=scales[2:], mode="nearest" if mode == b"nearest" else "bilinear")
+
+
+# Only the forms that the benchmark's networks have. The results are checked against ONNX Runtime's.
+_OPERATORS: dict[str, Callable[..., Any]] = {
+    "Add": torch.add,
+    "Clip": torch.clamp,
+    "Concat": lambda *parts, axis: torch.cat(parts, axis),
+    "Constant": lambda value: onnx.numpy_helper.to_array(value).item(),
+    "Conv": _convolution(transposed=False),
+    "ConvTranspose": _convolution(transposed=True),
+    "DepthToSpace": lambda x, blocksize, mode: functional.pixel_shuffle(x, blocksize),
+    "Div": torch.div,
+    "GlobalAveragePool": lambda x: functional.adaptive_avg_pool2d(x, 1),
+    "HardSigmoid": lambda x, alpha: functional.hardsigmoid(x),
+    "HardSwish": functional.hardswish,
+    "LeakyRelu": lambda x, alpha: functional.leaky_relu(x, alpha),
+    "MaxPool": lambda x, kernel_shape, strides, **more: functional.max_pool2d(x, kernel_shape, strides, **more),
+    "MaxUnpool": lambda x, indices, kernel_shape, strides: functional.max_unpool2d(x, indices, kernel_shape, strides),
+    "Mul": torch.mul,
+    "PRelu": lambda x, slope: functional.prelu(x, slope.reshape(-1)),
+    "Relu": torch.relu,
+    "Resize": _resize,
+    "Sigmoid": torch.sigmoid,
+    "Tanh": torch.tanh,
+}
+
+
+class Network:
+    def __init__(self, model: onnx.ModelProto, half: bool, channels_last: bool, device: str = "cuda") -> None:
+        self._dtype, self._device = torch.float16 if half else torch.float32, device
+        self._order = torch.channels_last if channels_last else torch.contiguous_format
+        values = {t.name: torch.tensor(onnx.numpy_helper.to_array(t)) for t in model.graph.initializer}
+        self._nodes: list[tuple[str, list[str], list[str], dict[str, Any]]] = []
+        for node in model.graph.node:
+            attributes = {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
+            if node.op_type == "BatchNormalization":
+                op, (_, weights, bias), outputs, _ = self._nodes[-1]
+                scale, shift, mean, variance = (values[name] for name in node.input[1:])
+                values[weights], values[bias] = fuse_conv_bn_weights(
+                    values[weights], values[bias], mean, variance, 1e-5, scale, shift, transpose=op == "ConvTranspose"
+                )
+                outputs[:] = node.output
+                continue
+            attributes |= {"return_indices": True} if len(node.output) > 1 else {}
+            self._nodes.append((node.op_type, list(node.input), list(node.output), attributes))
+        numbers = {name for op, inputs, _, _ in self._nodes if op in ("Clip", "Resize") for name in inputs}
+        self._constants: dict[str, Any] = {"": None}
+        for name, value in values.items():
+            self._constants[name] = value.tolist() if name in numbers or not value.dim() else self._placed(value)
+
+    def _placed(self, tensor: Any) -> Any:
+        tensor = tensor.detach().to(self._device, self._dtype)
+        return tensor.contiguous(memory_format=self._order) if tensor.dim() == 4 else tensor
+
+    def __call__(self, inputs: Mapping[str, Any]) -> Any:
+        """The last node's result. As in kernelwright, what goes in and out is f32 in NCHW."""
+        values = self._constants | {name: self._placed(tensor) for name, tensor in inputs.items()}
+        for op, names, outputs, attributes in self._nodes:
+            result = _OPERATORS[op](*(values[name] for name in names), **attributes)
+            values.update(zip(outputs, result if isinstance(result, tuple) else [result], strict=True))
+        return result.float().contiguous()
+
+
+def replayed(model: onnx.ModelProto, inputs: Mapping[str, Array], mode: str, channels_last: bool) -> tuple[Any, Any]:
+    """A call that runs the network in `mode` (f32, tf32 or f16) without waiting, and the tensor that it writes."""
+    torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, mode == "tf32"
+    network = Network(model, mode == "f16", channels_last)
+    tensors = {name: torch.from_numpy(array).cuda() for name, array in inputs.items()}
+    network(tensors)  # cuDNN searches now
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = network(tensors)
+    # The graph holds only the addresses of the weights and the inputs.
+    return lambda _alive=(network, tensors): graph.replay(), result
