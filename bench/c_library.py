@@ -45,7 +45,9 @@ def _pointers(addresses: Sequence[int]) -> Any:
 def _operands(given: dict[str, Any]) -> tuple[_Operands, dict[str, Array]]:
     """What `Runtime.plan` takes, as the C struct and the arrays that it points to."""
     operands = _Operands()
-    arrays = {name: np.ascontiguousarray(given[name]) for name in ("weights", "bias") if name in given}
+    arrays: dict[str, Array] = {
+        name: np.ascontiguousarray(given[name]) for name in ("weights", "bias") if name in given
+    }
     if "bias" in arrays and arrays["bias"].dtype.kind == "f":
         arrays["bias"] = arrays["bias"].astype(np.float32)
     for name, quant in given.items():

@@ -1,7 +1,9 @@
 """Which variant a problem gets: its own entry, a near problem's, a similar device's, or the default."""
 
+import hashlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -53,24 +55,46 @@ def _kin(a: Hardware, b: Hardware) -> bool:
 
 
 class Lookup:
-    """One device's view of some tables, of which the earlier take precedence."""
+    """One device's view of some tables, of which the earlier take precedence, and then of the shipped ones."""
 
-    def __init__(self, hardware: Hardware, tables: Sequence[Table]) -> None:
-        self.hardware = hardware
-        self._own = [table for table in tables if table.hardware.identity == hardware.identity]
-        others = [t for t in tables if t.hardware.identity != hardware.identity and _kin(t.hardware, hardware)]
-        self._similar = sorted(
-            others,
-            key=lambda t: (
-                t.hardware.name != hardware.name,
-                _apart(t.hardware.target.cores, hardware.target.cores),
-            ),
-        )
+    def __init__(self, hardware: Hardware, tables: Sequence[Table], shipped: bool = False) -> None:
+        self.hardware, self._given, self._shipped = hardware, self._relevant(hardware, tables), shipped
 
     @classmethod
     def open(cls, hardware: Hardware, folder: Path) -> "Lookup":
         """The user's tables in `folder`, and then the shipped ones."""
-        return cls(hardware, [*read_folder(folder).values(), *read_folder(SHIPPED).values()])
+        return cls(hardware, list(read_folder(folder).values()), shipped=True)
+
+    @staticmethod
+    def _relevant(hardware: Hardware, tables: Iterable[Table]) -> list[Table]:
+        return [
+            table for table in tables if table.hardware.identity == hardware.identity or _kin(table.hardware, hardware)
+        ]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for two views that choose alike. It spares a warm start the parsing of the shipped tables."""
+        given = [
+            (t.hardware.identity, [(key, e.variant, e.version) for key, e in t.entries.items()]) for t in self._given
+        ]
+        checksum = hashlib.sha256(repr((self.hardware.identity, given)).encode())
+        for path in sorted(SHIPPED.glob("*.json")) if self._shipped else ():
+            checksum.update(path.read_bytes())
+        return checksum.hexdigest()
+
+    @cached_property
+    def _tables(self) -> list[Table]:
+        return self._given + self._relevant(self.hardware, read_folder(SHIPPED).values() if self._shipped else ())
+
+    @cached_property
+    def _own(self) -> list[Table]:
+        return [table for table in self._tables if table.hardware.identity == self.hardware.identity]
+
+    @cached_property
+    def _similar(self) -> list[Table]:
+        name, cores = self.hardware.name, self.hardware.target.cores
+        others = (table for table in self._tables if table.hardware.identity != self.hardware.identity)
+        return sorted(others, key=lambda t: (t.hardware.name != name, _apart(t.hardware.target.cores, cores)))
 
     def choose(self, problem: Problem) -> Choice:
         space = VariantSpace(problem, self.hardware.target)

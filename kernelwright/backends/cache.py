@@ -31,12 +31,14 @@ class Cache:
         content, checksum = stored[:-_CHECKSUM_BYTES], stored[-_CHECKSUM_BYTES:]
         return content if hashlib.sha256(content).digest() == checksum else None
 
-    def write(self, name: str, content: bytes) -> bool:
+    def write(self, name: str, content: bytes, *, warn: bool = True) -> bool:
         """Whether the content could be kept; a cache that cannot be written only costs time."""
         try:
             write_atomically(self.folder / name, content + hashlib.sha256(content).digest(), durable=False)
         except OSError as error:
             self.failure = error.strerror
+            if not warn:
+                return False
             warnings.warn(
                 f"cannot write the kernel cache {self.folder} ({error.strerror}), so kernels are built anew "
                 "in each process; set KERNELWRIGHT_CACHE to a folder that can be written",

@@ -32,15 +32,15 @@ def named_devices(specs: Sequence[str], folder: Path | None, threads: int | None
     """Each distinct device's view of the tables, by the text that named it."""
     if folder is not None:
         options.existing_tables(folder)  # refuses a folder that is not there
-    stored = read_folder(options.tables_folder(folder)) | read_folder(SHIPPED)
+    own = read_folder(options.tables_folder(folder))
     lookups: dict[str, Lookup] = {}
     for spec in map(str.strip, specs):
-        hardware, first = _resolve(spec, stored)
+        hardware, first = _resolve(spec, own | read_folder(SHIPPED))
         if threads is not None and hardware.target.language == "c":
             cores = fields.integer("--threads", threads, 1, MAX_THREADS)
             hardware = hardware._replace(target=dataclasses.replace(hardware.target, cores=cores))
         if all(hardware.identity != other.hardware.identity for other in lookups.values()):
-            lookups[spec] = Lookup(hardware, [*first, *stored.values()])
+            lookups[spec] = Lookup(hardware, [*first, *own.values()], shipped=True)
     if threads is not None and all(lookup.hardware.target.language != "c" for lookup in lookups.values()):
         raise InputError("--threads is for C kernels; an OpenCL driver chooses its own")
     return lookups

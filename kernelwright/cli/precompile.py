@@ -14,7 +14,7 @@ from kernelwright.cli.named_devices import DevicesOption, is_present, named_devi
 from kernelwright.errors import BuildError, DeviceError, InputError
 from kernelwright.gen.target import Target
 from kernelwright.runtime import Runtime
-from kernelwright.runtime.kernels import cached_kernel
+from kernelwright.runtime.kernels import cached_choice, cached_kernel
 
 
 def precompile(
@@ -37,7 +37,10 @@ def precompile(
         target = lookup.hardware.target
         if target.language == "c":
             machine = _machine(target)
-            kernels = [cached_kernel(problem, target, lookup.choose(problem).variant, cache) for problem in problems]
+            kernels = [
+                cached_kernel(problem, target, cached_choice(problem, lookup, cache).variant, cache)
+                for problem in problems
+            ]
             # The serial library serves where the other machine has no OpenMP runtime.
             for source, flags in [(threads_source(), ()), *((kernel.body, kernel.flags) for kernel in kernels)]:
                 compiler.precompile(source, flags, cache, machine)

@@ -1,27 +1,46 @@
-"""Kernels from the cache, by a key that needs no rendering."""
+"""Choices and kernels from the cache, by keys that need no algorithm and no rendering."""
 
 import hashlib
 import json
+import os
 from functools import cache
 from pathlib import Path
 
 from kernelwright.backends.cache import Cache, digest
 from kernelwright.gen.custom import fingerprint
 from kernelwright.gen.kernel import Kernel, Variant
+from kernelwright.gen.registry import ALGORITHMS
 from kernelwright.gen.target import Target
 from kernelwright.ops import CustomProblem, Problem
+from kernelwright.tuned.lookup import Choice, Lookup
 
 _PACKAGE = Path(__file__).parent.parent
 
 
 @cache
 def generator_digest() -> str:
-    """Changes with any file that shapes generated code."""
+    """Changes with any file that shapes generated code, or the choice of it."""
     checksum = hashlib.sha256()
-    for folder, pattern in (("ops", "*.py"), ("gen", "*.py"), ("templates", "*.mako")):
-        for path in sorted((_PACKAGE / folder).rglob(pattern)):
-            checksum.update(path.read_bytes())
+    for top in ("ops", "gen", "templates", "tuned"):
+        # Every start pays for this, and pathlib is the slower way.
+        for folder, _, names in sorted(os.walk(_PACKAGE / top)):
+            for name in sorted(name for name in names if name.endswith((".py", ".mako"))):
+                with open(os.path.join(folder, name), "rb", buffering=0) as file:
+                    checksum.update(file.read())
     return checksum.hexdigest()
+
+
+def cached_choice(problem: Problem, lookup: Lookup, cache: Cache) -> Choice:
+    """To choose is to import every algorithm and weigh its guesses, which would be half of a warm start."""
+    if isinstance(problem, CustomProblem):  # its space is the user's code, which no digest covers
+        return lookup.choose(problem)
+    key = digest(problem.key, lookup.hardware.target.to_dict(), lookup.fingerprint, ALGORITHMS, generator_digest())
+    if stored := cache.read(name := f"choices/{key}"):
+        algorithm, params, origin = json.loads(stored)
+        return Choice(Variant(algorithm, params), origin)
+    variant, origin = choice = lookup.choose(problem)
+    cache.write(name, json.dumps([variant.algorithm, dict(variant.params), origin]).encode(), warn=False)
+    return choice
 
 
 def cached_kernel(problem: Problem, target: Target, variant: Variant, cache: Cache) -> Kernel:

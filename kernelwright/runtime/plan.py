@@ -77,13 +77,13 @@ class Plan:
     def _host_input(self, tensor: Tensor, value: Any) -> Array:
         """The value as a kernel can read it: a copy only if it is strided or unaligned."""
         if isinstance(value, tuple | list) and len(tensor.shape) == 1 and tensor.dtype == "i32":
-            if not all(isinstance(item, int | np.integer) and abs(item) < 2**31 for item in value):
+            if not all(isinstance(item, int | np.integer) and abs(int(item)) < 2**31 for item in value):
                 raise InputError(f"{tensor.name} must hold 32-bit whole numbers, not {value!r}")
             value = np.array(value, np.int32)
         if not isinstance(value, np.ndarray):
             raise InputError(f"{tensor.name} must be a NumPy array, not {type(value).__name__}")
         self._check(tensor, value)
-        return np.require(value, requirements="CAE")
+        return np.require(value, requirements=["C", "A", "E"])
 
     def _check_host_output(self, tensor: Tensor, array: Any) -> None:
         if not isinstance(array, np.ndarray):

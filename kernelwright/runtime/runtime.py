@@ -16,7 +16,7 @@ from kernelwright.gen.kernel import Variant
 from kernelwright.gen.space import VariantSpace
 from kernelwright.ops import Problem
 from kernelwright.ops.dtypes import Array, dtype_name
-from kernelwright.runtime.kernels import cached_kernel
+from kernelwright.runtime.kernels import cached_choice, cached_kernel
 from kernelwright.runtime.plan import CpuPlan, OpenCLPlan, Plan
 from kernelwright.tuned.lookup import Choice, Lookup
 
@@ -89,7 +89,7 @@ class Runtime:
 
     def _program(self, problem: Problem) -> tuple[Program, Choice]:
         require_memory(problem, self._device)
-        choice = self._lookup.choose(problem)
+        choice = cached_choice(problem, self._lookup, self._cache)
         try:
             return self._build(problem, choice.variant), choice
         except BuildError:

@@ -14,6 +14,8 @@ import numpy as np
 import pytest
 
 import kernelwright as kw
+from kernelwright.gen.space import VariantSpace
+from kernelwright.tuned.table import Entry, store
 from tests.support.cli import run, succeed
 from tests.support.standalone import require
 
@@ -68,6 +70,20 @@ def test_a_warm_start_imports_nothing_heavy_and_starts_no_compiler(device):
     assert python("", device).returncode == 0
     _, modules = light_start(device)
     assert ("pyopencl" in modules) == (device == "opencl")
+    assert not [name for name in modules if name.startswith("kernelwright.gen.conv")]
+
+
+def test_a_remembered_choice_gives_way_to_a_new_table(tmp_path):
+    problem = kw.Upsample(input=(1, 2, 8, 40), scale=2)
+    runtime = kw.Runtime(tables=tmp_path)
+    hardware, first = runtime._device.hardware, runtime.plan(problem)
+    space = VariantSpace(problem, hardware.target)
+    variant = next(variant for variant in space.all() if variant != first.variant)
+    version = space.algorithms[variant.algorithm].version
+    store(tmp_path, hardware, [Entry(problem.to_dict(), "", variant, version, 1e-6, 0.0, None, "")])
+    for _ in range(2):
+        plan = kw.Runtime(tables=tmp_path).plan(problem)
+        assert (plan.variant, plan.origin) == (variant, "tuned")
 
 
 def test_a_cache_filled_ahead_serves_from_another_folder_with_no_compiler(workload, tmp_path):
