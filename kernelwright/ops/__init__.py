@@ -1,13 +1,18 @@
 """Problems: what to compute, with validation, shapes and NumPy references. No device, no templates."""
 
-from kernelwright.ops import arrays, averaging, fused  # noqa: F401 (tables hold these too, by their op)
-from kernelwright.ops.blocks import BatchToSpace, DepthToSpace, SpaceToBatch, SpaceToDepth
-from kernelwright.ops.convolution import Conv, ConvTranspose
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from kernelwright.ops.custom import Argument, CustomProblem
-from kernelwright.ops.pooling import MaxPool, MaxUnpool
 from kernelwright.ops.problem import Problem, Tensor, problem_from_dict
 from kernelwright.ops.quant import Quant
-from kernelwright.ops.upsample import Upsample
+
+# Each class takes milliseconds to define, so a program loads only the operators that it uses.
+if TYPE_CHECKING:
+    from kernelwright.ops.blocks import BatchToSpace, DepthToSpace, SpaceToBatch, SpaceToDepth
+    from kernelwright.ops.convolution import Conv, ConvTranspose
+    from kernelwright.ops.pooling import MaxPool, MaxUnpool
+    from kernelwright.ops.upsample import Upsample
 
 __all__ = [
     "Argument",
@@ -26,3 +31,17 @@ __all__ = [
     "Upsample",
     "problem_from_dict",
 ]
+
+_MODULES = {
+    "blocks": ("BatchToSpace", "DepthToSpace", "SpaceToBatch", "SpaceToDepth"),
+    "convolution": ("Conv", "ConvTranspose"),
+    "pooling": ("MaxPool", "MaxUnpool"),
+    "upsample": ("Upsample",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

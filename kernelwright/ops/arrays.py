@@ -9,7 +9,7 @@ import numpy as np
 
 from kernelwright.errors import InputError
 from kernelwright.ops import fields
-from kernelwright.ops.dtypes import DTYPES, FLOATS, Array, dtype_name, random_array
+from kernelwright.ops.dtypes import DTYPES, FLOATS, Array, Rng, dtype_name, random_array
 from kernelwright.ops.formula import checked_formula, evaluate, names, sample_operand
 from kernelwright.ops.problem import Problem, Tensor
 
@@ -97,10 +97,10 @@ class Elementwise(ArrayProblem):
             constants[name] = np.ascontiguousarray(given, np.float32)
         return constants | super().prepare(**operands)
 
-    def sample_inputs(self, rng: np.random.Generator) -> list[Array]:
+    def sample_inputs(self, rng: Rng) -> list[Array]:
         return [sample_operand(rng, self.formula, *tensor) for tensor in self.inputs]
 
-    def sample_operands(self, rng: np.random.Generator) -> dict[str, Any]:
+    def sample_operands(self, rng: Rng) -> dict[str, Any]:
         return {tensor.name: sample_operand(rng, self.formula, *tensor) for tensor in self.constants}
 
     def reference(self, inputs: Sequence[Array], constants: Mapping[str, Array]) -> list[Array]:
@@ -171,7 +171,7 @@ class Pad(ArrayProblem):
         constants = {name: np.full(shape, operands.pop(name, 0), np.float32) for name, shape, _ in self.constants}
         return constants | super().prepare(**operands)
 
-    def sample_operands(self, rng: np.random.Generator) -> dict[str, Any]:
+    def sample_operands(self, rng: Rng) -> dict[str, Any]:
         return {tensor.name: random_array(rng, tensor.shape, "f32") for tensor in self.constants}
 
     def reference(self, inputs: Sequence[Array], constants: Mapping[str, Array]) -> list[Array]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from kernelwright.errors import InputError
 from kernelwright.ops import fields
-from kernelwright.ops.dtypes import Array
+from kernelwright.ops.dtypes import Array, Rng
 from kernelwright.ops.movement import Movement
 from kernelwright.ops.problem import MAX_ELEMENTS, Tensor
 
@@ -78,7 +78,7 @@ class BatchBlocks(Blocks):
                 f"h × w must be {math.prod(self.block)}, with h at least {least[0]} and w at least {least[1]}"
             )
 
-    def sample_inputs(self, rng: np.random.Generator) -> list[Array]:
+    def sample_inputs(self, rng: Rng) -> list[Array]:
         return super().sample_inputs(rng)[:1] + [np.array(self.block, np.int32)] * self.runtime_block
 
     def _block_of(self, inputs: Sequence[Array]) -> Sequence[int]:

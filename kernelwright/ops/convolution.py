@@ -10,7 +10,7 @@ import numpy as np
 from kernelwright.errors import InputError
 from kernelwright.ops import fields
 from kernelwright.ops.activation import Activation, activate, checked_activation, clamp_bounds
-from kernelwright.ops.dtypes import DTYPES, FLOATS, QUANTIZED, Array, dtype_name, random_array
+from kernelwright.ops.dtypes import DTYPES, FLOATS, QUANTIZED, Array, Rng, dtype_name, random_array
 from kernelwright.ops.problem import ImageProblem, Tensor
 from kernelwright.ops.quant import Quant, checked_quant, fixed_point, requantize
 
@@ -198,7 +198,7 @@ class Convolution(ImageProblem):
             "quant": np.array([x.zero_point, w.zero_point, y.zero_point, low, high], np.int32),
         }
 
-    def sample_operands(self, rng: np.random.Generator) -> dict[str, Any]:
+    def sample_operands(self, rng: Rng) -> dict[str, Any]:
         weights = random_array(rng, self.weights_shape, self.weight_dtype or self.dtype)
         # Scaled so that results neither saturate nor vanish, which would hide errors.
         spread = math.sqrt(max(1, self.flops / 2 / math.prod(self.output)))

@@ -13,8 +13,8 @@ import numpy as np
 
 from kernelwright.errors import Error, InputError
 from kernelwright.ops import fields
-from kernelwright.ops.dtypes import DTYPES, Array, dtype_name, random_array
-from kernelwright.ops.problem import LAYOUTS, OPERATORS, Problem, Tensor
+from kernelwright.ops.dtypes import DTYPES, Array, Rng, dtype_name, random_array
+from kernelwright.ops.problem import LAYOUTS, Problem, Tensor, operators
 
 _ROLES = ("input", "output", "constant")
 _TOLERANCES = {"f32": 1e-5, "f16": 2e-3}
@@ -50,7 +50,7 @@ class CustomProblem(Problem):
         op = vars(cls).get("op")
         if op is not None:
             _check_name("op", op)
-            if not issubclass(OPERATORS.get(op.lower(), CustomProblem), CustomProblem):
+            if not issubclass(operators().get(op.lower(), CustomProblem), CustomProblem):
                 raise InputError(f"op {op!r} is a built-in operator; give {cls.__name__} another")
         super().__init_subclass__()
         dataclass(frozen=True, kw_only=True)(cls)
@@ -86,9 +86,7 @@ class CustomProblem(Problem):
         for name, values in self.parameters.items():
             _check_name("a parameter's name", name)
             if name in _TAKEN or name in (f.name for f in declared):
-                raise InputError(
-                    f"{kind} cannot have a parameter named {name!r}, as templates have that name"
-                )
+                raise InputError(f"{kind} cannot have a parameter named {name!r}, as templates have that name")
             if not isinstance(values, list | tuple | range) or not values or {*map(type, values)} - {int, str, bool}:
                 raise InputError(f"parameter {name} must list whole numbers, texts or booleans, not {values!r}")
 
@@ -137,7 +135,7 @@ class CustomProblem(Problem):
             constants[name] = np.ascontiguousarray(array)
         return constants | super().prepare(**operands)
 
-    def sample_operands(self, rng: np.random.Generator) -> dict[str, Any]:
+    def sample_operands(self, rng: Rng) -> dict[str, Any]:
         return {tensor.name: random_array(rng, tensor.shape, tensor.dtype) for tensor in self.constants}
 
     def reference(self, inputs: Sequence[Array], constants: Mapping[str, Array]) -> list[Array]:

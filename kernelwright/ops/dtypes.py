@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 from kernelwright.errors import InputError, suggestion
 
 Array: TypeAlias = NDArray[Any]
+# As text: NumPy would import its random package to evaluate it, at a cost to every start.
+Rng: TypeAlias = "np.random.Generator"
 
 DTYPES: dict[str, np.dtype[Any]] = {
     "f32": np.dtype(np.float32),
@@ -35,7 +37,7 @@ def dtype_name(value: object, field: str = "dtype") -> str:
     return name
 
 
-def random_array(rng: np.random.Generator, shape: tuple[int, ...], dtype: str) -> Array:
+def random_array(rng: Rng, shape: tuple[int, ...], dtype: str) -> Array:
     """Test data: uniform in [-1, 1) for floats, over the whole range for integers."""
     if dtype in FLOATS:
         return (rng.random(shape, dtype=np.float32) * 2 - 1).astype(DTYPES[dtype], copy=False)

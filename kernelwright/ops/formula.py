@@ -14,7 +14,7 @@ import numpy as np
 from kernelwright.errors import InputError
 from kernelwright.ops import fields
 from kernelwright.ops.activation import activate
-from kernelwright.ops.dtypes import Array, random_array
+from kernelwright.ops.dtypes import Array, Rng, random_array
 
 Step: TypeAlias = tuple[Any, ...]
 Formula: TypeAlias = tuple[Step, ...]
@@ -90,7 +90,7 @@ def evaluate(formula: Formula, operands: Mapping[str, Array]) -> Array:
     return result
 
 
-def sample_operand(rng: np.random.Generator, formula: Formula, name: str, shape: tuple[int, ...], dtype: str) -> Array:
+def sample_operand(rng: Rng, formula: Formula, name: str, shape: tuple[int, ...], dtype: str) -> Array:
     """Random values, kept away from zero if they reach a divisor, where rounding errors would have no bound."""
     divisors: set[str] = set()
     for position, (operator, *words) in reversed(list(enumerate(formula))):

@@ -11,7 +11,7 @@ import numpy as np
 
 from kernelwright.errors import InputError
 from kernelwright.ops.convolution import CHANNEL_OVERHANG, Conv, Convolution, ConvTranspose
-from kernelwright.ops.dtypes import DTYPES, Array
+from kernelwright.ops.dtypes import DTYPES, Array, Rng
 from kernelwright.ops.formula import Formula, checked_formula, evaluate, names, sample_operand
 from kernelwright.ops.problem import FUSED, Tensor
 
@@ -42,10 +42,10 @@ class Fused(Convolution):
         own = {name: self._checked_bias(operands.pop(name)) for name in names(self.fused, "constant")}
         return super().prepare(**operands) | own
 
-    def sample_inputs(self, rng: np.random.Generator) -> list[Array]:
+    def sample_inputs(self, rng: Rng) -> list[Array]:
         return [sample_operand(rng, self.fused, *tensor) for tensor in self.inputs]
 
-    def sample_operands(self, rng: np.random.Generator) -> dict[str, Any]:
+    def sample_operands(self, rng: Rng) -> dict[str, Any]:
         shape = (self.out_channels,)
         own = {name: sample_operand(rng, self.fused, name, shape, "f32") for name in names(self.fused, "constant")}
         return super().sample_operands(rng) | own

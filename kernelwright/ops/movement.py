@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from kernelwright.errors import InputError
-from kernelwright.ops.dtypes import DTYPES, FLOATS, Array, random_array
+from kernelwright.ops.dtypes import DTYPES, FLOATS, Array, Rng, random_array
 from kernelwright.ops.problem import ImageProblem, Tensor
 from kernelwright.ops.quant import Quant, checked_quant
 
@@ -32,7 +32,7 @@ class Movement(ImageProblem):
         own = {tensor.name: np.array([zero_point], DTYPES[self.dtype]) for tensor in self.constants}
         return own | super().prepare(**operands)
 
-    def sample_operands(self, rng: np.random.Generator) -> dict[str, Any]:
+    def sample_operands(self, rng: Rng) -> dict[str, Any]:
         if not self.constants:
             return {}
         return {"input_quant": Quant(1.0, int(random_array(rng, (1,), self.dtype)[0]) // 2)}

@@ -9,7 +9,7 @@ import numpy as np
 
 from kernelwright.errors import InputError
 from kernelwright.ops import fields
-from kernelwright.ops.dtypes import DTYPES, FLOATS, QUANTIZED, Array, random_array
+from kernelwright.ops.dtypes import DTYPES, FLOATS, QUANTIZED, Array, Rng, random_array
 from kernelwright.ops.movement import Movement
 from kernelwright.ops.problem import Tensor
 
@@ -223,7 +223,7 @@ class MaxUnpool(Pooling):
             offset = (n * channels + c) * (height * width) + index
         return self.from_nchw(np.where(valid, offset, -1))
 
-    def sample_inputs(self, rng: np.random.Generator) -> list[Array]:
+    def sample_inputs(self, rng: Rng) -> list[Array]:
         """Indices as pooling gives them: each in its own window, and duplicates with one value."""
         starts, cells = self._window_starts(self.input[2:]), []
         for start, kernel, size in zip(starts, self.kernel, self.output[2:], strict=True):

@@ -6,13 +6,14 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from importlib import import_module
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from kernelwright.errors import InputError, suggestion
 from kernelwright.ops import fields
-from kernelwright.ops.dtypes import DTYPES, Array, dtype_name, random_array
+from kernelwright.ops.dtypes import DTYPES, Array, Rng, dtype_name, random_array
 
 LAYOUTS = ("NCHW", "NHWC")
 
@@ -108,11 +109,11 @@ class Problem:
     def check_inputs(self, inputs: Sequence[Any]) -> None:
         """Refuses input values that can be checked cheaply on the host, such as a run-time block."""
 
-    def sample_inputs(self, rng: np.random.Generator) -> list[Array]:
+    def sample_inputs(self, rng: Rng) -> list[Array]:
         """Random valid inputs."""
         return [random_array(rng, tensor.shape, tensor.dtype) for tensor in self.inputs]
 
-    def sample_operands(self, rng: np.random.Generator) -> dict[str, Any]:
+    def sample_operands(self, rng: Rng) -> dict[str, Any]:
         """Random valid arguments for `prepare`."""
         return {}
 
@@ -197,6 +198,13 @@ class ImageProblem(Problem):
         return np.ascontiguousarray(array.transpose(0, 2, 3, 1) if self.layout == "NHWC" else array)
 
 
+def operators() -> dict[str, type[Problem]]:
+    """Every operator by name. OPERATORS has only those whose modules have been loaded."""
+    for module in ("convolution", "pooling", "upsample", "blocks", "arrays", "averaging", "fused"):
+        import_module(f"kernelwright.ops.{module}")
+    return dict(sorted(OPERATORS.items()))
+
+
 def problem_from_dict(data: Mapping[str, Any]) -> Problem:
     """The problem that a workload entry or `to_dict` describes."""
     values = dict(data)
@@ -204,8 +212,10 @@ def problem_from_dict(data: Mapping[str, Any]) -> Problem:
         for key in values:
             if key.lower() in ("op", "operator", "op_type", "type"):
                 raise InputError(f"a problem has no key {key!r}; did you mean 'op'?")
-        raise InputError(f"the key 'op' is missing; choose from {', '.join(OPERATORS)}")
-    cls = OPERATORS[fields.choice("op", values.pop("op"), list(OPERATORS))]
+        raise InputError(f"the key 'op' is missing; choose from {', '.join(operators())}")
+    op = values.pop("op")
+    classes = OPERATORS if op in list(OPERATORS) and "fused" not in values else operators()
+    cls = classes[fields.choice("op", op, list(classes))]
     if "fused" in values:
         cls = FUSED.get(cls.op, cls)
     known = {f.name: f for f in dataclasses.fields(cls)}

@@ -162,6 +162,15 @@ class OpenCLPlan(Plan):
         self._staging: dict[Tensor, DeviceArray] = {}
         self._last: list[Any] = []
 
+    def __call__(self, *inputs: Any, out: Any = None) -> Any:
+        # The same two arrays again, at the least cost: on a fast GPU the host's time bounds a small kernel's.
+        with self._lock:
+            last = self._last
+            if len(last) == 2 and len(inputs) == 1 and inputs[0] is last[0] and out is last[1]:
+                self._instance.launch()
+                return out
+        return super().__call__(*inputs, out=out)
+
     def _run(self, inputs: Sequence[Any], outputs: Sequence[Any] | None) -> Sequence[Any]:
         if not hasattr(inputs[0], "base_data"):
             return self._run_from_host(inputs, outputs)

@@ -121,7 +121,8 @@ static ${kw}_status create_functions(${kw}_cl_plan *plan) {
         for (unsigned axis = 0; axis < launch->dimensions; axis++) items *= launch->local[axis];
         TRY_CL(clGetKernelWorkGroupInfo(function, plan->device, CL_KERNEL_WORK_GROUP_SIZE, sizeof limit, &limit, NULL));
         TRY_CL(clGetKernelWorkGroupInfo(function, plan->device, CL_KERNEL_LOCAL_MEM_SIZE, sizeof bytes, &bytes, NULL));
-        if (items > limit || bytes > local_memory) return ${KW}_ERROR_DEVICE;
+        /* NVIDIA's driver counts a few bytes more than a kernel declares, and runs it all the same. */
+        if (items > limit || bytes > local_memory + (device_features(plan) & ${features["nvidia"]} ? 16 : 0)) return ${KW}_ERROR_DEVICE;
     }
     return ${KW}_OK;
 }

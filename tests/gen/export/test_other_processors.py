@@ -14,7 +14,7 @@ from kernelwright.gen.registry import ALGORITHMS, load
 from kernelwright.gen.render import render
 from kernelwright.gen.target import PROFILES
 from kernelwright.ops.dtypes import DTYPES
-from kernelwright.ops.problem import OPERATORS
+from kernelwright.ops.problem import operators
 from tests.support.exported import ARM, export, make, results, succeed, untuned
 from tests.support.problems import draw_problem, draw_variant, registered
 from tests.support.standalone import require
@@ -25,7 +25,7 @@ UP = kw.ConvTranspose(name="up", input=(1, 8, 3, 5), out_channels=4, kernel=2, s
 def small_problem(rng, path, dtype, target):
     """One to which the algorithm applies, if it takes the dtype at all."""
     listed = [op for known, ops, _ in ALGORITHMS if known == path for op in ops]
-    ops = [op for op in listed if dtype in getattr(OPERATORS[op], "dtypes", ("f32", "f16"))]
+    ops = [op for op in listed if dtype in getattr(operators()[op], "dtypes", ("f32", "f16"))]
     found = []
     for _ in range(300 if ops else 0):
         if load(path).applies(problem := draw_problem(rng, rng.choice(ops), dtype=dtype), target):
