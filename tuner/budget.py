@@ -35,12 +35,14 @@ class Slot(NamedTuple):
 
 
 class Budget:
-    def __init__(self, seconds: float) -> None:
+    """As part of a longer run, it may take up to `patience` seconds if that is what a first result needs."""
+
+    def __init__(self, seconds: float, patience: float = 0) -> None:
         self.seconds, self.start = seconds, time.monotonic()
         self.end = self.start + seconds
         # A run ends within 10% or 3 s of its budget. Half of that is left for starting and cleaning up.
         self.tolerance = max(0.1 * seconds, 3)
-        self.last_chance = self.end + self.tolerance / 2
+        self.last_chance = max(self.end + self.tolerance / 2, self.start + patience)
 
     @property
     def left(self) -> float:

@@ -184,7 +184,7 @@ class _Campaign:
         files = {str(path.relative_to(self._tables)): path.read_bytes() for path in paths if path.is_file()}
         spec, workers = seats[seat][task.hardware.identity]
         tables = list(read_folder(self._tables).values())
-        order = Order(task.item, spec, self._fleet.threads, effort, self._sampler, tables, files)
+        order = Order(task.item, spec, self._fleet.threads, effort, self._budget.left, self._sampler, tables, files)
         # In a closure, so that Dask does not look through the order for tasks of its own.
         future = self._fleet.client.submit(lambda: fulfil(order), workers=workers, pure=False)
         self._out[seat] = task, future, workers

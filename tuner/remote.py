@@ -33,7 +33,8 @@ class Order(NamedTuple):
     item: Item
     spec: str
     threads: int | None
-    effort: Effort
+    effort: Effort  # with this task's share of the budget
+    patience: float  # the seconds that the whole run has left
     sampler: SamplerChoice
     tables: list[Table]  # the caller's, for warm starts and for the entry to beat
     files: dict[str, bytes]  # the problem's journal and the device's ceilings, by their paths among the tables
@@ -74,7 +75,7 @@ def _stop_if_cancelled(_: Progress) -> None:
 
 
 def fulfil(order: Order) -> Delivery:
-    clock = Budget(order.effort.budget)
+    clock = Budget(order.effort.budget, order.patience)
     device = open_device(order.spec, threads=order.threads if order.spec == "cpu" else None)
     problem = problem_of(order.item)
     with tempfile.TemporaryDirectory(prefix="kernelwright-tables-") as name:

@@ -45,8 +45,11 @@ class _Job:
 
     @property
     def stake(self) -> float:
-        if not self.ledger or not self.winner or self.ledger.finished:
+        if self.ledger and self.ledger.finished:
             return 0.0
+        if not self.ledger or not self.winner:
+            # One that had no turn comes first. One on which all has failed gets what the others leave.
+            return 1e-9 if self.ledger and self.ledger.trials else 1.0
         # A problem that has had many trials, in this run or before, has less left to gain.
         return self.count * self.winner.entry.time / (1 + len(self.ledger.trials) / 50) ** 2
 

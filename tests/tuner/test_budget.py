@@ -45,3 +45,9 @@ def test_time_that_a_problem_cannot_use_goes_to_the_others(monkeypatch):
 
 def test_a_run_ends_early_when_nothing_is_left_to_measure(monkeypatch):
     assert spend(monkeypatch, 100, [Claimant(1, needs=2), Claimant(1, needs=3)]) == 5
+
+
+def test_a_share_of_a_longer_run_may_overrun_for_a_first_result():
+    alone, part = budget.Budget(0.1), budget.Budget(0.1, patience=60)
+    assert alone.last_chance - alone.start < 3
+    assert (part.end - part.start, part.last_chance - part.start) == pytest.approx((0.1, 60))
