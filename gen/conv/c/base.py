@@ -55,6 +55,11 @@ def step_cycles(math_: Arithmetic, target: Target, broadcasts: int, loads: float
     return max(products * math_.cycles + 0.3, (broadcasts + loads) * 0.55, 4 if math_.name == "float" else 1)
 
 
+def prefetch_space(problem: Convolution, target: Target) -> Space:
+    """Fetching weights ahead hides their latency, but on some cores it starves the loads that are needed now."""
+    return {"prefetch": (True, False) if math.prod(problem.weights_shape) >= 1 << 15 else (True,)}
+
+
 class Work(NamedTuple):
     """The cycles of one task, for an estimate."""
 
@@ -83,6 +88,7 @@ class Design:
         self.problem, self.target, self.shape = problem, target, shape
         self.lanes: int = params["lanes"]
         self.stream: bool = params["stream"]
+        self.prefetch: bool = params.get("prefetch", False)
         self.math = arithmetic(problem, target, across_channels)
         self.words = self.math.words(shape.in_channels)
         # With one channel the layouts are the same.
@@ -119,8 +125,8 @@ class Design:
 
     @property
     def prefetches(self) -> bool:
-        """Whether the weights are too many to stay in a core's cache."""
-        return 4 * self.packed["packed"] > l2_bytes(self.target) // 2
+        """Weights are fetched ahead only if they are too many to stay in a core's cache."""
+        return self.prefetch and 4 * self.packed["packed"] > l2_bytes(self.target) // 2
 
     def output_cycles(self, vectors: float, transposed: bool) -> float:
         return vectors * (2 + (2 if transposed else 0) + (7 if self.problem.quantized else 0))
@@ -129,7 +135,7 @@ class Design:
         work, cores, cache = self.work(), self.target.cores, l2_bytes(self.target)
         weights = 4 * self.packed["packed"]
         fetching = 0.0 if weights < cache else work.weight_bytes / (L3_RATE if weights < L3_BYTES else MEMORY_RATE)
-        crowding = 1 + 0.04 * math.log2(max(1, work.cached_bytes / cache * 2))
+        crowding = 1 + (0.12 if self.target.has("avx512f") else 0.04) * math.log2(max(1, work.cached_bytes / cache * 2))
         products = work.products * crowding
         task = work.staging + max(products, fetching) + 0.3 * min(products, fetching) + work.output + 300
         output = self.problem.outputs[0].nbytes

@@ -11,7 +11,16 @@ from functools import lru_cache
 
 from kernelwright.gen.algorithm import Space
 from kernelwright.gen.conv.c.arithmetic import Arithmetic, arithmetic
-from kernelwright.gen.conv.c.base import L1_BYTES, SPLITS, CConvolution, Design, Work, flat_geometry, step_cycles
+from kernelwright.gen.conv.c.base import (
+    L1_BYTES,
+    SPLITS,
+    CConvolution,
+    Design,
+    Work,
+    flat_geometry,
+    prefetch_space,
+    step_cycles,
+)
 from kernelwright.gen.conv.c.tiling import Patch, Tile, even_share, fit_tile, ladder, phase_offsets, stays_inside
 from kernelwright.gen.conv.geometry import Axis, Geometry, WeightStrides
 from kernelwright.gen.kernel import Params, ceil_div, round_up
@@ -113,6 +122,7 @@ class Gemm(CConvolution):
         in_place = interleaved and problem.dtype == "f32" and stays_inside(shape.y) and stays_inside(shape.x)
         return {
             **common,
+            **prefetch_space(problem, target),
             **tile_space(target, arithmetic(problem, target)),
             "tile": ladder(TILES, shape.batch * shape.y.cells * (shape.x.cells + can_fold)),
             "width": ladder(WIDTHS, shape.x.cells if shape.y.cells > 1 else 1),

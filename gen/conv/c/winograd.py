@@ -11,7 +11,7 @@ from collections.abc import Iterable
 
 from kernelwright.gen.algorithm import Space
 from kernelwright.gen.conv.c.arithmetic import FLOAT
-from kernelwright.gen.conv.c.base import L1_BYTES, SPLITS, CConvolution, Design, Work, step_cycles
+from kernelwright.gen.conv.c.base import L1_BYTES, SPLITS, CConvolution, Design, Work, prefetch_space, step_cycles
 from kernelwright.gen.conv.c.gemm import fitting_tiles, register_tiles, tile_space, worthwhile_lanes
 from kernelwright.gen.conv.c.tiling import Patch, Tile, even_share, fit_tile, ladder, spread
 from kernelwright.gen.conv.geometry import Axis, geometry
@@ -43,33 +43,39 @@ class WinogradDesign(Design):
         whole = Tile(shape.batch, ceil_div(shape.y.cells, y.span), ceil_div(shape.x.cells, x.span))
         spans = fit_tile(whole, max(1, params["tile"] // interleaved), max(1, params["width"] // x.span))
         self.cut_into(Tile(spans.images, spans.rows * y.span, spans.columns * x.span))
-        self.blocks = round_up(spans.size * interleaved, self.cells)
         self.patch = Patch.of(shape, self.tile, round_up(even_share(self.words, CHUNK), self.lanes), False, self.lanes)
-
-        self.input_pitch = spread(round_up(self.words, self.patch.words))
-        self.input_plane, self.product_plane = (spread(self.blocks * n) for n in (self.input_pitch, self.panel))
-        self.scratch = {
-            "patch": self.patch.size,
-            "transformed": self.points * self.input_plane,
-            "products": (self.points + 1) * self.product_plane,
-        }
+        self.chunks = ceil_div(self.words, self.patch.words)
+        self.scratch["patch"] = self.patch.size
         if self.planar_output:
             self.scratch["sums"] = (self.tile.size * len(self.steps) + self.lanes) * self.panel
+
+        # A plane holds one point's transformed inputs, or its products, for `slots` blocks.
+        self.blocks, self.slots = self.count_slots(spans.size * interleaved)
+        self.input_pitch = spread(self.chunks * self.patch.words)
+        self.input_plane, self.product_plane = (spread(self.slots * n) for n in (self.input_pitch, self.panel))
+        self.place_planes()
+
+    def count_slots(self, blocks: int) -> tuple[int, int]:
+        """Of one tile and of a plane, for a tile of this many blocks."""
+        return round_up(blocks, self.cells), round_up(blocks, self.cells)
+
+    def place_planes(self) -> None:
+        self.scratch["transformed"] = self.points * self.input_plane
+        self.scratch["products"] = (self.points + 1) * self.product_plane
 
     def work(self) -> Work:
         step = step_cycles(self.math, self.target, self.cells, self.vectors, self.cells * self.vectors)
         if 4 * self.depth * self.panel > L1_BYTES:
             step = max(1.02 * step, self.panel / 5)
-        chunks = ceil_div(self.words, self.patch.words)
-        transforms = self.blocks * chunks * self.patch.words / self.lanes * self.points * 5
+        transforms = self.blocks * self.chunks * self.patch.words / self.lanes * self.points * 5
         vectors = self.task_strips * len(self.steps) * self.vectors
         return Work(
-            chunks * self.patch.vectors * (4 if self.planar_input else 2.5) + transforms,
+            self.chunks * self.patch.vectors * (4 if self.planar_input else 2.5) + transforms,
             self.blocks / self.cells * self.task_taps * (self.depth * step + 25),
             self.blocks * vectors * self.points * 3.5
             + self.output_cycles(self.tile.size * vectors, self.planar_output),
             int(4 * self.task_taps * self.depth * self.panel),
-            4 * self.scratch["transformed"],
+            4 * self.points * self.input_plane,
         )
 
 
@@ -96,6 +102,7 @@ class Winograd(CConvolution):
         shape = shared if shortens else plain
         return {
             **self.common_space(problem, target),
+            **prefetch_space(problem, target),
             **tile_space(target, FLOAT),
             "block_y": _block_sizes(shape.y),
             "block_x": _block_sizes(shape.x),
