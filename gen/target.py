@@ -83,7 +83,7 @@ PROFILES = {
         _opencl("cpu-driver", 4, 1024, 32, "cpu"),
         _opencl("mobile-gpu", 8, 256, 16, "gpu"),
         _opencl("desktop-gpu", 48, 256, 32, "gpu", "local_memory"),
-        _opencl("nvidia", 108, 1024, 48, "gpu", "local_memory", "nvidia", "sm_61", "sm_75", "sm_80"),
+        _opencl("nvidia", 108, 256, 48, "gpu", "local_memory", "nvidia", "sm_61", "sm_75", "sm_80"),
     )
 }
 

@@ -145,13 +145,15 @@ class OpenCLProgram(Program):
         except cl.Error as error:
             raise BuildError(f"the source has no usable kernel {launch.function!r}: {error}") from error
         device, info = self.device.device, cl.kernel_work_group_info
+        # NVIDIA counts the padding before local arguments, which a kernel without them does not need.
+        padding = 16 if self.device.target.has("nvidia") else 0
         needs = {
             "work items in a group": (
                 math.prod(launch.local or (1,)),
                 function.get_work_group_info(info.WORK_GROUP_SIZE, device),
             ),
             "bytes of local memory": (
-                function.get_work_group_info(info.LOCAL_MEM_SIZE, device),
+                function.get_work_group_info(info.LOCAL_MEM_SIZE, device) - padding,
                 device.local_mem_size,
             ),
         }

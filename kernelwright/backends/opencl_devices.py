@@ -1,6 +1,7 @@
 """Finding OpenCL devices, and describing one as a target."""
 
 import os
+import sys
 from typing import Any
 
 from kernelwright.backends.cpu import host
@@ -14,6 +15,8 @@ except ImportError as error:
     raise DeviceError(f"OpenCL is not available: PyOpenCL does not load ({error})") from error
 
 _PTX_LEVELS = (61, 75, 80, 90)
+# The driver gives 1024 as the device's limit, but this as every built kernel's.
+_NVIDIA_WORK_GROUP = 256
 _driver_process: list[int] = []
 
 
@@ -91,7 +94,8 @@ def describe(device: Any) -> Hardware:
         features |= {"nvidia", *(f"sm_{reached}" for reached in _PTX_LEVELS if reached <= level)}
     classes = {"cpu": "cpu-driver", "sm_80": "nvidia", "local_memory": "desktop-gpu", "gpu": "mobile-gpu"}
     profile = next(name for feature, name in classes.items() if feature in features)
-    limits = device.max_compute_units, device.max_work_group_size, device.local_mem_size
+    work_group = min(device.max_work_group_size, _NVIDIA_WORK_GROUP if "nvidia" in features else sys.maxsize)
+    limits = device.max_compute_units, work_group, device.local_mem_size
     # Each build of a CPU driver has its own name for the same processor.
     name = host()[0] if is_cpu else device.name.strip()
     return Hardware(name, Target("opencl", profile, frozenset(features), *limits))

@@ -69,7 +69,7 @@ def _fits(problem: Convolution, target: Target, params: Params) -> bool:
         tiling.chunks * tiles.step_bytes <= 1.34 * round_up(channel_bytes, MMA_BYTES)
         and (tiles.step_bytes > MMA_BYTES or channel_bytes % 64 != 0 or channel_bytes <= 64)
         and params["stages"] <= tiling.most_steps + 1
-        and tiles.registers <= 240
+        and tiles.registers <= 255
         and tiles.input_copies <= 16
         and (deep == 1 or tiling.work_groups <= 4 * target.cores)
         and tiles.local_bytes <= target.local_memory
@@ -85,6 +85,7 @@ def _guesses(problem: Convolution, target: Target) -> tuple[Params, ...]:
         if not _suits(gemm, *shape):
             continue
         fixed = {"fold": fold, **dict(zip(_SHAPE, shape, strict=True)), "split": 1, "cached": gemm.most_taps > 1}
+        fixed |= {"pipelined": False, "local_weights": True}
         staged = shape[4] > 1 or gemm.store_lanes(4) * DTYPES[problem.dtype].itemsize < 4 or gemm.store_lanes(2) == 1
         options = []
         for step_bytes in (256, 128, 64, 32):
@@ -104,16 +105,18 @@ class TensorCores(Algorithm[Convolution]):
     def space(self, problem: Convolution, target: Target) -> Space:
         return {
             "fold": tuple(foldings(problem)),
-            "warp_rows": (16, 32, 64),
+            "warp_rows": (16, 32, 64, 128),
             "warp_columns": _WARP_COLUMNS,
             "warps_down": (1, 2, 4, 8),
-            "warps_across": (1, 2, 4),
+            "warps_across": (1, 2, 4, 8),
             "warps_deep": (1, 2, 4),
             "step_bytes": (32, 64, 128, 256),
             "stages": (2, 3, 4, 6),
             "split": (1, 2, 4),
             "staged": (False, True),
             "cached": (False, True),
+            "pipelined": (False, True),
+            "local_weights": (True, False),
         }
 
     def legal(self, problem: Convolution, target: Target, params: Params) -> bool:
@@ -144,7 +147,7 @@ class TensorCores(Algorithm[Convolution]):
         setup = [pack_launch(problem, target, tiling)]
         buffers = [packed_weights(problem, tiling.packed_size, problem.weight_dtype or problem.dtype)]
         if problem.quantized:
-            columns = gemm.products * tiling.column_tiles * tiling.columns
+            columns = tiles.all_columns + COPY_BYTES // 4
             setup.append(flat_launch("sum_weights", ("packed", "quant"), "corrections", columns, target))
             buffers.append(Buffer("corrections", "i32", columns, "packed"))
             reads.append("corrections")
@@ -154,5 +157,5 @@ class TensorCores(Algorithm[Convolution]):
             items = tiles.source_size // tiles.group_channels * copies
             launches = flat_launch("repack_input", ("x",), "repacked", items, target), *launches
             buffers.append(Buffer("repacked", problem.dtype, tiles.source_size, "scratch"))
-        context = {"gemm": gemm, "tiling": tiling, "tiles": tiles, "staging": tiles.staging}
+        context = {"gemm": gemm, "tiling": tiling, "tiles": tiles, "staging": tiles.staging, "source_name": reads[0]}
         return Blueprint("opencl/conv/tensor.mako", context, launches, tuple(setup), (*buffers, *scratch))

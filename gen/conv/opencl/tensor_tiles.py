@@ -39,7 +39,7 @@ class TensorTiles:
         self.deep: int = self.step_bytes // MMA_BYTES // params["warps_deep"]
         # f32 is split into a TF32 part and a remainder, which takes a second instruction.
         self.compensated = problem.dtype == "f32" and problem.precision != "tf32"
-        self.stage_bytes = (self.tiling.rows + self.tiling.columns) * self.step_bytes
+        self.stage_bytes = (self.tiling.rows + self.tiling.columns * params["local_weights"]) * self.step_bytes
         self.buffers: int = min(params["stages"], self.tiling.most_steps)
 
     @property
@@ -60,6 +60,11 @@ class TensorTiles:
     def repacks(self) -> bool:
         """Whether the input must first be brought to NHWC with that many channels."""
         return self.problem.layout != "NHWC" or self.group_channels != self.gemm.shape.in_channels
+
+    @property
+    def all_columns(self) -> int:
+        """Of all products, with the tiles' padding."""
+        return self.gemm.products * self.tiling.column_tiles * self.tiling.columns
 
     @property
     def source(self) -> Strides:
@@ -84,10 +89,19 @@ class TensorTiles:
         return ceil_div(self.tiling.rows * self.step_bytes // COPY_BYTES, self.items)
 
     @property
+    def copy_turns(self) -> int:
+        """Over how many rows of instructions a step's copies are spread: fewer, the sooner they are needed."""
+        return self.down * (self.deep if self.params["stages"] > 3 else ceil_div(self.deep, 2))
+
+    @property
     def registers(self) -> int:
         """An estimate, for one work item."""
-        operands = (4 * self.down + 2 * self.across) * (2 if self.compensated or self.deep > 1 else 1)
-        return 4 * self.down * self.across + operands + 3 * self.input_copies + 30
+        sets = 1 + self.params["pipelined"] + self.compensated / 2
+        weights = 2 * self.across * (sets if self.params["local_weights"] else 2 * self.deep + sets - 1)
+        operands = int(
+            4 * min(self.down, 4) * (sets - 1) + 4 * min(self.down, 4 + 4 * self.params["pipelined"]) + weights
+        )
+        return 4 * self.down * self.across + operands + 2 * self.input_copies + 24
 
     def seconds(self, target: Target) -> float:
         """An estimate: the busiest part of a multiprocessor, or else the time that its work groups wait."""

@@ -7,7 +7,7 @@ import dataclasses
 from functools import lru_cache
 
 from kernelwright.gen.algorithm import Blueprint
-from kernelwright.gen.conv.geometry import Axis, Tap, geometry
+from kernelwright.gen.conv.geometry import upscaled_geometry
 from kernelwright.gen.conv.opencl.direct import Direct
 from kernelwright.gen.conv.opencl.gemm import Gemm
 from kernelwright.gen.conv.opencl.launches import flat_launch, zero_points
@@ -20,13 +20,7 @@ from kernelwright.ops.problem import MAX_ELEMENTS
 
 @lru_cache(maxsize=64)
 def _upscaled(problem: Convolution) -> Gemm:
-    def flipped(axis: int) -> Axis:
-        size, outputs = problem.kernel[axis], problem.output[2 + axis]
-        taps = tuple(Tap(size - 1 - k, k * problem.dilation[axis]) for k in range(size))
-        return Axis(outputs + problem.extent[axis] - 1, outputs, 1, 0, (taps,))
-
-    shape = dataclasses.replace(geometry(problem), y=flipped(0), x=flipped(1), source="upscaled")
-    return Gemm(shape, problem.layout)
+    return Gemm(upscaled_geometry(problem), problem.layout)
 
 
 def _scratch(problem: Convolution) -> Buffer:

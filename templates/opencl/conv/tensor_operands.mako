@@ -39,14 +39,19 @@ ${v.store(1, dialect.buffers["packed"].dtype, f"packed + block * {block} + slot_
 ${dialect.signature("sum_weights")}
 {
     const uint item = get_global_id(0), slot = item % ${tiling.columns}, panel = item / ${tiling.columns};
-    if (panel >= ${gemm.products * tiling.column_tiles})
+    if (item >= ${tiles.all_columns}) {
+        // After the columns come 16 bytes of the zero point, to be copied in place of the image's padding.
+        if (item < ${tiles.all_columns + 4})
+            corrections[item] = as_int((uchar4)(uchar)${epilogue.quant("input_zero")});
         return;
+    }
     const Product product = product_at(panel / ${tiling.column_tiles});
     const uint first = first_block(product, panel % ${tiling.column_tiles});
     uint total = 0;
-    for (uint block = first; block < first + product.taps_y * product.taps_x * ${tiling.chunks}; ++block)
+    for (uint block = first; block < first + product.taps_y * product.taps_x * ${tiling.chunks}; ++block) {
         for (uint channel = 0; channel < ${tiling.channels}; ++channel)
             total += packed[block * ${block} + slot_offset(slot, channel)] - ${epilogue.quant("weight_zero")};
+    }
     corrections[item] = as_int(-total * ${epilogue.quant("input_zero")});
 }
 % endif
