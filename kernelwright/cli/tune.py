@@ -143,7 +143,7 @@ class _Display:
         if progress.result:
             self.finished.add(problem)
             if self.bars.disable:
-                terminal.err.print(f"[{len(self.finished)}/{self.count}] {name}: {status}", soft_wrap=True)
+                terminal.err.print(f"[{progress.fraction:4.0%}] {name}: {status}", soft_wrap=True)
         self.bars.update(self.whole, completed=progress.fraction, status=f"{len(self.finished)}/{self.count} problems")
 
 
