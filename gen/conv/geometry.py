@@ -12,6 +12,8 @@ from typing import NamedTuple
 from kernelwright.gen.kernel import ceil_div
 from kernelwright.ops.convolution import Convolution, ConvTranspose
 
+MAX_LONE_PHASES = 64
+
 
 class Tap(NamedTuple):
     position: int  # along the kernel
@@ -92,6 +94,9 @@ def _axis(problem: Convolution, axis: int, transposed: bool, share: bool) -> Axi
     inputs, outputs, kernel = problem.input[2 + axis], problem.output[2 + axis], range(problem.kernel[axis])
     if not transposed:
         return Axis(inputs, outputs, stride, 0, (tuple(Tap(k, k * dilation - pad) for k in kernel),))
+    if inputs == 1 and stride < problem.extent[axis] <= MAX_LONE_PHASES:
+        # The stride of a lone input is arbitrary. This one gives each tap a phase, and no tap reads padding.
+        stride, share = problem.extent[axis], False
     shift = pad % stride if share else 0
     phases: list[list[Tap]] = [[] for _ in range(stride)]
     for k in reversed(kernel):

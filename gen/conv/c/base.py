@@ -93,7 +93,7 @@ class Design:
         self.words = self.math.words(shape.in_channels)
         # With one channel the layouts are the same.
         self.planar_input = problem.layout == "NCHW" or problem.input[1] == 1
-        self.planar_output = problem.layout == "NCHW"
+        self.planar_output = problem.layout == "NCHW" and problem.out_channels > 1
         self.scratch: dict[str, int] = {}  # words in each of a thread's buffers
 
     def lay_out_panels(

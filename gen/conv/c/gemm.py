@@ -118,7 +118,12 @@ class Gemm(CConvolution):
     def space(self, problem: Convolution, target: Target) -> Space:
         shape, common = self.geometry(problem), self.common_space(problem, target)
         interleaved = problem.layout == "NHWC"
-        can_fold = interleaved and shape.groups == 1 and len(shape.x.phases) > 1 and shape.out_channels % 64 > 0
+        can_fold = (
+            (interleaved or problem.out_channels == 1)
+            and shape.groups == 1
+            and len(shape.x.phases) > 1
+            and shape.out_channels % 64 > 0
+        )
         in_place = interleaved and problem.dtype == "f32" and stays_inside(shape.y) and stays_inside(shape.x)
         return {
             **common,
