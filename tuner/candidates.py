@@ -16,7 +16,7 @@ from kernelwright.gen.algorithm import Algorithm
 from kernelwright.gen.kernel import Kernel, Variant
 from kernelwright.gen.space import VariantSpace
 from kernelwright.gen.target import Target
-from kernelwright.ops import CustomProblem, Problem
+from kernelwright.ops import Problem
 from kernelwright.runtime.kernels import cached_kernel, generator_digest
 from kernelwright.tuned.lookup import Lookup
 from kernelwright.tuned.table import Entry
@@ -97,8 +97,8 @@ class Generated(Candidates):
         until = time.monotonic() + seconds
         for variant in itertools.chain.from_iterable(map(self._neighbours, favourites)):
             self._list(variant)
-        for variant in self._unlisted:
-            self._list(variant)
+        for drawn in self._unlisted:
+            self._list(drawn)
             if time.monotonic() > until:
                 return
         self.all_listed = True
@@ -170,7 +170,8 @@ class Generated(Candidates):
     @cached_property
     def stamp(self) -> str | None:
         # A user's own template is no part of the generator.
-        return None if isinstance(self.problem, CustomProblem) else digest(generator_digest(), self.target.to_dict())
+        built_in = type(self.problem).__module__.startswith("kernelwright.")
+        return digest(generator_digest(), self.target.to_dict()) if built_in else None
 
     def keep(self, variant: Variant) -> None:
         cached_kernel(self.problem, self.target, variant, Cache())
