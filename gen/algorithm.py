@@ -1,9 +1,12 @@
 """What an algorithm tells the rest of the program."""
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeAlias, TypeVar
+
+import numpy as np
 
 from kernelwright.gen.kernel import Buffer, Launch, Params, Value, Variant
 from kernelwright.gen.target import Target
@@ -62,6 +65,23 @@ class Algorithm(Generic[P]):
             params = dict(zip(space, values, strict=True))
             if self.legal(problem, target, params):
                 yield Variant(self.name, params)
+
+    def shuffled(self, problem: P, target: Target) -> Iterator[Variant | None]:
+        """`variants` in random order, so any beginning is a fair sample. None stands for a run of illegal points."""
+        space, rng = self.space(problem, target), np.random.default_rng(0)
+        shape = [len(values) for values in space.values()]
+        if math.prod(shape) < 2000 or type(self).variants is not Algorithm.variants:
+            # An algorithm that lists its own variants has a quicker way than trying every point.
+            variants = list(self.variants(problem, target))
+            yield from (variants[i] for i in rng.permutation(len(variants)).tolist())
+            return
+        for chunk in np.array_split(rng.permutation(math.prod(shape)), math.prod(shape) // 500):
+            axes = zip(space.values(), np.unravel_index(chunk, shape), strict=True)
+            for point in zip(*([values[i] for i in indices.tolist()] for values, indices in axes), strict=True):
+                params = dict(zip(space, point, strict=True))
+                if self.legal(problem, target, params):
+                    yield Variant(self.name, params)
+            yield None
 
     def admit(self, problem: P, target: Target, params: Params) -> Variant | None:
         """`params`, from any source, as a complete and legal variant; None if they make none."""

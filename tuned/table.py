@@ -125,10 +125,14 @@ def read_table(path: Path) -> Table:
         raise TableError(f"the table {path} is damaged ({cause}); mend it or move it out of that folder") from error
 
 
-def read_folder(folder: Path) -> dict[Path, Table]:
-    """The tables in a folder, which need not exist. Hidden files, such as macOS adds, are not tables."""
+def _refuse_file(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise TableError(f"{folder} is a file; name the folder that holds the tables")
+
+
+def read_folder(folder: Path) -> dict[Path, Table]:
+    """The tables in a folder, which need not exist. Hidden files, such as macOS adds, are not tables."""
+    _refuse_file(folder)
     return {path: read_table(path) for path in sorted(folder.glob("[!.]*.json"))}
 
 
@@ -141,6 +145,7 @@ def store(
     """Merges entries into the device's table. `replaces` decides where the problem has one already."""
     from filelock import FileLock
 
+    _refuse_file(folder)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / ".lock"):

@@ -1,18 +1,14 @@
 """Where a problem's candidates come from: the generator, or a list of kernels that it made earlier."""
 
 import itertools
-import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
-
-import numpy as np
+from typing import NamedTuple, TypeAlias
 
 from kernelwright.backends.cache import Cache, digest
 from kernelwright.errors import BuildError, Error, InputError
-from kernelwright.gen.algorithm import Algorithm
 from kernelwright.gen.kernel import Kernel, Variant
 from kernelwright.gen.space import VariantSpace
 from kernelwright.gen.target import Target
@@ -122,24 +118,8 @@ class Generated(Candidates):
     @cached_property
     def _unlisted(self) -> Iterator[Variant | None]:
         """The algorithms take turns, so that the small ones are whole however early the listing stops."""
-        return itertools.chain.from_iterable(itertools.zip_longest(*map(self._walk, self._space.algorithms.values())))
-
-    def _walk(self, algorithm: Algorithm[Any]) -> Iterator[Variant | None]:
-        """In random order, so that any beginning is a fair sample. None stands for a run of illegal points."""
-        space, rng = algorithm.space(self.problem, self.target), np.random.default_rng(0)
-        shape = [len(values) for values in space.values()]
-        if math.prod(shape) < 2000 or type(algorithm).variants is not Algorithm.variants:
-            # An algorithm that lists its own variants has a quicker way than trying every point.
-            variants = list(algorithm.variants(self.problem, self.target))
-            yield from (variants[i] for i in rng.permutation(len(variants)).tolist())
-            return
-        for chunk in np.array_split(rng.permutation(math.prod(shape)), math.prod(shape) // 500):
-            axes = zip(space.values(), np.unravel_index(chunk, shape), strict=True)
-            for point in zip(*([values[i] for i in indices.tolist()] for values, indices in axes), strict=True):
-                params = dict(zip(space, point, strict=True))
-                if algorithm.legal(self.problem, self.target, params):
-                    yield Variant(algorithm.name, params)
-            yield None
+        walks = (algorithm.shuffled(self.problem, self.target) for algorithm in self._space.algorithms.values())
+        return itertools.chain.from_iterable(itertools.zip_longest(*walks))
 
     def kernel(self, variant: Variant) -> Kernel:
         from kernelwright.gen.render import render

@@ -1,9 +1,7 @@
 """kernelwright generate"""
 
 import itertools
-import random
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -18,8 +16,9 @@ from kernelwright.gen.target import PROFILES, Target
 from kernelwright.gen.target import profile as named_profile
 from kernelwright.ops import Problem, fields
 
-# The rest of a spread comes from this share of each algorithm's space, the cheapest by its estimate.
-_PROMISING_SHARE = 0.25
+# An algorithm that is estimated at this many times the default's time gets one source, while others have more to give.
+_HOPELESS = 4
+_HANDFUL = 16
 
 
 def generate(
@@ -54,18 +53,16 @@ def generate(
         with terminal.progress_bars() as bars:
             task = bars.add_task("Generating", total=len(spaces), status="")
             for space in spaces:
-                problem, legal = space.problem, space.all()
+                problem = space.problem
                 bars.update(task, status=terminal.printable(problem.label))
-                kernels = list(itertools.islice(_distinct_kernels(space, legal), count))
+                kernels = list(itertools.islice(_distinct_kernels(space), count))
                 algorithms = ", ".join(dict.fromkeys(kernel.variant.algorithm for kernel in kernels))
-                rows.append(
-                    [problem.label, figures.form(problem.to_dict()), str(len(kernels)), str(len(legal)), algorithms]
-                )
+                rows.append([problem.label, figures.form(problem.to_dict()), str(len(kernels)), algorithms])
                 yield problem, kernels
                 bars.advance(task)
 
     manifest = write_generated(out, work, chosen, rendered())
-    terminal.table(["Problem", "Data", ">Sources", ">Legal variants", "Algorithms"], rows, f"For {chosen.profile}")
+    terminal.table(["Problem", "Data", ">Sources", "Algorithms"], rows, f"For {chosen.profile}")
     terminal.say(f"Wrote the sources and {manifest}")
 
 
@@ -86,28 +83,39 @@ def _count(text: str) -> int | None:
     return int(text)
 
 
-def _distinct_kernels(space: VariantSpace, legal: list[Variant]) -> Iterator[Kernel]:
+def _distinct_kernels(space: VariantSpace) -> Iterator[Kernel]:
     from kernelwright.gen.render import render
 
-    seen = set()
-    for variant in _spread(space, legal):
-        kernel = render(space.problem, space.target, variant)
-        if kernel.digest not in seen:
-            seen.add(kernel.digest)
-            yield kernel
+    variants, digests = set(), set()
+    for variant in _spread(space):
+        if variant not in variants:
+            variants.add(variant)
+            kernel = render(space.problem, space.target, variant)
+            if kernel.digest not in digests:
+                digests.add(kernel.digest)
+                yield kernel
 
 
-def _spread(space: VariantSpace, legal: list[Variant]) -> list[Variant]:
-    """Every variant, in an order of which any first few are a fair sample: the default, then algorithms in turn."""
-    guesses, rng = space.guesses(), random.Random(0)
-    by_algorithm: dict[str, list[Variant]] = defaultdict(list)
-    for variant in sorted(legal, key=lambda variant: (space.cost(variant), rng.random())):
-        by_algorithm[variant.algorithm].append(variant)
-    queues = []
-    for name, cheapest in by_algorithm.items():
-        cut = int(len(cheapest) * _PROMISING_SHARE)
-        own = [guess for guess in guesses if guess.algorithm == name]
-        mixed = itertools.chain(*itertools.zip_longest(own, rng.sample(cheapest[:cut], cut)))
-        queues.append([variant for variant in mixed if variant] + cheapest[cut:])
-    in_turn = itertools.chain(*itertools.zip_longest(*queues))
-    return list(dict.fromkeys([guesses[0], *(variant for variant in in_turn if variant)]))
+def _spread(space: VariantSpace) -> Iterator[Variant]:
+    """Every variant, some twice, in an order of which any beginning is worth measuring."""
+    guesses = space.guesses()
+    ranked = {name: [g for g in guesses if g.algorithm == name] for name in (g.algorithm for g in guesses)}
+    yield from (own[0] for own in ranked.values())
+    bound = _HOPELESS * space.cost(guesses[0])
+    queues = {name: _in_turn([own[1:], _cheap_first(space, name)]) for name, own in ranked.items()}
+    yield from _in_turn([queues.pop(name) for name, own in ranked.items() if space.cost(own[0]) <= bound])
+    yield from _in_turn(queues.values())
+
+
+def _cheap_first(space: VariantSpace, algorithm: str) -> Iterator[Variant]:
+    """The cheapest of each random handful, which is diverse and needs no walk of the whole space. Then the rest."""
+    shuffled = filter(None, space.algorithms[algorithm].shuffled(space.problem, space.target))
+    rest = []
+    while handful := sorted(itertools.islice(shuffled, _HANDFUL), key=space.cost):
+        yield handful[0]
+        rest += handful[1:]
+    yield from rest
+
+
+def _in_turn(queues: Iterable[Iterable[Variant]]) -> Iterator[Variant]:
+    return filter(None, itertools.chain.from_iterable(itertools.zip_longest(*queues)))

@@ -9,6 +9,8 @@ from kernelwright.cli import figures, terminal
 from kernelwright.cli.options import KernelsOption, TablesOption, existing_tables, load_kernels, tables_folder
 from kernelwright.tuned.table import SHIPPED, Entry, read_folder
 
+_ROOM_FOR_PARAMETERS = 120
+
 
 def show(
     tables: TablesOption = None,
@@ -40,6 +42,7 @@ def show(
 
 
 def _row(entry: Entry) -> list[str]:
+    narrow = terminal.out.is_terminal and terminal.out.width < _ROOM_FOR_PARAMETERS
     return [
         figures.label(entry.name, entry.problem),
         figures.form(entry.problem),
@@ -47,5 +50,5 @@ def _row(entry: Entry) -> list[str]:
         figures.duration(entry.time),
         figures.speedup(entry.default_time, entry.time),
         figures.rate(figures.known_problem(entry.problem), entry.time),
-        str(entry.variant),
+        entry.variant.algorithm if narrow else str(entry.variant),
     ]

@@ -131,7 +131,7 @@ class _Display:
     def __call__(self, progress: "Progress") -> None:
         problem = progress.problem
         name = terminal.printable(problem.label)
-        status = f"{progress.trials} trials, best {figures.duration(progress.best)}"
+        status = f"{progress.trials} tried, best {figures.duration(progress.best)}"
         if progress.default_time:
             status += f" ({figures.speedup(progress.default_time, progress.best)})"
         if progress.failures:

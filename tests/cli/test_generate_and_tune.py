@@ -38,6 +38,17 @@ def test_generate_writes_the_default_and_a_spread_for_any_profile(workload, tmp_
     assert len(list(out.glob("*/*.c" if target.language == "c" else "*/*.cl"))) == 3
 
 
+def test_all_variants_are_every_distinct_source_of_the_legal_space(tmp_path):
+    succeed(
+        "generate", "decoders", "--only", "segnet.unpool1", "--profile", "avx2", "--variants", "all", "--out", tmp_path
+    )
+    ((problem, kernels),) = read_workload(tmp_path).kernels.items()
+    legal = VariantSpace(problem, PROFILES["avx2"]).all()
+    assert sorted(k.digest for k in kernels) == sorted(
+        {render.render(problem, PROFILES["avx2"], v).digest for v in legal}
+    )
+
+
 def test_generating_again_removes_only_its_own_leftovers(workload, tmp_path):
     out = tmp_path / "out"
     succeed("generate", workload, "--out", out)
