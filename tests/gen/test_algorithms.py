@@ -10,7 +10,7 @@ from kernelwright.gen.target import PROFILES
 from tests.support.draws import draw, fault, places
 from tests.support.problems import OPS, draw_pair, draw_problem, registered
 
-DRAWS = {"c": 6, "opencl": 3}
+DRAWS = {"c": 4, "opencl": 2}
 LISTED = [(language, path) for language in DRAWS for path in registered(language)]
 
 

@@ -53,8 +53,10 @@ def test_x86_code_compiles_without_warnings(path, compiler):
     require(compiler)
     if platform.machine() != "x86_64":
         pytest.skip("this is not an x86 machine")
+    # gcc warns as it optimises; clang has said everything once it has parsed.
+    options = ["-c", "-o", os.devnull] if compiler == "gcc" else ["-fsyntax-only"]
     for kernel, _ in kernels(path, compiler, PROFILES["avx512-vnni" if compiler == "gcc" else "avx2"]):
-        assert not (wrong := compile_fault([compiler], kernel, kernel.source, "-c", "-o", os.devnull)), wrong
+        assert not (wrong := compile_fault([compiler], kernel, kernel.source, *options)), wrong
 
 
 def test_opencl_has_no_stray_accesses_or_races_under_oclgrind(tmp_path):
