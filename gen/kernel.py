@@ -52,6 +52,12 @@ class Buffer(NamedTuple):
     def nbytes(self) -> int:
         return self.size * DTYPES[self.dtype].itemsize
 
+    @property
+    def thread_stride(self) -> int:
+        """Bytes from one thread's copy to the next. Without a gap, a core's prefetcher would run on into
+        the lines that its neighbour is writing."""
+        return round_up(self.nbytes, ALIGNMENT) + 4096
+
 
 class Launch(NamedTuple):
     """One run of a function over a grid. `args` names its buffers, and `writes` those that it changes.
@@ -98,7 +104,7 @@ class Kernel:
         """The bytes that each scratch buffer takes within one allocation, and that allocation's size."""
         spans, end = {}, 0
         for buffer in self.with_role("scratch", "thread_scratch"):
-            size = round_up(buffer.nbytes, ALIGNMENT) * threads if buffer.role != "scratch" else buffer.nbytes
+            size = buffer.thread_stride * threads if buffer.role != "scratch" else buffer.nbytes
             start = round_up(end, alignment)
             end = start + size
             spans[buffer.name] = range(start, end)

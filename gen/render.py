@@ -14,7 +14,7 @@ from mako.template import Template
 from kernelwright.errors import BuildError, InputError
 from kernelwright.gen.algorithm import Blueprint
 from kernelwright.gen.dialect import Dialect
-from kernelwright.gen.kernel import ALIGNMENT, Buffer, Kernel, Role, Variant, ceil_div, round_up
+from kernelwright.gen.kernel import Buffer, Kernel, Role, Variant, ceil_div, round_up
 from kernelwright.gen.space import VariantSpace
 from kernelwright.gen.target import Target
 from kernelwright.ops import Problem
@@ -82,7 +82,7 @@ def assemble(problem: Problem, target: Target, variant: Variant, version: int, b
         body = _render_own(blueprint.template, blueprint.text, given | context)
     if target.language == "c":
         entries = {"setup": blueprint.setup, "run": blueprint.launches}
-        body = render_template("c/unit.mako", **shared, body=body, entries=entries, alignment=ALIGNMENT)
+        body = render_template("c/unit.mako", **shared, body=body, entries=entries)
     header = _header(problem, target, variant)
     return Kernel(
         variant,

@@ -11,7 +11,7 @@ from kernelwright.backends.cache import Cache
 from kernelwright.backends.device import Device
 from kernelwright.files import write_atomically
 from kernelwright.gen.dialect import Dialect
-from kernelwright.gen.kernel import ALIGNMENT, Buffer, Kernel, Launch, Variant
+from kernelwright.gen.kernel import Buffer, Kernel, Launch, Variant
 from kernelwright.tuned.table import Hardware
 
 # Each side of the copy: well beyond the caches.
@@ -36,7 +36,7 @@ def _seconds(device: Device, function: str, items: int, floats: tuple[int, int],
     body = render_template("ceilings.mako", dialect=dialect, function=function, **context)
     if target.language == "c":
         entries = {"setup": (), "run": launches}
-        body = render_template("c/unit.mako", dialect=dialect, body=body, entries=entries, alignment=ALIGNMENT)
+        body = render_template("c/unit.mako", dialect=dialect, body=body, entries=entries)
     kernel = Kernel(Variant(function, {}), 1, target.language, target.flags, "", body, buffers, (), launches)
     instance = device.build(kernel, Cache()).instance({})
     arrays = [device.to_device(np.full(floats[0], 0.5, np.float32)), device.empty((floats[1],), "f32")]

@@ -17,7 +17,7 @@ typedef void kw_parallel(kw_task *function, void *const *buffers, ptrdiff_t task
     def argument(name):
         buffer, pointer = dialect.buffers[name], f"buffers[{list(dialect.buffers).index(name)}]"
         if buffer.role == "thread_scratch":
-            return f"(void *)((char *){pointer} + (size_t)thread * {round_up(buffer.nbytes, alignment)})"
+            return f"(void *)((char *){pointer} + (size_t)thread * {buffer.thread_stride})"
         return pointer
 %>
 % for entry, launches in entries.items():

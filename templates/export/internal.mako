@@ -27,7 +27,7 @@ enum role { INPUT, OUTPUT, CONSTANT, PACKED, SCRATCH, THREAD_SCRATCH };
 
 struct buffer {
     enum role role;
-    size_t bytes;
+    size_t bytes; /* of thread scratch: from one thread's copy to the next */
     bool runs; /* whether a run uses it; the others serve only to pack the constants */
 };
 
@@ -114,7 +114,7 @@ static inline size_t lay_out_scratch(const struct code *code, int threads, size_
         const struct buffer *buffer = &code->buffers[i];
         if (buffer->role < SCRATCH) continue;
         offsets[i] = round_up(end, alignment);
-        end = offsets[i] + (buffer->role == SCRATCH ? buffer->bytes : round_up(buffer->bytes, ALIGNMENT) * threads);
+        end = offsets[i] + (buffer->role == SCRATCH ? buffer->bytes : buffer->bytes * threads);
     }
     return end;
 }

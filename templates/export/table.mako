@@ -26,7 +26,7 @@ static const struct device devices[] = {
 /* ${unit.path} */
 static const struct buffer buffers_${unit.name}[] = {
 % for buffer in kernel.buffers:
-    {${buffer.role.upper()}, ${buffer.nbytes}u, ${flag(buffer.name in running)}}, /* ${buffer.name} */
+    {${buffer.role.upper()}, ${buffer.thread_stride if buffer.role == "thread_scratch" else buffer.nbytes}u, ${flag(buffer.name in running)}}, /* ${buffer.name} */
 % endfor
 };
 % if kernel.language == "c":
@@ -59,7 +59,7 @@ static const struct code code_${unit.name} = {
 % endif
 % else:
     .source = ${kw}_${unit.name}_source,
-    .flags = ${text(" ".join(kernel.flags))},
+    .flags = ${text(" ".join([*kernel.flags, "-w"]))}, /* or some drivers print their warnings */
     .setup_count = ${len(kernel.setup)},
     .launch_count = ${len(kernel.launches)},
     .launches = launches_${unit.name},
