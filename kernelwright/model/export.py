@@ -1,10 +1,9 @@
 """A network as part of an exported C project: one function that runs it, and its weights in a file beside it."""
 
 import hashlib
-import itertools
 import struct
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -31,17 +30,16 @@ def model_project(
     """The network's kernels, and the files of their project with the model's added."""
     library = Library({f"{i}: {problem.name}": problem for i, problem in enumerate(network.problems)}, devices)
     alignment = _OPENCL_ALIGNMENT if library.has("opencl") else ALIGNMENT
-    constants = [step.constants() for step in network.steps]
 
     # The graph's own constants come first, in the file and in the arena alike. Then come each layer's.
     payload, resident = bytearray(), {}
     for buffer, array in network.constants.items():
         resident[buffer] = _append(payload, array, alignment)
     resident_bytes = len(payload)
-    stored = [
-        [_append(payload, own[tensor.name], ALIGNMENT) for tensor in step.problem.constants]
-        for step, own in zip(network.steps, constants, strict=True)
-    ]
+    stored = []
+    for step in network.steps:
+        constants = step.constants()
+        stored.append([_append(payload, constants[tensor.name], ALIGNMENT) for tensor in step.problem.constants])
 
     # Scratch is sized at start-up, with the variant and the threads. It lies above the tensors alive in its step.
     arena = plan_arena(network, [0] * len(network.steps), alignment)
@@ -75,7 +73,7 @@ def model_project(
 
     extra = {
         WEIGHTS_PATH: _title(context["title"]) + payload + struct.pack("<I", zlib.adler32(payload)),
-        _CASE_PATH: _title(f"{MARK.decode()}: the model's self-test data\n") + _case(network, constants),
+        _CASE_PATH: _title(f"{MARK.decode()}: the model's self-test data\n") + _case(network),
         "src/model.c": rendered("source").encode(),
         "check/model.c": rendered("check").encode(),
     }
@@ -94,19 +92,12 @@ def _append(payload: bytearray, array: Array, alignment: int) -> int:
     return start
 
 
-def _case(network: Network, constants: Sequence[Mapping[str, Array]]) -> bytes:
+def _case(network: Network) -> bytes:
     """Random inputs, and the outputs that the NumPy references give for them, as floats."""
     rng = np.random.default_rng(0)
-    values = network.constants | {i: random_array(rng, *network.buffers[i][1:]) for i in network.inputs}
-    last_use = {buffer: step for step in network.steps for buffer in step.buffers}
-    for step, own in zip(network.steps, constants, strict=True):
-        inputs = [values[i].reshape(t.shape) for i, t in zip(step.buffers, step.problem.inputs, strict=False)]
-        values.update(zip(step.buffers[len(inputs) :], step.problem.reference(inputs, own), strict=True))
-        for buffer in {*step.buffers} - {*network.inputs, *network.outputs}:
-            if last_use[buffer] is step:
-                del values[buffer]
-    given, expected = (values[i] for i in network.inputs), (values[i].astype(np.float32) for i in network.outputs)
-    return b"".join(array.tobytes() for array in itertools.chain(given, expected))
+    inputs = [random_array(rng, *network.buffers[i][1:]) for i in network.inputs]
+    outputs = [output.astype(np.float32) for output in network.reference(inputs)]
+    return b"".join(array.tobytes() for array in inputs + outputs)
 
 
 def _tolerance(network: Network) -> float:

@@ -1,6 +1,6 @@
 """A network that is ready to be built: problems in the order of running, and the buffers between them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -44,3 +44,15 @@ class Network:
     @property
     def problems(self) -> list[Problem]:
         return [step.problem for step in self.steps]
+
+    def reference(self, inputs: Sequence[Array]) -> list[Array]:
+        """The outputs, computed with each problem's NumPy reference."""
+        values = self.constants | dict(zip(self.inputs, inputs, strict=True))
+        last_use = {buffer: step for step in self.steps for buffer in step.buffers}
+        for step in self.steps:
+            given = [values[i].reshape(t.shape) for i, t in zip(step.buffers, step.problem.inputs, strict=False)]
+            values.update(zip(step.buffers[len(given) :], step.problem.reference(given, step.constants()), strict=True))
+            for buffer in set(step.buffers).difference(self.outputs):
+                if last_use[buffer] is step:
+                    del values[buffer]
+        return [values[i].reshape(self.buffers[i].shape) for i in self.outputs]

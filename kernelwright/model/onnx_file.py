@@ -36,12 +36,20 @@ def read_file(path: str | os.PathLike[str]) -> onnx.ModelProto:
         raise InputError(f"{path} is damaged, or is not an ONNX file: {error}") from error
     if not model.graph.output or not any(entry.domain in STANDARD_DOMAINS for entry in model.opset_import):
         raise InputError(f"{path} is damaged, or is not an ONNX file: it has no graph with outputs and an opset")
+    if any(isinstance(name, bytes) for name in _names(model.graph)):  # as protobuf gives what is not UTF-8
+        raise InputError(f"{path} is damaged: a name in it is not text")
     if not FIRST_OPSET <= opset(model) <= onnx.defs.onnx_opset_version():
         raise InputError(
             f"{path} has opset {opset(model)}, but opsets {FIRST_OPSET} to {onnx.defs.onnx_opset_version()} are "
             "supported; export it again, or convert it with onnx.version_converter"
         )
     return model
+
+
+def _names(graph: onnx.GraphProto) -> Iterator[object]:
+    yield from (value.name for value in (*graph.input, *graph.output, *graph.initializer))
+    for node in graph.node:
+        yield from (node.name, node.op_type, *node.input, *node.output, *(each.name for each in node.attribute))
 
 
 def graph_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:

@@ -71,6 +71,9 @@ class _Importer:
         for value in model.graph.output:
             self._add_output(value.name)
         self._check_given_shapes()
+        if self.faults:  # what passes from one node at fault to the next is no work of ours
+            written = self.graph.producers()
+            self.graph.outputs = {name: port for name, port in self.graph.outputs.items() if port.tensor in written}
         self.graph.prune()
 
     def _set_type(self, name: str, type_: onnx.TypeProto) -> None:
@@ -176,6 +179,10 @@ class _Importer:
         if twice := [name for name in node.output if name in self.types]:
             raise InputError(f"its output {twice[0]!r} is written twice; the file is damaged")
         node.domain = ""
+        if node.op_type == "CastLike" and len(node.input) == 2 and (element := self._element(node.input[1])):
+            node.op_type = "Cast"
+            node.attribute.append(onnx.helper.make_attribute("to", element))
+            del node.input[1]
         inputs = [self.aliases.get(name, name) for name in node.input]
         constant = all(name in self.graph.constants for name in inputs if name)
         if node.op_type == "If" and constant:
@@ -185,13 +192,9 @@ class _Importer:
             return self._fold(
                 node, {name: self.graph.constants[self.aliases.get(name, name)] for name in node.input if name}
             )
-        if node.op_type in ("Shape", "Size", "CastLike"):
-            if node.op_type == "CastLike" and inputs[0] in self.graph.constants:
-                like = np.zeros((), onnx.helper.tensor_dtype_to_np_dtype(self._element(node.input[1]) or 1))
-                return self._fold(node, {node.input[0]: self.graph.constants[inputs[0]], node.input[1]: like})
-            if node.op_type != "CastLike":
-                shape = Source(node, inputs, self.graph).shape()
-                return self._fold(node, {node.input[0]: np.broadcast_to(np.float32(0), shape)})
+        if node.op_type in ("Shape", "Size"):
+            shape = Source(node, inputs, self.graph).shape()
+            return self._fold(node, {node.input[0]: np.broadcast_to(np.float32(0), shape)})
         self._convert(node, inputs)
 
     def _inline_branch(self, node: onnx.NodeProto, condition: bool) -> None:

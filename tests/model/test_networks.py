@@ -1,0 +1,72 @@
+"""Whole networks on both back ends, against ONNX Runtime."""
+
+import pytest
+
+import kernelwright as kw
+from kernelwright.model.arena import plan_arena
+from kernelwright.model.workload import read_model
+from tests.support.models import assert_agree, expected, lowered, networks, onnx, random_inputs, saved
+
+# Few distinct layers, because building is most of these tests' time.
+SMALL = {
+    "unet": lambda: networks.unet(size=16, width=8, depth=1),
+    "segnet": lambda: networks.segnet(size=12, widths=(8, 8), classes=8),
+    "fsrcnn": lambda: networks.fsrcnn(size=11, features=12, shrunk=4, maps=2),
+    "espcn": lambda: networks.espcn(size=13, width=8),
+    "dcgan": lambda: networks.dcgan(batch=2, width=8, doublings=2),
+    "mobile_fpn": lambda: networks.mobile_fpn(16, [(24, 16, 3, 1, False), (24, 8, 5, 2, True)], width=8),
+}
+
+
+def check(path, device, shapes=None, tolerance=1e-4, **options):
+    model = kw.Runtime(device).load_model(path, shapes, **options)
+    inputs = random_inputs(model.inputs)
+    assert_agree(model(inputs), expected(path, inputs), tolerance)
+    return model
+
+
+@pytest.mark.parametrize("name", SMALL)
+def test_network_agrees_with_onnx_runtime(name, device, tmp_path):
+    check(saved(SMALL[name](), tmp_path), device)
+
+
+@pytest.mark.parametrize("name", SMALL)
+def test_network_is_right_in_either_layout(name, tmp_path):
+    assert lowered(SMALL[name](), tmp_path).layout == "NHWC"
+
+
+def test_f16_inside_keeps_the_files_dtype_outside(device, tmp_path):
+    model = check(saved(SMALL["dcgan"](), tmp_path), device, tolerance=5e-3, dtype="f16")
+    assert {problem.dtype for problem in model.problems if problem.flops} == {"f16"}
+
+
+@pytest.mark.parametrize("name", SMALL)
+def test_arena_of_the_full_size_network_is_near_the_live_peak(name, tmp_path):
+    network = read_model(saved(getattr(networks, name)(), tmp_path)).network("NHWC")
+    arena = plan_arena(network, [problem.outputs[0].nbytes // 7 for problem in network.problems], 64)
+    assert arena.peak <= arena.size <= 1.2 * arena.peak
+
+
+@pytest.fixture(scope="module")
+def voice():
+    hub = pytest.importorskip("huggingface_hub")
+    from examples.piper_vocoder import REPOSITORY, VOICE
+
+    try:
+        return hub.hf_hub_download(REPOSITORY, VOICE)
+    except OSError as error:
+        pytest.skip(f"the Piper voice cannot be downloaded: {error}")
+
+
+def test_piper_vocoder_agrees_with_onnx_runtime(voice, device, tmp_path):
+    from examples.piper_vocoder import vocoder_of
+
+    model = check(saved(vocoder_of(onnx.load(voice)), tmp_path), device, {"latent": (1, 192, 6)})
+    assert {problem.op for problem in model.problems} <= {"conv", "conv_transpose", "copy"}
+
+
+def test_whole_piper_voice_gives_up_the_layers_that_we_have(voice):
+    latent = next(node.input[0] for node in onnx.load(voice).graph.node if node.name.startswith("/dec/"))
+    workload = read_model(voice, {"input": (1, 20), "input_lengths": (1,), latent: (1, 192, 50)}, partial=True)
+    assert sum(problem.name.startswith("/dec/") for problem in workload.problems("NHWC")) == 23
+    assert any("(Softmax)" in text for text in workload.skipped)

@@ -1,0 +1,123 @@
+"""A model that cannot run is refused at load, with everything that is at fault."""
+
+import random
+
+import numpy as np
+import pytest
+
+import kernelwright as kw
+from kernelwright.model.workload import read_model
+from tests.support.models import Builder, networks, onnx, saved
+
+SHAPE = (1, 4, 6, 6)
+
+
+def refusal(path, shapes=None, **options):
+    with pytest.raises(kw.InputError) as raised:
+        kw.Runtime().load_model(path, shapes, **options)
+    return str(raised.value)
+
+
+def faulty():
+    net = Builder(19)
+    x = net("Softmax", net.conv(net.input(SHAPE), 4, 4, 1))
+    x = net("Resize", net.conv(x, 4, 4, 3), "", [1.0, 1, 2, 2], mode="cubic")
+    x = net("Mystery", net("Relu", x, slope=3))
+    return net.model(net("Erf", net("Tanh", x)))
+
+
+def test_every_node_at_fault_is_named_and_no_other(tmp_path):
+    _, *lines = refusal(saved(faulty(), tmp_path)).splitlines()
+    causes = {"softmax1": "not supported", "resize3": "cubic", "relu4": "slope", "mystery5": "no such", "erf7": "Erf"}
+    assert len(lines) == len(causes)
+    assert all(name in line and cause in line for line, (name, cause) in zip(lines, causes.items(), strict=True))
+
+
+def test_partial_model_keeps_the_layers_around_the_faults(tmp_path):
+    workload = read_model(saved(faulty(), tmp_path), partial=True)
+    assert [problem.name for problem in workload.problems("NCHW")] == ["conv0", "conv2"]
+    assert len(workload.skipped) == 6
+
+
+@pytest.mark.parametrize(
+    ("build", "words"),
+    [
+        (lambda n, x: n("Conv", n("Unsqueeze", x, [2]), n.random(2, 4, 1, 1, 1)), "only 1-D"),
+        (lambda n, x: n("Conv", x, x), "weights .* must be constant"),
+        (lambda n, x: n("Conv", x, n.random(2, 3, 1, 1)), "weights are"),
+        (lambda n, x: n("Conv", x, n.random(2, 4, 1, 1), kernel_shape=[3, 3]), "kernel_shape"),
+        (lambda n, x: n("Conv", x, n.random(2, 4, 3, 3), auto_pad="VALID", pads=[1] * 4), "pads"),
+        (lambda n, x: n("Resize", x, "", [1.0, 2, 1, 1]), "the channels"),
+        (lambda n, x: n("Resize", x, "", [1.0, 1, 0.5, 0.5], mode="linear", antialias=1), "antialias"),
+        (lambda n, x: n.several("MaxPool", 2, x, kernel_shape=[2, 2], storage_order=1)[1], "storage_order"),
+        (lambda n, x: n("Add", n.several("MaxPool", 2, x, kernel_shape=[2, 2])[1], 1), "computes on int64"),
+        (lambda n, x: n.several("BatchNormalization", 3, x, *n.random(4, 4), training_mode=1)[0], "training"),
+        (lambda n, x: n("ReduceMean", x, [1]), "spatial axes"),
+        (lambda n, x: n("Cast", x, to=onnx.TensorProto.INT32), "cast to int32"),
+        (lambda n, x: n("Add", x, n("RandomNormal", shape=[1])), "RandomNormal"),
+        (lambda n, x: n("Add", x, n.random(5)), "Incompatible dimensions"),
+        (lambda n, x: n("Add", x, "nowhere"), "'nowhere' is written by no node"),
+        (lambda n, x: n("Relu", n("Add", x, "relu1")), "depend on one another"),
+        (lambda n, x: n("Shape", x), "int64"),
+    ],
+)
+def test_node_is_refused_with_its_cause(build, words, tmp_path):
+    net = Builder(19)
+    with pytest.raises(kw.InputError, match=words):
+        read_model(saved(net.model(build(net, net.input(SHAPE))), tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("shapes", "words"),
+    [
+        (None, "'x' has the shape (batch, 4, height, 6) in the file; fix its sizes with --shape x=N,4,N,6"),
+        ({"X": SHAPE}, "no input 'X'; did you mean 'x'"),
+        ({"x": (1, 3, 6, 6)}, "cannot have the shape (1, 3, 6, 6)"),
+        ({"x": (4, 6, 6)}, "cannot have the shape (4, 6, 6)"),
+        ({"x": (0, 4, 6, 6)}, "at least 1"),
+        ({"x": SHAPE, "relu0": (2, 2)}, "'relu0' is no input"),
+        (SHAPE, "must be a dict"),
+    ],
+)
+def test_open_dimensions_need_shapes_that_fit_the_file(shapes, words, tmp_path):
+    net = Builder()
+    assert words in refusal(saved(net.model(net("Relu", net.input(("batch", 4, "height", 6)))), tmp_path), shapes)
+
+
+def test_old_opset_other_dtypes_and_weights_beyond_f16_are_refused(tmp_path):
+    old, large = Builder(10), Builder()
+    assert "opset 10" in refusal(saved(old.model(old("Relu", old.input(SHAPE))), tmp_path))
+    path = saved(large.model(large("Conv", large.input(SHAPE), np.full((1, 4, 1, 1), 1e6))), tmp_path)
+    assert "choose from f32, f16" in refusal(path, dtype="u8")
+    assert "conv0 are too large for f16" in refusal(path, dtype="f16")
+
+
+def test_missing_empty_cut_and_foreign_files_are_named(tmp_path):
+    whole, path = networks.espcn(8, 4).SerializeToString(), tmp_path / "broken.onnx"
+    assert "broken.onnx" in refusal(path)
+    for content in (b"", whole[: len(whole) // 2], b"version https://git-lfs.github.com/spec/v1\n"):
+        path.write_bytes(content)
+        assert "broken.onnx is damaged" in refusal(path)
+
+
+def test_weights_may_lie_in_another_file_but_not_be_missing(tmp_path):
+    path = tmp_path / "model.onnx"
+    onnx.save(networks.espcn(8, 4), path, save_as_external_data=True, location="weights.bin", size_threshold=0)
+    assert read_model(path).problems("NCHW")
+    (tmp_path / "weights.bin").unlink()
+    assert "weights.bin" in refusal(path)
+
+
+def test_flipped_bytes_give_a_model_or_an_error_but_no_traceback(tmp_path):
+    model = networks.mobile_fpn(8, [(4, 2, 3, 1, False), (4, 2, 3, 2, True)], width=4)
+    del model.graph.value_info[:]
+    whole, path, rng, refused = model.SerializeToString(), tmp_path / "model.onnx", random.Random(0), 0
+    for _ in range(150):
+        damaged = bytearray(whole)
+        damaged[rng.randrange(len(whole) // 2)] ^= 1 << rng.randrange(8)
+        path.write_bytes(damaged)
+        try:
+            read_model(path).network("NHWC")
+        except kw.InputError:
+            refused += 1
+    assert refused > 50

@@ -1,0 +1,101 @@
+"""Calling a loaded model."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import kernelwright as kw
+from kernelwright.model.workload import read_model
+from kernelwright.tuned.lookup import Lookup
+from kernelwright.tuned.table import Entry, Table
+from tests.support.models import Builder, assert_agree, expected, networks, onnx, random_inputs, saved
+
+
+@pytest.fixture
+def path(tmp_path):
+    """Two inputs, a constant among the data, and an output that is read again."""
+    net = Builder()
+    y = net.conv(net("Concat", net.input((1, 3, 5, 6)), net.random(1, 1, 5, 6), axis=1), 4, 2, 3)
+    return saved(net.model(y, net("Mul", y, net.input((1, 1, 1, 6), "gain"))), tmp_path)
+
+
+@pytest.fixture
+def loaded(path, device):
+    runtime = kw.Runtime(device)
+    model = runtime.load_model(path, layout="NCHW")
+    return runtime, model, random_inputs(model.inputs)
+
+
+def test_results_outlive_later_calls_and_profiles(loaded, path):
+    _, model, inputs = loaded
+    first = model(inputs)
+    model({name: -array for name, array in inputs.items()})
+    profile = model.profile(2)
+    assert [layer.problem.name for layer in profile] == ["concat0", "conv1", "mul2"]
+    assert all(layer.seconds > 0 for layer in profile)
+    for outputs in (first, model(inputs)):
+        assert_agree(outputs, expected(path, inputs))
+
+
+def test_device_arrays_stay_on_the_device_and_fill_out(loaded, path):
+    runtime, model, inputs = loaded
+    arrays = {name: runtime.to_device(array) for name, array in inputs.items()}
+    out = {name: runtime.to_device(np.zeros(shape, np.float32)) for name, shape in model.outputs.items()}
+    assert all(type(result) is type(arrays["x"]) for result in model(arrays).values())
+    assert all(result is out[name] for name, result in model(arrays, out=out).items())
+    assert_agree({name: runtime._device.to_host(array) for name, array in out.items()}, expected(path, inputs))
+
+
+def test_threads_share_a_model_and_inputs_may_be_strided(loaded):
+    _, model, inputs = loaded
+    cases = [inputs | {"x": np.asfortranarray(inputs["x"] * i)} for i in range(16)]
+    with ThreadPoolExecutor(4) as pool:
+        for case, outputs in zip(cases, list(pool.map(model, cases)), strict=True):
+            assert_agree(outputs, model(case | {"x": case["x"].copy(order="C")}), 0)
+
+
+def test_wrong_inputs_are_refused_by_name(loaded):
+    _, model, inputs = loaded
+    for given, words in (
+        (inputs["x"], "must be a dict"),
+        ({"x": inputs["x"]}, "'gain' is missing"),
+        (inputs | {"gian": 1}, "did you mean 'gain'"),
+        (inputs | {"x": inputs["x"][..., :2]}, r"'x' has shape \(1, 3, 5, 2\)"),
+        (inputs | {"x": inputs["x"].astype(float)}, "x has dtype float64"),
+    ):
+        with pytest.raises(kw.InputError, match=words):
+            model(given)
+
+
+def test_indices_cross_the_boundary_as_checked_int64(tmp_path):
+    net, window = Builder(), {"kernel_shape": [2, 2], "strides": [2, 2]}
+    pooled, indices = net.several("MaxPool", 2, net.input((1, 3, 4, 4)), **window)
+    y = net("MaxUnpool", pooled, net.input((1, 3, 2, 2), "places", onnx.TensorProto.INT64), **window)
+    path = saved(net.model(indices, y), tmp_path)
+    model = kw.Runtime().load_model(path, layout="NHWC")
+    inputs = random_inputs(model.inputs) | {"places": np.arange(0, 48, 4).reshape(1, 3, 2, 2)}
+    assert model(inputs)[indices].dtype == np.int64
+    assert_agree(model(inputs), expected(path, inputs), 0)
+    with pytest.raises(kw.InputError, match="out of range"):
+        model(inputs | {"places": inputs["places"] + 2**32})
+
+
+def test_file_in_float16_takes_and_gives_float16(tmp_path):
+    net = Builder()
+    y = net("Add", net.input((3, 5), element=onnx.TensorProto.FLOAT16), np.float16(2))
+    x = np.arange(15, dtype=np.float16).reshape(3, 5)
+    result = kw.Runtime().load_model(saved(net.model(y), tmp_path))({"x": x})[y]
+    assert result.dtype == np.float16 and np.array_equal(result, x + 2)
+
+
+@pytest.mark.parametrize(("winner", "loser"), [("NCHW", "NHWC"), ("NHWC", "NCHW")])
+def test_measurements_choose_the_layout(winner, loser, tmp_path):
+    workload, hardware = read_model(saved(networks.espcn(8, 4), tmp_path)), kw.Runtime()._device.hardware
+
+    def chosen(**seconds):
+        rows = [(p, time) for layout, time in seconds.items() for p in workload.problems(layout)]
+        entries = [Entry(p.to_dict(), "", None, 1, time, 0, None, "") for p, time in rows]
+        return workload.best_layout(Lookup(hardware, [Table(hardware, {entry.key: entry for entry in entries})]))
+
+    assert chosen(**{winner: 1.0, loser: 2.0}) == chosen(**{winner: 9.0}) == winner

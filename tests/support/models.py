@@ -1,0 +1,55 @@
+"""Checking ONNX models against ONNX Runtime. Importing this skips a test module where that is missing."""
+
+import numpy as np
+import pytest
+
+onnx = pytest.importorskip("onnx")
+onnxruntime = pytest.importorskip("onnxruntime")
+
+from bench import networks  # noqa: E402
+from kernelwright.model.workload import read_model  # noqa: E402
+
+Builder = networks.Builder
+
+
+def saved(model, folder, name="model.onnx"):
+    onnx.save(model, folder / name)
+    return folder / name
+
+
+def random_inputs(shapes):
+    rng = np.random.default_rng(1)
+    return {name: np.asarray(rng.standard_normal(shape), np.float32) for name, shape in shapes.items()}
+
+
+def expected(path, inputs):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = onnxruntime.InferenceSession(path, options)
+    return dict(zip((port.name for port in session.get_outputs()), session.run(None, inputs), strict=True))
+
+
+def assert_agree(outputs, wanted, tolerance=1e-4):
+    assert list(outputs) == list(wanted)
+    for name, want in wanted.items():
+        assert outputs[name].shape == want.shape
+        np.testing.assert_allclose(outputs[name], want, rtol=0, atol=tolerance * np.abs(want).max(), err_msg=name)
+
+
+def lowered(model, folder, shapes=None):
+    """The model's NHWC network, once both layouts' have given ONNX Runtime's results. It builds no kernel."""
+    path = saved(model, folder)
+    workload = read_model(path, shapes)
+    for layout in ("NCHW", "NHWC"):
+        network = workload.network(layout)
+        given, returned = ([network.buffers[i] for i in ports] for ports in (network.inputs, network.outputs))
+        inputs = random_inputs({tensor.name: tensor.shape for tensor in given})
+        outputs = dict(zip((tensor.name for tensor in returned), network.reference([*inputs.values()]), strict=True))
+        assert_agree(outputs, expected(path, inputs), 1e-5)
+    return network
+
+
+def kernels(network):
+    """The operators that run, less the copies that change the layout."""
+    return [problem.op for problem in network.problems if problem.op != "copy"]

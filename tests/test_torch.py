@@ -1,0 +1,149 @@
+"""kernelwright.torch against the layers that it replaces."""
+
+import copy
+import pickle
+
+import pytest
+
+import kernelwright as kw
+
+torch = pytest.importorskip("torch")
+nn = torch.nn
+
+from kernelwright.torch import accelerate  # noqa: E402
+
+IMAGE, SIGNAL = (2, 8, 5, 6), (2, 8, 9)
+
+
+def up():
+    torch.manual_seed(0)
+    return nn.ConvTranspose2d(8, 4, 3, stride=2, padding=1, output_padding=1)
+
+
+def kernel_count(layer):
+    return len(layer._kernels.plans)
+
+
+def assert_alike(original, fast, *inputs, **options):
+    with torch.no_grad():
+        got, wanted = fast(*inputs, **options), original(*inputs, **options)
+    torch.testing.assert_close(got, wanted, rtol=1e-5, atol=1e-5)
+    return got
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape"),
+    [
+        (up(), IMAGE[1:]),
+        (nn.ConvTranspose1d(8, 4, 4, stride=2, padding=1, dilation=2, groups=2, bias=False), SIGNAL),
+        (nn.Upsample(scale_factor=1.5, mode="bilinear"), IMAGE),
+        (nn.Upsample(scale_factor=1.5, mode="bilinear", recompute_scale_factor=True), IMAGE),
+        (nn.Upsample(size=(7, 16), mode="nearest-exact"), IMAGE),
+        (nn.Upsample(size=20, mode="linear", align_corners=True), SIGNAL),
+        (nn.UpsamplingBilinear2d(scale_factor=2), IMAGE),
+        (nn.PixelShuffle(2), (3, *IMAGE)),
+    ],
+    ids=str,
+)
+def test_swapped_layer_gives_pytorchs_result(layer, shape):
+    fast = accelerate(copy.deepcopy(layer))
+    assert_alike(layer, fast, torch.randn(shape))
+    assert kernel_count(fast) == 1
+
+
+class Decoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.pool, self.unpool = nn.MaxPool2d(2, return_indices=True), nn.MaxUnpool2d(2)
+        self.rest = nn.Sequential(up(), nn.ReLU(inplace=True), nn.PixelShuffle(2), nn.BatchNorm2d(1))
+        self.cubic = nn.Upsample(scale_factor=2, mode="bicubic")
+
+    def forward(self, x):
+        return self.cubic(self.rest(self.unpool(*self.pool(x), output_size=x.shape)))
+
+
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
+def test_module_keeps_its_state_and_its_memory_format(memory_format):
+    original, x = Decoder(), torch.randn(IMAGE).contiguous(memory_format=memory_format)
+    fast = accelerate(copy.deepcopy(original), x)
+    assert fast.training and type(fast.cubic) is nn.Upsample
+    torch.testing.assert_close(fast.state_dict(), original.state_dict())
+    assert [kernel_count(layer) for layer in (fast.unpool, fast.rest[0], fast.rest[2])] == [1, 1, 1]
+    for module in (fast, copy.deepcopy(fast), pickle.loads(pickle.dumps(fast))):
+        assert_alike(original.eval(), module.eval(), x)
+
+
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
+def test_kernel_reads_and_writes_the_tensors_own_memory(memory_format):
+    x = torch.randn(IMAGE).contiguous(memory_format=memory_format)
+    fast = accelerate(up(), x)
+    y = assert_alike(up(), fast, x)
+    (plan,) = fast._kernels.plans.values()
+    assert plan._instance.pointers[:2] == [x.data_ptr(), y.data_ptr()]
+    assert y.is_contiguous(memory_format=memory_format)
+
+
+def test_strided_inputs_and_output_size_work():
+    assert_alike(up(), accelerate(up()), torch.randn(2, 8, 5, 12)[..., ::2], output_size=(10, 12))
+
+
+def test_changed_weights_are_packed_again():
+    original, x = up(), torch.randn(IMAGE)
+    fast = accelerate(up(), x)
+    for change in (
+        lambda layer: layer.weight.data.mul_(2),
+        lambda layer: layer.weight[3, 1, 1, 2].fill_(5),
+        lambda layer: setattr(layer, "bias", nn.Parameter(torch.ones(4))),
+    ):
+        with torch.no_grad():
+            change(original), change(fast)
+        assert_alike(original, fast, x)
+
+
+def test_weight_norm_stays_and_can_be_removed():
+    original, x = nn.utils.parametrizations.weight_norm(up()), torch.randn(IMAGE)
+    fast = accelerate(nn.utils.parametrizations.weight_norm(up()), x)
+    (plan,) = fast._kernels.plans.values()
+    with torch.inference_mode():
+        assert_alike(original, fast, x)
+    assert list(fast._kernels.plans.values()) == [plan]
+    assert_alike(original, nn.utils.parametrize.remove_parametrizations(fast, "weight"), x)
+
+
+def test_subclass_is_swapped_unless_it_has_its_own_forward():
+    class Plain(nn.PixelShuffle):
+        pass
+
+    class Own(nn.PixelShuffle):
+        def forward(self, x):
+            return -super().forward(x)
+
+    original = nn.Sequential(Plain(2), Own(1))
+    fast = accelerate(copy.deepcopy(original))
+    assert_alike(original, fast, torch.randn(2, 4, 10, 12))
+    assert kernel_count(fast[0]) == 1 and type(fast[1]) is Own
+
+
+def test_forward_works_outside_no_grad_but_backward_is_refused():
+    y = accelerate(nn.Sequential(up(), nn.ReLU(inplace=True)))(torch.randn(IMAGE))
+    with pytest.raises(kw.Error, match="no gradients"):
+        y.sum().backward()
+
+
+def test_what_has_no_kernel_is_refused_at_the_call():
+    indices = torch.full((1, 1, 1, 1), 2**32 + 3)
+    for layer, inputs, words in (
+        (up().double(), [torch.randn(IMAGE).double()], "float64"),
+        (up(), [torch.randn(2, 3, 5, 6)], "takes 8 channels"),
+        (nn.Upsample(scale_factor=2), [torch.randn(1, *IMAGE)], "1-D or 2-D"),
+        (nn.MaxUnpool2d(2), [torch.ones(1, 1, 1, 1), indices], "out of range"),
+    ):
+        with pytest.raises(kw.InputError, match=words):
+            accelerate(layer)(*inputs)
+
+
+def test_budget_tunes_for_the_example(tmp_path):
+    with pytest.raises(kw.InputError, match="example"):
+        accelerate(up(), budget=1)
+    fast = accelerate(nn.PixelShuffle(2), torch.randn(2, 4, 10, 12), budget=1, tables=tmp_path)
+    assert [plan.origin for plan in fast._kernels.plans.values()] == ["tuned"]
