@@ -133,7 +133,7 @@ def table(rows: Sequence[Row]) -> str:
         return " / ".join(time or "–" for time in times) if any(times) else ""
 
     header = ["Row", *LAYOUTS, "Untuned", *(peer.title for peer in PEERS.values())]
-    header += ["Speed-up", "NCHW only", "Over our f32", "Of FMA", "Of copy", "Untuned share", "Origin"]
+    header += ["Speed-up", "NCHW only", "Speed-up on our f32", "Of FMA", "Of copy", "Untuned share", "Origin"]
     lines = [
         [
             row.problem.label,

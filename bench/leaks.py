@@ -30,10 +30,10 @@ def usage(runtime: kw.Runtime) -> list[int]:
     ]
 
 
-def growth(runtime: kw.Runtime, action: Callable[[], object], count: int) -> list[int]:
-    """Over `count` repeats, after a tenth as many in which caches and allocators settle."""
+def growth(runtime: kw.Runtime, action: Callable[[], object], count: int, settling: int) -> list[int]:
+    """Over `count` repeats, after `settling` others in which caches and allocators settle."""
     marks = []
-    for repeats in (count // 20, count // 20, count):
+    for repeats in (settling // 2, settling // 2, count):
         for number in range(repeats):
             action()
             if number % 100 == 0:  # commands that wait in a queue are no leak
@@ -46,14 +46,15 @@ def measure(device: str, calls: int, plans: int) -> list[list[str]]:
     runtime = kw.Runtime(device)
     problem = kw.ConvTranspose(input=(1, 16, 8, 8), out_channels=16, kernel=4, stride=2, padding=1)
     weights, x = np.ones(problem.weights_shape, np.float32), np.ones(problem.input_shape, np.float32)
-    # A problem that no other plan holds, so that its binary is loaded and unloaded each time.
+    # A problem that no other plan holds, so that on the CPU its library is loaded and unloaded each time.
     other = problem.replace(activation="relu")
     plan, resident = runtime.plan(problem, weights), runtime.to_device(x)
     out = plan(resident)
     actions = {
-        f"{calls:,} calls with out": (lambda: plan(resident, out=out), calls),
-        f"{calls:,} calls, NumPy in and out": (lambda: plan(x), calls),
-        f"{plans:,} plans": (lambda: runtime.plan(other, weights)(x), plans),
+        f"{calls:,} calls with out": (lambda: plan(resident, out=out), calls, 1000),
+        f"{calls:,} calls, NumPy in and out": (lambda: plan(x), calls, 1000),
+        f"{plans:,} plans": (lambda: runtime.plan(other, weights)(x), plans, 100),
+        f"{plans:,} plans, after {4 * plans:,}": (lambda: runtime.plan(other, weights)(x), plans, 3 * plans - 100),
     }
     return [[f"{device}: {name}", *(f"{n:+}" for n in growth(runtime, *action))] for name, action in actions.items()]
 

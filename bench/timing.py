@@ -9,6 +9,8 @@ from typing import TypeVar
 K = TypeVar("K", bound=Hashable)
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+# After a sleep, two threads can share a core for a few of the scheduler's ticks.
+_SETTLING_SECONDS = 0.012
 
 
 def keep_freed_memory() -> None:
@@ -28,8 +30,11 @@ def wait_until_idle(step: float = 0.01, limit: float = 0.3) -> None:
 
 
 def sample(call: Callable[[], object], seconds: float) -> list[float]:
-    """The times of calls made for about `seconds`, less the first: that wakes the threads and fills the caches."""
+    """The times of calls made for about `seconds`, after at least one that wakes the threads and fills the caches."""
+    settled = time.perf_counter() + _SETTLING_SECONDS
     call()
+    while time.perf_counter() < settled:
+        call()
     times: list[float] = []
     end = time.perf_counter() + seconds
     while (start := time.perf_counter()) < end or not times:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +24,8 @@ from kernelwright.tuned.lookup import Choice, Lookup
 if TYPE_CHECKING:
     from kernelwright.model.runner import Model
 
+_KEPT_PROGRAMS = 64
+
 
 class Runtime:
     """Makes plans for one device. It reads the tables once, and never tunes.
@@ -42,6 +45,9 @@ class Runtime:
         spec = device if device is not None else "cpu" if queue is None else "opencl"
         self._device = open_device(spec, threads=threads, queue=queue)
         self._cache = Cache()
+        # A driver is slow to load a program, and PoCL never gives back a kilobyte of each.
+        kept = _KEPT_PROGRAMS if self._device.target.language == "opencl" else 0
+        self._load = lru_cache(kept)(self._device.build)
         folder = user_folder("tables") if tables is None else Path(tables).expanduser()
         self._lookup = Lookup.open(self._device.hardware, folder)
 
@@ -104,7 +110,7 @@ class Runtime:
             raise
 
     def _build(self, problem: Problem, variant: Variant) -> Program:
-        return self._device.build(cached_kernel(problem, self._device.target, variant, self._cache), self._cache)
+        return self._load(cached_kernel(problem, self._device.target, variant, self._cache), self._cache)
 
 
 def require_memory(problem: Problem, device: Device) -> None:
