@@ -42,4 +42,4 @@ if __name__ == "__main__":
     plan = kw.Runtime().plan(problem, weights=weights)
     x = np.random.default_rng(0).random(480_062, np.float32)
     assert np.allclose(plan(x), np.correlate(x, weights), rtol=1e-4)
-    print(f"{plan.variant} ({plan.origin}): {result.time * 1e6:.0f} µs")
+    print(f"{plan.variant} ({plan.origin}): {result.time:.2g} s, where the default takes {result.default_time:.2g} s")

@@ -39,4 +39,4 @@ if __name__ == "__main__":
     plan = kw.Runtime("opencl").plan(problem)
     x = np.random.default_rng(0).random((1000, 700), np.float32)
     assert np.array_equal(plan(x), x.T)
-    print(f"{plan.variant} ({plan.origin}): {result.time * 1e6:.0f} µs")
+    print(f"{plan.variant} ({plan.origin}): {result.time:.2g} s, where the default takes {result.default_time:.2g} s")

@@ -5,6 +5,7 @@ import io
 import itertools
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -18,7 +19,7 @@ from kernelwright.tuner.results import Trial
 BLUE, GREY, RED = "#1f6feb", "#8c959f", "#cf222e"
 _OTHER_ALGORITHMS = ("#bf8700", "#1a7f37", "#8250df", "#bc4c00", "#1b7c83")
 _MOST_PARAMETERS = 7
-_STYLE = {
+_STYLE: Any = {
     "svg.fonttype": "none",  # text stays text, which keeps a page of many charts small
     "svg.hashsalt": "kernelwright",
     "text.parse_math": False,
