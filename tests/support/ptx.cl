@@ -62,10 +62,9 @@ static uint narrow2(float2 values) { uint pair; vstore_half2_rte(values, 0, (hal
 static uint round_to_tf32(float value) { return (as_uint(value) + 0x1000) & 0xffffe000; }
 static uint to_bf16(float value) { return (as_uint(value) + 0x7fff + (as_uint(value) >> 16 & 1)) >> 16; }
 static uint pair_of_bf16(float low, float high) { return to_bf16(low) | to_bf16(high) << 16; }
-static int rescale(int sum, int multiplier, long rounding, int nudge, int shift)
-{
-    return ((long)sum * multiplier + rounding + (sum < 0 ? nudge : 0)) >> shift;
-}
+static int high_word(int a, int b, uint low, int high) { return ((long)a * b + upsample(high, low)) >> 32; }
+static uint saturate_u8(int4 values) { return as_uint(convert_uchar4_sat(values)); }
+static uint saturate_i8(int4 values) { return as_uint(convert_char4_sat(values)); }
 
 // The elements of one register.
 static float4 of_tf32(uint word) { return (float4)(as_float(word & 0xffffe000), 0, 0, 0); }

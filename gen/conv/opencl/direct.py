@@ -83,7 +83,7 @@ class Direct(Algorithm[Convolution]):
             lines = min(params["local_rows"], max(1, 32 // params["local_columns"])) if gemm.layout == "NHWC" else 1
             loads = rows * max(2, lines) / gemm.load_lanes(4) + vectors * max(1, params["local_columns"] * width / 16)
             step = max(rows * vectors * width * (2 if problem.quantized else 1) + rows + vectors, 4 * loads)
-            cycles = items / speed.lanes * (depth * step + 40 * stores + 40 * rows)
+            cycles = 1.5 * items / speed.lanes * (depth * step + 40 * stores + 40 * rows)
         cycles *= ceil_div(tiling.work_groups, target.cores)
         if not target.has("cpu"):
             cycles += tiling.most_steps * tiling.channels * 60  # a work item waits for its own loads

@@ -18,7 +18,7 @@ def rates(target: Target) -> Rates:
     if target.has("cpu"):
         return Rates(3e9, 16, 1e10 * target.cores**0.5, 1e-5)
     if target.has("nvidia"):
-        return Rates(1.7e9, 128, 2.3e10 * target.cores, 2.5e-6)
+        return Rates(1.7e9, 128, 2.3e10 * target.cores, 3e-6)
     if target.has("local_memory"):
         return Rates(1.5e9, 64, 1e10 * target.cores, 5e-6)
     return Rates(8e8, 32, 3e9 * target.cores, 3e-5)

@@ -1,8 +1,9 @@
 """The implicit product on NVIDIA's tensor cores, through inline PTX.
 
-Asynchronous copies keep several steps in flight to local memory, from where each warp multiplies its part of the
-tile. Warps may also divide a step's depth, which keeps their parts large when the image is small. f16 and 8-bit data
-go in as they are, and f32 as TF32: unless the problem allows that, a second product restores the lost bits.
+Asynchronous copies keep several steps of the input in flight to local memory, from where each warp multiplies its
+part of the tile. The weights are packed as the instructions take them, and may go straight to registers. Warps may
+also divide a step's depth, which keeps their parts large when the image is small. f16 and 8-bit data go in as they
+are, and f32 as TF32: unless the problem allows that, a second product restores the lost bits.
 """
 
 from collections.abc import Iterable, Iterator
@@ -21,27 +22,23 @@ from kernelwright.ops.problem import MAX_ELEMENTS
 
 _WARP_COLUMNS = (8, 16, 24, 32, 40, 48, 64)
 _SHAPE = "warp_rows", "warp_columns", "warps_down", "warps_across", "warps_deep"
-# Good values of _SHAPE, from large tiles to small, and then for narrow products.
+# Good values of _SHAPE. Warps that lie side by side read each weight once, and so straight into registers.
 _GOOD_SHAPES = (
+    *((64, 32, 1, across, deep) for across, deep in ((8, 1), (4, 1), (4, 2), (2, 1), (2, 2), (2, 4))),
+    *((32, 32, 1, across, deep) for across, deep in ((8, 1), (4, 1), (2, 1), (2, 2), (2, 4), (1, 4))),
     (64, 64, 2, 2, 1),
-    (64, 32, 2, 4, 1),
     (64, 32, 2, 2, 1),
-    (32, 32, 4, 2, 1),
+    (32, 64, 1, 4, 1),
     (32, 32, 2, 2, 1),
-    (32, 32, 2, 2, 2),
-    (32, 32, 2, 1, 4),
-    (32, 32, 1, 1, 4),
-    (32, 16, 2, 2, 1),
-    (16, 16, 2, 2, 1),
-    (32, 48, 4, 1, 1),
-    (32, 40, 2, 2, 1),
-    (32, 32, 4, 1, 1),
-    (32, 24, 4, 1, 1),
-    (32, 16, 4, 1, 1),
-    (16, 16, 4, 1, 1),
-    (32, 8, 4, 1, 1),
-    (16, 8, 4, 1, 1),
+    (32, 16, 1, 4, 1),
+    (16, 16, 1, 4, 1),
+    (64, 16, 2, 2, 1),
+    # For narrow products.
+    *((32, columns, 4, 1, 1) for columns in (48, 40, 32, 24, 16, 8)),
+    (32, 40, 8, 1, 1),
+    *((rows, columns, 2, 1, 1) for rows, columns in ((64, 16), (32, 16), (16, 16), (16, 8))),
 )
+_GUESSES = 12
 
 
 def _suits(gemm: Gemm, rows: int, columns: int, down: int, across: int, deep: int) -> bool:
@@ -63,6 +60,9 @@ def _fits(problem: Convolution, target: Target, params: Params) -> bool:
         return False
     if (params["cached"] and gemm.most_taps == 1) or params["step_bytes"] < MMA_BYTES * deep:
         return False
+    # Weights are worth a stay in local memory only if several warps read them.
+    if params["local_weights"] and params["warps_down"] == 1:
+        return False
     tiles = TensorTiles(problem, params)
     tiling, channel_bytes = tiles.tiling, gemm.shape.in_channels * tiles.element_bytes
     return (
@@ -78,22 +78,32 @@ def _fits(problem: Convolution, target: Target, params: Params) -> bool:
     )
 
 
+def _completions(problem: Convolution, target: Target, fold: str, shape: tuple[int, ...]) -> Iterator[Params]:
+    """For each length of a step, the shape with the usual values of the other parameters, as far as they fit."""
+    gemm, named = foldings(problem)[fold], dict(zip(_SHAPE, shape, strict=True))
+    lanes = gemm.store_lanes(4)
+    scattered = gemm.columns > 16 and (lanes == 1 or lanes * DTYPES[problem.dtype].itemsize < 4)
+    fixed = {"fold": fold, **named, "split": 1, "staged": scattered or named["warps_deep"] > 1}
+    fixed |= {"cached": gemm.most_taps > 1, "local_weights": named["warps_down"] > 1 and named["warp_columns"] == 64}
+    for step_bytes in (256, 128, 64, 32):
+        for stages, pipelined in product((3, 2), (True, False) if step_bytes < 256 else (True,)):
+            params = fixed | {"step_bytes": step_bytes, "stages": stages, "pipelined": pipelined}
+            if _fits(problem, target, params):
+                yield params
+                break
+
+
 @lru_cache(maxsize=256)
 def _guesses(problem: Convolution, target: Target) -> tuple[Params, ...]:
-    best = []
+    """The cheapest, less those that differ little from a cheaper one."""
+    timed = []
     for (fold, gemm), shape in product(foldings(problem).items(), _GOOD_SHAPES):
-        if not _suits(gemm, *shape):
-            continue
-        fixed = {"fold": fold, **dict(zip(_SHAPE, shape, strict=True)), "split": 1, "cached": gemm.most_taps > 1}
-        fixed |= {"pipelined": False, "local_weights": True}
-        staged = shape[4] > 1 or gemm.store_lanes(4) * DTYPES[problem.dtype].itemsize < 4 or gemm.store_lanes(2) == 1
-        options = []
-        for step_bytes in (256, 128, 64, 32):
-            depths = (fixed | {"step_bytes": step_bytes, "stages": stages, "staged": staged} for stages in (4, 3, 2))
-            options += [params for params in depths if _fits(problem, target, params)][:1]
-        timed = [(TensorTiles(problem, params).seconds(target), params) for params in options]
-        best += sorted(timed, key=lambda pair: pair[0])[:1]
-    return tuple(params for _, params in sorted(best, key=lambda pair: pair[0])[:8])
+        for params in _completions(problem, target, fold, shape) if _suits(gemm, *shape) else ():
+            timed.append((TensorTiles(problem, params).seconds(target), shape, params))
+    best: dict[tuple[object, ...], Params] = {}
+    for _, shape, params in sorted(timed, key=lambda entry: entry[0]):
+        best.setdefault((shape, params["step_bytes"] > 128), params)
+    return tuple(best.values())[:_GUESSES]
 
 
 class TensorCores(Algorithm[Convolution]):
@@ -116,7 +126,7 @@ class TensorCores(Algorithm[Convolution]):
             "staged": (False, True),
             "cached": (False, True),
             "pipelined": (False, True),
-            "local_weights": (True, False),
+            "local_weights": (False, True),
         }
 
     def legal(self, problem: Convolution, target: Target, params: Params) -> bool:

@@ -96,43 +96,61 @@ class TensorTiles:
     @property
     def registers(self) -> int:
         """An estimate, for one work item."""
-        sets = 1 + self.params["pipelined"] + self.compensated / 2
-        weights = 2 * self.across * (sets if self.params["local_weights"] else 2 * self.deep + sets - 1)
-        operands = int(
-            4 * min(self.down, 4) * (sets - 1) + 4 * min(self.down, 4 + 4 * self.params["pipelined"]) + weights
-        )
-        return 4 * self.down * self.across + operands + 2 * self.input_copies + 24
+        spare = self.params["pipelined"] + self.compensated / 2  # sets of operands beside the one in use
+        inputs = 4 * min(self.down, 4) * spare + 4 * min(self.down, 8 if self.params["pipelined"] else 4)
+        weights = 2 * self.across * (spare + (1 if self.params["local_weights"] else 2 * self.deep))
+        return int(4 * self.down * self.across + inputs + weights + 2 * self.input_copies + 24)
 
     def seconds(self, target: Target) -> float:
-        """An estimate: the busiest part of a multiprocessor, or else the time that its work groups wait."""
-        params, tiling, gemm, speed = self.params, self.tiling, self.gemm, rates(target)
-        warps = self.items // WARP
-        instructions = self.down * self.across * self.deep * (2 if self.compensated else 1)
-        fragments = (4 * self.down + 2 * self.across) * self.deep
-        issued = instructions * (3 if self.compensated else 1) + fragments * (3.3 if self.compensated else 0.3)
-        issued += 10 * self.input_copies + 25
-        reuse = min(gemm.taps / gemm.passes, 3) if params["cached"] else 1
-        step = math.hypot(
-            warps * instructions * 1.7,
-            warps * issued / 4,
-            warps * fragments + self.stage_bytes / 128,
-            (tiling.rows / max(reuse, 1) + tiling.columns) * self.step_bytes / 45,
-        )
-        lanes = gemm.store_lanes(8 if params["staged"] else self.run)
-        per_output = (
-            10 / lanes + (8 if self.problem.quantized else 1) + (3 * params["warps_deep"] if params["staged"] else 0)
-        )
-        if not params["staged"] and lanes * self.element_bytes < 8:
-            per_output += 20 / lanes
-        finish = tiling.rows * tiling.columns * per_output / 100 + 40 * warps
+        """An estimate: a multiprocessor's work, or else the time that its work groups take in turn.
+
+        The constants were fitted to some 3,000 timings of 18 layers on an H100, and err by about a fifth.
+        """
+        params, tiling, speed, warps = self.params, self.tiling, rates(target), self.items // WARP
         groups = ceil_div(tiling.work_groups, target.cores)
-        resident = max(1, min(200_000 // (self.local_bytes + 1024), 65536 // (self.items * self.registers), 16))
-        alone = max(step, 6.5 * instructions + issued / 2 + 60, 600 / (params["stages"] - 1))
-        busy = groups * (tiling.mean_steps * step + finish)
-        waiting = ceil_div(groups, resident) * (tiling.most_steps * alone + finish * 4 / min(warps, 4) + 1200)
-        total = speed.launch + math.hypot(busy, waiting) / speed.clock + self.problem.bytes_moved / speed.bandwidth / 2
-        if tiling.split > 1:
-            total += speed.launch + 8 * tiling.split * tiling.padded_outputs / speed.bandwidth
+        (shared, alone), finish = self._step_cycles(groups), self._finish_cycles()
+        resident = min(228_000 // (self.local_bytes + 1024), 65536 // (self.items * min(self.registers, 255)))
+        busy = groups * (tiling.mean_steps * shared + finish)
+        waiting = ceil_div(groups, max(resident, 1)) * (tiling.most_steps * alone + finish * 8 / min(warps, 4) + 200)
+        if resident <= 1 < groups:
+            busy *= 1.25  # nothing runs while a group starts and ends
+        seconds = speed.launch + _blend(4.5, busy, waiting) / speed.clock
+        traffic = 0.6 * self.problem.bytes_moved
+        if params["split"] > 1:
+            seconds, traffic = seconds + speed.launch, traffic + 4 * tiling.split * tiling.padded_outputs
         if self.repacks:
-            total += speed.launch + 2 * self.source_size * self.element_bytes / speed.bandwidth
-        return total
+            seconds, traffic = seconds + speed.launch, traffic + 2 * self.source_size * self.element_bytes
+        return seconds + traffic / speed.bandwidth
+
+    def _step_cycles(self, groups: int) -> tuple[float, float]:
+        """Of one work group's step: what it takes from the multiprocessor, and how long it lasts when alone."""
+        params, tiling, warps = self.params, self.tiling, self.items // WARP
+        products, fragments = self.down * self.across * self.deep, (4 * self.down + 2 * self.across) * self.deep
+        multiplying = products * (4.4 if self.compensated else 0.75)
+        issuing = 6 * products + 1.7 * fragments if self.compensated else products + 0.3 * fragments
+        issuing += 32 * self.input_copies + 9 + (8 * self.down * self.deep if self.problem.precision else 0)
+        # The first-level cache serves neighbouring taps, and weights that are few enough to stay in it.
+        reuse = min(max(self.gemm.taps / self.gemm.passes, 1), 4) if params["cached"] else 1
+        kept = not params["local_weights"] and groups > 1 and tiling.packed_size * self.element_bytes < 200_000
+        fetched = tiling.rows * (self.step_bytes + 180) / reuse + tiling.columns * self.step_bytes * (
+            0.1 if kept else 1
+        )
+        reading = 1.1 * (warps * fragments + self.stage_bytes / 128)
+        shared = _blend(2.3, warps * multiplying, warps * issuing / 4, reading, fetched / 80)
+        stalls = 150 + (0 if params["pipelined"] else 25 * self.deep)
+        return shared, math.hypot((multiplying + issuing) * max(1, warps / 4) + stalls, 300 / (params["stages"] - 1))
+
+    def _finish_cycles(self) -> float:
+        staged = self.params["staged"]
+        lanes = self.gemm.store_lanes(8 if staged else self.run)
+        each = 14 / lanes + (12 if self.problem.quantized else 1)
+        if staged:
+            each += 9 * self.params["warps_deep"]
+        elif lanes * self.element_bytes < 8:
+            each += 66 / lanes
+        return self.tiling.rows * self.tiling.columns * each / 128 + self.items / 5
+
+
+def _blend(sharpness: float, *cycles: float) -> float:
+    """Between the sum and the largest: for parts that overlap, but not fully."""
+    return float(sum(part**sharpness for part in cycles) ** (1 / sharpness))

@@ -1,4 +1,5 @@
-## What every convolution's template inherits: the vector helpers, and indentation for the whole.
+## What every convolution's template inherits: the helper functions, and indentation for the whole.
 <%! from kernelwright.gen.conv.opencl.indent import indented %>
 <%namespace name="v" file="vector.mako"/>
-${indented(capture(v.helpers) + capture(next.body))}
+<%namespace name="quantized" file="quantized.mako"/>
+${indented(capture(v.helpers) + capture(quantized.helpers) + capture(next.body))}

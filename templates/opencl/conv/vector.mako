@@ -41,8 +41,9 @@ vload_half${suffix(lanes)}(0, ${pointer})
 vstore_half${suffix(lanes)}_rte(${value}, 0, ${pointer});
 % elif lanes == 1:
 *(${pointer}) = ${converted};
-% elif target.has("nvidia") and dtype in ("u8", "i8") and lanes > 4:
-*(__global uint${lanes // 4} *)(${pointer}) = as_uint${lanes // 4}(${converted});
+% elif target.has("sm_80") and dtype in ("u8", "i8") and lanes >= 4:
+<% words = ", ".join(f"saturate_{dtype}(({value}).s{''.join(f'{i:x}' for i in range(first, first + 4))})" for first in range(0, lanes, 4)) %>\
+*(__global uint${suffix(lanes // 4)} *)(${pointer}) = (uint${suffix(lanes // 4)})(${words});
 % elif target.has("nvidia"):
 *(__global ${dialect.type(dtype)}${lanes} *)(${pointer}) = ${converted};
 % else:
@@ -72,17 +73,5 @@ static inline uint narrow2(float2 values)
 static inline float${lanes} widen${lanes}(uint${lanes // 2} pairs) { return (float${lanes})(widen${lanes // 2}(pairs.lo), widen${lanes // 2}(pairs.hi)); }
 static inline uint${lanes // 2} narrow${lanes}(float${lanes} values) { return (uint${lanes // 2})(narrow${lanes // 2}(values.lo), narrow${lanes // 2}(values.hi)); }
 % endfor
-% elif problem.quantized and target.has("sm_80"):
-// (sum * multiplier + rounding + (sum < 0 ? nudge : 0)) >> shift. A compiler would multiply all 64 bits.
-#ifndef PTX_PROVIDED
-static inline int rescale(int sum, int multiplier, long rounding, int nudge, int shift)
-{
-    int result;
-    __asm__("{.reg .b64 wide; .reg .b32 sign; mad.wide.s32 wide, %1, %2, %3; shr.u32 sign, %1, 31; "
-        "mad.wide.s32 wide, sign, %4, wide; shr.s64 wide, wide, %5; cvt.u32.u64 %0, wide;}"
-        : "=r"(result) : "r"(sum), "r"(multiplier), "l"(rounding), "r"(nudge), "r"(shift));
-    return result;
-}
-#endif
 % endif
 </%def>
