@@ -14,7 +14,7 @@ from kernelwright.errors import InputError
 from kernelwright.files import write_atomically
 from kernelwright.gen.kernel import Buffer, Kernel, Launch, Role, Value, Variant
 from kernelwright.gen.target import Target
-from kernelwright.ops import Problem
+from kernelwright.ops import CustomProblem, Problem
 from kernelwright.ops.dtypes import dtype_name
 from kernelwright.workloads.toml_file import MAX_FILE_BYTES, read_problems, read_text
 from kernelwright.workloads.workload import Workload
@@ -138,11 +138,11 @@ def _write_source(folder: Path, name: str, kernel: Kernel) -> _Source:
 
 def _copy_script(folder: Path, number: int, script: Path, workload: Workload) -> str:
     """The target needs the NumPy reference of a user's kernel. Its template travels with it."""
-    home, copy = script.absolute().parent, Path("kernels", str(number))
-    templates = {getattr(problem, "template", None) for problem in workload.problems}
-    for path in (script.absolute(), *(t for t in templates if isinstance(t, Path) and t.is_relative_to(home))):
-        destination = folder / copy / path.relative_to(home)
-        if destination.absolute() != path:
+    script = script.resolve()
+    home, copy = script.parent, Path("kernels", str(number))
+    templates = {p.template for p in workload.problems if isinstance(p, CustomProblem)}
+    for path in (script, *(template.resolve() for template in templates if isinstance(template, Path))):
+        if path.is_relative_to(home) and (destination := folder / copy / path.relative_to(home)).resolve() != path:
             destination.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path, destination)
     return (copy / script.name).as_posix()
