@@ -45,8 +45,8 @@ def checked_prefix(prefix: str) -> str:
             f"the prefix {prefix!r} starts C names, so it must be up to 32 lower-case letters, digits and "
             "inner underscores, with a letter first"
         )
-    if prefix == "cl":
-        raise InputError("the prefix 'cl' would give names that OpenCL has; choose another")
+    if prefix in ("cl", "f", "r", "w", "x"):  # cl_kernel, R_OK and the like
+        raise InputError(f"the prefix {prefix!r} would give names that OpenCL or <unistd.h> has; choose another")
     return prefix
 
 

@@ -8,7 +8,7 @@ from kernelwright.gen.space import VariantSpace
 from kernelwright.gen.target import PROFILES
 from kernelwright.tuned.table import Entry, Hardware, store
 from tests.support.cli import run, succeed
-from tests.support.exported import make, results
+from tests.support.exported import make, require_opencl_for_c, results
 
 EXAMPLES = Path(__file__).parents[2] / "examples/own_kernels"
 UP = kw.Upsample(name="up", input=(1, 3, 8, 40), scale=2)
@@ -57,7 +57,7 @@ def test_a_stored_table_stands_for_its_device_and_untuned_problems_get_a_notice(
         (["--device", "neon-dott"], "did you mean 'neon-dot'"),
         (["--device", "board"], "fits several tables"),
         (["--prefix", "My-Net"], "lower-case letters"),
-        (["--prefix", "cl"], "names that OpenCL has"),
+        (["--prefix", "cl"], "names that OpenCL or"),
         (["--device", "mobile-gpu", "--threads", "2"], "--threads is for C"),
     ],
 )
@@ -82,7 +82,10 @@ def test_a_second_export_replaces_the_first_but_never_the_users_files(workload, 
 
 
 @pytest.mark.parametrize("example", ["fir", "transpose"])
-def test_own_kernels_export_in_their_language(example, tmp_path, opencl):
+def test_own_kernels_export_in_their_language(example, tmp_path, request):
+    if example == "transpose":
+        request.getfixturevalue("opencl")
+        require_opencl_for_c()
     succeed("export", EXAMPLES / f"{example}.toml", "--out", tmp_path)
     assert "chosen" in results(make(tmp_path, "all", "check")).values()
 

@@ -1,7 +1,10 @@
 """Writing exported projects, and building them with every warning an error."""
 
+import glob
 import os
 import subprocess
+
+import pytest
 
 from kernelwright.backends.compiler import FLAGS
 from kernelwright.gen.export.library import Device, Library, by_name
@@ -24,7 +27,7 @@ def export(folder, problems, devices, prefix="kw"):
 
 
 def attempt(*command, cwd=None, **environment):
-    require(command[0] if "/" not in str(command[0]) else "make")
+    require(command[0])
     # Neither the caller's make nor its choice of compiler is to reach these builds.
     inherited = {name: value for name, value in os.environ.items() if name not in ("MAKEFLAGS", "CC", "CFLAGS")}
     return subprocess.run(
@@ -37,6 +40,14 @@ def succeed(*command, **options):
     run = attempt(*command, **options)
     assert run.returncode == 0, f"{run.stdout[-3000:]}\n{run.stderr[-3000:]}"
     return run.stdout
+
+
+def require_opencl_for_c():
+    """The driver of the pocl extra is PyOpenCL's alone: a C program needs the system's, and the headers."""
+    if attempt("gcc", "-E", "-include", "CL/cl.h", "-x", "c", os.devnull).returncode:
+        pytest.skip("OpenCL's headers are not installed (ocl-icd-opencl-dev)")
+    if not glob.glob("/etc/OpenCL/vendors/*pocl*"):
+        pytest.skip("the system has no PoCL (pocl-opencl-icd)")
 
 
 def make(folder, *arguments, flags="", **environment):

@@ -49,6 +49,7 @@ def test_it_builds_without_warnings_and_passes_its_self_test(project, compiler):
 
 
 def test_misuse_gets_a_status_and_nothing_leaks_or_strays_under_sanitizers(project):
+    require("gcc")
     assert "0 failed" in make(project, "check", "CC=gcc", "BUILD=sanitized", flags=SANITIZERS)
     wraps = "-Wl,--wrap=malloc,--wrap=calloc,--wrap=posix_memalign"
     sources = Path(__file__).with_name("api.c"), "sanitized/libkw_kernels.a"
@@ -93,6 +94,7 @@ def test_two_exports_link_into_one_cpp_program_through_cmake(tmp_path):
 
 @pytest.mark.parametrize(("name", "dtype"), [("up", "float"), ("pool", "uint16_t")])
 def test_the_self_test_notices_one_wrong_element(project, tmp_path, name, dtype):
+    require("gcc")
     make(project, "check", "CC=gcc", "BUILD=gcc")
     copy = shutil.copytree(project, tmp_path / "copy")
     runtime, last = copy / "src/cpu.c", "plan->threads);\n    return KW_OK;\n}\n\nvoid kw_destroy"

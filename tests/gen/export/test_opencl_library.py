@@ -11,7 +11,7 @@ from kernelwright.gen.export.library import Device, fallback
 from kernelwright.gen.render import render
 from kernelwright.gen.space import VariantSpace
 from kernelwright.gen.target import PROFILES
-from tests.support.exported import SANITIZERS, attempt, export, make, results, succeed, untuned
+from tests.support.exported import SANITIZERS, export, make, require_opencl_for_c, results, succeed, untuned
 from tests.support.standalone import WARNINGS, require
 
 UP = kw.ConvTranspose(name="up", input=(1, 8, 5, 6), out_channels=4, kernel=4, stride=2, padding=1)
@@ -33,8 +33,7 @@ def demanding(problem):
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory, opencl):
-    if attempt("gcc", "-E", "-include", "CL/cl.h", "-x", "c", "/dev/null").returncode:
-        pytest.skip("OpenCL's headers are not installed (ocl-icd-opencl-dev)")
+    require_opencl_for_c()
     devices = [untuned(PROFILES["nvidia"]), Device("own", PROFILES["cpu-driver"], demanding), fallback("opencl")]
     folder = export(tmp_path_factory.mktemp("opencl"), [UP], devices)
     make(folder, "build/libkw_kernels.a", "CC=gcc", flags=SANITIZERS)
@@ -61,7 +60,7 @@ def cache(first_cache, tmp_path):
 
 
 def test_the_self_test_runs_what_the_device_can_and_passes(project):
-    found = results(make(project, "check", "CC=gcc", flags=SANITIZERS, OPENCL_DEVICE="pthread", **NO_LEAK_CHECK))
+    found = results(make(project, "check", "CC=gcc", flags=SANITIZERS, **NO_LEAK_CHECK))
     assert found == {("up", "cpu-driver"): "chosen", ("up", "nvidia"): "skipped", ("up", "mobile-gpu"): "ok"}
 
 
@@ -69,6 +68,12 @@ def test_clang_builds_it_without_warnings_and_the_example_runs(project, tmp_path
     require("clang")
     make(project, "CC=clang", "BUILD=clang")
     assert succeed(project / "clang/examples/opencl", cwd=tmp_path).startswith("ran up as ")
+
+
+def test_cmake_builds_it_and_ctest_runs_the_self_test(project, tmp_path):
+    succeed("cmake", "-S", project, "-B", tmp_path, f"-DCMAKE_C_FLAGS={' '.join(WARNINGS)}")
+    succeed("cmake", "--build", tmp_path, "-j2")
+    assert "2 passed, 0 failed" in succeed("ctest", "-V", cwd=tmp_path)
 
 
 def test_a_second_start_builds_from_the_binary_and_refuses_misuse(project, cache):

@@ -99,6 +99,7 @@ def test_the_same_project_picks_dot_products_on_the_arm_cores_that_have_them(for
 
 
 def test_of_tables_for_one_instruction_set_that_with_the_nearest_threads_serves(tmp_path):
+    require("gcc")
     problem, portable = kw.Upsample(name="up", input=(1, 2, 4, 16), scale=2), PROFILES["portable"]
     export(tmp_path, [problem], [untuned(replace(portable, cores=cores), f"x{cores}") for cores in (1, 16)])
     example = tmp_path / "examples/cpu.c"
