@@ -129,7 +129,7 @@ class Design:
         return self.prefetch and 4 * self.packed["packed"] > l2_bytes(self.target) // 2
 
     def output_cycles(self, vectors: float, transposed: bool) -> float:
-        return vectors * (2 + (2 if transposed else 0) + (7 if self.problem.quantized else 0))
+        return vectors * (2 + (5 if transposed else 0) + (7 if self.problem.quantized else 0))
 
     def seconds(self) -> float:
         work, cores, cache = self.work(), self.target.cores, l2_bytes(self.target)

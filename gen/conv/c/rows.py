@@ -69,7 +69,9 @@ class RowsDesign(Design):
         return Work(
             self.patch.vectors * (2.5 if self.planar_input else 4.5) + self.patch.y.length * (30 + 6 * self.words),
             ceil_div(self.vector_tile.size, self.vectors) * (y_taps * self.depth * row + overhead),
-            self.output_cycles(vectors, self.streams > 1) + 25 * self.tile.rows * self.task_strips * self.panel,
+            self.output_cycles(vectors, False)
+            + vectors * min(2, 2 * (self.streams - 1))
+            + 25 * self.tile.rows * self.task_strips * self.panel,
             int(4 * self.task_taps * self.depth * self.panel),
             4 * self.patch.size,
         )
