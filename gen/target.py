@@ -58,7 +58,7 @@ class Target:
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> "Target":
-        return cls(**data | {"features": frozenset(data["features"])})
+        return cls(**{**data, "features": frozenset(data["features"])})
 
 
 def _c(profile: str, *features: str) -> Target:

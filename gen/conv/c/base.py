@@ -112,7 +112,7 @@ class Design:
             self.packed["starts"] = self.pack_tasks * len(steps) * panel
 
     def cut_into(self, tile: Tile) -> None:
-        self.tile, self.tiles = tile, tile.count(Tile(self.shape.batch, self.shape.y.cells, self.shape.x.cells))
+        self.tile, self.tiles = tile, tile.counted_in(Tile(self.shape.batch, self.shape.y.cells, self.shape.x.cells))
         self.tasks = self.shape.groups * ceil_div(self.strips, self.task_strips) * self.tiles.size
 
     def work(self) -> Work:

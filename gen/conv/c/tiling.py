@@ -31,7 +31,7 @@ class Tile(NamedTuple):
     def size(self) -> int:
         return self.images * self.rows * self.columns
 
-    def count(self, whole: "Tile") -> "Tile":
+    def counted_in(self, whole: "Tile") -> "Tile":
         return Tile(*(ceil_div(total, part) for total, part in zip(whole, self, strict=True)))
 
 
