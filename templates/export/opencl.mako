@@ -56,7 +56,7 @@ static unsigned device_features(const ${kw}_cl_plan *plan) {
     DEVICE_INFO(CL_DEVICE_TYPE, type);
     DEVICE_INFO(CL_DEVICE_LOCAL_MEM_TYPE, local);
     unsigned found = ${features["gpu"]} | (local == CL_LOCAL ? ${features["local_memory"]} : 0);
-    if (type & CL_DEVICE_TYPE_CPU) found = ${features["cpu"]};
+    if ((type & CL_DEVICE_TYPE_CPU) && !(type & CL_DEVICE_TYPE_GPU)) found = ${features["cpu"]};
     if (has_extension(plan->device, "cl_khr_fp16")) found |= ${features["cl_khr_fp16"]};
 
     /* Inline PTX needs NVIDIA's own compiler, not only its hardware. */
