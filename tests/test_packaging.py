@@ -31,3 +31,8 @@ def test_the_wheel_holds_every_file_of_the_package_and_runs_outside_the_checkout
     command = [sys.executable, "-m", "kernelwright", "generate", "demo", "--variants", "1", "--out", "generated"]
     subprocess.run(command, check=True, cwd=site, env=os.environ | {"PYTHONPATH": ""})
     assert len(list(site.glob("generated/*/*.c"))) == 3
+
+    shutil.rmtree(site / "kernelwright" / "templates")
+    command[3:] = ["tune", "generated", "--only", "dcgan.rgb", "--threads", "1", "--tables", "tables"]
+    subprocess.run(command, check=True, cwd=site, env=os.environ | {"PYTHONPATH": ""})
+    assert len(list(site.glob("tables/*.json"))) == 1

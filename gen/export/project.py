@@ -126,7 +126,8 @@ def _sources(library: Library, prefix: str) -> Iterator[tuple[str, str, dict[str
     ]:
         yield f"src/{name}.c", name, {}
     if library.has("c"):
-        yield "src/threads.c", "threads", {"threads_source": (TEMPLATES / "c/threads.c").read_text(encoding="utf-8")}
+        threads = TEMPLATES.with_name("backends") / "threads.c"  # the very file that Python's plans use
+        yield "src/threads.c", "threads", {"threads_source": threads.read_text(encoding="utf-8")}
     for language, name in (("c", "cpu"), ("opencl", "opencl")):
         if able := [e for e in library.entries if any(b.unit.kernel.language == language for b in e.builds)]:
             yield f"examples/{name}.c", "example", {"entry": able[0], "language": language}

@@ -14,7 +14,7 @@ _OMP_PAUSE_SOFT = 1
 
 
 def threads_source() -> str:
-    return (Path(__file__).parent.parent / "templates" / "c" / "threads.c").read_text(encoding="utf-8")
+    return Path(__file__).with_suffix(".c").read_text(encoding="utf-8")
 
 
 class Threads:
