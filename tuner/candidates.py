@@ -19,6 +19,8 @@ from kernelwright.tuned.table import Entry
 
 # How many winners of other problems and devices, and how many of the algorithms' guesses, open a search.
 BORROWED, GUESSES = 3, 6
+# Beside a GPU many are built at once, before the sampler has heard of any.
+GPU_GUESSES = 14
 
 
 class Prebuilt(NamedTuple):
@@ -138,11 +140,12 @@ class Generated(Candidates):
         borrowed = [choice.variant for choice in itertools.islice(lookup.choices(self._space), BORROWED)]
         # Estimates compare variants of one algorithm better than they compare algorithms: each gets a turn,
         # unless it is hopeless.
-        bound = 4 * self._space.cost(self.default)
+        count, leeway = (GPU_GUESSES, 2) if self.target.has("gpu") else (GUESSES, 4)
+        bound = leeway * self._space.cost(self.default)
         guesses = [variant for variant in self._guesses if self._space.cost(variant) <= bound]
         turns = itertools.zip_longest(*([v for v in guesses if v.algorithm == name] for name in self._ranking()))
         spread = [variant for turn in turns for variant in turn if variant]
-        return list(dict.fromkeys([self.default, *borrowed, *spread[:GUESSES]]))
+        return list(dict.fromkeys([self.default, *borrowed, *spread[:count]]))
 
     def _ranking(self) -> list[str]:
         return list(dict.fromkeys(variant.algorithm for variant in self._guesses))

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from kernelwright.ops.dtypes import Array, dtype_name
 GUARD_BYTES = 4096
 # As a float of either size this is a NaN, so a read outside an input or of stale scratch shows as well.
 POISON = 0xFF
+
+# The inputs and the outputs after a call, on the host; None if a guard was overwritten.
+Results: TypeAlias = list[Array] | None
 
 
 @dataclass(frozen=True)
@@ -98,14 +102,21 @@ class Bench:
 
         After a fault the bench's own memory may be damaged: make a new one.
         """
-        device, case = self.device, self.case
-        scratch = Guarded(device, program.scratch_bytes)
-        instance = program.instance(case.constants, (scratch.memory, scratch.start))
-        fault = self.verify(instance)
-        return instance, fault if scratch.intact() else "wrote outside its buffers"
+        instance, results = self.first_results(program)
+        return instance, self.judge(results)
+
+    def first_results(self, program: Program) -> tuple[Instance, Results]:
+        """The part of `check` that uses the device."""
+        scratch = Guarded(self.device, program.scratch_bytes)
+        instance = program.instance(self.case.constants, (scratch.memory, scratch.start))
+        results = self.results(instance)
+        return instance, results if scratch.intact() else None
 
     def verify(self, instance: Instance) -> str | None:
         """What is wrong with one more call of an instance, if anything."""
+        return self.judge(self.results(instance))
+
+    def results(self, instance: Instance) -> Results:
         device, case = self.device, self.case
         outputs = self.arrays[len(case.inputs) :]
         for array, poison in zip(outputs, self._poison, strict=True):
@@ -113,8 +124,13 @@ class Bench:
         instance.bind(self.arrays)
         instance.launch()
         if not all(guarded.intact() for guarded in self._guarded):
+            return None
+        return [array if isinstance(array, np.ndarray) else device.to_host(array) for array in self.arrays]
+
+    def judge(self, got: Results) -> str | None:
+        case = self.case
+        if got is None:
             return "wrote outside its buffers"
-        got = [array if isinstance(array, np.ndarray) else device.to_host(array) for array in self.arrays]
         if any(difference(array, given, 0) for array, given in zip(got, case.inputs, strict=False)):
             return "changed its input"
         for array, expected in zip(got[len(case.inputs) :], case.expected, strict=True):

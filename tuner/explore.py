@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
+from functools import partial
 
 from kernelwright.errors import Error
 from kernelwright.gen.kernel import Kernel
@@ -190,10 +191,14 @@ class Exploration:
         try:
             worker.deadline = lambda: self._deadline(kernel)
             worker.retain(self._finalists)
-            worker.build(kernel)
+            turn = partial(self._workshop.lock.held, worker.deadline)
+            worker.check(kernel, turn)
             wait(after)
-            with self._workshop.lock.held(worker.deadline):
-                return self._time(worker, kernel)
+            with turn():
+                seconds = timing.measure(worker.sampler(kernel), self._best)
+            if seconds < self._best:
+                worker.recheck(kernel, turn)
+            return seconds
         finally:
             self._idle.put(worker)
 

@@ -61,12 +61,16 @@ class _Service:
         self._programs[key] = self._device.build(kernel, self._cache)
         self._first_files = self._first_files or self._files[key]
 
-    def check(self, key: str) -> str | None:
-        self._instances[key], fault = self._bench.check(self._programs[key])
-        return fault
+    def check(self, key: str) -> None:
+        self._instances[key], self._results = self._bench.first_results(self._programs[key])
 
-    def recheck(self, key: str) -> str | None:
-        return self._bench.verify(self._instances[key])
+    def recheck(self, key: str) -> None:
+        self._results = self._bench.results(self._instances[key])
+
+    def judge(self) -> str | None:
+        """The last check's results. A step of its own, because it takes long and needs no device."""
+        results, self._results = self._results, None
+        return self._bench.judge(results)
 
     def sample(self, key: str) -> float:
         """The seconds of one launch, from enough of them back to back."""
@@ -119,7 +123,7 @@ def main() -> None:
                 reply = None, answer
             except BuildError as error:
                 reply = "build", str(error)
-            except (DeviceError, MemoryError) as error:
+            except (DeviceError, MemoryError, OSError) as error:
                 reply = "device", str(error) or "out of memory"
             signal.alarm(0)
             connection.send(reply)

@@ -10,9 +10,9 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 from kernelwright.backends.cpu import CpuDevice, available_cores
 from kernelwright.backends.device import Device
@@ -26,6 +26,9 @@ from kernelwright.tuner.process import Failure, Process
 MAX_WORKERS = 14
 # References are kept on disk for a problem's next visit, up to this many bytes.
 MAX_CASE_BYTES = 2**30
+
+# Takes the device for a while, on behalf of a caller who does not hold it yet.
+Turn: TypeAlias = Callable[[], AbstractContextManager[object]]
 
 
 class Limits:
@@ -81,7 +84,7 @@ class Worker:
             answer = self._process.call(
                 step, *arguments, limit=lambda: self.patience * limits.of(step), deadline=self.deadline
             )
-            if step in ("check", "recheck") and answer:
+            if step == "judge" and answer:
                 raise Failure("wrong", answer)
         except Failure as failure:
             if failure.kind != "build":
@@ -125,17 +128,21 @@ class Worker:
             raise
         self._built.add(key)
 
-    def check(self, kernel: Kernel) -> None:
+    def check(self, kernel: Kernel, turn: Turn = nullcontext) -> None:
         """Makes the kernel ready to be sampled, if it gives the reference's answer."""
         self.build(kernel)
         if (key := kernel.digest) not in self.checked:
-            self._call("check", key)
+            with turn():
+                self._call("check", key)
+            self._call("judge")
             self.checked.add(key)
 
-    def recheck(self, kernel: Kernel) -> None:
+    def recheck(self, kernel: Kernel, turn: Turn = nullcontext) -> None:
         """A kernel must also be right on a later call than its first."""
-        self.check(kernel)
-        self._call("recheck", kernel.digest)
+        self.check(kernel, turn)
+        with turn():
+            self._call("recheck", kernel.digest)
+        self._call("judge")
 
     def sampler(self, kernel: Kernel) -> Callable[[], float]:
         key = kernel.digest
