@@ -9,6 +9,9 @@ are, and f32 as TF32: unless the problem allows that, a second product restores 
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import product
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from kernelwright.gen.algorithm import Algorithm, Blueprint, Space
 from kernelwright.gen.conv.opencl.gemm import Gemm, foldings
@@ -19,6 +22,8 @@ from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import Convolution
 from kernelwright.ops.dtypes import DTYPES
 from kernelwright.ops.problem import MAX_ELEMENTS
+
+_Point: TypeAlias = dict[str, Any]
 
 _WARP_COLUMNS = (8, 16, 24, 32, 40, 48, 64)
 _SHAPE = "warp_rows", "warp_columns", "warps_down", "warps_across", "warps_deep"
@@ -133,16 +138,28 @@ class TensorCores(Algorithm[Convolution]):
         gemm = foldings(problem)[params["fold"]]
         return _suits(gemm, *(params[name] for name in _SHAPE)) and _fits(problem, target, params)
 
-    def variants(self, problem: Convolution, target: Target) -> Iterator[Variant]:
-        # Most shapes fall at the first test, which spares the walk over all that follows them.
-        space = self.space(problem, target)
+    def _halves(self, problem: Convolution, target: Target) -> tuple[list[_Point], list[_Point]]:
+        """The shapes that suit, and the rest of the space. Most shapes do not, which makes a walk much shorter."""
+        space: dict[str, Any] = dict(self.space(problem, target))
         rest = [name for name in space if name not in ("fold", *_SHAPE)]
-        for (fold, gemm), *shape in product(foldings(problem).items(), *(space[name] for name in _SHAPE)):
-            if _suits(gemm, *shape):
-                fixed = {"fold": fold, **dict(zip(_SHAPE, shape, strict=True))}
-                for values in product(*(space[name] for name in rest)):
-                    if _fits(problem, target, params := fixed | dict(zip(rest, values, strict=True))):
-                        yield Variant(self.name, params)
+        shapes: list[Any] = [
+            {"fold": fold, **dict(zip(_SHAPE, shape, strict=True))}
+            for (fold, gemm), *shape in product(foldings(problem).items(), *(space[name] for name in _SHAPE))
+            if _suits(gemm, *shape)
+        ]
+        return shapes, [dict(zip(rest, values, strict=True)) for values in product(*(space[name] for name in rest))]
+
+    def variants(self, problem: Convolution, target: Target) -> Iterator[Variant]:
+        points = (shape | rest for shape, rest in product(*self._halves(problem, target)))
+        return (Variant(self.name, params) for params in points if _fits(problem, target, params))
+
+    def shuffled(self, problem: Convolution, target: Target) -> Iterator[Variant | None]:
+        shapes, rests = self._halves(problem, target)
+        for count, index in enumerate(np.random.default_rng(0).permutation(len(shapes) * len(rests)).tolist()):
+            if _fits(problem, target, params := shapes[index // len(rests)] | rests[index % len(rests)]):
+                yield Variant(self.name, params)
+            elif count % 500 == 0:
+                yield None
 
     def guesses(self, problem: Convolution, target: Target) -> Iterable[Params]:
         return _guesses(problem, target)

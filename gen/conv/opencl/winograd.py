@@ -7,7 +7,7 @@ beside the products that they save.
 
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from itertools import product
+from itertools import product, zip_longest
 from typing import NamedTuple
 
 from kernelwright.errors import InputError
@@ -99,6 +99,10 @@ def _divide(problem: Convolution, target: Target, params: Params) -> tuple[Plan,
     return plan, {name: value for name, value in params.items() if name not in _OWN}
 
 
+def _joined(outputs: tuple[int, int], rest: Params) -> Params:
+    return {**dict(zip(_OWN, outputs, strict=True)), **rest}
+
+
 def _renamed(launches: Iterable[Launch]) -> Iterator[Launch]:
     for launch in launches:
         args, writes = (tuple(_RENAMED.get(name, name) for name in names) for names in (launch.args, launch.writes))
@@ -127,12 +131,18 @@ class Winograd(Algorithm[Convolution]):
     def variants(self, problem: Convolution, target: Target) -> Iterator[Variant]:
         for outputs, plan in _plans(problem, target).items():
             for variant in _multiplier(target).variants(plan.inner, target):
-                yield Variant(self.name, {**dict(zip(_OWN, outputs, strict=True)), **variant.params})
+                yield Variant(self.name, _joined(outputs, variant.params))
+
+    def shuffled(self, problem: Convolution, target: Target) -> Iterator[Variant | None]:
+        plans = _plans(problem, target)
+        for turn in zip_longest(*(_multiplier(target).shuffled(plan.inner, target) for plan in plans.values())):
+            for outputs, variant in zip(plans, turn, strict=True):
+                yield variant and Variant(self.name, _joined(outputs, variant.params))
 
     def guesses(self, problem: Convolution, target: Target) -> Iterator[Params]:
         for outputs, plan in sorted(_plans(problem, target).items(), key=lambda item: item[1].inner.flops)[:2]:
-            for params in list(_multiplier(target).guesses(plan.inner, target))[:2]:
-                yield {**dict(zip(_OWN, outputs, strict=True)), **params}
+            for params in list(_multiplier(target).guesses(plan.inner, target))[:4]:
+                yield _joined(outputs, params)
 
     def cost(self, problem: Convolution, target: Target, params: Params) -> float:
         (plan, rest), speed = _divide(problem, target, params), rates(target)

@@ -1,0 +1,92 @@
+import dataclasses
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import kernelwright as kw
+from kernelwright.backends import open_device
+from kernelwright.backends.cache import Cache
+from kernelwright.gen.kernel import Buffer, Kernel, Launch, Variant
+
+cl = pytest.importorskip("pyopencl")
+devices = pytest.importorskip("kernelwright.backends.opencl_devices")
+
+COUNTING = Kernel(
+    Variant("count", {}),
+    1,
+    "opencl",
+    (),
+    "",
+    "__kernel void count(__global int *y) { y[get_global_id(1) * 4 + get_global_id(0)] += 1; }",
+    (Buffer("y", "i32", 8, "output"),),
+    (),
+    (Launch("count", ("y",), ("y",), (4, 2), (2, 1)),),
+)
+
+
+def with_launch(**changes):
+    return dataclasses.replace(COUNTING, launches=(COUNTING.launches[0]._replace(**changes),))
+
+
+def test_a_repeated_launch_sets_no_arguments_and_makes_no_event(opencl, monkeypatch):
+    device = open_device(opencl)
+    instance, y = device.build(COUNTING, Cache()).instance({}), device.to_device(np.zeros(8, np.int32))
+    instance.bind([y])
+    monkeypatch.delattr(cl, "enqueue_nd_range_kernel")
+    monkeypatch.setattr(instance, "_slots", None)
+    for _ in range(3):
+        instance.bind([y])
+        instance.launch()
+    assert device.to_host(y).tolist() == [3] * 8
+
+
+def test_a_launch_that_the_driver_refuses_is_an_error_with_its_name(opencl):
+    instance = open_device(opencl).build(COUNTING, Cache()).instance({})
+    with pytest.raises(kw.DeviceError, match="INVALID_KERNEL_ARGS"):
+        instance.launch()
+
+
+def test_a_work_group_beyond_the_built_kernels_limit_is_refused_before_any_launch(opencl):
+    with pytest.raises(kw.BuildError, match="count needs 65536 work items"):
+        open_device(opencl).build(with_launch(grid=(256, 256), local=(256, 256)), Cache())
+
+
+def test_a_cached_binary_that_the_driver_refuses_is_rebuilt(opencl, tmp_path):
+    device, cache = open_device(opencl), Cache(tmp_path)
+    device.build(COUNTING, cache)
+    (stored,) = (str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*.bin"))
+    cache.write(stored, b"another driver's binary")
+    device.build(COUNTING, cache)
+    assert cache.read(stored) != b"another driver's binary"
+
+
+def gpu(name, platform, extensions="", memory=cl.device_local_mem_type.LOCAL, **more):
+    return SimpleNamespace(
+        name=name,
+        platform=SimpleNamespace(name=platform, version="OpenCL 3.0"),
+        type=cl.device_type.GPU,
+        extensions=extensions,
+        local_mem_type=memory,
+        max_compute_units=8,
+        max_work_group_size=1024,
+        local_mem_size=49152,
+        **more,
+    )
+
+
+@pytest.mark.parametrize(("major", "minor", "profile"), [(9, 0, "nvidia"), (8, 6, "nvidia"), (7, 5, "desktop-gpu")])
+def test_tensor_cores_are_for_the_cards_that_have_their_instructions(major, minor, profile):
+    levels = {"compute_capability_major_nv": major, "compute_capability_minor_nv": minor}
+    target = devices.describe(gpu("A card", "NVIDIA CUDA", "cl_nv_device_attribute_query", **levels)).target
+    assert (target.profile, target.has("sm_80"), target.max_work_group) == (profile, profile == "nvidia", 256)
+
+
+def test_a_gpu_without_real_local_memory_counts_as_mobile():
+    mali = gpu("Mali-G78", "ARM Platform", "cl_khr_fp16", cl.device_local_mem_type.GLOBAL)
+    assert devices.describe(mali).target.profile == "mobile-gpu"
+
+
+def test_an_emulator_is_chosen_only_by_name_or_number():
+    listed = [gpu("Oclgrind Simulator", "Oclgrind"), gpu("Radeon", "AMD")]
+    assert [devices.select_device(text, listed).name[0] for text in ("", "0", "name=grind")] == ["R", "O", "O"]
