@@ -67,7 +67,8 @@ def select_device(selector: str, devices: list[Any]) -> Any:
         if not real:
             raise DeviceError(
                 "no OpenCL device was found; install your GPU's OpenCL driver, or for a CPU driver "
-                "the system's PoCL (pocl-opencl-icd) or kernelwright's 'pocl' extra"
+                "the system's PoCL (pocl-opencl-icd) or kernelwright's 'pocl' extra. "
+                "Where the home folder is read-only, PoCL needs POCL_CACHE_DIR set to a folder that can be written"
             )
         return min(real, key=_preference)
     key, _, text = selector.partition("=")
