@@ -31,7 +31,9 @@ UNTUNED, TUNED, ONNX_RUNTIME, OPENVINO, PYTORCH = "Untuned", "Tuned", "ONNX Runt
 
 def piper(frames: int = 128) -> onnx.ModelProto:
     """A second and a half of speech."""
-    from examples.piper_vocoder import REPOSITORY, VOICE, hf_hub_download, vocoder_of
+    from huggingface_hub import hf_hub_download
+
+    from examples.piper_vocoder import REPOSITORY, VOICE, vocoder_of
 
     model = vocoder_of(onnx.load(hf_hub_download(REPOSITORY, VOICE)))
     model.graph.input[0].type.tensor_type.shape.dim[2].dim_value = frames

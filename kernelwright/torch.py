@@ -173,7 +173,7 @@ def _array(image: Any, layout: str) -> Array:
 
 def _pair(values: Any, axes: int, neutral: int) -> tuple[Any, ...]:
     values = tuple(values) if isinstance(values, Sequence) else (values,) * axes
-    return (neutral,) * (2 - axes) + values
+    return *(neutral,) * (2 - axes), *values
 
 
 class _Swapped:
@@ -289,7 +289,7 @@ def _swap(layer: Any) -> bool:
     if isinstance(layer, _Swapped):
         return True
     original = next((known for known in _REPLACEMENTS if isinstance(layer, known)), None)
-    if original is None or kind.forward is not original.forward:  # type: ignore[attr-defined]
+    if original is None or kind.forward is not original.forward:
         return False
     if isinstance(layer, nn.Upsample) and layer.mode not in _RESIZE_MODES:
         return False

@@ -43,13 +43,13 @@ class AverageWindows(Sweeping[AveragePool]):
 
 
 class Stripes(NamedTuple):
-    """An image as `count` stripes of `pixels` pixels, in `blocks` that are each summed into one stripe."""
+    """An image as a `number` of stripes of `pixels` pixels, in `blocks` that are each summed into one stripe."""
 
     images: int  # planes, in NCHW
     area: int
     pixel: int  # elements in one
     pixels: int
-    count: int
+    number: int
     blocks: int
 
     @property
@@ -82,7 +82,7 @@ class AverageImage(Sweeping[AveragePool]):
 
     def stages(self, problem: AveragePool, params: Params) -> Sequence[Stage]:
         stripes = self._stripes(problem, params)
-        images, blocks, terms = stripes.images, stripes.blocks, min(params["terms"], stripes.count)
+        images, blocks, terms = stripes.images, stripes.blocks, min(params["terms"], stripes.number)
         context = {"stripes": stripes}
         return [
             Stage("sum_blocks", ("x", "partial"), images * blocks, [Segment(stripes.width)], terms, context=context),

@@ -38,12 +38,12 @@ class Stage:
 
 
 class Run(NamedTuple):
-    """`steps` equal steps of `count` elements within a segment, from the row's column `start`."""
+    """`steps` equal steps of `length` elements within a segment, from the row's column `start`."""
 
     segment: int
     start: int
     steps: int
-    count: int
+    length: int
     first_step: int  # among those of the whole row
 
 

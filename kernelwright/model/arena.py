@@ -34,8 +34,8 @@ def plan_arena(network: Network, scratch_bytes: Sequence[int], alignment: int) -
     offsets = place(blocks)
     tops = [0] * len(network.steps)
     for block, offset in zip(blocks, offsets, strict=True):
-        for step in range(block.first, block.last + 1):
-            tops[step] = max(tops[step], offset + block.size)
+        for position in range(block.first, block.last + 1):
+            tops[position] = max(tops[position], offset + block.size)
     return Arena(
         extent(blocks, offsets),
         max(_loads(blocks), default=0),

@@ -256,10 +256,10 @@ class _Importer:
                 # Loaded only now: it takes longer than all the rest of a small model's import.
                 from onnx.reference import ReferenceEvaluator
 
-                ports = (
+                given, returned = (
                     [onnx.helper.make_empty_tensor_value_info(n) for n in names if n] for names in (inputs, node.output)
                 )
-                alone = onnx.helper.make_graph([node], "constant", *ports)
+                alone = onnx.helper.make_graph([node], "constant", given, returned)
                 with np.errstate(all="ignore"):
                     results = ReferenceEvaluator(alone, opsets={"": self.opset}).run(None, dict(inputs))
             for name, value in zip(filter(None, node.output), results, strict=True):

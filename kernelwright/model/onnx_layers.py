@@ -95,7 +95,8 @@ def conv_transpose(node: Source) -> None:
     if wanted := node.attribute("output_shape"):
         # It overrides pads. Some exporters put N and C before it; one beyond the unpadded size extends the far side.
         wanted = _pair(node, "output_shape", wanted[2:] if len(wanted) == len(node.shape()) else wanted, 1)
-        whole = ConvTranspose(**geometry | {"padding": 0}, output_padding=extra).output[2:]
+        unpadded: dict[str, Any] = geometry | {"padding": 0, "output_padding": extra}
+        whole = ConvTranspose(**unpadded).output[2:]
         totals = [whole[axis] - wanted[axis] for axis in (0, 1)]
         extra = extra[0] - min(0, totals[0]), extra[1] - min(0, totals[1])
         split = "same_upper" if geometry["padding"] == "same_upper" else "same_lower"

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from kernelwright.backends.cache import Cache, digest
 from kernelwright.gen.space import VariantSpace
 from kernelwright.model.folding import fold
 from kernelwright.model.fusion import fuse
@@ -16,6 +17,7 @@ from kernelwright.model.onnx_import import import_model, refusal
 from kernelwright.ops import Problem, fields
 from kernelwright.ops.dtypes import FLOATS, dtype_name
 from kernelwright.ops.problem import LAYOUTS
+from kernelwright.runtime.kernels import generator_digest
 from kernelwright.tuned.lookup import Lookup
 
 # A few entries may be another model's. This much more of one layout's layers in the table is no accident.
@@ -41,10 +43,18 @@ class ModelWorkload:
         return self.network(layout).problems
 
     def best_layout(self, lookup: Lookup) -> str:
-        """The faster by the device's measurements, and without any, by estimate.
+        """The faster by the device's measurements, and without any, by estimate. Estimating takes seconds."""
+        problems, cache = [problem for layout in LAYOUTS for problem in self.problems(layout)], Cache()
+        known = [(problem.key, (entry := lookup.measured(problem)) and entry.time) for problem in problems]
+        name = f"choices/{digest(known, lookup.hardware.target.to_dict(), generator_digest())}"
+        if stored := cache.read(name):
+            return stored.decode()
+        layout = self._weigh_layouts(lookup)
+        cache.write(name, layout.encode(), warn=False)
+        return layout
 
-        `tune` runs the network in both layouts and tunes the faster, so one that has far more entries won there.
-        """
+    def _weigh_layouts(self, lookup: Lookup) -> str:
+        """`tune` runs the network in both layouts and tunes the faster, so one that has far more entries won there."""
         counts = {layout: Counter(self.problems(layout)) for layout in LAYOUTS}
         shared = counts["NCHW"] & counts["NHWC"]
         own = {layout: problems - shared for layout, problems in counts.items()}

@@ -6,9 +6,9 @@ ${walk.vocabulary()}
 <%walk:function sweep="${sweeps[0]}" args="vectors, run">
 const int image = (int)(row / ${stripes.blocks}) * ${image_size} + column, first = (int)(row % ${stripes.blocks}) * ${terms};
 vfloat result = ${vectors.splat("0.0f")};
-for (int stripe = first; stripe < MIN(first + ${terms}, ${stripes.count}); stripe++) {
+for (int stripe = first; stripe < MIN(first + ${terms}, ${stripes.number}); stripe++) {
     const int from = image + stripe * ${stripes.width};
-    result += ${vectors.load("x", "from", run.count)};
+    result += ${vectors.load("x", "from", run.length)};
 }
 </%walk:function>
 
@@ -17,11 +17,11 @@ for (int stripe = first; stripe < MIN(first + ${terms}, ${stripes.count}); strip
 vfloat sum = ${vectors.splat("0.0f")};
 for (int pixel = 0; pixel < ${partials}; pixel++) {
     const int from = ((int)row * ${partials} + pixel) * ${stripes.pixel} + column;
-    sum += ${vectors.load("partial", "from", run.count)};
+    sum += ${vectors.load("partial", "from", run.length)};
 }
-for (int pixel = ${stripes.count * stripes.pixels}; pixel < ${stripes.area}; pixel++) {
+for (int pixel = ${stripes.number * stripes.pixels}; pixel < ${stripes.area}; pixel++) {
     const int from = (int)row * ${image_size} + pixel * ${stripes.pixel} + column;
-    sum += ${vectors.load("x", "from", run.count)};
+    sum += ${vectors.load("x", "from", run.length)};
 }
 const vfloat result = sum / ${dialect.number(stripes.area)};
 </%walk:function>

@@ -15,7 +15,7 @@ for (int ky = 0; ky < ${problem.kernel[0]}; ky++) {
         cells += iy >= ${rows.start} && iy < ${rows.stop} && ix >= ${columns.start} && ix < ${columns.stop};
         if (iy < 0 || iy >= ${height} || ix < 0 || ix >= ${width}) continue;
         const int from = image + (iy * ${width} + ix) * ${pixel};
-        sum += ${vectors.load("x", "from", run.count, lane_stride)};
+        sum += ${vectors.load("x", "from", run.length, lane_stride)};
     }
 }
 const vfloat result = sum / (float)cells;

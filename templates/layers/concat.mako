@@ -2,5 +2,5 @@
 ${walk.vocabulary()}
 <%walk:function sweep="${sweeps[0]}" args="vectors, run">
 const int from = ${reads[run.segment]};
-const vfloat result = ${vectors.load(f"input{run.segment}", "from", run.count)};
+const vfloat result = ${vectors.load(f"input{run.segment}", "from", run.length)};
 </%walk:function>

@@ -8,7 +8,7 @@ ${exponential.functions()}
 <%walk:function sweep="${sweeps[0]}" args="vectors, run">
 % for name, read in reads.items():
 const int ${name}_at = ${read.at};
-const vfloat ${formula.variable(name)} = ${vectors.load(name, f"{name}_at", run.count, read.stride)};
+const vfloat ${formula.variable(name)} = ${vectors.load(name, f"{name}_at", run.length, read.stride)};
 % endfor
 % for statement in formula.statements(problem.formula, dialect, "vfloat"):
 ${statement}

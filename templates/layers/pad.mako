@@ -15,7 +15,7 @@ const vfloat result = ${vectors.splat("fill[0]")};
 % for axis in axes:
 const int at${loop.index} = ${axis.place} - ${axis.before};
 % endfor
-<% load = vectors.load("x", offset(sources, [axis.stride for axis in axes]), run.count) %>\
+<% load = vectors.load("x", offset(sources, [axis.stride for axis in axes]), run.length) %>\
 % if problem.mode != "constant":
 const vfloat result = ${load};
 % else:

@@ -25,7 +25,7 @@ ${vector.elements(dtype, lanes)}
     stage, vectors, body = sweep.stage, Vectors(dialect, lanes), caller.body
 
     def step(run, depth):
-        store = vectors.store(stage.args[-1], f"(int)row * {stage.width} + column", "result", run.count)
+        store = vectors.store(stage.args[-1], f"(int)row * {stage.width} + column", "result", run.length)
         return textwrap.indent(f"{capture(body, vectors, run).strip()}\n{store}", "    " * depth)
 %>
 ${dialect.signature(stage.function)} {
@@ -36,7 +36,7 @@ ${dialect.signature(stage.function)} {
     if (row >= ${stage.rows}) return;
 % for run in sweep.runs:
     ${"if" if loop.first else "} else if"} (step_in_row < ${run.first_step + run.steps}) {
-        const int column = ${run.start} + (step_in_row - ${run.first_step}) * ${run.count};
+        const int column = ${run.start} + (step_in_row - ${run.first_step}) * ${run.length};
 ${step(run, 2)}
 % endfor
     }
@@ -47,7 +47,7 @@ ${step(run, 2)}
 % for run in sweep.runs:
 <% share = ceil_div(run.steps, sweep.pieces) %>\
         for (int i = piece * ${share}; i < MIN((piece + 1) * ${share}, ${run.steps}); i++) {
-            const int column = ${run.start} + i * ${run.count};
+            const int column = ${run.start} + i * ${run.length};
 ${step(run, 3)}
         }
 % endfor
