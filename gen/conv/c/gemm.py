@@ -6,7 +6,7 @@ are few, `fold` lets the horizontal phases share vectors, as they lie side by si
 """
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 from kernelwright.gen.algorithm import Space
@@ -85,6 +85,20 @@ class GemmDesign(Design):
             self.scratch["patch"] = self.patch.size
         if self.planar_output:
             self.scratch["sums"] = (round_up(self.tile.size, self.cells) * len(steps) + self.lanes) * panel
+
+    @property
+    def step_phases(self) -> int:
+        """The most horizontal phases that a folded panel touches."""
+        return min(len(self.shape.x.phases), ceil_div(self.panel - 1, self.shape.out_channels) + 1)
+
+    def folded_positions(self) -> Iterator[int]:
+        """The kernel's column for each step, each of its offsets and each of its phases; -1 where there is none."""
+        columns = [{tap.offset: tap.position for tap in phase} for phase in self.shape.x.phases]
+        columns += [{}] * self.step_phases
+        for step, offsets in enumerate(self.steps):
+            first = step * self.panel // self.shape.out_channels
+            for offset in offsets:
+                yield from (phase.get(offset, -1) for phase in columns[first : first + self.step_phases])
 
     def work(self) -> Work:
         blocks = ceil_div(self.tile.size, self.cells)

@@ -41,10 +41,11 @@ INLINE word weight_word(const ${dialect.type(problem.weight_dtype or problem.dty
 ## Packs the weights as they are, with zeros for the channels and taps that a panel has in excess.
 <%def name="packing()">
 <% shape = design.shape %>\
-/* Each tap's place in the kernel${", for each horizontal phase; -1 where that has no such tap" if design.folded_panels else ""}. */
+/* Each tap's place in the kernel${", for each horizontal phase from its step's first on; -1 where that has no such tap" if design.folded_panels else ""}. */
 ${words.table("y_kernel", (tap.position for phase in shape.y.phases for tap in phase))}
 % if design.folded_panels:
-${words.table("x_kernel", (dict(tap[::-1] for tap in phase).get(offset, -1) for step in design.steps for offset in step for phase in shape.x.phases))}
+enum { STEP_PHASES = ${design.step_phases} };
+${words.table("x_kernel", design.folded_positions())}
 % else:
 ${words.table("x_kernel", (tap.position for phase in shape.x.phases for tap in phase))}
 % endif
@@ -62,7 +63,7 @@ ${dialect.signature("pack")} {
                     for (int j = 0; j < PANEL; j++, to++) {
 % if design.folded_panels:
                         const int px = (step * PANEL + j) / GROUP_OUTPUTS, output = (step * PANEL + j) % GROUP_OUTPUTS;
-                        const int kx = px < PHASES_X ? x_kernel[tx * PHASES_X + px] : -1;
+                        const int kx = px < PHASES_X ? x_kernel[tx * STEP_PHASES + px - step * PANEL / GROUP_OUTPUTS] : -1;
 % else:
                         const int output = strip / PHASES_Y * PANEL + j;
                         const int kx = output < MIN(GROUP_OUTPUTS, OUT_CHANNELS - group * GROUP_OUTPUTS) ? x_kernel[tx] : -1;

@@ -75,3 +75,14 @@ def test_scratch_does_not_grow_with_the_image(profile):
 )
 def test_extreme_layers_have_a_default(fields, layout):
     assert VariantSpace(kw.Conv(**fields, layout=layout), PROFILES["avx2"]).default().algorithm
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_folded_phases_keep_a_short_source_at_the_largest_stride(channels):
+    problem = kw.ConvTranspose(
+        input=(1, 2, 1, 4), out_channels=channels, kernel=(1, 8192), stride=(1, 4096), layout="NHWC"
+    )
+    target = PROFILES["avx2"]
+    folded = next(variant for variant in VariantSpace(problem, target).guesses() if variant.params.get("fold"))
+    assert len(render(problem, target, folded).body) < 500_000
+    assert fault(problem, "gemm", fold=True) is None
