@@ -33,7 +33,12 @@ class VariantSpace:
         return sorted(dict.fromkeys(variant for variant in admitted if variant), key=self.cost)
 
     def default(self) -> Variant:
-        return self.guesses()[0]
+        if guesses := self.guesses():
+            return guesses[0]
+        raise InputError(
+            f"{self.problem.label} is too large for every {self.target.language} kernel "
+            f"for {self.target.profile} devices; split its channels"
+        )
 
     def admit(self, variant: Variant, version: int | None = None) -> Variant | None:
         """A variant from a table or another problem, completed, if it is legal here."""

@@ -86,3 +86,9 @@ def test_folded_phases_keep_a_short_source_at_the_largest_stride(channels):
     folded = next(variant for variant in VariantSpace(problem, target).guesses() if variant.params.get("fold"))
     assert len(render(problem, target, folded).body) < 500_000
     assert fault(problem, "gemm", fold=True) is None
+
+
+def test_weights_that_pass_the_size_limit_once_packed_are_refused_by_name():
+    problem = kw.Conv(name="deep", input=(1, 2**29, 1, 1), out_channels=1, kernel=1)
+    with pytest.raises(kw.InputError, match="deep is too large"):
+        VariantSpace(problem, PROFILES["avx2"]).default()
