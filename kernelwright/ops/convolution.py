@@ -11,7 +11,7 @@ from kernelwright.errors import InputError
 from kernelwright.ops import fields
 from kernelwright.ops.activation import Activation, activate, checked_activation, clamp_bounds
 from kernelwright.ops.dtypes import DTYPES, FLOATS, QUANTIZED, Array, Rng, dtype_name, random_array
-from kernelwright.ops.problem import ImageProblem, Tensor
+from kernelwright.ops.problem import MAX_ELEMENTS, ImageProblem, Tensor
 from kernelwright.ops.quant import Quant, checked_quant, fixed_point, requantize
 
 # Generated code holds a table entry for each tap and each phase.
@@ -71,6 +71,11 @@ class Convolution(ImageProblem):
                 f"{self.op}: the output would be empty ({self.output[2]} × {self.output[3]}) for input "
                 f"{self.input}, kernel {self.kernel} and padding {self.padding}"
             )
+        # Kernels hold positions in the padding in 32 bits too.
+        if any(self.pads) and (padded := max(self._span(0), self._span(1))) > MAX_ELEMENTS:
+            raise InputError(
+                f"padding {self.padding} makes an axis {padded:,} long; the limit is {MAX_ELEMENTS:,}. Split the image"
+            )
 
     def _validate_arithmetic(self) -> None:
         if self.precision is not None:
@@ -108,6 +113,10 @@ class Convolution(ImageProblem):
     @property
     def pads(self) -> fields.Sides:
         """`padding` as (top, left, bottom, right)."""
+        raise NotImplementedError
+
+    def _span(self, axis: int) -> int:
+        """The length, with its padding, of the tensor that the strides step over."""
         raise NotImplementedError
 
     @property
@@ -278,10 +287,13 @@ class Conv(Convolution):
     def pads(self) -> fields.Sides:
         return fields.window_padding(self.padding, self.input[2:], self.extent, self.stride)
 
+    def _span(self, axis: int) -> int:
+        size: int = self.input[2 + axis]
+        return size + sum(self.pads[axis::2])
+
     @property
     def output(self) -> tuple[int, int, int, int]:
-        pads, extent = self.pads, self.extent
-        h, w = ((self.input[2 + a] + pads[a] + pads[2 + a] - extent[a]) // self.stride[a] + 1 for a in (0, 1))
+        h, w = ((self._span(a) - self.extent[a]) // self.stride[a] + 1 for a in (0, 1))
         return self.input[0], self.out_channels, h, w
 
     @property
@@ -319,7 +331,7 @@ class ConvTranspose(Convolution):
                 f"the stride {self.stride} or the dilation {self.dilation} on each axis"
             )
 
-    def _unpadded(self, axis: int) -> int:
+    def _span(self, axis: int) -> int:
         span: int = (self.input[2 + axis] - 1) * self.stride[axis] + self.output_padding[axis]
         return span + self.extent[axis]
 
@@ -328,14 +340,14 @@ class ConvTranspose(Convolution):
         """Where a kernel is too short for "same", the far side is negative: the output is extended."""
         if not isinstance(self.padding, str):
             return fields.sides("padding", self.padding)
-        totals = [self._unpadded(a) - self.input[2 + a] * self.stride[a] for a in (0, 1)]
+        totals = [self._span(a) - self.input[2 + a] * self.stride[a] for a in (0, 1)]
         top, left, _, _ = fields.split_padding(self.padding, [max(0, total) for total in totals])
         return top, left, totals[0] - top, totals[1] - left
 
     @property
     def output(self) -> tuple[int, int, int, int]:
         pads = self.pads
-        h, w = (self._unpadded(a) - pads[a] - pads[2 + a] for a in (0, 1))
+        h, w = (self._span(a) - pads[a] - pads[2 + a] for a in (0, 1))
         return self.input[0], self.out_channels, h, w
 
     @property

@@ -20,6 +20,7 @@ CONVOLUTION = {"out_channels": 4, "kernel": 2}
         ("conv", CONVOLUTION | {"dtype": "u8", "activation": "tanh"}, "'tanh' is not supported for u8"),
         ("conv", CONVOLUTION | {"input": (1, 1, 4, 4, 4)}, "3-D"),
         ("conv_transpose", CONVOLUTION | {"input": (1, 1, 2, 2), "stride": 2, "padding": 2}, "would be empty"),
+        ("conv", CONVOLUTION | {"stride": (1, 4096), "padding": (0, 2**31 - 1)}, "makes an axis 4,294,967,300 long"),
         ("max_pool", {"kernel": 2, "dtype": "u16"}, "does not support dtype u16"),
         ("max_pool", {"kernel": 7}, "would be empty"),
         ("max_pool", {"kernel": 2, "padding": 2}, "only padding"),
