@@ -13,7 +13,7 @@ from kernelwright.backends.cache import Cache
 from kernelwright.backends.device import Device, DeviceArray, Program
 from kernelwright.errors import BuildError, DeviceError, InputError
 from kernelwright.files import user_folder
-from kernelwright.gen.kernel import Variant
+from kernelwright.gen.kernel import Kernel, Variant
 from kernelwright.gen.space import VariantSpace
 from kernelwright.ops import Problem
 from kernelwright.ops.dtypes import Array, dtype_name
@@ -110,15 +110,23 @@ class Runtime:
             raise
 
     def _build(self, problem: Problem, variant: Variant) -> Program:
-        return self._load(cached_kernel(problem, self._device.target, variant, self._cache), self._cache)
+        kernel = cached_kernel(problem, self._device.target, variant, self._cache)
+        require_memory(problem, self._device, kernel)
+        return self._load(kernel, self._cache)
 
 
-def require_memory(problem: Problem, device: Device) -> None:
-    """Refuses a problem whose own tensors the device cannot hold."""
-    largest = max(tensor.nbytes for tensor in problem.inputs + problem.outputs + problem.constants)
+def require_memory(problem: Problem, device: Device, kernel: Kernel | None = None) -> None:
+    """Refuses a problem whose tensors the device cannot hold, with the kernel's own buffers if one is given.
+
+    An allocation is no test of that: drivers and Linux alike promise memory, and fail at its first use.
+    """
+    sizes = [tensor.nbytes for tensor in problem.inputs + problem.outputs + problem.constants]
+    if kernel:
+        sizes += [buffer.nbytes for buffer in kernel.with_role("packed")]
+        sizes.append(kernel.scratch_layout(device.target.cores, device.alignment)[1])
     for needed, limit, what in (
-        (largest, device.max_allocation, "in one array"),
-        (problem.bytes_moved, device.memory, "in all"),
+        (max(sizes), device.max_allocation, "in one array"),
+        (sum(sizes), device.memory, "in all"),
     ):
         if needed > limit:
             raise DeviceError(

@@ -98,3 +98,10 @@ def test_a_problem_beyond_the_devices_memory_is_refused_by_name():
     runtime._device.memory = 2**20
     with pytest.raises(kw.DeviceError, match=r"poster needs 0\.3 GiB"):
         runtime.plan(kw.Upsample(name="poster", input=(1, 1, 4096, 4096), scale=2))
+
+
+def test_packed_weights_and_scratch_count_against_the_devices_memory(device):
+    runtime = kw.Runtime(device)
+    runtime._device.memory = PROBLEM.bytes_moved
+    with pytest.raises(kw.DeviceError, match=r"tight needs .* in all"):
+        runtime.plan(PROBLEM.replace(name="tight"), WEIGHTS)
