@@ -200,7 +200,7 @@ class OpenCLPlan(Plan):
 
     def _device_address(self, tensor: Tensor, array: Any) -> int:
         """Checks a device array, and places it in a space where distinct allocations lie far apart."""
-        from pyopencl import Buffer, mem_info
+        from pyopencl import Buffer, mem_flags, mem_info
 
         memory = getattr(array, "base_data", None)
         if not isinstance(memory, Buffer):
@@ -208,6 +208,15 @@ class OpenCLPlan(Plan):
         self._check(tensor, array)
         if memory.context != self._device.context:  # type: ignore[attr-defined]
             raise InputError(f"{tensor.name} is in another OpenCL context; give its queue to Runtime(queue=)")
+        # Nothing orders the work of two queues.
+        if array.queue is not None and array.queue != self._device.queue:  # type: ignore[attr-defined]
+            raise InputError(
+                f"{tensor.name} is on another OpenCL queue; give that queue to Runtime(queue=), "
+                f"or finish it and pass {tensor.name}.with_queue(None)"
+            )
+        barred = "READ_ONLY" if tensor in self._outputs else "WRITE_ONLY"
+        if memory.flags & getattr(mem_flags, barred):
+            raise InputError(f"{tensor.name}'s buffer is {barred} for kernels; make it READ_WRITE")
         if array.offset or not array.flags.c_contiguous:
             raise InputError(f"{tensor.name} must be C-contiguous and start at its buffer's start; copy it first")
         if memory.size < tensor.nbytes:

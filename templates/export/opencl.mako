@@ -263,15 +263,18 @@ struct region {
     size_t offset, bytes;
 };
 
-static ${kw}_status locate(${kw}_cl_plan *plan, cl_mem buffer, struct region *region) {
+/* `barred` has the flags under which a kernel's use of the buffer would be undefined. */
+static ${kw}_status locate(${kw}_cl_plan *plan, cl_mem buffer, cl_mem_flags barred, struct region *region) {
     cl_context context = NULL;
+    cl_mem_flags flags = 0;
     if (!buffer) return ${KW}_ERROR_ARGUMENT;
+    TRY_CL(clGetMemObjectInfo(buffer, CL_MEM_FLAGS, sizeof flags, &flags, NULL));
     TRY_CL(clGetMemObjectInfo(buffer, CL_MEM_CONTEXT, sizeof context, &context, NULL));
     TRY_CL(clGetMemObjectInfo(buffer, CL_MEM_ASSOCIATED_MEMOBJECT, sizeof region->whole, &region->whole, NULL));
     TRY_CL(clGetMemObjectInfo(buffer, CL_MEM_OFFSET, sizeof region->offset, &region->offset, NULL));
     TRY_CL(clGetMemObjectInfo(buffer, CL_MEM_SIZE, sizeof region->bytes, &region->bytes, NULL));
     if (!region->whole) region->whole = buffer;
-    return context == plan->context ? ${KW}_OK : ${KW}_ERROR_ARGUMENT;
+    return context == plan->context && !(flags & barred) ? ${KW}_OK : ${KW}_ERROR_ARGUMENT;
 }
 
 static bool collide(struct region a, struct region b) {
@@ -282,7 +285,7 @@ ${kw}_status ${kw}_cl_set_scratch(${kw}_cl_plan *plan, cl_mem scratch, size_t of
     if (!plan) return ${KW}_ERROR_ARGUMENT;
     if (!plan->scratch_bytes) return ${KW}_OK;
     struct region region;
-    TRY(locate(plan, scratch, &region));
+    TRY(locate(plan, scratch, CL_MEM_READ_ONLY | CL_MEM_WRITE_ONLY, &region));
     if (region.whole != scratch || offset % plan->alignment) return ${KW}_ERROR_ARGUMENT;
     if (offset > region.bytes || region.bytes - offset < plan->scratch_bytes) return ${KW}_ERROR_SCRATCH;
     plan->scratch = NULL;
@@ -310,7 +313,7 @@ ${kw}_status ${kw}_cl_run(${kw}_cl_plan *plan, const cl_mem *inputs, const cl_me
     for (size_t i = 0; i < kernel->input_count + kernel->output_count; i++) {
         const bool written = i >= kernel->input_count;
         buffers[i] = written ? outputs[i - kernel->input_count] : inputs[i];
-        TRY(locate(plan, buffers[i], &regions[i]));
+        TRY(locate(plan, buffers[i], written ? CL_MEM_READ_ONLY : CL_MEM_WRITE_ONLY, &regions[i]));
         if (regions[i].bytes < argument(kernel, i)->bytes) return ${KW}_ERROR_ARGUMENT;
         regions[i].bytes = argument(kernel, i)->bytes;
         if (collide(regions[i], scratch)) return ${KW}_ERROR_OVERLAP;

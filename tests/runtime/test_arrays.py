@@ -105,3 +105,23 @@ def test_packed_weights_and_scratch_count_against_the_devices_memory(device):
     runtime._device.memory = PROBLEM.bytes_moved
     with pytest.raises(kw.DeviceError, match=r"tight needs .* in all"):
         runtime.plan(PROBLEM.replace(name="tight"), WEIGHTS)
+
+
+def test_a_device_array_on_another_queue_or_with_the_wrong_access_is_refused(opencl):
+    import pyopencl as cl
+    from pyopencl.array import Array
+
+    runtime = kw.Runtime(opencl)
+    plan, x = runtime.plan(PROBLEM, WEIGHTS), runtime.to_device(X)
+    elsewhere = x.with_queue(cl.CommandQueue(x.context))
+    with pytest.raises(kw.InputError, match="x is on another OpenCL queue"):
+        plan(elsewhere)
+    np.testing.assert_allclose(plan(elsewhere.with_queue(None)).get(), EXPECTED, atol=1e-5)
+
+    def restricted(flags):
+        return Array(x.queue, X.shape, X.dtype, data=cl.Buffer(x.context, flags, X.nbytes))
+
+    with pytest.raises(kw.InputError, match="y's buffer is READ_ONLY"):
+        plan(x, out=restricted(cl.mem_flags.READ_ONLY))
+    with pytest.raises(kw.InputError, match="x's buffer is WRITE_ONLY"):
+        plan(restricted(cl.mem_flags.WRITE_ONLY))

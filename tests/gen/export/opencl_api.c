@@ -46,6 +46,7 @@ static void misuse(const kw_kernel *kernel, kw_cl_plan *plan, cl_device_id devic
     cl_mem foreign = clCreateBuffer(other, CL_MEM_READ_WRITE, sizeof y, NULL, NULL), none = NULL;
     cl_mem small = clCreateBuffer(context, CL_MEM_READ_WRITE, 4, NULL, NULL);
     cl_mem part = clCreateSubBuffer(output, 0, CL_BUFFER_CREATE_TYPE_REGION, &(cl_buffer_region){0, sizeof x}, NULL);
+    cl_mem read_only = clCreateBuffer(context, CL_MEM_READ_ONLY, sizeof y, NULL, NULL);
     kw_cl_plan *refused;
     assert(kw_cl_create(kernel, &operands, unordered, NULL, &refused) == KW_ERROR_ARGUMENT && !refused);
     assert(kw_cl_create(kernel, &operands, NULL, NULL, &refused) == KW_ERROR_ARGUMENT);
@@ -56,9 +57,10 @@ static void misuse(const kw_kernel *kernel, kw_cl_plan *plan, cl_device_id devic
     assert(kw_cl_run(plan, &input, &none) == KW_ERROR_ARGUMENT);
     assert(kw_cl_run(plan, &input, &small) == KW_ERROR_ARGUMENT);
     assert(kw_cl_run(plan, &input, &foreign) == KW_ERROR_ARGUMENT);
+    assert(kw_cl_run(plan, &input, &read_only) == KW_ERROR_ARGUMENT);
     assert(kw_cl_run(plan, &part, &output) == KW_ERROR_OVERLAP);
     assert(kw_cl_run(plan, &input, &scratch) == KW_ERROR_OVERLAP);
-    clReleaseMemObject(foreign), clReleaseMemObject(small), clReleaseMemObject(part);
+    clReleaseMemObject(foreign), clReleaseMemObject(small), clReleaseMemObject(part), clReleaseMemObject(read_only);
     clReleaseCommandQueue(unordered), clReleaseContext(other);
 }
 
