@@ -1,8 +1,10 @@
 """The table format: one JSON file for each device, with one entry for each problem."""
 
+import fnmatch
 import hashlib
 import json
 import math
+import os
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -126,14 +128,19 @@ def read_table(path: Path) -> Table:
 
 
 def _refuse_file(folder: Path) -> None:
-    if folder.exists() and not folder.is_dir():
+    if os.path.isfile(folder):
         raise TableError(f"{folder} is a file; name the folder that holds the tables")
 
 
 def read_folder(folder: Path) -> dict[Path, Table]:
     """The tables in a folder, which need not exist. Hidden files, such as macOS adds, are not tables."""
     _refuse_file(folder)
-    return {path: read_table(path) for path in sorted(folder.glob("[!.]*.json"))}
+    try:
+        # Unlike pathlib's, this test takes a folder within another user's home for one that is not there.
+        names = os.listdir(folder) if os.path.isdir(folder) else []
+    except OSError as error:
+        raise TableError(f"cannot read the tables in {folder}: {error.strerror}") from error
+    return {folder / name: read_table(folder / name) for name in sorted(fnmatch.filter(names, "[!.]*.json"))}
 
 
 def store(

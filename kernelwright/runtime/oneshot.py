@@ -1,5 +1,6 @@
 """What the one-call functions share: a problem's fields from an array, and a runtime for each device."""
 
+import os
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -32,7 +33,7 @@ def run_once(problem: Problem, device: str, *inputs: Any, **operands: Any) -> An
         raise InputError(f"device must be text, such as 'cpu' or 'opencl', not {device!r}")
     folder = user_folder("tables")
     # A table is replaced, never edited, so the folder's time tells when the tables are to be read again.
-    changed = folder.stat().st_mtime_ns if folder.is_dir() else 0
+    changed = folder.stat().st_mtime_ns if os.path.isdir(folder) else 0
     return _runtime(device, folder, changed, user_folder("cache")).plan(problem, **operands)(*inputs)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import kernelwright as kw
+from kernelwright.backends.compiler import require_compiler
 
 X = np.arange(12, dtype=np.float32).reshape(1, 1, 3, 4)
 DOUBLED = X.repeat(2, 2).repeat(2, 3)
@@ -84,3 +85,18 @@ def test_a_home_that_cannot_be_written_still_runs_kernels_and_tuning_says_why_no
         np.testing.assert_array_equal(kw.upsample(X, 2), DOUBLED)
     with pytest.raises(kw.TableError, match="cannot write a table in"):
         kw.tune([kw.Upsample(input=X.shape, scale=2)], trials=1)
+
+
+@pytest.fixture
+def closed_home(tmp_path):
+    """A folder that this process may not enter. Root, who may enter any, turns into nobody."""
+    home, user = tmp_path / "home", os.geteuid()
+    home.mkdir(mode=0)
+    os.seteuid(user or 65534)
+    yield home
+    os.seteuid(user)
+    home.chmod(0o700)
+
+
+def test_a_home_that_belongs_to_another_user_has_no_tables(closed_home):
+    assert kw.Runtime(tables=closed_home / "tables").to_device(X).shape == X.shape
