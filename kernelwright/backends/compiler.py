@@ -22,7 +22,7 @@ def find_compiler() -> list[str] | None:
     chosen = shlex.split(os.environ.get("CC", ""))
     for name, *options in [chosen] if chosen else [["cc"], ["gcc"], ["clang"]]:
         if path := shutil.which(name):
-            return [path, *options]
+            return [os.path.abspath(path), *options]  # it runs in another folder
     return None
 
 

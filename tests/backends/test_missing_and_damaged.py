@@ -100,3 +100,10 @@ def closed_home(tmp_path):
 
 def test_a_home_that_belongs_to_another_user_has_no_tables(closed_home):
     assert kw.Runtime(tables=closed_home / "tables").to_device(X).shape == X.shape
+
+
+def test_the_compiler_may_be_named_by_a_relative_path(cache, tmp_path, monkeypatch):
+    (tmp_path / "my cc").symlink_to(require_compiler()[0])
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CC", "'./my cc'")
+    np.testing.assert_array_equal(kw.upsample(X, 2), DOUBLED)
