@@ -22,7 +22,7 @@ from kernelwright.tuner.presets import Effort
 from kernelwright.tuner.process import OutOfTime
 from kernelwright.tuner.results import OUT_OF_BUDGET, Progress, Result
 from kernelwright.tuner.sampler import SamplerChoice
-from kernelwright.tuner.workshop import Limits, Workshop
+from kernelwright.tuner.workshop import Limits, Workshop, require_room_to_check
 
 # The finals take this share of a visit, within these bounds in seconds.
 _FINALS_SHARE, _FINALS_LEAST, _FINALS_MOST = 0.1, 0.2, 2.0
@@ -36,6 +36,7 @@ class _Job:
     def __init__(self, item: Item, device: Device) -> None:
         self.problem = problem_of(item)
         require_memory(self.problem, device)
+        require_room_to_check(self.problem)
         self.candidates = candidates_of(item, device.target)
         self.limits = Limits(self.problem, device)
         self.count = 0  # how often the workload has it

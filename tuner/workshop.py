@@ -31,6 +31,18 @@ MAX_CASE_BYTES = 2**30
 Turn: TypeAlias = Callable[[], AbstractContextManager[object]]
 
 
+def require_room_to_check(problem: Problem) -> None:
+    """Refuses a problem for which the system would kill the tuner, rather than fail an allocation."""
+    # A worker holds the case, its guarded copy, poison and a comparison. Sums are referenced in doubles.
+    doubles = sum(tensor.size for tensor in problem.inputs + 2 * problem.outputs + problem.constants)
+    needed, memory = max(4 * problem.bytes_moved, 8 * doubles if problem.flops else 0), CpuDevice().memory
+    if needed > memory:
+        raise DeviceError(
+            f"tuning {problem.label} needs {needed / 2**30:.1f} GiB of memory to check results, but this machine has "
+            f"{memory / 2**30:.1f} GiB; tune a smaller batch or image, whose entry serves the nearby sizes too"
+        )
+
+
 class Limits:
     """How long a step may take before it counts as hung: ten times what it usually takes for this problem."""
 

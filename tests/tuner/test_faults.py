@@ -1,10 +1,15 @@
 """Bad candidates, all of which would be faster than the right ones."""
 
+import os
+import tempfile
+
 import numpy as np
 import pytest
 
 import kernelwright as kw
 from kernelwright.tuner import workshop
+from kernelwright.tuner.presets import Effort
+from kernelwright.tuner.remote import Order, fulfil
 from tests.tuner.toy import TEMPLATE, Toy, entries, history, workers_under
 
 KINDS = {
@@ -91,3 +96,11 @@ def test_a_disk_too_full_to_compile_on_is_an_error_and_no_failed_trial(variants,
     with pytest.raises(kw.Error, match="No space left"):
         kw.tune([Toy()], tables=tables)
     assert history(tables) == []
+
+
+def test_a_problem_that_runs_but_is_too_large_to_check_is_refused_by_name(monkeypatch):
+    problem = kw.Conv(name="poster", input=(1, 8, 512, 512), out_channels=8, kernel=1, dtype="u8")
+    pages, sysconf = 8 * problem.bytes_moved // os.sysconf("SC_PAGE_SIZE"), os.sysconf
+    monkeypatch.setattr(os, "sysconf", lambda name: pages if name == "SC_PHYS_PAGES" else sysconf(name))
+    with pytest.raises(kw.DeviceError, match="tuning poster needs"):
+        kw.tune([problem], trials=1)
