@@ -14,7 +14,7 @@ from kernelwright.tuned.table import Entry, Hardware, Table, problem_key, store
 from kernelwright.tuner.budget import Budget
 from kernelwright.tuner.candidates import Item, problem_of
 from kernelwright.tuner.finals import stored_entry
-from kernelwright.tuner.locks import resource_name
+from kernelwright.tuner.locks import resource_name, temporary_files
 from kernelwright.tuner.presets import Effort
 from kernelwright.tuner.results import Progress, Result
 from kernelwright.tuner.run import Run
@@ -78,7 +78,7 @@ def fulfil(order: Order) -> Delivery:
     clock = Budget(order.effort.budget, order.patience)
     device = open_device(order.spec, threads=order.threads if order.spec == "cpu" else None)
     problem = problem_of(order.item)
-    with tempfile.TemporaryDirectory(prefix="kernelwright-tables-") as name:
+    with temporary_files(), tempfile.TemporaryDirectory(prefix="kernelwright-tables-") as name:
         folder = Path(name)
         for table in order.tables:
             store(folder, table.hardware, table.entries.values(), lambda new, old: False)

@@ -104,3 +104,10 @@ def test_a_problem_that_runs_but_is_too_large_to_check_is_refused_by_name(monkey
     monkeypatch.setattr(os, "sysconf", lambda name: pages if name == "SC_PHYS_PAGES" else sysconf(name))
     with pytest.raises(kw.DeviceError, match="tuning poster needs"):
         kw.tune([problem], trials=1)
+
+
+def test_a_fleets_worker_with_no_room_for_files_says_so(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
+    order = Order(kw.Upsample(input=(1, 1, 2, 2), scale=2), "cpu", 1, Effort.of(5, 1, None), 5, None, [], {})
+    with pytest.raises(kw.Error, match="name another folder in TMPDIR"):
+        fulfil(order)
