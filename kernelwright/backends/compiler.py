@@ -111,6 +111,11 @@ def _open(path: Path, unload: bool) -> ctypes.CDLL:
     try:
         library = ctypes.CDLL(str(path))
     except OSError as error:
+        if path.exists() and os.statvfs(path).f_flag & os.ST_NOEXEC:
+            raise DeviceError(
+                f"cannot load kernels from {path.parent}, which is mounted noexec; "
+                "KERNELWRIGHT_CACHE and TMPDIR must name folders from which programs may run"
+            ) from error
         raise BuildError(f"cannot load a compiled kernel: {error}") from error
     if unload:
         weakref.finalize(library, _ctypes.dlclose, library._handle).atexit = False

@@ -1,8 +1,10 @@
 """A machine that lacks something gets a clear message; a cache that fails costs only time."""
 
+import ctypes
 import os
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -107,3 +109,10 @@ def test_the_compiler_may_be_named_by_a_relative_path(cache, tmp_path, monkeypat
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("CC", "'./my cc'")
     np.testing.assert_array_equal(kw.upsample(X, 2), DOUBLED)
+
+
+def test_a_cache_from_which_nothing_may_run_is_named(cache, monkeypatch):
+    monkeypatch.setattr(ctypes, "CDLL", Mock(side_effect=OSError("failed to map segment from shared object")))
+    monkeypatch.setattr(os, "statvfs", lambda path: Mock(f_flag=os.ST_NOEXEC))
+    with pytest.raises(kw.DeviceError, match="mounted noexec; KERNELWRIGHT_CACHE"):
+        kw.upsample(X, 2)
