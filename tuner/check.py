@@ -112,10 +112,6 @@ class Bench:
         results = self.results(instance)
         return instance, results if scratch.intact() else None
 
-    def verify(self, instance: Instance) -> str | None:
-        """What is wrong with one more call of an instance, if anything."""
-        return self.judge(self.results(instance))
-
     def results(self, instance: Instance) -> Results:
         device, case = self.device, self.case
         outputs = self.arrays[len(case.inputs) :]
