@@ -2,6 +2,7 @@
 
 import _ctypes
 import ctypes
+import glob
 import os
 import shlex
 import shutil
@@ -66,10 +67,7 @@ def _name(stem: str, compiler: Sequence[str]) -> str:
 def cached_library(source: str, flags: Sequence[str], cache: Cache) -> Path | None:
     """A sound binary from this compiler. With no compiler, one that was made on another machine serves."""
     stem, compiler = _stem(source, flags, ""), find_compiler()
-    if compiler:
-        names = [_name(stem, compiler)]
-    else:
-        names = [f"binaries/{path.name}" for path in sorted(cache.folder.glob(f"{stem}-*.so"))]
+    names = [_name(stem, compiler)] if compiler else sorted(glob.glob(f"{stem}-*.so", root_dir=cache.folder))
     return next((cache.folder / name for name in names if cache.read(name) is not None), None)
 
 

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 import kernelwright as kw
-from kernelwright.backends.compiler import require_compiler
+from kernelwright.backends.cache import Cache
+from kernelwright.backends.compiler import cached_library, require_compiler
 
 X = np.arange(12, dtype=np.float32).reshape(1, 1, 3, 4)
 DOUBLED = X.repeat(2, 2).repeat(2, 3)
@@ -102,6 +103,11 @@ def closed_home(tmp_path):
 
 def test_a_home_that_belongs_to_another_user_has_no_tables(closed_home):
     assert kw.Runtime(tables=closed_home / "tables").to_device(X).shape == X.shape
+
+
+def test_a_home_that_belongs_to_another_user_has_no_binaries(closed_home, monkeypatch):
+    monkeypatch.setenv("CC", "/no/such")
+    assert cached_library("", (), Cache(closed_home / "cache")) is None
 
 
 def test_the_compiler_may_be_named_by_a_relative_path(cache, tmp_path, monkeypatch):
