@@ -2,7 +2,9 @@
 
 Each phase is a matrix product: cells × (taps · input channels) × output channels. The weights are packed in
 panels of `vectors` vectors, and a register tile multiplies one panel by `cells` cells. Where the channels
-are few, `fold` lets the horizontal phases share vectors, as they lie side by side in NHWC.
+are few, `fold` lets the horizontal phases share vectors, as they lie side by side in NHWC. Where all
+cells and panels are whole, `direct` stores the sums straight from their registers. With `lookahead` a task
+fetches the next one's inputs from memory while it multiplies.
 """
 
 import dataclasses
@@ -71,7 +73,8 @@ class GemmDesign(Design):
     ) -> None:
         super().__init__(problem, target, params, shape, across_channels=not depthwise)
         self.depthwise, self.cells, self.vectors = depthwise, params["cells"], params["vectors"]
-        self.in_place = params.get("in_place", False)
+        self.in_place, self.direct = params.get("in_place", False), params.get("direct", False)
+        self.lookahead = params.get("lookahead", False)
         self.folded_panels = params.get("fold", False)
         panel = self.vectors * self.lanes
         steps = folded_offsets(shape.x, shape.out_channels, panel) if self.folded_panels else phase_offsets(shape.x)
@@ -139,6 +142,9 @@ class Gemm(CConvolution):
             and shape.out_channels % 64 > 0
         )
         in_place = interleaved and problem.dtype == "f32" and stays_inside(shape.y) and stays_inside(shape.x)
+        whole_cells = all(axis.outputs % len(axis.phases) == 0 for axis in (shape.y, shape.x))
+        large_input = interleaved and shape.groups == 1 and problem.inputs[0].nbytes > 2 << 20
+        direct = interleaved and whole_cells and not problem.quantized and shape.out_channels % 8 == 0
         return {
             **common,
             **prefetch_space(problem, target),
@@ -148,6 +154,8 @@ class Gemm(CConvolution):
             "split": ladder(SPLITS, ceil_div(shape.out_channels, 16) * len(shape.y.phases)),
             "fold": (False, True)[: 1 + can_fold],
             "in_place": (False, True)[: 1 + in_place],
+            "direct": (False, True)[: 1 + direct],
+            "lookahead": (False, True)[: 1 + large_input],
         }
 
     def _columns(self, problem: Convolution, fold: bool) -> int:
@@ -161,8 +169,16 @@ class Gemm(CConvolution):
             and params["vectors"] <= ceil_div(columns, params["lanes"])
             and worthwhile_lanes(target, params["lanes"], columns)
             and not (params["fold"] and params["in_place"] and not stays_inside(self.geometry(problem, True).x))
+            and not (params["direct"] and (params["fold"] or columns % (params["vectors"] * params["lanes"])))
             and super().legal(problem, target, params)
         )
+
+    def guesses(self, problem: Convolution, target: Target) -> Iterator[Params]:
+        # The estimate cannot tell whether these two pay, so each guess is offered with them as well.
+        space = self.space(problem, target)
+        for guess in super().guesses(problem, target):
+            yield guess
+            yield {**guess, "direct": space["direct"][-1], "lookahead": space["lookahead"][-1]}
 
     def starts(self, problem: Convolution, target: Target) -> Iterable[Params]:
         space, lanes = self.space(problem, target), target.vector_bytes // 4

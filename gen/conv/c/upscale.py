@@ -35,7 +35,15 @@ class Upscale(Gemm):
     def space(self, problem: Convolution, target: Target) -> Space:
         # A baseline deserves few of the tuner's trials.
         full = super().space(problem, target)
-        return {**full, "tile": full["tile"][::4], "width": full["width"][:1], "split": (1,), "prefetch": (True,)}
+        return {
+            **full,
+            "tile": full["tile"][::4],
+            "width": full["width"][:1],
+            "split": (1,),
+            "prefetch": (True,),
+            "lookahead": (False,),
+            "direct": (False,),
+        }
 
     def cost(self, problem: Convolution, target: Target, params: Params) -> float:
         return super().cost(problem, target, params) + CYCLE * (3000 + _scratch(problem).nbytes / MEMORY_RATE)

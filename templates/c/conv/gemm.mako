@@ -27,6 +27,19 @@ ${words.table("x_place", (x_place(offset) for step in design.steps for offset in
 % if not design.in_place:
 ${inputs.staging(patch)}
 % endif
+% if design.lookahead:
+<%
+    lines = ceil_div(shape.x.reach(design.tile.columns) * problem.input[1] * (problem.inputs[0].nbytes // problem.inputs[0].size), 64) + 1
+    total = shape.y.reach(design.tile.rows) * lines
+    calls = design.task_strips * len(design.steps) * ceil_div(design.tile.size, design.cells)
+%>
+/* Fetches a register tile's share of the next task's inputs, after `done` cache lines. Returns the new count. */
+INLINE size_t look_ahead(uintptr_t first, size_t done) {
+    for (int i = 0; i < ${min(16, ceil_div(total, calls))} && done < ${total}; i++, done++)
+        __builtin_prefetch((const void *)(first + done / ${lines} * IN_WIDTH * IN_CHANNELS * sizeof(element) + done % ${lines} * 64), 0, 2);
+    return done;
+}
+% endif
 ${outputs.writing()}
 % if design.planar_output:
 ${outputs.transposing()}
@@ -34,7 +47,7 @@ ${outputs.transposing()}
 
 /* One register tile: all taps of a step for CELLS cells. Returns how far it has prefetched. */
 static __attribute__((noinline)) uintptr_t multiply(
-    const word *inputs, const int *cell_place, const word *panel, ${"const word *start, " if design.math.raw_bytes else ""}int py, int step, uintptr_t ahead, word *restrict sums) {
+    const word *inputs, const int *cell_place, const word *panel, ${"const word *start, " if design.math.raw_bytes else ""}int py, int step, uintptr_t ahead, ${"const int *cell_at, ptrdiff_t from_cell, int channel, EPILOGUE_PARAMETERS" if design.direct else "word *restrict sums"}) {
 % for m in range(design.cells):
     const word *cell${m} = inputs + cell_place[${m}];
 % endfor
@@ -57,7 +70,11 @@ ${words.accumulate(design.depth, "(cell{m} + tap)", ceil_div(design.tile.size, d
 % endif
     }
 % for m, v in tile:
+% if design.direct:
+    emit(EPILOGUE, cell_at[${m}] + from_cell + ${v * design.lanes}, channel + ${v * design.lanes}, sum${m}_${v}, LANES);
+% else:
     store_words(sums + ${m * design.panel * (len(design.steps) if design.planar_output else 1) + v * design.lanes}, sum${m}_${v});
+% endif
 % endfor
     return ahead;
 }
@@ -66,6 +83,12 @@ ${dialect.signature("convolve")} {
     enum { MOST_CELLS = ${round_up(design.tile.size, design.cells)} };
     const struct tile tile = locate(task);
     const int group = tile.part / PARTS, first_strip = tile.part % PARTS * TASK_STRIPS;
+% if design.lookahead:
+    const struct tile following = locate(task + 1);
+    const ptrdiff_t next_row = (ptrdiff_t)following.image * IN_HEIGHT + following.row * STEP_Y + ${shape.y.offsets[0]};
+    const uintptr_t next_inputs = (uintptr_t)x + sizeof *x * IN_CHANNELS * (next_row * IN_WIDTH + following.column * STEP_X + ${shape.x.offsets[0]});
+    size_t fetched = 0;
+% endif
 % if design.in_place:
     const word *inputs = ${shape.source} + group * GROUP_INPUTS;
 % else:
@@ -75,7 +98,9 @@ ${dialect.signature("convolve")} {
 
     /* Each cell's inputs${"" if design.planar_output else " and first output"}. The last register tile is filled up with the first cell. */
     int cell_place[MOST_CELLS], cells = 0;
-% if not design.planar_output:
+% if design.direct:
+    int cell_at[MOST_CELLS];
+% elif not design.planar_output:
     struct { ptrdiff_t at; int oy, ox; } cell_output[MOST_CELLS];
 % endif
     for (int n = 0; n < tile.images; n++)
@@ -86,19 +111,23 @@ ${dialect.signature("convolve")} {
 % else:
                 cell_place[cells] = n * PATCH_IMAGE + i * PATCH_ROW + j * PATCH_PITCH;
 % endif
-% if not design.planar_output:
+% if design.direct:
+                cell_at[cells] = (int)output_at(tile.image + n, 0, (tile.row + i) * PHASES_Y, (tile.column + j) * PHASES_X);
+% elif not design.planar_output:
                 const int oy = (tile.row + i) * PHASES_Y - SHIFT_Y, ox = (tile.column + j) * PHASES_X - SHIFT_X;
                 cell_output[cells].at = output_at(tile.image + n, 0, oy, ox), cell_output[cells].oy = oy, cell_output[cells].ox = ox;
 % endif
             }
-    for (int cell = cells; cell % CELLS; cell++) cell_place[cell] = cell ? cell_place[0] : 0;
+    for (int cell = cells; cell % CELLS; cell++) cell_place[cell] = cell ? cell_place[0] : 0${", cell_at[cell] = cell ? cell_at[0] : 0" if design.direct else ""};
 
     const word *panel = packed + strip_at(group, first_strip);
     for (int strip = first_strip; strip < MIN(STRIPS, first_strip + TASK_STRIPS); strip++) {
         const int py = strip % PHASES_Y;
 % if not design.folded_panels:
         const int within = strip / PHASES_Y * PANEL, channel = group * GROUP_OUTPUTS + within;
+% if not design.direct:
         const int channels = MIN(PANEL, MIN(GROUP_OUTPUTS - within, OUT_CHANNELS - channel));
+% endif
 % endif
         for (int step = 0; step < STEPS; step++) {
             const word *next = panel + step_size(py, step);
@@ -107,10 +136,21 @@ ${dialect.signature("convolve")} {
     call = "ahead = multiply(inputs{}, cell_place + cell, panel, {}py, step, ahead, {{}});".format(
         " + within" if design.depthwise else "",
         "starts + (((ptrdiff_t)group * STRIPS + strip) * STEPS + step) * PANEL, " if design.math.raw_bytes else "")
+    if design.lookahead:
+        call = "fetched = look_ahead(next_inputs, fetched), " + call
 %>\
 % if design.planar_output:
             for (int cell = 0; cell < cells; cell += CELLS)
                 ${call.format("sums + ((ptrdiff_t)cell * STEPS + step) * PANEL")}
+% elif design.direct:
+            const ptrdiff_t from_cell = ((ptrdiff_t)py * OUT_WIDTH + step) * OUT_CHANNELS + channel;
+            for (int cell = 0; cell < cells; cell += CELLS) {
+% if not design.stream:
+                for (int m = 0; m < CELLS; m++)
+                    for (int j = 0; j < PANEL; j += 64 / sizeof *y) __builtin_prefetch(y + cell_at[cell + m] + from_cell + j, 1);
+% endif
+                ${call.format("cell_at + cell, from_cell, channel, EPILOGUE")}
+            }
 % else:
 % if design.folded_panels:
             const int column = step * PANEL, channel = column % OUT_CHANNELS, channels = MIN(PANEL, PHASES_X * OUT_CHANNELS - column);

@@ -92,3 +92,10 @@ def test_weights_that_pass_the_size_limit_once_packed_are_refused_by_name():
     problem = kw.Conv(name="deep", input=(1, 2**29, 1, 1), out_channels=1, kernel=1)
     with pytest.raises(kw.InputError, match="deep is too large"):
         VariantSpace(problem, PROFILES["avx2"]).default()
+
+
+def test_direct_stores_and_lookahead_are_right_on_a_large_input():
+    problem = kw.ConvTranspose(
+        input=(2, 70, 61, 67), out_channels=64, kernel=4, stride=2, padding=1, layout="NHWC", activation="relu"
+    )
+    assert fault(problem, "gemm", direct=True, lookahead=True) is None
