@@ -81,7 +81,7 @@ def test_exported_unet_runs_from_c_and_matches(tmp_path):
     assert "model on the CPU" in exported.make(folder, "all", "check")
     inputs = random_inputs({"x": (1, 3, 16, 16)})
     inputs["x"].tofile(folder / "x.raw")
-    example = "build/examples/model", "model.weights", "x.raw", "y.raw"
+    example = folder / "build/examples/model", "model.weights", "x.raw", "y.raw"
     exported.succeed(*example, cwd=folder)
     ((name, wanted),) = expected(path, inputs).items()
     assert_agree({name: np.fromfile(folder / "y.raw", np.float32).reshape(wanted.shape)}, {name: wanted})
@@ -99,5 +99,5 @@ def test_exported_model_with_a_constant_runs_clean_on_both_back_ends(opencl, tmp
     devices = "--device", "cpu", "--device", opencl
     succeed("export", path, *devices, "--layout", "nchw", "--no-fallback", "--out", folder)
     exported.make(folder, "build/check/model", flags=exported.SANITIZERS)
-    output = exported.succeed("build/check/model", cwd=folder, ASAN_OPTIONS="detect_leaks=0")  # drivers leak
+    output = exported.succeed(folder / "build/check/model", cwd=folder, ASAN_OPTIONS="detect_leaks=0")
     assert output.count("model on the CPU") == output.count("model on OpenCL") == 2
