@@ -98,9 +98,12 @@ class Lookup:
 
     def choose(self, problem: Problem) -> Choice:
         space = VariantSpace(problem, self.hardware.target)
-        default = None
+        default, key = None, problem_key(problem.to_dict())
+        # An estimate cannot overrule what this very problem measured on a device with the same features and size.
+        twins = [table for table in self._similar if table.hardware.target == self.hardware.target]
+        proven = [space.admit(e.variant, e.version) for table in twins if (e := table.entries.get(key))]
         for choice in self.choices(space):
-            if choice.origin == "tuned":
+            if choice.origin == "tuned" or choice.variant in proven:
                 return choice
             default = default or space.default()
             if space.cost(choice.variant) <= MAX_BORROWED_COST * space.cost(default):
