@@ -114,7 +114,7 @@ class OpenCLProgram(Program):
         super().__init__(device, kernel)
         driver = device.device.platform.version, device.device.driver_version, device.device.name
         name = f"binaries/{digest(kernel.body, kernel.flags, driver)}.bin"
-        self.program = None
+        self.program: Any = None
         if binary := cache.read(name):
             with suppress(cl.Error):  # a driver may refuse a binary of its own; the source is still there
                 self.program = self._compile([device.device], [binary])

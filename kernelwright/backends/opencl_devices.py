@@ -14,6 +14,8 @@ try:
 except ImportError as error:
     raise DeviceError(f"OpenCL is not available: PyOpenCL does not load ({error})") from error
 
+__all__ = ["cl", "describe", "is_emulator", "list_devices", "require_own_driver", "select_device"]
+
 _PTX_LEVELS = (61, 75, 80, 90)
 # The driver gives 1024 as the device's limit, but this as every built kernel's.
 _NVIDIA_WORK_GROUP = 256

@@ -87,7 +87,7 @@ class Direct(Algorithm[Convolution]):
         cycles *= ceil_div(tiling.work_groups, target.cores)
         if not target.has("cpu"):
             cycles += tiling.most_steps * tiling.channels * 60  # a work item waits for its own loads
-        return speed.launch + cycles / speed.clock + problem.bytes_moved / speed.bandwidth
+        return float(speed.launch + cycles / speed.clock + problem.bytes_moved / speed.bandwidth)
 
     def blueprint(self, problem: Convolution, target: Target, params: Params) -> Blueprint:
         tiling = self.tiling(problem, params)

@@ -4,7 +4,8 @@ import re
 
 
 def indented(source: str) -> str:
-    lines, depth, continued = [], 0, False
+    lines: list[str] = []
+    depth, continued = 0, False
     for line in map(str.strip, source.splitlines()):
         if not line and lines and lines[-1].endswith("{"):
             continue

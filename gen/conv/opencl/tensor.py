@@ -111,6 +111,20 @@ def _guesses(problem: Convolution, target: Target) -> tuple[Params, ...]:
     return tuple(best.values())[:_GUESSES]
 
 
+def _gathered(problem: Convolution, tiles: TensorTiles) -> dict[str, range]:
+    """Where copies of an 8-bit problem's constants lie in `corrections`, after the columns and the padding.
+
+    Each buffer that a launch takes costs the host time, and these kernels are often shorter than that.
+    """
+    spans, end = {}, tiles.all_columns + COPY_BYTES // 4
+    for tensor in problem.constants:
+        if tensor.name != "weights":
+            start = round_up(end, 16)
+            end = start + tensor.size
+            spans[tensor.name] = range(start, end)
+    return spans
+
+
 class TensorCores(Algorithm[Convolution]):
     name = "tensor"
 
@@ -173,16 +187,26 @@ class TensorCores(Algorithm[Convolution]):
         reads = ["repacked" if tiles.repacks else "x", "packed"]
         setup = [pack_launch(problem, target, tiling)]
         buffers = [packed_weights(problem, tiling.packed_size, problem.weight_dtype or problem.dtype)]
+        gathered = _gathered(problem, tiles) if problem.quantized else {}
         if problem.quantized:
-            columns = tiles.all_columns + COPY_BYTES // 4
-            setup.append(flat_launch("sum_weights", ("packed", "quant"), "corrections", columns, target))
-            buffers.append(Buffer("corrections", "i32", columns, "packed"))
+            size = max(span.stop for span in gathered.values())
+            setup.append(flat_launch("sum_weights", ("packed", *gathered), "corrections", size, target))
+            buffers.append(Buffer("corrections", "i32", size, "packed"))
             reads.append("corrections")
         launches, scratch = product_launches(problem, target, tiling, tuple(reads), (WARP, tiles.items // WARP))
+        multiply = launches[0]._replace(args=tuple(name for name in launches[0].args if name not in gathered))
+        launches = multiply, *launches[1:]
         if tiles.repacks:
             copies = round_up(tiles.group_channels * tiles.element_bytes // COPY_BYTES, 2)
             items = tiles.source_size // tiles.group_channels * copies
             launches = flat_launch("repack_input", ("x",), "repacked", items, target), *launches
             buffers.append(Buffer("repacked", problem.dtype, tiles.source_size, "scratch"))
-        context = {"gemm": gemm, "tiling": tiling, "tiles": tiles, "staging": tiles.staging, "source_name": reads[0]}
+        context: dict[str, Any] = {
+            "gemm": gemm,
+            "tiling": tiling,
+            "tiles": tiles,
+            "staging": tiles.staging,
+            "source_name": reads[0],
+        }
+        context |= {"gathered": gathered}
         return Blueprint("opencl/conv/tensor.mako", context, launches, tuple(setup), (*buffers, *scratch))

@@ -99,7 +99,7 @@ class Tiled(Algorithm[Convolution]):
         if not target.has("local_memory"):
             cycles *= 8 if target.has("cpu") else 2  # local memory is only a detour through the same caches
         slices = (tiling.split > 1) * (speed.launch + 8 * tiling.split * tiling.padded_outputs / speed.bandwidth)
-        return speed.launch + slices + cycles / speed.clock + problem.bytes_moved / speed.bandwidth
+        return float(speed.launch + slices + cycles / speed.clock + problem.bytes_moved / speed.bandwidth)
 
     def blueprint(self, problem: Convolution, target: Target, params: Params) -> Blueprint:
         tiling = _tiling(problem, params)

@@ -130,6 +130,7 @@ ${dialect.signature("convolve")}
     const uint warp_column = warp % ${warps_across} * ${warp_columns}, warp_row = warp / ${warps_across} % ${warps_down} * ${warp_rows};
     const uint part = ${f"warp / {warps_across * warps_down}" if warps_deep > 1 else 0};
 % if problem.quantized:
+    __global const int ${", ".join(f"*{name} = corrections + {span.start}" for name, span in gathered.items())};
     __global const ${dialect.type(problem.dtype)} *padding = (__global const ${dialect.type(problem.dtype)} *)(corrections + ${tiles.all_columns});
 % endif
     Place places[${tiles.input_copies}];

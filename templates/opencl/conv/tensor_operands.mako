@@ -43,6 +43,11 @@ ${dialect.signature("sum_weights")}
         // After the columns come 16 bytes of the zero point, to be copied in place of the image's padding.
         if (item < ${tiles.all_columns + 4})
             corrections[item] = as_int((uchar4)(uchar)${epilogue.quant("input_zero")});
+        // And then the other constants, which saves each launch as many arguments.
+% for name, span in gathered.items():
+        if (item >= ${span.start} && item < ${span.stop})
+            corrections[item] = ${name}[item - ${span.start}];
+% endfor
         return;
     }
     const Product product = product_at(panel / ${tiling.column_tiles});

@@ -1,5 +1,6 @@
 """The index arithmetic and the spaces, with no device."""
 
+import dataclasses
 import itertools
 import random
 from collections import Counter
@@ -15,6 +16,8 @@ from kernelwright.gen.conv.opencl.tensor import TensorCores
 from kernelwright.gen.render import render
 from kernelwright.gen.space import VariantSpace
 from kernelwright.gen.target import PROFILES
+from kernelwright.tuned.lookup import Lookup
+from kernelwright.tuned.table import Hardware
 from kernelwright.workloads import read_workload
 from tests.support.problems import draw_pair, draw_problem
 
@@ -115,3 +118,12 @@ def test_the_quick_walks_list_the_legal_tensor_core_variants():
 def test_source_is_indented_by_its_code_alone():
     lines = ["if (a) {", '    b("{");  // }', "    for (;;)", "        c();", "} else {", "    d();", "}"]
     assert indented("\n".join(line.strip() for line in lines)).splitlines() == lines
+
+
+@pytest.mark.parametrize(("name", "origin"), [("NVIDIA H100 80GB HBM3", "tuned"), ("NVIDIA H200", "similar")])
+def test_the_shipped_table_serves_an_h100_and_an_h200(tmp_path, name, origin):
+    nvidia = PROFILES["nvidia"]
+    hopper = dataclasses.replace(nvidia, cores=132, features=nvidia.features | {"sm_90"})
+    lookup = Lookup.open(Hardware(name, hopper), tmp_path)
+    problems = [p for dtype in ("f32", "f16") for p in read_workload("decoders", layout="NHWC", dtype=dtype).problems]
+    assert {lookup.choose(problem).origin for problem in problems} == {origin}
