@@ -174,11 +174,11 @@ class Gemm(CConvolution):
         )
 
     def guesses(self, problem: Convolution, target: Target) -> Iterator[Params]:
-        # The estimate cannot tell whether these two pay, so each guess is offered with them as well.
+        # The estimate does not see these two. They mostly pay, so the guess that has them comes first.
         space = self.space(problem, target)
         for guess in super().guesses(problem, target):
-            yield guess
             yield {**guess, "direct": space["direct"][-1], "lookahead": space["lookahead"][-1]}
+            yield guess
 
     def starts(self, problem: Convolution, target: Target) -> Iterable[Params]:
         space, lanes = self.space(problem, target), target.vector_bytes // 4
