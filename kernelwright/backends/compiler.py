@@ -20,7 +20,10 @@ FLAGS = ("-O2", "-std=gnu11", "-ffp-contract=fast", "-fno-strict-aliasing")
 
 def find_compiler() -> list[str] | None:
     """The command in CC, or else the first of cc, gcc and clang on the PATH."""
-    chosen = shlex.split(os.environ.get("CC", ""))
+    try:
+        chosen = shlex.split(os.environ.get("CC", ""))
+    except ValueError as error:
+        raise DeviceError(f"CC={os.environ['CC']!r} is not a command: {str(error).lower()}") from error
     for name, *options in [chosen] if chosen else [["cc"], ["gcc"], ["clang"]]:
         if path := shutil.which(name):
             return [os.path.abspath(path), *options]  # it runs in another folder

@@ -122,3 +122,9 @@ def test_a_cache_from_which_nothing_may_run_is_named(cache, monkeypatch):
     monkeypatch.setattr(os, "statvfs", lambda path: Mock(f_flag=os.ST_NOEXEC))
     with pytest.raises(kw.DeviceError, match="mounted noexec; KERNELWRIGHT_CACHE"):
         kw.upsample(X, 2)
+
+
+def test_an_unclosed_quote_in_cc_is_named(monkeypatch):
+    monkeypatch.setenv("CC", "'gcc")
+    with pytest.raises(kw.DeviceError, match="is not a command: no closing quotation"):
+        kw.upsample(np.ones((1, 1, 2, 2), np.float32), scale=2)
