@@ -3,6 +3,9 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
 
 #include "internal.h"
 
@@ -20,6 +23,15 @@ static const struct {
 
 void *${kw}_internal_allocate(size_t bytes) {
     void *memory;
+#ifdef MADV_HUGEPAGE
+    /* Large weights are read from end to end in every call, which is faster from huge pages. */
+    enum { HUGE_PAGE = 2 << 20 };
+    if (bytes >= 2 * HUGE_PAGE) {
+        if (posix_memalign(&memory, HUGE_PAGE, bytes)) return NULL;
+        madvise(memory, bytes / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+        return memory;
+    }
+#endif
     return posix_memalign(&memory, ALIGNMENT, bytes ? bytes : 1) ? NULL : memory;
 }
 
