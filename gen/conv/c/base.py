@@ -24,6 +24,7 @@ MAX_THREAD_SCRATCH = 8 << 20
 CYCLE = 1 / 3e9
 L1_BYTES, L3_BYTES = 32 << 10, 16 << 20
 L3_RATE, MEMORY_RATE = 8.0, 3.5
+TEAM_CYCLES = 5000  # to start the other threads and wait for them, which a single task saves
 
 SPLITS = (1, 2, 4, 8, 16, 32, 64)
 
@@ -142,7 +143,8 @@ class Design:
         # Streaming saves reading the output's old content, but loses a cache that would have held it.
         traffic = output / (MEMORY_RATE * 3 if self.stream else MEMORY_RATE * 2 if output > L3_BYTES else 2 * L3_RATE)
         # Cores are never quite equal, so the last task tends to end alone.
-        return CYCLE * (task * (ceil_div(self.tasks, cores) + 0.1) + traffic / cores)
+        rounds = ceil_div(self.tasks, cores) + 0.1
+        return CYCLE * (task * rounds + traffic / cores + (TEAM_CYCLES if self.tasks > 1 else 0))
 
 
 class CConvolution(Algorithm[Convolution]):

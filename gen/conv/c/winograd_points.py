@@ -9,7 +9,7 @@ import dataclasses
 import itertools
 
 from kernelwright.gen.algorithm import Blueprint, Space
-from kernelwright.gen.conv.c.base import CYCLE, L3_RATE
+from kernelwright.gen.conv.c.base import CYCLE, L3_RATE, TEAM_CYCLES
 from kernelwright.gen.conv.c.winograd import Winograd, WinogradDesign
 from kernelwright.gen.kernel import Buffer, Launch, Params, ceil_div, round_up
 from kernelwright.gen.target import Target
@@ -17,7 +17,6 @@ from kernelwright.ops.convolution import Convolution
 
 # The passes hand their results on through the last-level cache, so larger images are left to the tiled form.
 MAX_SHARED_SCRATCH = 32 << 20
-PASS_CYCLES = 5000
 
 
 class PointsDesign(WinogradDesign):
@@ -57,7 +56,7 @@ class PointsDesign(WinogradDesign):
         totals = work.staging * tiles + inputs, multiplying + inputs + products, work.output * parts * tiles + products
         cores = self.target.cores
         rounds = (ceil_div(tasks, cores) / tasks for tasks in self.pass_tasks)
-        return CYCLE * sum(total * share + PASS_CYCLES for total, share in zip(totals, rounds, strict=True))
+        return CYCLE * sum(total * share + TEAM_CYCLES for total, share in zip(totals, rounds, strict=True))
 
 
 class WinogradPoints(Winograd):
