@@ -7,6 +7,7 @@ import numpy as np
 
 from kernelwright.gen.kernel import Buffer, Launch
 from kernelwright.gen.target import Target
+from kernelwright.ops.dtypes import DTYPES
 
 _TYPES = {
     "f32": ("float", "float"),
@@ -48,7 +49,7 @@ class Dialect:
     def signature(self, function: str) -> str:
         """The head of a launched function. In C its last parameter is `task`."""
         launch = self.launches[function]
-        parameters = self.parameters(launch.args, launch.writes)
+        parameters = self.parameters(launch.args, launch.writes) + [f"ulong {name}_at" for name in launch.offsets]
         if not self.opencl:
             head, parameters = "static void", [*parameters, "ptrdiff_t task"]
         elif launch.local:
@@ -57,3 +58,10 @@ class Dialect:
         else:
             head = "__kernel void"
         return f"{head} {function}(\n    " + ",\n    ".join(parameters) + ")"
+
+    def begin(self, function: str) -> str:
+        """The head and the opening brace, after which each buffer's name points at its data."""
+        launch, lines = self.launches[function], [f"{self.signature(function)} {{"]
+        for name in launch.offsets:
+            lines.append(f"    {name} += {name}_at / {DTYPES[self.buffers[name].dtype].itemsize};")
+        return "\n".join(lines)

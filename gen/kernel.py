@@ -64,6 +64,9 @@ class Launch(NamedTuple):
 
     In OpenCL `grid` is the global size, a multiple of `local` if that is given. In C it is (tasks,):
     the function gets the task's index after its buffers, on any thread and in any order.
+
+    After its buffers, an OpenCL function gets a ulong for each of `offsets`: the byte at which that buffer's data
+    starts. An arena then needs no sub-buffers, which cost NVIDIA's driver 40 µs a launch where they overlap.
     """
 
     function: str
@@ -71,6 +74,7 @@ class Launch(NamedTuple):
     writes: tuple[str, ...]
     grid: tuple[int, ...]
     local: tuple[int, ...] | None = None
+    offsets: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -117,8 +121,10 @@ class Kernel:
     def from_dict(cls, data: Mapping[str, Any]) -> "Kernel":
         def launches(rows: list[list[Any]]) -> tuple[Launch, ...]:
             return tuple(
-                Launch(function, tuple(args), tuple(writes), tuple(grid), tuple(local) if local else None)
-                for function, args, writes, grid, local in rows
+                Launch(
+                    function, tuple(args), tuple(writes), tuple(grid), tuple(local) if local else None, tuple(offsets)
+                )
+                for function, args, writes, grid, local, offsets in rows
             )
 
         typed = {

@@ -71,30 +71,27 @@ def assemble(problem: Problem, target: Target, variant: Variant, version: int, b
     }
     buffers = tuple(Buffer(t.name, t.dtype, t.size, role) for role, group in tensors.items() for t in group)
     buffers += blueprint.buffers
-    dialect = Dialect(target, buffers, blueprint.setup + blueprint.launches)
+    setup, launches = blueprint.setup, blueprint.launches
+    if target.language == "opencl" and blueprint.text is None:
+        placed = {buffer.name for buffer in buffers if buffer.role in ("input", "output", "scratch")}
+        setup, launches = (
+            tuple(launch._replace(offsets=tuple(filter(placed.__contains__, launch.args))) for launch in group)
+            for group in (setup, launches)
+        )
+    dialect = Dialect(target, buffers, setup + launches)
     shared = {"problem": problem, "target": target, "dialect": dialect}
     context = {**variant.params, **blueprint.context}
     if blueprint.text is None:
         body = render_template(blueprint.template, **shared | context)
     else:
-        signature = dialect.signature(blueprint.launches[0].function)
+        signature = dialect.signature(launches[0].function)
         given = {"target": target, "dialect": dialect, "signature": signature}
         body = _render_own(blueprint.template, blueprint.text, given | context)
     if target.language == "c":
-        entries = {"setup": blueprint.setup, "run": blueprint.launches}
+        entries = {"setup": setup, "run": launches}
         body = render_template("c/unit.mako", **shared, body=body, entries=entries)
     header = _header(problem, target, variant)
-    return Kernel(
-        variant,
-        version,
-        target.language,
-        target.flags,
-        header,
-        body,
-        buffers,
-        blueprint.setup,
-        blueprint.launches,
-    )
+    return Kernel(variant, version, target.language, target.flags, header, body, buffers, setup, launches)
 
 
 def _header(problem: Problem, target: Target, variant: Variant) -> str:

@@ -9,7 +9,7 @@ typedef float vfloat __attribute__((vector_size(${4 * lanes})));
 % endif
 <% space = "__global " if dialect.opencl else "" %>
 
-${dialect.signature(function)} {
+${dialect.begin(function)}
     const ${space}vfloat *from = (const ${space}vfloat *)x;
     ${space}vfloat *to = (${space}vfloat *)y;
 % if function == "multiply_add":

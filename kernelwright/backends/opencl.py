@@ -50,6 +50,17 @@ def _enqueue_arguments(queue: Any, function: Any, launch: Launch) -> tuple[Any, 
     return *handles, len(launch.grid), None, sizes(*launch.grid), local, 0, None, None
 
 
+def _set_argument(function: Any, launch: Launch, name: str, array: DeviceArray) -> Any:
+    """Returns the buffer that was set. A function does not keep its arguments alive."""
+    memory = array.base_data
+    if name in launch.offsets:
+        function.set_arg(len(launch.args) + launch.offsets.index(name), np.uint64(array.offset))
+    elif array.offset:  # as for a user's own kernel between the tuner's guards
+        memory = memory.get_sub_region(array.offset, array.nbytes)
+    function.set_arg(launch.args.index(name), memory)
+    return memory
+
+
 class OpenCLDevice(Device):
     def __init__(self, selector: str = "", queue: Any = None) -> None:
         with driver_errors("opening the device"):
@@ -76,19 +87,17 @@ class OpenCLDevice(Device):
         with driver_errors("building a kernel"):
             return OpenCLProgram(self, kernel, cache)
 
-    def _array(self, shape: tuple[int, ...], dtype: np.dtype[Any], data: Any = None) -> DeviceArray:
+    def _array(self, shape: tuple[int, ...], dtype: np.dtype[Any], data: Any = None, offset: int = 0) -> DeviceArray:
         from pyopencl.array import Array as ClArray
 
-        return ClArray(self.queue, shape, dtype, data=data)
+        return ClArray(self.queue, shape, dtype, data=data, offset=offset)
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> DeviceArray:
         with driver_errors(f"allocating an array of shape {shape}"):
             return self._array(shape, DTYPES[dtype])
 
     def view(self, memory: DeviceArray, offset: int, shape: tuple[int, ...], dtype: str) -> DeviceArray:
-        with driver_errors("dividing an allocation"):
-            region = memory.base_data.get_sub_region(offset, math.prod(shape) * DTYPES[dtype].itemsize)
-        return self._array(shape, DTYPES[dtype], region)
+        return self._array(shape, DTYPES[dtype], memory.base_data, offset)
 
     def to_device(self, array: Array, out: DeviceArray | None = None) -> DeviceArray:
         with driver_errors("copying to the device"):
@@ -141,7 +150,7 @@ class OpenCLProgram(Program):
 
     def _check_limits(self, launch: Launch) -> None:
         try:
-            function = self.function(launch, {})
+            function = cl.Kernel(self.program, launch.function)
         except cl.Error as error:
             raise BuildError(f"the source has no usable kernel {launch.function!r}: {error}") from error
         device, info = self.device.device, cl.kernel_work_group_info
@@ -161,18 +170,16 @@ class OpenCLProgram(Program):
             if needed > limit:
                 raise BuildError(f"{launch.function} needs {needed} {what}, but the device allows it {limit}")
 
-    def function(self, launch: Launch, held: Mapping[str, DeviceArray]) -> Any:
-        """A new pyopencl.Kernel, with those of its arguments set that are held."""
+    def function(self, launch: Launch, held: Mapping[str, DeviceArray]) -> tuple[Any, list[Any]]:
+        """A new pyopencl.Kernel with those of its arguments set that are held, and their buffers."""
         function = cl.Kernel(self.program, launch.function)
-        for index, name in enumerate(launch.args):
-            if name in held:
-                function.set_arg(index, held[name].base_data)
-        return function
+        return function, [_set_argument(function, launch, name, held[name]) for name in held.keys() & launch.args]
 
     def _set_up(self, held: Mapping[str, DeviceArray]) -> None:
         with driver_errors("packing weights"):
             for launch in self.kernel.setup:
-                cl.enqueue_nd_range_kernel(self.device.queue, self.function(launch, held), launch.grid, launch.local)
+                function, _buffers = self.function(launch, held)
+                cl.enqueue_nd_range_kernel(self.device.queue, function, launch.grid, launch.local)
             self.device.queue.finish()
 
     def _instance(self, held: Mapping[str, DeviceArray]) -> Instance:
@@ -184,24 +191,22 @@ class OpenCLInstance(Instance):
     def __init__(self, program: OpenCLProgram, held: Mapping[str, DeviceArray]) -> None:
         super().__init__(program, held)
         launches = program.kernel.launches
-        functions = [program.function(launch, held) for launch in launches]
+        functions, self._buffers = zip(*(program.function(launch, held) for launch in launches), strict=True)
         self._functions, self._enqueue = functions, _enqueue_function()  # the calls hold bare handles
         self._calls = [_enqueue_arguments(program.device.queue, f, k) for f, k in zip(functions, launches, strict=True)]
-        # For each input and output: the functions that take it, and where.
+        # For each input and output: the functions that take it, and the array and the buffers that they have.
         self._slots = [
-            [(f, k.args.index(b.name)) for f, k in zip(functions, launches, strict=True) if b.name in k.args]
+            [(f, k, b.name) for f, k in zip(functions, launches, strict=True) if b.name in k.args]
             for b in self.arguments
         ]
-        self._bound: list[Any] = [None] * len(self.arguments)
+        self._bound: list[tuple[DeviceArray, list[Any]]] = [(None, [])] * len(self.arguments)
         self._process = os.getpid()
 
     def bind(self, arrays: Sequence[DeviceArray]) -> None:
         for position, array in enumerate(arrays):
-            if (memory := array.base_data) is not self._bound[position]:
+            if array is not self._bound[position][0]:
                 with driver_errors("setting a kernel's arguments"):
-                    for function, index in self._slots[position]:
-                        function.set_arg(index, memory)
-                self._bound[position] = memory
+                    self._bound[position] = array, [_set_argument(*slot, array) for slot in self._slots[position]]
 
     def launch(self) -> None:
         if os.getpid() != self._process:

@@ -20,7 +20,7 @@ from kernelwright.ops.dtypes import Array, random_array
 WEIGHTS_PATH = "model.weights"
 _CASE_PATH = "check/model.bin"
 _TITLE_BYTES = 128
-# Sub-buffers must start on a multiple of the device's base alignment, and no known device asks for more.
+# Scratch must start on a multiple of the device's base alignment, and no known device asks for more.
 _OPENCL_ALIGNMENT = 4096
 
 

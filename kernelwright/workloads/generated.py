@@ -46,6 +46,7 @@ class _Launch(BaseModel):
     writes: tuple[str, ...]
     grid: tuple[int, ...]
     local: tuple[PositiveInt, ...] | None
+    offsets: tuple[str, ...] = ()
 
 
 class _Source(BaseModel):

@@ -40,8 +40,8 @@ struct launch {
     const char *function;
     unsigned dimensions;
     size_t global[3], local[3];
-    unsigned argument_count;
-    const unsigned short *arguments; /* indices of buffers */
+    unsigned buffer_count, offset_count;
+    const unsigned short *arguments; /* indices of the buffers that it takes, then of those whose offsets it takes */
 };
 
 struct code {
@@ -125,6 +125,9 @@ ${kw}_status ${kw}_internal_constants(const ${kw}_kernel *kernel, const ${kw}_op
 /* Aligned memory for free(), or NULL. */
 void *${kw}_internal_allocate(size_t bytes);
 % if opencl:
+
+/* A run on data that starts `offsets` bytes into the inputs' and then the outputs' buffers. */
+${kw}_status ${kw}_internal_cl_run(${kw}_cl_plan *plan, const cl_mem *inputs, const cl_mem *outputs, const size_t *offsets);
 
 /* The built program that the folder holds for this code, device and driver; NULL if there is no sound one. */
 cl_program ${kw}_internal_load(const char *folder, const struct code *code, cl_context context, cl_device_id device);

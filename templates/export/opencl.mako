@@ -20,7 +20,7 @@ struct ${kw}_cl_plan {
     cl_device_id device;
     cl_program program;
     cl_kernel functions[MAX_LAUNCHES];
-    cl_mem held[MAX_BUFFERS]; /* constant and packed buffers, and the parts of the scratch */
+    cl_mem held[MAX_BUFFERS]; /* constant and packed buffers */
     size_t alignment, scratch_bytes, offsets[MAX_BUFFERS];
     cl_mem scratch;
     size_t scratch_offset;
@@ -176,11 +176,14 @@ static ${kw}_status build_best(${kw}_cl_plan *plan, const ${kw}_cl_options *opti
 
 /* ---- Buffers and launches ---- */
 
-static ${kw}_status enqueue(${kw}_cl_plan *plan, size_t first, size_t count, const cl_mem *buffers) {
+static ${kw}_status enqueue(${kw}_cl_plan *plan, size_t first, size_t count, const cl_mem *buffers,
+                         const cl_ulong *offsets) {
     for (size_t i = first; i < first + count; i++) {
         const struct launch *launch = &plan->code->launches[i];
-        for (unsigned a = 0; a < launch->argument_count; a++)
+        for (unsigned a = 0; a < launch->buffer_count; a++)
             TRY_CL(clSetKernelArg(plan->functions[i], a, sizeof(cl_mem), &buffers[launch->arguments[a]]));
+        for (unsigned a = launch->buffer_count; a < launch->buffer_count + launch->offset_count; a++)
+            TRY_CL(clSetKernelArg(plan->functions[i], a, sizeof(cl_ulong), &offsets[launch->arguments[a]]));
         TRY_CL(clEnqueueNDRangeKernel(plan->queue, plan->functions[i], launch->dimensions, NULL, launch->global,
                                       launch->local[0] ? launch->local : NULL, 0, NULL, NULL));
     }
@@ -203,7 +206,7 @@ static ${kw}_status pack(${kw}_cl_plan *plan, void *const *constants) {
         plan->held[i] = clCreateBuffer(plan->context, flags, buffer->bytes, content, &error);
         TRY_CL(error);
     }
-    TRY(enqueue(plan, 0, code->setup_count, plan->held));
+    TRY(enqueue(plan, 0, code->setup_count, plan->held, (const cl_ulong[MAX_BUFFERS]){0}));
     if (code->setup_count) TRY_CL(clFinish(plan->queue));
     for (size_t i = 0; i < code->buffer_count; i++)
         if (code->buffers[i].role >= SCRATCH || !code->buffers[i].runs) release_buffer(plan, i);
@@ -288,45 +291,48 @@ ${kw}_status ${kw}_cl_set_scratch(${kw}_cl_plan *plan, cl_mem scratch, size_t of
     TRY(locate(plan, scratch, CL_MEM_READ_ONLY | CL_MEM_WRITE_ONLY, &region));
     if (region.whole != scratch || offset % plan->alignment) return ${KW}_ERROR_ARGUMENT;
     if (offset > region.bytes || region.bytes - offset < plan->scratch_bytes) return ${KW}_ERROR_SCRATCH;
-    plan->scratch = NULL;
-    for (size_t i = 0; i < plan->code->buffer_count; i++) {
-        if (plan->code->buffers[i].role < SCRATCH) continue;
-        const cl_buffer_region part = {offset + plan->offsets[i], plan->code->buffers[i].bytes};
-        cl_int error;
-        release_buffer(plan, i);
-        plan->held[i] = clCreateSubBuffer(scratch, CL_MEM_READ_WRITE, CL_BUFFER_CREATE_TYPE_REGION, &part, &error);
-        TRY_CL(error);
-    }
+    TRY_CL(clRetainMemObject(scratch));
+    if (plan->scratch) clReleaseMemObject(plan->scratch);
     plan->scratch = scratch;
     plan->scratch_offset = offset;
     return ${KW}_OK;
 }
 
 ${kw}_status ${kw}_cl_run(${kw}_cl_plan *plan, const cl_mem *inputs, const cl_mem *outputs) {
+    return ${kw}_internal_cl_run(plan, inputs, outputs, (const size_t[MAX_BUFFERS]){0});
+}
+
+${kw}_status ${kw}_internal_cl_run(${kw}_cl_plan *plan, const cl_mem *inputs, const cl_mem *outputs, const size_t *offsets) {
     if (!plan || !inputs || !outputs) return ${KW}_ERROR_ARGUMENT;
     if (plan->scratch_bytes && !plan->scratch) return ${KW}_ERROR_SCRATCH;
     const ${kw}_kernel *kernel = plan->kernel;
     const struct region scratch = {plan->scratch, plan->scratch_offset, plan->scratch_bytes};
     struct region regions[MAX_BUFFERS];
     cl_mem buffers[MAX_BUFFERS];
+    cl_ulong starts[MAX_BUFFERS] = {0};
     memcpy(buffers, plan->held, sizeof buffers);
+    for (size_t i = 0; i < plan->code->buffer_count; i++)
+        if (plan->code->buffers[i].role >= SCRATCH)
+            buffers[i] = plan->scratch, starts[i] = plan->scratch_offset + plan->offsets[i];
     for (size_t i = 0; i < kernel->input_count + kernel->output_count; i++) {
         const bool written = i >= kernel->input_count;
         buffers[i] = written ? outputs[i - kernel->input_count] : inputs[i];
         TRY(locate(plan, buffers[i], written ? CL_MEM_READ_ONLY : CL_MEM_WRITE_ONLY, &regions[i]));
-        if (regions[i].bytes < argument(kernel, i)->bytes) return ${KW}_ERROR_ARGUMENT;
-        regions[i].bytes = argument(kernel, i)->bytes;
+        if (regions[i].bytes < offsets[i] + argument(kernel, i)->bytes) return ${KW}_ERROR_ARGUMENT;
+        starts[i] = offsets[i];
+        regions[i].offset += offsets[i], regions[i].bytes = argument(kernel, i)->bytes;
         if (collide(regions[i], scratch)) return ${KW}_ERROR_OVERLAP;
         for (size_t j = 0; written && j < i; j++)
             if (collide(regions[i], regions[j])) return ${KW}_ERROR_OVERLAP;
     }
-    return enqueue(plan, plan->code->setup_count, plan->code->launch_count, buffers);
+    return enqueue(plan, plan->code->setup_count, plan->code->launch_count, buffers, starts);
 }
 
 void ${kw}_cl_destroy(${kw}_cl_plan *plan) {
     if (!plan) return;
     release_program(plan);
     for (size_t i = 0; i < MAX_BUFFERS; i++) release_buffer(plan, i);
+    if (plan->scratch) clReleaseMemObject(plan->scratch);
     if (plan->queue) clReleaseCommandQueue(plan->queue);
     free(plan);
 }

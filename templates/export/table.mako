@@ -41,7 +41,7 @@ entry_function ${kw}_${unit.name}_setup, ${kw}_${unit.name}_run;
 extern const char ${kw}_${unit.name}_source[];
 static const struct launch launches_${unit.name}[] = {
 % for launch in kernel.setup + kernel.launches:
-    {${text(launch.function)}, ${len(launch.grid)}, ${listed(launch.grid)}, ${listed(launch.local or [0])}, ${len(launch.args)}, (const unsigned short[])${listed(map(names.index, launch.args))}},
+    {${text(launch.function)}, ${len(launch.grid)}, ${listed(launch.grid)}, ${listed(launch.local or [0])}, ${len(launch.args)}, ${len(launch.offsets)}, (const unsigned short[])${listed(map(names.index, launch.args + launch.offsets))}},
 % endfor
 };
 % endif

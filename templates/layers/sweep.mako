@@ -28,7 +28,7 @@ ${vector.elements(dtype, lanes)}
         store = vectors.store(stage.args[-1], f"(int)row * {stage.width} + column", "result", run.length)
         return textwrap.indent(f"{capture(body, vectors, run).strip()}\n{store}", "    " * depth)
 %>
-${dialect.signature(stage.function)} {
+${dialect.begin(stage.function)}
 % if dialect.opencl:
 ## Signed, or the branches below may become a switch on a 2-bit integer, which Oclgrind gets wrong.
     const int item = get_global_id(0), step_in_row = item % ${sweep.steps};

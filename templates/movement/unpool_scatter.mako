@@ -12,7 +12,7 @@ ${c.packs(16, lanes)}
 % endif
 ${common.landing()}
 
-${dialect.signature("fill")} {
+${dialect.begin("fill")}
     const element zero = ${common.zero()};
     GLOBAL element *out = (GLOBAL element *)y;
     u32 at = (u32)${task} * ${fill_share};
@@ -21,7 +21,7 @@ ${dialect.signature("fill")} {
     for (; at < end; at++) out[at] = zero;
 }
 
-${dialect.signature("scatter")} {
+${dialect.begin("scatter")}
     const u32 first = (u32)${task} * ${scatter_share}, end = MIN(first + ${scatter_share}, ${problem.inputs[0].size}u);
     for (u32 at = first; at < end; at++) land((GLOBAL const element *)x, indices, (GLOBAL element *)y, at);
 }

@@ -41,6 +41,18 @@ def test_a_repeated_launch_sets_no_arguments_and_makes_no_event(opencl, monkeypa
     assert device.to_host(y).tolist() == [3] * 8
 
 
+def test_a_kernel_reads_and_writes_within_one_allocation_without_sub_buffers(opencl, monkeypatch):
+    runtime = kw.Runtime(opencl)
+    device, x = runtime._device, np.arange(4, dtype=np.float32).reshape(1, 1, 2, 2)
+    instance = runtime.plan(kw.Upsample(input=x.shape, scale=2))._instance
+    memory = device.empty((3 * device.alignment,), "u8")
+    monkeypatch.delattr(cl.Buffer, "get_sub_region")
+    y = device.view(memory, device.alignment, (1, 1, 4, 4), "f32")
+    instance.bind([device.to_device(x, device.view(memory, 2 * device.alignment, x.shape, "f32")), y])
+    instance.launch()
+    np.testing.assert_array_equal(device.to_host(y), x.repeat(2, 2).repeat(2, 3))
+
+
 def test_a_launch_that_the_driver_refuses_is_an_error_with_its_name(opencl):
     instance = open_device(opencl).build(COUNTING, Cache()).instance({})
     with pytest.raises(kw.DeviceError, match="INVALID_KERNEL_ARGS"):

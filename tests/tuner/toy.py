@@ -21,7 +21,7 @@ TEMPLATE = """
 % if how == "misrender":
 ${1 // 0}
 % endif
-${dialect.signature("twice")} {
+${dialect.begin("twice")}
     volatile int idle = 0;
     for (int i = 0; i < ${delay}; i++) idle += 1;
 % if how == "segfault":

@@ -79,7 +79,7 @@ ${words.accumulate(design.depth, "(cell{m} + tap)", ceil_div(design.tile.size, d
     return ahead;
 }
 
-${dialect.signature("convolve")} {
+${dialect.begin("convolve")}
     enum { MOST_CELLS = ${round_up(design.tile.size, design.cells)} };
     const struct tile tile = locate(task);
     const int group = tile.part / PARTS, first_strip = tile.part % PARTS * TASK_STRIPS;

@@ -50,7 +50,7 @@ ${words.table("x_kernel", design.folded_positions())}
 ${words.table("x_kernel", (tap.position for phase in shape.x.phases for tap in phase))}
 % endif
 
-${dialect.signature("pack")} {
+${dialect.begin("pack")}
     const int group = (int)(task / STRIPS), strip = (int)(task % STRIPS), py = strip % PHASES_Y;
     word *to = packed + strip_at(group, strip);
     for (int step = 0; step < STEPS; step++) {

@@ -124,7 +124,7 @@ static __attribute__((noinline)) void interleave(word *restrict line, const word
 }
 % endif
 
-${dialect.signature("convolve")} {
+${dialect.begin("convolve")}
     const struct tile tile = locate(task);
     const int group = tile.part / PARTS, first_strip = tile.part % PARTS * TASK_STRIPS;
     stage(patch, x, tile, group * GROUP_INPUTS, ${"quant[0]" if problem.quantized else 0});

@@ -2,7 +2,7 @@
 <%include file="gemm.mako"/>
 <% top, left = (problem.extent[axis] - 1 - problem.pads[axis] for axis in (0, 1)) %>
 /* One row of the upscaled input, of one plane or of whole pixels. */
-${dialect.signature("insert_zeros")} {
+${dialect.begin("insert_zeros")}
     enum { HEIGHT = ${problem.input[2]}, WIDTH = ${problem.input[3]}, PIXEL = ${"1" if problem.layout == "NCHW" else "IN_CHANNELS"} };
     element *to = upscaled + task * IN_WIDTH * PIXEL;
     memset(to, ${"quant[0]" if problem.quantized else 0}, sizeof *to * IN_WIDTH * PIXEL);

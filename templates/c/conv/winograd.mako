@@ -1,7 +1,7 @@
 ## Winograd's algorithm, a tile to a task. See gen/conv/c/winograd.py.
 <%include file="winograd_steps.mako"/>
 
-${dialect.signature("convolve")} {
+${dialect.begin("convolve")}
     const struct tile tile = locate(task);
     const int group = tile.part / PARTS, first_strip = tile.part % PARTS * TASK_STRIPS;
     struct block blocks[MOST_BLOCKS];

@@ -6,7 +6,7 @@
 enum { TILES = ${design.tiles.size}, SLOTS = ${design.slots}, TASK_PANELS = ${design.task_panels} };
 
 /* One tile's inputs, in one chunk of channels. */
-${dialect.signature("transform")} {
+${dialect.begin("transform")}
     const struct tile tile = locate(task);
     const int channel = tile.part * PATCH_WORDS, first = (int)(task % TILES) * MOST_BLOCKS;
     const int slots = task % TILES == TILES - 1 ? SLOTS - first : MOST_BLOCKS;
@@ -23,7 +23,7 @@ ${words.table("tap_point", (point for point, _ in design.taps_by_point))}
 ${words.table("tap_index", (index for _, index in design.taps_by_point))}
 
 /* One of those, over all slots, for some panels. */
-${dialect.signature("multiply_point")} {
+${dialect.begin("multiply_point")}
     enum { TAPS = ${len(design.taps_by_point)}, SHARES = (PANELS + TASK_PANELS - 1) / TASK_PANELS };
     const int tap = (int)(task / SHARES), first = (int)(task % SHARES) * TASK_PANELS;
     for (int panel = first; panel < MIN(PANELS, first + TASK_PANELS); panel++) {
@@ -33,7 +33,7 @@ ${dialect.signature("multiply_point")} {
 }
 
 /* One tile's outputs, in one strip. */
-${dialect.signature("finish")} {
+${dialect.begin("finish")}
     const struct tile tile = locate(task);
     const int strip = tile.part;
     struct block blocks[MOST_BLOCKS];

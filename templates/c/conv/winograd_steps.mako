@@ -49,7 +49,7 @@ INLINE void ${role}_transform_${name}(const vfloat *restrict in, vfloat *restric
 % endfor
 
 % endfor
-${dialect.signature("pack")} {
+${dialect.begin("pack")}
     const int group = (int)(task / STRIPS), strip = (int)(task % STRIPS), py = strip % PHASES_Y;
     word *step_panel = packed + strip_at(group, strip);
     for (int px = 0; px < STEPS; step_panel += step_size(py, px++))

@@ -26,10 +26,10 @@ const ${kw}_tensor ${kw}_model_${role}[] = {
 /* `at` is a byte of the arena, which tensors share by lifetime, or else a place among the caller's arrays. */
 static const struct place {
     enum { IN_ARENA, IN_INPUT, IN_OUTPUT } where;
-    size_t at, bytes;
+    size_t at;
 } places[TENSORS] = {
-% for buffer, tensor in enumerate(network.buffers):
-    {IN_${places[buffer][0]}, ${places[buffer][1]}u, ${tensor.nbytes}u},
+% for buffer in range(len(network.buffers)):
+    {IN_${places[buffer][0]}, ${places[buffer][1]}u},
 % endfor
 };
 
@@ -159,7 +159,7 @@ void ${kw}_model_destroy(${kw}_model *model) {
 
 struct ${kw}_cl_model {
     ${kw}_cl_plan *plans[LAYERS];
-    cl_mem arena, tensors[TENSORS];
+    cl_mem arena;
 };
 
 static ${kw}_status build_on_opencl(${kw}_cl_model *model, const unsigned char *payload, cl_command_queue queue,
@@ -177,11 +177,6 @@ static ${kw}_status build_on_opencl(${kw}_cl_model *model, const unsigned char *
     if (!error) model->arena = clCreateBuffer(context, CL_MEM_READ_WRITE, arena_bytes, NULL, &error);
     if (!error && resident_bytes)
         error = clEnqueueWriteBuffer(queue, model->arena, CL_TRUE, 0, resident_bytes, payload, 0, NULL, NULL);
-    for (size_t i = 0; !error && i < TENSORS; i++) {
-        const cl_buffer_region part = {places[i].at, places[i].bytes};
-        if (places[i].where == IN_ARENA)
-            model->tensors[i] = clCreateSubBuffer(model->arena, 0, CL_BUFFER_CREATE_TYPE_REGION, &part, &error);
-    }
     status = error ? ${KW}_ERROR_OPENCL : ${KW}_OK;
     for (size_t i = 0; !status && i < LAYERS; i++)
         status = ${kw}_cl_set_scratch(model->plans[i], model->arena, layers[i].scratch);
@@ -213,13 +208,13 @@ ${kw}_status ${kw}_cl_model_run(${kw}_cl_model *model, const cl_mem *inputs, con
     for (size_t i = 0; !status && i < LAYERS; i++) {
         const ${kw}_kernel *kernel = ${kw}_kernel_at(i);
         cl_mem arrays[MAX_BUFFERS];
+        size_t offsets[MAX_BUFFERS];
         for (size_t j = 0; j < kernel->input_count + kernel->output_count; j++) {
             const struct place place = places[layers[i].tensors[j]];
-            arrays[j] = place.where == IN_ARENA   ? model->tensors[layers[i].tensors[j]]
-                        : place.where == IN_INPUT ? inputs[place.at]
-                                                  : outputs[place.at];
+            arrays[j] = place.where == IN_ARENA ? model->arena : (place.where == IN_INPUT ? inputs : outputs)[place.at];
+            offsets[j] = place.where == IN_ARENA ? place.at : 0;
         }
-        status = ${kw}_cl_run(model->plans[i], arrays, arrays + kernel->input_count);
+        status = ${kw}_internal_cl_run(model->plans[i], arrays, arrays + kernel->input_count, offsets);
     }
     return status;
 }
@@ -227,8 +222,6 @@ ${kw}_status ${kw}_cl_model_run(${kw}_cl_model *model, const cl_mem *inputs, con
 void ${kw}_cl_model_destroy(${kw}_cl_model *model) {
     if (!model) return;
     for (size_t i = 0; i < LAYERS; i++) ${kw}_cl_destroy(model->plans[i]);
-    for (size_t i = 0; i < TENSORS; i++)
-        if (model->tensors[i]) clReleaseMemObject(model->tensors[i]);
     if (model->arena) clReleaseMemObject(model->arena);
     free(model);
 }

@@ -34,7 +34,7 @@ INLINE vfloat permute(vfloat v, vint from) {
 }
 % endif
 
-${dialect.signature("locate_columns")} {
+${dialect.begin("locate_columns")}
     for (ptrdiff_t at = task * ${table_task}; at < MIN((task + 1) * ${table_task}, ${result.width + lanes}); at++) {
         const position found = locate_column((u32)MIN(at, ${result.width - 1}));
         lefts[at] = (i32)found.before, weights[at] = found.weight;
@@ -99,7 +99,7 @@ INLINE void blend_rows(${scalar} *restrict out, const float *upper, const float 
     }
 }
 
-${dialect.signature("bilinear")} {
+${dialect.begin("bilinear")}
     const ptrdiff_t from = task % ${strips} * ${cells}, cells = MIN(${cells}, ${result.width} - from), count = cells * DEPTH;
     const ptrdiff_t first = task / ${strips} * ${task_rows}, end = MIN(first + ${task_rows}, ${result.rows});
     /* Input row r, once stretched, is kept in slot r % 2. */

@@ -73,7 +73,7 @@ INLINE void move_piece${suffix}(const element *restrict x, element *restrict out
 }
 % endfor
 
-${dialect.signature(problem.op)} {
+${dialect.begin(problem.op)}
     const element zero = ${common.zero()};
     const u32 first = first_piece(task), end = first_piece(task + 1);
     writer out = ${c.open(f"y + ((size_t)piece_at(first).row * {pieces.width} + piece_at(first).from) * RUN")};

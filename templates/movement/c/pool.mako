@@ -167,7 +167,7 @@ INLINE void pool_piece(band b, piece p, element *restrict out, u32 *restrict ind
 }
 % endif
 
-${dialect.signature(problem.op)} {
+${dialect.begin(problem.op)}
     const u32 first = first_piece(task), end = first_piece(task + 1);
     const size_t start = ((size_t)piece_at(first).row * ${result.width} + piece_at(first).from) * DEPTH;
     writer out = ${c.open("y + start")};

@@ -63,7 +63,7 @@ INLINE vint select_piece(const element *x, const u32 *indices, element *restrict
     return at_home;
 }
 
-${dialect.signature("select_cells")} {
+${dialect.begin("select_cells")}
     const element zero = ${common.zero()};
     const u32 first = first_piece(task), end = first_piece(task + 1);
     writer out = ${c.open(f"y + (size_t)piece_at(first).row * {result.row} + (size_t)piece_at(first).from * {sx * depth}")};
@@ -87,7 +87,7 @@ ${c.close("out")}\
     for (int lane = 0; lane < LANES; lane++) strays[task] |= !at_home[lane];
 }
 
-${dialect.signature("land_strays")} {
+${dialect.begin("land_strays")}
     for (ptrdiff_t noted = task * ${notes}; noted < MIN((task + 1) * ${notes}, ${pieces.tasks}); noted++) {
         for (u32 number = first_piece(noted); strays[noted] && number < first_piece(noted + 1); number++) {
             const piece p = piece_at(number);

@@ -30,6 +30,6 @@ INLINE pack resize(__global const ${scalar} *x, u32 row, u32 column) {
 % endif
 }
 
-${dialect.signature("bilinear")} {
+${dialect.begin("bilinear")}
 ${opencl.write_vectors("resize(x, row, column)")}\
 }

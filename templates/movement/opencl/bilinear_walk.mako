@@ -10,7 +10,7 @@
 %>
 ${blending.basics(whole)}
 
-${dialect.signature("bilinear_walk")} {
+${dialect.begin("bilinear_walk")}
     const u32 vector = item_vector(), first = item_row(0), end = MIN(first + ITEM_ROWS, (u32)ROWS);
     if (vector >= ${groups.vectors} || first >= ROWS) return;
 % if whole:

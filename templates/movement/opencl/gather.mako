@@ -42,7 +42,7 @@ INLINE pack gather${suffix}(__global const element *x, element zero, u32 row, u3
     calls = [f"gather_{given[0]}x{given[1]}{arguments}" if given else f"gather{arguments}" for given in sources]
     tests = [f"block[0] == {given[0]} && block[1] == {given[1]}" for given in sources if given]
 %>
-${dialect.signature("gather_rows")} {
+${dialect.begin("gather_rows")}
 % if tests:
     if (!(${" || ".join(f"({test})" if len(tests) > 1 else test for test in tests)})) return;
 % endif

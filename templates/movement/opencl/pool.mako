@@ -38,7 +38,7 @@ INLINE void challenge(leader *best, element value, u32 tap) {
     best->tap = wins ? tap : best->tap;
 }
 
-${dialect.signature(problem.op)} {
+${dialect.begin(problem.op)}
     if (item_vector() >= ${groups.vectors}) return;
     const u32 column = item_vector() * WIDTH, channel = column % ${depth};
     const i32 left = (i32)(column / ${depth}) * ${sx} - ${left};

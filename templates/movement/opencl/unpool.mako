@@ -17,7 +17,7 @@ ${opencl.places()}
 ${common.index_origin()}
 ${common.landing()}
 
-${dialect.signature("select_cells")} {
+${dialect.begin("select_cells")}
     if (item_vector() >= ${groups.vectors} || item_row(0) >= ROWS) return;
     const element zero = ${common.zero()};
     const u32 column = item_vector() * WIDTH, channel = column % ${depth}, left = column / ${depth} * ${sx};
@@ -64,7 +64,7 @@ ${dialect.signature("select_cells")} {
     }
 }
 
-${dialect.signature("land_strays")} {
+${dialect.begin("land_strays")}
     const u32 first = (u32)get_global_id(0) * ${notes}, end = MIN(first + ${notes}, ${vectors}u);
     if (end == first + ${notes} && !any(load_notes(strays + first) != (uchar)0)) return;
     for (u32 noted = first; noted < end; noted++)

@@ -10,8 +10,7 @@
     inner = 1
 %>
 // From each channel's taps to each tap's channels.
-${dialect.signature("pack_weights")}
-{
+${dialect.begin("pack_weights")}
     const uint item = get_global_id(0);
     if (item >= ${taps * channels})
         return;
@@ -19,8 +18,7 @@ ${dialect.signature("pack_weights")}
     ${v.store(1, packed, "packed + item", f"weight - {capture(epilogue.quant, 'weight_zero')}" if problem.quantized else "weight")}
 }
 
-${dialect.signature("convolve")}
-{
+${dialect.begin("convolve")}
     const uint item = get_global_id(0);
     if (item >= ${items})
         return;

@@ -10,8 +10,7 @@
 ${products.indexing(source, gemm.shape.in_channels)}
 ${products.pack_weights_by_channel()}
 
-${dialect.signature("convolve")}
-{
+${dialect.begin("convolve")}
     ${products.work_group()}
     const uint item_row = get_local_id(${int(columns_first)}), item_column = get_local_id(${int(not columns_first)}) * ${width * vectors};
 % if problem.quantized:

@@ -122,8 +122,7 @@ const Product product = product_at(product_index);
 __constant short kernel_rows[] = {${", ".join(map(str, gemm.y.positions))}};
 __constant short kernel_columns[] = {${", ".join(map(str, gemm.x.positions))}};
 
-${dialect.signature("pack_weights")}
-{
+${dialect.begin("pack_weights")}
     const uint item = get_global_id(0), slot = item % ${tiling.columns}, channel = item / ${tiling.columns} % ${tiling.channels};
     const uint panel = item / ${tiling.columns * tiling.channels}, chunk = panel % ${tiling.chunks}, column_tile = panel / ${tiling.chunks} % ${tiling.column_tiles};
     if (panel >= ${tiling.chunks * tiling.column_tiles * gemm.products})

@@ -95,8 +95,7 @@ ${from_registers(rows, columns, run, row, column)}
 <%def name="add_slices()">
 % if tiling.split > 1:
 <% lanes = gemm.store_lanes(4); runs = gemm.columns // lanes %>
-${dialect.signature("add_slices")}
-{
+${dialect.begin("add_slices")}
     const uint item = get_global_id(0), column = item % ${runs} * ${lanes}, row = item / ${runs} % ${gemm.rows};
     const uint product_index = item / ${runs * gemm.rows};
     if (product_index >= ${gemm.products})

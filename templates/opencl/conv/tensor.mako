@@ -121,8 +121,7 @@ static inline uint input_terms(uint bits) { return pair_of_bf16(rest(bits), as_f
 static inline uint weight_terms(uint bits) { return pair_of_bf16(as_float(bits), rest(bits)); }
 % endif
 
-${dialect.signature("convolve")}
-{
+${dialect.begin("convolve")}
     __local uint4 memory[${tiles.local_bytes // 16}];
     ${products.work_group()}
     ${products.first_step()}

@@ -36,8 +36,7 @@ ${v.store(1, dialect.buffers["packed"].dtype, f"packed + block * {block} + slot_
 
 % if problem.quantized:
 // The tensor cores multiply stored values. What the input's zero point adds to a column is known beforehand.
-${dialect.signature("sum_weights")}
-{
+${dialect.begin("sum_weights")}
     const uint item = get_global_id(0), slot = item % ${tiling.columns}, panel = item / ${tiling.columns};
     if (item >= ${tiles.all_columns}) {
         // After the columns come 16 bytes of the zero point, to be copied in place of the image's padding.
@@ -70,8 +69,7 @@ ${dialect.signature("sum_weights")}
     pairs = ceil_div(pieces, 2)
 %>
 // To NHWC, with each group's channels in whole pieces of 16 bytes. Neighbouring work items fill 32 bytes.
-${dialect.signature("repack_input")}
-{
+${dialect.begin("repack_input")}
     const uint item = get_global_id(0), image = item / ${2 * pairs * shape.groups * area};
 % if gemm.layout == "NHWC":
     const uint pair = item / 2 % ${pairs * shape.groups}, pixel = item / ${2 * pairs * shape.groups} % ${area};

@@ -22,8 +22,7 @@ static inline uint piece_row(uint piece) { return piece % ${tiling.rows}; }
 static inline uint piece_channel(uint piece) { return piece / ${tiling.rows}; }
 % endif
 
-${dialect.signature("convolve")}
-{
+${dialect.begin("convolve")}
     __local ${v.sum(4)} memory[${local_bytes // 16}];
     ${products.work_group()}
     ${products.first_step()}

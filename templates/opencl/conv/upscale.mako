@@ -8,8 +8,7 @@
 %>
 <%include file="direct.mako"/>
 
-${dialect.signature("insert_zeros")}
-{
+${dialect.begin("insert_zeros")}
     const uint item = get_global_id(0);
     if (item >= ${images * wide.image})
         return;

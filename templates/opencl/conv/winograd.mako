@@ -38,8 +38,7 @@ ${assemble(*multiplication).body}
 __constant float shares_y[] = {${", ".join(map(dialect.number, ys.shares(kernel_y)))}};
 __constant float shares_x[] = {${", ".join(map(dialect.number, xs.shares(kernel_x)))}};
 
-${dialect.signature("transform_weights")}
-{
+${dialect.begin("transform_weights")}
     const uint item = get_global_id(0), channel = item % ${shape.in_channels}, filter = item / ${shape.in_channels};
     if (item >= ${counts["weights"]})
         return;
@@ -58,8 +57,7 @@ ${dialect.signature("transform_weights")}
         no_bias[filter] = 0;
 }
 
-${dialect.signature("transform_input")}
-{
+${dialect.begin("transform_input")}
 <%
     vector = capture(v.sum, in_lanes)
     if problem.layout == "NHWC":
@@ -94,8 +92,7 @@ ${dialect.signature("transform_input")}
     }
 }
 
-${dialect.signature("transform_output")}
-{
+${dialect.begin("transform_output")}
 <% vector, lanes = capture(v.sum, out_lanes), out_lanes if problem.layout == "NHWC" else 1 %>
     ${locate(shape.groups * columns // out_lanes, counts["output"])}
     __global const float *from = products + (tile * ${points * shape.groups * columns} + run * ${out_lanes});
