@@ -8,24 +8,21 @@ import dataclasses
 import math
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from kernelwright.errors import DeviceError, Error, InputError
 from kernelwright.files import write_atomically
 from kernelwright.tuned.table import Entry, Hardware, problem_key, read_folder, store
-from kernelwright.tuner.budget import Budget
 from kernelwright.tuner.candidates import Item, candidates_of, problem_of
 from kernelwright.tuner.ceilings import ceilings_path
 from kernelwright.tuner.finals import stored_entry
 from kernelwright.tuner.journal import journal_path
-from kernelwright.tuner.presets import Effort
 from kernelwright.tuner.remote import Delivery, Offer, Order, fulfil, offers
 from kernelwright.tuner.results import OUT_OF_BUDGET, Progress, Result
-from kernelwright.tuner.sampler import SamplerChoice
+from kernelwright.tuner.settings import Settings
 
 try:
     import distributed
@@ -47,18 +44,10 @@ class _Task:
 
 
 def tune_fleet(
-    address: str,
-    items: Sequence[Item],
-    device: str | None,
-    threads: int | None,
-    tables: Path,
-    effort: Effort,
-    budget: Budget,
-    sampler: SamplerChoice,
-    progress: Callable[[Progress], None] | None,
+    address: str, items: Sequence[Item], device: str | None, threads: int | None, settings: Settings
 ) -> list[dict[str, Result]]:
     """For each kind of device, the results by the problems' keys."""
-    read_folder(tables)  # a damaged table is found before any work
+    read_folder(settings.tables)  # a damaged table is found before any work
     try:
         client = distributed.Client(address, timeout=PATIENCE, set_as_default=False)  # type: ignore[no-untyped-call]
     except (OSError, ValueError, TypeError, RuntimeError) as error:
@@ -66,7 +55,7 @@ def tune_fleet(
     with client:
         try:
             fleet = _Fleet(client, device, threads)
-            return _Campaign(fleet, items, tables, effort, budget, sampler, progress).results()
+            return _Campaign(fleet, items, settings).results()
         except (OSError, distributed.CancelledError) as error:
             raise DeviceError(
                 f"lost the Dask scheduler at {address!r} ({error}); the results so far are stored"
@@ -114,24 +103,15 @@ class _Fleet:
 
 
 class _Campaign:
-    def __init__(
-        self,
-        fleet: _Fleet,
-        items: Sequence[Item],
-        tables: Path,
-        effort: Effort,
-        budget: Budget,
-        sampler: SamplerChoice,
-        progress: Callable[[Progress], None] | None,
-    ) -> None:
-        self._fleet, self._tables, self._effort, self._budget = fleet, tables, effort, budget
-        self._sampler, self._progress = sampler, progress
+    def __init__(self, fleet: _Fleet, items: Sequence[Item], settings: Settings) -> None:
+        self._fleet, self._settings = fleet, settings
+        self._tables, self._budget = settings.tables, settings.budget
         self._results: dict[Any, dict[str, Result]] = {identity: {} for identity in fleet.kinds()}
         self._out: dict[Seat, tuple[_Task, Any, list[str]]] = {}
         self._waiting = self._tasks(items)
         self._total = len(self._waiting)
         for hardware in fleet.kinds().values():
-            store(tables, hardware, [])
+            store(self._tables, hardware, [])
 
     def _tasks(self, items: Sequence[Item]) -> list[_Task]:
         """The largest first. Times are not known beforehand, so the budget is split by the work to be done."""
@@ -177,14 +157,16 @@ class _Campaign:
         self._waiting.remove(task)
         # What this seat has yet to do, if each task is as likely to go to any seat of its kind.
         load = sum(t.weight / sum(t.hardware.identity in kinds for kinds in seats.values()) for t in mine)
-        effort = self._effort._replace(budget=max(self._budget.left * min(task.weight / load, 1), 0.1))
+        effort = self._settings.effort._replace(budget=max(self._budget.left * min(task.weight / load, 1), 0.1))
         problem = problem_of(task.item).to_dict()
         task.stored = stored_entry(self._tables, task.hardware, problem_key(problem))
         paths = journal_path(self._tables, task.hardware, problem), ceilings_path(self._tables, task.hardware)
         files = {str(path.relative_to(self._tables)): path.read_bytes() for path in paths if path.is_file()}
         spec, workers = seats[seat][task.hardware.identity]
         tables = list(read_folder(self._tables).values())
-        order = Order(task.item, spec, self._fleet.threads, effort, self._budget.left, self._sampler, tables, files)
+        order = Order(
+            task.item, spec, self._fleet.threads, effort, self._budget.left, self._settings.sampler, tables, files
+        )
         # In a closure, so that Dask does not look through the order for tasks of its own.
         future = self._fleet.client.submit(lambda: fulfil(order), workers=workers, pure=False)
         self._out[seat] = task, future, workers
@@ -234,7 +216,7 @@ class _Campaign:
 
     def _conclude(self, task: _Task, result: Result) -> None:
         self._results[task.hardware.identity][result.problem.key] = result
-        if self._progress:
+        if self._settings.progress:
             fraction = sum(map(len, self._results.values())) / self._total
             counts = result.trials, result.trials, result.time, result.default_time, sum(result.failures.values())
-            self._progress(Progress(result.problem, *counts, fraction, result))
+            self._settings.progress(Progress(result.problem, *counts, fraction, result))

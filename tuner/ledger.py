@@ -3,7 +3,6 @@
 import math
 import time
 from collections import Counter
-from pathlib import Path
 
 from kernelwright.backends.device import Device
 from kernelwright.errors import Error
@@ -12,9 +11,9 @@ from kernelwright.tuned.lookup import Lookup
 from kernelwright.tuner.candidates import Candidates
 from kernelwright.tuner.features import Config
 from kernelwright.tuner.journal import Journal, journal_path
-from kernelwright.tuner.presets import Effort
 from kernelwright.tuner.results import FailureKind, Trial
-from kernelwright.tuner.sampler import SamplerChoice, Search
+from kernelwright.tuner.sampler import Search
+from kernelwright.tuner.settings import Settings
 
 # A space is listed for this long at a time, after every so many trials.
 LISTING_SECONDS, RELIST_TRIALS = 0.5, 16
@@ -26,10 +25,8 @@ def as_config(variant: Variant) -> Config:
 
 
 class Ledger:
-    def __init__(
-        self, candidates: Candidates, device: Device, tables: Path, effort: Effort, sampler: SamplerChoice
-    ) -> None:
-        self.candidates, self._effort, self._sampler = candidates, effort, sampler
+    def __init__(self, candidates: Candidates, device: Device, settings: Settings) -> None:
+        self.candidates, self._effort, self._sampler = candidates, settings.effort, settings.sampler
         self.trials: dict[Variant, Trial] = {}
         self.exhausted = False
         self._pending: dict[Variant, Kernel] = {}
@@ -38,7 +35,7 @@ class Ledger:
         self._search: Search | None = None
         self._index: dict[Variant, int] = {}
         self._listed_at = 0
-        path = journal_path(tables, device.hardware, candidates.problem.to_dict())
+        path = journal_path(settings.tables, device.hardware, candidates.problem.to_dict())
         self._journal = Journal(path, f"{device.toolchain}, tolerance {candidates.problem.tolerance}", candidates.stamp)
         self._resume()
         self._sources = {trial.digest: variant for variant, trial in self.trials.items()}

@@ -19,6 +19,7 @@ from kernelwright.tuner.presets import Effort
 from kernelwright.tuner.results import Progress, Result
 from kernelwright.tuner.run import Run
 from kernelwright.tuner.sampler import SamplerChoice
+from kernelwright.tuner.settings import Settings
 
 
 class Offer(NamedTuple):
@@ -84,8 +85,8 @@ def fulfil(order: Order) -> Delivery:
             store(folder, table.hardware, table.entries.values(), lambda new, old: False)
         for path, content in order.files.items():
             write_atomically(folder / path, content, durable=False)
-        run = Run([order.item], device, folder, order.effort, clock, order.sampler, _stop_if_cancelled)
-        result = run.results()[problem.key]
+        settings = Settings(folder, order.effort, clock, order.sampler, _stop_if_cancelled)
+        result = Run([order.item], device, settings).results()[problem.key]
         entry = stored_entry(folder, device.hardware, problem_key(problem.to_dict())) if result.variant else None
         files = {str(path.relative_to(folder)): path.read_bytes() for path in folder.glob("trials/*/[!.]*")}
         return Delivery(result, entry, files)

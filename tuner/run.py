@@ -2,9 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 
 from kernelwright.backends.compiler import require_compiler
 from kernelwright.backends.device import Device
@@ -12,16 +11,15 @@ from kernelwright.errors import Error
 from kernelwright.runtime.runtime import require_memory
 from kernelwright.tuned.lookup import Lookup
 from kernelwright.tuned.table import store
-from kernelwright.tuner.budget import Budget, Slot
+from kernelwright.tuner.budget import Slot
 from kernelwright.tuner.candidates import Generated, Item, candidates_of, problem_of
 from kernelwright.tuner.ceilings import record_ceilings, stored_ceilings
 from kernelwright.tuner.explore import Exploration
 from kernelwright.tuner.finals import Finals, Winner
 from kernelwright.tuner.ledger import Ledger
-from kernelwright.tuner.presets import Effort
 from kernelwright.tuner.process import OutOfTime
 from kernelwright.tuner.results import OUT_OF_BUDGET, Progress, Result
-from kernelwright.tuner.sampler import SamplerChoice
+from kernelwright.tuner.settings import Settings
 from kernelwright.tuner.workshop import Limits, Workshop, require_room_to_check
 
 # The finals take this share of a visit, within these bounds in seconds.
@@ -56,18 +54,9 @@ class _Job:
 
 
 class Run:
-    def __init__(
-        self,
-        items: Sequence[Item],
-        device: Device,
-        tables: Path,
-        effort: Effort,
-        budget: Budget,
-        sampler: SamplerChoice,
-        progress: Callable[[Progress], None] | None,
-    ) -> None:
-        self._device, self._tables, self._effort, self._budget = device, tables, effort, budget
-        self._sampler, self._progress = sampler, progress
+    def __init__(self, items: Sequence[Item], device: Device, settings: Settings) -> None:
+        self._device, self._settings = device, settings
+        self._tables, self._budget = settings.tables, settings.budget
         self._jobs: dict[str, _Job] = {}
         for item in items:
             key = problem_of(item).key
@@ -81,7 +70,7 @@ class Run:
         if self._device.target.language == "c":
             require_compiler()
         store(self._tables, self._device.hardware, [])  # finds a damaged or read-only table before any work
-        with Workshop(self._device, self._effort.trials) as workshop:
+        with Workshop(self._device, self._settings.effort.trials) as workshop:
             if _CEILINGS_AFFORDED < self._budget.seconds < math.inf:
                 self._record_ceilings(workshop)
             for job, slot in self._budget.visits(list(self._jobs.values())):
@@ -126,7 +115,7 @@ class Run:
     def _take_up(self, job: _Job, workshop: Workshop) -> Ledger:
         workshop.take_up(job.problem, job.limits)
         if job.ledger is None:
-            job.ledger = Ledger(job.candidates, self._device, self._tables, self._effort, self._sampler)
+            job.ledger = Ledger(job.candidates, self._device, self._settings)
         job.ledger.warm_up(Lookup.open(self._device.hardware, self._tables))
         return job.ledger
 
@@ -144,9 +133,9 @@ class Run:
         return Result(*known, trials=len(trials), failures=failures, error=error)
 
     def _report(self, job: _Job, result: Result | None = None) -> None:
-        if not self._progress:
+        if not self._settings.progress:
             return
-        trials, planned = (job.ledger.trials, job.ledger.planned) if job.ledger else ({}, self._effort.trials)
+        trials, planned = (job.ledger.trials, job.ledger.planned) if job.ledger else ({}, self._settings.effort.trials)
         best = min((trial.time for trial in trials.values() if trial.time), default=None)
         default = trials[job.candidates.default].time if job.candidates.default in trials else None
         if result and result.time:
@@ -156,4 +145,6 @@ class Run:
         if self._budget.seconds < math.inf:
             fraction = 1 - self._budget.left / self._budget.seconds
         failures = sum(trial.failure is not None for trial in trials.values())
-        self._progress(Progress(job.problem, len(trials), planned, best, default, failures, min(fraction, 1), result))
+        self._settings.progress(
+            Progress(job.problem, len(trials), planned, best, default, failures, min(fraction, 1), result)
+        )

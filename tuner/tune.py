@@ -15,6 +15,7 @@ from kernelwright.tuner.presets import Effort
 from kernelwright.tuner.results import Progress, Result
 from kernelwright.tuner.run import Run
 from kernelwright.tuner.sampler import SamplerChoice, sampler_choice
+from kernelwright.tuner.settings import Settings
 
 
 def tune(
@@ -44,13 +45,14 @@ def tune(
     clock = Budget(effort.budget)
     items = _listed(problems)
     folder = user_folder("tables") if tables is None else Path(tables).expanduser()
+    settings = Settings(folder, effort, clock, sampler, progress)
     if cluster is None:
         opened = open_device("cpu" if device is None else device, threads=threads)
-        outcomes = [Run(items, opened, folder, effort, clock, sampler, progress).results()]
+        outcomes = [Run(items, opened, settings).results()]
     else:
         from kernelwright.tuner.cluster import tune_fleet
 
-        outcomes = tune_fleet(cluster, items, device, threads, folder, effort, clock, sampler, progress)
+        outcomes = tune_fleet(cluster, items, device, threads, settings)
     listed = list(map(problem_of, items))
     return [dataclasses.replace(results[p.key], problem=p) for results in outcomes for p in listed if p.key in results]
 
