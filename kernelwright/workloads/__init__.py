@@ -38,10 +38,10 @@ def read_workload(
         return Workload(model.name, problems, notices, model=model).only(only)
     if shapes:
         raise InputError(f"--shape is for ONNX models; the problems in {source} have their own `input`")
-    if path.is_dir():
+    if path.is_dir() or path.name == "manifest.json":
         from kernelwright.workloads.generated import read_generated
 
-        return read_generated(path).only(only).recast(layouts, dtype)
+        return read_generated(path if path.is_dir() else path.parent).only(only).recast(layouts, dtype)
     return read_toml(path).only(only).recast(layouts, dtype)
 
 

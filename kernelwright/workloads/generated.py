@@ -4,7 +4,8 @@ import hashlib
 import json
 import re
 import shutil
-from collections.abc import Iterable, Sequence
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -99,7 +100,7 @@ def write_generated(
     for number, (problem, kernels) in enumerate(rendered, 1):
         subfolder = f"{number:02}-{file_stem(problem.name) or problem.op}"
         sources = [
-            _write_source(folder, f"{subfolder}/{index:02}-{kernel.variant.algorithm}.{suffix}", kernel)
+            _write_source(folder, f"{subfolder}/{index:02}-{kernel.variant.algorithm}.{suffix}", kernel, earlier)
             for index, kernel in enumerate(kernels)
         ]
         rows.append(_Row(name=problem.name, problem=problem.to_dict(), variants=sources))
@@ -107,20 +108,21 @@ def write_generated(
     manifest = _Manifest(format=FORMAT, target=target, flags=target.flags, kernels=scripts, problems=rows)
     write_atomically(folder / MANIFEST, _to_json(manifest.model_dump() | {"target": target.to_dict()}).encode() + b"\n")
     current = {source.file for row in rows for source in row.variants}
-    for source in earlier:
-        path = folder / source.file
-        if source.file not in current and path.is_file() and _checksum(path.read_bytes()) == source.sha256:
+    for name, checksum in earlier.items():
+        path = folder / name
+        if name not in current and path.is_file() and _checksum(path.read_bytes()) == checksum:
             path.unlink()
             if not any(path.parent.iterdir()):
                 path.parent.rmdir()
     return folder / MANIFEST
 
 
-def _earlier_sources(folder: Path) -> list[_Source]:
+def _earlier_sources(folder: Path) -> dict[str, str]:
+    """Each file's checksum as it was generated."""
     if not (folder / MANIFEST).exists():
-        return []
+        return {}
     try:
-        return [source for row in _read_manifest(folder).problems for source in row.variants]
+        return {source.file: source.sha256 for row in _read_manifest(folder).problems for source in row.variants}
     except InputError as error:
         raise InputError(f"{folder / MANIFEST} is in the way; remove it or choose another folder ({error})") from error
 
@@ -129,9 +131,12 @@ def _checksum(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def _write_source(folder: Path, name: str, kernel: Kernel) -> _Source:
-    content = kernel.source.encode()
-    write_atomically(folder / name, content, durable=False)
+def _write_source(folder: Path, name: str, kernel: Kernel, earlier: Mapping[str, str]) -> _Source:
+    path, content = folder / name, kernel.source.encode()
+    if path.is_file() and (found := _checksum(path.read_bytes())) not in (earlier.get(name), _checksum(content)):
+        kept = path.replace(path.with_name(f"{path.name}.{found[:8]}.bak"))
+        warnings.warn(f"{path} was edited or is your own, so it is kept as {kept.name}", stacklevel=1)
+    write_atomically(path, content, durable=False)
     parts = {key: [row._asdict() for row in getattr(kernel, key)] for key in ("buffers", "setup", "launches")}
     variant = {"algorithm": kernel.variant.algorithm, "version": kernel.version, "params": kernel.variant.params}
     return _Source.model_validate({"file": name, "sha256": _checksum(content), **variant, **parts})

@@ -1,5 +1,6 @@
 """Workload files: TOML with a [[problem]] table for each problem."""
 
+import os
 import runpy
 import tomllib
 import traceback
@@ -9,6 +10,7 @@ from typing import Any
 
 from kernelwright.errors import InputError, suggestion
 from kernelwright.ops import Problem, problem_from_dict
+from kernelwright.workloads.toml_faults import explain
 from kernelwright.workloads.workload import MAX_PROBLEMS, Workload
 
 MAX_FILE_BYTES = 8 * 2**20
@@ -31,9 +33,12 @@ def read_text(path: Path, limit: int) -> str:
 
 
 def read_toml(path: Path) -> Workload:
+    text = read_text(path, MAX_FILE_BYTES)
     try:
-        data = tomllib.loads(read_text(path, MAX_FILE_BYTES))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        data = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {explain(text, str(error))}") from error
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}") from error
     for key in data:
         if key not in _KEYS:
@@ -43,9 +48,11 @@ def read_toml(path: Path) -> Workload:
     rows, names = _listed(data.get("problem", [])), _listed(data.get("kernels", []))
     if not rows or not all(isinstance(row, dict) for row in rows):
         raise InputError(f"{path} has no problems; start each with a line [[problem]]")
+    if any(".py" in str(row.get("kernels")) for row in rows):
+        raise InputError(f"{path}: move the line `kernels = ...` above the first [[problem]], or it belongs to that")
     if not all(isinstance(name, str) for name in names):
         raise InputError(f"{path}: kernels must be a list of Python files, not {data['kernels']!r}")
-    scripts = [path.parent / name for name in names]
+    scripts = [path.parent / os.path.expanduser(name) for name in names]
     return Workload(path.stem, read_problems(path, rows, scripts), scripts=scripts)
 
 
@@ -80,7 +87,7 @@ def run_script(script: Path) -> None:
     filename = str(script.absolute())
     try:
         runpy.run_path(filename, run_name="kernelwright_script")
-    except Exception as error:
+    except (Exception, SystemExit) as error:  # a script that exits must not end the command as a success
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == filename]
         place = f"{script}, line {lines[-1]}" if lines else script
         raise InputError(f"{place}: {type(error).__name__}: {error}") from error

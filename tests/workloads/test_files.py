@@ -55,6 +55,24 @@ FAULTS = {
     "needs the key 'kernel'": CLEAN.replace("kernel = 4", ""),
     "stride must be a whole number, not '2'": CLEAN.replace("stride = 2", 'stride = "2"'),
     "not valid TOML.*line 3": CLEAN.replace('"conv_transpose"', "conv_transpose"),
+    r"line 2.*U\+201C .*straight quote.*\n +name = “up”": CLEAN.replace('"up"', "“up”"),
+    r"U\+201D .*straight quote": CLEAN.replace('"up"', '"up”'),
+    r"U\+2019 .*straight quote": CLEAN.replace('"NHWC"\n', "'NHWC’"),
+    r"line 6.*U\+00A0 \(no-break space\)": CLEAN.replace("kernel =", "kernel\xa0="),
+    r"U\+200B \(zero width space\)": CLEAN.replace("kernel = 4", "kernel = 4\u200b"),
+    "put text in double quotes": CLEAN.replace('"f32"', "f32"),
+    "square brackets.*\n +kernel = 4x4": CLEAN.replace("kernel = 4", "kernel = 4x4"),
+    "square brackets.*\n +input": CLEAN.replace("[1, 8, 5, 5]", "(1, 8, 5, 5)"),
+    "in lower case": CLEAN + "weight_symmetric = True",
+    "leave the key out": CLEAN + "activation = None",
+    "both sides of the point": CLEAN + 'activation = ["leaky_relu", .2]',
+    "write = between": CLEAN.replace("kernel =", "kernel:"),
+    "start a comment with #": "// layers\n" + CLEAN,
+    "leave out the comma": CLEAN.replace('"up"', '"up",'),
+    "write / in paths": 'kernels = ["C:\\Users\\fir.py"]\n' + CLEAN,
+    "given twice": CLEAN + CLEAN.removeprefix("[[problem]]"),
+    "above the first": CLEAN + 'kernels = ["fir.py"]',
+    "not valid TOML.*digits": CLEAN.replace("kernel = 4", "kernel = " + "9" * 5000),
     "save it as UTF-8": CLEAN.encode("utf-16"),
     "has no problems": "# nothing yet",
     r"'up'.*the limit is": CLEAN.replace("5, 5", "50000, 50000"),
@@ -71,6 +89,12 @@ def test_a_fault_is_named(read, message):
 def test_every_problem_at_fault_is_named_at_once(read):
     with pytest.raises(kw.InputError, match=r"(?s)problem 1 .*problem 3 "):
         read(CLEAN.replace("kernel = 4", "kernel = 0") + CLEAN + CLEAN.replace("f32", "f64"))
+
+
+def test_a_kernel_file_that_exits_is_a_fault(read, tmp_path):
+    (tmp_path / "script.py").write_text("import sys\nsys.exit(0)")
+    with pytest.raises(kw.InputError, match=r"script\.py, line 2: SystemExit"):
+        read('kernels = ["../script.py"]\n' + CLEAN)
 
 
 def test_the_limits_on_a_file_are_stated(read):
