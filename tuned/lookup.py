@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from kernelwright.gen.kernel import Variant
 from kernelwright.gen.space import VariantSpace
+from kernelwright.gen.target import Target
 from kernelwright.ops import Problem
 from kernelwright.tuned.table import SHIPPED, Entry, Hardware, Table, problem_key, read_folder
 
@@ -44,6 +45,11 @@ def _apart(a: Any, b: Any) -> float:
     if isinstance(a, int | float) and isinstance(b, int | float) and min(a, b) > 0:
         return abs(math.log2(a / b))
     return 1.0
+
+
+def in_force(entry: Entry, problem: Problem | None, target: Target) -> bool:
+    """Whether plans would use an entry. `problem` is its own, or None for an unknown operator."""
+    return problem is not None and VariantSpace(problem, target).admit(entry.variant, entry.version) is not None
 
 
 def _kin(a: Hardware, b: Hardware) -> bool:

@@ -38,8 +38,8 @@ class Hardware(NamedTuple):
         return "-".join([*words, hashlib.sha256(json.dumps(self.identity).encode()).hexdigest()[:6]])
 
     def __str__(self) -> str:
-        unit = "threads" if self.target.language == "c" else "compute units"
-        return f"{self.name}, {self.target.profile}, {self.target.cores} {unit}"
+        unit = "thread" if self.target.language == "c" else "compute unit"
+        return f"{self.name}, {self.target.profile}, {self.target.cores} {unit}{'s' * (self.target.cores != 1)}"
 
 
 class Entry(NamedTuple):
@@ -110,6 +110,8 @@ class Table:
 def read_table(path: Path) -> Table:
     try:
         data = json.loads(path.read_bytes())
+        if isinstance(data, dict) and not data.keys() & {"format", "device", "entries"}:
+            raise TableError(f"{path} is not a table; give the tables a folder where no other file ends in .json")
         if _typed(data, {"format": int})["format"] > FORMAT:
             raise TableError(
                 f"the table {path} has format {data['format']}, from a newer kernelwright; "
@@ -117,6 +119,8 @@ def read_table(path: Path) -> Table:
             )
         limits = dict.fromkeys(("cores", "max_work_group", "local_memory"), int)
         device = _typed(data["device"], {"name": str, "language": str, "profile": str, "features": list} | limits)
+        if device["cores"] < 1:
+            raise ValueError(f"'cores' cannot be {device['cores']}")
         hardware = Hardware(device.pop("name"), Target.from_dict(device))
         entries = map(Entry.from_dict, _typed(data, {"entries": list})["entries"])
         return Table(hardware, {entry.key: entry for entry in entries})
@@ -127,14 +131,8 @@ def read_table(path: Path) -> Table:
         raise TableError(f"the table {path} is damaged ({cause}); mend it or move it out of that folder") from error
 
 
-def _refuse_file(folder: Path) -> None:
-    if os.path.isfile(folder):
-        raise TableError(f"{folder} is a file; name the folder that holds the tables")
-
-
 def read_folder(folder: Path) -> dict[Path, Table]:
     """The tables in a folder, which need not exist. Hidden files, such as macOS adds, are not tables."""
-    _refuse_file(folder)
     try:
         # Unlike pathlib's, this test takes a folder within another user's home for one that is not there.
         names = os.listdir(folder) if os.path.isdir(folder) else []
@@ -152,7 +150,6 @@ def store(
     """Merges entries into the device's table. `replaces` decides where the problem has one already."""
     from filelock import FileLock
 
-    _refuse_file(folder)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / ".lock"):

@@ -3,11 +3,10 @@
 import dataclasses
 import os
 from collections.abc import Callable, Iterable
-from pathlib import Path
 
 from kernelwright.backends import open_device
 from kernelwright.errors import InputError
-from kernelwright.files import user_folder
+from kernelwright.files import tables_folder
 from kernelwright.ops import Problem
 from kernelwright.tuner.budget import Budget
 from kernelwright.tuner.candidates import Item, Prebuilt, problem_of
@@ -44,7 +43,7 @@ def tune(
     effort, sampler = Effort.of(budget, trials, preset), sampler_choice(sampler)
     clock = Budget(effort.budget)
     items = _listed(problems)
-    folder = user_folder("tables") if tables is None else Path(tables).expanduser()
+    folder = tables_folder(tables)
     settings = Settings(folder, effort, clock, sampler, progress)
     if cluster is None:
         opened = open_device("cpu" if device is None else device, threads=threads)

@@ -26,7 +26,12 @@ COMMANDS = [
     "precompile",
 ]
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 for _name in COMMANDS:
     app.command(_name)(getattr(import_module(f"kernelwright.cli.{_name}"), _name))
 
@@ -58,7 +63,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         terminal.error(str(error))
         sys.exit(2 if isinstance(error, InputError) else 1)
     except OSError as error:
-        terminal.error(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        terminal.error(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error))
         sys.exit(1)
     except MemoryError:
         terminal.error("out of memory; choose smaller problems with --only, or split the batch or the image")

@@ -33,10 +33,13 @@ def rate(problem: Problem | None, time: float | None) -> str:
     return f"{three_digits(work / time / 1e9)} {unit}"
 
 
-def label(name: str, problem: Mapping[str, Any]) -> str:
-    """For a problem as a table holds it."""
-    sizes = problem.get("input")
-    return name or " ".join([problem["op"], *(["x".join(map(str, sizes))] if isinstance(sizes, list) else [])])
+def label(entry: Entry) -> str:
+    """As `tune` showed it. The problems of an operator that is not loaded are told apart by their fields."""
+    if entry.name:
+        return entry.name
+    if problem := known_problem(entry.problem):
+        return problem.label
+    return " ".join([entry.problem["op"], *(f"{key}={value}" for key, value in entry.problem.items() if key != "op")])
 
 
 def form(problem: Mapping[str, Any]) -> str:

@@ -6,12 +6,11 @@ from typing import Annotated
 
 import typer
 
-from kernelwright.cli import terminal
+from kernelwright.cli import figures, terminal
 from kernelwright.cli.options import KernelsOption, existing_tables, load_kernels, output_folder
 from kernelwright.errors import InputError
-from kernelwright.gen.space import VariantSpace
 from kernelwright.gen.target import Target
-from kernelwright.ops import problem_from_dict
+from kernelwright.tuned.lookup import in_force
 from kernelwright.tuned.table import Entry, read_table, store
 
 
@@ -37,11 +36,5 @@ def merge(
 
 def _replaces(target: Target, new: Entry, old: Entry) -> bool:
     """An entry that plans would pass over, such as one of an earlier release, never beats one in force."""
-    return (not _in_force(new, target), new.time) < (not _in_force(old, target), old.time)
-
-
-def _in_force(entry: Entry, target: Target) -> bool:
-    try:
-        return VariantSpace(problem_from_dict(entry.problem), target).admit(entry.variant, entry.version) is not None
-    except InputError:
-        return False
+    problem = figures.known_problem(new.problem)
+    return (not in_force(new, problem, target), new.time) < (not in_force(old, problem, target), old.time)

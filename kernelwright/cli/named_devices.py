@@ -11,6 +11,7 @@ from kernelwright.backends import open_device
 from kernelwright.backends.cpu import MAX_THREADS
 from kernelwright.cli import options
 from kernelwright.errors import InputError, suggestion
+from kernelwright.files import tables_folder
 from kernelwright.gen.target import PROFILES
 from kernelwright.ops import fields
 from kernelwright.tuned.lookup import Lookup
@@ -32,7 +33,7 @@ def named_devices(specs: Sequence[str], folder: Path | None, threads: int | None
     """Each distinct device's view of the tables, by the text that named it."""
     if folder is not None:
         options.existing_tables(folder)  # refuses a folder that is not there
-    own = read_folder(options.tables_folder(folder))
+    own = read_folder(tables_folder(folder))
     lookups: dict[str, Lookup] = {}
     for spec in map(str.strip, specs):
         hardware, first = _resolve(spec, own | read_folder(SHIPPED))

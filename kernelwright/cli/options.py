@@ -9,7 +9,7 @@ import typer
 
 from kernelwright.cli import terminal
 from kernelwright.errors import InputError
-from kernelwright.files import user_folder
+from kernelwright.files import tables_folder
 from kernelwright.tuned.table import Table, read_folder
 from kernelwright.workloads import BUILT_IN, Workload, read_workload
 from kernelwright.workloads.toml_file import run_script
@@ -83,10 +83,6 @@ def load_kernels(scripts: Sequence[Path] | None) -> None:
         run_script(script.expanduser())
 
 
-def tables_folder(given: Path | None) -> Path:
-    return user_folder("tables") if given is None else given.expanduser()
-
-
 def existing_tables(given: Path | None) -> list[Table]:
     """The tables of one folder. A folder that the user names must exist."""
     folder = tables_folder(given)
@@ -100,3 +96,13 @@ def output_folder(given: Path) -> Path:
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file; --out must name a folder")
     return folder
+
+
+def output_file(given: Path, *suffixes: str) -> Path:
+    """Only a file of the same kind is replaced, so that a slip of the hand costs no table, model or workload."""
+    path = given.expanduser()
+    if path.is_dir():
+        raise InputError(f"{path} is a folder; --out must name a file, such as {path / f'out{suffixes[0]}'}")
+    if path.exists() and path.suffix.lower() not in suffixes:
+        raise InputError(f"{path} is no {suffixes[0]} file and would be lost; give --out a file of its own")
+    return path

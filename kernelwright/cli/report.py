@@ -7,7 +7,7 @@ import typer
 
 from kernelwright.cli import options, terminal
 from kernelwright.errors import InputError
-from kernelwright.files import write_atomically
+from kernelwright.files import tables_folder, write_atomically
 
 
 def report(
@@ -19,9 +19,7 @@ def report(
     from kernelwright.cli.report_page import report_page
     from kernelwright.model.profiles import read_profiles
 
-    out, folder = out.expanduser(), options.tables_folder(tables)
-    if out.is_dir():
-        raise InputError(f"{out} is a folder; --out must name a file, such as {out / 'report.html'}")
+    out, folder = options.output_file(out, ".html", ".htm"), tables_folder(tables)
     options.load_kernels(kernels)
     stored = [table for table in options.existing_tables(tables) if table.entries]
     if not stored and not read_profiles(folder):

@@ -15,9 +15,9 @@ from kernelwright.backends.device import Device
 from kernelwright.cli import figures, models, report_charts, terminal
 from kernelwright.errors import Error
 from kernelwright.gen.render import render
-from kernelwright.gen.space import VariantSpace
 from kernelwright.model.profiles import read_profiles
 from kernelwright.ops import Problem
+from kernelwright.tuned.lookup import in_force
 from kernelwright.tuned.table import Entry, Hardware, Table
 from kernelwright.tuner.ceilings import Ceilings, record_ceilings, stored_ceilings
 from kernelwright.tuner.journal import read_history
@@ -109,7 +109,7 @@ def _entry_view(folder: Path, hardware: Hardware, entry: Entry, ceilings: Ceilin
     source, no_source = _winning_source(problem, hardware, entry)
     return EntryView(
         entry=entry,
-        label=terminal.printable(figures.label(entry.name, entry.problem)),
+        label=terminal.printable(figures.label(entry)),
         form=figures.form(entry.problem),
         fields="  ".join(f"{key}={json.dumps(value, separators=(',', ':'))}" for key, value in entry.problem.items()),
         rate=figures.rate(problem, entry.time),
@@ -127,7 +127,7 @@ def _winning_source(problem: Problem | None, hardware: Hardware, entry: Entry) -
     if problem is None:
         return None, "This operator is not built in. Name the file that defines it with --kernels."
     try:
-        if not VariantSpace(problem, hardware.target).admit(entry.variant, entry.version):
+        if not in_force(entry, problem, hardware.target):
             return None, "The kernel has changed since this entry was tuned, so plans pass it over. Tune it again."
         return render(problem, hardware.target, entry.variant).source, ""
     except Error as error:

@@ -11,7 +11,7 @@ import typer
 
 from kernelwright.cli import models, options, terminal
 from kernelwright.errors import InputError, suggestion
-from kernelwright.files import write_atomically
+from kernelwright.files import tables_folder, write_atomically
 from kernelwright.ops.dtypes import DTYPES, FLOATS, Array
 from kernelwright.runtime import Runtime
 
@@ -36,11 +36,9 @@ def run(
     from kernelwright.model.onnx_file import input_names
     from kernelwright.model.profiles import Profile
 
-    model, out = model.expanduser(), out.expanduser()
+    model, out = model.expanduser(), options.output_file(out, ".npz")
     files = _files_by_input(inputs, input_names(model))
     arrays = {name: _read_array(path) for name, path in files.items()}
-    if out.is_dir() or (out.exists() and any(map(out.samefile, (model, *files.values())))):
-        raise InputError(f"--out {out} is a folder, the model or an input; name a file of its own")
     shapes = {name: array.shape for name, array in arrays.items()}
     for name, sizes in options.parse_shapes(shape).items():
         if shapes.setdefault(name, sizes) != sizes:
@@ -54,7 +52,7 @@ def run(
     write_atomically(out, _archive(results))
     terminal.say(f"Wrote {', '.join(f'{name} {array.shape}' for name, array in results.items())} to {out}")
     if profile:
-        models.show_profile(Profile.measure(model.name, network), options.tables_folder(tables))
+        models.show_profile(Profile.measure(model.name, network), tables_folder(tables))
 
 
 def _files_by_input(given: Sequence[str], names: Sequence[str]) -> dict[str, Path]:

@@ -6,8 +6,10 @@ from typing import Annotated
 import typer
 
 from kernelwright.cli import figures, terminal
-from kernelwright.cli.options import KernelsOption, TablesOption, existing_tables, load_kernels, tables_folder
-from kernelwright.tuned.table import SHIPPED, Entry, read_folder
+from kernelwright.cli.options import KernelsOption, TablesOption, existing_tables, load_kernels
+from kernelwright.files import tables_folder
+from kernelwright.tuned.lookup import in_force
+from kernelwright.tuned.table import SHIPPED, Entry, Table, read_folder
 
 _ROOM_FOR_PARAMETERS = 120
 
@@ -38,13 +40,20 @@ def show(
         terminal.table(
             headings, map(_row, figures.by_name(table)), f"{table.hardware}{' (shipped)' if is_shipped else ''}"
         )
+        if not is_shipped and (stale := _passed_over(table)):
+            terminal.notice(f"plans pass over these, whose kernels have changed; tune them again: {', '.join(stale)}")
         terminal.say("")
+
+
+def _passed_over(table: Table) -> list[str]:
+    known = ((entry, figures.known_problem(entry.problem)) for entry in figures.by_name(table))
+    return [figures.label(e) for e, problem in known if problem and not in_force(e, problem, table.hardware.target)]
 
 
 def _row(entry: Entry) -> list[str]:
     narrow = terminal.out.is_terminal and terminal.out.width < _ROOM_FOR_PARAMETERS
     return [
-        figures.label(entry.name, entry.problem),
+        figures.label(entry),
         figures.form(entry.problem),
         figures.duration(entry.default_time),
         figures.duration(entry.time),

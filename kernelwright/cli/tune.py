@@ -12,6 +12,7 @@ import typer
 from kernelwright.backends import open_device
 from kernelwright.cli import figures, models, options, terminal
 from kernelwright.errors import InputError
+from kernelwright.files import tables_folder
 from kernelwright.gen.kernel import Kernel
 from kernelwright.gen.space import VariantSpace
 from kernelwright.gen.target import Target
@@ -50,7 +51,7 @@ def tune(
     from kernelwright.tuner.tune import tune as tune_problems
 
     device = device or _implied_device(work)
-    whole = models.ModelTuning(device, threads, options.tables_folder(tables)) if work.model and not cluster else None
+    whole = models.ModelTuning(device, threads, tables_folder(tables)) if work.model and not cluster else None
     if whole and not layout:
         Effort.of(seconds, trials, preset)  # refuses bad options before the model is built
         work, seconds = whole.narrow(work, only, seconds)
@@ -63,7 +64,7 @@ def tune(
             results = tune_problems(
                 problems,
                 device=device,
-                tables=options.tables_folder(tables),
+                tables=tables_folder(tables),
                 budget=seconds,
                 trials=trials,
                 preset=preset,

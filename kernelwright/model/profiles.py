@@ -65,5 +65,8 @@ def read_profiles(tables: Path) -> list[Profile]:
         try:
             profiles.append(Profile.model_validate_json(path.read_bytes()))
         except pydantic.ValidationError as error:
-            raise TableError(f"the profile {path} is damaged ({error.errors()[0]['msg']}); delete it") from None
+            first = error.errors()[0]
+            if (first["loc"], first["type"]) == (("format",), "less_than_equal"):
+                raise TableError(f"the profile {path} is from a newer kernelwright; upgrade, or delete it") from None
+            raise TableError(f"the profile {path} is damaged ({first['msg']}); delete it") from None
     return sorted(profiles, key=lambda profile: (profile.model, profile.device, profile.dtype))

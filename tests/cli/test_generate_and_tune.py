@@ -1,4 +1,5 @@
 import json
+import shlex
 import shutil
 
 import numpy as np
@@ -58,6 +59,16 @@ def test_generating_again_removes_only_its_own_leftovers(workload, tmp_path):
     (out / "notes.txt").write_text("mine")
     succeed("generate", workload, "--variants", 1, "--out", out)
     assert {p for p in out.rglob("*") if p.is_file()} == {files[0], files[5], out / "notes.txt", out / "manifest.json"}
+
+
+def test_generating_again_keeps_an_edited_source_that_is_in_the_way(workload, tmp_path):
+    succeed("generate", workload, "--variants", 1, "--out", tmp_path / "g")
+    (source,) = tmp_path.glob("g/*/*")
+    source.write_text("/* my edit */")
+    outcome = succeed("generate", workload, "--variants", 1, "--out", tmp_path / "g")
+    (kept,) = set(tmp_path.glob("g/*/*")) - {source}
+    assert kept.read_text() == "/* my edit */" and kept.name in outcome.err
+    assert not read_workload(tmp_path / "g" / "manifest.json").notices
 
 
 def test_generate_leaves_another_programs_manifest_alone(workload, tmp_path):
@@ -151,12 +162,13 @@ def test_a_budget_is_read_as_people_type_it():
         ("generate demo --out g --target cuda", "choose from c, opencl"),
         ("generate demo --out g --target opencl --profile neon", "no opencl profile 'neon'"),
         ("show --tables nowhere", "not a folder"),
+        (f"tune demo --tables {shlex.quote(__file__)}", "is a file"),
         ("merge nowhere --out g", "not a folder"),
         ("report", "no tables"),
     ],
 )
 def test_a_mistake_ends_with_status_2_and_writes_nothing(arguments, message, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    outcome = run(*arguments.split())
+    outcome = run(*shlex.split(arguments))
     assert outcome.status == 2 and message in outcome.err
     assert not list(tmp_path.iterdir())

@@ -1,11 +1,14 @@
 import base64
+import errno
 import json
+import os
 from html.parser import HTMLParser
+from pathlib import Path
 
 import kernelwright as kw
 from kernelwright.tuned.table import store
 from kernelwright.tuner.ceilings import ceilings_path
-from tests.support.cli import succeed
+from tests.support.cli import run, succeed
 from tests.support.entries import entry, hardware, layer
 
 MARKUP = '<script>alert("é")</script> $\\frac{$ & ${1/0}'
@@ -73,3 +76,23 @@ def test_a_table_from_elsewhere_is_set_against_the_ceiling_that_bounds_each_prob
     page = Page(tmp_path)
     assert "40% of FMA" in page.text and "25% of copy" in page.text and "--kernels" in page.text
     assert "script" not in page.tags
+
+
+def test_a_report_replaces_an_earlier_page_but_no_other_file(tmp_path):
+    board = hardware("Board", "neon")
+    table = store(tmp_path, board, [entry(layer(), board)])
+    before = table.read_bytes()
+    outcome = run("report", "--tables", tmp_path, "--out", table)
+    assert outcome.status == 2 and "would be lost" in outcome.err and table.read_bytes() == before
+    assert Page(tmp_path).text == Page(tmp_path).text
+
+
+def test_a_full_disk_is_reported_with_the_name_of_the_page(tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), ".partial")
+
+    board = hardware("Board", "neon")
+    store(tmp_path, board, [entry(layer(), board)])
+    monkeypatch.setattr(Path, "replace", full)
+    outcome = run("report", "--tables", tmp_path, "--out", tmp_path / "page.html")
+    assert outcome.status == 1 and "page.html: No space left" in outcome.err

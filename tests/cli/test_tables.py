@@ -23,6 +23,14 @@ def test_show_gives_times_gain_and_rate(tmp_path):
     assert " ".join(row.split()).startswith("up f32 NCHW 26.2 µs 10.5 µs 2.50× 50.0 GFLOP/s")
 
 
+def test_show_names_the_entries_that_plans_pass_over(tmp_path):
+    unknown = [entry(layer(), CHIP)._replace(problem={"op": "own", "size": size}) for size in (1, 2)]
+    store(tmp_path, CHIP, [entry(layer(8, name="old"), CHIP, version=0), entry(layer(name="new"), CHIP), *unknown])
+    outcome = succeed("show", "--tables", tmp_path)
+    assert outcome.err.endswith("tune them again: old\n")
+    assert "own size=1" in outcome.out and "own size=2" in outcome.out
+
+
 def test_show_lists_an_empty_folder_as_an_empty_list(tmp_path):
     assert json.loads(succeed("show", "--json", "--tables", tmp_path).out) == []
 

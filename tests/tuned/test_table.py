@@ -70,6 +70,7 @@ DAMAGE = {
     "time as text": lambda text: text.replace('"time": 0.001', '"time": "fast"'),
     "negative time": lambda text: text.replace('"time": 0.001', '"time": -1'),
     "negative default time": lambda text: text.replace('"default_time": 0.002', '"default_time": -1'),
+    "no cores": lambda text: text.replace('"cores": 4', '"cores": 0'),
     "nested parameter": lambda text: text.replace('"params": {', '"params": {"a": {}, '),
     "conflict markers": lambda text: f"<<<<<<< HEAD\n{text}",
     "endless nesting": lambda text: "[" * 100_000,
@@ -90,6 +91,19 @@ def test_a_table_from_a_newer_release_asks_for_an_upgrade(tmp_path):
     (tmp_path / "next.json").write_text(json.dumps({"format": FORMAT + 1}))
     with pytest.raises(kw.TableError, match=r"next\.json.*newer"):
         read_folder(tmp_path)
+
+
+def test_another_programs_json_is_not_called_a_damaged_table(tmp_path):
+    (tmp_path / "package.json").write_text('{"name": "app"}')
+    with pytest.raises(kw.TableError, match=r"package\.json is not a table"):
+        read_folder(tmp_path)
+
+
+@pytest.mark.parametrize("given", [["a", "b"], __file__])
+def test_tables_are_named_by_one_folder(given):
+    for use in (lambda: kw.Runtime(tables=given), lambda: kw.tune([layer()], tables=given)):
+        with pytest.raises(kw.InputError, match="folder"):
+            use()
 
 
 def test_a_full_disk_leaves_the_table_as_it_was(tmp_path, monkeypatch):
