@@ -23,6 +23,9 @@ _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 _TAKEN = {"signature", "target", "dialect", "ceil_div", "round_up"}
 _TAKEN |= {"caller", "capture", "context", "local", "loop", "next", "parent", "self"}
 
+# Members that the tuner and the runtime rely on, with names that a user might well choose.
+_OURS = {"reference", "prepare", "inputs", "outputs", "constants", "key", "label", "replace", "to_dict"}
+
 
 class Argument(NamedTuple):
     """An array of a user's kernel. An "input" comes with each call; a "constant" is given once, to `Runtime.plan`."""
@@ -52,6 +55,11 @@ class CustomProblem(Problem):
             _check_name("op", op)
             if not issubclass(operators().get(op.lower(), CustomProblem), CustomProblem):
                 raise InputError(f"op {op!r} is a built-in operator; give {cls.__name__} another")
+        if taken := sorted(_OURS & vars(cls).keys()):
+            raise InputError(
+                f"{cls.__name__} cannot define {taken[0]!r}, which kernelwright uses; a kernel's own methods "
+                "are arguments, launch, expected, legal and sample_inputs"
+            )
         super().__init_subclass__()
         dataclass(frozen=True, kw_only=True)(cls)
 

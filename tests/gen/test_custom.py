@@ -146,3 +146,8 @@ def test_a_fault_in_a_workloads_script_gets_its_line_and_no_traceback(tmp_path):
     (tmp_path / "work.toml").write_text('kernels = "mine.py"\n[[problem]]\nop = "mine"\n')
     outcome = run("tune", tmp_path / "work.toml")
     assert outcome.status == 2 and "mine.py, line 2: NameError" in outcome.err
+
+
+def test_a_method_that_would_hide_one_of_kernelwrights_is_refused():
+    with pytest.raises(kw.InputError, match=r"cannot define 'reference'.*expected"):
+        type("Mistaken", (kw.CustomProblem,), {"op": "mistaken", "reference": lambda self, x: x})
