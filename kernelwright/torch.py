@@ -185,7 +185,7 @@ class _Swapped:
         self,
         x: Any,
         axes: int,
-        operator: Callable[..., Problem],
+        operator: Callable[..., Any],
         fields: dict[str, Any],
         parameters: Sequence[Any] = (),
         indices: Any = None,
@@ -196,8 +196,13 @@ class _Swapped:
                 raise InputError(f"{name} takes float32 or float16 on the CPU, not {tensor.dtype} on {tensor.device}")
         if x.dim() <= axes or (x.dim() > axes + 2 and operator is not DepthToSpace):
             raise InputError(f"{name} takes {axes}-D data with channels, not the shape {tuple(x.shape)}")
+        if torch.jit.is_tracing():
+            raise InputError(f"{name} cannot be traced; trace or export the module before accelerate")
         image = _as_image(x, axes)
-        layout = _layout(image) if len(image) else "NCHW"
+        if not len(image):  # as in a detector's mask head when nothing was found
+            _, channels, *size = operator(**fields, input=(1, *image.shape[1:])).output
+            return x.new_empty((*x.shape[: -axes - 1], channels, *size[-axes:]))
+        layout = _layout(image)
         fields |= {"input": tuple(image.shape), "dtype": _DTYPES[x.dtype], "layout": layout}
         plan = self._kernels.plan(tuple(fields.values()), lambda: operator(**fields), parameters)
         problem: Any = plan.problem

@@ -142,6 +142,17 @@ def test_what_has_no_kernel_is_refused_at_the_call():
             accelerate(layer)(*inputs)
 
 
+def test_an_empty_batch_gives_an_empty_result():
+    for original, shape in ((up(), IMAGE), (nn.ConvTranspose1d(8, 4, 3, 2), SIGNAL), (nn.PixelShuffle(2), IMAGE)):
+        assert_alike(original, accelerate(copy.deepcopy(original)), torch.empty(0, *shape[1:]))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_tracing_is_refused():
+    with pytest.raises(kw.InputError, match="cannot be traced"):
+        torch.jit.trace(accelerate(up()), torch.randn(IMAGE))
+
+
 def test_budget_tunes_for_the_example(tmp_path):
     with pytest.raises(kw.InputError, match="example"):
         accelerate(up(), budget=1)
