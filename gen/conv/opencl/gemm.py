@@ -17,7 +17,7 @@ from kernelwright.ops.problem import MAX_ELEMENTS
 
 # Folding is not offered where it multiplies the work by more than this.
 MAX_FOLDING_WASTE = 2.5
-# The weights' positions are a table in constant memory, of which a device need have only 64 KiB.
+# A folded axis's weights' positions are a table in constant memory, of which a device need have only 64 KiB.
 MAX_FOLDED_TAPS = 4096
 
 
@@ -67,6 +67,16 @@ class Walk:
             for tap in range(one.taps)
             for phase in range(self.folded)
         ]
+
+    @property
+    def first_positions(self) -> list[int]:
+        """Unfolded, each phase's taps are evenly spaced along the kernel: these are where they start."""
+        return [phase[0].position if phase else 0 for phase in self.axis.phases]
+
+    @property
+    def position_step(self) -> int:
+        """And this is their spacing."""
+        return next((phase[1].position - phase[0].position for phase in self.axis.phases if len(phase) > 1), 0)
 
 
 class Strides(NamedTuple):

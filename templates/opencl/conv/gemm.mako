@@ -2,16 +2,26 @@
 <%namespace name="v" file="vector.mako"/>
 <%namespace name="epilogue" file="epilogue.mako"/>
 
-## A function from a pass to one of its numbers. Short tables stay out of memory, where they would delay the start.
-<%def name="lookup(name, values)">\
-% if len(set(values)) == 1:
-static inline int ${name}(uint pass) { return ${values[0]}; }
-% elif len(values) <= 8:
-static inline int ${name}(uint pass) { return ${"".join(f"pass == {i} ? {value} : " for i, value in enumerate(values[:-1]))}${values[-1]}; }
-% else:
-__constant ${"short" if max(map(abs, values)) < 2**15 else "int"} ${name}_table[] = {${", ".join(map(str, values))}};
-static inline int ${name}(uint pass) { return ${name}_table[pass]; }
+## For each axis, a function from a pass to one of its numbers. Short tables stay out of memory, where they would delay
+## the start. The axes share a long one, because a device need allow only eight variables in constant memory.
+<%def name="lookups(name, field)">\
+<%
+    axes = {axis: [getattr(one, field) for one in walk.passes] for axis, walk in (("y", gemm.y), ("x", gemm.x))}
+    long = {axis: values for axis, values in axes.items() if len(values) > 8 and len(set(values)) > 1}
+    table = sum(long.values(), [])
+%>\
+% if table:
+__constant ${"short" if max(map(abs, table)) < 2**15 else "int"} ${name}_table[] = {${", ".join(map(str, table))}};
 % endif
+% for axis, values in axes.items():
+% if axis in long:
+static inline int ${name}_${axis}(uint pass) { return ${name}_table[${f"{len(long['y'])} + " if axis == "x" and "y" in long else ""}pass]; }
+% elif len(set(values)) == 1:
+static inline int ${name}_${axis}(uint pass) { return ${values[0]}; }
+% else:
+static inline int ${name}_${axis}(uint pass) { return ${"".join(f"pass == {i} ? {value} : " for i, value in enumerate(values[:-1]))}${values[-1]}; }
+% endif
+% endfor
 </%def>
 
 ## `source` has the strides of the tensor that is read, and `group_channels` is the distance between its groups.
@@ -25,9 +35,7 @@ typedef struct {
 } Product;
 
 % for field, name in (("phase", "phase"), ("first", "first_offset"), ("taps", "tap_count"), ("start", "taps_before")):
-% for axis, walk in (("y", gemm.y), ("x", gemm.x)):
-${lookup(f"{name}_{axis}", [getattr(one, field) for one in walk.passes])}\
-% endfor
+${lookups(name, field)}\
 % endfor
 
 static inline Product product_at(uint index)
@@ -118,9 +126,15 @@ const Product product = product_at(product_index);
 ## `column_at` maps a slot to its column within the tile.
 <%def name="pack_weights(column_at='slot')">
 <% shape, strides = gemm.shape, gemm.shape.weights %>
+% for table, walk in (("kernel_rows", gemm.y), ("kernel_columns", gemm.x)):
+% if walk.folded > 1:
 // Where along the kernel each tap lies, for each folded phase; -1 if that phase lacks it.
-__constant short kernel_rows[] = {${", ".join(map(str, gemm.y.positions))}};
-__constant short kernel_columns[] = {${", ".join(map(str, gemm.x.positions))}};
+__constant short ${table}[] = {${", ".join(map(str, walk.positions))}};
+% else:
+// Where along the kernel each phase's first tap lies.
+__constant short ${table}[] = {${", ".join(map(str, walk.first_positions))}};
+% endif
+% endfor
 
 ${dialect.begin("pack_weights")}
     const uint item = get_global_id(0), slot = item % ${tiling.columns}, channel = item / ${tiling.columns} % ${tiling.channels};
@@ -133,8 +147,13 @@ ${dialect.begin("pack_weights")}
     uint block = first_block(product, column_tile) + chunk * product.taps_y * product.taps_x;
     for (uint tap_y = 0; tap_y < product.taps_y; ++tap_y) {
         for (uint tap_x = 0; tap_x < product.taps_x; ++tap_x, ++block) {
-            const int ky = kernel_rows[(product.start_y + tap_y) * ${gemm.y.folded} + column_phase_y(column)];
-            const int kx = kernel_columns[(product.start_x + tap_x) * ${gemm.x.folded} + column_phase_x(column)];
+% for axis, table, walk in (("y", "kernel_rows", gemm.y), ("x", "kernel_columns", gemm.x)):
+% if walk.folded > 1:
+            const int k${axis} = ${table}[(product.start_${axis} + tap_${axis}) * ${walk.folded} + column_phase_${axis}(column)];
+% else:
+            const int k${axis} = ${table}[product.phase_${axis}] + (int)tap_${axis} * ${walk.position_step};
+% endif
+% endfor
             ${v.sum()} weight = 0;
             if (ky >= 0 && kx >= 0 && column < ${gemm.columns} && input < ${shape.in_channels})
                 weight = ${v.load(1, dialect.buffers["weights"].dtype, f"weights + filter + ky * {strides.row} + kx")}${f" - {capture(epilogue.quant, 'weight_zero')}" if problem.quantized else ""};

@@ -3,16 +3,19 @@
 import dataclasses
 import itertools
 import random
+import re
 from collections import Counter
 
 import numpy as np
 import pytest
 
 import kernelwright as kw
+from kernelwright.gen.conv.opencl.direct import Direct
 from kernelwright.gen.conv.opencl.gemm import Tiling, foldings
 from kernelwright.gen.conv.opencl.indent import indented
 from kernelwright.gen.conv.opencl.staging import Staging
 from kernelwright.gen.conv.opencl.tensor import TensorCores
+from kernelwright.gen.kernel import Variant
 from kernelwright.gen.render import render
 from kernelwright.gen.space import VariantSpace
 from kernelwright.gen.target import PROFILES
@@ -27,6 +30,11 @@ LAYER = kw.ConvTranspose(input=(1, 256, 32, 32), out_channels=128, kernel=4, str
 def walked(walk, x, weights):
     """One axis, computed as the kernels walk it."""
     axis, positions = walk.axis, np.reshape(walk.positions, (-1, walk.folded))
+    if walk.folded == 1:
+        steps = [
+            walk.first_positions[one.phase] + n * walk.position_step for one in walk.passes for n in range(one.taps)
+        ]
+        assert steps == walk.positions
     y = np.full(axis.outputs, np.nan)
     for one, cell, folded in itertools.product(walk.passes, range(axis.cells), range(walk.folded)):
         if 0 <= (output := cell * len(axis.phases) + one.phase + folded - axis.shift) < axis.outputs:
@@ -56,6 +64,28 @@ def test_every_folding_writes_each_output_once_with_the_right_taps(op):
         for gemm in foldings(problem).values():
             got = np.outer(*map(walked, (gemm.y, gemm.x), xs, ws))
             np.testing.assert_array_equal(got, expected[0, 0], err_msg=problem.key)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "stride", "dilation"),
+    [((1, 16384), (1, 4096), (1, 2)), ((25, 25), (12, 12), 1), ((2, 8191), (2, 2048), 1)],
+)
+def test_constant_tables_fit_the_least_that_a_device_may_have(kernel, stride, dilation):
+    problem = kw.ConvTranspose(
+        input=(1, 1, 2, 2),
+        out_channels=1,
+        kernel=kernel,
+        stride=stride,
+        dilation=dilation,
+        padding=(0, 3) if kernel[0] < 9 else 3,
+    )
+    target, direct = PROFILES["mobile-gpu"], Direct()
+    for fold in foldings(problem):
+        params = {"fold": fold, "rows": 1, "width": 1, "vectors": 1, "local_rows": 32, "local_columns": 1}
+        source = render(problem, target, Variant(direct.name, params)).body
+        tables = re.findall(r"__constant (\w+) \w+\[\] = {(.*?)}", source, re.DOTALL)
+        assert len(tables) == source.count("__constant") <= 8
+        assert sum((2 if kind == "short" else 4) * (values.count(",") + 1) for kind, values in tables) <= 65536
 
 
 @pytest.mark.parametrize("out_channels", [1, 3, 19, 64])
