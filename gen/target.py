@@ -61,6 +61,11 @@ class Target:
         return cls(**{**data, "features": frozenset(data["features"])})
 
 
+def usable_work_group(limit: int) -> int:
+    """Below 32 work items in a group, only some limits have an OpenCL kernel for every problem."""
+    return limit if limit >= 32 else next(size for size in (16, 8, 1) if size <= limit)
+
+
 def _c(profile: str, *features: str) -> Target:
     return Target("c", profile, frozenset(features))
 

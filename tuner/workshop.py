@@ -14,7 +14,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
-from kernelwright.backends.cpu import CpuDevice, available_cores
+from kernelwright.backends.cpu import CpuDevice, available_cores, available_memory
 from kernelwright.backends.device import Device
 from kernelwright.errors import DeviceError
 from kernelwright.gen.kernel import Kernel
@@ -35,7 +35,7 @@ def require_room_to_check(problem: Problem) -> None:
     """Refuses a problem for which the system would kill the tuner, rather than fail an allocation."""
     # A worker holds the case, its guarded copy, poison and a comparison. Sums are referenced in doubles.
     doubles = sum(tensor.size for tensor in problem.inputs + 2 * problem.outputs + problem.constants)
-    needed, memory = max(4 * problem.bytes_moved, 8 * doubles if problem.flops else 0), CpuDevice().memory
+    needed, memory = max(4 * problem.bytes_moved, 8 * doubles if problem.flops else 0), available_memory()
     if needed > memory:
         raise DeviceError(
             f"tuning {problem.label} needs {needed / 2**30:.1f} GiB of memory to check results, but this machine has "
@@ -213,7 +213,7 @@ class Workshop:
     def take_up(self, problem: Problem, limits: Limits) -> None:
         """Turns the workers to a problem."""
         # Each holds the tensors several times over: the case, its copy on the device, poison and scratch.
-        memory = min(self.device.memory, CpuDevice().memory)
+        memory = min(self.device.memory, available_memory())
         self.workers = self._all[: max(1, memory // (16 * problem.bytes_moved + 2**29))]
         for worker in self._all:
             if worker in self.workers:

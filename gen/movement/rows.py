@@ -168,7 +168,7 @@ class OpenCLRows(Algorithm[M]):
         return {
             "width": self.widths(problem),
             "item_rows": [1, 2, 4],
-            "local_x": [64, 8, 16, 32, 128, 256],
+            "local_x": [64, 8, 16, 32, 128, 256] if target.max_work_group >= 8 else [1],
             "local_y": [1, 2, 4, 8, 16],
         }
 
@@ -184,7 +184,7 @@ class OpenCLRows(Algorithm[M]):
             item_rows = 2 if rows * vectors >= 4096 * target.cores else 1
             shapes = [(64, 4), (32, 8), (128, 2), (256, 1)]
             shapes.sort(key=lambda shape: round(round_up(vectors, min(vectors, shape[0])) / vectors, 1))
-            for local_x, local_y in [*shapes[:2], (32, 2), (8, 4), (16, 1), (8, 1)]:
+            for local_x, local_y in [*shapes[:2], (32, 2), (8, 4), (16, 1), (8, 1), (1, 1)]:
                 yield {"width": width, "item_rows": item_rows, "local_x": local_x, "local_y": local_y}
 
     def cost(self, problem: M, target: Target, params: Params) -> float:

@@ -6,6 +6,7 @@ import dataclasses
 import math
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cache, cached_property
 from typing import Any
 
@@ -26,6 +27,8 @@ MAX_THREADS = 1024
 
 # Where Linux's name for a feature is not the compiler's.
 _FEATURE_NAMES = {"sse4_1": "sse4.1", "avx512_vnni": "avx512vnni", "asimd": "neon", "asimddp": "dotprod"}
+# Where a container sees its own control group, in versions 2 and 1.
+_MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 @cache
@@ -49,6 +52,15 @@ def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def available_memory() -> int:
+    """In bytes: the machine's, or the container's limit if that is lower."""
+    sizes = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for path in _MEMORY_LIMITS:
+        with suppress(OSError, ValueError), open(path, "rb") as file:  # "max" is no limit
+            sizes.append(int(file.read()))
+    return min(sizes)
+
+
 def address(array: Array) -> int:
     return array.ctypes.data
 
@@ -61,7 +73,7 @@ class CpuDevice(Device):
         name, best = host()
         cores = available_cores() if threads is None else fields.integer("threads", threads, 1, MAX_THREADS)
         self.hardware = Hardware(name, dataclasses.replace(profile or best, cores=cores))
-        self.memory = self.max_allocation = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        self.memory = self.max_allocation = available_memory()
 
     @cached_property
     def toolchain(self) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from kernelwright.backends.cache import Cache
+from kernelwright.errors import BuildError
 from kernelwright.gen.kernel import Buffer, Kernel
 from kernelwright.gen.target import Target
 from kernelwright.ops.dtypes import Array
@@ -13,6 +14,14 @@ from kernelwright.tuned.table import Hardware
 
 # A NumPy array on the CPU, a pyopencl.array.Array on OpenCL.
 DeviceArray: TypeAlias = Any
+
+
+class WorkGroupError(BuildError):
+    """A kernel that may be sound, but whose work groups have more than `limit` work items."""
+
+    def __init__(self, message: str, limit: int = 1) -> None:
+        super().__init__(message)
+        self.limit = limit
 
 
 class Device(ABC):
@@ -85,6 +94,8 @@ class Program(ABC):
 
 class Instance(ABC):
     """A program with its packed constants and its scratch. For one thread at a time."""
+
+    reads_outputs = False
 
     def __init__(self, program: Program, held: Mapping[str, DeviceArray]) -> None:
         self.program, self._held = program, held

@@ -1,6 +1,7 @@
 """The OpenCL back end, on PyOpenCL."""
 
 import ctypes
+import inspect
 import math
 import os
 import warnings
@@ -12,8 +13,16 @@ from typing import Any
 import numpy as np
 
 from kernelwright.backends.cache import Cache, digest
-from kernelwright.backends.device import Device, DeviceArray, Instance, Program
-from kernelwright.backends.opencl_devices import cl, describe, list_devices, require_own_driver, select_device
+from kernelwright.backends.cpu import available_memory
+from kernelwright.backends.device import Device, DeviceArray, Instance, Program, WorkGroupError
+from kernelwright.backends.opencl_devices import (
+    cl,
+    describe,
+    list_devices,
+    require_own_driver,
+    select_device,
+    shortfall,
+)
 from kernelwright.errors import BuildError, DeviceError, InputError
 from kernelwright.gen.kernel import ALIGNMENT, Kernel, Launch
 from kernelwright.ops.dtypes import DTYPES, Array
@@ -40,7 +49,7 @@ def _enqueue_function() -> Any:
 
     PyOpenCL's own call always makes an event, which can cost a GPU more than a small kernel does.
     """
-    return ctypes.CDLL(cl._cl.__file__).clEnqueueNDRangeKernel
+    return ctypes.CDLL(inspect.getfile(cl.Kernel)).clEnqueueNDRangeKernel
 
 
 def _enqueue_arguments(queue: Any, function: Any, launch: Launch) -> tuple[Any, ...]:
@@ -61,6 +70,11 @@ def _set_argument(function: Any, launch: Launch, name: str, array: DeviceArray) 
     return memory
 
 
+def _require(launch: Launch, needed: int, what: str, limit: int) -> None:
+    if needed > limit:
+        raise BuildError(f"{launch.function} needs {needed} {what}, but the device allows it {limit}")
+
+
 class OpenCLDevice(Device):
     def __init__(self, selector: str = "", queue: Any = None) -> None:
         with driver_errors("opening the device"):
@@ -73,10 +87,14 @@ class OpenCLDevice(Device):
                 raise InputError("queue must be in order: a kernel's launches depend on one another")
             elif selector and select_device(selector, devices) != queue.device:
                 raise InputError(f"queue is on {queue.device.name!r}, which is not 'opencl:{selector}'")
+        if lacking := shortfall(queue.device):
+            raise DeviceError(f"the OpenCL device {queue.device.name.strip()!r} lacks {lacking}; choose another device")
         self.queue, self.context, self.device = queue, queue.context, queue.device
         self.spec = f"opencl:{devices.index(self.device)}" if self.device in devices else "opencl"
         self.hardware = describe(self.device)
         self.memory, self.max_allocation = self.device.global_mem_size, self.device.max_mem_alloc_size
+        if self.target.has("cpu"):
+            self.memory = min(self.memory, available_memory())
         self.alignment = max(ALIGNMENT, self.device.mem_base_addr_align // 8)
 
     @property
@@ -123,6 +141,9 @@ class OpenCLProgram(Program):
         super().__init__(device, kernel)
         driver = device.device.platform.version, device.device.driver_version, device.device.name
         name = f"binaries/{digest(kernel.body, kernel.flags, driver)}.bin"
+        launches = kernel.setup + kernel.launches
+        for launch in launches:
+            self._check_device_limits(launch)
         self.program: Any = None
         if binary := cache.read(name):
             with suppress(cl.Error):  # a driver may refuse a binary of its own; the source is still there
@@ -133,8 +154,8 @@ class OpenCLProgram(Program):
                 self.program = self._compile(kernel.source)
             except cl.Error as error:
                 raise BuildError(f"the OpenCL driver could not compile the kernel:\n{str(error)[:4000]}") from error
-        for launch in kernel.setup + kernel.launches:
-            self._check_limits(launch)
+        for launch in launches:
+            self._check_built_limits(launch)
         if from_source:
             # Only now, with the kernels created: some drivers compile no sooner.
             index = self.program.get_info(cl.program_info.DEVICES).index(device.device)
@@ -148,7 +169,14 @@ class OpenCLProgram(Program):
             program.build(" ".join([*self.kernel.flags, "-w"]).encode(), [self.device.device])
         return program
 
-    def _check_limits(self, launch: Launch) -> None:
+    def _check_device_limits(self, launch: Launch) -> None:
+        device = self.device.device
+        arguments = len(launch.args) * device.address_bits // 8 + len(launch.offsets) * 8
+        _require(launch, arguments, "bytes of arguments", device.max_parameter_size)
+        for axis, (items, limit) in enumerate(zip(launch.local or (), device.max_work_item_sizes, strict=False)):
+            _require(launch, items, f"work items along dimension {axis} of a group", limit)
+
+    def _check_built_limits(self, launch: Launch) -> None:
         try:
             function = cl.Kernel(self.program, launch.function)
         except cl.Error as error:
@@ -156,19 +184,13 @@ class OpenCLProgram(Program):
         device, info = self.device.device, cl.kernel_work_group_info
         # NVIDIA counts the padding before local arguments, which a kernel without them does not need.
         padding = 16 if self.device.target.has("nvidia") else 0
-        needs = {
-            "work items in a group": (
-                math.prod(launch.local or (1,)),
-                function.get_work_group_info(info.WORK_GROUP_SIZE, device),
-            ),
-            "bytes of local memory": (
-                function.get_work_group_info(info.LOCAL_MEM_SIZE, device) - padding,
-                device.local_mem_size,
-            ),
-        }
-        for what, (needed, limit) in needs.items():
-            if needed > limit:
-                raise BuildError(f"{launch.function} needs {needed} {what}, but the device allows it {limit}")
+        items, local_bytes = (
+            function.get_work_group_info(key, device) for key in (info.WORK_GROUP_SIZE, info.LOCAL_MEM_SIZE)
+        )
+        if (needed := math.prod(launch.local or (1,))) > items:
+            message = f"{launch.function} needs {needed} work items in a group, but the device allows it {items}"
+            raise WorkGroupError(message, items)
+        _require(launch, local_bytes - padding, "bytes of local memory", device.local_mem_size)
 
     def function(self, launch: Launch, held: Mapping[str, DeviceArray]) -> tuple[Any, list[Any]]:
         """A new pyopencl.Kernel with those of its arguments set that are held, and their buffers."""

@@ -1,12 +1,11 @@
 """Finding OpenCL devices, and describing one as a target."""
 
 import os
-import sys
 from typing import Any
 
 from kernelwright.backends.cpu import host
 from kernelwright.errors import DeviceError, InputError
-from kernelwright.gen.target import Target
+from kernelwright.gen.target import Target, usable_work_group
 from kernelwright.tuned.table import Hardware
 
 try:
@@ -14,7 +13,7 @@ try:
 except ImportError as error:
     raise DeviceError(f"OpenCL is not available: PyOpenCL does not load ({error})") from error
 
-__all__ = ["cl", "describe", "is_emulator", "list_devices", "require_own_driver", "select_device"]
+__all__ = ["cl", "describe", "is_emulator", "list_devices", "require_own_driver", "select_device", "shortfall"]
 
 _PTX_LEVELS = (61, 75, 80, 90)
 # The driver gives 1024 as the device's limit, but this as every built kernel's.
@@ -40,9 +39,10 @@ def list_devices() -> list[Any]:
         platforms = cl.get_platforms()
     except cl.Error:
         return []
-    # A driver that is registered twice lists its platform twice.
-    distinct = {(platform.name, platform.version): platform for platform in platforms}
-    return [device for platform in distinct.values() for device in _devices_of(platform)]
+    # A driver that is registered twice lists its platform twice; but two drivers of one vendor may share a name.
+    found = ((platform, _devices_of(platform)) for platform in platforms)
+    distinct = {(p.name, p.version, *(device.name for device in devices)): devices for p, devices in found}
+    return [device for devices in distinct.values() for device in devices]
 
 
 def _devices_of(platform: Any) -> list[Any]:
@@ -56,10 +56,21 @@ def is_emulator(device: Any) -> bool:
     return any(word in f"{device.platform.name} {device.name}".lower() for word in ("oclgrind", "emulat"))
 
 
-def _preference(device: Any) -> tuple[bool, bool]:
-    """GPUs first; then the system's drivers before the old PoCL that pip supplies."""
+def shortfall(device: Any) -> str | None:
+    """What generated kernels need that the specification lets this device lack."""
+    lacking = {
+        "an OpenCL C compiler": not device.compiler_available,
+        "OpenCL 1.2": device.version.startswith(("OpenCL 1.0", "OpenCL 1.1")),
+        "little-endian memory": not device.endian_little,
+        "64-bit integers": device.profile == "EMBEDDED_PROFILE" and "cles_khr_int64" not in device.extensions.split(),
+    }
+    return " and ".join(need for need, lacks in lacking.items() if lacks) or None
+
+
+def _preference(device: Any) -> tuple[bool, bool, bool]:
+    """Usable ones first, then GPUs, then the system's drivers before the old PoCL that pip supplies."""
     from_pip = device.platform.name == "Portable Computing Language" and "pocl 3.0" in device.platform.version.lower()
-    return not device.type & cl.device_type.GPU, from_pip
+    return bool(shortfall(device)), not device.type & cl.device_type.GPU, from_pip
 
 
 def select_device(selector: str, devices: list[Any]) -> Any:
@@ -97,8 +108,15 @@ def describe(device: Any) -> Hardware:
         features |= {"nvidia", *(f"sm_{reached}" for reached in _PTX_LEVELS if reached <= level)}
     classes = {"cpu": "cpu-driver", "sm_80": "nvidia", "local_memory": "desktop-gpu", "gpu": "mobile-gpu"}
     profile = next(name for feature, name in classes.items() if feature in features)
-    work_group = min(device.max_work_group_size, _NVIDIA_WORK_GROUP if "nvidia" in features else sys.maxsize)
-    limits = device.max_compute_units, work_group, device.local_mem_size
+    # Each side of a work group has a limit of its own. Built-in kernels use two, and either may be the long one.
+    items = min(device.max_work_group_size, *device.max_work_item_sizes[:2])
+    if "nvidia" in features:
+        items = min(items, _NVIDIA_WORK_GROUP)
+    limits = (
+        device.max_compute_units,
+        usable_work_group(items),
+        device.local_mem_size,
+    )
     # Each build of a CPU driver has its own name for the same processor.
     name = host()[0] if is_cpu else device.name.strip()
     return Hardware(name, Target("opencl", profile, frozenset(features), *limits))

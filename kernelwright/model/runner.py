@@ -49,6 +49,8 @@ class _Ports(Problem):
 class _Schedule(Instance):
     """All the kernels as one. Intermediate buffers are bound once, and the caller's at each call."""
 
+    reads_outputs = True  # an output may also be a later layer's input
+
     def __init__(self, network: Network, programs: Sequence[Program], arena: Arena, device: Device) -> None:
         memory = device.empty((max(1, arena.size),), "u8")
         self._arrays = {i: device.view(memory, at, *network.buffers[i][1:]) for i, at in arena.buffers.items()}

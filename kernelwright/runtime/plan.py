@@ -11,6 +11,7 @@ import numpy as np
 
 from kernelwright.backends.device import DeviceArray, Instance
 from kernelwright.errors import InputError
+from kernelwright.gen.kernel import ALIGNMENT
 from kernelwright.ops import Problem, Tensor
 from kernelwright.ops.dtypes import DTYPES, Array
 from kernelwright.tuned.lookup import Choice
@@ -200,10 +201,10 @@ class OpenCLPlan(Plan):
 
     def _device_address(self, tensor: Tensor, array: Any) -> int:
         """Checks a device array, and places it in a space where distinct allocations lie far apart."""
-        from pyopencl import Buffer, mem_flags, mem_info
+        from pyopencl import MemoryObjectHolder, mem_flags, mem_info
 
         memory = getattr(array, "base_data", None)
-        if not isinstance(memory, Buffer):
+        if not isinstance(memory, MemoryObjectHolder):  # a buffer, or a memory pool's
             raise InputError(f"{tensor.name} must be a pyopencl array on a buffer, like the input")
         self._check(tensor, array)
         if memory.context != self._device.context:  # type: ignore[attr-defined]
@@ -214,13 +215,24 @@ class OpenCLPlan(Plan):
                 f"{tensor.name} is on another OpenCL queue; give that queue to Runtime(queue=), "
                 f"or finish it and pass {tensor.name}.with_queue(None)"
             )
-        barred = "READ_ONLY" if tensor in self._outputs else "WRITE_ONLY"
-        if memory.flags & getattr(mem_flags, barred):
-            raise InputError(f"{tensor.name}'s buffer is {barred} for kernels; make it READ_WRITE")
+        written = tensor in self._outputs
+        for flag, barred in (("READ_ONLY", written), ("WRITE_ONLY", not written or self._instance.reads_outputs)):
+            if barred and memory.flags & getattr(mem_flags, flag):
+                raise InputError(f"{tensor.name}'s buffer is {flag} for kernels; make it READ_WRITE")
         if array.offset or not array.flags.c_contiguous:
             raise InputError(f"{tensor.name} must be C-contiguous and start at its buffer's start; copy it first")
         if memory.size < tensor.nbytes:
             raise InputError(f"{tensor.name} needs {tensor.nbytes} bytes, but its buffer has {memory.size}")
+        if memory.flags & mem_flags.USE_HOST_PTR:
+            # The driver may work in that very memory. A GPU's kernels load aligned vectors, and a CPU's do not.
+            start = memory.get_host_array((1,), np.dtype(np.uint8)).ctypes.data
+            alignment = array.dtype.itemsize if self._device.target.has("cpu") else ALIGNMENT
+            if start % alignment:
+                raise InputError(
+                    f"{tensor.name}'s buffer uses host memory that does not start on a multiple of {alignment} bytes; "
+                    "align it, or use COPY_HOST_PTR"
+                )
+            return int(start)
         whole = memory.get_info(mem_info.ASSOCIATED_MEMOBJECT) or memory
         return int((whole.int_ptr << 48) + memory.get_info(mem_info.OFFSET))
 

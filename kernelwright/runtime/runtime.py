@@ -2,19 +2,20 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from kernelwright.backends import open_device
 from kernelwright.backends.cache import Cache
-from kernelwright.backends.device import Device, DeviceArray, Program
+from kernelwright.backends.device import Device, DeviceArray, Program, WorkGroupError
 from kernelwright.errors import BuildError, DeviceError, InputError
-from kernelwright.files import user_folder
+from kernelwright.files import tables_folder
 from kernelwright.gen.kernel import Kernel, Variant
 from kernelwright.gen.space import VariantSpace
+from kernelwright.gen.target import Target, usable_work_group
 from kernelwright.ops import Problem
 from kernelwright.ops.dtypes import Array, dtype_name
 from kernelwright.runtime.kernels import cached_choice, cached_kernel
@@ -48,7 +49,7 @@ class Runtime:
         # A driver is slow to load a program, and PoCL never gives back a kilobyte of each.
         kept = _KEPT_PROGRAMS if self._device.target.language == "opencl" else 0
         self._load = lru_cache(kept)(self._device.build)
-        folder = user_folder("tables") if tables is None else Path(tables).expanduser()
+        folder = tables_folder(tables)
         self._lookup = Lookup.open(self._device.hardware, folder)
 
     def plan(self, problem: Problem, weights: Array | None = None, bias: Array | None = None, **operands: Any) -> Plan:
@@ -97,20 +98,29 @@ class Runtime:
         require_memory(problem, self._device)
         choice = cached_choice(problem, self._lookup, self._cache)
         try:
-            return self._build(problem, choice.variant), choice
-        except BuildError:
+            return self._build(problem, self._device.target, choice.variant), choice
+        except BuildError as error:
             if self._device.target.language == "c":
                 raise
-            # Only a built OpenCL kernel knows how many work items its registers allow.
-            for variant in VariantSpace(problem, self._device.target).guesses():
-                try:
-                    return self._build(problem, variant), Choice(variant, "default")
-                except BuildError:
-                    continue
-            raise
+            return self._retreat(problem, error)
 
-    def _build(self, problem: Problem, variant: Variant) -> Program:
-        kernel = cached_kernel(problem, self._device.target, variant, self._cache)
+    def _retreat(self, problem: Problem, first: BuildError) -> tuple[Program, Choice]:
+        """The first guess that builds. Only a built OpenCL kernel knows how many work items its registers allow."""
+        target, failure = self._device.target, first
+        variants = VariantSpace(problem, target).guesses()
+        while True:
+            if isinstance(failure, WorkGroupError) and failure.limit < target.max_work_group:
+                target = replace(target, max_work_group=usable_work_group(failure.limit))
+                variants = VariantSpace(problem, target).guesses()
+            if not variants:
+                raise first
+            try:
+                return self._build(problem, target, variant := variants.pop(0)), Choice(variant, "default")
+            except BuildError as error:
+                failure = error
+
+    def _build(self, problem: Problem, target: Target, variant: Variant) -> Program:
+        kernel = cached_kernel(problem, target, variant, self._cache)
         require_memory(problem, self._device, kernel)
         return self._load(kernel, self._cache)
 

@@ -24,6 +24,7 @@ struct ${kw}_cl_plan {
     size_t alignment, scratch_bytes, offsets[MAX_BUFFERS];
     cl_mem scratch;
     size_t scratch_offset;
+    void *scratch_host;
     cl_int error;
 };
 
@@ -48,6 +49,15 @@ static bool has_extension(cl_device_id device, const char *name) {
     const bool found = names && !clGetDeviceInfo(device, CL_DEVICE_EXTENSIONS, size, names, NULL) && strstr(names, name);
     free(names);
     return found;
+}
+
+/* The specification lets a device be big-endian, and an embedded one lack 64-bit integers. */
+static bool is_usable(const ${kw}_cl_plan *plan) {
+    cl_bool little_endian = CL_FALSE;
+    char profile[32] = "";
+    DEVICE_INFO(CL_DEVICE_ENDIAN_LITTLE, little_endian);
+    DEVICE_INFO(CL_DEVICE_PROFILE, profile);
+    return little_endian && (strcmp(profile, "EMBEDDED_PROFILE") || has_extension(plan->device, "cles_khr_int64"));
 }
 
 static unsigned device_features(const ${kw}_cl_plan *plan) {
@@ -107,6 +117,26 @@ static void release_program(${kw}_cl_plan *plan) {
     plan->program = NULL;
 }
 
+/* The limits that are known before a build: on each side of a work group, and on a kernel's arguments. */
+static ${kw}_status check_device_limits(${kw}_cl_plan *plan) {
+    cl_uint dimensions = 0, address_bits = 0;
+    size_t argument_bytes = 0;
+    TRY_CL(DEVICE_INFO(CL_DEVICE_MAX_WORK_ITEM_DIMENSIONS, dimensions));
+    TRY_CL(DEVICE_INFO(CL_DEVICE_ADDRESS_BITS, address_bits));
+    TRY_CL(DEVICE_INFO(CL_DEVICE_MAX_PARAMETER_SIZE, argument_bytes));
+    if (dimensions < 3) return ${KW}_ERROR_DEVICE;
+    size_t sides[dimensions];
+    TRY_CL(DEVICE_INFO(CL_DEVICE_MAX_WORK_ITEM_SIZES, sides));
+    for (size_t i = 0; i < plan->code->setup_count + plan->code->launch_count; i++) {
+        const struct launch *launch = &plan->code->launches[i];
+        if (launch->buffer_count * address_bits / 8 + launch->offset_count * sizeof(cl_ulong) > argument_bytes)
+            return ${KW}_ERROR_DEVICE;
+        for (unsigned axis = 0; axis < launch->dimensions; axis++)
+            if (launch->local[axis] > sides[axis]) return ${KW}_ERROR_DEVICE;
+    }
+    return ${KW}_OK;
+}
+
 static ${kw}_status create_functions(${kw}_cl_plan *plan) {
     cl_ulong local_memory = 0;
     TRY_CL(DEVICE_INFO(CL_DEVICE_LOCAL_MEM_SIZE, local_memory));
@@ -139,6 +169,7 @@ static void copy_build_log(const ${kw}_cl_plan *plan, const ${kw}_cl_options *op
 static ${kw}_status build(${kw}_cl_plan *plan, const ${kw}_cl_options *options) {
     const char *folder = options->cache_folder, *source = plan->code->source;
     release_program(plan);
+    TRY(check_device_limits(plan));
     if (folder && (plan->program = ${kw}_internal_load(folder, plan->code, plan->context, plan->device))) {
         if (!create_functions(plan)) return ${KW}_OK;
         release_program(plan);
@@ -225,6 +256,7 @@ static ${kw}_status set_up(${kw}_cl_plan *plan, cl_command_queue queue, const ${
     TRY_CL(clGetCommandQueueInfo(queue, CL_QUEUE_DEVICE, sizeof plan->device, &plan->device, NULL));
     TRY_CL(DEVICE_INFO(CL_DEVICE_MEM_BASE_ADDR_ALIGN, alignment_bits));
     plan->alignment = alignment_bits / 8 > ALIGNMENT ? alignment_bits / 8 : ALIGNMENT;
+    if (!is_usable(plan)) return ${KW}_ERROR_DEVICE;
     TRY(build_best(plan, options));
     plan->scratch_bytes = lay_out_scratch(plan->code, 1, plan->alignment, plan->offsets);
     return pack(plan, constants);
@@ -264,10 +296,12 @@ cl_int ${kw}_cl_last_error(const ${kw}_cl_plan *plan) { return plan ? plan->erro
 struct region {
     cl_mem whole;
     size_t offset, bytes;
+    void *host; /* the caller's memory that the whole buffer uses, if any: a driver may work in that very memory */
 };
 
 /* `barred` has the flags under which a kernel's use of the buffer would be undefined. */
-static ${kw}_status locate(${kw}_cl_plan *plan, cl_mem buffer, cl_mem_flags barred, struct region *region) {
+static ${kw}_status locate(${kw}_cl_plan *plan, cl_mem buffer, cl_mem_flags barred, size_t alignment,
+                        struct region *region) {
     cl_context context = NULL;
     cl_mem_flags flags = 0;
     if (!buffer) return ${KW}_ERROR_ARGUMENT;
@@ -277,24 +311,30 @@ static ${kw}_status locate(${kw}_cl_plan *plan, cl_mem buffer, cl_mem_flags barr
     TRY_CL(clGetMemObjectInfo(buffer, CL_MEM_OFFSET, sizeof region->offset, &region->offset, NULL));
     TRY_CL(clGetMemObjectInfo(buffer, CL_MEM_SIZE, sizeof region->bytes, &region->bytes, NULL));
     if (!region->whole) region->whole = buffer;
+    region->host = NULL;
+    if (flags & CL_MEM_USE_HOST_PTR)
+        TRY_CL(clGetMemObjectInfo(region->whole, CL_MEM_HOST_PTR, sizeof region->host, &region->host, NULL));
+    if ((uintptr_t)region->host % alignment) return ${KW}_ERROR_ARGUMENT;
     return context == plan->context && !(flags & barred) ? ${KW}_OK : ${KW}_ERROR_ARGUMENT;
 }
 
 static bool collide(struct region a, struct region b) {
-    return a.whole == b.whole && overlap(a.offset, a.bytes, b.offset, b.bytes);
+    return (a.whole == b.whole || (a.host && b.host)) &&
+           overlap((uintptr_t)a.host + a.offset, a.bytes, (uintptr_t)b.host + b.offset, b.bytes);
 }
 
 ${kw}_status ${kw}_cl_set_scratch(${kw}_cl_plan *plan, cl_mem scratch, size_t offset) {
     if (!plan) return ${KW}_ERROR_ARGUMENT;
     if (!plan->scratch_bytes) return ${KW}_OK;
     struct region region;
-    TRY(locate(plan, scratch, CL_MEM_READ_ONLY | CL_MEM_WRITE_ONLY, &region));
+    TRY(locate(plan, scratch, CL_MEM_READ_ONLY | CL_MEM_WRITE_ONLY, ALIGNMENT, &region));
     if (region.whole != scratch || offset % plan->alignment) return ${KW}_ERROR_ARGUMENT;
     if (offset > region.bytes || region.bytes - offset < plan->scratch_bytes) return ${KW}_ERROR_SCRATCH;
     TRY_CL(clRetainMemObject(scratch));
     if (plan->scratch) clReleaseMemObject(plan->scratch);
     plan->scratch = scratch;
     plan->scratch_offset = offset;
+    plan->scratch_host = region.host;
     return ${KW}_OK;
 }
 
@@ -306,7 +346,9 @@ ${kw}_status ${kw}_internal_cl_run(${kw}_cl_plan *plan, const cl_mem *inputs, co
     if (!plan || !inputs || !outputs) return ${KW}_ERROR_ARGUMENT;
     if (plan->scratch_bytes && !plan->scratch) return ${KW}_ERROR_SCRATCH;
     const ${kw}_kernel *kernel = plan->kernel;
-    const struct region scratch = {plan->scratch, plan->scratch_offset, plan->scratch_bytes};
+    const struct region scratch = {plan->scratch, plan->scratch_offset, plan->scratch_bytes, plan->scratch_host};
+    /* Kernels for a GPU load aligned vectors, and those for a CPU do not. */
+    const bool for_cpu = kernel->details->builds[plan->variant - kernel->variants].device->features & ${features["cpu"]};
     struct region regions[MAX_BUFFERS];
     cl_mem buffers[MAX_BUFFERS];
     cl_ulong starts[MAX_BUFFERS] = {0};
@@ -317,7 +359,8 @@ ${kw}_status ${kw}_internal_cl_run(${kw}_cl_plan *plan, const cl_mem *inputs, co
     for (size_t i = 0; i < kernel->input_count + kernel->output_count; i++) {
         const bool written = i >= kernel->input_count;
         buffers[i] = written ? outputs[i - kernel->input_count] : inputs[i];
-        TRY(locate(plan, buffers[i], written ? CL_MEM_READ_ONLY : CL_MEM_WRITE_ONLY, &regions[i]));
+        const size_t alignment = for_cpu ? element_bytes(argument(kernel, i)->dtype) : ALIGNMENT;
+        TRY(locate(plan, buffers[i], written ? CL_MEM_READ_ONLY : CL_MEM_WRITE_ONLY, alignment, &regions[i]));
         if (regions[i].bytes < offsets[i] + argument(kernel, i)->bytes) return ${KW}_ERROR_ARGUMENT;
         starts[i] = offsets[i];
         regions[i].offset += offsets[i], regions[i].bytes = argument(kernel, i)->bytes;

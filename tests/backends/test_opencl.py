@@ -1,4 +1,5 @@
 import dataclasses
+import math
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,6 +9,9 @@ import kernelwright as kw
 from kernelwright.backends import open_device
 from kernelwright.backends.cache import Cache
 from kernelwright.gen.kernel import Buffer, Kernel, Launch, Variant
+from kernelwright.gen.render import render
+from kernelwright.gen.space import VariantSpace
+from kernelwright.ops.arrays import Concat
 
 cl = pytest.importorskip("pyopencl")
 devices = pytest.importorskip("kernelwright.backends.opencl_devices")
@@ -74,17 +78,20 @@ def test_a_cached_binary_that_the_driver_refuses_is_rebuilt(opencl, tmp_path):
 
 
 def gpu(name, platform, extensions="", memory=cl.device_local_mem_type.LOCAL, **more):
-    return SimpleNamespace(
-        name=name,
-        platform=SimpleNamespace(name=platform, version="OpenCL 3.0"),
-        type=cl.device_type.GPU,
-        extensions=extensions,
-        local_mem_type=memory,
-        max_compute_units=8,
-        max_work_group_size=1024,
-        local_mem_size=49152,
-        **more,
-    )
+    facts = {
+        "platform": SimpleNamespace(name=platform, version="OpenCL 3.0"),
+        "type": cl.device_type.GPU,
+        "version": "OpenCL 3.0",
+        "profile": "FULL_PROFILE",
+        "available": True,
+        "compiler_available": True,
+        "endian_little": True,
+        "max_compute_units": 8,
+        "max_work_group_size": 1024,
+        "max_work_item_sizes": [1024, 1024, 64],
+        "local_mem_size": 49152,
+    }
+    return SimpleNamespace(name=name, extensions=extensions, local_mem_type=memory, **facts | more)
 
 
 @pytest.mark.parametrize(("major", "minor", "profile"), [(9, 0, "nvidia"), (8, 6, "nvidia"), (7, 5, "desktop-gpu")])
@@ -102,3 +109,67 @@ def test_a_gpu_without_real_local_memory_counts_as_mobile():
 def test_an_emulator_is_chosen_only_by_name_or_number():
     listed = [gpu("Oclgrind Simulator", "Oclgrind"), gpu("Radeon", "AMD")]
     assert [devices.select_device(text, listed).name[0] for text in ("", "0", "name=grind")] == ["R", "O", "O"]
+
+
+def test_a_driver_that_is_listed_twice_counts_once_and_its_namesake_counts_too(monkeypatch):
+    def platform(card):
+        return SimpleNamespace(name="Graphics", version="OpenCL 3.0", get_devices=lambda: [gpu(card, "Graphics")])
+
+    monkeypatch.setattr(cl, "get_platforms", lambda: [platform("built in"), platform("card"), platform("card")])
+    assert [device.name for device in devices.list_devices()] == ["built in", "card"]
+
+
+@pytest.mark.parametrize(
+    ("fact", "value", "need"),
+    [
+        ("endian_little", False, "little-endian"),
+        ("compiler_available", False, "compiler"),
+        ("version", "OpenCL 1.1 Mesa", "OpenCL 1.2"),
+        ("profile", "EMBEDDED_PROFILE", "64-bit integers"),
+    ],
+)
+def test_a_device_that_cannot_run_the_kernels_is_passed_over_or_refused(opencl, monkeypatch, fact, value, need):
+    listed = [gpu("poor", "A", **{fact: value}), gpu("phone", "B", "cles_khr_int64", profile="EMBEDDED_PROFILE")]
+    assert devices.select_device("", listed).name == "phone"
+    monkeypatch.setattr(cl.Device, fact, value)
+    with pytest.raises(kw.DeviceError, match=f"lacks .*{need}"):
+        open_device(opencl)
+
+
+@pytest.mark.parametrize("kind", [cl.device_type.GPU, cl.device_type.CPU])
+@pytest.mark.parametrize(("items", "sides"), [(1024, [1024, 1, 1]), (12, [12] * 3), (4, [4] * 3), (256, [24, 256, 1])])
+def test_every_operator_has_a_kernel_for_the_smallest_work_groups(kind, items, sides):
+    target = devices.describe(gpu("small", "A", type=kind, max_work_group_size=items, max_work_item_sizes=sides)).target
+    image = (1, 8, 6, 6)
+    for problem in (
+        kw.ConvTranspose(input=image, out_channels=4, kernel=4, stride=2),
+        kw.Upsample(input=image, scale=2),
+        kw.Upsample(input=image, scale=2, mode="bilinear"),
+        kw.MaxPool(input=image, kernel=2),
+        kw.MaxUnpool(input=image, kernel=2),
+        Concat(input=image, axis=1, others=[3]),
+    ):
+        kernel = render(problem, target, VariantSpace(problem, target).default())
+        for launch in kernel.setup + kernel.launches:
+            assert math.prod(launch.local) <= items and all(map(int.__le__, launch.local, sides))
+
+
+def test_a_side_of_a_work_group_and_the_arguments_are_held_to_the_devices_limits(opencl, monkeypatch):
+    device = open_device(opencl)
+    monkeypatch.setattr(cl.Device, "max_work_item_sizes", [64, 1, 1])
+    with pytest.raises(kw.BuildError, match="2 work items along dimension 1"):
+        device.build(with_launch(local=(2, 2)), Cache())
+    monkeypatch.setattr(cl.Device, "max_parameter_size", 1024)
+    with pytest.raises(kw.BuildError, match="concat needs 1040 bytes of arguments"):
+        kw.Runtime(opencl).plan(Concat(input=(1, 1), axis=1, others=[1] * 63))
+
+
+def test_a_plan_takes_smaller_work_groups_until_the_built_kernel_allows_them(opencl, monkeypatch):
+    ask, size = cl.Kernel.get_work_group_info, cl.kernel_work_group_info.WORK_GROUP_SIZE
+    monkeypatch.setattr(cl.Kernel, "get_work_group_info", lambda f, key, on: 64 if key == size else ask(f, key, on))
+    # Strides above 8 on both axes, whose numbers come from tables.
+    problem = kw.ConvTranspose(input=(1, 2, 2, 2), out_channels=40, kernel=(11, 13), stride=(9, 10), padding=1)
+    rng = np.random.default_rng(0)
+    inputs, operands = problem.sample_inputs(rng), problem.sample_operands(rng)
+    (expected,) = problem.reference(inputs, problem.prepare(**operands))
+    np.testing.assert_allclose(kw.Runtime(opencl).plan(problem, **operands)(*inputs), expected, atol=1e-5)

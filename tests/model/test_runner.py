@@ -47,6 +47,21 @@ def test_device_arrays_stay_on_the_device_and_fill_out(loaded, path):
     assert_agree({name: runtime._device.to_host(array) for name, array in out.items()}, expected(path, inputs))
 
 
+def test_an_output_that_layers_may_read_cannot_be_write_only(path, opencl):
+    import pyopencl as cl
+    from pyopencl.array import Array
+
+    runtime = kw.Runtime(opencl)
+    model = runtime.load_model(path, layout="NCHW")
+    arrays = {name: runtime.to_device(array) for name, array in random_inputs(model.inputs).items()}
+    out = {
+        name: Array(y.queue, y.shape, y.dtype, data=cl.Buffer(y.context, cl.mem_flags.WRITE_ONLY, y.nbytes))
+        for name, y in model(arrays).items()
+    }
+    with pytest.raises(kw.InputError, match="WRITE_ONLY"):
+        model(arrays, out=out)
+
+
 def test_threads_share_a_model_and_inputs_may_be_strided(loaded):
     _, model, inputs = loaded
     cases = [inputs | {"x": np.asfortranarray(inputs["x"] * i)} for i in range(16)]

@@ -125,3 +125,41 @@ def test_a_device_array_on_another_queue_or_with_the_wrong_access_is_refused(ope
         plan(x, out=restricted(cl.mem_flags.READ_ONLY))
     with pytest.raises(kw.InputError, match="x's buffer is WRITE_ONLY"):
         plan(restricted(cl.mem_flags.WRITE_ONLY))
+
+
+def test_arrays_from_a_memory_pool_are_taken(opencl):
+    from pyopencl import array, tools
+
+    runtime = kw.Runtime(opencl)
+    queue = runtime.to_device(X).queue
+    x = array.to_device(queue, X, allocator=tools.MemoryPool(tools.ImmediateAllocator(queue)))
+    np.testing.assert_allclose(runtime.plan(PROBLEM, WEIGHTS)(x, out=array.empty_like(x)).get(), EXPECTED, atol=1e-5)
+
+
+def test_buffers_in_the_hosts_memory_must_be_aligned_and_apart(opencl):
+    import pyopencl as cl
+    from pyopencl.array import Array
+
+    runtime = kw.Runtime(opencl)
+    plan, queue = runtime.plan(PROBLEM, WEIGHTS), runtime.to_device(X).queue
+    memory = kw.Runtime().to_device(np.resize(X, 3 * X.size + 16)).view(np.uint8)
+
+    def at(start):
+        buffer = cl.Buffer(queue.context, cl.mem_flags.USE_HOST_PTR, hostbuf=memory[start : start + X.nbytes])
+        return Array(queue, X.shape, X.dtype, data=buffer)
+
+    with pytest.raises(kw.InputError, match="overlaps x"):
+        plan(at(0), out=at(64))
+    with pytest.raises(kw.InputError, match="does not start on a multiple"):
+        plan(at(1))
+    np.testing.assert_allclose(plan(at(0), out=at(-(-X.nbytes // 64) * 64)).get(), EXPECTED, atol=1e-5)
+
+
+def test_a_containers_memory_limit_counts_as_the_machines(device, tmp_path, monkeypatch):
+    (tmp_path / "none").write_text("max\n")
+    (tmp_path / "limit").write_text(f"{2**28}\n")
+    monkeypatch.setattr("kernelwright.backends.cpu._MEMORY_LIMITS", [tmp_path / n for n in ("none", "absent", "limit")])
+    runtime = kw.Runtime(device)
+    if not runtime._device.target.has("gpu"):
+        with pytest.raises(kw.DeviceError, match=r"poster needs .* allows 0\.2 GiB"):
+            runtime.plan(kw.Upsample(name="poster", input=(1, 1, 4096, 4096), scale=2))

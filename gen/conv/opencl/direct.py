@@ -55,10 +55,10 @@ class Direct(Algorithm[Convolution]):
     def guesses(self, problem: Convolution, target: Target) -> Iterable[Params]:
         if target.has("cpu"):
             tiles = [(6, 8, 2), (4, 8, 3), (8, 8, 1), (8, 4, 1), (4, 1, 1)]
-            groups = [(8, 1)]
+            groups = [(min(8, target.max_work_group), 1)]
         else:
             tiles = [(4, 4, 2), (4, 4, 1), (2, 4, 3), (1, 4, 3), (1, 4, 1), (2, 1, 1)]
-            groups = [(64, 1), (16, 4), (8, 16)] if target.max_work_group >= 64 else [(32, 1), (16, 1), (1, 1)]
+            groups = [(64, 1), (16, 4), (8, 16)] if target.max_work_group >= 64 else [(32, 1), (16, 1), (8, 1), (1, 1)]
         names = "rows", "width", "vectors", "local_rows", "local_columns"
         options = [
             {"fold": fold, **dict(zip(names, tile + group, strict=True))}

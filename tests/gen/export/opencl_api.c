@@ -1,6 +1,7 @@
 /* Creates and runs the kernel "up" with the cache in argv[1], and prints how its program was made.
  * Linked with --wrap: DRIVER stands for another driver's version, GROUP_LIMIT for a device that allows fewer
- * work items, and BROKEN for a driver that cannot compile. With MISUSE it tries the caller's mistakes. */
+ * work items, SIDE_LIMIT for one that allows fewer along a side, BIG_ENDIAN for such a device,
+ * and BROKEN for a driver that cannot compile. With MISUSE it tries the caller's mistakes. */
 #undef NDEBUG
 #include <assert.h>
 #include <stdio.h>
@@ -23,6 +24,11 @@ cl_program __wrap_clCreateProgramWithSource(cl_context context, cl_uint count, c
 }
 
 cl_int __wrap_clGetDeviceInfo(cl_device_id device, cl_device_info name, size_t size, void *value, size_t *written) {
+    if (name == CL_DEVICE_ENDIAN_LITTLE && getenv("BIG_ENDIAN")) return *(cl_bool *)value = CL_FALSE, CL_SUCCESS;
+    if (name == CL_DEVICE_MAX_WORK_ITEM_SIZES && getenv("SIDE_LIMIT")) {
+        for (size_t i = 0; i < size / sizeof(size_t); i++) ((size_t *)value)[i] = (size_t)atoi(getenv("SIDE_LIMIT"));
+        return CL_SUCCESS;
+    }
     if (name != CL_DRIVER_VERSION || !getenv("DRIVER")) return __real_clGetDeviceInfo(device, name, size, value, written);
     snprintf(value, size, "%s", getenv("DRIVER"));
     return CL_SUCCESS;
@@ -60,6 +66,14 @@ static void misuse(const kw_kernel *kernel, kw_cl_plan *plan, cl_device_id devic
     assert(kw_cl_run(plan, &input, &read_only) == KW_ERROR_ARGUMENT);
     assert(kw_cl_run(plan, &part, &output) == KW_ERROR_OVERLAP);
     assert(kw_cl_run(plan, &input, &scratch) == KW_ERROR_OVERLAP);
+    static _Alignas(64) char memory[sizeof y + 64];
+    cl_mem hosted[3];
+    for (int i = 0; i < 3; i++)
+        hosted[i] = clCreateBuffer(context, CL_MEM_USE_HOST_PTR, sizeof y, memory + (int[]){0, 64, 1}[i], NULL);
+    assert(kw_cl_run(plan, &hosted[0], &hosted[1]) == KW_ERROR_OVERLAP);
+    assert(kw_cl_run(plan, &input, &hosted[2]) == KW_ERROR_ARGUMENT);
+    assert(!kw_cl_run(plan, &input, &hosted[1]));
+    for (int i = 0; i < 3; i++) clReleaseMemObject(hosted[i]);
     clReleaseMemObject(foreign), clReleaseMemObject(small), clReleaseMemObject(part), clReleaseMemObject(read_only);
     clReleaseCommandQueue(unordered), clReleaseContext(other);
 }

@@ -97,8 +97,13 @@ def test_a_cache_that_cannot_be_written_only_costs_time(project, tmp_path):
     assert start(project, tmp_path / "file/cache") == "own from source"
 
 
-def test_a_variant_beyond_the_devices_limits_gives_way_to_the_fallback(project, cache):
-    assert start(project, cache, GROUP_LIMIT="64") == "any from source"
+@pytest.mark.parametrize("limit", ["GROUP_LIMIT", "SIDE_LIMIT"])
+def test_a_variant_beyond_the_devices_limits_gives_way_to_the_fallback(project, cache, limit):
+    assert start(project, cache, **{limit: "64"}) == "any from source"
+
+
+def test_a_big_endian_device_is_refused(project, cache):
+    assert "variant" in start(project, cache, BIG_ENDIAN="1")
 
 
 def test_a_failed_build_gives_a_status_and_the_drivers_log(project, tmp_path):
