@@ -21,7 +21,7 @@ from kernelwright.tuner.ceilings import ceilings_path
 from kernelwright.tuner.finals import stored_entry
 from kernelwright.tuner.journal import journal_path
 from kernelwright.tuner.remote import Delivery, Offer, Order, fulfil, offers
-from kernelwright.tuner.results import OUT_OF_BUDGET, Progress, Result
+from kernelwright.tuner.results import OUT_OF_BUDGET, Progress, Result, with_entry
 from kernelwright.tuner.settings import Settings
 
 try:
@@ -49,6 +49,11 @@ def tune_fleet(
     """For each kind of device, the results by the problems' keys."""
     read_folder(settings.tables)  # a damaged table is found before any work
     try:
+        # A client that finds this out by itself is left half made, and then delays the exit by half a minute.
+        distributed.comm.registry.get_backend(distributed.comm.parse_address(address)[0])
+    except (ValueError, TypeError):
+        raise InputError(f"{address!r} is not a Dask scheduler's address, such as tcp://127.0.0.1:8786") from None
+    try:
         client = distributed.Client(address, timeout=PATIENCE, set_as_default=False)  # type: ignore[no-untyped-call]
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         raise DeviceError(f"cannot reach a Dask scheduler at {address!r}: {error}") from error
@@ -71,6 +76,8 @@ class _Fleet:
         with suppress(TimeoutError):
             client.wait_for_workers(1, timeout=PATIENCE)
         self.refresh()
+        if not self._offers:
+            raise DeviceError("the cluster has no worker; start one with `dask worker ADDRESS` beside each device")
         if not self.kinds():
             what = "a device" if device is None else f"the device {device!r}"
             raise DeviceError(f"none of the cluster's {len(self._offers)} workers has {what} and can build for it")
@@ -192,7 +199,7 @@ class _Campaign:
             del self._out[seat]
 
     def _merge(self, task: _Task, delivery: Delivery) -> None:
-        table = None
+        result = dataclasses.replace(delivery.result, problem=problem_of(task.item), hardware=task.hardware)
         if delivery.entry:
             # The worker raced the entry that it was sent. One that was stored since is judged by its time.
             table = store(
@@ -201,15 +208,16 @@ class _Campaign:
                 [delivery.entry],
                 lambda new, old: old == task.stored or new.time < old.time,
             )
-        problem = problem_of(task.item)
+            entry = stored_entry(self._tables, task.hardware, delivery.entry.key) or delivery.entry
+            result = with_entry(result, entry, table)
         for path in (
-            journal_path(self._tables, task.hardware, problem.to_dict()),
+            journal_path(self._tables, task.hardware, result.problem.to_dict()),
             ceilings_path(self._tables, task.hardware),
         ):
             if content := delivery.files.get(str(path.relative_to(self._tables))):
                 with suppress(OSError):
                     write_atomically(path, content, durable=False)
-        self._conclude(task, dataclasses.replace(delivery.result, problem=problem, hardware=task.hardware, table=table))
+        self._conclude(task, result)
 
     def _fail(self, task: _Task, error: str) -> None:
         self._conclude(task, Result(problem_of(task.item), task.hardware, error=error))

@@ -2,6 +2,10 @@
 
 The best of many noisy times is usually a lucky one. So the finalists, the default and the stored entry are
 timed afresh, side by side, and the stored entry stays unless it is beaten.
+
+Side by side is not enough while other work holds a core: that slows some kernels far more than others. Such a
+spell shows when a kernel of known speed runs slow, and then the race is run again. One during the search shows
+when the leaders fall short of their times, and then those that they kept out get a race too.
 """
 
 import math
@@ -22,6 +26,10 @@ from kernelwright.tuner.workshop import Workshop
 
 # A trial this many times slower than the best cannot owe that to noise.
 _CONTENDS = 1.25
+# A race is disturbed if it finds a kernel this many times slower than it is known to be.
+_DISTURBED = 1.5
+# A trial that was left out gets a race after all if its time is this much ahead of the winner's.
+_OVERLOOKED = 1.1
 
 
 class Winner(NamedTuple):
@@ -35,9 +43,12 @@ def stored_entry(tables: Path, hardware: Hardware, key: str) -> Entry | None:
 
 
 class Finals:
-    """The rounds take about `seconds`, and nothing goes on past `last_chance`."""
+    """A race takes about `seconds`, and further ones up to `spare` in all. Nothing goes on past `last_chance`."""
 
-    def __init__(self, ledger: Ledger, workshop: Workshop, tables: Path, seconds: float, last_chance: float) -> None:
+    def __init__(
+        self, ledger: Ledger, workshop: Workshop, tables: Path, seconds: float, spare: float, last_chance: float
+    ) -> None:
+        self._spare, self.overtime = spare, 0.0  # the part of `spare` that was used
         self._ledger, self._candidates, self._workshop = ledger, ledger.candidates, workshop
         self._tables, self._seconds, self._last_chance = tables, seconds, last_chance
         self._kernels: dict[Variant, Kernel] = {}
@@ -66,10 +77,9 @@ class Finals:
     def _decide(self) -> Winner | None:
         stored, holder = self._stored()
         while field := self._field(holder):
-            race = Race({variant: self._sampler(variant) for variant in field})
-            now = time.monotonic()
-            race.run(now + self._seconds, now + min(4 * self._seconds + 1, (self._last_chance - now) / 2))
-            for variant in self._preferences(race, holder):
+            known = self._known_times(stored, holder)
+            race = self._settled(self._race(field), holder, known)
+            for variant in self._preferences(race, holder, race.slowdown(known) > _DISTURBED):
                 if self._attempt(variant, recheck=True):
                     default = self._candidates.default
                     seconds = race.time(variant)
@@ -100,7 +110,48 @@ class Finals:
                 field.append(trial.variant)
         return field
 
-    def _preferences(self, race: Race[Variant], holder: Variant | None) -> list[Variant]:
+    def _race(self, field: list[Variant]) -> Race[Variant]:
+        race = Race({variant: self._sampler(variant) for variant in field})
+        now = time.monotonic()
+        race.run(now + self._seconds, now + min(4 * self._seconds + 1, (self._last_chance - now) / 2))
+        return race
+
+    def _known_times(self, stored: Entry | None, holder: Variant | None) -> dict[Variant, float]:
+        """Times that were read off the clock. Those of later trials are scaled to the first's, and may be lucky."""
+        default = self._ledger.trials.get(self._candidates.default)
+        known = {default.variant: default.time} if default and default.time else {}
+        if stored and holder and stored.toolchain == self._workshop.device.toolchain:
+            known[holder] = min(stored.time, known.get(holder, math.inf))
+        return known
+
+    def _settled(self, race: Race[Variant], holder: Variant | None, known: dict[Variant, float]) -> Race[Variant]:
+        """The race that decides: this one, unless it was disturbed or lacked a contender and there is time."""
+        start, entered = time.monotonic(), set(race.samples)
+        until = start + min(self._spare - self.overtime, (self._last_chance - start) / 3)
+        while race.samples and time.monotonic() < until:
+            if race.slowdown(known) > _DISTURBED:
+                time.sleep(0.2)
+                again = self._race([variant for variant in race.samples if variant not in self._failed])
+                race = min(again, race, key=lambda one: one.slowdown(known))
+            elif overlooked := self._overlooked(race, entered):
+                entered.update(overlooked)
+                staying = [v for v in race.samples if v in (race.ranking()[0], holder, self._candidates.default)]
+                race = self._race(staying + [v for v in overlooked if time.monotonic() < until and self._attempt(v)])
+            else:
+                break
+        self.overtime += time.monotonic() - start
+        return race
+
+    def _overlooked(self, race: Race[Variant], entered: set[Variant]) -> list[Variant]:
+        """The next few trials whose times promise more than the race's winner has shown."""
+        winner, default = race.ranking()[0], self._ledger.trials.get(self._candidates.default)
+        shown = race.time(winner)
+        if default and default.time and default.variant in race.samples:
+            shown = default.time * race.ratio(winner, default.variant)  # as the search would have timed it
+        ahead = (trial.variant for trial in self._ledger.ranking() if (trial.time or 0) * _OVERLOOKED < shown)
+        return [variant for variant in ahead if variant not in entered][:FINALISTS]
+
+    def _preferences(self, race: Race[Variant], holder: Variant | None, disturbed: bool) -> list[Variant]:
         """The ranking, except that the stored entry, or else the default, must be beaten clearly."""
         ranking = race.ranking()
         for favourite in (self._candidates.default, holder):
@@ -108,6 +159,8 @@ class Finals:
                 # Against the default a narrow lead is enough: there is no entry to disturb.
                 sureness = 2 if favourite == holder else 0
                 ahead = [v for v in ranking[: ranking.index(favourite)] if race.beats(v, favourite, sureness)]
+                if disturbed and favourite == holder:
+                    ahead = [v for v in ahead if race.ratio(favourite, v) > _DISTURBED]
                 ranking = list(dict.fromkeys([*ahead, favourite, *ranking]))
         return ranking
 
@@ -163,17 +216,19 @@ class Finals:
         )
 
     def _store(self, entry: Entry, beaten: Entry | None, if_faster: bool = False) -> Winner:
-        """An entry that could not be raced, having come from elsewhere, is judged by its recorded time."""
+        """An entry that could not be raced, having come from elsewhere, is judged by its recorded time.
+
+        The winner is what the table holds afterwards, with the table's times.
+        """
         kept = [entry]
 
         def replaces(new: Entry, old: Entry) -> bool:
             if old == beaten or (if_faster and new.time < old.time * (1 - max(new.spread, old.spread))):
                 return True
-            if old.variant != new.variant:
-                kept[0] = old
+            kept[0] = old
             return False
 
         table = store(self._tables, self._workshop.device.hardware, [entry], replaces)
-        if kept[0] is entry and entry.variant in self._kernels:
+        if kept[0].variant == entry.variant and entry.variant in self._kernels:
             self._candidates.keep(entry.variant)
         return Winner(kept[0], table)

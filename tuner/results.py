@@ -1,13 +1,13 @@
 """What a tuning run reports."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias, get_args
 
 from kernelwright.gen.kernel import Variant
 from kernelwright.ops import Problem
-from kernelwright.tuned.table import Hardware
+from kernelwright.tuned.table import Entry, Hardware
 
 FailureKind: TypeAlias = Literal["build", "crash", "timeout", "device", "wrong"]
 FAILURES: tuple[FailureKind, ...] = get_args(FailureKind)
@@ -46,6 +46,18 @@ class Result:
     def speedup(self) -> float | None:
         """Over the default."""
         return self.default_time / self.time if self.default_time and self.time else None
+
+
+def with_entry(result: Result, entry: Entry, table: Path) -> Result:
+    """The result with the variant and the times that the table holds."""
+    return replace(
+        result,
+        variant=entry.variant,
+        time=entry.time,
+        spread=entry.spread,
+        default_time=entry.default_time,
+        table=table,
+    )
 
 
 class Progress(NamedTuple):

@@ -1,5 +1,6 @@
 """A tuning run on one device of this host."""
 
+import dataclasses
 import math
 import time
 from collections.abc import Sequence
@@ -18,12 +19,14 @@ from kernelwright.tuner.explore import Exploration
 from kernelwright.tuner.finals import Finals, Winner
 from kernelwright.tuner.ledger import Ledger
 from kernelwright.tuner.process import OutOfTime
-from kernelwright.tuner.results import OUT_OF_BUDGET, Progress, Result
+from kernelwright.tuner.results import OUT_OF_BUDGET, Progress, Result, with_entry
 from kernelwright.tuner.settings import Settings
 from kernelwright.tuner.workshop import Limits, Workshop, require_room_to_check
 
 # The finals take this share of a visit, within these bounds in seconds.
 _FINALS_SHARE, _FINALS_LEAST, _FINALS_MOST = 0.1, 0.2, 2.0
+# Seconds for further races on a disturbed machine: in one visit, and in a run, up to this share of its budget.
+SPARE_A_VISIT, _SPARE_A_RUN, _SPARE_SHARE = 5.0, 60.0, 0.1
 # A run of this many seconds can spare the time to measure the device's ceilings.
 _CEILINGS_AFFORDED = 45
 
@@ -64,6 +67,7 @@ class Run:
                 self._jobs[key] = _Job(item, device)
             self._jobs[key].count += 1
         self._visited = 0
+        self._spare = min(_SPARE_A_RUN, _SPARE_SHARE * self._budget.seconds)
 
     def results(self) -> dict[str, Result]:
         """Tunes. The results are by the problems' keys."""
@@ -109,7 +113,9 @@ class Run:
         Exploration(ledger, workshop, lambda: self._report(job), slot.aim - finals, slot.cutoff - finals, limit).run()
         tried, searched = len(ledger.trials) - before, time.monotonic() - searching
         if tried or not job.winner:
-            job.winner = Finals(ledger, workshop, self._tables, finals, last_chance).run()
+            contest = Finals(ledger, workshop, self._tables, finals, min(self._spare, SPARE_A_VISIT), last_chance)
+            job.winner = contest.run()
+            self._spare -= contest.overtime
         job.overhead = 2 * _FINALS_LEAST + 2 * len(workshop.workers) * searched / max(tried, 1)
 
     def _take_up(self, job: _Job, workshop: Workshop) -> Ledger:
@@ -121,16 +127,14 @@ class Run:
 
     def _result(self, job: _Job) -> Result:
         trials, failures = (job.ledger.trials, job.ledger.failures) if job.ledger else ({}, {})
-        known = job.problem, self._device.hardware
+        result = Result(job.problem, self._device.hardware, trials=len(trials), failures=failures)
         if job.winner:
-            entry = job.winner.entry
-            times = entry.time, entry.spread, entry.default_time
-            return Result(*known, entry.variant, *times, len(trials), failures, job.winner.table)
+            return with_entry(result, *job.winner)
         error = OUT_OF_BUDGET
         if first := next((trial for trial in trials.values() if trial.failure), None):
             error = f"none of the {len(trials)} variants that were tried works; {first.variant} "
             error += f"failed ({first.failure}): {first.message}"
-        return Result(*known, trials=len(trials), failures=failures, error=error)
+        return dataclasses.replace(result, error=error)
 
     def _report(self, job: _Job, result: Result | None = None) -> None:
         if not self._settings.progress:

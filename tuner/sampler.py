@@ -1,8 +1,9 @@
 """Searching a finite space with Optuna: the surrogate's sampler, and stock samplers held to legal points."""
 
+import copy
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from numbers import Real
 from typing import Any, TypeAlias, TypeVar
 
@@ -101,6 +102,10 @@ class Search:
         if isinstance(sampler, str):
             stock: dict[str, Any] = {"tpe": optuna.samplers.TPESampler, "random": optuna.samplers.RandomSampler}
             sampler = stock[sampler](seed=seed) if sampler in stock else SurrogateSampler(features, seed, costs)
+        else:
+            # A sampler keeps what it has seen of one study's space, and may fail on the next study's.
+            with suppress(TypeError):  # it holds a lock, as the genetic ones do
+                sampler = copy.deepcopy(sampler)
         with quietly():
             self._study = optuna.create_study(sampler=sampler)
 

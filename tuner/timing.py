@@ -95,6 +95,10 @@ class Race(Generic[K]):
     def time(self, key: K) -> float:
         return statistics.median(self.samples[key])
 
+    def slowdown(self, known: Mapping[K, float]) -> float:
+        """The most that any kernel took, as a multiple of the time that it is known for."""
+        return max((self.time(key) / known[key] for key in self.samples if key in known), default=1.0)
+
     def spread(self, key: K) -> float:
         if len(self.samples[key]) < 2:
             return 0.0

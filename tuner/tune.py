@@ -41,6 +41,8 @@ def tune(
     workers, or each that matches `device`, is then tuned, and has a result for each problem.
     """
     effort, sampler = Effort.of(budget, trials, preset), sampler_choice(sampler)
+    if progress is not None and not callable(progress):
+        raise InputError(f"progress must be a function of one argument, such as print, not {progress!r}")
     clock = Budget(effort.budget)
     items = _listed(problems)
     folder = tables_folder(tables)

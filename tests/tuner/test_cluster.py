@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import kernelwright as kw
+from kernelwright.tuner.remote import _stop_if_cancelled
 from tests.tuner.toy import entries, history, wait_until, workers_under
 
 distributed = pytest.importorskip("distributed", reason="needs the cluster extra")
@@ -81,3 +82,39 @@ def test_an_address_with_no_scheduler_is_named(tables, monkeypatch):
         address = f"tcp://127.0.0.1:{unused.getsockname()[1]}"
         with pytest.raises(kw.DeviceError, match=address):
             kw.tune(PROBLEMS, tables=tables, cluster=address)
+
+
+def test_a_dashboards_address_is_refused_before_any_connection(tables, monkeypatch):
+    monkeypatch.setattr(distributed, "Client", None)
+    with pytest.raises(kw.InputError, match="not a Dask scheduler's address"):
+        kw.tune(PROBLEMS, tables=tables, cluster="http://127.0.0.1:8787/status")
+
+
+def test_a_cluster_with_no_worker_says_how_to_start_one(tables, monkeypatch):
+    monkeypatch.setattr("kernelwright.tuner.cluster.PATIENCE", 0.5)
+    options = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(n_workers=0, **options) as empty, pytest.raises(kw.DeviceError, match="dask worker"):
+        kw.tune(PROBLEMS, tables=tables, cluster=empty.scheduler_address)
+
+
+def test_a_task_notices_that_its_caller_has_cancelled_it():
+    """Dask has no public way to ask, so this guards what is read of the worker's state."""
+
+    def work():
+        distributed.Event("started").set()
+        with pytest.raises(kw.DeviceError, match="cancelled"):
+            wait_until(lambda: _stop_if_cancelled(None), seconds=10)
+        distributed.Event("stopped").set()
+
+    options = {
+        "host": "127.0.0.1",
+        "scheduler_port": 0,
+        "dashboard_address": "127.0.0.1:0",
+        "protocol": "tcp",
+        "processes": False,
+    }
+    with distributed.LocalCluster(n_workers=1, **options) as cluster, distributed.Client(cluster) as client:
+        future = client.submit(work)
+        assert distributed.Event("started").wait(10)
+        future.cancel()
+        assert distributed.Event("stopped").wait(10)

@@ -44,7 +44,9 @@ def test_the_surrogate_finds_the_peak_of_a_conditional_space_and_avoids_failures
     assert statistics.mean(math.isinf(cost(config)) for _, seen in runs for config in seen[10:]) < failing / 2
 
 
-@pytest.mark.parametrize("sampler", ["surrogate", "TPE", "random", optuna.samplers.RandomSampler(0)])
+@pytest.mark.parametrize(
+    "sampler", ["surrogate", "TPE", "random", optuna.samplers.RandomSampler(0), optuna.samplers.NSGAIISampler()]
+)
 def test_a_small_space_is_measured_whole_with_no_repeat(sampler):
     configs = [config for config in grid(a=range(5), b="xyz", c=[(1, 2), (2, 1)]) if config["a"] != 2]
     best, seen = measured(configs + configs[:3], lambda config: 1 + configs.index(config), trials=99, sampler=sampler)

@@ -2,6 +2,7 @@ import asyncio
 import subprocess
 import time
 
+import optuna
 import pytest
 
 import kernelwright as kw
@@ -57,6 +58,16 @@ def test_a_stored_entry_yields_to_a_measured_win_and_never_to_a_recorded_time(va
     assert kept == planted
     _, winner = tune_over(400, 1e-9, tables / "slow")
     assert winner.variant.params == {"how": 200}
+
+
+def test_each_problem_gets_a_sampler_that_has_seen_no_other_study(variants, tables):
+    class OneStudy(optuna.samplers.RandomSampler):
+        def before_trial(self, study, trial):
+            assert vars(self).setdefault("study", study) is study
+
+    variants(200, 5, 60)
+    results = kw.tune([Toy(), Toy(size=32)], tables=tables, trials=3, sampler=OneStudy())
+    assert [result.trials for result in results] == [3, 3]
 
 
 def test_only_the_winner_enters_the_cache_and_needs_no_compiler_there(variants, tables, tmp_path, monkeypatch):
@@ -116,6 +127,7 @@ def test_tuning_works_inside_an_event_loop_as_in_a_notebook(tables):
         ({"trials": 0}, "trials"),
         ({"preset": "rappid"}, "rapid"),
         ({"sampler": "best"}, "surrogate"),
+        ({"progress": True}, "progress must be a function"),
         ({"device": "gpu"}, "no device 'gpu'"),
         ({"problems": "decoders"}, "list of problems"),
     ],
