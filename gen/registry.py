@@ -43,6 +43,7 @@ ALGORITHMS: list[tuple[str, tuple[str, ...], tuple[str, ...]]] = [
     ("layers.arrays.CopySweep", ("copy",), BOTH),
     ("layers.averaging.AverageWindows", ("average_pool",), BOTH),
     ("layers.averaging.AverageImage", ("average_pool",), BOTH),
+    ("layers.group_average.GroupAverage", ("average_pool",), OPENCL),
 ]
 
 

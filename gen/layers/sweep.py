@@ -14,6 +14,9 @@ from kernelwright.gen.algorithm import Algorithm, Blueprint, P, Space
 from kernelwright.gen.kernel import Buffer, Launch, Params, ceil_div, round_up
 from kernelwright.gen.target import Target
 
+# On a GPU: bytes a second for each compute unit, and seconds for a launch and for a load that a loop waits for.
+GPU_BANDWIDTH, GPU_LAUNCH, GPU_LOAD = 5e9, 5e-6, 1.5e-7
+
 
 class Segment(NamedTuple):
     width: int
@@ -110,13 +113,14 @@ class Sweeping(Algorithm[P]):
 
     def cost(self, problem: P, target: Target, params: Params) -> float:
         """The memory traffic, and the steps. On a GPU, steps beyond 16 bytes no longer coalesce."""
-        bandwidth, steps_a_second, launch = (5e9, 2e10, 5e-6) if target.has("gpu") else (8e9, 1e9, 2e-6)
+        bandwidth, steps_a_second, launch = (GPU_BANDWIDTH, 2e10, GPU_LAUNCH) if target.has("gpu") else (8e9, 1e9, 2e-6)
         seconds = problem.bytes_moved / (bandwidth * target.cores)
         for stage in self.stages(problem, params):
             sweep = _sweep(stage, params)
             steps = stage.rows * sweep.steps * stage.work * (1 + params["lanes"] / 64)
             if target.has("gpu"):
                 steps *= max(1, params["lanes"] / 4) ** 2
+                seconds += stage.work * GPU_LOAD
             seconds += launch + steps / (steps_a_second * target.cores)
         return seconds
 
