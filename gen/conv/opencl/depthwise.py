@@ -1,7 +1,8 @@
 """Convolutions whose groups have one input channel, where there is no depth to make a matrix product of.
 
-A work item computes all the phases of `rows` × `columns` cells, in NHWC for `width` channels at once. Its taps
-are written out, so it loads each input and each weight once.
+A work item computes all the phases of `rows` × `columns` cells, in NHWC for `width` channels at once: of as many
+groups, or all of one group, as in a network's first layer. Its taps are written out, so it loads each input and each
+weight once.
 """
 
 import math
@@ -67,10 +68,10 @@ class Depthwise(Algorithm[Convolution]):
         return problem.input[1] == problem.groups and small and target.max_work_group >= 32
 
     def space(self, problem: Convolution, target: Target) -> Space:
-        across_channels = problem.layout == "NHWC" and problem.out_channels == problem.groups
+        adjacent = problem.groups if problem.out_channels == problem.groups else problem.out_channels // problem.groups
         widths = (1, 2, 4, 8, 16) if target.has("cpu") else (1, 2, 4, 8)
         return {
-            "width": [width for width in widths if problem.groups % width == 0] if across_channels else [1],
+            "width": [width for width in widths if adjacent % width == 0] if problem.layout == "NHWC" else [1],
             "rows": (1, 2, 4),
             "columns": (1, 2, 4),
             "local": [size for size in (32, 64, 128, 256) if size <= target.max_work_group],
@@ -86,9 +87,10 @@ class Depthwise(Algorithm[Convolution]):
 
     def guesses(self, problem: Convolution, target: Target) -> Iterable[Params]:
         space = self.space(problem, target)
+        shared = [(2, 4)] if problem.out_channels > problem.groups else []  # its inputs take fewer registers
         options = [
             {"width": width, "rows": rows, "columns": columns, "local": space["local"][:3][-1]}
-            for width, (rows, columns) in product(space["width"], ((1, 1), (1, 2), (2, 2), (1, 4)))
+            for width, (rows, columns) in product(space["width"], [(1, 1), (1, 2), (2, 2), (1, 4), *shared])
         ]
         legal = [params for params in options if self.legal(problem, target, params)]
         return sorted(legal, key=lambda params: self.cost(problem, target, params))[:3]
@@ -101,7 +103,8 @@ class Depthwise(Algorithm[Convolution]):
             each = (products / 2 + accesses) * ceil_div(params["width"], 8) + 20
             cycles = _items(problem, params) * each / target.cores
         else:
-            each = (products + 3 * accesses) * params["width"] + 4 * accesses + 40
+            single = len(y.uses) * len(x.uses) * (problem.out_channels > problem.groups)  # loads of one value
+            each = (products + 3 * (accesses - single)) * params["width"] + 3 * single + 4 * accesses + 40
             cycles = each * (_items(problem, params) / (speed.lanes * target.cores) + 4)
         return float(speed.launch + cycles / speed.clock + problem.bytes_moved / speed.bandwidth)
 

@@ -41,7 +41,7 @@ ${dialect.begin("convolve")}
 % for dx, column_uses in xs.uses.items():
     input = 0;
     if (top ${f"{dy:+}"} < ${ys.axis.inputs} && left ${f"{dx:+}"} < ${xs.axis.inputs})
-        input = ${v.load(width, problem.dtype, f"x + (uint)(corner {dy * source.y + dx * source.x:+})")}${f" - {capture(epilogue.quant, 'input_zero')}" if problem.quantized else ""};
+        input = ${v.load(1 if channels > problem.groups else width, problem.dtype, f"x + (uint)(corner {dy * source.y + dx * source.x:+})")}${f" - {capture(epilogue.quant, 'input_zero')}" if problem.quantized else ""};
 % for i, ky in row_uses:
 % for j, kx in column_uses:
     sums[${i}][${j}] = ${v.multiply_add("input", f"weight{ky}_{kx}", f"sums[{i}][{j}]")};
