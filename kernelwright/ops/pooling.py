@@ -142,21 +142,32 @@ class MaxPool(Pooling):
     def outputs(self) -> tuple[Tensor, ...]:
         return super().outputs + (Tensor("indices", self.output_shape, "u32"),) * self.indices
 
+    def _winners(self, x: Array, axis: int) -> tuple[Array, Array]:
+        """Along the rows (axis 0) or the columns (axis 1) alone: each window's largest value, and its tap."""
+        x, size, dilation = np.moveaxis(x, 2 + axis, -1), self.input[2 + axis], self.dilation[axis]
+        starts = self._window_starts(self.output[2:])[axis].reshape(-1, 1)
+        best, winners = [], []
+        # In parts, so that windows that overlap take little more memory than the input.
+        for part in np.array_split(starts, min(len(starts), -(-len(starts) * self.kernel[axis] // (4 * size)))):
+            # A tap in the padding repeats the nearest one inside, which changes no winner.
+            taps = np.clip(np.arange(self.kernel[axis]), -(part // dilation), (size - 1 - part) // dilation)
+            values = x.take(part + taps * dilation, -1)
+            place = values.argmax(-1)
+            if (nan := values != values).any():  # as in PyTorch, a NaN displaces anything, an earlier NaN too
+                place = np.where(nan.any(-1), self.kernel[axis] - 1 - nan[..., ::-1].argmax(-1), place)
+            best.append(np.take_along_axis(values, place[..., None], -1)[..., 0])
+            winners.append(taps[np.arange(len(part)), place])
+        return np.moveaxis(np.concatenate(best, -1), -1, 2 + axis), np.moveaxis(
+            np.concatenate(winners, -1), -1, 2 + axis
+        )
+
     def reference(self, inputs: Sequence[Array], constants: Mapping[str, Array]) -> list[Array]:
-        x = self.to_nchw(inputs[0])
-        best, seen = np.zeros(self.output, x.dtype), np.zeros(self.output[2:], bool)
-        winner = np.zeros(self.output, np.int32)
-        top, left = self._window_starts(self.output[2:])
-        for tap, (ky, kx) in enumerate(np.ndindex(*self.kernel)):
-            rows, columns = top[:, 0] + ky * self.dilation[0], left + kx * self.dilation[1]
-            inside = ((rows >= 0) & (rows < x.shape[2]))[:, None] & (columns >= 0) & (columns < x.shape[3])
-            values = x.take(rows, 2, mode="clip").take(columns, 3, mode="clip")
-            # As in PyTorch, a NaN displaces anything, an earlier NaN too.
-            wins = inside & (~seen | (values > best) | (values != values))
-            best, winner, seen = np.where(wins, values, best), np.where(wins, tap, winner), seen | inside
+        in_rows, columns = self._winners(self.to_nchw(inputs[0]), 1)
+        best, rows = self._winners(in_rows, 0)
         if not self.indices:
             return [self.from_nchw(best)]
-        rows, columns = np.divmod(winner, self.kernel[1])
+        top, left = self._window_starts(self.output[2:])
+        columns = np.take_along_axis(columns, top + rows * self.dilation[0], 2)
         if self.index_mode != "window":
             rows, columns = top + rows * self.dilation[0], left + columns * self.dilation[1]
         return [self.from_nchw(best), self.from_nchw(self._index(rows, columns))]
