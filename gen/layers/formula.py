@@ -4,6 +4,15 @@ from kernelwright.gen.dialect import Dialect
 from kernelwright.ops.formula import LARGEST, Formula
 
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
+# How OpenCL spells them. In C each is a function of exponential.mako.
+_FUNCTIONS = {
+    "sigmoid": "1.0f / (1.0f + exp(-{x}))",
+    "tanh": "tanh({x})",
+    "sqrt": "sqrt({x})",
+    "exp": "exp({x})",
+    "erf": "erf({x})",
+    "softplus": "fmax({x}, 0.0f) + log1p(exp(-fabs({x})))",
+}
 
 
 def variable(operand: str) -> str:
@@ -17,7 +26,11 @@ def result(formula: Formula) -> str:
 
 def is_exponential(formula: Formula) -> bool:
     """Whether its C needs the functions of exponential.mako."""
-    return any(step[0] in ("sigmoid", "tanh") for step in formula)
+    return any(step[0] in (*_FUNCTIONS, "elu") for step in formula)
+
+
+def call(function: str, x: str, dialect: Dialect) -> str:
+    return _FUNCTIONS[function].format(x=x) if dialect.opencl else f"{function}_lanes({x})"
 
 
 def statements(formula: Formula, dialect: Dialect, vector: str) -> list[str]:
@@ -34,10 +47,14 @@ def statements(formula: Formula, dialect: Dialect, vector: str) -> list[str]:
             value = f"{x} {_INFIX[operator]} {rest[0]}"
         elif operator in ("prelu", "leaky_relu"):
             value = choose(f"{x} < 0.0f", f"{x} * {rest[0]}", x)
-        elif operator == "sigmoid":
-            value = f"1.0f / (1.0f + exp(-{x}))" if dialect.opencl else f"sigmoid_lanes({x})"
-        elif operator == "tanh":
-            value = f"tanh({x})" if dialect.opencl else f"tanh_lanes({x})"
+        elif operator in _FUNCTIONS:
+            value = call(operator, x, dialect)
+        elif operator == "elu":
+            value = choose(f"{x} < 0.0f", f"{'expm1' if dialect.opencl else 'exp_minus_one'}({x}) * {rest[0]}", x)
+        elif operator == "abs":
+            value = f"fabs({x})" if dialect.opencl else f"({vector})((vint){x} & INT32_MAX)"
+        elif operator in ("min", "max"):
+            value = choose(f"(({x} {'<' if operator == 'min' else '>'} {rest[0]}) | ({x} != {x}))", x, rest[0])
         elif operator == "hard_sigmoid":
             value, bounds = f"{x} * {rest[0]} + {rest[1]}", (0, 1)
         else:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from kernelwright.model.graph import Graph, Layer, Node, Padding, Pointwise, per_channel
+from kernelwright.model.graph import Graph, Layer, Node, Padding, Pointwise, Reshape, per_channel
 from kernelwright.ops import Conv, ConvTranspose, DepthToSpace, MaxPool, MaxUnpool, Upsample
 from kernelwright.ops.convolution import Convolution
 from kernelwright.ops.dtypes import Array
@@ -15,6 +15,9 @@ _LEAST_INVERTIBLE_SLOPE = 1 / 128
 
 def fold(graph: Graph) -> None:
     for rewrite in (
+        _merge_reshapes,
+        _hoist_before_reshaping,
+        _merge_reshapes,
         _fold_padding,
         _hoist_before_enlarging,
         _fold_into_outputs,
@@ -34,6 +37,41 @@ def _convolutions(graph: Graph) -> Iterator[tuple[Layer, Convolution]]:
     for node in list(graph.nodes):
         if isinstance(node, Layer) and isinstance(node.problem, Convolution):
             yield node, node.problem
+
+
+def _merge_reshapes(graph: Graph) -> None:
+    """A run of them is one, and none if it ends in the shape that it began with."""
+    sources: dict[str, str] = {}
+    for node in graph.nodes:
+        for position, name in enumerate(node.inputs):
+            if name in sources and (isinstance(node, Reshape) or graph.shapes[sources[name]] == graph.shapes[name]):
+                node.inputs[position] = sources[name]
+        if isinstance(node, Reshape):
+            sources[node.outputs[0]] = node.inputs[0]
+
+
+def _hoist_before_reshaping(graph: Graph) -> None:
+    """A bias or an activation on a convolution's reshaped result goes before the reshaping, and so into the
+    convolution. Every matrix product of more than two axes has such a result."""
+    producers, nodes = graph.producers(), list[Node]()
+    sources: dict[str, str] = {}
+    for node in graph.nodes:
+        nodes.append(node)
+        if isinstance(node, Reshape) and is_convolution(producers.get(node.inputs[0])):
+            sources[node.outputs[0]] = node.inputs[0]
+        if not isinstance(node, Pointwise):
+            continue
+        result, tensors = node.outputs[0], [name for name in node.inputs if name not in graph.constants]
+        shapes = {(graph.shapes[name], graph.shapes[sources.get(name, name)]) for name in tensors}
+        if len(shapes) != 1 or not all(name in sources for name in tensors):
+            continue
+        ((after, before),) = shapes
+        alike = {(), (1,), before[-1:] if before[-1:] == after[-1:] else ()}
+        if graph.shapes[result] == after and all(graph.shapes[n] in alike for n in node.inputs if n not in tensors):
+            sources[result] = graph.new_tensor(result, before)
+            node.inputs, node.outputs = [sources.get(name, name) for name in node.inputs], [sources[result]]
+            nodes.append(Reshape(inputs=[sources[result]], outputs=[result]))
+    graph.nodes = nodes
 
 
 def _fold_padding(graph: Graph) -> None:

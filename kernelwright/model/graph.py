@@ -20,7 +20,10 @@ class Node:
 
 @dataclass(eq=False, kw_only=True)
 class Layer(Node):
-    """An operator on images. Its problem is in NCHW and f32; `operands` are for that problem's `prepare`."""
+    """An operator on images. Its problem is in NCHW and f32; `operands` are for that problem's `prepare`.
+
+    Its tensors may also be matrices, with a row for each pixel.
+    """
 
     problem: ImageProblem
     operands: dict[str, Array] = field(default_factory=dict)

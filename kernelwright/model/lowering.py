@@ -151,6 +151,8 @@ class _Lowering:
 
     def _layer_layout(self, layer: Layer, values: Sequence[Strided]) -> str:
         """The network's, unless the layer's indices pass to or from the caller, who has them in NCHW."""
+        if len(values[0].shape) == 2:  # a matrix has a row for each pixel
+            return "NHWC"
         layout, outputs = self.network.layout, {port.tensor for port in self.graph.outputs.values()}
         indices = [value for value in values if self.network.buffers[value.buffer].dtype == "u32"]
         kept = all(self._is_dense(value, layout) for value in indices) and not outputs.intersection(layer.outputs[1:])

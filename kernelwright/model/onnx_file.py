@@ -7,12 +7,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from kernelwright.errors import InputError, suggestion
 from kernelwright.model.graph import Shape
 from kernelwright.ops import fields
+from kernelwright.ops.dtypes import Array
 
 try:
     import onnx
+    import onnx.external_data_helper
     import onnx.inliner
     from google.protobuf.message import DecodeError
 except ImportError as error:
@@ -27,9 +31,9 @@ def read_file(path: str | os.PathLike[str]) -> onnx.ModelProto:
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"a model is given by the path of its ONNX file, not as {type(path).__name__}")
     try:
-        model = onnx.load(Path(path).expanduser(), format="protobuf")
+        model = _load(Path(path).expanduser())
         if model.functions:
-            model = onnx.inliner.inline_local_functions(model)
+            model = _inlined(model)
     except OSError as error:
         raise InputError(f"cannot read the model {error.filename or path}: {error.strerror or error}") from error
     except (DecodeError, onnx.checker.ValidationError, ValueError, RuntimeError) as error:
@@ -46,6 +50,85 @@ def read_file(path: str | os.PathLike[str]) -> onnx.ModelProto:
     return model
 
 
+def _load(path: Path) -> onnx.ModelProto:
+    """onnx follows no link to external data. But in a download cache the model and its data are both links into
+    one folder, and there the data does lie beside the model."""
+    model, home = onnx.load(path, format="protobuf", load_external_data=False), path.resolve().parent
+    for tensor in model.graph.initializer if path.is_symlink() else ():
+        for entry in list(tensor.external_data):
+            if entry.key == "location" and (target := (path.parent / entry.value).resolve()).parent == home:
+                entry.value = target.name
+                onnx.external_data_helper.load_external_data_for_tensor(tensor, str(home))
+                tensor.data_location = onnx.TensorProto.DEFAULT
+    onnx.load_external_data_for_model(model, str(path.absolute().parent))
+    return model
+
+
+def _inlined(model: onnx.ModelProto) -> onnx.ModelProto:
+    """onnx's inliner drops the defaults of a function's attributes, and passes over a function of another opset."""
+    versions = [entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS]
+    for function in model.functions:
+        operators = {node.op_type for node in _all_nodes(function.node) if node.domain in STANDARD_DOMAINS}
+        for entry in function.opset_import:
+            if versions and entry.domain in STANDARD_DOMAINS and _alike(operators, entry.version, versions[0]):
+                entry.version = versions[0]
+    defaults = {(f.domain, f.name, f.overload): list(f.attribute_proto) for f in model.functions}
+    for node in _all_nodes([*model.graph.node, *(node for function in model.functions for node in function.node)]):
+        given = {attribute.name for attribute in node.attribute}
+        callee = node.domain, node.op_type, node.overload
+        node.attribute.extend(default for default in defaults.get(callee, ()) if default.name not in given)
+    return onnx.inliner.inline_local_functions(model)
+
+
+def _alike(operators: Iterable[str], *opsets: int) -> bool:
+    """Whether each operator has one definition in all the opsets."""
+    return all(
+        len({onnx.defs.has(op, version) and onnx.defs.get_schema(op, version).since_version for version in opsets}) == 1
+        for op in operators
+    )
+
+
+def _subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    return (graph for attribute in node.attribute for graph in (attribute.g, *attribute.graphs))
+
+
+def _all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    """With those of their subgraphs."""
+    for node in nodes:
+        yield node
+        for graph in _subgraphs(node):
+            yield from _all_nodes(graph.node)
+
+
+def _own_tensors(graph: onnx.GraphProto) -> set[str]:
+    written = (name for node in graph.node for name in node.output if name)
+    return {*written, *initializers(graph), *(value.name for value in graph.input)}
+
+
+def rename_own_tensors(graph: onnx.GraphProto, suffix: str) -> None:
+    """For a subgraph that is to join its parent: another subgraph may use the same names."""
+    names, nodes = {name: name + suffix for name in _own_tensors(graph)}, list(_all_nodes(graph.node))
+    for listed in (side for node in nodes for side in (node.input, node.output)):
+        listed[:] = [names.get(name, name) for name in listed]
+    for each in (graph, *(inner for node in nodes for inner in _subgraphs(node))):
+        for value in (*each.input, *each.output, *each.initializer, *(s.values for s in each.sparse_initializer)):
+            value.name = names.get(value.name, value.name)
+
+
+def initializers(graph: onnx.GraphProto) -> dict[str, onnx.TensorProto | onnx.SparseTensorProto]:
+    return {tensor.name: tensor for tensor in graph.initializer} | {s.values.name: s for s in graph.sparse_initializer}
+
+
+def array(tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Array:
+    if isinstance(tensor, onnx.TensorProto):
+        return onnx.numpy_helper.to_array(tensor)
+    values, indices = array(tensor.values), array(tensor.indices)
+    dense = np.zeros(tuple(tensor.dims), values.dtype)
+    # Each value has its offset, or its coordinates.
+    dense.put(indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape), values)
+    return dense
+
+
 def _names(graph: onnx.GraphProto) -> Iterator[object]:
     yield from (value.name for value in (*graph.input, *graph.output, *graph.initializer))
     for node in graph.node:
@@ -54,7 +137,7 @@ def _names(graph: onnx.GraphProto) -> Iterator[object]:
 
 def graph_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
     """Older exporters list the weights among the inputs too."""
-    constants = {tensor.name for tensor in graph.initializer}
+    constants = initializers(graph)
     return [value for value in graph.input if value.name not in constants]
 
 
@@ -74,12 +157,9 @@ def node_label(node: onnx.NodeProto) -> str:
 def tensors_read(node: onnx.NodeProto) -> Iterator[str]:
     """Its inputs, and whatever its subgraphs take from around them."""
     yield from filter(None, node.input)
-    for attribute in node.attribute:
-        for graph in (attribute.g, *attribute.graphs):
-            own = {name for inner in graph.node for name in inner.output}
-            own.update(value.name for value in (*graph.input, *graph.initializer))
-            read = [name for inner in graph.node for name in tensors_read(inner)]
-            yield from (name for name in (*read, *(value.name for value in graph.output)) if name not in own)
+    for graph in _subgraphs(node):
+        own, read = _own_tensors(graph), [name for inner in graph.node for name in tensors_read(inner)]
+        yield from (name for name in (*read, *(value.name for value in graph.output)) if name not in own)
 
 
 def needed_nodes(nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> list[onnx.NodeProto]:

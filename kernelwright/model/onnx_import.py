@@ -16,12 +16,12 @@ from kernelwright.model import onnx_file  # first, because it explains a missing
 # isort: split
 import onnx
 
-from kernelwright.model import onnx_arrays, onnx_layers
+from kernelwright.model import onnx_arrays, onnx_formulas, onnx_layers, onnx_reductions
 from kernelwright.model.graph import Graph, Layer, Port, Shape
 from kernelwright.model.onnx_node import Source, UnknownShapeError
 from kernelwright.ops.dtypes import Array
 
-CONVERTERS = onnx_layers.CONVERTERS | onnx_arrays.CONVERTERS
+CONVERTERS = onnx_layers.CONVERTERS | onnx_arrays.CONVERTERS | onnx_formulas.CONVERTERS | onnx_reductions.CONVERTERS
 
 _FLOATS: dict[int, str] = {onnx.TensorProto.FLOAT: "f32", onnx.TensorProto.FLOAT16: "f16"}
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
@@ -96,15 +96,12 @@ class _Importer:
         self._set_shape(name, value.shape, onnx.helper.np_dtype_to_tensor_dtype(value.dtype))
 
     def _add_initializers(self, graph: onnx.GraphProto) -> None:
-        for tensor in graph.initializer:
+        for name, tensor in onnx_file.initializers(graph).items():
             try:
-                self._set_constant(tensor.name, onnx.numpy_helper.to_array(tensor))
-            except (ValueError, TypeError, KeyError) as error:
-                self.faults.append(f"the constant {tensor.name!r} is damaged: {error}")
-                self.types[tensor.name] = onnx.TypeProto()
-        for sparse in graph.sparse_initializer:
-            self.faults.append(f"the constant {sparse.values.name!r} is sparse, which is not supported")
-            self.types[sparse.values.name] = onnx.TypeProto()
+                self._set_constant(name, onnx_file.array(tensor))
+            except (ValueError, TypeError, KeyError, IndexError) as error:
+                self.faults.append(f"the constant {name!r} is damaged: {error}")
+                self.types[name] = onnx.TypeProto()
 
     def _add_input(self, name: str, type_: onnx.TypeProto) -> None:
         self.types[name] = type_
@@ -146,7 +143,7 @@ class _Importer:
         nodes = onnx_file.needed_nodes(graph.node, outputs)
         read = {name for node in nodes for name in onnx_file.tensors_read(node)}.union(outputs)
         for node in nodes:
-            if node.op_type in ("MaxPool", "Dropout") and not read.intersection(node.output[1:]):
+            if node.op_type in ("MaxPool", "Dropout", "LayerNormalization") and not read.intersection(node.output[1:]):
                 del node.output[1:]
             title = f"node {onnx_file.node_label(node)!r} ({node.op_type})"
             try:
@@ -184,16 +181,14 @@ class _Importer:
             node.attribute.append(onnx.helper.make_attribute("to", element))
             del node.input[1]
         inputs = [self.aliases.get(name, name) for name in node.input]
-        constant = all(name in self.graph.constants for name in inputs if name)
-        if node.op_type == "If" and constant:
+        read = {name: self.aliases.get(name, name) for name in onnx_file.tensors_read(node)}
+        if node.op_type == "If" and inputs and inputs[0] in self.graph.constants:
             return self._inline_branch(node, bool(self.graph.constants[inputs[0]].any()))
         self._infer(node)
-        if constant and not node.op_type.startswith(_RANDOM):
-            return self._fold(
-                node, {name: self.graph.constants[self.aliases.get(name, name)] for name in node.input if name}
-            )
+        if all(tensor in self.graph.constants for tensor in read.values()) and not node.op_type.startswith(_RANDOM):
+            return self._fold(node, {name: self.graph.constants[tensor] for name, tensor in read.items()})
         if node.op_type in ("Shape", "Size"):
-            shape = Source(node, inputs, self.graph).shape()
+            shape = Source(node, inputs, self.graph, self.opset).shape()
             return self._fold(node, {node.input[0]: np.broadcast_to(np.float32(0), shape)})
         self._convert(node, inputs)
 
@@ -203,12 +198,12 @@ class _Importer:
         branch = next((attribute.g for attribute in node.attribute if attribute.name == wanted), onnx.GraphProto())
         if len(branch.output) != len(node.output):
             raise InputError(f"its {wanted} does not give its outputs; the file is damaged")
+        onnx_file.rename_own_tensors(branch, f"@{next(iter(node.output), '')}")
         self._add_initializers(branch)
         self._walk(branch)
         for outer, inner in zip(node.output, branch.output, strict=True):
-            if outer != inner.name:
-                self.types[outer] = self.types.get(inner.name, onnx.TypeProto())
-                self._alias(outer, self.aliases.get(inner.name, inner.name))
+            self.types[outer] = self.types.get(inner.name, onnx.TypeProto())
+            self._alias(outer, self.aliases.get(inner.name, inner.name))
 
     def _alias(self, name: str, tensor: str) -> None:
         self.aliases[name] = tensor
@@ -248,8 +243,8 @@ class _Importer:
 
     def _fold(self, node: onnx.NodeProto, inputs: Mapping[str, Array]) -> None:
         try:
-            if node.op_type == "Constant" and node.attribute[0].name == "value":
-                results: Any = [onnx.numpy_helper.to_array(node.attribute[0].t)]
+            if node.op_type == "Constant" and node.attribute[0].name in ("value", "sparse_value"):
+                results: Any = [onnx_file.array(onnx.helper.get_attribute_value(node.attribute[0]))]
             elif node.op_type == "Identity":
                 results = list(inputs.values())
             else:
@@ -270,18 +265,20 @@ class _Importer:
     def _convert(self, node: onnx.NodeProto, inputs: list[str]) -> None:
         if node.op_type not in CONVERTERS:
             raise InputError("this operator is not supported")
-        source = Source(node, inputs, self.graph)
+        source = Source(node, inputs, self.graph, self.opset)
         if not inputs or not self._element(node.input[0]):
             raise UnknownShapeError(next(iter(inputs), ""))
-        CONVERTERS[node.op_type](source)
+        result = source.named(CONVERTERS[node.op_type](source, inputs[0]))
         if source.unread:
             raise InputError(f"the attribute {', '.join(map(repr, source.unread))} is not supported")
         self._check_types(node, source)
-        if source.same_as:
-            return self._alias(node.output[0], source.same_as)
         for position, name in enumerate(node.output):
             if name:
-                self._set_shape(name, self.graph.shapes[name], self._element(name) or self._element(node.input[0]))
+                tensor = name if position else result
+                element = self._element(name) or self._element(node.input[0])
+                self._set_type(name, onnx.helper.make_tensor_type_proto(element, self.graph.shapes.get(tensor)))
+                if tensor != name:
+                    self._alias(name, tensor)
                 if position and isinstance(source.nodes[0], Layer):
                     self.indices.add(name)
         self.graph.nodes += source.nodes

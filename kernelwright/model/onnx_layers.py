@@ -1,14 +1,14 @@
 """ONNX's operators on images, as layers. 1-D data becomes an image of one row."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from kernelwright.errors import InputError
-from kernelwright.model.graph import Layer, Reshape, Shape
-from kernelwright.model.onnx_node import Source
+from kernelwright.model.graph import Layer, Shape
+from kernelwright.model.onnx_node import Converter, Source
 from kernelwright.ops import Conv, ConvTranspose, DepthToSpace, MaxPool, MaxUnpool, SpaceToDepth, Upsample, fields
 from kernelwright.ops.averaging import AveragePool
 from kernelwright.ops.convolution import Convolution
@@ -58,8 +58,8 @@ def _result_shape(node: Source, problem: ImageProblem) -> Shape:
     return (n, c, h, w) if len(node.shape()) == 4 else (n, c, w)
 
 
-def _add(node: Source, problem: ImageProblem, **more: Any) -> None:
-    node.add(Layer(problem=problem, **more), _result_shape(node, problem))
+def _add(node: Source, problem: ImageProblem, **more: Any) -> str:
+    return node.add(Layer(problem=problem, **more), _result_shape(node, problem))
 
 
 def _convolution(node: Source) -> tuple[dict[str, Any], Array]:
@@ -73,22 +73,22 @@ def _convolution(node: Source) -> tuple[dict[str, Any], Array]:
     return geometry, weights.reshape(*weights.shape[:2], *kernel)
 
 
-def _add_convolution(node: Source, problem: Convolution, weights: Array) -> None:
+def _add_convolution(node: Source, problem: Convolution, weights: Array) -> str:
     bias = node.optional_constant(2, "bias")
     operands = {
         "weights": weights.astype(np.float32, copy=False),
         "bias": np.zeros(problem.out_channels, np.float32) if bias is None else bias.astype(np.float32),
     }
     problem.prepare(**operands)
-    _add(node, problem.replace(padding=problem.pads) if min(problem.pads) >= 0 else problem, operands=operands)
+    return _add(node, problem.replace(padding=problem.pads) if min(problem.pads) >= 0 else problem, operands=operands)
 
 
-def conv(node: Source) -> None:
+def conv(node: Source, x: str) -> str:
     geometry, weights = _convolution(node)
-    _add_convolution(node, Conv(out_channels=len(weights), **geometry), weights)
+    return _add_convolution(node, Conv(out_channels=len(weights), **geometry), weights)
 
 
-def conv_transpose(node: Source) -> None:
+def conv_transpose(node: Source, x: str) -> str:
     geometry, weights = _convolution(node)
     geometry |= {"out_channels": weights.shape[1] * geometry["groups"]}
     extra = _spatial(node, "output_padding", 0)
@@ -101,7 +101,41 @@ def conv_transpose(node: Source) -> None:
         extra = extra[0] - min(0, totals[0]), extra[1] - min(0, totals[1])
         split = "same_upper" if geometry["padding"] == "same_upper" else "same_lower"
         geometry["padding"] = fields.split_padding(split, [max(0, total) for total in totals])
-    _add_convolution(node, ConvTranspose(**geometry, output_padding=extra), weights)
+    return _add_convolution(node, ConvTranspose(**geometry, output_padding=extra), weights)
+
+
+def _product(node: Source, x: str, weights: Array) -> str:
+    """x times a matrix: a 1×1 convolution whose pixels are the rows of x."""
+    *outer, columns = node.shape(x) or (0,)
+    if weights.ndim != 2 or len(weights) != columns:
+        raise InputError(f"its weights must be one matrix of {columns} rows, not of the shape {weights.shape}")
+    rows, count = math.prod(outer), weights.shape[1]
+    problem = Conv(input=(1, columns, 1, rows), out_channels=count, kernel=1)
+    operands = {"weights": np.asarray(weights.T, np.float32)[..., None, None], "bias": np.zeros(count, np.float32)}
+    layer = Layer(problem=problem, operands=operands, inputs=[node.reshaped(x, (rows, columns))])
+    return node.reshaped(node.add(layer, (rows, count)), (*outer, count))
+
+
+def matmul(node: Source, x: str) -> str:
+    weights = node.constant(1, "second factor")
+    if math.prod(weights.shape[:-2]) == 1:
+        weights = weights.reshape(weights.shape[-2:] if weights.ndim > 1 else (-1, 1))
+    return node.reshaped(_product(node, x, weights), node.inferred_shape)
+
+
+def gemm(node: Source, x: str) -> str:
+    weights, axes = node.constant(1, "second factor"), list(range(len(node.shape())))
+    if node.attribute("transA"):
+        x = node.transposed(x, axes[:-2] + axes[:-3:-1])
+    product = _product(node, x, weights.T if node.attribute("transB") else weights)
+    alpha, beta = node.attribute("alpha", 1), node.attribute("beta", 1)
+    product = product if alpha == 1 else node.step("mul", product, alpha)
+    if not (beta and node.has_input(2)):
+        return product
+    addend: str | Array = node.inputs[2]
+    if beta != 1:
+        addend = beta * node.constant(2, "addend, with a beta other than 1,")
+    return node.step("add", product, addend)
 
 
 def _window(node: Source) -> dict[str, Any]:
@@ -117,15 +151,15 @@ def _sliding_window(node: Source) -> dict[str, Any]:
     return _window(node) | {"dilation": _spatial(node, "dilations", 1), "ceil_mode": bool(node.attribute("ceil_mode"))}
 
 
-def max_pool(node: Source) -> None:
+def max_pool(node: Source, x: str) -> str:
     indices = node.has_output(1)
     if node.attribute("storage_order") and indices:
         raise InputError("storage_order 1 (indices in column-major order) is not supported")
     options: dict[str, Any] = {"indices": True, "index_mode": "tensor"} if indices else {}
-    _add(node, MaxPool(**_sliding_window(node), **options), outputs=node.outputs[: 1 + indices])
+    return _add(node, MaxPool(**_sliding_window(node), **options), outputs=node.outputs[: 1 + indices])
 
 
-def max_unpool(node: Source) -> None:
+def max_unpool(node: Source, x: str) -> str:
     window, size = _window(node), None
     if node.shape(1) != node.shape():
         raise InputError(f"its indices have the shape {node.shape(1)}, but its values {node.shape()}")
@@ -133,32 +167,11 @@ def max_unpool(node: Source) -> None:
         if tuple(wanted[:2]) != node.shape()[:2]:
             raise InputError(f"output_shape {wanted} must keep the batch and the channels of the shape {node.shape()}")
         size = _pair(node, "output_shape", wanted[2:], 1)
-    _add(node, MaxUnpool(**window, size=size, index_mode="tensor"), inputs=node.inputs[:2])
+    return _add(node, MaxUnpool(**window, size=size, index_mode="tensor"), inputs=node.inputs[:2])
 
 
-def average_pool(node: Source) -> None:
-    _add(node, AveragePool(**_sliding_window(node), count_padding=bool(node.attribute("count_include_pad"))))
-
-
-def global_average_pool(node: Source) -> None:
-    image = _image(node)
-    _add(node, AveragePool(input=image, kernel=image[2:]))
-
-
-def reduce_mean(node: Source) -> None:
-    """How PyTorch writes a global average."""
-    given, keep = node.attribute("axes") or node.integers(1, "axes"), node.attribute("keepdims", 1)
-    if node.attribute("noop_with_empty_axes") and not given:
-        node.same_as = node.inputs[0]
-        return
-    image, axes = _image(node), node.axes(given or ())
-    if not axes or min(axes) < 2:
-        raise InputError(f"only a mean over spatial axes is supported, not over {given or 'all axes'}")
-    kernel = [size if axis in axes else 1 for axis, size in enumerate(node.shape())]
-    problem = AveragePool(input=image, kernel=_pair(node, "axes", kernel[2:], 1))
-    mean = node.add(Layer(problem=problem), _result_shape(node, problem), last=bool(keep))
-    if not keep:
-        node.add(Reshape(inputs=[mean]), tuple(size for axis, size in enumerate(node.shape()) if axis not in axes))
+def average_pool(node: Source, x: str) -> str:
+    return _add(node, AveragePool(**_sliding_window(node), count_padding=bool(node.attribute("count_include_pad"))))
 
 
 def _resize_conventions(node: Source) -> dict[str, Any]:
@@ -175,6 +188,13 @@ def _resize_conventions(node: Source) -> dict[str, Any]:
         "align_corners": coordinates == "align_corners",
         "rounding": rounding if mode == "nearest" else None,
     }
+
+
+def _reaching(size: int, scale: float) -> float:
+    """The scale, raised where only its rounding to float32 would cost a pixel: 10 × 0.7 is 7, not 6.9999999."""
+    with np.errstate(over="ignore"):
+        length = float(np.float32(size) * np.float32(scale))
+    return math.nextafter(length / size, math.inf) if length.is_integer() and size * scale < length else scale
 
 
 def _resize_target(node: Source) -> dict[str, Any]:
@@ -199,38 +219,37 @@ def _resize_target(node: Source) -> dict[str, Any]:
     values = [dict(zip(axes, given, strict=True)).get(axis, same) for axis, same in enumerate(kept)]
     if tuple(values[:2]) != kept[:2]:
         raise InputError(f"its {field}s {values} resize the batch or the channels, which is not supported")
+    if field == "scale":
+        values = list(map(_reaching, shape, values))
     return {field: _pair(node, f"its {field}s", values[2:], 1)}
 
 
-def resize(node: Source) -> None:
+def resize(node: Source, x: str) -> str:
     conventions, antialias = _resize_conventions(node), node.attribute("antialias")
     problem = Upsample(input=_image(node), **conventions, **_resize_target(node))
     # The filter only widens on an axis that shrinks.
     if antialias and problem.mode == "bilinear" and any(problem.output[a] < problem.input[a] for a in (2, 3)):
         raise InputError("antialias is not supported")
-    if problem.output == problem.input and (problem.size or problem.scale == (1, 1)):
-        node.same_as = node.inputs[0]
-    else:
-        _add(node, problem)
+    return x if problem.output == problem.input and (problem.size or problem.scale == (1, 1)) else _add(node, problem)
 
 
-def _blocks(node: Source) -> None:
+def _blocks(node: Source, x: str) -> str:
     problem = DepthToSpace if node.op == "DepthToSpace" else SpaceToDepth
     block, order = node.attribute("blocksize"), node.attribute("mode", "DCR")
     if len(node.shape()) != 4:
         raise InputError(f"its input must have four axes, not the shape {node.shape()}")
-    _add(node, problem(input=node.shape(), block=block, order=order))
+    return _add(node, problem(input=node.shape(), block=block, order=order))
 
 
-CONVERTERS: dict[str, Callable[[Source], None]] = {
+CONVERTERS: dict[str, Converter] = {
     "AveragePool": average_pool,
     "Conv": conv,
     "ConvTranspose": conv_transpose,
     "DepthToSpace": _blocks,
-    "GlobalAveragePool": global_average_pool,
+    "Gemm": gemm,
+    "MatMul": matmul,
     "MaxPool": max_pool,
     "MaxUnpool": max_unpool,
-    "ReduceMean": reduce_mean,
     "Resize": resize,
     "SpaceToDepth": _blocks,
 }

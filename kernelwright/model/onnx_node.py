@@ -1,12 +1,13 @@
 """One ONNX node as a converter sees it: inputs by position, attributes by name, and a place for its results."""
 
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
 
 from kernelwright.errors import InputError
-from kernelwright.model.graph import Graph, Node, Shape
+from kernelwright.model.graph import Graph, Node, Pointwise, Reshape, Shape, View
 from kernelwright.model.onnx_file import node_label
 from kernelwright.ops.dtypes import Array
 
@@ -18,12 +19,12 @@ class UnknownShapeError(Exception):
 class Source:
     """Remembers which attributes were read, so that none can be ignored by oversight."""
 
-    def __init__(self, proto: onnx.NodeProto, inputs: list[str], graph: Graph) -> None:
-        self.op, self.label, self.graph = proto.op_type, node_label(proto), graph
-        self.inputs, self.outputs = inputs, list(proto.output)
+    def __init__(self, proto: onnx.NodeProto, inputs: list[str], graph: Graph, opset: int) -> None:
+        self.op, self.label, self.graph, self.opset = proto.op_type, node_label(proto), graph, opset
+        self.inputs, self._names_in_file = inputs, list(proto.input)
+        self.outputs: list[str] = list(proto.output)
         self.unread = {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in proto.attribute}
         self.nodes: list[Node] = []
-        self.same_as: str | None = None  # set if the output is just this tensor
 
     def attribute(self, name: str, default: Any = None) -> Any:
         value = self.unread.pop(name, default)
@@ -35,13 +36,12 @@ class Source:
     def has_output(self, position: int) -> bool:
         return position < len(self.outputs) and bool(self.outputs[position])
 
-    def _shape(self, name: str) -> Shape:
+    def shape(self, tensor: int | str = 0) -> Shape:
+        """Of an input by its position, or of any tensor by its name."""
+        name = tensor if isinstance(tensor, str) else self.inputs[tensor]
         if name not in self.graph.shapes:
             raise UnknownShapeError(name)
         return self.graph.shapes[name]
-
-    def shape(self, position: int = 0) -> Shape:
-        return self._shape(self.inputs[position])
 
     @property
     def inferred_shape(self) -> Shape:
@@ -58,6 +58,7 @@ class Source:
         name = self.inputs[position]
         if name not in self.graph.constants:
             self.shape()
+            name = self._names_in_file[position]
             raise InputError(f"its {role} ({name!r}) must be constant, not computed from the model's inputs")
         value: Array = self.graph.constants[name]
         return value if value.size else None
@@ -85,21 +86,62 @@ class Source:
             raise InputError(f"the axes {list(given)} are not distinct axes of the shape {self.shape()}")
         return [axis % rank for axis in given]
 
-    def new_constant(self, value: Array) -> str:
-        name = self.graph.new_tensor(self.outputs[0], value.shape)
+    def channel_constants(self, *roles: str) -> list[Array]:
+        """The inputs after the first, which have a value for each of its channels, shaped to broadcast to it."""
+        arrays, channels = [self.constant(i, role) for i, role in enumerate(roles, 1)], self.shape()[1:2] or (1,)
+        if any(array.shape != channels for array in arrays):
+            raise InputError(f"its {', '.join(roles)} must each have the shape {channels}")
+        return [array.astype(np.float64).reshape(-1, *(1,) * (len(self.shape()) - 2)) for array in arrays]
+
+    def new_constant(self, value: Array | float) -> str:
+        name = self.graph.new_tensor(self.outputs[0], np.shape(value))
         self.graph.constants[name] = np.asarray(value, np.float32)
         return name
 
-    def add(self, node: Node, shape: Shape, *, last: bool = True) -> str:
-        """Adds a node, by default from the first input to the first output, and returns its first output.
-
-        One that is not `last` gets a new tensor instead.
-        """
+    def add(self, node: Node, shape: Shape) -> str:
+        """Adds a node, by default from the first input to a new tensor, and returns its first output."""
         node.inputs = node.inputs or self.inputs[:1]
-        node.outputs = node.outputs or [self.outputs[0] if last else self.graph.new_tensor(self.outputs[0], shape)]
+        node.outputs = node.outputs or [self.graph.new_tensor(self.outputs[0], shape)]
         node.labels = [self.label]
         if 0 in shape:
             raise InputError(f"its output would be empty, with the shape {shape}")
         self.graph.shapes.update(dict.fromkeys(node.outputs, shape))
         self.nodes.append(node)
         return node.outputs[0]
+
+    def named(self, result: str) -> str:
+        """Gives the first output its name in the file, unless it is just another tensor."""
+        if not self.nodes or self.nodes[-1].outputs[0] != result:
+            return result
+        self.nodes[-1].outputs[0], self.graph.shapes[self.outputs[0]] = self.outputs[0], self.shape(result)
+        return self.outputs[0]
+
+    def step(self, operator: str, *operands: str | Array | float, numbers: tuple[float, ...] = ()) -> str:
+        """Adds one step of a formula, on tensors and on values."""
+        names = [operand if isinstance(operand, str) else self.new_constant(operand) for operand in operands]
+        shapes = [self.shape(name) for name in names]
+        try:
+            shape = np.broadcast_shapes(*shapes)
+        except ValueError:
+            raise InputError(f"the shapes {' and '.join(map(str, shapes))} do not broadcast") from None
+        return self.add(Pointwise(operator=operator, numbers=numbers, inputs=names), shape)
+
+    def reshaped(self, x: str, shape: Shape) -> str:
+        return x if shape == self.shape(x) else self.add(Reshape(inputs=[x]), shape)
+
+    def transposed(self, x: str, axes: Sequence[int]) -> str:
+        if list(axes) == sorted(axes):
+            return x
+        view = View(axes=tuple(axes), steps=(1,) * len(axes), starts=(0,) * len(axes), inputs=[x])
+        return self.add(view, tuple(self.shape(x)[axis] for axis in axes))
+
+    def expanded(self, x: str, shape: Shape) -> str:
+        ranked = (1,) * (len(shape) - len(self.shape(x))) + self.shape(x)
+        axes, steps = tuple(range(len(shape))), tuple(int(size > 1) for size in ranked)
+        return self.add(
+            View(axes=axes, steps=steps, starts=(0,) * len(shape), inputs=[self.reshaped(x, ranked)]), shape
+        )
+
+
+# Takes a node and its first input, and returns the tensor that is its first output. Others keep their own names.
+Converter: TypeAlias = Callable[[Source, str], str]

@@ -18,7 +18,10 @@ _WINDOW_FIELDS = ("kernel", "stride", "padding", "dilation", "ceil_mode")
 
 @dataclass(frozen=True, kw_only=True)
 class AveragePool(ImageProblem):
-    """With `count_padding` padded cells count as zeros; those that `ceil_mode` adds beyond them never count."""
+    """With `count_padding` padded cells count as zeros; those that `ceil_mode` adds beyond them never count.
+
+    If `quadratic`, the result is the root of the mean of the squares.
+    """
 
     op: ClassVar[str] = "average_pool"
     dtypes: ClassVar[tuple[str, ...]] = FLOATS
@@ -29,11 +32,13 @@ class AveragePool(ImageProblem):
     dilation: Any = 1
     ceil_mode: bool = False
     count_padding: bool = False
+    quadratic: bool | None = None
 
     def _validate(self) -> None:
         super()._validate()
         self._set(**{field: getattr(self.windows, field) for field in _WINDOW_FIELDS})
         self._set(count_padding=fields.flag("count_padding", self.count_padding))
+        self._set(quadratic=(self.quadratic is not None and fields.flag("quadratic", self.quadratic)) or None)
 
     @cached_property
     def windows(self) -> MaxPool:
@@ -61,7 +66,7 @@ class AveragePool(ImageProblem):
         return range(-before, self.input[2 + axis] + after)
 
     def reference(self, inputs: Sequence[Array], constants: Mapping[str, Array]) -> list[Array]:
-        y = self.to_nchw(inputs[0]).astype(np.float64)
+        y = self.to_nchw(inputs[0]).astype(np.float64) ** (2 if self.quadratic else 1)
         for axis in (0, 1):
             starts = np.arange(self.output[2 + axis]) * self.stride[axis] - self.windows.pads[axis]
             cells = starts[:, None] + np.arange(self.kernel[axis]) * self.dilation[axis]
@@ -69,4 +74,4 @@ class AveragePool(ImageProblem):
             divisors = ((cells >= counted.start) & (cells < counted.stop)).sum(1)
             gathered = np.moveaxis(y, 2 + axis, -1).take(cells, -1, mode="clip")
             y = np.moveaxis(np.where(inside, gathered, 0).sum(-1) / divisors, -1, 2 + axis)
-        return [self.from_nchw(y.astype(inputs[0].dtype))]
+        return [self.from_nchw((np.sqrt(y) if self.quadratic else y).astype(inputs[0].dtype))]

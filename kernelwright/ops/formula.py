@@ -5,8 +5,9 @@ An operand is "input<i>", "constant<i>" or "step<i>", the result of an earlier s
 names in generated code.
 """
 
+import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -32,8 +33,31 @@ OPERATORS = {
     "leaky_relu": (1, 1),
     "clip": (1, 2),
     "hard_sigmoid": (1, 2),
+    "min": (2, 0),
+    "max": (2, 0),
+    "abs": (1, 0),
+    "sqrt": (1, 0),
+    "exp": (1, 0),
+    "erf": (1, 0),
+    "softplus": (1, 0),
+    "elu": (1, 1),
 }
-_ARITHMETIC = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide}
+_REFERENCES: dict[str, Callable[..., Array]] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "prelu": lambda x, slope: np.where(x < 0, x * slope, x),
+    "hard_sigmoid": lambda x, slope, offset: np.clip(slope * x + offset, 0, 1),
+    "min": np.minimum,
+    "max": np.maximum,
+    "abs": np.abs,
+    "sqrt": np.sqrt,
+    "exp": np.exp,
+    "erf": np.vectorize(math.erf, [float]),
+    "softplus": lambda x: np.logaddexp(0, x),
+    "elu": lambda x, alpha: np.where(x < 0, alpha * np.expm1(x), x),
+}
 _OPERAND = re.compile(r"(input|constant|step)(0|[1-9][0-9]{0,2})")
 LARGEST = float(np.finfo(np.float32).max)
 
@@ -78,12 +102,8 @@ def evaluate(formula: Formula, operands: Mapping[str, Array]) -> Array:
         for position, (operator, *words) in enumerate(formula):
             x, *rest = (values[word] if isinstance(word, str) else word for word in words)
             result: Array
-            if operator in _ARITHMETIC:
-                result = _ARITHMETIC[operator](x, *rest)
-            elif operator == "prelu":
-                result = np.where(x < 0, x * rest[0], x)
-            elif operator == "hard_sigmoid":
-                result = np.clip(rest[0] * x + rest[1], 0, 1)
+            if operator in _REFERENCES:
+                result = _REFERENCES[operator](x, *rest)
             else:
                 result = activate((operator, *rest) if rest else operator, x)
             values[f"step{position}"] = result
@@ -91,10 +111,10 @@ def evaluate(formula: Formula, operands: Mapping[str, Array]) -> Array:
 
 
 def sample_operand(rng: Rng, formula: Formula, name: str, shape: tuple[int, ...], dtype: str) -> Array:
-    """Random values, kept away from zero if they reach a divisor, where rounding errors would have no bound."""
-    divisors: set[str] = set()
+    """Random values, kept above zero if they reach a divisor or a root, where rounding errors would have no bound."""
+    delicate: set[str] = set()
     for position, (operator, *words) in reversed(list(enumerate(formula))):
-        feeding = words if f"step{position}" in divisors else words[1:] if operator == "div" else ()
-        divisors.update(word for word in feeding if isinstance(word, str))
+        feeding = words if f"step{position}" in delicate or operator == "sqrt" else words[1:] * (operator == "div")
+        delicate.update(word for word in feeding if isinstance(word, str))
     values = random_array(rng, shape, dtype)
-    return values / 4 + 1 if name in divisors else values
+    return values / 4 + 1 if name in delicate else values

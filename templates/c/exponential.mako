@@ -1,4 +1,4 @@
-## The sigmoid and the hyperbolic tangent of a vfloat, to a few units in the last place.
+## The exponential of a vfloat, the functions that are built on it, erf and the root, to a few units in the last place.
 <%def name="functions()">
 /* e^v - 1, as 2^n (e^r - 1) + 2^n - 1 with |r| <= ln(2) / 2. NaN stays NaN. */
 INLINE vfloat exp_minus_one(vfloat v) {
@@ -13,5 +13,35 @@ INLINE vfloat sigmoid_lanes(vfloat v) { return 1 / (2 + exp_minus_one(-v)); }
 INLINE vfloat tanh_lanes(vfloat v) {
     const vfloat grown = exp_minus_one(2 * v);
     return grown / (grown + 2);
+}
+/* The square of e^(|v| / 2), so that it overflows, and its reciprocal vanishes, where they should. */
+INLINE vfloat exp_lanes(vfloat v) {
+    const vfloat root = exp_minus_one(pick(v < 0, -v, v) / 2) + 1;
+    return pick(v < 0, 1 / (root * root), root * root);
+}
+/* max(v, 0) + ln(1 + e^-|v|). The logarithm is 2 atanh(s), with s = 1 / (2 e^|v| + 1) at most 1 / 3. */
+INLINE vfloat softplus_lanes(vfloat v) {
+    const vfloat s = 1 / (2 * exp_minus_one(pick(v < 0, -v, v)) + 3), t = s * s;
+    const vfloat series = 2 / 3.f + t * (2 / 5.f + t * (2 / 7.f + t * (2 / 9.f + t * (2 / 11.f + t * (2 / 13.f)))));
+    return pick(v > 0, v, splat(0)) + s * (2 + t * series);
+}
+/* A rational function, fitted for the least relative error up to 3.92. Beyond that erf rounds to 1. */
+INLINE vfloat erf_lanes(vfloat v) {
+    const vfloat t = v * v;
+    const vfloat above = 1.1283791f + t * (0.1904056f + t * (0.052748613f + t * (0.0037655805f + t * (2.8488194e-4f + t * 2.0500945e-6f))));
+    const vfloat below = 1 + t * (0.5020753f + t * (0.11410876f + t * (0.014969145f + t * (0.0011625267f + t * 3.8091748e-5f))));
+    return pick(v > 3.92f, splat(1), pick(v < -3.92f, splat(-1), v * above / below));
+}
+INLINE vfloat sqrt_lanes(vfloat v) {
+% if target.has("avx2"):
+    __asm__("vsqrtps %0, %0" : "+${"v" if target.has("avx512f") else "x"}"(v));
+% elif target.has("sse2"):
+    __asm__("sqrtps %0, %0" : "+x"(v));
+% elif target.has("neon"):
+    __asm__("fsqrt %0.4s, %0.4s" : "+w"(v));
+% else:
+    for (int i = 0; i < LANES; i++) v[i] = __builtin_sqrtf(v[i]);
+% endif
+    return v;
 }
 </%def>

@@ -1,6 +1,8 @@
 <%namespace name="walk" file="/layers/sweep.mako"/>
+<%namespace name="mean" file="/layers/mean.mako"/>
 <% image_size, partials = stripes.area * stripes.pixel, stripes.blocks * stripes.pixels %>
 ${walk.vocabulary()}
+${mean.vocabulary()}
 
 /* Each block of up to ${terms} stripes, of ${stripes.pixels} pixels each, is summed into one stripe. */
 <%walk:function sweep="${sweeps[0]}" args="vectors, run">
@@ -8,7 +10,7 @@ const int image = (int)(row / ${stripes.blocks}) * ${image_size} + column, first
 vfloat result = ${vectors.splat("0.0f")};
 for (int stripe = first; stripe < MIN(first + ${terms}, ${stripes.number}); stripe++) {
     const int from = image + stripe * ${stripes.width};
-    result += ${vectors.load("x", "from", run.length)};
+    result += ${mean.term(vectors.load("x", "from", run.length))};
 }
 </%walk:function>
 
@@ -21,7 +23,7 @@ for (int pixel = 0; pixel < ${partials}; pixel++) {
 }
 for (int pixel = ${stripes.number * stripes.pixels}; pixel < ${stripes.area}; pixel++) {
     const int from = (int)row * ${image_size} + pixel * ${stripes.pixel} + column;
-    sum += ${vectors.load("x", "from", run.length)};
+    sum += ${mean.term(vectors.load("x", "from", run.length))};
 }
-const vfloat result = sum / ${dialect.number(stripes.area)};
+const vfloat result = ${mean.result(f"sum / {dialect.number(stripes.area)}")};
 </%walk:function>

@@ -1,9 +1,11 @@
 <%namespace name="walk" file="/layers/sweep.mako"/>
+<%namespace name="mean" file="/layers/mean.mako"/>
 <%
     (height, width), (top, left, _, _) = problem.input[2:], problem.windows.pads
     rows, columns = problem.counted(0), problem.counted(1)
 %>
 ${walk.vocabulary()}
+${mean.vocabulary()}
 <%walk:function sweep="${sweeps[0]}" args="vectors, run">
 const int image = ${places[0]} * ${height * width * pixel}${" + column" if problem.layout == "NHWC" else ""};
 vfloat sum = ${vectors.splat("0.0f")};
@@ -15,8 +17,8 @@ for (int ky = 0; ky < ${problem.kernel[0]}; ky++) {
         cells += iy >= ${rows.start} && iy < ${rows.stop} && ix >= ${columns.start} && ix < ${columns.stop};
         if (iy < 0 || iy >= ${height} || ix < 0 || ix >= ${width}) continue;
         const int from = image + (iy * ${width} + ix) * ${pixel};
-        sum += ${vectors.load("x", "from", run.length, lane_stride)};
+        sum += ${mean.term(vectors.load("x", "from", run.length, lane_stride))};
     }
 }
-const vfloat result = sum / (float)cells;
+const vfloat result = ${mean.result("sum / (float)cells")};
 </%walk:function>

@@ -26,7 +26,7 @@ def twins(tmp_path):
 @pytest.fixture
 def partial(tmp_path):
     net = Builder()
-    return saved(net.model(net.conv(net("Softmax", net.conv(net.input((1, 4, 6, 6)), 4, 4, 3)), 4, 2, 1)), tmp_path)
+    return saved(net.model(net.conv(net("Hardmax", net.conv(net.input((1, 4, 6, 6)), 4, 4, 3)), 4, 2, 1)), tmp_path)
 
 
 def test_run_takes_its_shapes_from_the_files_and_profiles_for_the_report(twins, tmp_path):
@@ -70,7 +70,7 @@ def test_tune_measures_both_layouts_and_equal_layers_once(twins):
 @pytest.mark.parametrize("command", [["generate", "--target", "c", "--variants", 1], ["export"]])
 def test_model_with_operators_that_we_lack_gives_its_other_layers(command, partial, tmp_path):
     outcome = succeed(*command, partial, "--out", tmp_path / "out")
-    assert "'softmax1' (Softmax)" in outcome.err
+    assert "'hardmax1' (Hardmax)" in outcome.err
     names = " ".join(str(path.relative_to(tmp_path)) for path in (tmp_path / "out").rglob("*.c"))
     assert "conv0" in names and "conv2" in names and "model.c" not in names
 

@@ -81,7 +81,7 @@ def test_fused_problem_passes_through_a_table_and_lies_near_its_plain_twin():
     "formula",
     [
         [],
-        [["exp", "input0"]],
+        [["system", "input0"]],
         [["relu", "input0); abort("]],
         [["leaky_relu", "input0", "0.1"]],
         [["add", "input0", "step0"]],

@@ -43,7 +43,29 @@ NODES = [
     case("GlobalAveragePool", shape=SIGNAL),
     case("ReduceMean", [-1, -2]),
     case("ReduceMean", axes=[2], keepdims=0, opset=13),
+    case("ReduceMean", [1]),
+    case("ReduceMean", keepdims=0),
+    case("ReduceSum", [0, -1], keepdims=0),
+    case("ReduceMax", axes=[1, 2], opset=11),
+    case("ReduceMin", [-1]),
+    case("ReduceL2", [1]),
+    case("ReduceL2", noop_with_empty_axes=1),
+    case("GlobalMaxPool", shape=(1, 2, 3, 4, 5)),
+    case("Softmax"),
+    case("Softmax", axis=1),
+    case("Softmax", axis=2, opset=12),
+    case("InstanceNormalization", *weights(2, 4), epsilon=0.25),
+    case("InstanceNormalization", *weights(2, 4), shape=SIGNAL),
+    case("GroupNormalization", *weights(2, 4), num_groups=2, opset=21),
+    case("LayerNormalization", *weights(2, 9)),
+    case("LayerNormalization", weights(4, 1, 1), axis=1),
+    case("Gemm", weights(5, 3), weights(5), shape=(2, 3), transB=1),
+    case("Gemm", weights(2, 5), weights(3, 1), shape=(2, 3), transA=1, alpha=0.5, beta=-2.0),
+    case("MatMul", weights(9, 5)),
+    case("MatMul", weights(9)),
+    case("MatMul", weights(1, 3, 2), shape=(3,)),
     case("Resize", np.zeros(0), [1.0, 1, 2, 3], opset=11),
+    case("Resize", "", [1.0, 1, 0.7, 2.3], shape=(1, 1, 10, 10), mode="linear"),
     case("Resize", np.zeros(0), np.zeros(0), [2, 4, 10, 5], mode="linear", opset=11),
     case("Resize", "", [1.0, 1, 1.5, 2.5], mode="linear", coordinate_transformation_mode="align_corners"),
     case("Resize", "", [1.0, 1, 1.5, 0.5], mode="linear", coordinate_transformation_mode="pytorch_half_pixel"),
@@ -63,6 +85,14 @@ NODES = [
     case("HardSigmoid"),
     case("HardSigmoid", alpha=0.4, beta=0.1),
     case("HardSwish"),
+    *(case(op) for op in ("Abs", "Neg", "Exp", "Erf", "Softplus", "Mish", "Elu", "Selu", "Reciprocal")),
+    case("Elu", alpha=0.3),
+    case("Selu", alpha=2.0, gamma=0.5),
+    case("Swish", alpha=1.7, opset=24),
+    case("Gelu", opset=20),
+    case("Gelu", approximate="tanh", opset=20),
+    *(case(op, weights(9), weights(4, 1, 1)) for op in ("Min", "Max", "Sum", "Mean")),
+    case("Pow", 3),
     case("Sigmoid", shape=()),
     case("PRelu", weights(4, 1, 1)),
     case("PRelu", weights(9)),
@@ -80,6 +110,9 @@ NODES = [
     case("Pad", [0, 0, -2, 1, 0, -1, 1, -3]),
     case("Slice", [1, -2], [2**62, -(2**62)], [1, 3], [2, -3]),
     case("Slice", [-100], [-200], [3], [-1]),
+    case("Gather", -1, axis=1),
+    case("Gather", [[6, 4], [2, 0]], axis=-2),
+    case("Tile", [1, 2, 1, 3]),
     case("Transpose"),
     case("Transpose", perm=[0, 2, 3, 1]),
     case("Expand", [3, 2, 1, 5], shape=(4, 1)),
@@ -98,6 +131,37 @@ NODES = [
 def test_node_agrees_with_onnx_runtime(op, constants, shape, opset, attributes, tmp_path):
     net = Builder(opset)
     lowered(net.model(net(op, net.input(shape), *constants, **attributes)), tmp_path)
+
+
+@pytest.mark.parametrize("exponent", [0.5, -0.5, 1.0, 2.5, -2.0])
+def test_power_is_made_of_products_and_a_root(exponent, tmp_path):
+    net = Builder()
+    y = net("Pow", net("Sqrt", net("Sum", 1.0, 2.0, net("Abs", net.input(IMAGE)))), exponent)
+    assert kernels(lowered(net.model(y), tmp_path)) == ["elementwise"]
+
+
+def test_linear_layers_on_the_last_axis_take_in_their_biases_and_activations(tmp_path):
+    net = Builder(20)
+    x = net("Transpose", net.conv(net.input(IMAGE), 4, 4, 3), perm=[0, 2, 3, 1])
+    x = net("Gelu", net("Add", weights(8), net("MatMul", x, weights(4, 8))))
+    x = net("Mul", net("MatMul", x, weights(8, 4)), weights(4))
+    assert [problem.op for problem in lowered(net.model(x), tmp_path).problems] == ["copy", "conv", "conv", "conv"]
+
+
+@pytest.mark.parametrize("grouped", [[2, 2, -1], [2, 4, -1], [2, 7, -1], [1, 4, -1]])
+def test_group_normalization_as_pytorch_writes_it_needs_no_copy_of_the_image(grouped, tmp_path):
+    net, groups = Builder(), grouped[1]
+    x = net("Reshape", net.conv(net.input(IMAGE), 4, 4, 3), grouped)
+    x = net("Reshape", net("InstanceNormalization", x, np.ones(groups), np.zeros(groups)), IMAGE)
+    network = lowered(net.model(net.conv(net("Relu", net("Mul", x, weights(4, 1, 1))), 4, 4, 3)), tmp_path)
+    copies = [p for p in network.problems if p.op == "copy" and p.outputs[0].size == np.prod(IMAGE)]
+    assert (len(copies) == 2) == (grouped[0] == 2 and 4 % groups == 0)  # those at the network's ends
+
+
+def test_long_join_stays_within_the_arguments_that_opencl_promises(tmp_path):
+    net = Builder()
+    network = lowered(net.model(net("Concat", *[net.input((2, 3)), weights(2, 1)] * 65, axis=1)), tmp_path)
+    assert [len(problem.inputs) for problem in network.problems] == [63, 63, 6]
 
 
 def test_shape_arithmetic_folds(tmp_path):
@@ -134,7 +198,7 @@ def test_branch_on_a_known_shape_is_taken_at_load(tmp_path):
 def test_nodes_out_of_order_unused_nodes_and_listed_weights_do_no_harm(tmp_path):
     net = Builder()
     y = net("Relu", net.conv(net.input(IMAGE), 4, 3, 1))
-    net("Softmax", y)
+    net("Hardmax", y)
     net.input((3,), net.constants[1].name)
     model = net.model(y)
     model.graph.node.reverse()

@@ -35,6 +35,22 @@ def test_network_is_right_in_either_layout(name, tmp_path):
     assert lowered(SMALL[name](), tmp_path).layout == "NHWC"
 
 
+def test_normalization_keeps_its_digits_beside_a_large_mean_and_its_range_in_f16(tmp_path):
+    net = networks.Builder()
+    path = saved(net.model(net("InstanceNormalization", net.input((1, 3, 20, 21)), *net.random(2, 3))), tmp_path)
+    x = random_inputs({"x": (1, 3, 20, 21)})["x"]
+    for dtype, given, tolerance in (("f32", x + 100, 1e-4), ("f16", x * 3000, 3e-3)):
+        model = kw.Runtime().load_model(path, dtype=dtype, layout="NCHW")
+        assert_agree(model({"x": given}), expected(path, {"x": x}), tolerance)
+
+
+def test_classifier_agrees_with_onnx_runtime(device, tmp_path):
+    net = networks.Builder(20)
+    x = net("Flatten", net("GlobalMaxPool", net.input((3, 5, 4, 4))))
+    x = net("Gelu", net("Gemm", x, net.random(21, 5, spread=3), net.random(21), transB=1))
+    check(saved(net.model(net("Softmax", x)), tmp_path), device)
+
+
 def test_f16_inside_keeps_the_files_dtype_outside(device, tmp_path):
     model = check(saved(SMALL["dcgan"](), tmp_path), device, tolerance=5e-3, dtype="f16")
     assert {problem.dtype for problem in model.problems if problem.flops} == {"f16"}
@@ -69,4 +85,4 @@ def test_whole_piper_voice_gives_up_the_layers_that_we_have(voice):
     latent = next(node.input[0] for node in onnx.load(voice).graph.node if node.name.startswith("/dec/"))
     workload = read_model(voice, {"input": (1, 20), "input_lengths": (1,), latent: (1, 192, 50)}, partial=True)
     assert sum(problem.name.startswith("/dec/") for problem in workload.problems("NHWC")) == 23
-    assert any("(Softmax)" in text for text in workload.skipped)
+    assert any("(RandomNormalLike)" in text for text in workload.skipped)

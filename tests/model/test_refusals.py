@@ -20,15 +20,15 @@ def refusal(path, shapes=None, **options):
 
 def faulty():
     net = Builder(19)
-    x = net("Softmax", net.conv(net.input(SHAPE), 4, 4, 1))
+    x = net("Hardmax", net.conv(net.input(SHAPE), 4, 4, 1))
     x = net("Resize", net.conv(x, 4, 4, 3), "", [1.0, 1, 2, 2], mode="cubic")
     x = net("Mystery", net("Relu", x, slope=3))
-    return net.model(net("Erf", net("Tanh", x)))
+    return net.model(net("Sin", net("Tanh", x)))
 
 
 def test_every_node_at_fault_is_named_and_no_other(tmp_path):
     _, *lines = refusal(saved(faulty(), tmp_path)).splitlines()
-    causes = {"softmax1": "not supported", "resize3": "cubic", "relu4": "slope", "mystery5": "no such", "erf7": "Erf"}
+    causes = {"hardmax1": "not supported", "resize3": "cubic", "relu4": "slope", "mystery5": "no such", "sin7": "Sin"}
     assert len(lines) == len(causes)
     assert all(name in line and cause in line for line, (name, cause) in zip(lines, causes.items(), strict=True))
 
@@ -52,7 +52,12 @@ def test_partial_model_keeps_the_layers_around_the_faults(tmp_path):
         (lambda n, x: n.several("MaxPool", 2, x, kernel_shape=[2, 2], storage_order=1)[1], "storage_order"),
         (lambda n, x: n("Add", n.several("MaxPool", 2, x, kernel_shape=[2, 2])[1], 1), "computes on int64"),
         (lambda n, x: n.several("BatchNormalization", 3, x, *n.random(4, 4), training_mode=1)[0], "training"),
-        (lambda n, x: n("ReduceMean", x, [1]), "spatial axes"),
+        (lambda n, x: n("MatMul", x, x), "second factor .* must be constant"),
+        (lambda n, x: n("MatMul", x, n.random(4, 6, 2)), "one matrix"),
+        (lambda n, x: n("Pow", x, 2.2), "multiple of 0.5"),
+        (lambda n, x: n("Gather", x, [0, 1, 3], axis=1), "evenly spaced"),
+        (lambda n, x: n("Gather", x, 4, axis=1), "beyond axis 1"),
+        (lambda n, x: n.several("LayerNormalization", 2, x, n.random(6))[1], "training"),
         (lambda n, x: n("Cast", x, to=onnx.TensorProto.INT32), "cast to int32"),
         (lambda n, x: n("Add", x, n("RandomNormal", shape=[1])), "RandomNormal"),
         (lambda n, x: n("Add", x, n.random(5)), "Incompatible dimensions"),

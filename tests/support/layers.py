@@ -3,7 +3,7 @@
 from kernelwright.ops.arrays import PAD_MODES
 from kernelwright.ops.formula import OPERATORS
 
-_NUMBERS = {"leaky_relu": [[0.1], [10.0]], "clip": [[0, 6], [-0.5, 1e99]], "hard_sigmoid": [[0.2, 0.5]]}
+_NUMBERS = {"leaky_relu": [[0.1], [10.0]], "clip": [[0, 6], [-0.5, 1e99]], "hard_sigmoid": [[0.2, 0.5]], "elu": [[1.5]]}
 
 
 def _shape(rng):
@@ -15,7 +15,9 @@ def formula(rng):
     """(steps, inputs, constants). It divides only by operands of their own, which are drawn away from zero."""
     steps, counts = [], {"input": 1, "constant": 0}
     for position in range(rng.randint(1, 4)):
-        operator, last = rng.choice(list(OPERATORS)), f"step{position - 1}" if position else "input0"
+        # Later, a root might get what is almost zero, and an exponential might overflow.
+        operator = rng.choice([name for name in OPERATORS if not position or name not in ("sqrt", "exp")])
+        last = f"step{position - 1}" if position else "input0"
         operands = [last]
         if OPERATORS[operator][0] == 2:
             kind = rng.choice(["input", "constant"] + ["again"] * (operator in ("add", "mul")))
@@ -72,7 +74,7 @@ def _copy(rng):
 def _average_pool(rng):
     image = [rng.randint(1, 2), rng.choice([1, 3, 16, rng.randint(1, 40)]), rng.randint(1, 30), rng.randint(1, 50)]
     if rng.random() < 0.4:
-        return {"input": image, "kernel": image[2:]}
+        return {"input": image, "kernel": image[2:], "quadratic": rng.random() < 0.4}
     sizes = {name: [rng.randint(1, most), rng.randint(1, most)] for name, most in (("kernel", 4), ("stride", 3))}
     return sizes | {
         "input": image,
@@ -80,6 +82,7 @@ def _average_pool(rng):
         "dilation": rng.choice([1, 1, 2]),
         "ceil_mode": rng.random() < 0.3,
         "count_padding": rng.random() < 0.5,
+        "quadratic": rng.random() < 0.3,
     }
 
 

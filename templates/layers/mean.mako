@@ -1,0 +1,16 @@
+## What a quadratic mean does otherwise than a plain one.
+<%! from kernelwright.gen.layers import formula %>
+<%namespace name="exponential" file="/c/exponential.mako"/>
+
+<%def name="vocabulary()">
+% if problem.quadratic and dialect.opencl:
+#define square(v) ((v) * (v))
+% elif problem.quadratic:
+${exponential.functions()}
+INLINE vfloat square(vfloat v) { return v * v; }
+% endif
+</%def>
+
+<%def name="term(value)">${f"square({value})" if problem.quadratic else value}</%def>
+
+<%def name="result(mean)">${formula.call("sqrt", mean, dialect) if problem.quadratic else mean}</%def>
