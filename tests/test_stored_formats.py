@@ -5,9 +5,12 @@ from pathlib import Path
 import kernelwright as kw
 from kernelwright.backends import open_device
 from kernelwright.backends.cache import Cache
+from kernelwright.model.profiles import read_profiles
 from kernelwright.tuned.lookup import Lookup
 from kernelwright.tuned.table import read_folder
+from kernelwright.tuner.ceilings import stored_ceilings
 from kernelwright.tuner.check import Bench, Case
+from kernelwright.tuner.journal import read_history
 from kernelwright.workloads import read_workload
 
 FIXTURES = Path(__file__).parent / "fixtures" / "format1"
@@ -37,8 +40,29 @@ def test_a_table_still_answers_for_its_problems():
     assert lookup.choose(SHUFFLE).origin == "tuned"
 
 
-def test_a_generated_folder_still_builds_and_runs():
-    workload, device = read_workload(FIXTURES / "generated"), open_device("cpu")
+def test_every_operator_still_finds_its_entry_and_its_trials():
+    folder = FIXTURES / "every_operator" / "tables"
+    (table,) = read_folder(folder).values()
+    lookup, problems = Lookup(table.hardware, [table]), read_workload(folder.parent / "workload.toml").problems
+    assert len(problems) == len(table.entries) == 10
+    for problem in problems:
+        entry, trials = lookup.measured(problem), read_history(folder, table.hardware, problem.to_dict())
+        assert entry.name == problem.name
+        assert len(trials) == 2 and entry.variant in [trial.variant for trial in trials]
+    # An own kernel's version is a hash of its template, which must come out the same.
+    assert lookup.choose(problems[-1]).origin == "tuned"
+
+
+def test_ceilings_and_a_models_profile_are_still_read():
+    folder = FIXTURES / "every_operator" / "tables"
+    (table,), (profile,) = read_folder(folder).values(), read_profiles(folder)
+    assert stored_ceilings(folder, table.hardware).flops > 1e9
+    assert (profile.model, [layer.name for layer in profile.layers]) == ("tiny.onnx", ["shuffle"])
+
+
+def test_a_generated_folder_still_builds_and_runs(device):
+    workload = read_workload(FIXTURES / ("generated" if device == "cpu" else "generated_opencl"))
+    device = open_device(device)
     (kernel,) = workload.kernels[SHUFFLE]
     _, fault = Bench(device, Case.draw(SHUFFLE)).check(device.build(kernel, Cache()))
     assert fault is None and not workload.notices

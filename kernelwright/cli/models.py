@@ -101,8 +101,9 @@ def profile_rows(profile: "Profile") -> list[list[str]]:
 
 def profile_summary(profile: "Profile") -> str:
     arena, peak = (f"{figures.three_digits(size / 2**20)} MiB" for size in (profile.arena_bytes, profile.peak_bytes))
+    kernels = "1 kernel takes" if len(profile.layers) == 1 else f"{len(profile.layers)} kernels take"
     return (
-        f"{len(profile.layers)} kernels in {profile.dtype} {profile.layout} take {figures.duration(profile.seconds)}. "
+        f"In {profile.dtype} {profile.layout}, {kernels} {figures.duration(profile.seconds)}. "
         f"The arena is {arena}; at most {peak} are alive at once."
     )
 

@@ -87,6 +87,13 @@ def test_a_report_replaces_an_earlier_page_but_no_other_file(tmp_path):
     assert Page(tmp_path).text == Page(tmp_path).text
 
 
+def test_a_profile_from_a_newer_release_is_not_called_damaged(tmp_path):
+    (tmp_path / "profiles").mkdir()
+    (tmp_path / "profiles" / "next.profile").write_text('{"format": 2}')
+    outcome = run("report", "--tables", tmp_path, "--out", tmp_path / "page.html")
+    assert outcome.status == 1 and "newer kernelwright" in outcome.err
+
+
 def test_a_full_disk_is_reported_with_the_name_of_the_page(tmp_path, monkeypatch):
     def full(*_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), ".partial")
