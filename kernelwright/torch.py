@@ -22,7 +22,7 @@ except ImportError as error:
 
 __all__ = ["accelerate"]
 
-M = TypeVar("M", bound=nn.Module)
+_M = TypeVar("_M", bound=nn.Module)
 
 # A plan holds a packed copy of the weights, so a layer that meets ever new shapes must let old ones go.
 _PLANS_KEPT = 8
@@ -36,12 +36,12 @@ _RESIZE_MODES: dict[str, dict[str, str]] = {
 
 
 def accelerate(
-    module: M,
+    module: _M,
     *example: Any,
     budget: float | None = None,
     tables: str | os.PathLike[str] | None = None,
     threads: int | None = None,
-) -> M:
+) -> _M:
     """Swaps the module's 1-D and 2-D ConvTranspose, MaxUnpool, Upsample and PixelShuffle layers in place.
 
     A layer builds its best known kernel when it first meets a shape. With `example` inputs that happens now, and

@@ -27,7 +27,9 @@ def export(
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")],
     device: DevicesOption = None,
     prefix: Annotated[str, typer.Option(metavar="NAME", help="Starts every C name, and the library's.")] = "kw",
-    fallback: Annotated[bool, typer.Option(help="Add kernels that run on any other device.")] = True,
+    no_fallback: Annotated[
+        bool, typer.Option("--no-fallback", help="Leave out the kernels that run on any device.")
+    ] = False,
     tables: options.TablesOption = None,
     threads: options.ThreadsOption = None,
     layout: options.LayoutOption = None,
@@ -41,7 +43,7 @@ def export(
 
     prefix, out = checked_prefix(prefix), options.output_folder(out)
     work = options.open_workload(workload, layout, dtype, only, shape)
-    devices = export_devices(device or [usual_device(work)], tables, threads, fallback)
+    devices = export_devices(device or [usual_device(work)], tables, threads, not no_fallback)
     if work.model:
         lookup = next(iter(named_devices(device or ["cpu"], tables, threads).values()))
         library, files = models.exported(work, layout, only, lookup, devices, prefix)
