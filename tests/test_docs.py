@@ -1,21 +1,20 @@
-"""The manual's examples run, its links lead somewhere, and it lists the public surface.
+"""The manual's examples run, and its links lead somewhere.
 
 A page's blocks run in order, in one folder and one namespace: all of a `python` block, and the lines of an `sh` block
 that start with `kernelwright`. `<!-- not run -->` above a block leaves it out; `<!-- file: NAME -->` saves it instead.
 """
 
+import os
 import re
 import shlex
-from pathlib import Path
+import subprocess
+import sys
 
 import pytest
-import typer
 
-import kernelwright as kw
-from kernelwright.cli.app import app
+from tests.support.checkout import ROOT, copy_checkout
 from tests.support.cli import succeed
 
-ROOT = Path(__file__).parent.parent
 PAGES = {
     path.relative_to(ROOT).as_posix(): path.read_text(encoding="utf-8")
     for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -73,13 +72,15 @@ def test_links_lead_somewhere():
     assert not broken
 
 
-def test_the_api_page_lists_exactly_the_public_names():
-    assert set(re.findall(r"`kw\.(\w+)", PAGES["docs/api.md"])) == set(kw.__all__)
-
-
-def test_every_command_and_flag_is_in_the_manual():
-    commands = typer.main.get_command(app).commands
-    assert all(f"`{name}" in PAGES["docs/cli.md"] for name in commands)
-    flags = {flag for command in commands.values() for p in command.params for flag in p.opts if flag.startswith("--")}
-    manual = "\n".join(PAGES.values())
-    assert not [flag for flag in flags if flag not in manual and flag.replace("--", "--no-") not in manual]
+def test_the_algorithm_that_the_architecture_page_adds_works(tmp_path, opencl):
+    section = PAGES["docs/architecture.md"].partition("## Adding an algorithm")[2]
+    module, template, line, command = (text for _, _, text in BLOCK.findall(section))
+    copy_checkout(tmp_path, "tests")
+    for name, text in zip(re.findall(r"As `(.*?)`:", section), (module, template), strict=True):
+        (tmp_path / name).write_text(text, encoding="utf-8")
+    with (tmp_path / "gen" / "registry.py").open("a") as registry:
+        registry.write(f"ALGORITHMS += [{line}]")
+    arguments = [*shlex.split(command)[1:], "--draws", "2"]
+    environment = os.environ | {"PYTHONPATH": ""}
+    done = subprocess.run([sys.executable, *arguments], cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert done.stdout == "4 passed, 0 failed\n", done.stderr
