@@ -190,6 +190,8 @@ class _Swapped:
         parameters: Sequence[Any] = (),
         indices: Any = None,
     ) -> Any:
+        if torch.compiler.is_compiling():  # a decorator would cost every user the import of the compiler
+            return torch.compiler.disable(self._run)(x, axes, operator, fields, parameters, indices)
         name = type(self).__name__
         for tensor in (x, *parameters):
             if not tensor.is_cpu or tensor.dtype not in _DTYPES:

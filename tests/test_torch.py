@@ -153,6 +153,16 @@ def test_tracing_is_refused():
         torch.jit.trace(accelerate(up()), torch.randn(IMAGE))
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_torch_compile_goes_round_a_swapped_layer():
+    original = nn.Sequential(up(), nn.ReLU())
+    fast = accelerate(copy.deepcopy(original))
+    compiled = torch.compile(fast, backend="eager")
+    for _ in range(2):
+        assert_alike(original, compiled, torch.randn(IMAGE))
+    assert kernel_count(fast[0]) == 1
+
+
 def test_budget_tunes_for_the_example(tmp_path):
     with pytest.raises(kw.InputError, match="example"):
         accelerate(up(), budget=1)
