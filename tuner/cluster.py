@@ -50,7 +50,7 @@ def tune_fleet(
     read_folder(settings.tables)  # a damaged table is found before any work
     try:
         # A client that finds this out by itself is left half made, and then delays the exit by half a minute.
-        distributed.comm.registry.get_backend(distributed.comm.parse_address(address)[0])
+        distributed.comm.registry.get_backend(distributed.comm.addressing.parse_address(address)[0])
     except (ValueError, TypeError):
         raise InputError(f"{address!r} is not a Dask scheduler's address, such as tcp://127.0.0.1:8786") from None
     try:

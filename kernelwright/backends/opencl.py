@@ -4,6 +4,7 @@ import ctypes
 import inspect
 import math
 import os
+import sqlite3
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -140,7 +141,8 @@ class OpenCLProgram(Program):
     def __init__(self, device: OpenCLDevice, kernel: Kernel, cache: Cache) -> None:
         super().__init__(device, kernel)
         driver = device.device.platform.version, device.device.driver_version, device.device.name
-        name = f"binaries/{digest(kernel.body, kernel.flags, driver)}.bin"
+        flags = kernel.flags, os.environ.get("PYOPENCL_BUILD_OPTIONS", "")  # PyOpenCL adds those to every build
+        name = f"binaries/{digest(kernel.body, flags, driver)}.bin"
         launches = kernel.setup + kernel.launches
         for launch in launches:
             self._check_device_limits(launch)
@@ -162,12 +164,10 @@ class OpenCLProgram(Program):
             cache.write(name, bytes(self.program.get_info(cl.program_info.BINARIES)[index]))
 
     def _compile(self, *content: Any) -> Any:
-        # Below pyopencl.Program, whose own cache and generated argument setters cost start-up time.
-        program = cl._cl._Program(self.device.context, *content)
+        program = cl.Program(self.device.context, *content)
         with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-            # Without -w, PoCL counts its warnings on the user's terminal.
-            program.build(" ".join([*self.kernel.flags, "-w"]).encode(), [self.device.device])
-        return program
+            # Without -w, PoCL counts its warnings on the user's terminal. PyOpenCL's cache would repeat ours.
+            return program.build([*self.kernel.flags, "-w"], [self.device.device], cache_dir=False)
 
     def _check_device_limits(self, launch: Launch) -> None:
         device = self.device.device
@@ -181,6 +181,11 @@ class OpenCLProgram(Program):
             function = cl.Kernel(self.program, launch.function)
         except cl.Error as error:
             raise BuildError(f"the source has no usable kernel {launch.function!r}: {error}") from error
+        except (OSError, sqlite3.Error) as error:
+            raise DeviceError(
+                f"PyOpenCL cannot use its own cache, the folder 'pytools' in the user's cache folder ({error}); "
+                "set PYOPENCL_NO_CACHE=1, or XDG_CACHE_HOME to a folder that can be written"
+            ) from error
         device, info = self.device.device, cl.kernel_work_group_info
         # NVIDIA counts the padding before local arguments, which a kernel without them does not need.
         padding = 16 if self.device.target.has("nvidia") else 0

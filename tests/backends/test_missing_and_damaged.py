@@ -128,3 +128,17 @@ def test_an_unclosed_quote_in_cc_is_named(monkeypatch):
     monkeypatch.setenv("CC", "'gcc")
     with pytest.raises(kw.DeviceError, match="is not a command: no closing quotation"):
         kw.upsample(np.ones((1, 1, 2, 2), np.float32), scale=2)
+
+
+def test_a_home_where_pyopencl_can_keep_no_cache_gets_advice_that_works(opencl, tmp_path):
+    (tmp_path / "file").touch()
+    home = {"XDG_CACHE_HOME": str(tmp_path / "file/cache"), "POCL_CACHE_DIR": str(tmp_path / "pocl")}
+    code = """
+import kernelwright as kw
+try:
+    print(kw.Runtime("opencl").plan(kw.Upsample(input=(1, 1, 2, 2), scale=2)))
+except kw.DeviceError as error:
+    print(error)
+"""
+    assert "set PYOPENCL_NO_CACHE=1" in python(code, **home, PYOPENCL_NO_CACHE="0")
+    assert "<Plan" in python(code, **home, PYOPENCL_NO_CACHE="1")

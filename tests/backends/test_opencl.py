@@ -77,6 +77,23 @@ def test_a_cached_binary_that_the_driver_refuses_is_rebuilt(opencl, tmp_path):
     assert cache.read(stored) != b"another driver's binary"
 
 
+def test_a_binary_built_with_pyopencls_extra_options_is_not_used_without_them(opencl, tmp_path, monkeypatch):
+    device, cache = open_device(opencl), Cache(tmp_path)
+    device.build(COUNTING, cache)
+    monkeypatch.setenv("PYOPENCL_BUILD_OPTIONS", "-cl-fast-relaxed-math")
+    device.build(COUNTING, cache)
+    assert len(list(tmp_path.rglob("*.bin"))) == 2
+
+
+def test_pyopencls_own_cache_is_not_used_for_a_driver_that_has_none(opencl, tmp_path, monkeypatch):
+    monkeypatch.setattr("pyopencl.characterize.has_src_build_cache", lambda device: False, raising=False)
+    monkeypatch.setattr(
+        "pyopencl.cache._create_built_program_from_source_cached", lambda *_, **__: pytest.fail("it was used")
+    )
+    open_device(opencl).build(COUNTING, Cache(tmp_path))
+    assert list(tmp_path.rglob("*.bin"))
+
+
 def gpu(name, platform, extensions="", memory=cl.device_local_mem_type.LOCAL, **more):
     facts = {
         "platform": SimpleNamespace(name=platform, version="OpenCL 3.0"),
