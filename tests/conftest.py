@@ -21,6 +21,14 @@ def own_tables(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("KERNELWRIGHT_TABLES", str(tmp_path_factory.mktemp("tables")))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def no_waiting_for_calm():
+    """Beside other tests the machine is never calm."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("kernelwright.tuner.run.SPARE_A_VISIT", 0)
+        yield
+
+
 @pytest.fixture(scope="session")
 def opencl():
     """The spec of an OpenCL device."""

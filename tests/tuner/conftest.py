@@ -2,7 +2,6 @@ import tempfile
 
 import pytest
 
-from kernelwright.tuner import run
 from tests.tuner import toy
 
 
@@ -14,12 +13,6 @@ def scratch(tmp_path_factory, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", None)
     yield folder
     toy.wait_until(lambda: not toy.workers_under(folder), seconds=5)
-
-
-@pytest.fixture(autouse=True)
-def no_waiting_for_calm(monkeypatch):
-    """Beside other tests the machine is never calm."""
-    monkeypatch.setattr(run, "SPARE_A_VISIT", 0)
 
 
 @pytest.fixture
