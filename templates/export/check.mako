@@ -29,6 +29,18 @@ static void require(bool condition, const char *otherwise) {
     exit(1);
 }
 
+<%def name="name_printer()" filter="trim">
+/* A name may be any text. Its control characters are shown, not sent to the terminal. */
+static void print_name(const char *name) {
+    for (const unsigned char *c = (const unsigned char *)name; *c; c++) {
+        if (c[0] == 0xC2 && c[1] >= 0x80 && c[1] < 0xA0) printf("\\x%02x", *++c); /* U+0080 to U+009F */
+        else if (*c < ' ' || *c == 0x7F) printf("\\x%02x", *c);
+        else putchar(*c);
+    }
+}
+</%def>
+${name_printer()}
+
 static void *allocate(size_t bytes) {
     void *memory = malloc(bytes ? bytes : 1);
     require(memory, "out of memory");
@@ -218,8 +230,9 @@ static const ${kw}_variant *check(struct test *test, runner *run, const ${kw}_va
     }
     const bool skipped = wanted && status == ${KW}_ERROR_DEVICE;
     passed += right, failed += !right && !skipped;
-    printf("%-7s %s on %s%s: %s\n", right ? "ok" : skipped ? "skipped" : "FAILED", kernel->name,
-           variant ? variant->profile : "this device", wanted ? "" : " (chosen)",
+    printf("%-7s ", right ? "ok" : skipped ? "skipped" : "FAILED");
+    print_name(kernel->name);
+    printf(" on %s%s: %s\n", variant ? variant->profile : "this device", wanted ? "" : " (chosen)",
            status ? ${kw}_status_text(status) : variant->parameters);
     fflush(stdout);
     return variant;

@@ -72,7 +72,7 @@ int main(void) {
 
     require(${kw}_cl_run(plan, sources, results));
     clFinish(queue);
-    printf("ran %s as %s\n", kernel->name, ${kw}_cl_plan_variant(plan)->parameters);
+    printf("ran %s as %s\n", ${text(repr(entry.name)[1:-1])}, ${kw}_cl_plan_variant(plan)->parameters);
 
     ${kw}_cl_destroy(plan);
     if (scratch) clReleaseMemObject(scratch);
@@ -86,7 +86,7 @@ int main(void) {
     void *scratch = malloc(scratch_bytes);
 
     require(${kw}_run(plan, (const void *const *)inputs, outputs, scratch, scratch_bytes));
-    printf("ran %s as %s\n", kernel->name, ${kw}_plan_variant(plan)->parameters);
+    printf("ran %s as %s\n", ${text(repr(entry.name)[1:-1])}, ${kw}_plan_variant(plan)->parameters);
 
     ${kw}_destroy(plan);
     free(scratch);

@@ -93,3 +93,12 @@ def test_own_kernels_export_in_their_language(example, tmp_path, request):
 def test_namesakes_get_names_that_nothing_else_has():
     problems = [UP, UP, UP.replace(scale=3), UP.replace(name="up/1", scale=4)]
     assert by_name(problems) == {"up/1/1": UP, "up/2": problems[2], "up/1": problems[3]}
+
+
+def test_the_self_test_shows_a_names_control_characters(tmp_path):
+    path = tmp_path / "odd.toml"
+    path.write_text(
+        '[[problem]]\nname = "\\u00e9\\u001b[2J\\u009b%s"\nop = "upsample"\ninput = [1, 1, 4, 4]\nscale = 2'
+    )
+    succeed("export", path, "--no-fallback", "--out", tmp_path / "out")
+    assert [name for name, _ in results(make(tmp_path / "out", "check", "OPENMP="))] == [r"é\x1b[2J\x9b%s"]

@@ -27,6 +27,8 @@ static void *read_bytes(FILE *file, size_t bytes) {
     return array;
 }
 
+${shared.name_printer()}
+
 ${shared.half_conversion()}
 
 /* It leaves NaNs in the outputs, so that the next run cannot pass on this one's results. */
@@ -42,7 +44,9 @@ static void compare(const char *device) {
             if (isfinite(wanted)) norm += wanted * wanted;
             if (found != wanted && !(isnan(found) && isnan(wanted))) error += (found - wanted) * (found - wanted);
         }
-        printf("model on %s: %s has a relative error of %.2g\n", device, tensor->name, sqrt(error / norm));
+        printf("model on %s: ", device);
+        print_name(tensor->name);
+        printf(" has a relative error of %.2g\n", sqrt(error / norm));
         require(sqrt(error / norm) <= ${tolerance}, "that is above ${tolerance}");
         memset(outputs[i], 0xFF, tensor->bytes);
     }
