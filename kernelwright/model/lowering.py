@@ -14,8 +14,9 @@ from kernelwright.errors import InputError
 from kernelwright.gen.layers.vectors import contiguous_strides, merge_axes
 from kernelwright.model.graph import Chain, Graph, Join, Layer, Node, Padding, Port, Reshape, Shape, View
 from kernelwright.model.network import Network, Step
-from kernelwright.ops import Problem, Tensor
+from kernelwright.ops import MaxPool, Problem, Tensor
 from kernelwright.ops.arrays import Concat, Copy, Elementwise, Pad
+from kernelwright.ops.averaging import AveragePool
 from kernelwright.ops.dtypes import DTYPES
 
 
@@ -153,6 +154,8 @@ class _Lowering:
         """The network's, unless the layer's indices pass to or from the caller, who has them in NCHW."""
         if len(values[0].shape) == 2:  # a matrix has a row for each pixel
             return "NHWC"
+        if isinstance(layer.problem, AveragePool | MaxPool) and len(layer.outputs) == 1:
+            return self._array_layout(values)  # reducing costs less than a copy to the other layout
         layout, outputs = self.network.layout, {port.tensor for port in self.graph.outputs.values()}
         indices = [value for value in values if self.network.buffers[value.buffer].dtype == "u32"]
         kept = all(self._is_dense(value, layout) for value in indices) and not outputs.intersection(layer.outputs[1:])

@@ -35,6 +35,9 @@ def _mean(node: Source, x: str, axes: Sequence[int]) -> str:
 
 
 def _maximum(node: Source, x: str, axes: Sequence[int]) -> str:
+    if len(node.shape(x)) == 4 and sorted(axes) == [2, 3]:
+        # Kernels have a lane or a work item for each window, so they need many windows: first each column is one.
+        x, axes = _pooled(node, x, [2], MaxPool), [3]
     return _pooled(node, x, axes, MaxPool)
 
 

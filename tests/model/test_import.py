@@ -148,6 +148,13 @@ def test_linear_layers_on_the_last_axis_take_in_their_biases_and_activations(tmp
     assert [problem.op for problem in lowered(net.model(x), tmp_path).problems] == ["copy", "conv", "conv", "conv"]
 
 
+def test_layer_normalization_of_the_channels_needs_no_copy_in_nhwc(tmp_path):
+    net = Builder()
+    x = net("Transpose", net.conv(net.input(IMAGE), 4, 4, 3), perm=[0, 2, 3, 1])
+    network = lowered(net.model(net("LayerNormalization", x, weights(4))), tmp_path)
+    assert "copy" not in [problem.op for problem in network.problems[1:]]
+
+
 @pytest.mark.parametrize("grouped", [[2, 2, -1], [2, 4, -1], [2, 7, -1], [1, 4, -1]])
 def test_group_normalization_as_pytorch_writes_it_needs_no_copy_of_the_image(grouped, tmp_path):
     net, groups = Builder(), grouped[1]
