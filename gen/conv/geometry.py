@@ -5,6 +5,7 @@ phase's tap reads the input q·step + offset. A convolution has one phase, and i
 A transposed one has a phase for each unit of its stride and step 1, so no inserted zero is ever multiplied.
 """
 
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple
@@ -45,6 +46,31 @@ class Axis:
     def reach(self, cells: int) -> int:
         """How many inputs, from offsets[0] on, this many cells read."""
         return (cells - 1) * self.step + self.offsets[-1] - self.offsets[0] + 1
+
+
+class Span(NamedTuple):
+    """Neighbouring cells of one axis, whose products are written out together."""
+
+    axis: Axis
+    cells: int
+
+    @property
+    def outputs(self) -> int:
+        return self.cells * len(self.axis.phases)
+
+    @property
+    def tiles(self) -> int:
+        return ceil_div(self.axis.cells, self.cells)
+
+    @property
+    def uses(self) -> dict[int, list[tuple[int, int]]]:
+        """For each input offset: the outputs that it reaches, with the kernel position that takes it there."""
+        uses = defaultdict(list)
+        for output in range(self.outputs):
+            cell, phase = divmod(output, len(self.axis.phases))
+            for tap in self.axis.phases[phase]:
+                uses[cell * self.axis.step + tap.offset].append((output, tap.position))
+        return dict(sorted(uses.items()))
 
 
 class WeightStrides(NamedTuple):

@@ -7,7 +7,6 @@ cells and panels are whole, `direct` stores the sums straight from their registe
 fetches the next one's inputs from memory while it multiplies.
 """
 
-import dataclasses
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
@@ -23,8 +22,8 @@ from kernelwright.gen.conv.c.base import (
     prefetch_space,
     step_cycles,
 )
-from kernelwright.gen.conv.c.tiling import Patch, Tile, even_share, fit_tile, ladder, phase_offsets, stays_inside
-from kernelwright.gen.conv.geometry import Axis, Geometry, WeightStrides
+from kernelwright.gen.conv.c.tiling import Patch, Tile, fit_tile, ladder, phase_offsets, stays_inside
+from kernelwright.gen.conv.geometry import Axis, Geometry
 from kernelwright.gen.kernel import Params, ceil_div, round_up
 from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import Convolution
@@ -193,50 +192,3 @@ def worthwhile_lanes(target: Target, lanes: int, count: int) -> bool:
     """Half-width vectors are offered only where they fill better than whole ones."""
     whole = target.vector_bytes // 4
     return lanes == whole or round_up(count, lanes) <= 0.75 * round_up(count, whole)
-
-
-class Depthwise(CConvolution):
-    """One input for each output channel: the GEMM's loops, with a vector of inputs in place of a broadcast."""
-
-    name = "depthwise"
-
-    def applies(self, problem: Convolution, target: Target) -> bool:
-        return bool(1 < problem.groups == problem.input[1] == problem.out_channels)
-
-    def design(self, problem: Convolution, target: Target, params: Params) -> GemmDesign:
-        # A task's channels are presented as one group.
-        shape, panel = flat_geometry(problem), params["vectors"] * params["lanes"]
-        block = round_up(even_share(problem.groups, params["channels"]), panel)
-        area = shape.weights.group
-        blocks = dataclasses.replace(
-            shape,
-            groups=ceil_div(problem.groups, block),
-            in_channels=block,
-            out_channels=block,
-            weights=WeightStrides(block * area, 0, area, shape.weights.row),
-        )
-        return GemmDesign(problem, target, params, blocks, depthwise=True)
-
-    def space(self, problem: Convolution, target: Target) -> Space:
-        shape = flat_geometry(problem)
-        return {
-            **self.common_space(problem, target),
-            "cells": (4, 2, 6, 8),
-            "vectors": (2, 1, 4),
-            "tile": ladder(TILES[:-3], shape.batch * shape.y.cells * shape.x.cells),
-            "width": ladder(WIDTHS, shape.x.cells if shape.y.cells > 1 else 1),
-            "channels": ladder((16, 32, 64, 128, 256), problem.groups),
-        }
-
-    def legal(self, problem: Convolution, target: Target, params: Params) -> bool:
-        return (
-            8 <= params["cells"] * params["vectors"] <= target.registers * 3 // 4
-            and params["vectors"] <= ceil_div(min(problem.groups, params["channels"]), params["lanes"])
-            and worthwhile_lanes(target, params["lanes"], problem.groups)
-            and super().legal(problem, target, params)
-        )
-
-    def starts(self, problem: Convolution, target: Target) -> Iterable[Params]:
-        channels = self.space(problem, target)["channels"][:3][-1]
-        paired = problem.groups > target.vector_bytes // 4
-        yield {"cells": 6 if paired else 8, "vectors": 2 if paired else 1, "channels": channels}

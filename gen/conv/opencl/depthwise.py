@@ -6,13 +6,11 @@ weight once.
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable
 from itertools import product
-from typing import NamedTuple
 
 from kernelwright.gen.algorithm import Algorithm, Blueprint, Space
-from kernelwright.gen.conv.geometry import Axis, geometry
+from kernelwright.gen.conv.geometry import Span, geometry
 from kernelwright.gen.conv.opencl.gemm import Strides
 from kernelwright.gen.conv.opencl.launches import epilogue_reads, flat_launch, packed_weights, zero_points
 from kernelwright.gen.conv.opencl.rates import rates
@@ -23,31 +21,6 @@ from kernelwright.ops.convolution import Convolution
 # Limits on what is written out for one work item.
 MAX_PRODUCTS = 256
 MAX_SUMS = 64
-
-
-class Span(NamedTuple):
-    """A work item's share of one axis."""
-
-    axis: Axis
-    cells: int
-
-    @property
-    def outputs(self) -> int:
-        return self.cells * len(self.axis.phases)
-
-    @property
-    def tiles(self) -> int:
-        return ceil_div(self.axis.cells, self.cells)
-
-    @property
-    def uses(self) -> dict[int, list[tuple[int, int]]]:
-        """For each input offset: the outputs that it reaches, with the kernel position that takes it there."""
-        uses = defaultdict(list)
-        for output in range(self.outputs):
-            cell, phase = divmod(output, len(self.axis.phases))
-            for tap in self.axis.phases[phase]:
-                uses[cell * self.axis.step + tap.offset].append((output, tap.position))
-        return dict(sorted(uses.items()))
 
 
 def _spans(problem: Convolution, params: Params) -> tuple[Span, Span]:
