@@ -19,6 +19,7 @@ def fold(graph: Graph) -> None:
         _hoist_before_reshaping,
         _merge_reshapes,
         _fold_padding,
+        _drop_idle_taps,
         _hoist_before_enlarging,
         _fold_into_outputs,
         _fold_into_inputs,
@@ -89,6 +90,25 @@ def _fold_padding(graph: Graph) -> None:
                 padding=[own + more for own, more in zip(problem.pads, added, strict=True)],
             )
             layer.inputs, layer.labels = list(pad.inputs), layer.labels + pad.labels
+
+
+def _drop_idle_taps(graph: Graph) -> None:
+    """Taps that only ever meet padding add nothing. On a small image, DeepLab's widest dilations keep one of nine."""
+    for layer, problem in _convolutions(graph):
+        if not isinstance(problem, Conv):
+            continue
+        pads, kept = list(problem.pads), []
+        for axis, (taps, dilation) in enumerate(zip(problem.kernel, problem.dilation, strict=True)):
+            # An outer tap is idle if it is still in the padding for the window at the far end. Its padding goes too.
+            travel = (problem.output[2 + axis] - 1) * problem.stride[axis]
+            before, after = pads[axis], travel + problem.extent[axis] - pads[axis] - problem.input[2 + axis]
+            first, last = (max(0, min(-((travel - pad) // dilation), pad // dilation)) for pad in (before, after))
+            kept.append(range(first, taps - last))
+            pads[axis], pads[2 + axis] = before - first * dilation, pads[2 + axis] - last * dilation
+        if all(kept) and (kernel := tuple(map(len, kept))) != problem.kernel:
+            dilations = [dilation if taps > 1 else 1 for taps, dilation in zip(kernel, problem.dilation, strict=True)]
+            layer.problem = problem.replace(kernel=kernel, padding=pads, dilation=dilations)
+            layer.operands["weights"] = layer.operands["weights"].take(kept[0], 2).take(kept[1], 3)
 
 
 def _enlarges(node: Node | None) -> bool:

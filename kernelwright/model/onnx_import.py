@@ -38,7 +38,26 @@ class Imported(NamedTuple):
 
 def import_model(path: str | os.PathLike[str], shapes: Any = None) -> Imported:
     importer = _Importer(onnx_file.read_file(path), {} if shapes is None else shapes)
-    return Imported(importer.graph, importer.faults, importer.blocked, importer.open_inputs)
+    return Imported(importer.graph, importer.faults, _blocked_notes(importer.blocked), importer.open_inputs)
+
+
+def _title(node: onnx.NodeProto) -> str:
+    return f"node {onnx_file.node_label(node)!r} ({node.op_type})"
+
+
+def _blocked_notes(blocked: Sequence[tuple[onnx.NodeProto, str]]) -> list[str]:
+    """One size that depends on the data can block a thousand nodes. Only the layers among them are worth a line."""
+    notes = [
+        f"{_title(node)}: the shape of {tensor!r} is not known; to take this layer and those after it, "
+        f"give that shape with --shape {tensor}=N,C,..."
+        for node, tensor in blocked
+        if node.op_type in onnx_layers.CONVERTERS
+    ]
+    if others := [(node, tensor) for node, tensor in blocked if node.op_type not in onnx_layers.CONVERTERS]:
+        (first, tensor), count = others[0], len(others) - 1
+        more = f", nor are the shapes for {count} more of the nodes between layers" if count else ""
+        notes.append(f"{_title(first)}: the shape of {tensor!r} is not known{more}")
+    return notes
 
 
 def refusal(path: str | os.PathLike[str], faults: Sequence[str]) -> InputError:
@@ -54,7 +73,7 @@ class _Importer:
     def __init__(self, model: onnx.ModelProto, shapes: Any) -> None:
         self.model, self.opset, self.graph = model, onnx_file.opset(model), Graph()
         self.faults: list[str] = []
-        self.blocked: list[str] = []
+        self.blocked: list[tuple[onnx.NodeProto, str]] = []  # each with the tensor whose shape it lacks
         self.open_inputs: list[str] = []
         self.types: dict[str, onnx.TypeProto] = {}
         self.aliases: dict[str, str] = {}
@@ -145,14 +164,13 @@ class _Importer:
         for node in nodes:
             if node.op_type in ("MaxPool", "Dropout", "LayerNormalization") and not read.intersection(node.output[1:]):
                 del node.output[1:]
-            title = f"node {onnx_file.node_label(node)!r} ({node.op_type})"
             try:
                 self._visit(node)
                 continue
             except UnknownShapeError as error:
-                self.blocked.append(f"{title}: the shape of {error.args[0]!r} is not known")
+                self.blocked.append((node, error.args[0]))
             except InputError as error:
-                self.faults.append(f"{title}: {' '.join(str(error).split())}")
+                self.faults.append(f"{_title(node)}: {' '.join(str(error).split())}")
             self._cut_out(node)
 
     def _cut_out(self, node: onnx.NodeProto) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from kernelwright.errors import InputError
 from kernelwright.model.graph import Layer, Shape
 from kernelwright.model.onnx_node import Converter, Source
+from kernelwright.model.onnx_reductions import maximum
 from kernelwright.ops import Conv, ConvTranspose, DepthToSpace, MaxPool, MaxUnpool, SpaceToDepth, Upsample, fields
 from kernelwright.ops.averaging import AveragePool
 from kernelwright.ops.convolution import Convolution
@@ -156,7 +157,10 @@ def max_pool(node: Source, x: str) -> str:
     if node.attribute("storage_order") and indices:
         raise InputError("storage_order 1 (indices in column-major order) is not supported")
     options: dict[str, Any] = {"indices": True, "index_mode": "tensor"} if indices else {}
-    return _add(node, MaxPool(**_sliding_window(node), **options), outputs=node.outputs[: 1 + indices])
+    problem = MaxPool(**_sliding_window(node), **options)
+    if not indices and problem.kernel == problem.input[2:] and not any(problem.pads) and problem.dilation == (1, 1):
+        return maximum(node, x, range(2, len(node.shape())))
+    return _add(node, problem, outputs=node.outputs[: 1 + indices])
 
 
 def max_unpool(node: Source, x: str) -> str:

@@ -34,7 +34,7 @@ def _mean(node: Source, x: str, axes: Sequence[int]) -> str:
     return _pooled(node, x, axes, AveragePool)
 
 
-def _maximum(node: Source, x: str, axes: Sequence[int]) -> str:
+def maximum(node: Source, x: str, axes: Sequence[int]) -> str:
     if len(node.shape(x)) == 4 and sorted(axes) == [2, 3]:
         # Kernels have a lane or a work item for each window, so they need many windows: first each column is one.
         x, axes = _pooled(node, x, [2], MaxPool), [3]
@@ -51,8 +51,8 @@ def _count(node: Source, axes: Sequence[int]) -> int:
 
 _REDUCTIONS: dict[str, Callable[[Source, str, Sequence[int]], str]] = {
     "ReduceMean": _mean,
-    "ReduceMax": _maximum,
-    "ReduceMin": lambda node, x, axes: node.step("mul", _maximum(node, node.step("mul", x, -1), axes), -1),
+    "ReduceMax": maximum,
+    "ReduceMin": lambda node, x, axes: node.step("mul", maximum(node, node.step("mul", x, -1), axes), -1),
     "ReduceSum": lambda node, x, axes: node.step("mul", _mean(node, x, axes), _count(node, axes)),
     "ReduceL2": lambda node, x, axes: node.step("mul", _root_mean_square(node, x, axes), _count(node, axes) ** 0.5),
 }
@@ -69,14 +69,14 @@ def reduction(node: Source, x: str) -> str:
 
 
 def global_pool(node: Source, x: str) -> str:
-    return (_mean if node.op == "GlobalAveragePool" else _maximum)(node, x, range(2, len(node.shape())))
+    return (_mean if node.op == "GlobalAveragePool" else maximum)(node, x, range(2, len(node.shape())))
 
 
 def softmax(node: Source, x: str) -> str:
     """Before opset 13 it takes all the axes from `axis` on as one."""
     (axis,) = node.axes([node.attribute("axis", -1 if node.opset >= 13 else 1)])
     axes = [axis] if node.opset >= 13 else range(axis, len(node.shape()))
-    powers = node.step("exp", node.step("sub", x, _maximum(node, x, axes)))
+    powers = node.step("exp", node.step("sub", x, maximum(node, x, axes)))
     return node.step("div", powers, _REDUCTIONS["ReduceSum"](node, powers, axes))
 
 

@@ -32,6 +32,7 @@ NODES = [
     case("ConvTranspose", weights(4, 3, 3, 3), strides=[2, 2], output_shape=[14, 20], auto_pad="SAME_UPPER"),
     case("ConvTranspose", weights(4, 3, 4), shape=SIGNAL, strides=[2], pads=[1, 2], dilations=[2]),
     case("MaxPool", kernel_shape=[2, 3]),
+    case("MaxPool", kernel_shape=[7, 9]),
     case("MaxPool", kernel_shape=[2, 2], strides=[2, 2], ceil_mode=1, pads=[1, 0, 1, 0], storage_order=1),
     case("MaxPool", shape=SIGNAL, kernel_shape=[3], strides=[2], dilations=[2]),
     case("MaxPool", kernel_shape=[2, 2], strides=[2, 2], auto_pad="SAME_LOWER"),
@@ -165,6 +166,21 @@ def test_group_normalization_as_pytorch_writes_it_needs_no_copy_of_the_image(gro
     assert (len(copies) == 2) == (grouped[0] == 2 and 4 % groups == 0)  # those at the network's ends
 
 
+@pytest.mark.parametrize(
+    ("geometry", "kernel"),
+    [
+        ({"dilations": [7, 9], "pads": [7, 9, 7, 9]}, (1, 1)),
+        ({"dilations": [7, 8], "pads": [7, 8, 7, 8]}, (1, 3)),
+        ({"dilations": [12, 9], "pads": [24, 9, 0, 9], "strides": [2, 3]}, (1, 2)),
+        ({"pads": [9, 9, 9, 9]}, (3, 3)),
+    ],
+)
+def test_taps_that_only_meet_padding_are_dropped(geometry, kernel, tmp_path):
+    net = Builder()
+    network = lowered(net.model(net("Conv", net.input(IMAGE), weights(3, 4, 3, 3), **geometry)), tmp_path)
+    assert [problem.kernel for problem in network.problems if problem.flops] == [kernel]
+
+
 def test_long_join_stays_within_the_arguments_that_opencl_promises(tmp_path):
     net = Builder()
     network = lowered(net.model(net("Concat", *[net.input((2, 3)), weights(2, 1)] * 65, axis=1)), tmp_path)
@@ -251,6 +267,10 @@ def grow(net, rng, tensors):
             lambda: net("Resize", net("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2]), "", [1.0, 1, 2, 2]),
             lambda: net("Concat", *net.several("Split", 2, x, axis=(axis := rng.randrange(4)))[::-1], axis=axis),
             lambda: net("Transpose", x, perm=[0, 1, 3, 2]),
+            lambda: net("MatMul", x, net.random(6, 6, spread=0.4)),
+            lambda: net(rng.choice(["Add", "Max"]), net("MatMul", x, net.random(6, 6, spread=0.4)), other),
+            lambda: net("Sub", x, net("ReduceMean", other, axes=rng.sample(range(4), rng.randint(1, 3)))),
+            lambda: net("Reshape", net("Relu", net("Reshape", x, [8, 36])), [2, 4, 6, 6]),
             lambda: net("Reshape", net("Transpose", net("Reshape", x, [2, 2, 2, 36]), perm=[0, 2, 1, 3]), [2, 4, 6, 6]),
         ]
     )()

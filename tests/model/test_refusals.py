@@ -39,6 +39,16 @@ def test_partial_model_keeps_the_layers_around_the_faults(tmp_path):
     assert len(workload.skipped) == 6
 
 
+def test_layer_after_an_unknown_shape_says_how_to_get_it_and_other_nodes_share_a_line(tmp_path):
+    net = Builder()
+    x = net("Mystery", net.conv(net.input(SHAPE), 4, 4, 1))
+    path = saved(net.model(net("Tanh", net("Relu", net.conv(net("Relu", x), 4, 4, 3)))), tmp_path)
+    _, layer, others = read_model(path, partial=True).skipped
+    assert "'conv3'" in layer and "--shape relu2=" in layer
+    assert "'relu2'" in others and "2 more" in others
+    assert read_model(path, {"relu2": SHAPE}, partial=True).problems("NCHW")[-1].name == "conv3 + relu4 + tanh5"
+
+
 @pytest.mark.parametrize(
     ("build", "words"),
     [
