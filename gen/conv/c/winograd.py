@@ -55,6 +55,18 @@ class WinogradDesign(Design):
         self.input_plane, self.product_plane = (spread(self.slots * n) for n in (self.input_pitch, self.panel))
         self.place_planes()
 
+    @property
+    def most_live(self) -> int:
+        """Points in one phase."""
+        return max(map(len, self.y.live)) * max(map(len, self.x.live))
+
+    @property
+    def fetched_cells(self) -> int:
+        """For how many cells each register tile fetches the epilogue's other inputs while it multiplies."""
+        if len(self.problem.inputs) == 1 or self.planar_output:
+            return 0
+        return ceil_div(self.cells * self.y.outputs * self.x.outputs, self.most_live)
+
     def count_slots(self, blocks: int) -> tuple[int, int]:
         """Of one tile and of a plane, for a tile of this many blocks."""
         return round_up(blocks, self.cells), round_up(blocks, self.cells)

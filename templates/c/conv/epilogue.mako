@@ -25,6 +25,13 @@ ${_requantization()}
 ${exponential.functions()}
 % endif
 
+/* Asks for the cache line at y[at] of each tensor that `emit` reads. They were written layers ago, and lie far off. */
+INLINE void fetch_residuals(EPILOGUE_PARAMETERS, ptrdiff_t at) {
+% for name in names(steps, "input")[1:]:
+    __builtin_prefetch((const void *)((uintptr_t)${name} + sizeof *y * at), 0, 2);
+% endfor
+}
+
 INLINE void emit(EPILOGUE_PARAMETERS, ptrdiff_t at, int channel, vword sums, int count) {
 % if problem.quantized:
     const vint scaled = rescale((vint)(sums + (vuint)PER_CHANNEL(bias)), PER_CHANNEL(multiplier), PER_CHANNEL(exponent));

@@ -147,7 +147,10 @@ ${dialect.begin("convolve")}
             for (int cell = 0; cell < cells; cell += CELLS) {
 % if not design.stream:
                 for (int m = 0; m < CELLS; m++)
-                    for (int j = 0; j < PANEL; j += 64 / sizeof *y) __builtin_prefetch(y + cell_at[cell + m] + from_cell + j, 1);
+                    for (int j = 0; j < PANEL; j += 64 / sizeof *y) {
+                        __builtin_prefetch(y + cell_at[cell + m] + from_cell + j, 1);
+                        fetch_residuals(EPILOGUE, cell_at[cell + m] + from_cell + j);
+                    }
 % endif
                 ${call.format("cell_at + cell, from_cell, channel, EPILOGUE")}
             }
@@ -163,8 +166,10 @@ ${dialect.begin("convolve")}
                 const int count = MIN(CELLS, cells - cell);
 % if not design.stream:
                 for (int m = 0; m < count; m++)
-                    for (int j = 0; j < PANEL; j += 64 / sizeof *y)
+                    for (int j = 0; j < PANEL; j += 64 / sizeof *y) {
                         __builtin_prefetch((const void *)((uintptr_t)y + sizeof *y * (cell_output[cell + m].at + from_cell + j)), 1);
+                        fetch_residuals(EPILOGUE, cell_output[cell + m].at + from_cell + j);
+                    }
 % endif
                 ${call.format("sums")}
                 for (int m = 0; m < count; m++) {

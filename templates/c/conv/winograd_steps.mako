@@ -103,10 +103,15 @@ static __attribute__((noinline)) void transform_inputs(const float *restrict pat
 }
 
 /* One point's products for all blocks, a register tile at a time. The next call's weights are `to_next` away. */
-static __attribute__((noinline)) void multiply(const float *inputs, int blocks, const float *weights, ptrdiff_t to_next, float *restrict products) {
+static __attribute__((noinline)) void multiply(const float *inputs, int blocks, const float *weights, ptrdiff_t to_next, float *restrict products${", EPILOGUE_PARAMETERS, ptrdiff_t first, const int **wanted" if design.fetched_cells else ""}) {
     uintptr_t ahead = (uintptr_t)weights + to_next * sizeof *weights;
     for (int block = 0; block < blocks; block += CELLS, inputs += CELLS * INPUT_PITCH, products += CELLS * PANEL) {
     const float *panel = weights;
+% if design.fetched_cells:
+    /* A few cells' residuals at a time, for a core drops the prefetches that find its queue full. */
+    for (int i = 0; i < ${design.fetched_cells}; i++, ++*wanted)
+        for (int c = 0; c < PANEL; c += 64 / sizeof *y) fetch_residuals(EPILOGUE, first + **wanted + c);
+% endif
 % for m, v in tile:
     vfloat sum${m}_${v} = {0};
 % endfor
