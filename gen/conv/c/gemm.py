@@ -4,11 +4,12 @@ Each phase is a matrix product: cells × (taps · input channels) × output chan
 panels of `vectors` vectors, and a register tile multiplies one panel by `cells` cells. Where the channels
 are few, `fold` lets the horizontal phases share vectors, as they lie side by side in NHWC. Where all
 cells and panels are whole, `direct` stores the sums straight from their registers. With `lookahead` a task
-fetches the next one's inputs from memory while it multiplies.
+fetches the next one's inputs from memory while it multiplies. Where many taps meet padding, as with a wide
+dilation on a small image, a register tile passes over those that none of its cells needs.
 """
 
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from kernelwright.gen.algorithm import Space
 from kernelwright.gen.conv.c.arithmetic import Arithmetic, arithmetic
@@ -22,7 +23,7 @@ from kernelwright.gen.conv.c.base import (
     prefetch_space,
     step_cycles,
 )
-from kernelwright.gen.conv.c.tiling import Patch, Tile, fit_tile, ladder, phase_offsets, stays_inside
+from kernelwright.gen.conv.c.tiling import Patch, Tile, fit_tile, inside_share, ladder, phase_offsets, stays_inside
 from kernelwright.gen.conv.geometry import Axis, Geometry
 from kernelwright.gen.kernel import Params, ceil_div, round_up
 from kernelwright.gen.target import Target
@@ -30,6 +31,8 @@ from kernelwright.ops.convolution import Convolution
 
 TILES = (1, 12, 24, 36, 48, 72, 96, 144, 192, 288, 384, 576, 768, 1536)
 WIDTHS = (16, 64, 2048)
+# Taps are passed over if at most this share of the products is then left, and a tap is deep enough to repay its test.
+SKIPPING_SHARE, SKIPPING_DEPTH = 0.8, 16
 
 
 def register_tiles(target: Target, math: Arithmetic) -> list[tuple[int, int]]:
@@ -88,6 +91,16 @@ class GemmDesign(Design):
         if self.planar_output:
             self.scratch["sums"] = (round_up(self.tile.size, self.cells) * len(steps) + self.lanes) * panel
 
+    @cached_property
+    def live_share(self) -> float:
+        """Roughly, of the products that are computed. It is below 1 only if taps are passed over."""
+        y, x = self.shape.y, self.shape.x
+        # A raw byte's padding is not zero, and a mask has 32 bits.
+        if self.math.raw_bytes or self.depth < SKIPPING_DEPTH or max(y.taps, sum(map(len, self.steps))) > 32:
+            return 1.0
+        share = inside_share(y, ceil_div(self.cells, self.tile.columns)) * inside_share(x, self.cells)
+        return share if share <= SKIPPING_SHARE else 1.0
+
     @property
     def step_phases(self) -> int:
         """The most horizontal phases that a folded panel touches."""
@@ -115,7 +128,7 @@ class GemmDesign(Design):
         staging = self.patch.vectors * (4 if self.planar_input else 2.5) * (0.5 if self.in_place else 1)
         return Work(
             staging + 4 * self.tile.size,
-            blocks * (taps * (self.depth * step + 4) + calls * (20 + 4 * self.cells)),
+            blocks * (self.live_share * taps * (self.depth * step + 4) + calls * (20 + 4 * self.cells)),
             self.output_cycles(self.tile.size * calls * self.vectors, self.planar_output),
             int(4 * taps * self.depth * self.panel),
             4 * self.patch.size,

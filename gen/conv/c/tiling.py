@@ -133,5 +133,16 @@ def stays_inside(axis: Axis) -> bool:
 
 
 @lru_cache(maxsize=256)
+def inside_share(axis: Axis, run: int) -> float:
+    """Of the taps of a run of cells, the share that meet an input for at least one cell."""
+    inside = 0
+    for tap in (tap for phase in axis.phases for tap in phase):
+        first, end = max(0, ceil_div(-tap.offset, axis.step)), ceil_div(axis.inputs - tap.offset, axis.step)
+        if (cells := min(end, axis.cells) - first) > 0:
+            inside += min(axis.cells, cells + run - 1)
+    return inside / (axis.taps * axis.cells)
+
+
+@lru_cache(maxsize=256)
 def phase_offsets(axis: Axis) -> list[tuple[int, ...]]:
     return [tuple(tap.offset for tap in phase) for phase in axis.phases]

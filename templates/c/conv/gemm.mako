@@ -6,6 +6,7 @@
 <%
     shape, patch = design.shape, design.patch
     tile = [(m, v) for m in range(design.cells) for v in range(design.vectors)]
+    skips = design.live_share < 1
     if design.in_place:
         column_pitch, row_pitch = problem.input[1], shape.x.inputs * problem.input[1]
         y_place = lambda offset: offset * row_pitch
@@ -23,6 +24,19 @@ ${panels.packing()}
 /* Where each tap finds its inputs. */
 ${words.table("y_place", (y_place(tap.offset) for phase in shape.y.phases for tap in phase))}
 ${words.table("x_place", (x_place(offset) for step in design.steps for offset in step))}
+% if skips:
+${words.table("y_offset", (tap.offset for phase in shape.y.phases for tap in phase))}
+${words.table("x_offset", (offset for step in design.steps for offset in step))}
+
+/* A bit for each tap along an axis: whether it meets an input, rather than padding, for some cell. */
+struct live { uint32_t y, x; };
+
+INLINE uint32_t taps_inside(const int *offsets, int taps, ptrdiff_t from, ptrdiff_t inputs) {
+    uint32_t bits = 0;
+    for (int tap = 0; tap < taps; tap++) bits |= (uint32_t)(from + offsets[tap] >= 0 && from + offsets[tap] < inputs) << tap;
+    return bits;
+}
+% endif
 
 % if not design.in_place:
 ${inputs.staging(patch)}
@@ -47,7 +61,7 @@ ${outputs.transposing()}
 
 /* One register tile: all taps of a step for CELLS cells. Returns how far it has prefetched. */
 static __attribute__((noinline)) uintptr_t multiply(
-    const word *inputs, const int *cell_place, const word *panel, ${"const word *start, " if design.math.raw_bytes else ""}int py, int step, uintptr_t ahead, ${"const int *cell_at, ptrdiff_t from_cell, int channel, EPILOGUE_PARAMETERS" if design.direct else "word *restrict sums"}) {
+    const word *inputs, const int *cell_place, ${"struct live live, " if skips else ""}const word *panel, ${"const word *start, " if design.math.raw_bytes else ""}int py, int step, uintptr_t ahead, ${"const int *cell_at, ptrdiff_t from_cell, int channel, EPILOGUE_PARAMETERS" if design.direct else "word *restrict sums"}) {
 % for m in range(design.cells):
     const word *cell${m} = inputs + cell_place[${m}];
 % endfor
@@ -57,6 +71,12 @@ static __attribute__((noinline)) uintptr_t multiply(
     for (int ty = y_first[py]; ty < y_first[py + 1]; ty++)
     for (int tx = x_first[step]; tx < x_first[step + 1]; tx++) {
     const ptrdiff_t tap = y_place[ty] + x_place[tx];
+% if skips:
+    if (!(live.y >> ty & live.x >> tx & 1)) {
+        panel += DEPTH * PANEL;
+        continue;
+    }
+% endif
 % if design.depthwise:
 % for v in range(design.vectors):
     const vword w${v} = load_words(panel + ${v * design.lanes});
@@ -98,6 +118,9 @@ ${dialect.begin("convolve")}
 
     /* Each cell's inputs${"" if design.planar_output else " and first output"}. The last register tile is filled up with the first cell. */
     int cell_place[MOST_CELLS], cells = 0;
+% if skips:
+    struct live live[MOST_CELLS / CELLS] = {{0, 0}};
+% endif
 % if design.direct:
     int cell_at[MOST_CELLS];
 % elif not design.planar_output:
@@ -106,6 +129,10 @@ ${dialect.begin("convolve")}
     for (int n = 0; n < tile.images; n++)
         for (int i = 0; i < tile.rows; i++)
             for (int j = 0; j < tile.columns; j++, cells++) {
+% if skips:
+                live[cells / CELLS].y |= taps_inside(y_offset, y_first[PHASES_Y], (ptrdiff_t)(tile.row + i) * STEP_Y, IN_HEIGHT);
+                live[cells / CELLS].x |= taps_inside(x_offset, x_first[STEPS], (ptrdiff_t)(tile.column + j) * STEP_X, IN_WIDTH);
+% endif
 % if design.in_place:
                 cell_place[cells] = (((tile.image + n) * IN_HEIGHT + (tile.row + i) * STEP_Y) * IN_WIDTH + (tile.column + j) * STEP_X) * IN_CHANNELS;
 % else:
@@ -119,6 +146,10 @@ ${dialect.begin("convolve")}
 % endif
             }
     for (int cell = cells; cell % CELLS; cell++) cell_place[cell] = cell ? cell_place[0] : 0${", cell_at[cell] = cell ? cell_at[0] : 0" if design.direct else ""};
+% if skips and design.direct:
+    /* Those copies write the first cell's outputs again, so they need its taps. */
+    if (cells % CELLS) live[cells / CELLS].y |= live[0].y, live[cells / CELLS].x |= live[0].x;
+% endif
 
     const word *panel = packed + strip_at(group, first_strip);
     for (int strip = first_strip; strip < MIN(STRIPS, first_strip + TASK_STRIPS); strip++) {
@@ -133,8 +164,9 @@ ${dialect.begin("convolve")}
             const word *next = panel + step_size(py, step);
             uintptr_t ahead = (uintptr_t)next;
 <%
-    call = "ahead = multiply(inputs{}, cell_place + cell, panel, {}py, step, ahead, {{}});".format(
+    call = "ahead = multiply(inputs{}, cell_place + cell, {}panel, {}py, step, ahead, {{}});".format(
         " + within" if design.depthwise else "",
+        "live[cell / CELLS], " if skips else "",
         "starts + (((ptrdiff_t)group * STRIPS + strip) * STEPS + step) * PANEL, " if design.math.raw_bytes else "")
     if design.lookahead:
         call = "fetched = look_ahead(next_inputs, fetched), " + call

@@ -1,0 +1,24 @@
+"""The C GEMM passes over taps that meet only padding."""
+
+import pytest
+
+import kernelwright as kw
+from kernelwright.backends import open_device
+from kernelwright.gen.conv.c.gemm import Gemm
+from kernelwright.gen.kernel import Variant
+from tests.support.draws import fault
+
+ATROUS = kw.Conv(input=(2, 40, 9, 11), out_channels=64, kernel=3, padding=(7, 7, 7, 5), dilation=7, layout="NHWC")
+WIDE = kw.ConvTranspose(input=(3, 32, 2, 3), out_channels=6, kernel=7, stride=2, padding=1, layout="NHWC")
+
+
+@pytest.mark.parametrize(
+    ("problem", "chosen"),
+    [(ATROUS, {"direct": True}), (ATROUS.replace(layout="NCHW", dtype="f16"), {}), (WIDE, {"fold": True})],
+)
+def test_a_layer_that_is_mostly_padding_is_right_with_fewer_products(problem, chosen):
+    device, gemm = open_device("cpu"), Gemm()
+    guess = next(gemm.guesses(problem, device.target))
+    params = gemm.admit(problem, device.target, {**guess, "direct": False, "tile": 24, **chosen}).params
+    assert gemm.design(problem, device.target, params).live_share < 0.8
+    assert not fault(device, device.target, problem, Variant("gemm", params))
