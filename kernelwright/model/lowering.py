@@ -14,7 +14,7 @@ from kernelwright.errors import InputError
 from kernelwright.gen.layers.vectors import contiguous_strides, merge_axes
 from kernelwright.model.graph import Chain, Graph, Join, Layer, Node, Padding, Port, Reshape, Shape, View
 from kernelwright.model.network import Network, Step
-from kernelwright.ops import MaxPool, Problem, Tensor
+from kernelwright.ops import MaxPool, Problem, Tensor, Upsample
 from kernelwright.ops.arrays import Concat, Copy, Elementwise, Pad
 from kernelwright.ops.averaging import AveragePool
 from kernelwright.ops.dtypes import DTYPES
@@ -66,6 +66,7 @@ def lower(graph: Graph, layout: str, dtype: str) -> Network:
 class _Lowering:
     def __init__(self, graph: Graph, layout: str, dtype: str) -> None:
         self.graph, self.dtype, self.network = graph, dtype, Network(layout, dtype)
+        self.readers = graph.readers()
         self.values: dict[str, Strided] = {}
         self.copies: dict[tuple[Strided, str], int] = {}
         for name, port in graph.inputs.items():
@@ -151,15 +152,24 @@ class _Lowering:
                 self._emit(node, *self._array_problem(node, values, layout), values, layout)
 
     def _layer_layout(self, layer: Layer, values: Sequence[Strided]) -> str:
-        """The network's, unless the layer's indices pass to or from the caller, who has them in NCHW."""
+        """The network's, unless another spares a copy, or its indices pass to or from the caller in NCHW."""
         if len(values[0].shape) == 2:  # a matrix has a row for each pixel
             return "NHWC"
         if isinstance(layer.problem, AveragePool | MaxPool) and len(layer.outputs) == 1:
             return self._array_layout(values)  # reducing costs less than a copy to the other layout
+        if isinstance(layer.problem, Upsample) and self._leaves_larger(layer):
+            return "NCHW"
         layout, outputs = self.network.layout, {port.tensor for port in self.graph.outputs.values()}
         indices = [value for value in values if self.network.buffers[value.buffer].dtype == "u32"]
         kept = all(self._is_dense(value, layout) for value in indices) and not outputs.intersection(layer.outputs[1:])
         return layout if kept else "NCHW"
+
+    def _leaves_larger(self, layer: Layer) -> bool:
+        """Whether its result goes only to the caller, but for an activation, and its input is the smaller to copy."""
+        readers = self.readers[layer.outputs[0]]
+        if len(readers) == 1 and isinstance(chain := readers[0], Chain) and len(chain.inputs) == 1:
+            readers = self.readers[chain.outputs[0]]
+        return not any(readers) and layer.problem.outputs[0].size > layer.problem.inputs[0].size
 
     def _array_layout(self, values: Sequence[Strided]) -> str:
         """Whichever leaves fewer elements to copy; the network's in a tie."""

@@ -92,3 +92,11 @@ def test_fused_problem_passes_through_a_table_and_lies_near_its_plain_twin():
 def test_formula_from_a_file_is_checked_before_it_reaches_a_template(formula):
     with pytest.raises(kw.InputError):
         problem_from_dict({"op": "conv", "input": SHAPE, "out_channels": 4, "kernel": 1, "fused": formula})
+
+
+def test_a_segmentation_head_leaves_nhwc_before_it_is_enlarged(tmp_path):
+    net = Builder()
+    y = net("Resize", net.conv(net.input(SHAPE), 4, 5, 1), "", [1.0, 1.0, 8.0, 8.0], mode="linear")
+    network = lowered(net.model(net("Sigmoid", y)), tmp_path)
+    assert [problem.op for problem in network.problems] == ["copy", "conv", "copy", "upsample", "elementwise"]
+    assert network.problems[2].input == (1, 6, 6, 5)
