@@ -113,7 +113,9 @@ class Sweeping(Algorithm[P]):
 
     def cost(self, problem: P, target: Target, params: Params) -> float:
         """The memory traffic, and the steps. On a GPU, steps beyond 16 bytes no longer coalesce."""
-        bandwidth, steps_a_second, launch = (GPU_BANDWIDTH, 2e10, GPU_LAUNCH) if target.has("gpu") else (8e9, 1e9, 2e-6)
+        bandwidth, steps_a_second, launch = (
+            (GPU_BANDWIDTH, 2e10, GPU_LAUNCH) if target.has("gpu") else (2e10, 2.5e9, 2e-6)
+        )
         seconds = problem.bytes_moved / (bandwidth * target.cores)
         for stage in self.stages(problem, params):
             sweep = _sweep(stage, params)
@@ -121,6 +123,8 @@ class Sweeping(Algorithm[P]):
             if target.has("gpu"):
                 steps *= max(1, params["lanes"] / 4) ** 2
                 seconds += stage.work * GPU_LOAD
+            elif stage.transposes:
+                steps *= params["lanes"]  # each lane is a load of its own
             seconds += launch + steps / (steps_a_second * target.cores)
         return seconds
 

@@ -33,6 +33,11 @@ def l2_bytes(target: Target) -> int:
     return 1 << 20 if target.has("avx512f") else 400 << 10
 
 
+def fetch_rate(nbytes: int) -> float:
+    """For weights that are too many for a core's own cache."""
+    return L3_RATE if nbytes < L3_BYTES else MEMORY_RATE
+
+
 @lru_cache(maxsize=256)
 def flat_geometry(problem: Convolution, share_y: bool = False, share_x: bool = False) -> Geometry:
     """As `geometry`, but an image is one long row where each output reads just the pixel in its own place."""
@@ -135,7 +140,7 @@ class Design:
     def seconds(self) -> float:
         work, cores, cache = self.work(), self.target.cores, l2_bytes(self.target)
         weights = 4 * self.packed["packed"]
-        fetching = 0.0 if weights < cache else work.weight_bytes / (L3_RATE if weights < L3_BYTES else MEMORY_RATE)
+        fetching = 0.0 if weights < cache else work.weight_bytes / fetch_rate(weights)
         crowding = 1 + (0.12 if self.target.has("avx512f") else 0.04) * math.log2(max(1, work.cached_bytes / cache * 2))
         products = work.products * crowding
         task = work.staging + max(products, fetching) + 0.3 * min(products, fetching) + work.output + 300
