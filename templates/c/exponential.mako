@@ -1,15 +1,24 @@
 ## The exponential of a vfloat, the functions that are built on it, erf and the root, to a few units in the last place.
 <%def name="functions()">
-/* e^v - 1, as 2^n (e^r - 1) + 2^n - 1 with |r| <= ln(2) / 2. NaN stays NaN. */
-INLINE vfloat exp_minus_one(vfloat v) {
+/* e^v - 1 + offset, as 2^n (e^r - 1) + 2^n - 1 + offset with |r| <= ln(2) / 2. NaN stays NaN.
+ * A core overlaps only a few of these, so the length of the chain counts for more than the number of operations. */
+INLINE vfloat exp_minus_one_plus(vfloat v, float offset) {
+% if target.has("avx2"):
+<% register = "v" if target.has("avx512f") else "x" %>\
+    /* Where either operand is NaN, these give the second. */
+    __asm__("vmaxps %0, %1, %0\n\tvminps %0, %2, %0" : "+&${register}"(v) : "${register}"(splat(-87)), "${register}"(splat(88)));
+% else:
     v = pick(v < -87, splat(-87), pick(v > 88, splat(88), v));
+% endif
     const vfloat shifted = v * 1.44269504f + 0x1.8p23f, n = shifted - 0x1.8p23f;
     const vfloat r = v - n * 0.693359375f + n * 2.12194440e-4f;
     const vfloat power = (vfloat)(((vuint)shifted + 127) << 23);
-    const vfloat series = 1 / 2.f + r * (1 / 6.f + r * (1 / 24.f + r * (1 / 120.f + r * (1 / 720.f + r * (1 / 5040.f)))));
-    return power * (r + r * r * series) + (power - 1);
+    const vfloat square = r * r, low = r + square * (1 / 2.f + r * (1 / 6.f));
+    const vfloat high = (1 / 24.f + r * (1 / 120.f)) + square * (1 / 720.f + r * (1 / 5040.f));
+    return power * (low + square * square * high) + (power + (offset - 1));
 }
-INLINE vfloat sigmoid_lanes(vfloat v) { return 1 / (2 + exp_minus_one(-v)); }
+INLINE vfloat exp_minus_one(vfloat v) { return exp_minus_one_plus(v, 0); }
+INLINE vfloat sigmoid_lanes(vfloat v) { return 1 / exp_minus_one_plus(-v, 2); }
 INLINE vfloat tanh_lanes(vfloat v) {
     const vfloat grown = exp_minus_one(2 * v);
     return grown / (grown + 2);
