@@ -5,6 +5,7 @@ import inspect
 import math
 import os
 import sqlite3
+import threading
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -27,6 +28,10 @@ from kernelwright.backends.opencl_devices import (
 from kernelwright.errors import BuildError, DeviceError, InputError
 from kernelwright.gen.kernel import ALIGNMENT, Kernel, Launch
 from kernelwright.ops.dtypes import DTYPES, Array
+
+# To ask for the process's id at each launch would be a system call.
+_forked = threading.Event()
+os.register_at_fork(after_in_child=_forked.set)
 
 
 @contextmanager
@@ -227,7 +232,6 @@ class OpenCLInstance(Instance):
             for b in self.arguments
         ]
         self._bound: list[tuple[DeviceArray, list[Any]]] = [(None, [])] * len(self.arguments)
-        self._process = os.getpid()
 
     def bind(self, arrays: Sequence[DeviceArray]) -> None:
         for position, array in enumerate(arrays):
@@ -236,7 +240,7 @@ class OpenCLInstance(Instance):
                     self._bound[position] = array, [_set_argument(*slot, array) for slot in self._slots[position]]
 
     def launch(self) -> None:
-        if os.getpid() != self._process:
+        if _forked.is_set():
             require_own_driver()
         for call in self._calls:
             if status := self._enqueue(*call):
