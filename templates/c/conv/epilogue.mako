@@ -27,6 +27,7 @@ ${exponential.functions()}
 
 /* Asks for the cache line at y[at] of each tensor that `emit` reads. They were written layers ago, and lie far off. */
 INLINE void fetch_residuals(EPILOGUE_PARAMETERS, ptrdiff_t at) {
+    ${", ".join(f"(void){name}" for name in (*epilogue, "at"))};
 % for name in names(steps, "input")[1:]:
     __builtin_prefetch((const void *)((uintptr_t)${name} + sizeof *y * at), 0, 2);
 % endfor
