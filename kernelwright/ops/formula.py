@@ -5,6 +5,7 @@ An operand is "input<i>", "constant<i>" or "step<i>", the result of an earlier s
 names in generated code.
 """
 
+import itertools
 import math
 import re
 from collections.abc import Callable, Mapping
@@ -97,6 +98,10 @@ def names(formula: Formula, kind: str) -> list[str]:
 
 def evaluate(formula: Formula, operands: Mapping[str, Array]) -> Array:
     """The reference, in doubles. Operands broadcast, and NaN stays NaN."""
+    return _values(formula, operands)[f"step{len(formula) - 1}"]
+
+
+def _values(formula: Formula, operands: Mapping[str, Array]) -> dict[str, Array]:
     values = {name: array.astype(np.float64) for name, array in operands.items()}
     with np.errstate(all="ignore"):
         for position, (operator, *words) in enumerate(formula):
@@ -107,14 +112,34 @@ def evaluate(formula: Formula, operands: Mapping[str, Array]) -> Array:
             else:
                 result = activate((operator, *rest) if rest else operator, x)
             values[f"step{position}"] = result
-    return result
+    return values
+
+
+def sample_centres(formula: Formula) -> dict[str, float]:
+    """The operands that reach a divisor or a root, each with a value near which those stay clear of zero.
+
+    At zero a rounding error has no bound on its effect, so a right kernel would fail its check.
+    """
+    divisors, radicands = ({step[-1] for step in formula if step[0] == operator} for operator in ("div", "sqrt"))
+    reaching = divisors | radicands
+    for position, step in reversed(list(enumerate(formula))):
+        reaching.update(step[1:] if f"step{position}" in reaching else ())
+    operands = names(formula, "input") + names(formula, "constant")
+    free, rng = [name for name in operands if name in reaching], np.random.default_rng(0)
+    probes = {name: rng.uniform(0.6, 1.4, 1024) for name in operands}
+
+    def is_clear(centres: dict[str, float]) -> bool:
+        values = _values(formula, {name: probe * centres.get(name, 1) for name, probe in probes.items()})
+        negative = {name for name in divisors - radicands if (values[name] < 0).all()}
+        return all((values[name] > 0).all() for name in (divisors | radicands) - negative)
+
+    # Only a difference or a clamp needs other centres than 1.
+    choices = itertools.islice(itertools.product((1.0, 0.125, 8.0), repeat=len(free)), 243)
+    candidates = [dict(zip(free, choice, strict=True)) for choice in choices]
+    return next(filter(is_clear, candidates), candidates[0])
 
 
 def sample_operand(rng: Rng, formula: Formula, name: str, shape: tuple[int, ...], dtype: str) -> Array:
-    """Random values, kept above zero if they reach a divisor or a root, where rounding errors would have no bound."""
-    delicate: set[str] = set()
-    for position, (operator, *words) in reversed(list(enumerate(formula))):
-        feeding = words if f"step{position}" in delicate or operator == "sqrt" else words[1:] * (operator == "div")
-        delicate.update(word for word in feeding if isinstance(word, str))
-    values = random_array(rng, shape, dtype)
-    return values / 4 + 1 if name in delicate else values
+    """Random values, within a quarter of their centre if they have one."""
+    values, centre = random_array(rng, shape, dtype), sample_centres(formula).get(name)
+    return (values / 4 + 1) * centre if centre else values

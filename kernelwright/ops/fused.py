@@ -12,7 +12,7 @@ import numpy as np
 from kernelwright.errors import InputError
 from kernelwright.ops.convolution import CHANNEL_OVERHANG, Conv, Convolution, ConvTranspose
 from kernelwright.ops.dtypes import DTYPES, Array, Rng
-from kernelwright.ops.formula import Formula, checked_formula, evaluate, names, sample_operand
+from kernelwright.ops.formula import Formula, checked_formula, evaluate, names, sample_centres, sample_operand
 from kernelwright.ops.problem import FUSED, Tensor
 
 
@@ -48,7 +48,10 @@ class Fused(Convolution):
     def sample_operands(self, rng: Rng) -> dict[str, Any]:
         shape = (self.out_channels,)
         own = {name: sample_operand(rng, self.fused, name, shape, "f32") for name in names(self.fused, "constant")}
-        return super().sample_operands(rng) | own
+        operands = super().sample_operands(rng) | own
+        if centre := sample_centres(self.fused).get("input0"):
+            operands |= {"weights": operands["weights"] * (centre / 16), "bias": (operands["bias"] / 16 + 1) * centre}
+        return operands
 
     def reference(self, inputs: Sequence[Array], constants: Mapping[str, Array]) -> list[Array]:
         x, *others = map(self.to_nchw, inputs)

@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 
 import kernelwright as kw
+from kernelwright.gen.space import VariantSpace
 from kernelwright.ops.arrays import Elementwise
+from kernelwright.ops.fused import FusedConv
+from tests.support.draws import fault, places
 
 SIZES = np.concatenate([np.geomspace(1e-30, 1e30, 200), np.linspace(0, 12, 500), [50, 87, 89, 200, np.inf, np.nan]])
 VALUES = np.float32([*SIZES, *-SIZES])
@@ -17,3 +20,18 @@ def test_function_is_accurate_and_keeps_nan_and_infinity(step, device):
     problem = Elementwise(input=VALUES.shape, formula=formula, others=[x.shape for x in inputs[1:]])
     (expected,) = problem.reference(inputs, {})
     np.testing.assert_allclose(kw.Runtime(device).plan(problem)(*inputs), expected, rtol=1e-6, atol=1e-37)
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        [["div", "input1", "input0"]],
+        [["sqrt", "input0"], ["div", "input1", "step0"]],
+        [["sub", "constant0", "input0"], ["div", "input1", "step0"]],
+    ],
+    ids=["quotient", "root", "difference"],
+)
+def test_a_right_kernel_that_divides_by_its_sums_passes_the_check(formula):
+    problem = FusedConv(input=(1, 16, 48, 48), out_channels=16, kernel=1, fused=formula)
+    device, target = places("c")[0]
+    assert fault(device, target, problem, VariantSpace(problem, target).default()) is None
