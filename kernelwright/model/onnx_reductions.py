@@ -12,19 +12,26 @@ from kernelwright.model.onnx_node import Converter, Source
 from kernelwright.ops import MaxPool, fields
 from kernelwright.ops.averaging import AveragePool
 
+# Only the average of a whole image is summed in blocks. Any other is one sum, which rounds too much beyond this length.
+_LONGEST_WINDOW = 1 << 14
+# The reciprocal of the least normal f16.
+_HALF_RANGE = 1 << 14
+
 
 def _pooled(node: Source, x: str, axes: Sequence[int], pool: type[AveragePool | MaxPool], **options: Any) -> str:
     """One window over the axes, which stay, with the size 1."""
     shape = node.shape(x)
     result = tuple(1 if axis in axes else size for axis, size in enumerate(shape))
-    if len(shape) in (3, 4) and min(axes, default=2) >= 2:
+    length = math.prod(shape[axis] for axis in axes)
+    accurate = pool is MaxPool or length <= _LONGEST_WINDOW or math.prod(result[2:]) == 1
+    if len(shape) in (3, 4) and min(axes, default=2) >= 2 and accurate:
         kernel = [size // kept for size, kept in zip(shape, result, strict=True)][2:]
         problem = pool(input=(*shape[:2], *(1, *shape[2:])[-2:]), kernel=(1, *kernel)[-2:], **options)
         return node.add(Layer(problem=problem, inputs=[x]), result)
     # Any other reduction is that of a matrix's rows, in runs. Neighbouring axes get there without a copy.
     end = max(axes, default=-1) + 1
     order = [*sorted(range(end), key=lambda axis: axis in axes), *range(end, len(shape))]
-    runs, length, columns = math.prod(result[:end]), math.prod(shape[axis] for axis in axes), math.prod(shape[end:])
+    runs, columns = math.prod(result[:end]), math.prod(shape[end:])
     matrix = node.reshaped(node.transposed(x, order), (runs * length, columns))
     problem = pool(input=(runs, columns, 1, length), kernel=(1, length), **options)
     return node.reshaped(node.add(Layer(problem=problem, inputs=[matrix]), (runs, columns)), result)
@@ -77,7 +84,11 @@ def softmax(node: Source, x: str) -> str:
     (axis,) = node.axes([node.attribute("axis", -1 if node.opset >= 13 else 1)])
     axes = [axis] if node.opset >= 13 else range(axis, len(node.shape()))
     powers = node.step("exp", node.step("sub", x, maximum(node, x, axes)))
-    return node.step("div", powers, _REDUCTIONS["ReduceSum"](node, powers, axes))
+    if (count := _count(node, axes)) <= _HALF_RANGE:
+        return node.step("div", powers, _REDUCTIONS["ReduceSum"](node, powers, axes))
+    # In f16 the sum of so many could overflow and their mean vanish. The mean of these does neither.
+    powers = node.step("mul", powers, _HALF_RANGE)
+    return node.step("div", node.step("div", powers, _mean(node, powers, axes)), count)
 
 
 def _standardized(node: Source, x: str, axes: Sequence[int], groups: int | None = None) -> str:

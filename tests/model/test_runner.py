@@ -114,3 +114,18 @@ def test_measurements_choose_the_layout(winner, loser, tmp_path):
         return workload.best_layout(Lookup(hardware, [Table(hardware, {entry.key: entry for entry in entries})]))
 
     assert chosen(**{winner: 1.0, loser: 2.0}) == chosen(**{winner: 9.0}) == winner
+
+
+@pytest.mark.parametrize("peak", [0, 30], ids=["flat", "peaked"])
+def test_a_softmax_over_a_whole_image_stays_within_f16(peak, tmp_path):
+    net, x = Builder(), np.zeros((1, 1, 1 << 20), np.float32)
+    x[..., :3] = peak
+    path = saved(net.model(net("Softmax", net.input(x.shape))), tmp_path)
+    assert_agree(kw.Runtime("cpu").load_model(path, dtype="f16")({"x": x}), expected(path, {"x": x}), 2e-3)
+
+
+def test_a_reduction_of_very_long_rows_keeps_its_digits(tmp_path):
+    net, inputs = Builder(), random_inputs({"x": (1, 1, 2, 500_000)})
+    path = saved(net.model(net("ReduceL2", net.input(inputs["x"].shape), axes=[3])), tmp_path)
+    (norms,) = kw.Runtime("cpu").load_model(path)(inputs).values()
+    np.testing.assert_allclose(norms, np.linalg.norm(inputs["x"].astype(float), axis=3, keepdims=True), rtol=1e-5)
