@@ -15,6 +15,7 @@ from kernelwright.tuned.table import Hardware
 if TYPE_CHECKING:
     from kernelwright.gen.export.library import Device, Library
 
+_MOST_NAMED = 8
 _ORIGINS = {
     "nearest": "the variant of the nearest tuned problem",
     "similar": "a variant from a similar device",
@@ -83,4 +84,7 @@ def _summarize(library: "Library") -> None:
         terminal.table(["Kernel", "Data", "Origin", "Variant"], rows, title)
         for origin, what in _ORIGINS.items():
             if names := untuned[origin]:
-                terminal.notice(f"not tuned for {title}, so exported with {what}: {', '.join(names)}")
+                more = f" and {len(names) - _MOST_NAMED} more, as listed above" if len(names) > _MOST_NAMED else ""
+                terminal.notice(
+                    f"not tuned for {title}, so exported with {what}: {', '.join(names[:_MOST_NAMED])}{more}"
+                )
