@@ -7,7 +7,6 @@ import numpy as np
 
 from kernelwright.gen.kernel import Buffer, Launch
 from kernelwright.gen.target import Target
-from kernelwright.ops.dtypes import DTYPES
 
 _TYPES = {
     "f32": ("float", "float"),
@@ -20,6 +19,13 @@ _TYPES = {
     "i32": ("int32_t", "int"),
 }
 
+# A compiler folds a plain `x += n` into every later address. On an H100 that made some kernels a quarter slower.
+_ADVANCE = "#define ADVANCE(p, type, bytes) p = (__global type *)((__global const char *)p + bytes)\n"
+_ADVANCE_IN_PTX = """#ifndef PTX_PROVIDED
+#define ADVANCE(p, type, bytes) __asm__("add.u64 %0, %0, %1;" : "+l"(p) : "l"(bytes))
+#endif
+"""
+
 
 class Dialect:
     """Every template has one, as `dialect`."""
@@ -28,6 +34,9 @@ class Dialect:
         self.opencl = target.language == "opencl"
         self.buffers = {buffer.name: buffer for buffer in buffers}
         self.launches = {launch.function: launch for launch in launches}
+        # What `begin` needs above the template's text.
+        placed = any(launch.offsets for launch in self.launches.values())
+        self.prelude = (_ADVANCE_IN_PTX if target.has("sm_80") else _ADVANCE) if placed else ""
 
     def type(self, dtype: str) -> str:
         return _TYPES[dtype][self.opencl]
@@ -63,5 +72,6 @@ class Dialect:
         """The head and the opening brace, after which each buffer's name points at its data."""
         launch, lines = self.launches[function], [f"{self.signature(function)} {{"]
         for name in launch.offsets:
-            lines.append(f"    {name} += {name}_at / {DTYPES[self.buffers[name].dtype].itemsize};")
+            pointee = f"{'' if name in launch.writes else 'const '}{self.type(self.buffers[name].dtype)}"
+            lines.append(f"    ADVANCE({name}, {pointee}, {name}_at);")
         return "\n".join(lines)

@@ -82,7 +82,7 @@ def assemble(problem: Problem, target: Target, variant: Variant, version: int, b
     shared = {"problem": problem, "target": target, "dialect": dialect}
     context = {**variant.params, **blueprint.context}
     if blueprint.text is None:
-        body = render_template(blueprint.template, **shared | context)
+        body = dialect.prelude + render_template(blueprint.template, **shared | context)
     else:
         signature = dialect.signature(launches[0].function)
         given = {"target": target, "dialect": dialect, "signature": signature}

@@ -1,6 +1,7 @@
 // The PTX instructions of the tensor-core kernels in portable OpenCL C, after the PTX manual's fragment layouts.
 // A warp trades its registers through local memory, so all work items of a group must make the same calls.
 #define PTX_PROVIDED
+#define ADVANCE(p, type, bytes) p += bytes / sizeof(type)
 
 #define LANE get_local_id(0)
 #define WARP_START (get_local_id(1) * 32)
