@@ -8,7 +8,7 @@ import sqlite3
 import threading
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -41,6 +41,26 @@ def driver_errors(doing: str) -> Iterator[None]:
         yield
     except cl.Error as error:
         raise DeviceError(f"OpenCL failed while {doing}: {error}") from error
+
+
+_builders: list[None] = []
+_builders_lock, _builders_filter = threading.Lock(), ExitStack()
+
+
+@contextmanager
+def _without_compiler_warnings() -> Iterator[None]:
+    """NVIDIA's log is never empty. Filters are the whole process's, so threads that build together share one."""
+    with _builders_lock:
+        if not _builders:
+            _builders_filter.enter_context(warnings.catch_warnings(action="ignore", category=cl.CompilerWarning))
+        _builders.append(None)
+    try:
+        yield
+    finally:
+        with _builders_lock:
+            _builders.pop()
+            if not _builders:
+                _builders_filter.close()
 
 
 @cache
@@ -170,7 +190,7 @@ class OpenCLProgram(Program):
 
     def _compile(self, *content: Any) -> Any:
         program = cl.Program(self.device.context, *content)
-        with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+        with _without_compiler_warnings():
             # Without -w, PoCL counts its warnings on the user's terminal. PyOpenCL's cache would repeat ours.
             return program.build([*self.kernel.flags, "-w"], [self.device.device], cache_dir=False)
 

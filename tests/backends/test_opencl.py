@@ -1,5 +1,6 @@
 import dataclasses
 import math
+import warnings
 from types import SimpleNamespace
 
 import numpy as np
@@ -55,6 +56,18 @@ def test_a_kernel_reads_and_writes_within_one_allocation_without_sub_buffers(ope
     instance.bind([device.to_device(x, device.view(memory, 2 * device.alignment, x.shape, "f32")), y])
     instance.launch()
     np.testing.assert_array_equal(device.to_host(y), x.repeat(2, 2).repeat(2, 3))
+
+
+def test_a_build_stays_quiet_when_another_that_began_before_it_ends(recwarn):
+    from kernelwright.backends.opencl import _without_compiler_warnings
+
+    first, second = _without_compiler_warnings(), _without_compiler_warnings()
+    first.__enter__()
+    with second:
+        first.__exit__(None, None, None)
+        warnings.warn("ours", cl.CompilerWarning, stacklevel=1)
+    warnings.warn("the user's", cl.CompilerWarning, stacklevel=1)
+    assert [str(warning.message) for warning in recwarn] == ["the user's"]
 
 
 def test_a_launch_that_the_driver_refuses_is_an_error_with_its_name(opencl):
