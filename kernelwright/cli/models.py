@@ -2,7 +2,7 @@
 
 import dataclasses
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,19 +17,32 @@ from kernelwright.workloads import Workload
 if TYPE_CHECKING:
     from kernelwright.gen.export.library import Device, Library
     from kernelwright.model.profiles import Profile
+    from kernelwright.model.runner import Model
     from kernelwright.model.workload import ModelWorkload
 
 # Roughly, for one kernel. Comparing the layouts may take up to a third of a budget.
 _BUILD_SECONDS = {"c": 0.2, "opencl": 0.7}
+_RACE_SECONDS, _LEAST_ROUNDS, _MOST_ROUNDS = 1.5, 2, 15
 
 PROFILE_HEADINGS = ("Nodes", "Kernel", "Input", ">Time", ">Share", ">Rate", "Algorithm", "Origin")
 
 
-def _measure(workload: "ModelWorkload", runtime: Runtime, layout: str, repeats: int = 5) -> "Profile":
-    from kernelwright.model.profiles import Profile
+def _built(workload: "ModelWorkload", runtime: Runtime, layout: str) -> "Model":
     from kernelwright.model.runner import Model
 
-    return Profile.measure(workload.name, Model(runtime, workload.network(layout)), repeats)
+    return Model(runtime, workload.network(layout))
+
+
+def race_layouts(models: Mapping[str, "Model"]) -> dict[str, float]:
+    """Each one's seconds. They take turns and each layer's best time counts, so that a slow spell decides nothing."""
+    runs: dict[str, list[list[float]]] = {layout: [] for layout in models}
+    end = time.monotonic() + _RACE_SECONDS
+    for done in range(_MOST_ROUNDS):
+        if done >= _LEAST_ROUNDS and time.monotonic() > end:
+            break
+        for layout, model in models.items():
+            runs[layout].append([layer.seconds for layer in model.profile(1)])
+    return {layout: sum(map(min, zip(*rounds, strict=True))) for layout, rounds in runs.items()}
 
 
 def _in_layout(work: Workload, layout: str, only: Sequence[str] | None) -> Workload:
@@ -50,7 +63,7 @@ class ModelTuning:
             layout = model.best_layout(runtime._lookup)
             terminal.say(f"Tuning {model.name} in {layout}; a longer run on the whole model measures both layouts.")
         else:
-            seconds = {layout: _measure(model, runtime, layout, repeats=3).seconds for layout in LAYOUTS}
+            seconds = race_layouts({layout: _built(model, runtime, layout) for layout in LAYOUTS})
             layout = min(seconds, key=seconds.__getitem__)
             times = " and ".join(f"{figures.duration(taken)} in {name}" for name, taken in seconds.items())
             terminal.say(f"{model.name} takes {times}; tuning it in {layout}.")
@@ -58,8 +71,11 @@ class ModelTuning:
         return _in_layout(work, layout, only), left
 
     def show_result(self, model: "ModelWorkload") -> None:
+        from kernelwright.model.profiles import Profile
+
         runtime = self._runtime()
-        show_profile(_measure(model, runtime, model.best_layout(runtime._lookup)), self._tables)
+        built = _built(model, runtime, model.best_layout(runtime._lookup))
+        show_profile(Profile.measure(model.name, built), self._tables)
 
 
 def exported(
