@@ -50,10 +50,10 @@ class Dialect:
     def parameters(self, names: Iterable[str], writes: Iterable[str] = ()) -> list[str]:
         """Declarations of the named buffers."""
         space = "__global " if self.opencl else ""
-        return [
-            f"{space}{'' if name in writes else 'const '}{self.type(self.buffers[name].dtype)} *restrict {name}"
-            for name in names
-        ]
+        return [f"{space}{self._pointee(name, writes)} *restrict {name}" for name in names]
+
+    def _pointee(self, name: str, writes: Iterable[str]) -> str:
+        return f"{'' if name in writes else 'const '}{self.type(self.buffers[name].dtype)}"
 
     def signature(self, function: str) -> str:
         """The head of a launched function. In C its last parameter is `task`."""
@@ -72,6 +72,5 @@ class Dialect:
         """The head and the opening brace, after which each buffer's name points at its data."""
         launch, lines = self.launches[function], [f"{self.signature(function)} {{"]
         for name in launch.offsets:
-            pointee = f"{'' if name in launch.writes else 'const '}{self.type(self.buffers[name].dtype)}"
-            lines.append(f"    ADVANCE({name}, {pointee}, {name}_at);")
+            lines.append(f"    ADVANCE({name}, {self._pointee(name, launch.writes)}, {name}_at);")
         return "\n".join(lines)

@@ -42,6 +42,20 @@ class AverageWindows(Sweeping[AveragePool]):
         return [Stage("average", ("x", "y"), math.prod(sizes), segments, math.prod(problem.kernel), context=context)]
 
 
+class Images(NamedTuple):
+    """A global average's input as it lies in memory."""
+
+    number: int  # planes, in NCHW
+    area: int
+    pixel: int  # elements in one
+
+    @classmethod
+    def of(cls, problem: AveragePool) -> "Images":
+        n, channels, height, width = problem.input
+        pixel = channels if problem.layout == "NHWC" else 1
+        return cls(n * channels // pixel, height * width, pixel)
+
+
 class Stripes(NamedTuple):
     """An image as a `number` of stripes of `pixels` pixels, in `blocks` that are each summed into one stripe."""
 
@@ -70,11 +84,10 @@ class AverageImage(Sweeping[AveragePool]):
         return {**super().space(problem, target), "terms": (64, 16, 256), "stripe": (32, 16, 128)}
 
     def _stripes(self, problem: AveragePool, params: Params) -> Stripes:
-        n, channels, height, width = problem.input
-        pixel, area = channels if problem.layout == "NHWC" else 1, height * width
+        images, area, pixel = Images.of(problem)
         pixels = min(area, ceil_div(params["stripe"], pixel))
         count = area // pixels
-        return Stripes(n * channels // pixel, area, pixel, pixels, count, ceil_div(count, params["terms"]))
+        return Stripes(images, area, pixel, pixels, count, ceil_div(count, params["terms"]))
 
     def scratch(self, problem: AveragePool, params: Params) -> tuple[Buffer, ...]:
         stripes = self._stripes(problem, params)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from kernelwright.gen.algorithm import Algorithm, Blueprint, Space
 from kernelwright.gen.kernel import Buffer, Launch, Params, ceil_div
+from kernelwright.gen.layers.averaging import Images
 from kernelwright.gen.layers.sweep import GPU_BANDWIDTH, GPU_LAUNCH, GPU_LOAD
 from kernelwright.gen.target import Target
 from kernelwright.ops.averaging import AveragePool
@@ -48,15 +49,10 @@ class Reduction(NamedTuple):
         return ceil_div(self.area, self.split * self.deep)
 
 
-def _pixel(problem: AveragePool) -> int:
-    return problem.input[1] if problem.layout == "NHWC" else 1
-
-
 def _reductions(problem: AveragePool, params: Params) -> list[Reduction]:
-    n, channels, height, width = problem.input
-    pixel, across, split = _pixel(problem), params["across"], params["split"]
-    shares = pixel, across * params["lanes"], params["items"] // across
-    whole = Reduction("average", "x", "y", n * channels // pixel, height * width, 1, *shares)
+    images, area, pixel = Images.of(problem)
+    across, split = params["across"], params["split"]
+    whole = Reduction("average", "x", "y", images, area, 1, pixel, across * params["lanes"], params["items"] // across)
     if split == 1:
         return [whole]
     first = whole._replace(function="sum_parts", result="partial", split=split)
@@ -71,7 +67,7 @@ class GroupAverage(Algorithm[AveragePool]):
 
     def space(self, problem: AveragePool, target: Target) -> Space:
         return {
-            "lanes": [lanes for lanes in (1, 2, 4) if _pixel(problem) % lanes == 0],
+            "lanes": [lanes for lanes in (1, 2, 4) if Images.of(problem).pixel % lanes == 0],
             "across": (1, 2, 4, 8, 16, 32),
             "items": (32, 64, 128, 256),
             "split": (1, 4, 16, 64, 256),

@@ -159,9 +159,9 @@ class _Lowering:
             return self._array_layout(values)  # reducing costs less than a copy to the other layout
         if isinstance(layer.problem, Upsample) and self._leaves_larger(layer):
             return "NCHW"
-        layout, outputs = self.network.layout, {port.tensor for port in self.graph.outputs.values()}
+        layout, returned = self.network.layout, any(None in self.readers[name] for name in layer.outputs[1:])
         indices = [value for value in values if self.network.buffers[value.buffer].dtype == "u32"]
-        kept = all(self._is_dense(value, layout) for value in indices) and not outputs.intersection(layer.outputs[1:])
+        kept = all(self._is_dense(value, layout) for value in indices) and not returned
         return layout if kept else "NCHW"
 
     def _leaves_larger(self, layer: Layer) -> bool:

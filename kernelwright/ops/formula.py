@@ -9,6 +9,7 @@ import itertools
 import math
 import re
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -115,7 +116,8 @@ def _values(formula: Formula, operands: Mapping[str, Array]) -> dict[str, Array]
     return values
 
 
-def sample_centres(formula: Formula) -> dict[str, float]:
+@lru_cache(maxsize=64)
+def sample_centres(formula: Formula) -> Mapping[str, float]:
     """The operands that reach a divisor or a root, each with a value near which those stay clear of zero.
 
     At zero a rounding error has no bound on its effect, so a right kernel would fail its check.
