@@ -6,6 +6,7 @@ import kernelwright as kw
 from kernelwright.backends import open_device
 from kernelwright.backends.cache import Cache
 from kernelwright.model.profiles import read_profiles
+from kernelwright.ops import problem_from_dict
 from kernelwright.tuned.lookup import Lookup
 from kernelwright.tuned.table import read_folder
 from kernelwright.tuner.ceilings import stored_ceilings
@@ -51,6 +52,13 @@ def test_every_operator_still_finds_its_entry_and_its_trials():
         assert len(trials) == 2 and entry.variant in [trial.variant for trial in trials]
     # An own kernel's version is a hash of its template, which must come out the same.
     assert lookup.choose(problems[-1]).origin == "tuned"
+
+
+def test_the_operators_that_only_models_use_still_find_their_entries():
+    (table,) = read_folder(FIXTURES / "model_tables").values()
+    lookup, problems = Lookup(table.hardware, [table]), [problem_from_dict(e.problem) for e in table.entries.values()]
+    assert {problem.op for problem in problems} == {"average_pool", "concat", "conv", "copy", "elementwise", "pad"}
+    assert {lookup.choose(problem).origin for problem in problems} == {"tuned"}
 
 
 def test_ceilings_and_a_models_profile_are_still_read():
