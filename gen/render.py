@@ -89,7 +89,7 @@ def assemble(problem: Problem, target: Target, variant: Variant, version: int, b
         body = _render_own(blueprint.template, blueprint.text, given | context)
     if target.language == "c":
         entries = {"setup": setup, "run": launches}
-        body = render_template("c/unit.mako", **shared, body=body, entries=entries)
+        body = render_template("dialects/c/unit.mako", **shared, body=body, entries=entries)
     header = _header(problem, target, variant)
     return Kernel(variant, version, target.language, target.flags, header, body, buffers, setup, launches)
 

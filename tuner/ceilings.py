@@ -36,7 +36,7 @@ def _seconds(device: Device, function: str, items: int, floats: tuple[int, int],
     body = render_template("ceilings.mako", dialect=dialect, function=function, **context)
     if target.language == "c":
         entries = {"setup": (), "run": launches}
-        body = render_template("c/unit.mako", dialect=dialect, body=body, entries=entries)
+        body = render_template("dialects/c/unit.mako", dialect=dialect, body=body, entries=entries)
     kernel = Kernel(Variant(function, {}), 1, target.language, target.flags, "", body, buffers, (), launches)
     instance = device.build(kernel, Cache()).instance({})
     arrays = [device.to_device(np.full(floats[0], 0.5, np.float32)), device.empty((floats[1],), "f32")]

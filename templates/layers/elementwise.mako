@@ -1,6 +1,6 @@
 <%! from kernelwright.gen.layers import formula %>
 <%namespace name="walk" file="/layers/sweep.mako"/>
-<%namespace name="exponential" file="/c/exponential.mako"/>
+<%namespace name="exponential" file="/dialects/c/functions.mako"/>
 ${walk.vocabulary()}
 % if not dialect.opencl and formula.is_exponential(problem.formula):
 ${exponential.functions()}

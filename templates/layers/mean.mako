@@ -1,6 +1,6 @@
 ## What a quadratic mean does otherwise than a plain one.
 <%! from kernelwright.gen.layers import formula %>
-<%namespace name="exponential" file="/c/exponential.mako"/>
+<%namespace name="exponential" file="/dialects/c/functions.mako"/>
 
 <%def name="vocabulary()">
 % if problem.quadratic and dialect.opencl:

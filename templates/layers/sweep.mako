@@ -3,7 +3,7 @@
     import textwrap
     from kernelwright.gen.layers.vectors import Vectors
 %>
-<%namespace name="vector" file="/c/vector.mako"/>
+<%namespace name="vector" file="/dialects/c/vector.mako"/>
 
 <%def name="vocabulary()">
 % if dialect.opencl:

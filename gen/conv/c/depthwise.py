@@ -74,7 +74,7 @@ class Depthwise(CConvolution):
 
 
 class SlidingDesign(Design):
-    template = "c/conv/sliding.mako"
+    template = "conv/c/sliding.mako"
     smallest = True  # it has no scratch
 
     def __init__(self, problem: Convolution, target: Target, params: Params) -> None:

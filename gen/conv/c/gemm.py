@@ -68,7 +68,7 @@ def folded_offsets(x: Axis, channels: int, panel: int) -> list[tuple[int, ...]]:
 
 
 class GemmDesign(Design):
-    template = "c/conv/gemm.mako"
+    template = "conv/c/gemm.mako"
 
     def __init__(
         self, problem: Convolution, target: Target, params: Params, shape: Geometry, depthwise: bool = False

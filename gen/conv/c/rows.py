@@ -22,7 +22,7 @@ MAX_FOLDED_TAPS = 32  # they are unrolled
 
 
 class RowsDesign(Design):
-    template = "c/conv/rows.mako"
+    template = "conv/c/rows.mako"
     smallest = False
 
     def __init__(self, problem: Convolution, target: Target, params: Params) -> None:

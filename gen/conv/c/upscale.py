@@ -57,5 +57,5 @@ class Upscale(Gemm):
         )
         fill = Launch("insert_zeros", ("x", *["quant"] * problem.quantized, "upscaled"), ("upscaled",), (rows,))
         return dataclasses.replace(
-            gemm, template="c/conv/upscale.mako", launches=(fill, *gemm.launches), buffers=(*gemm.buffers, scratch)
+            gemm, template="conv/c/upscale.mako", launches=(fill, *gemm.launches), buffers=(*gemm.buffers, scratch)
         )

@@ -28,7 +28,7 @@ CHUNK = 64
 
 
 class WinogradDesign(Design):
-    template = "c/conv/winograd.mako"
+    template = "conv/c/winograd.mako"
     smallest = False
 
     def __init__(self, problem: Convolution, target: Target, params: Params) -> None:

@@ -20,7 +20,7 @@ MAX_SHARED_SCRATCH = 32 << 20
 
 
 class PointsDesign(WinogradDesign):
-    template = "c/conv/winograd_points.mako"
+    template = "conv/c/winograd_points.mako"
     fetched_cells = 0  # its products and its outputs are different tasks' work
 
     def __init__(self, problem: Convolution, target: Target, params: Params) -> None:

@@ -95,7 +95,7 @@ class Depthwise(Algorithm[Convolution]):
         }
         args = "x", "packed", *epilogue_reads(problem), "y"
         return Blueprint(
-            "opencl/conv/depthwise.mako",
+            "conv/opencl/depthwise.mako",
             context,
             (Launch("convolve", args, ("y",), (round_up(items, local),), (local,)),),
             (flat_launch("pack_weights", ("weights", *zero_points(problem)), "packed", size, target),),

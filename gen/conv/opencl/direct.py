@@ -18,7 +18,7 @@ from kernelwright.ops.convolution import Convolution
 
 class Direct(Algorithm[Convolution]):
     name = "direct"
-    template = "opencl/conv/direct.mako"
+    template = "conv/opencl/direct.mako"
 
     def forms(self, problem: Convolution) -> dict[str, Gemm]:
         return foldings(problem)

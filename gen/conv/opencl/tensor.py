@@ -209,4 +209,4 @@ class TensorCores(Algorithm[Convolution]):
             "source_name": reads[0],
         }
         context |= {"gathered": gathered}
-        return Blueprint("opencl/conv/tensor.mako", context, launches, tuple(setup), (*buffers, *scratch))
+        return Blueprint("conv/opencl/tensor.mako", context, launches, tuple(setup), (*buffers, *scratch))

@@ -113,4 +113,4 @@ class Tiled(Algorithm[Convolution]):
         }
         setup = (pack_launch(problem, target, tiling),)
         buffers = packed_weights(problem, tiling.packed_size), *scratch
-        return Blueprint("opencl/conv/tiled.mako", context, launches, setup, buffers)
+        return Blueprint("conv/opencl/tiled.mako", context, launches, setup, buffers)

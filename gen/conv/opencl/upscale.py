@@ -29,7 +29,7 @@ def _scratch(problem: Convolution) -> Buffer:
 
 class Upscale(Direct):
     name = "upscale"
-    template = "opencl/conv/upscale.mako"
+    template = "conv/opencl/upscale.mako"
 
     def applies(self, problem: Convolution, target: Target) -> bool:
         return _scratch(problem).size <= MAX_ELEMENTS

@@ -187,4 +187,4 @@ class Winograd(Algorithm[Convolution]):
             "multiplication": (inner, target, Variant(multiplier.name, rest), multiplier.version, multiplying),
         }
         setup = prepare._replace(writes=("no_bias", "transformed_weights")), *_renamed(multiplying.setup)
-        return Blueprint("opencl/conv/winograd.mako", context, launches, setup, buffers)
+        return Blueprint("conv/opencl/winograd.mako", context, launches, setup, buffers)

@@ -1,4 +1,4 @@
-<%namespace name="vector" file="/c/vector.mako"/>
+<%namespace name="vector" file="/dialects/c/vector.mako"/>
 <%namespace name="common" file="../common.mako"/>
 <%
     lanes, dtype, scalar = vector_bytes // 4, problem.dtype, dialect.type(problem.dtype)

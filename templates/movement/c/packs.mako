@@ -1,5 +1,5 @@
 ## Vectors of elements as they lie in memory, and the way that tasks write their output.
-<%namespace name="vector" file="/c/vector.mako"/>
+<%namespace name="vector" file="/dialects/c/vector.mako"/>
 <%namespace name="common" file="../common.mako"/>
 
 <%def name="packs(vector_bytes, lanes)">

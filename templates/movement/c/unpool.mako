@@ -1,4 +1,4 @@
-<%namespace name="vector" file="/c/vector.mako"/>
+<%namespace name="vector" file="/dialects/c/vector.mako"/>
 <%namespace name="c" file="packs.mako"/>
 <%namespace name="common" file="../common.mako"/>
 <%

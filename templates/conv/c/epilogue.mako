@@ -4,7 +4,7 @@
     from kernelwright.ops.formula import names
     from kernelwright.ops.fused import epilogue_formula
 %>
-<%namespace name="exponential" file="/c/exponential.mako"/>
+<%namespace name="exponential" file="/dialects/c/functions.mako"/>
 
 ## emit(EPILOGUE, at, channel, sums, count) writes `count` outputs, at most LANES, from y[at] on. They share
 ## `channel` if design.planar_output is set, and else run along the channels from it on.

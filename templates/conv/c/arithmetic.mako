@@ -1,5 +1,5 @@
 ## Words, and how they are read from the input, made from weights and multiplied. See gen/conv/c/arithmetic.py.
-<%namespace name="vector" file="/c/vector.mako"/>
+<%namespace name="vector" file="/dialects/c/vector.mako"/>
 
 <%def name="vocabulary()">
 <%
