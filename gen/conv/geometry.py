@@ -1,8 +1,13 @@
-"""Both convolutions as one form: a set of ordinary convolutions, one for each phase of the output.
+"""Convolution and transposed convolution in one form, which every algorithm works from.
 
-On each axis, cell q of a grid yields the outputs q·len(phases) + r − shift, one for each phase r, and a
-phase's tap reads the input q·step + offset. A convolution has one phase, and its stride as the step.
-A transposed one has a phase for each unit of its stride and step 1, so no inserted zero is ever multiplied.
+A window slides over the input and stops at *positions*. On each axis, position q yields one output for each
+*phase* r, and each phase has its own *taps* (elements of the kernel):
+
+    output[q·len(phases) + r − shift] = Σ (taps of phase r) kernel[tap.kernel_index] · input[q·step + tap.offset]
+
+A convolution has one phase, so a position is an output pixel, and the step is the stride.
+A transposed convolution of stride s has s phases and step 1: it is s small convolutions whose outputs interleave
+(the sub-pixel or polyphase form), so none of the zeros that the textbook method inserts is multiplied.
 """
 
 from collections import defaultdict
@@ -13,16 +18,19 @@ from typing import NamedTuple
 from kernelwright.gen.kernel import ceil_div
 from kernelwright.ops.convolution import Convolution, ConvTranspose
 
+# An axis with a single input gets a phase for each tap, if its kernel's extent is at most this.
 MAX_LONE_PHASES = 64
 
 
 class Tap(NamedTuple):
-    position: int  # along the kernel
-    offset: int  # of the input, from the cell's
+    kernel_index: int  # along this axis of the kernel
+    offset: int  # position q reads the input q·step + offset
 
 
 @dataclass(frozen=True, eq=False)  # hashed by identity, which keeps the caches that it keys quick
 class Axis:
+    """Height or width, in the terms of the formula above."""
+
     inputs: int
     outputs: int
     step: int
@@ -30,7 +38,8 @@ class Axis:
     phases: tuple[tuple[Tap, ...], ...]  # taps by rising offset; a phase with none holds the bias alone
 
     @cached_property
-    def cells(self) -> int:
+    def positions(self) -> int:
+        """How many positions it takes to cover the outputs."""
         return ceil_div(self.outputs + self.shift, len(self.phases))
 
     @cached_property
@@ -40,41 +49,41 @@ class Axis:
 
     @cached_property
     def taps(self) -> int:
-        """Over all phases."""
+        """The number of taps, over all phases."""
         return sum(map(len, self.phases))
 
-    def reach(self, cells: int) -> int:
-        """How many inputs, from offsets[0] on, this many cells read."""
-        return (cells - 1) * self.step + self.offsets[-1] - self.offsets[0] + 1
+    def reach(self, positions: int) -> int:
+        """How many inputs, from offsets[0] on, this many positions read."""
+        return (positions - 1) * self.step + self.offsets[-1] - self.offsets[0] + 1
 
 
 class Span(NamedTuple):
-    """Neighbouring cells of one axis, whose products are written out together."""
+    """Neighbouring positions of one axis that an unrolled kernel computes together."""
 
     axis: Axis
-    cells: int
+    positions: int
 
     @property
     def outputs(self) -> int:
-        return self.cells * len(self.axis.phases)
+        return self.positions * len(self.axis.phases)
 
     @property
     def tiles(self) -> int:
-        return ceil_div(self.axis.cells, self.cells)
+        return ceil_div(self.axis.positions, self.positions)
 
     @property
     def uses(self) -> dict[int, list[tuple[int, int]]]:
-        """For each input offset: the outputs that it reaches, with the kernel position that takes it there."""
+        """For each input offset: the outputs that it adds to, each with the kernel index of its weight."""
         uses = defaultdict(list)
         for output in range(self.outputs):
-            cell, phase = divmod(output, len(self.axis.phases))
+            position, phase = divmod(output, len(self.axis.phases))
             for tap in self.axis.phases[phase]:
-                uses[cell * self.axis.step + tap.offset].append((output, tap.position))
+                uses[position * self.axis.step + tap.offset].append((output, tap.kernel_index))
         return dict(sorted(uses.items()))
 
 
 class WeightStrides(NamedTuple):
-    """Of the constant `weights`, in elements. Kernel columns are adjacent."""
+    """The strides of the constant `weights`, in elements. Kernel columns are adjacent."""
 
     group: int
     input: int
@@ -84,6 +93,8 @@ class WeightStrides(NamedTuple):
 
 @dataclass(frozen=True)
 class Geometry:
+    """A whole convolution: its channels and its two axes."""
+
     batch: int
     groups: int
     in_channels: int  # of one group
@@ -100,11 +111,11 @@ class Geometry:
 
 @lru_cache(maxsize=256)
 def geometry(problem: Convolution, share_y: bool = False, share_x: bool = False) -> Geometry:
-    """The problem in phases.
+    """Splits the problem into positions, phases and taps.
 
-    By default cells start at output 0, which makes the fewest cells. On an axis that shares, they start
-    where the unpadded output does: there may be one cell more, but the phases read the same inputs, as
-    folding them into channels and Winograd's shared transform need.
+    By default position 0 starts at output 0, which gives the fewest positions. With `share_y` or `share_x` it starts
+    where the output would without padding. That may add one position, but all phases then read the same inputs,
+    which a kernel needs in order to share their loads or their Winograd transform.
     """
     in_channels, out_channels = problem.input[1] // problem.groups, problem.out_channels // problem.groups
     area = problem.kernel[0] * problem.kernel[1]
@@ -127,8 +138,8 @@ def _axis(problem: Convolution, axis: int, transposed: bool, share: bool) -> Axi
     phases: list[list[Tap]] = [[] for _ in range(stride)]
     for k in reversed(kernel):
         # Input i reaches the output i·stride + k·dilation − pad.
-        cells_ahead, phase = divmod(k * dilation - pad + shift, stride)
-        phases[phase].append(Tap(k, -cells_ahead))
+        positions_ahead, phase = divmod(k * dilation - pad + shift, stride)
+        phases[phase].append(Tap(k, -positions_ahead))
     return Axis(inputs, outputs, 1, shift, tuple(map(tuple, phases)))
 
 

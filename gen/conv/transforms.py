@@ -23,7 +23,7 @@ MAX_POINTS = len(POINTS) + 1
 @dataclass(frozen=True)
 class Transform:
     outputs: int
-    spacing: int  # between a tile's cells, and between its inputs: that many tiles interleave
+    spacing: int  # between a tile's positions, and between its inputs: that many tiles interleave
     input_matrix: Matrix  # points × points
     weight_matrix: Matrix  # points × offsets
     output_matrix: Matrix  # outputs × points
@@ -35,14 +35,14 @@ class Transform:
 
     @property
     def span(self) -> int:
-        """The cells that `spacing` interleaved tiles cover."""
+        """The positions that `spacing` interleaved tiles cover."""
         return self.outputs * self.spacing
 
 
 def can_transform(axis: Axis) -> bool:
     """Whether tiles of several outputs exist: the taps must be evenly spaced, and the inputs not strided."""
     gaps = {b - a for a, b in itertools.pairwise(axis.offsets)}
-    return axis.step == 1 and len(gaps) == 1 and len(axis.offsets) < MAX_POINTS and axis.cells > min(gaps)
+    return axis.step == 1 and len(gaps) == 1 and len(axis.offsets) < MAX_POINTS and axis.positions > min(gaps)
 
 
 @lru_cache(maxsize=256)

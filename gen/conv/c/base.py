@@ -118,7 +118,10 @@ class Design:
             self.packed["starts"] = self.pack_tasks * len(steps) * panel
 
     def cut_into(self, tile: Tile) -> None:
-        self.tile, self.tiles = tile, tile.counted_in(Tile(self.shape.batch, self.shape.y.cells, self.shape.x.cells))
+        self.tile, self.tiles = (
+            tile,
+            tile.counted_in(Tile(self.shape.batch, self.shape.y.positions, self.shape.x.positions)),
+        )
         self.tasks = self.shape.groups * ceil_div(self.strips, self.task_strips) * self.tiles.size
 
     def work(self) -> Work:

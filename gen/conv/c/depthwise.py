@@ -54,8 +54,8 @@ class Depthwise(CConvolution):
             **self.common_space(problem, target),
             "cells": (4, 2, 6, 8),
             "vectors": (2, 1, 4),
-            "tile": ladder(TILES[:-3], shape.batch * shape.y.cells * shape.x.cells),
-            "width": ladder(WIDTHS, shape.x.cells if shape.y.cells > 1 else 1),
+            "tile": ladder(TILES[:-3], shape.batch * shape.y.positions * shape.x.positions),
+            "width": ladder(WIDTHS, shape.x.positions if shape.y.positions > 1 else 1),
             "channels": ladder((16, 32, 64, 128, 256), problem.groups),
         }
 
@@ -82,14 +82,16 @@ class SlidingDesign(Design):
         super().__init__(problem, target, params, shape, across_channels=False)
         self.run = run = Span(shape.x, params["cells"])
         self.lay_out_panels(self.lanes, 1, shape.y.phases, phase_offsets(shape.x), 1)
-        runs = fit_tile(Tile(shape.batch, shape.y.cells, run.tiles), ceil_div(params["tile"], run.cells), run.tiles)
-        self.cut_into(runs._replace(columns=runs.columns * run.cells))
+        runs = fit_tile(
+            Tile(shape.batch, shape.y.positions, run.tiles), ceil_div(params["tile"], run.positions), run.tiles
+        )
+        self.cut_into(runs._replace(columns=runs.columns * run.positions))
 
     def work(self) -> Work:
-        shape, run, vectors = self.shape, self.run, self.tile.size // self.run.cells * self.panels
+        shape, run, vectors = self.shape, self.run, self.tile.size // self.run.positions * self.panels
         spilled = 1.5 if run.outputs + shape.x.taps + 1 + self.math.spare_registers > self.target.registers else 1
         loads = (len(run.uses) + shape.x.taps) * (0.6 if self.problem.dtype == "f32" else 1)
-        row = max(run.cells * shape.x.taps * self.math.cycles * spilled, loads, 4 * len(self.steps[0]))
+        row = max(run.positions * shape.x.taps * self.math.cycles * spilled, loads, 4 * len(self.steps[0]))
         # The rows that a task shares with the one above come from further off.
         fetched = self.tile.images * shape.y.reach(self.tile.rows) * shape.x.reach(self.tile.columns) * self.panels
         outputs = self.output_cycles(vectors * run.outputs * len(shape.y.phases), False)
@@ -112,7 +114,9 @@ class Sliding(CConvolution):
             "stream": (False,),
             "prefetch": (True, False),
             "cells": (1, 2, 4, 5, 6, 7, 8, 10, 12, 16),
-            "tile": ladder((32, 64, 128, 256, 512, 1024, 2048, 4096), shape.batch * shape.y.cells * shape.x.cells),
+            "tile": ladder(
+                (32, 64, 128, 256, 512, 1024, 2048, 4096), shape.batch * shape.y.positions * shape.x.positions
+            ),
         }
 
     def legal(self, problem: Convolution, target: Target, params: Params) -> bool:
@@ -120,7 +124,7 @@ class Sliding(CConvolution):
         return (
             params["cells"] * len(x.phases) <= target.registers * 3 // 4
             and params["cells"] * x.taps <= MAX_ROW_PRODUCTS
-            and params["cells"] < 2 * x.cells
+            and params["cells"] < 2 * x.positions
             and worthwhile_lanes(target, params["lanes"], problem.groups)
             and super().legal(problem, target, params)
         )

@@ -82,7 +82,7 @@ class GemmDesign(Design):
         steps = folded_offsets(shape.x, shape.out_channels, panel) if self.folded_panels else phase_offsets(shape.x)
         self.lay_out_panels(panel, 1 if depthwise else self.words, shape.y.phases, steps, params.get("split", 1))
 
-        whole = Tile(shape.batch, shape.y.cells, shape.x.cells)
+        whole = Tile(shape.batch, shape.y.positions, shape.x.positions)
         self.cut_into(fit_tile(whole, params["tile"], params["width"]))
         self.patch = Patch.of(shape, self.tile, self.words, False, self.lanes)
         self.smallest = self.tile.size == 1
@@ -108,7 +108,7 @@ class GemmDesign(Design):
 
     def folded_positions(self) -> Iterator[int]:
         """The kernel's column for each step, each of its offsets and each of its phases; -1 where there is none."""
-        columns = [{tap.offset: tap.position for tap in phase} for phase in self.shape.x.phases]
+        columns = [{tap.offset: tap.kernel_index for tap in phase} for phase in self.shape.x.phases]
         columns += [{}] * self.step_phases
         for step, offsets in enumerate(self.steps):
             first = step * self.panel // self.shape.out_channels
@@ -161,8 +161,8 @@ class Gemm(CConvolution):
             **common,
             **prefetch_space(problem, target),
             **tile_space(target, arithmetic(problem, target)),
-            "tile": ladder(TILES, shape.batch * shape.y.cells * (shape.x.cells + can_fold)),
-            "width": ladder(WIDTHS, shape.x.cells if shape.y.cells > 1 else 1),
+            "tile": ladder(TILES, shape.batch * shape.y.positions * (shape.x.positions + can_fold)),
+            "width": ladder(WIDTHS, shape.x.positions if shape.y.positions > 1 else 1),
             "split": ladder(SPLITS, ceil_div(shape.out_channels, 16) * len(shape.y.phases)),
             "fold": (False, True)[: 1 + can_fold],
             "in_place": (False, True)[: 1 + in_place],

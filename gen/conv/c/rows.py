@@ -31,7 +31,7 @@ class RowsDesign(Design):
         self.fold, self.vectors = params["fold"], params["vectors"]
         self.lay_out_panels(params["channels"], self.words, shape.y.phases, phase_offsets(shape.x), params["split"])
 
-        whole = Tile(1, shape.y.cells, ceil_div(shape.x.cells, self.lanes))
+        whole = Tile(1, shape.y.positions, ceil_div(shape.x.positions, self.lanes))
         self.vector_tile = fit_tile(whole, params["tile"] // self.lanes, params["width"] // self.lanes)
         self.cut_into(self.vector_tile._replace(columns=self.vector_tile.columns * self.lanes))
         self.patch = Patch.of(shape, self.tile, self.words, True, self.lanes)
@@ -83,7 +83,7 @@ class Rows(CConvolution):
     def applies(self, problem: Convolution, target: Target) -> bool:
         # In NHWC a task writes whole pixels.
         whole_pixels = problem.layout == "NCHW" or (problem.groups == 1 and problem.out_channels <= 64)
-        return whole_pixels and flat_geometry(problem).x.cells >= 4 and self.can_start(problem, target)
+        return whole_pixels and flat_geometry(problem).x.positions >= 4 and self.can_start(problem, target)
 
     def design(self, problem: Convolution, target: Target, params: Params) -> RowsDesign:
         return RowsDesign(problem, target, params)
@@ -96,8 +96,8 @@ class Rows(CConvolution):
             "channels": [n for n in (1, 2, 3, 4, 5, 6, 8, 10, 12) if n <= shape.out_channels],
             "vectors": (1, 2, 3, 4, 6, 8),
             "fold": (False, True)[: 1 + (1 < shape.x.taps <= MAX_FOLDED_TAPS)],
-            "tile": ladder(TILES, shape.y.cells * round_up(shape.x.cells, 16)),
-            "width": ladder(WIDTHS, shape.x.cells if shape.y.cells > 1 else 1),
+            "tile": ladder(TILES, shape.y.positions * round_up(shape.x.positions, 16)),
+            "width": ladder(WIDTHS, shape.x.positions if shape.y.positions > 1 else 1),
             "split": ladder(SPLITS, shape.out_channels // 16 if planar else 1),
         }
 
@@ -114,7 +114,7 @@ class Rows(CConvolution):
     def legal(self, problem: Convolution, target: Target, params: Params) -> bool:
         return (
             self._fits(problem, target, params["channels"], params["vectors"], params["fold"])
-            and worthwhile_lanes(target, params["lanes"], flat_geometry(problem).x.cells)
+            and worthwhile_lanes(target, params["lanes"], flat_geometry(problem).x.positions)
             and super().legal(problem, target, params)
         )
 

@@ -129,7 +129,7 @@ class Patch(NamedTuple):
 
 def stays_inside(axis: Axis) -> bool:
     """Whether no cell reads padding."""
-    return axis.offsets[0] >= 0 and axis.offsets[0] + axis.reach(axis.cells) <= axis.inputs
+    return axis.offsets[0] >= 0 and axis.offsets[0] + axis.reach(axis.positions) <= axis.inputs
 
 
 @lru_cache(maxsize=256)
@@ -138,9 +138,9 @@ def inside_share(axis: Axis, run: int) -> float:
     inside = 0
     for tap in (tap for phase in axis.phases for tap in phase):
         first, end = max(0, ceil_div(-tap.offset, axis.step)), ceil_div(axis.inputs - tap.offset, axis.step)
-        if (cells := min(end, axis.cells) - first) > 0:
-            inside += min(axis.cells, cells + run - 1)
-    return inside / (axis.taps * axis.cells)
+        if (cells := min(end, axis.positions) - first) > 0:
+            inside += min(axis.positions, cells + run - 1)
+    return inside / (axis.taps * axis.positions)
 
 
 @lru_cache(maxsize=256)

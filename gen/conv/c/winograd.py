@@ -40,7 +40,7 @@ class WinogradDesign(Design):
         self.lay_out_panels(self.vectors * self.lanes, self.words, y.live, x.live, params["split"])
 
         interleaved = y.spacing * x.spacing
-        whole = Tile(shape.batch, ceil_div(shape.y.cells, y.span), ceil_div(shape.x.cells, x.span))
+        whole = Tile(shape.batch, ceil_div(shape.y.positions, y.span), ceil_div(shape.x.positions, x.span))
         spans = fit_tile(whole, max(1, params["tile"] // interleaved), max(1, params["width"] // x.span))
         self.cut_into(Tile(spans.images, spans.rows * y.span, spans.columns * x.span))
         self.patch = Patch.of(shape, self.tile, round_up(even_share(self.words, CHUNK), self.lanes), False, self.lanes)
@@ -93,7 +93,7 @@ class WinogradDesign(Design):
 
 def _block_sizes(axis: Axis) -> tuple[int, ...]:
     """Longer blocks first. For the fewest taps that the axis has when it shares."""
-    largest = min(MAX_POINTS + 1 - len(axis.offsets), axis.cells) if can_transform(axis) else 1
+    largest = min(MAX_POINTS + 1 - len(axis.offsets), axis.positions) if can_transform(axis) else 1
     return tuple(size for size in (4, 3, 2, 6, 5, 1) if size <= largest)
 
 
@@ -119,8 +119,8 @@ class Winograd(CConvolution):
             "block_y": _block_sizes(shape.y),
             "block_x": _block_sizes(shape.x),
             "share": (False, True)[: 1 + shortens],
-            "tile": ladder(TILES, shape.batch * shape.y.cells * shape.x.cells // 2),
-            "width": ladder((32, 2048), shape.x.cells if shape.y.cells > 1 else 1),
+            "tile": ladder(TILES, shape.batch * shape.y.positions * shape.x.positions // 2),
+            "width": ladder((32, 2048), shape.x.positions if shape.y.positions > 1 else 1),
             "split": ladder(SPLITS[:-1], ceil_div(shape.out_channels, 16) * len(shape.y.phases)),
         }
 
@@ -133,7 +133,9 @@ class Winograd(CConvolution):
                 return 0.0
             one = transform(axis, size)
             saving *= (
-                direct.cells * direct.taps / (ceil_div(axis.cells, one.span) * one.spacing * sum(map(len, one.live)))
+                direct.positions
+                * direct.taps
+                / (ceil_div(axis.positions, one.span) * one.spacing * sum(map(len, one.live)))
             )
             points *= one.points
         # Blocks far from square save less than square ones of as many points.

@@ -53,9 +53,9 @@ class Depthwise(Algorithm[Convolution]):
     def legal(self, problem: Convolution, target: Target, params: Params) -> bool:
         y, x = _spans(problem, params)
         return (
-            y.cells * x.cells * math.prod(problem.kernel) <= MAX_PRODUCTS
+            y.positions * x.positions * math.prod(problem.kernel) <= MAX_PRODUCTS
             and y.outputs * x.outputs * (1 if target.has("cpu") else params["width"]) <= MAX_SUMS
-            and all(span.cells < 2 * span.axis.cells for span in (y, x))
+            and all(span.positions < 2 * span.axis.positions for span in (y, x))
         )
 
     def guesses(self, problem: Convolution, target: Target) -> Iterable[Params]:
@@ -71,7 +71,7 @@ class Depthwise(Algorithm[Convolution]):
     def cost(self, problem: Convolution, target: Target, params: Params) -> float:
         (y, x), speed, taps = _spans(problem, params), rates(target), math.prod(problem.kernel)
         accesses = len(y.uses) * len(x.uses) + taps + y.outputs * x.outputs
-        products = y.cells * x.cells * taps
+        products = y.positions * x.positions * taps
         if target.has("cpu"):
             each = (products / 2 + accesses) * ceil_div(params["width"], 8) + 20
             cycles = _items(problem, params) * each / target.cores

@@ -55,12 +55,12 @@ class Walk:
 
     @property
     def work(self) -> int:
-        return self.axis.cells * self.taps * self.folded
+        return self.axis.positions * self.taps * self.folded
 
     @property
     def positions(self) -> list[int]:
         """Along the kernel, for each tap of each pass and then each folded phase; -1 where there is no weight."""
-        weights = [{tap.offset: tap.position for tap in phase} for phase in self.axis.phases]
+        weights = [{tap.offset: tap.kernel_index for tap in phase} for phase in self.axis.phases]
         return [
             weights[one.phase + phase].get(one.first + tap * self.pitch, -1)
             for one in self.passes
@@ -71,12 +71,12 @@ class Walk:
     @property
     def first_positions(self) -> list[int]:
         """Unfolded, each phase's taps are evenly spaced along the kernel: these are where they start."""
-        return [phase[0].position if phase else 0 for phase in self.axis.phases]
+        return [phase[0].kernel_index if phase else 0 for phase in self.axis.phases]
 
     @property
     def position_step(self) -> int:
         """And this is their spacing."""
-        return next((phase[1].position - phase[0].position for phase in self.axis.phases if len(phase) > 1), 0)
+        return next((phase[1].kernel_index - phase[0].kernel_index for phase in self.axis.phases if len(phase) > 1), 0)
 
 
 class Strides(NamedTuple):
@@ -100,7 +100,7 @@ class Gemm:
     def __init__(self, shape: Geometry, layout: str, fold_y: bool = False, fold_x: bool = False) -> None:
         self.shape, self.layout = shape, layout
         self.y, self.x = Walk.of(shape.y, fold_y), Walk.of(shape.x, fold_x)
-        self.rows = shape.batch * shape.y.cells * shape.x.cells
+        self.rows = shape.batch * shape.y.positions * shape.x.positions
         self.columns = self.y.folded * self.x.folded * shape.out_channels
         self.passes = len(self.y.passes) * len(self.x.passes)
         self.products = shape.groups * self.passes

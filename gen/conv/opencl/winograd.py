@@ -41,7 +41,7 @@ class Cut(NamedTuple):
 
     @property
     def tiles(self) -> int:
-        return ceil_div(self.axis.cells, self.transform.span) * self.transform.spacing
+        return ceil_div(self.axis.positions, self.transform.span) * self.transform.spacing
 
     @property
     def offsets(self) -> list[int]:
@@ -52,7 +52,9 @@ class Cut(NamedTuple):
 
     def shares(self, kernel: int) -> list[float]:
         """For each phase, each point and each position along the kernel: that weight's share in the point's."""
-        columns = [{tap.position: self.axis.offsets.index(tap.offset) for tap in phase} for phase in self.axis.phases]
+        columns = [
+            {tap.kernel_index: self.axis.offsets.index(tap.offset) for tap in phase} for phase in self.axis.phases
+        ]
         rows = self.transform.weight_matrix
         return [row[column[k]] if k in column else 0.0 for column in columns for row in rows for k in range(kernel)]
 

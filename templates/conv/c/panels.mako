@@ -42,12 +42,12 @@ INLINE word weight_word(const ${dialect.type(problem.weight_dtype or problem.dty
 <%def name="packing()">
 <% shape = design.shape %>\
 /* Each tap's place in the kernel${", for each horizontal phase from its step's first on; -1 where that has no such tap" if design.folded_panels else ""}. */
-${words.table("y_kernel", (tap.position for phase in shape.y.phases for tap in phase))}
+${words.table("y_kernel", (tap.kernel_index for phase in shape.y.phases for tap in phase))}
 % if design.folded_panels:
 enum { STEP_PHASES = ${design.step_phases} };
 ${words.table("x_kernel", design.folded_positions())}
 % else:
-${words.table("x_kernel", (tap.position for phase in shape.x.phases for tap in phase))}
+${words.table("x_kernel", (tap.kernel_index for phase in shape.x.phases for tap in phase))}
 % endif
 
 ${dialect.begin("pack")}

@@ -8,8 +8,8 @@ enum {
     IN_CHANNELS = ${problem.input[1]}, IN_HEIGHT = ${shape.y.inputs}, IN_WIDTH = ${shape.x.inputs}, GROUP_INPUTS = ${shape.in_channels},
     OUT_CHANNELS = ${problem.out_channels}, OUT_HEIGHT = ${shape.y.outputs}, OUT_WIDTH = ${shape.x.outputs}, GROUP_OUTPUTS = ${shape.out_channels},
     /* Cell (i, j) yields the outputs (i * PHASES_Y + py - SHIFT_Y, j * PHASES_X + px - SHIFT_X). */
-    CELLS_Y = ${shape.y.cells}, PHASES_Y = ${len(shape.y.phases)}, SHIFT_Y = ${shape.y.shift}, STEP_Y = ${shape.y.step},
-    CELLS_X = ${shape.x.cells}, PHASES_X = ${len(shape.x.phases)}, SHIFT_X = ${shape.x.shift}, STEP_X = ${shape.x.step},
+    CELLS_Y = ${shape.y.positions}, PHASES_Y = ${len(shape.y.phases)}, SHIFT_Y = ${shape.y.shift}, STEP_Y = ${shape.y.step},
+    CELLS_X = ${shape.x.positions}, PHASES_X = ${len(shape.x.phases)}, SHIFT_X = ${shape.x.shift}, STEP_X = ${shape.x.step},
 };
 
 /* The cells of one task, and which part of the channels it takes. */

@@ -9,14 +9,14 @@
     # Where a kernel position's weights lie, given the rows of taps in the phase and the row at hand.
     places, first = {}, 0
     for phase in shape.x.phases:
-        places |= {tap.position: f"{first} * rows + row * {len(phase)} + {i}" for i, tap in enumerate(phase)}
+        places |= {tap.kernel_index: f"{first} * rows + row * {len(phase)} + {i}" for i, tap in enumerate(phase)}
         first += len(phase)
     # A run's inputs and outputs lie side by side. Each vector of channels fetches its share of the next run's.
-    input_share, output_share = (n * design.lanes * element_bytes for n in (run.cells * shape.x.step, run.outputs))
+    input_share, output_share = (n * design.lanes * element_bytes for n in (run.positions * shape.x.step, run.outputs))
 %>
 ${words.vocabulary()}
 ${inputs.sizes()}
-enum { CELLS = ${run.cells} }; /* in a run */
+enum { CELLS = ${run.positions} }; /* in a run */
 ${panels.layout()}
 ${panels.packing()}
 ${outputs.writing()}
@@ -40,7 +40,7 @@ INLINE void slide(const element *restrict x, const word *restrict packed, EPILOG
 % if design.prefetch:
         if (row >= rows - STEP_Y)
             for (int i = 0; i < ${input_share}; i += 64)
-                __builtin_prefetch((const void *)((uintptr_t)(from - channel) + sizeof *x * (left + ${run.cells * shape.x.step + shape.x.offsets[-1]}) * IN_CHANNELS + (size_t)channel / LANES * ${input_share} + i));
+                __builtin_prefetch((const void *)((uintptr_t)(from - channel) + sizeof *x * (left + ${run.positions * shape.x.step + shape.x.offsets[-1]}) * IN_CHANNELS + (size_t)channel / LANES * ${input_share} + i));
 % endif
 % for position, place in places.items():
         const vword w${position} = load_words(weights + (${place}) * PANEL);
@@ -72,7 +72,7 @@ ${dialect.begin("convolve")}
             for (int py = 0; py < PHASES_Y && (ptrdiff_t)cell_y * PHASES_Y + py < OUT_HEIGHT; py++)
                 for (int cell_x = tile.column; cell_x < tile.column + tile.columns; cell_x += CELLS) {
                     const ptrdiff_t left = (ptrdiff_t)cell_x * STEP_X + ${shape.x.offsets[0]};
-                    if (left >= 0 && left + ${shape.x.reach(run.cells)} <= IN_WIDTH && ((ptrdiff_t)cell_x + CELLS) * PHASES_X <= OUT_WIDTH)
+                    if (left >= 0 && left + ${shape.x.reach(run.positions)} <= IN_WIDTH && ((ptrdiff_t)cell_x + CELLS) * PHASES_X <= OUT_WIDTH)
                         for (int c = 0; c < WHOLE; c += LANES) slide(x, packed, EPILOGUE, image, cell_y, py, cell_x, c, LANES, 0);
                     else
                         for (int c = 0; c < WHOLE; c += LANES) slide(x, packed, EPILOGUE, image, cell_y, py, cell_x, c, LANES, 1);

@@ -63,8 +63,8 @@ typedef struct {
 // What a row's first tap reads.
 static inline Place input_place(Product product, uint row)
 {
-    const uint y = row / ${shape.x.cells} % ${shape.y.cells} * ${shape.y.step} + product.first_y, x = row % ${shape.x.cells} * ${shape.x.step} + product.first_x;
-    const uint image = row / ${shape.y.cells * shape.x.cells} * ${source.image} + product.group * ${group_channels * source.channel};
+    const uint y = row / ${shape.x.positions} % ${shape.y.positions} * ${shape.y.step} + product.first_y, x = row % ${shape.x.positions} * ${shape.x.step} + product.first_x;
+    const uint image = row / ${shape.y.positions * shape.x.positions} * ${source.image} + product.group * ${group_channels * source.channel};
     const Place place = {image + y * ${source.y} + x * ${source.x}, row < ${gemm.rows} ? y : NOWHERE, x};
     return place;
 }
@@ -77,8 +77,8 @@ static inline bool in_input(Place place, uint dy, uint dx)
 // An output's place is the sum of its row's and its column's.
 static inline Place row_place(uint row)
 {
-    const uint y = row / ${shape.x.cells} % ${shape.y.cells} * ${len(shape.y.phases)}, x = row % ${shape.x.cells} * ${len(shape.x.phases)};
-    const Place place = {row / ${shape.y.cells * shape.x.cells} * ${out.image} + y * ${out.y} + x * ${out.x}, row < ${gemm.rows} ? y : NOWHERE, x};
+    const uint y = row / ${shape.x.positions} % ${shape.y.positions} * ${len(shape.y.phases)}, x = row % ${shape.x.positions} * ${len(shape.x.phases)};
+    const Place place = {row / ${shape.y.positions * shape.x.positions} * ${out.image} + y * ${out.y} + x * ${out.x}, row < ${gemm.rows} ? y : NOWHERE, x};
     return place;
 }
 
@@ -101,7 +101,7 @@ static inline Place column_place(Product product, uint column)
 
 static inline bool in_output(Place row, Place column)
 {
-    return (row.y + column.y < ${shape.y.outputs})${f" & (row.x + column.x < {shape.x.outputs})" if shape.x.cells * len(shape.x.phases) != shape.x.outputs else ""};
+    return (row.y + column.y < ${shape.y.outputs})${f" & (row.x + column.x < {shape.x.outputs})" if shape.x.positions * len(shape.x.phases) != shape.x.outputs else ""};
 }
 </%def>
 

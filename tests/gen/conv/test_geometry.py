@@ -17,8 +17,8 @@ def line(kind=kw.ConvTranspose, size=9, kernel=4, stride=2, pad=1, dilation=1):
 def products(axis):
     """(output, input, kernel position) of every product that lands inside both tensors."""
     return sorted(
-        (output, source, tap.position)
-        for cell in range(axis.cells)
+        (output, source, tap.kernel_index)
+        for cell in range(axis.positions)
         for phase, taps in enumerate(axis.phases)
         for tap in taps
         if 0 <= (output := cell * len(axis.phases) + phase - axis.shift) < axis.outputs
@@ -36,8 +36,8 @@ def test_phases_hold_each_product_of_the_definition_once(share):
 
 def test_sharing_trades_one_cell_for_one_offset():
     plain, shared = geometry(line()).x, geometry(line(), True, True).x
-    assert (plain.cells, plain.offsets) == (9, (-1, 0, 1))
-    assert (shared.cells, shared.offsets) == (10, (-1, 0))
+    assert (plain.positions, plain.offsets) == (9, (-1, 0, 1))
+    assert (shared.positions, shared.offsets) == (10, (-1, 0))
 
 
 def test_the_upscaled_form_flips_the_kernel():

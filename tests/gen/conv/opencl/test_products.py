@@ -36,7 +36,7 @@ def walked(walk, x, weights):
         ]
         assert steps == walk.positions
     y = np.full(axis.outputs, np.nan)
-    for one, cell, folded in itertools.product(walk.passes, range(axis.cells), range(walk.folded)):
+    for one, cell, folded in itertools.product(walk.passes, range(axis.positions), range(walk.folded)):
         if 0 <= (output := cell * len(axis.phases) + one.phase + folded - axis.shift) < axis.outputs:
             assert np.isnan(y[output])
             taps = [
