@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kernelwright.errors import InputError, suggestion
+from kernelwright.gen.rates import Rates, rates_of
 
 # The compiler's flag for each x86 feature. The names are those of __builtin_cpu_supports.
 X86_FEATURES = ("sse4.1", "avx2", "fma", "f16c", "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni")
@@ -28,6 +29,11 @@ class Target:
 
     def has(self, feature: str) -> bool:
         return feature in self.features
+
+    @property
+    def rates(self) -> Rates:
+        """The typical speeds and sizes of this class of device, for cost estimates."""
+        return rates_of(self.features, self.cores)
 
     @property
     def vector_bytes(self) -> int:

@@ -11,7 +11,6 @@ from typing import NamedTuple
 from kernelwright.gen.algorithm import Algorithm, Blueprint, Space
 from kernelwright.gen.kernel import Buffer, Launch, Params, ceil_div
 from kernelwright.gen.layers.averaging import Images
-from kernelwright.gen.layers.sweep import GPU_BANDWIDTH, GPU_LAUNCH, GPU_LOAD
 from kernelwright.gen.target import Target
 from kernelwright.ops.averaging import AveragePool
 from kernelwright.ops.dtypes import DTYPES
@@ -90,13 +89,13 @@ class GroupAverage(Algorithm[AveragePool]):
 
     def cost(self, problem: AveragePool, target: Target, params: Params) -> float:
         """One compute unit's traffic and all of theirs, in 32-byte sectors; and the waits for loads and barriers."""
-        seconds, element = 0.0, DTYPES[problem.dtype].itemsize
+        seconds, rates, element = 0.0, target.rates, DTYPES[problem.dtype].itemsize
         for one in _reductions(problem, params):
             fetched = one.area / one.split * min(one.pixel * element, max(32, one.columns * element))
             turns = ceil_div(one.work_groups, target.cores)
-            traffic = fetched * (turns / 8 + one.work_groups / target.cores / 4) / GPU_BANDWIDTH
-            waits = GPU_LOAD * (2 * ceil_div(one.terms, UNROLL) + one.deep.bit_length() / 4)
-            seconds += GPU_LAUNCH + traffic + ceil_div(turns, 8) * waits
+            traffic = fetched * (turns + 2 * one.work_groups / target.cores) / 3 / rates.unit_bandwidth
+            waits = rates.load_latency * (2 * ceil_div(one.terms, UNROLL) + one.deep.bit_length() / 4)
+            seconds += rates.launch + traffic + ceil_div(turns, 8) * waits
         return seconds
 
     def blueprint(self, problem: AveragePool, target: Target, params: Params) -> Blueprint:

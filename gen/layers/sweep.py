@@ -14,9 +14,6 @@ from kernelwright.gen.algorithm import Algorithm, Blueprint, P, Space
 from kernelwright.gen.kernel import Buffer, Launch, Params, ceil_div, round_up
 from kernelwright.gen.target import Target
 
-# On a GPU: bytes a second for each compute unit, and seconds for a launch and for a load that a loop waits for.
-GPU_BANDWIDTH, GPU_LAUNCH, GPU_LOAD = 5e9, 5e-6, 1.5e-7
-
 
 class Segment(NamedTuple):
     width: int
@@ -113,19 +110,19 @@ class Sweeping(Algorithm[P]):
 
     def cost(self, problem: P, target: Target, params: Params) -> float:
         """The memory traffic, and the steps. On a GPU, steps beyond 16 bytes no longer coalesce."""
-        bandwidth, steps_a_second, launch = (
-            (GPU_BANDWIDTH, 2e10, GPU_LAUNCH) if target.has("gpu") else (2e10, 2.5e9, 2e-6)
-        )
-        seconds = problem.bytes_moved / (bandwidth * target.cores)
+        rates = target.rates
+        # A step takes a work item about 11 instructions, and a core little more than a cycle.
+        steps_a_second = rates.clock * (rates.lanes / 11 if target.has("gpu") else 1 / 1.2)
+        seconds = problem.bytes_moved / rates.bandwidth
         for stage in self.stages(problem, params):
             sweep = _sweep(stage, params)
             steps = stage.rows * sweep.steps * stage.work * (1 + params["lanes"] / 64)
             if target.has("gpu"):
                 steps *= max(1, params["lanes"] / 4) ** 2
-                seconds += stage.work * GPU_LOAD
+                seconds += stage.work * rates.load_latency
             elif stage.transposes:
                 steps *= params["lanes"]  # each lane is a load of its own
-            seconds += launch + steps / (steps_a_second * target.cores)
+            seconds += rates.launch + steps / (steps_a_second * target.cores)
         return seconds
 
     def blueprint(self, problem: P, target: Target, params: Params) -> Blueprint:

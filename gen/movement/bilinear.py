@@ -35,8 +35,10 @@ class CBilinear(CRows[Upsample]):
     """A task is a strip of `strip_kib` as floats, by as many rows as make `task_kib`."""
 
     name = "bilinear"
-    # Its input is small, which leaves the whole cache to the output.
-    stream_bytes = 32 * 2**20
+
+    def stream_bytes(self, target: Target) -> int:
+        # Its input is small, which leaves the whole cache to the output.
+        return 2 * target.rates.last_cache_bytes
 
     def applies(self, problem: Upsample, target: Target) -> bool:
         return problem.mode == "bilinear"

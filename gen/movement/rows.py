@@ -58,7 +58,7 @@ def tensor_names(problem: Movement) -> tuple[tuple[str, ...], tuple[str, ...]]:
 
 
 def memory_seconds(problem: Movement, target: Target) -> float:
-    return problem.bytes_moved / (target.cores * 1e10) + 2e-6
+    return target.rates.launch + problem.bytes_moved / target.rates.bandwidth
 
 
 class Pieces(NamedTuple):
@@ -90,8 +90,9 @@ def stage(name: str, piece_bytes: int) -> Buffer:
 class CRows(Algorithm[M]):
     """Parameters: the SIMD width, the output of one task, and whether stores bypass the cache."""
 
-    # Less traffic than this tends to stay in the last-level cache, where the next layer will find the output.
-    stream_bytes = 24 * 2**20
+    def stream_bytes(self, target: Target) -> int:
+        """Less traffic than this tends to stay in the last-level cache, where the next layer will find the output."""
+        return target.rates.last_cache_bytes * 3 // 2
 
     def space(self, problem: M, target: Target) -> Space:
         return {
@@ -104,7 +105,7 @@ class CRows(Algorithm[M]):
         space = self.space(problem, target)
         share = problem.outputs[0].nbytes // (8 * 1024 * target.cores)
         task_kib = next((kib for kib in (256, 64, 16) if kib <= share), 4)
-        large = problem.bytes_moved >= self.stream_bytes
+        large = problem.bytes_moved >= self.stream_bytes(target)
         for stream in sorted(space["stream"], reverse=large):
             for vector_bytes in reversed(space["vector_bytes"]):
                 yield {"vector_bytes": vector_bytes, "task_kib": task_kib, "stream": stream}
@@ -114,7 +115,7 @@ class CRows(Algorithm[M]):
         return True
 
     def cost(self, problem: M, target: Target, params: Params) -> float:
-        evicts_output = params["stream"] and problem.bytes_moved < self.stream_bytes / 2
+        evicts_output = params["stream"] and problem.bytes_moved < self.stream_bytes(target) / 2
         factor = (1 if self.vectorised(problem, params) else 3) * (1.5 if evicts_output else 1)
         return memory_seconds(problem, target) * factor
 

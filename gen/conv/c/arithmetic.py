@@ -10,7 +10,7 @@ from kernelwright.ops.convolution import Convolution
 class Arithmetic(NamedTuple):
     name: str
     channels: int  # in a word
-    cycles: float  # for one multiply-add of two vectors of words
+    effort: float  # of one multiply-add of two vectors of words, where that of floats is 1
     spare_registers: int = 0  # that the products pass through
 
     @property
@@ -22,15 +22,19 @@ class Arithmetic(NamedTuple):
         """Inputs keep their zero point, so each sum starts at −zero point · Σ weights."""
         return self.channels == 4
 
+    def cycles(self, target: Target) -> float:
+        """For one multiply-add of two vectors of words."""
+        return self.effort * (target.vector_bytes // 4) / target.rates.lanes
+
     def words(self, channels: int) -> int:
         return ceil_div(channels, self.channels)
 
 
-FLOAT = Arithmetic("float", 1, 0.5)
-INT32 = Arithmetic("int32", 1, 1.0, 1)
+FLOAT = Arithmetic("float", 1, 1.0)
+INT32 = Arithmetic("int32", 1, 2.0, 1)
 # x86's byte products (pmaddubsw) saturate, so exact results need 16-bit pairs where there is no VNNI.
-INT16_PAIRS = Arithmetic("int16 pairs", 2, 0.55, 1)
-BYTE_DOT = Arithmetic("byte dot", 4, 0.5)
+INT16_PAIRS = Arithmetic("int16 pairs", 2, 1.1, 1)
+BYTE_DOT = Arithmetic("byte dot", 4, 1.0)
 
 
 def arithmetic(problem: Convolution, target: Target, across_channels: bool = True) -> Arithmetic:

@@ -20,22 +20,7 @@ from kernelwright.ops.problem import MAX_ELEMENTS
 # One thread's scratch stays below this, unless a task of a single cell needs more.
 MAX_THREAD_SCRATCH = 8 << 20
 
-# A typical core, for estimates. Rates are bytes in a cycle.
-CYCLE = 1 / 3e9
-L1_BYTES, L3_BYTES = 32 << 10, 16 << 20
-L3_RATE, MEMORY_RATE = 8.0, 3.5
-TEAM_CYCLES = 5000  # to start the other threads and wait for them, which a single task saves
-
 SPLITS = (1, 2, 4, 8, 16, 32, 64)
-
-
-def l2_bytes(target: Target) -> int:
-    return 1 << 20 if target.has("avx512f") else 400 << 10
-
-
-def fetch_rate(nbytes: int) -> float:
-    """For weights that are too many for a core's own cache."""
-    return L3_RATE if nbytes < L3_BYTES else MEMORY_RATE
 
 
 @lru_cache(maxsize=256)
@@ -58,7 +43,8 @@ def step_cycles(math_: Arithmetic, target: Target, broadcasts: int, loads: float
     """One step of a register tile: bound by its products, by its loads or by the latency of a sum."""
     if products + min(broadcasts, loads) + 1 + math_.spare_registers > target.registers:
         products += 4  # sums spill
-    return max(products * math_.cycles + 0.3, (broadcasts + loads) * 0.55, 4 if math_.name == "float" else 1)
+    latency = target.rates.sum_latency if math_.name == "float" else 1
+    return max(products * math_.cycles(target) + 0.3, (broadcasts + loads) * 0.55, latency)
 
 
 def prefetch_space(problem: Convolution, target: Target) -> Space:
@@ -135,24 +121,28 @@ class Design:
     @property
     def prefetches(self) -> bool:
         """Weights are fetched ahead only if they are too many to stay in a core's cache."""
-        return self.prefetch and 4 * self.packed["packed"] > l2_bytes(self.target) // 2
+        return self.prefetch and 4 * self.packed["packed"] > self.target.rates.l2_bytes // 2
 
     def output_cycles(self, vectors: float, transposed: bool) -> float:
         return vectors * (2 + (5 if transposed else 0) + (7 if self.problem.quantized else 0))
 
     def seconds(self) -> float:
-        work, cores, cache = self.work(), self.target.cores, l2_bytes(self.target)
+        work, cores, rates = self.work(), self.target.cores, self.target.rates
+        cache = rates.l2_bytes
         weights = 4 * self.packed["packed"]
-        fetching = 0.0 if weights < cache else work.weight_bytes / fetch_rate(weights)
+        fetching = 0.0 if weights < cache else rates.fetch_cycles(work.weight_bytes, weights)
         crowding = 1 + (0.12 if self.target.has("avx512f") else 0.04) * math.log2(max(1, work.cached_bytes / cache * 2))
         products = work.products * crowding
         task = work.staging + max(products, fetching) + 0.3 * min(products, fetching) + work.output + 300
         output = self.problem.outputs[0].nbytes
         # Streaming saves reading the output's old content, but loses a cache that would have held it.
-        traffic = output / (MEMORY_RATE * 3 if self.stream else MEMORY_RATE * 2 if output > L3_BYTES else 2 * L3_RATE)
+        in_cache = not self.stream and output <= rates.last_cache_bytes
+        traffic = (
+            rates.cache_cycles(output / 2) if in_cache else rates.memory_cycles(output / (3 if self.stream else 2))
+        )
         # Cores are never quite equal, so the last task tends to end alone.
         rounds = ceil_div(self.tasks, cores) + 0.1
-        return CYCLE * (task * rounds + traffic / cores + (TEAM_CYCLES if self.tasks > 1 else 0))
+        return (task * rounds + traffic / cores + (rates.launch_cycles if self.tasks > 1 else 0)) / rates.clock
 
 
 class CConvolution(Algorithm[Convolution]):
@@ -163,7 +153,8 @@ class CConvolution(Algorithm[Convolution]):
 
     def common_space(self, problem: Convolution, target: Target) -> Space:
         lanes = target.vector_bytes // 4
-        can_stream = target.has("sse2") and problem.dtype == "f32" and problem.outputs[0].nbytes > L3_BYTES // 4
+        large = problem.outputs[0].nbytes > target.rates.last_cache_bytes // 4
+        can_stream = target.has("sse2") and problem.dtype == "f32" and large
         return {"lanes": (lanes, lanes // 2) if lanes > 4 else (lanes,), "stream": (False, True)[: 1 + can_stream]}
 
     def legal(self, problem: Convolution, target: Target, params: Params) -> bool:

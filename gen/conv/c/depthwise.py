@@ -91,7 +91,7 @@ class SlidingDesign(Design):
         shape, run, vectors = self.shape, self.run, self.tile.size // self.run.positions * self.panels
         spilled = 1.5 if run.outputs + shape.x.taps + 1 + self.math.spare_registers > self.target.registers else 1
         loads = (len(run.uses) + shape.x.taps) * (0.6 if self.problem.dtype == "f32" else 1)
-        row = max(run.positions * shape.x.taps * self.math.cycles * spilled, loads, 4 * len(self.steps[0]))
+        row = max(run.positions * shape.x.taps * self.math.cycles(self.target) * spilled, loads, 4 * len(self.steps[0]))
         # The rows that a task shares with the one above come from further off.
         fetched = self.tile.images * shape.y.reach(self.tile.rows) * shape.x.reach(self.tile.columns) * self.panels
         outputs = self.output_cycles(vectors * run.outputs * len(shape.y.phases), False)

@@ -14,7 +14,6 @@ from functools import cached_property, lru_cache
 from kernelwright.gen.algorithm import Space
 from kernelwright.gen.conv.c.arithmetic import Arithmetic, arithmetic
 from kernelwright.gen.conv.c.base import (
-    L1_BYTES,
     SPLITS,
     CConvolution,
     Design,
@@ -123,7 +122,7 @@ class GemmDesign(Design):
         if self.depthwise:
             step = 0.6 * (products + self.vectors)
         calls = self.task_strips * len(self.steps)
-        if 4 * taps / calls * self.depth * self.panel > L1_BYTES:
+        if 4 * taps / calls * self.depth * self.panel > self.target.rates.l1_bytes:
             step = max(1.02 * step, self.panel / 5)  # the panel streams from the second-level cache
         staging = self.patch.vectors * (4 if self.planar_input else 2.5) * (0.5 if self.in_place else 1)
         return Work(

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 from kernelwright.gen.algorithm import Space
 from kernelwright.gen.conv.c.arithmetic import arithmetic
-from kernelwright.gen.conv.c.base import L1_BYTES, SPLITS, CConvolution, Design, Work, flat_geometry, step_cycles
+from kernelwright.gen.conv.c.base import SPLITS, CConvolution, Design, Work, flat_geometry, step_cycles
 from kernelwright.gen.conv.c.gemm import worthwhile_lanes
 from kernelwright.gen.conv.c.tiling import Patch, Tile, fit_tile, ladder, phase_offsets, spread
 from kernelwright.gen.kernel import Params, ceil_div, round_up
@@ -55,11 +55,11 @@ class RowsDesign(Design):
         sums = self.panel * self.vectors
         if self.fold:
             loads = len(x.offsets) * self.vectors * load + x.taps * self.panel
-            row = max(x.taps * sums * self.math.cycles + 0.5, 0.55 * loads, 4 * x.taps / phases)
+            row = max(x.taps * sums * self.math.cycles(self.target) + 0.5, 0.55 * loads, 4 * x.taps / phases)
         else:
             row = x.taps * step_cycles(self.math, self.target, self.panel, self.vectors * load, sums)
         y_taps = self.task_taps / x.taps
-        if 4 * self.patch.size > L1_BYTES:
+        if 4 * self.patch.size > self.target.rates.l1_bytes:
             row = max(1.05 * row, (1 if self.fold else x.taps) * (self.vectors * self.lanes + 12) / 5)
         calls = self.task_strips * (1 if self.fold else phases)
         overhead = calls * (20 + 2 * self.vectors) + self.task_strips * phases * sums + 4 * y_taps

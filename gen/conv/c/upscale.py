@@ -6,7 +6,6 @@ The baseline for the other algorithms. Its scratch is a whole image, so it is of
 import dataclasses
 
 from kernelwright.gen.algorithm import Blueprint, Space
-from kernelwright.gen.conv.c.base import CYCLE, MEMORY_RATE
 from kernelwright.gen.conv.c.gemm import Gemm
 from kernelwright.gen.conv.geometry import Geometry, upscaled_geometry
 from kernelwright.gen.kernel import Buffer, Launch, Params
@@ -46,7 +45,8 @@ class Upscale(Gemm):
         }
 
     def cost(self, problem: Convolution, target: Target, params: Params) -> float:
-        return super().cost(problem, target, params) + CYCLE * (3000 + _scratch(problem).nbytes / MEMORY_RATE)
+        filling = target.rates.launch + _scratch(problem).nbytes / target.rates.unit_bandwidth
+        return super().cost(problem, target, params) + filling
 
     def blueprint(self, problem: Convolution, target: Target, params: Params) -> Blueprint:
         gemm, scratch = super().blueprint(problem, target, params), _scratch(problem)

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 
 from kernelwright.gen.algorithm import Space
 from kernelwright.gen.conv.c.arithmetic import FLOAT
-from kernelwright.gen.conv.c.base import L1_BYTES, SPLITS, CConvolution, Design, Work, prefetch_space, step_cycles
+from kernelwright.gen.conv.c.base import SPLITS, CConvolution, Design, Work, prefetch_space, step_cycles
 from kernelwright.gen.conv.c.gemm import fitting_tiles, register_tiles, tile_space, worthwhile_lanes
 from kernelwright.gen.conv.c.tiling import Patch, Tile, even_share, fit_tile, ladder, spread
 from kernelwright.gen.conv.geometry import Axis, geometry
@@ -77,7 +77,7 @@ class WinogradDesign(Design):
 
     def work(self) -> Work:
         step = step_cycles(self.math, self.target, self.cells, self.vectors, self.cells * self.vectors)
-        if 4 * self.depth * self.panel > L1_BYTES:
+        if 4 * self.depth * self.panel > self.target.rates.l1_bytes:
             step = max(1.02 * step, self.panel / 5)
         transforms = self.blocks * self.chunks * self.patch.words / self.lanes * self.points * 5
         vectors = self.task_strips * len(self.steps) * self.vectors

@@ -9,7 +9,6 @@ import dataclasses
 import itertools
 
 from kernelwright.gen.algorithm import Blueprint, Space
-from kernelwright.gen.conv.c.base import CYCLE, L3_RATE, TEAM_CYCLES, fetch_rate
 from kernelwright.gen.conv.c.winograd import Winograd, WinogradDesign
 from kernelwright.gen.kernel import Buffer, Launch, Params, ceil_div, round_up
 from kernelwright.gen.target import Target
@@ -52,13 +51,16 @@ class PointsDesign(WinogradDesign):
     def seconds(self) -> float:
         # `work` is that of one tile and some strips; here each part of it is done once for the whole image.
         work, tiles, parts = self.work(), self.tiles.size, self.strips / self.task_strips
-        inputs, products = (4 * words / L3_RATE for words in self.shared.values())
+        rates = self.target.rates
+        inputs, products = (rates.cache_cycles(4 * words) for words in self.shared.values())
         weights = 4 * self.packed["packed"]
-        multiplying = 1.1 * work.products * parts * self.slots / self.blocks + 0.3 * weights / fetch_rate(weights)
+        fetching = rates.fetch_cycles(weights, weights)
+        multiplying = 1.1 * work.products * parts * self.slots / self.blocks + 0.3 * fetching
         totals = work.staging * tiles + inputs, multiplying + inputs + products, work.output * parts * tiles + products
         cores = self.target.cores
         rounds = (ceil_div(tasks, cores) / tasks for tasks in self.pass_tasks)
-        return CYCLE * sum(total * share + TEAM_CYCLES for total, share in zip(totals, rounds, strict=True))
+        cycles = sum(total * share + rates.launch_cycles for total, share in zip(totals, rounds, strict=True))
+        return cycles / rates.clock
 
 
 class WinogradPoints(Winograd):

@@ -13,7 +13,6 @@ from kernelwright.gen.algorithm import Algorithm, Blueprint, Space
 from kernelwright.gen.conv.geometry import Span, geometry
 from kernelwright.gen.conv.opencl.gemm import Strides
 from kernelwright.gen.conv.opencl.launches import epilogue_reads, flat_launch, packed_weights, zero_points
-from kernelwright.gen.conv.opencl.rates import rates
 from kernelwright.gen.kernel import Launch, Params, ceil_div, round_up
 from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import Convolution
@@ -69,7 +68,7 @@ class Depthwise(Algorithm[Convolution]):
         return sorted(legal, key=lambda params: self.cost(problem, target, params))[:3]
 
     def cost(self, problem: Convolution, target: Target, params: Params) -> float:
-        (y, x), speed, taps = _spans(problem, params), rates(target), math.prod(problem.kernel)
+        (y, x), speed, taps = _spans(problem, params), target.rates, math.prod(problem.kernel)
         accesses = len(y.uses) * len(x.uses) + taps + y.outputs * x.outputs
         products = y.positions * x.positions * taps
         if target.has("cpu"):

@@ -10,7 +10,6 @@ from itertools import product
 from kernelwright.gen.algorithm import Algorithm, Blueprint, Space
 from kernelwright.gen.conv.opencl.gemm import Gemm, Tiling, foldings
 from kernelwright.gen.conv.opencl.launches import pack_launch, packed_weights, product_launches
-from kernelwright.gen.conv.opencl.rates import rates
 from kernelwright.gen.kernel import Params, ceil_div
 from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import Convolution
@@ -68,7 +67,7 @@ class Direct(Algorithm[Convolution]):
         return sorted(legal, key=lambda params: self.cost(problem, target, params))[:4]
 
     def cost(self, problem: Convolution, target: Target, params: Params) -> float:
-        tiling, speed = self.tiling(problem, params), rates(target)
+        tiling, speed = self.tiling(problem, params), target.rates
         gemm, rows, vectors, width = tiling.gemm, params["rows"], params["vectors"], params["width"]
         items = params["local_rows"] * params["local_columns"]
         depth = tiling.mean_steps * tiling.channels

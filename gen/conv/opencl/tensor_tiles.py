@@ -6,7 +6,6 @@ The instructions' operands have the same layout in bytes for every type, so size
 import math
 
 from kernelwright.gen.conv.opencl.gemm import Strides, Tiling, foldings
-from kernelwright.gen.conv.opencl.rates import rates
 from kernelwright.gen.conv.opencl.staging import Staging
 from kernelwright.gen.kernel import Params, ceil_div, round_up
 from kernelwright.gen.target import Target
@@ -106,10 +105,13 @@ class TensorTiles:
 
         The constants were fitted to some 3,000 timings of 18 layers on an H100, and err by about a fifth.
         """
-        params, tiling, speed, warps = self.params, self.tiling, rates(target), self.items // WARP
+        params, tiling, speed, warps = self.params, self.tiling, target.rates, self.items // WARP
         groups = ceil_div(tiling.work_groups, target.cores)
         (shared, alone), finish = self._step_cycles(groups), self._finish_cycles()
-        resident = min(228_000 // (self.local_bytes + 1024), 65536 // (self.items * min(self.registers, 255)))
+        resident = min(
+            speed.shared_memory // (self.local_bytes + 1024),
+            speed.register_file // (self.items * min(self.registers, 255)),
+        )
         busy = groups * (tiling.mean_steps * shared + finish)
         waiting = ceil_div(groups, max(resident, 1)) * (tiling.most_steps * alone + finish * 8 / min(warps, 4) + 200)
         if resident <= 1 < groups:

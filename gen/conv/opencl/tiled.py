@@ -11,7 +11,6 @@ from itertools import product
 from kernelwright.gen.algorithm import Algorithm, Blueprint, Space
 from kernelwright.gen.conv.opencl.gemm import Tiling, foldings
 from kernelwright.gen.conv.opencl.launches import pack_launch, packed_weights, product_launches
-from kernelwright.gen.conv.opencl.rates import rates
 from kernelwright.gen.conv.opencl.staging import Staging
 from kernelwright.gen.kernel import Params, ceil_div
 from kernelwright.gen.target import Target
@@ -87,7 +86,7 @@ class Tiled(Algorithm[Convolution]):
         return sorted(self._candidates(problem, target), key=lambda params: self.cost(problem, target, params))[:3]
 
     def cost(self, problem: Convolution, target: Target, params: Params) -> float:
-        tiling, speed, items = _tiling(problem, params), rates(target), _items(params)
+        tiling, speed, items = _tiling(problem, params), target.rates, _items(params)
         rows, columns = params["rows"], params["columns"]
         arithmetic = rows * columns * (2 if problem.quantized else 1)
         loads = tiling.channels * (tiling.rows / tiling.gemm.load_lanes(4) + tiling.columns / 4) / items

@@ -11,7 +11,6 @@ from kernelwright.gen.conv.geometry import upscaled_geometry
 from kernelwright.gen.conv.opencl.direct import Direct
 from kernelwright.gen.conv.opencl.gemm import Gemm
 from kernelwright.gen.conv.opencl.launches import flat_launch, zero_points
-from kernelwright.gen.conv.opencl.rates import rates
 from kernelwright.gen.kernel import Buffer, Params
 from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import Convolution
@@ -38,7 +37,7 @@ class Upscale(Direct):
         return {"none": _upscaled(problem)}
 
     def cost(self, problem: Convolution, target: Target, params: Params) -> float:
-        speed = rates(target)
+        speed = target.rates
         return super().cost(problem, target, params) + speed.launch + 4 * _scratch(problem).nbytes / speed.bandwidth
 
     def blueprint(self, problem: Convolution, target: Target, params: Params) -> Blueprint:

@@ -16,7 +16,6 @@ from kernelwright.gen.conv.geometry import Axis, geometry
 from kernelwright.gen.conv.opencl.direct import Direct
 from kernelwright.gen.conv.opencl.gemm import Strides
 from kernelwright.gen.conv.opencl.launches import epilogue_reads, flat_launch
-from kernelwright.gen.conv.opencl.rates import rates
 from kernelwright.gen.conv.opencl.tensor import TensorCores
 from kernelwright.gen.conv.opencl.tiled import Tiled
 from kernelwright.gen.conv.transforms import Transform, can_transform, transform
@@ -147,7 +146,7 @@ class Winograd(Algorithm[Convolution]):
                 yield _joined(outputs, params)
 
     def cost(self, problem: Convolution, target: Target, params: Params) -> float:
-        (plan, rest), speed = _divide(problem, target, params), rates(target)
+        (plan, rest), speed = _divide(problem, target, params), target.rates
         traffic = sum(tensor.nbytes for side in (problem, plan.inner) for tensor in side.inputs + side.outputs)
         transforms = 2 * speed.launch + traffic * (1 if problem.layout == "NHWC" else 2) / speed.bandwidth
         return _multiplier(target).cost(plan.inner, target, rest) + transforms

@@ -1,0 +1,133 @@
+"""The rates and limits of each class of target, which all cost estimates read as `target.rates`.
+
+They are typical values, not measurements of the device at hand: they only rank variants before any is timed.
+A compute unit is a core of a CPU or a multiprocessor of a GPU.
+"""
+
+from collections.abc import Set
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+KIB, MIB = 1 << 10, 1 << 20
+
+
+@dataclass(frozen=True)
+class Rates:
+    clock: float  # cycles a second
+    launch: float  # seconds to start a launch on all compute units and to wait for its end
+
+    # Arithmetic in one compute unit.
+    lanes: int  # f32 multiply-adds a cycle
+    sum_latency: int  # cycles from one floating-point multiply-add to the next on the same sum
+
+    # Memory.
+    unit_bandwidth: float  # bytes a second between memory and one compute unit
+    cache_bandwidth: float  # bytes a second between the last-level cache and one compute unit
+    load_latency: float  # seconds for a load that misses the first-level cache
+    l1_bytes: int  # of one compute unit
+    l2_bytes: int  # of one compute unit; 0 where the second level is the last
+    last_cache_bytes: int  # shared by all compute units
+
+    # What the work groups that are resident in one compute unit of a GPU share.
+    shared_memory: int = 0  # bytes
+    register_file: int = 0  # 32-bit registers
+
+    units: int = 1
+
+    @property
+    def bandwidth(self) -> float:
+        """Bytes a second between memory and the whole device."""
+        return self.unit_bandwidth * self.units
+
+    @property
+    def launch_cycles(self) -> float:
+        return self.launch * self.clock
+
+    def memory_cycles(self, nbytes: float) -> float:
+        """For one compute unit to move this much to or from memory."""
+        return nbytes / (self.unit_bandwidth / self.clock)
+
+    def cache_cycles(self, nbytes: float) -> float:
+        """For one compute unit to move this much to or from the last-level cache."""
+        return nbytes / (self.cache_bandwidth / self.clock)
+
+    def fetch_cycles(self, nbytes: float, whole_bytes: int) -> float:
+        """For one compute unit to read part of a buffer, which the last-level cache holds if it is small enough."""
+        return self.cache_cycles(nbytes) if whole_bytes < self.last_cache_bytes else self.memory_cycles(nbytes)
+
+
+CPU_128 = Rates(
+    clock=3e9,
+    launch=5000 / 3e9,
+    lanes=8,
+    sum_latency=4,
+    unit_bandwidth=1.05e10,
+    cache_bandwidth=2.4e10,
+    load_latency=5e-9,
+    l1_bytes=32 * KIB,
+    l2_bytes=400 * KIB,
+    last_cache_bytes=16 * MIB,
+)
+CPU_256 = replace(CPU_128, lanes=16)
+CPU_512 = replace(CPU_128, lanes=32, l2_bytes=MIB)
+CPU_DRIVER = replace(CPU_256, launch=1e-5, unit_bandwidth=1e10)
+
+DESKTOP_GPU = Rates(
+    clock=1.5e9,
+    launch=5e-6,
+    lanes=64,
+    sum_latency=4,
+    unit_bandwidth=1e10,
+    cache_bandwidth=3e10,
+    load_latency=1.5e-7,
+    l1_bytes=32 * KIB,
+    l2_bytes=0,
+    last_cache_bytes=4 * MIB,
+    shared_memory=64 * KIB,
+    register_file=65536,
+)
+MOBILE_GPU = replace(
+    DESKTOP_GPU,
+    clock=8e8,
+    launch=3e-5,
+    lanes=32,
+    unit_bandwidth=3e9,
+    cache_bandwidth=1e10,
+    load_latency=3e-7,
+    l1_bytes=16 * KIB,
+    last_cache_bytes=MIB,
+    shared_memory=0,
+    register_file=16384,
+)
+# NVIDIA's cards before sm_80, the consumer cards from sm_86 on, the A100 and the H100.
+NVIDIA_EARLY = replace(DESKTOP_GPU, launch=3e-6, load_latency=1e-7)
+NVIDIA_CONSUMER = replace(NVIDIA_EARLY, clock=1.7e9, lanes=128, shared_memory=100_000)
+NVIDIA_A100 = replace(
+    NVIDIA_EARLY, clock=1.4e9, unit_bandwidth=1.5e10, last_cache_bytes=40 * MIB, shared_memory=164_000
+)
+NVIDIA_H100 = replace(NVIDIA_CONSUMER, unit_bandwidth=2.3e10, last_cache_bytes=50 * MIB, shared_memory=228_000)
+
+# A target's features do not tell sm_80 from sm_86 and sm_89, but no consumer card has this many multiprocessors.
+A100_UNITS = 108
+
+
+def _of_class(features: Set[str], units: int) -> Rates:
+    if "cpu" in features:
+        # A CPU driver does not keep work items on the same core, so its bandwidth grows slowly with the cores.
+        return replace(CPU_DRIVER, unit_bandwidth=CPU_DRIVER.unit_bandwidth / units**0.5)
+    by_feature = {
+        "sm_90": NVIDIA_H100,
+        "sm_80": NVIDIA_A100 if units == A100_UNITS else NVIDIA_CONSUMER,
+        "nvidia": NVIDIA_EARLY,
+        "local_memory": DESKTOP_GPU,
+        "gpu": MOBILE_GPU,
+        "avx512f": CPU_512,
+        "avx2": CPU_256,
+    }
+    return next((rates for feature, rates in by_feature.items() if feature in features), CPU_128)
+
+
+@lru_cache(maxsize=64)
+def rates_of(features: frozenset[str], units: int) -> Rates:
+    """The rates of a target with these features and this many compute units."""
+    return replace(_of_class(features, units), units=units)
