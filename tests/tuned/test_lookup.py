@@ -1,6 +1,7 @@
 import pytest
 
 import kernelwright as kw
+from kernelwright.gen.custom import Custom
 from kernelwright.gen.kernel import Variant
 from kernelwright.tuned import lookup
 from kernelwright.tuned.lookup import Lookup
@@ -8,6 +9,8 @@ from kernelwright.tuned.table import Table, store
 from tests.support.entries import entry, hardware
 
 CHIP = hardware()
+# It has another size, so it is similar to CHIP but no twin of it.
+COUSIN = hardware("Cousin", cores=8)
 
 
 class Rows(kw.CustomProblem):
@@ -46,7 +49,7 @@ def chosen(size, *tables, **fields):
 
 
 def test_the_chain_is_tuned_nearest_similar_default():
-    tables = [table(hardware("Cousin"), (64, 2)), table(CHIP, (128, 4)), table(CHIP, (64, 8))]
+    tables = [table(COUSIN, (64, 2)), table(CHIP, (128, 4)), table(CHIP, (64, 8))]
     outcomes = [chosen(64, *tables[:count]) for count in (3, 2, 1, 0)]
     assert outcomes == [(8, "tuned"), (4, "nearest"), (2, "similar"), (1, "default")]
 
@@ -55,13 +58,51 @@ def test_the_nearest_problem_with_a_legal_variant_lends_it():
     assert chosen(68, table(CHIP, (64, 16), (96, 4), (256, 2))) == (4, "nearest")
 
 
+@pytest.fixture
+def estimates(monkeypatch):
+    """The estimated time of each tile; 1 for those that are left out."""
+    times = {}
+    monkeypatch.setattr(Custom, "cost", lambda self, problem, target, params: times.get(params["tile"], 1.0))
+    return times
+
+
+def test_the_lowest_estimate_of_the_default_and_the_near_entries_wins(estimates):
+    near = table(CHIP, (80, 16), (96, 4), (256, 2))
+    estimates.update({16: 1.25, 4: 0.9})
+    assert chosen(64, near) == (4, "nearest")
+    estimates.update({4: 1.25, 2: 1.25})
+    assert chosen(64, near) == (1, "default")
+
+
+def test_credit_grows_with_the_measured_speed_up_and_fades_with_distance(estimates):
+    estimates[4] = 1.1
+    assert chosen(64, table(CHIP, (80, 4), time=1.0, default_time=1.2)) == (4, "nearest")
+    assert chosen(64, table(CHIP, (80, 4), time=1.0, default_time=None)) == (4, "nearest")
+    assert chosen(64, table(CHIP, (80, 4), time=1.0, default_time=1.05)) == (1, "default")
+    assert chosen(64, table(CHIP, (512, 4), time=1.0, default_time=1.2)) == (1, "default")
+    assert chosen(64, table(COUSIN, (80, 4), time=1.0, default_time=1.2)) == (1, "default")
+
+
+def test_no_estimate_overrules_the_problems_own_entry_of_this_device_or_a_twin(estimates):
+    estimates.update({4: 10, 2: 0.5})
+    near, no_gain = table(CHIP, (80, 2)), {"time": 1.0, "default_time": 1.0}
+    assert chosen(64, near, table(CHIP, (64, 4), **no_gain)) == (4, "tuned")
+    assert chosen(64, near, table(hardware("Twin"), (64, 4), **no_gain)) == (4, "similar")
+    assert chosen(64, near, table(COUSIN, (64, 4))) == (2, "nearest")
+
+
+def test_a_cached_choice_does_not_outlive_the_times_that_it_rests_on():
+    views = [Lookup(CHIP, [table(CHIP, (80, 4), default_time=seconds)]) for seconds in (1e-3, 2e-3)]
+    assert views[0].fingerprint != views[1].fingerprint
+
+
 def test_a_far_problem_or_another_dtype_lends_nothing():
     assert chosen(64, table(CHIP, (2**20, 4))) == (1, "default")
     assert chosen(64, table(CHIP, (64, 4)), dtype="f16") == (1, "default")
 
 
 def test_the_same_chip_with_other_threads_comes_before_another_chip():
-    assert chosen(64, table(hardware("Cousin"), (64, 2)), table(hardware(cores=16), (64, 4))) == (4, "similar")
+    assert chosen(64, table(COUSIN, (64, 2)), table(hardware(cores=16), (64, 4))) == (4, "similar")
 
 
 def test_a_chip_with_other_registers_is_not_similar():
