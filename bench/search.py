@@ -30,10 +30,10 @@ import kernelwright as kw
 from kernelwright.backends import open_device
 from kernelwright.tuned.lookup import Lookup
 from kernelwright.tuner import search
-from kernelwright.tuner.candidates import Generated
 from kernelwright.tuner.journal import read_history
-from kernelwright.tuner.ledger import as_config
 from kernelwright.tuner.sampler import Search
+from kernelwright.tuner.search_space import TemplateSpace
+from kernelwright.tuner.search_state import as_config
 from kernelwright.workloads import read_workload
 
 CHECKPOINTS = (25, 50, 100)
@@ -148,7 +148,7 @@ def record(workload: str, name: str, folder: Path, device: str, layout: str, sec
     problem = read_workload(workload, layout=layout, only=[name]).problems[0]
     hardware, tables = open_device(device).hardware, folder / "tables"
     kw.tune([problem], device, tables=tables, preset="exhaustive", budget=seconds, sampler="random")
-    candidates = Generated(problem, hardware.target)
+    candidates = TemplateSpace(problem, hardware.target)
     measured = {trial.digest: trial.time for trial in read_history(tables, hardware, problem.to_dict())}
     candidates.extend(math.inf)
     sources = {variant: candidates.kernel(variant).digest for variant in candidates.listed}

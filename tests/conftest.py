@@ -25,7 +25,7 @@ def own_tables(tmp_path_factory, monkeypatch):
 def no_waiting_for_calm():
     """Beside other tests the machine is never calm."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("kernelwright.tuner.run.SPARE_A_VISIT", 0)
+        patch.setattr("kernelwright.tuner.run.RETRY_SECONDS_PER_SLICE", 0)
         yield
 
 

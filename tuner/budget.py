@@ -11,12 +11,12 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol, TypeVar
 
 # The share of the budget that the first visits aim at.
-SURVEY = 0.3
+FIRST_PASS_SHARE = 0.3
 
 
-class Claimant(Protocol):
+class Schedulable(Protocol):
     @property
-    def stake(self) -> float:
+    def priority(self) -> float:
         """The seconds that one pass over the workload spends in it; 0 if nothing more can be gained."""
 
     @property
@@ -24,46 +24,46 @@ class Claimant(Protocol):
         """The seconds that the shortest useful visit takes."""
 
 
-C = TypeVar("C", bound=Claimant)
+C = TypeVar("C", bound=Schedulable)
 
 
-class Slot(NamedTuple):
+class TimeSlice(NamedTuple):
     """Times on the clock: when a visit should end, and when its candidates are cut off."""
 
-    aim: float
+    soft_deadline: float
     cutoff: float
 
 
 class Budget:
     """As part of a longer run, it may take up to `patience` seconds if that is what a first result needs."""
 
-    def __init__(self, seconds: float, patience: float = 0) -> None:
+    def __init__(self, seconds: float, max_seconds: float = 0) -> None:
         self.seconds, self.start = seconds, time.monotonic()
         self.end = self.start + seconds
         # A run ends within 10% or 3 s of its budget. Half of that is left for starting and cleaning up.
         self.tolerance = max(0.1 * seconds, 3)
-        self.last_chance = max(self.end + self.tolerance / 2, self.start + patience)
+        self.hard_deadline = max(self.end + self.tolerance / 2, self.start + max_seconds)
 
     @property
     def left(self) -> float:
         return self.end - time.monotonic()
 
-    def visits(self, claimants: Sequence[C]) -> Iterator[tuple[C, Slot]]:
+    def time_slices(self, tasks: Sequence[C]) -> Iterator[tuple[C, TimeSlice]]:
         """Each slot is worked out when the visit before it is over, so time that one leaves goes to the rest."""
         if math.isinf(self.seconds):
-            yield from ((claimant, Slot(math.inf, math.inf)) for claimant in claimants)
+            yield from ((task, TimeSlice(math.inf, math.inf)) for task in tasks)
             return
-        for done, claimant in enumerate(claimants):
-            now, share = time.monotonic(), self.left / (len(claimants) - done)
-            aim = share if len(claimants) == 1 else SURVEY * self.seconds / len(claimants)
-            yield claimant, Slot(now + min(aim, share), now + share)
-        while self.left > self.tolerance / 3 and (waiting := [c for c in claimants if c.stake]):
-            waiting.sort(key=lambda claimant: -claimant.stake)
+        for done, task in enumerate(tasks):
+            now, share = time.monotonic(), self.left / (len(tasks) - done)
+            soft_deadline = share if len(tasks) == 1 else FIRST_PASS_SHARE * self.seconds / len(tasks)
+            yield task, TimeSlice(now + min(soft_deadline, share), now + share)
+        while self.left > self.tolerance / 3 and (waiting := [c for c in tasks if c.priority]):
+            waiting.sort(key=lambda task: -task.priority)
             while len(waiting) > 1 and self._share(waiting[-1], waiting) < waiting[-1].overhead:
                 waiting.pop()
             while waiting and self.left > 0:
-                aim = time.monotonic() + self._share(waiting[0], waiting)
-                yield waiting.pop(0), Slot(aim, min(aim + 2, self.end))
+                soft_deadline = time.monotonic() + self._share(waiting[0], waiting)
+                yield waiting.pop(0), TimeSlice(soft_deadline, min(soft_deadline + 2, self.end))
 
-    def _share(self, claimant: C, among: Sequence[C]) -> float:
-        return self.left * math.sqrt(claimant.stake) / sum(math.sqrt(other.stake) for other in among)
+    def _share(self, task: C, among: Sequence[C]) -> float:
+        return self.left * math.sqrt(task.priority) / sum(math.sqrt(other.priority) for other in among)

@@ -103,7 +103,7 @@ class Bench:
         After a fault the bench's own memory may be damaged: make a new one.
         """
         instance, results = self.first_results(program)
-        return instance, self.judge(results)
+        return instance, self.compare(results)
 
     def first_results(self, program: Program) -> tuple[Instance, Results]:
         """The part of `check` that uses the device."""
@@ -123,7 +123,7 @@ class Bench:
             return None
         return [array if isinstance(array, np.ndarray) else device.to_host(array) for array in self.arrays]
 
-    def judge(self, got: Results) -> str | None:
+    def compare(self, got: Results) -> str | None:
         case = self.case
         if got is None:
             return "wrote outside its buffers"

@@ -18,7 +18,7 @@ from kernelwright.ops.dtypes import Array
 Config: TypeAlias = Mapping[str, Any]
 
 # How much a column is expected to matter before anything is measured.
-_SIZE, _HINT = 1.0, 0.3
+_SIZE_WEIGHT, _MINOR_WEIGHT = 1.0, 0.3
 
 
 class Parameter(NamedTuple):
@@ -70,15 +70,15 @@ def _columns(parameters: Sequence[Parameter]) -> Iterator[tuple[Array, float, tu
     """Each column, its expected weight and the parameters that it speaks for."""
     for p in parameters:
         for level in range(len(p.numbers), p.levels):
-            yield (p.codes == level) * 1.0, _HINT, (p.name,)
+            yield (p.codes == level) * 1.0, _MINOR_WEIGHT, (p.name,)
         if p.is_size:
-            yield _unit(np.log2(p.values)), _SIZE, (p.name,)
-            yield _unit(np.ceil(np.log2(p.values) % 1)), _HINT, (p.name,)
+            yield _unit(np.log2(p.values)), _SIZE_WEIGHT, (p.name,)
+            yield _unit(np.ceil(np.log2(p.values) % 1)), _MINOR_WEIGHT, (p.name,)
         else:
             ranks = np.where(p.codes < len(p.numbers), p.codes, np.nan)
-            yield _unit(ranks), _SIZE if len(p.numbers) > 2 else _HINT, (p.name,)
+            yield _unit(ranks), _SIZE_WEIGHT if len(p.numbers) > 2 else _MINOR_WEIGHT, (p.name,)
     for a, b in itertools.pairwise(p for p in parameters if p.is_size):
-        yield _unit(np.log2(a.values * b.values)), _HINT, (a.name, b.name)
+        yield _unit(np.log2(a.values * b.values)), _MINOR_WEIGHT, (a.name, b.name)
 
 
 class Features:
@@ -97,7 +97,7 @@ class Features:
         self.weights = np.array([c[1] for c in columns])
         self.owners = [c[2] for c in columns]
         # How many of each configuration's sizes are not powers of two.
-        self.oddness = np.zeros(len(configs))
+        self.non_powers_of_two = np.zeros(len(configs))
         for p in self.parameters:
             if p.is_size:
-                self.oddness += np.log2(p.values) % 1 > 0
+                self.non_powers_of_two += np.log2(p.values) % 1 > 0

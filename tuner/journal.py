@@ -60,7 +60,7 @@ def _replay(lines: list[bytes]) -> list[tuple[Trial, dict[str, Any]]]:
     return [(_trial(frozen), frozen.user_attrs) for frozen in trials]
 
 
-def _salvage(content: bytes) -> tuple[list[bytes], list[tuple[Trial, dict[str, Any]]]]:
+def _readable_part(content: bytes) -> tuple[list[bytes], list[tuple[Trial, dict[str, Any]]]]:
     """The sound lines, and their trials. The first line opens the study."""
     lines = content.split(b"\n")[:-1]
     with suppress(*_DAMAGE):
@@ -83,7 +83,7 @@ def read_history(tables: Path, hardware: Hardware, problem: dict[str, Any]) -> l
         content = journal_path(tables, hardware, problem).read_bytes()
     except OSError:
         return []
-    return list({trial.variant: trial for trial, _ in _salvage(content)[1]}.values())
+    return list({trial.variant: trial for trial, _ in _readable_part(content)[1]}.values())
 
 
 class Journal:
@@ -92,17 +92,17 @@ class Journal:
     A journal that cannot be written costs only the ability to resume, and is warned of.
     """
 
-    def __init__(self, path: Path, conditions: str, stamp: str | None) -> None:
-        self._path, self._notes = path, {"conditions": conditions, "stamp": stamp}
+    def __init__(self, path: Path, conditions: str, generator_id: str | None) -> None:
+        self._path, self._notes = path, {"conditions": conditions, "stamp": generator_id}
         self._study: optuna.Study | None = None
         self.earlier: list[tuple[Trial, str | None]] = []
-        with self._or_go_without():
+        with self._warn_on_failure():
             path.parent.mkdir(parents=True, exist_ok=True)
             # Optuna's own lock is a file that outlives a killed process; this one goes with its holder.
             lock: Any = FileLock(path.with_name(".lock"))
             with lock, quietly():
                 content = path.read_bytes() if path.exists() else b""
-                lines, trials = _salvage(content)
+                lines, trials = _readable_part(content)
                 current = {t.variant: (t, n.get("stamp")) for t, n in trials if n.get("conditions") == conditions}
                 self.earlier = list(current.values())
                 if (sound := b"".join(line + b"\n" for line in lines)) != content:
@@ -119,11 +119,11 @@ class Journal:
         notes = {"algorithm": trial.variant.algorithm, "params": dict(trial.variant.params), **self._notes}
         notes |= {"failure": trial.failure, "message": trial.message[:1000], "digest": trial.digest}
         state = TrialState.FAIL if trial.failure else TrialState.COMPLETE
-        with self._or_go_without():
+        with self._warn_on_failure():
             self._study.add_trial(create_trial(state=state, value=trial.time, user_attrs=notes))
 
     @contextmanager
-    def _or_go_without(self) -> Iterator[None]:
+    def _warn_on_failure(self) -> Iterator[None]:
         try:
             yield
         except (OSError, *_DAMAGE) as error:

@@ -39,22 +39,22 @@ def resource_name(device: Device) -> str:
 class DeviceLock:
     def __init__(self, device: Device, cancelled: threading.Event) -> None:
         stem = Path(tempfile.gettempdir(), f"kernelwright-{os.getuid()}-{resource_name(device)}")
-        self._door, self._room = FileLock(f"{stem}.door"), FileLock(f"{stem}.lock")
+        self._queue, self._device = FileLock(f"{stem}.door"), FileLock(f"{stem}.lock")
         self._threads, self._cancelled = threading.Lock(), cancelled
 
     @contextmanager
     def held(self, deadline: Callable[[], float]) -> Iterator[None]:
         with self._threads:
             # Whoever waits holds the door, so that a tuner which leaves cannot come straight back in.
-            self._acquire(self._door, deadline)
+            self._acquire(self._queue, deadline)
             try:
-                self._acquire(self._room, deadline)
+                self._acquire(self._device, deadline)
             finally:
-                self._door.release()
+                self._queue.release()
             try:
                 yield
             finally:
-                self._room.release()
+                self._device.release()
 
     def _acquire(self, lock: BaseFileLock, deadline: Callable[[], float]) -> None:
         while time.monotonic() < deadline() and not self._cancelled.is_set():

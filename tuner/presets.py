@@ -13,7 +13,7 @@ PRESETS = {"rapid": 16, "normal": 60, "exhaustive": None}
 class Effort(NamedTuple):
     budget: float  # seconds for the whole run, or inf
     trials: int | None  # for each problem
-    whole: int  # a space of up to this size is measured whole
+    exhaustive_up_to: int  # a space of up to this size is measured whole
 
     @classmethod
     def of(cls, budget: float | None, trials: int | None, preset: str | None) -> "Effort":

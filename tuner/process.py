@@ -83,12 +83,12 @@ class Process:
                     raise OutOfTime
             kind, answer = self._connection.recv()
         except (EOFError, OSError):
-            raise Failure("crash", self._last_words()) from None
+            raise Failure("crash", self._describe_exit()) from None
         if kind:
             raise Failure(kind, answer)
         return answer
 
-    def _last_words(self) -> str:
+    def _describe_exit(self) -> str:
         self._log.seek(max(0, os.fstat(self._log.fileno()).st_size - 600))
         printed = self._log.read(600).decode(errors="replace").strip()
         self.kill()

@@ -17,15 +17,15 @@ from kernelwright.ops.dtypes import Array
 from kernelwright.tuner.features import Config, Features
 
 # Choices are random until this many configurations are measured.
-OPENING = 8
+RANDOM_TRIALS = 8
 # These bound the cost of a choice: the points that the model is fitted to, and those that it scores.
 MAX_FITTED, NEAR_BEST, ELSEWHERE = 128, 1000, 1500
 
 _NOISE = 0.01
 # How far the log of a weight is expected to stray from its first guess.
-_LATITUDE = 1.3
+_PRIOR_DEVIATION = 1.3
 # Kernel spaces have sharp peaks, which a smooth model underrates: its doubt is widened by this factor.
-_BOLDNESS = 1.6
+_EXPLORATION = 1.6
 
 
 @cache
@@ -50,12 +50,12 @@ def _expected_excess(mean: Array, deviation: Array) -> Array:
     return excess
 
 
-def _merit(times: Array) -> Array:
+def _relative_speed(times: Array) -> Array:
     """Speed, with the best at 1. A failure counts as a poor result, short of a cliff."""
     worked = np.isfinite(times)
-    merit: Array = times.min() / times
-    merit[~worked] = np.quantile(merit[worked], 0.25)
-    return merit
+    speed: Array = times.min() / times
+    speed[~worked] = np.quantile(speed[worked], 0.25)
+    return speed
 
 
 class Surrogate:
@@ -66,12 +66,12 @@ class Surrogate:
         self._points, weights = features.points, features.weights
         self._trend = np.zeros(len(self._points), np.float32)
         # The log of how promising each configuration is before any measurement.
-        self._promise = -features.oddness
+        self._log_prior = -features.non_powers_of_two
         if costs is not None and min(costs) < max(costs):
             speed = np.clip(max(min(costs), 1e-12) / np.maximum(costs, 1e-12), 1e-3, 1).astype(np.float32)
             self._trend = speed
             self._points, weights = np.column_stack([self._points, speed]), np.append(weights, 1.0)
-            self._promise = self._promise / 4 + 2 * np.log(speed)
+            self._log_prior = self._log_prior / 4 + 2 * np.log(speed)
         # With many parameters each must matter less, or no two configurations would seem alike.
         self._guess = np.log(np.append(weights * min(1, 12 / max(weights.sum(), 1)), _NOISE))
         self._logs = self._guess.copy()
@@ -84,10 +84,10 @@ class Surrogate:
 
     def choose(self, measured: Array, times: Array, pending: Array, free: Array) -> int:
         """The index to measure next. `measured` and `pending` are indices, and `free` is a mask."""
-        if len(times) < OPENING or np.isfinite(times).sum() < 2:
+        if len(times) < RANDOM_TRIALS or np.isfinite(times).sum() < 2:
             # Adding Gumbel noise and taking the largest draws in proportion to exp(score).
-            trust = 2.0 if len(times) < OPENING else 0.0
-            scores = trust * self._promise + self._rng.gumbel(size=len(free))
+            trust = 2.0 if len(times) < RANDOM_TRIALS else 0.0
+            scores = trust * self._log_prior + self._rng.gumbel(size=len(free))
             return int(np.where(free, scores, -np.inf).argmax())
         fading = 7 / len(times)
         if len(times) > MAX_FITTED:
@@ -95,10 +95,10 @@ class Surrogate:
             kept = np.append(best, np.setdiff1d(np.arange(len(times)), best)[-MAX_FITTED // 2 :])
             measured, times = measured[kept], times[kept]
         with _blas().limit(limits=1):
-            self.fit(measured, times, steps=3 if self._steps or len(times) < 2 * OPENING else 12)
+            self.fit(measured, times, steps=3 if self._steps or len(times) < 2 * RANDOM_TRIALS else 12)
             pool = self._pool(measured[times.argmin()], free)
             gain = self._expected_gain(measured, times, pending, pool) * self._chance(measured, times, pool) ** 2
-        return int(pool[(np.log(gain + 1e-300) + fading * self._promise[pool]).argmax()])
+        return int(pool[(np.log(gain + 1e-300) + fading * self._log_prior[pool]).argmax()])
 
     def fit(self, measured: Array, times: Array, steps: int) -> None:
         """Moves the weights and the noise uphill on their posterior, from where the last fit left them."""
@@ -112,7 +112,7 @@ class Surrogate:
             pull = slope * decay
             spread = 2 * (pull.sum(1) @ x**2 - np.einsum("ij,ij->j", x, pull @ x))  # Σ pull·(xi − xj)²
             gradient = np.append(-1.5 * spread * self.weights, np.trace(slope) * noise)
-            gradient -= (self._logs - self._guess) / _LATITUDE**2
+            gradient -= (self._logs - self._guess) / _PRIOR_DEVIATION**2
             self._steps += 1
             self._mean_square = 0.9 * self._mean_square + 0.1 * gradient**2
             self._logs += 0.25 * gradient / (np.sqrt(self._mean_square / (1 - 0.9**self._steps)) + 0.3)
@@ -120,7 +120,7 @@ class Surrogate:
 
     def _residuals(self, measured: Array, times: Array) -> Array:
         """Merit, less the half of the trend that is believed without evidence, about its mean."""
-        residuals: Array = _merit(times) - self._trend[measured] / 2
+        residuals: Array = _relative_speed(times) - self._trend[measured] / 2
         return residuals - float(residuals.mean())
 
     def _covariance(self, a: Array, b: Array, dtype: Any) -> tuple[Array, Array]:
@@ -146,10 +146,10 @@ class Surrogate:
         residuals = self._residuals(measured, times)
         evidence = whiten[:n, :n] @ residuals
         overlap = self._covariance(pool, known, np.float32)[0] @ whiten.T.astype(np.float32)
-        doubt = 2 + 2 * self._trend[pool] ** 2 - np.einsum("ij,ij->i", overlap, overlap)
-        deviation = np.sqrt((evidence @ evidence / n + 1e-12) * np.maximum(doubt, 1e-6))
+        variance = 2 + 2 * self._trend[pool] ** 2 - np.einsum("ij,ij->i", overlap, overlap)
+        deviation = np.sqrt((evidence @ evidence / n + 1e-12) * np.maximum(variance, 1e-6))
         record = (residuals + self._trend[measured] / 2).max()
-        return _expected_excess(overlap[:, :n] @ evidence + self._trend[pool] / 2 - record, _BOLDNESS * deviation)
+        return _expected_excess(overlap[:, :n] @ evidence + self._trend[pool] / 2 - record, _EXPLORATION * deviation)
 
     def _chance(self, measured: Array, times: Array, pool: Array) -> Array:
         """That each configuration of the pool works."""

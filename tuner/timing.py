@@ -11,12 +11,12 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Generic, TypeVar
 
 K = TypeVar("K", bound=Hashable)
-Sampler = Callable[[], float]
+Timer = Callable[[], float]
 
 MAX_SAMPLES = 8
 # A candidate is dropped at these multiples of the best time, after one sample, two, three and more.
 # One short sample is not enough: a single interruption can double it.
-_LOSING = (2.0, 1.3, 1.15, 1.08)
+_DROP_RATIOS = (2.0, 1.3, 1.15, 1.08)
 MIN_ROUNDS, MAX_ROUNDS = 5, 41
 # A difference below this share is no reason to prefer a kernel.
 MARGIN = 0.01
@@ -27,7 +27,7 @@ def _typical(samples: Sequence[float]) -> float:
     return statistics.fmean(sorted(samples)[: (len(samples) + 1) // 2])
 
 
-def measure(sample: Sampler, best: float, anchor: tuple[Sampler, float] | None = None) -> float:
+def measure(timer: Timer, best: float, control: tuple[Timer, float] | None = None) -> float:
     """A warm candidate's time, repeated until it is stable or clearly worse than `best`.
 
     `anchor` is another kernel and its recorded time. The result is then scaled by how fast that runs now.
@@ -36,11 +36,13 @@ def measure(sample: Sampler, best: float, anchor: tuple[Sampler, float] | None =
     other: list[float] = []
     while True:
         # The anchor goes first, and takes the brunt of threads that still spin in another worker.
-        if anchor:
-            other.append(anchor[0]())
-        own.append(sample())
-        estimate = _typical(own) * (anchor[1] / _typical(other) if anchor else 1)
-        losing = estimate > best * _LOSING[min(len(own), len(_LOSING)) - 1] and (len(own) > 1 or own[0] > 0.005)
+        if control:
+            other.append(control[0]())
+        own.append(timer())
+        estimate = _typical(own) * (control[1] / _typical(other) if control else 1)
+        losing = estimate > best * _DROP_RATIOS[min(len(own), len(_DROP_RATIOS)) - 1] and (
+            len(own) > 1 or own[0] > 0.005
+        )
         stable = len(own) >= 3 and all(sorted(s)[len(s) // 2] < 1.03 * min(s) for s in (own, other) if s)
         if losing or stable or len(own) == MAX_SAMPLES or (len(own) >= 2 and sum(own) > 0.5):
             return estimate
@@ -49,10 +51,10 @@ def measure(sample: Sampler, best: float, anchor: tuple[Sampler, float] | None =
 class Race(Generic[K]):
     """Finalists timed in interleaved rounds. A sampler returns inf once its kernel has failed."""
 
-    def __init__(self, samplers: Mapping[K, Sampler]) -> None:
-        self._samplers = samplers
-        self.samples: dict[K, list[float]] = {key: [] for key in samplers}
-        self._running = list(samplers)
+    def __init__(self, timers: Mapping[K, Timer]) -> None:
+        self._timers = timers
+        self.samples: dict[K, list[float]] = {key: [] for key in timers}
+        self._running = list(timers)
 
     def run(self, until: float, latest: float = math.inf) -> None:
         """Until one is left or the clock passes `until`; for the fewest useful rounds, `latest`."""
@@ -60,7 +62,7 @@ class Race(Generic[K]):
             # The order turns, so that none always finds the caches as a certain other left them.
             first = done % max(len(self._running), 1)
             for key in self._running[first:] + self._running[:first]:
-                self.samples[key].append(self._samplers[key]())
+                self.samples[key].append(self._timers[key]())
                 if math.isinf(self.samples[key][-1]):
                     self._running.remove(key)
                     del self.samples[key]
@@ -68,7 +70,7 @@ class Race(Generic[K]):
                 return
             if done >= MIN_ROUNDS and self._running:
                 leader = self.ranking(self._running)[0]
-                self._running = [key for key in self._running if not self.beats(leader, key, sureness=3)]
+                self._running = [key for key in self._running if not self.beats(leader, key, standard_errors=3)]
             if done >= MIN_ROUNDS and len(self._running) <= 1:
                 return
 
@@ -79,13 +81,13 @@ class Race(Generic[K]):
         """a's time over b's, in the rounds that both ran."""
         return statistics.median(self._ratios(a, b))
 
-    def beats(self, a: K, b: K, sureness: float = 2) -> bool:
+    def beats(self, a: K, b: K, standard_errors: float = 2) -> bool:
         """Whether a is faster than b by the margin, and by `sureness` standard errors."""
         logs = [math.log(ratio) for ratio in self._ratios(b, a)]
         lead = statistics.median(logs)
         # The standard error of a median, from the median deviation. A few rounds can agree by luck.
         error = 1.86 * statistics.median(abs(x - lead) for x in logs) / math.sqrt(len(logs)) + 0.15 / len(logs) ** 2
-        return lead > max(MARGIN, sureness * error)
+        return lead > max(MARGIN, standard_errors * error)
 
     def ranking(self, keys: Sequence[K] | None = None) -> list[K]:
         """Those that did not fail, the fastest first."""

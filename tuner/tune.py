@@ -9,11 +9,11 @@ from kernelwright.errors import InputError
 from kernelwright.files import tables_folder
 from kernelwright.ops import Problem
 from kernelwright.tuner.budget import Budget
-from kernelwright.tuner.candidates import Item, Prebuilt, problem_of
 from kernelwright.tuner.presets import Effort
 from kernelwright.tuner.results import Progress, Result
 from kernelwright.tuner.run import Run
 from kernelwright.tuner.sampler import SamplerChoice, sampler_choice
+from kernelwright.tuner.search_space import Item, Prerendered, problem_of
 from kernelwright.tuner.settings import Settings
 
 
@@ -51,17 +51,17 @@ def tune(
         opened = open_device("cpu" if device is None else device, threads=threads)
         outcomes = [Run(items, opened, settings).results()]
     else:
-        from kernelwright.tuner.cluster import tune_fleet
+        from kernelwright.tuner.cluster import tune_on_cluster
 
-        outcomes = tune_fleet(cluster, items, device, threads, settings)
+        outcomes = tune_on_cluster(cluster, items, device, threads, settings)
     listed = list(map(problem_of, items))
     return [dataclasses.replace(results[p.key], problem=p) for results in outcomes for p in listed if p.key in results]
 
 
 def _listed(problems: Item | Iterable[Item]) -> list[Item]:
-    single = isinstance(problems, Problem | Prebuilt | str) or not isinstance(problems, Iterable)
+    single = isinstance(problems, Problem | Prerendered | str) or not isinstance(problems, Iterable)
     items: list[object] = [problems] if single else list(problems)  # type: ignore[arg-type]
     for item in items:
-        if not isinstance(item, Problem | Prebuilt):
+        if not isinstance(item, Problem | Prerendered):
             raise InputError(f"tune needs a list of problems, such as [kw.ConvTranspose(...)], not {item!r}")
     return items  # type: ignore[return-value]

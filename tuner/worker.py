@@ -27,7 +27,7 @@ from kernelwright.tuner.check import Bench
 SAMPLE_SECONDS = 0.002
 
 
-class _Staging(Cache):
+class _TemporaryCache(Cache):
     """A temporary cache over the user's, which only the winners enter."""
 
     def __init__(self, folder: Path) -> None:
@@ -44,7 +44,7 @@ class _Staging(Cache):
 
 class _Service:
     def __init__(self, folder: Path, spec: str, threads: int | None) -> None:
-        self._device, self._cache = open_device(spec, threads=threads), _Staging(folder / "cache")
+        self._device, self._cache = open_device(spec, threads=threads), _TemporaryCache(folder / "cache")
         self._programs: dict[str, Program] = {}
         self._instances: dict[str, Instance] = {}
         self._fastest: dict[str, float] = {}
@@ -67,10 +67,10 @@ class _Service:
     def recheck(self, key: str) -> None:
         self._results = self._bench.results(self._instances[key])
 
-    def judge(self) -> str | None:
+    def compare(self) -> str | None:
         """The last check's results. A step of its own, because it takes long and needs no device."""
         results, self._results = self._results, None
-        return self._bench.judge(results)
+        return self._bench.compare(results)
 
     def sample(self, key: str) -> float:
         """The seconds of one launch, from enough of them back to back."""
@@ -90,7 +90,7 @@ class _Service:
             for key in held.keys() - keys:
                 del held[key]
 
-    def promote(self, key: str) -> None:
+    def cache_binary(self, key: str) -> None:
         for name in self._files[key] | self._first_files:
             if (content := self._cache.read(name)) is not None and self._cache.user.read(name) is None:
                 self._cache.user.write(name, content)

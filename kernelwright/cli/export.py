@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from kernelwright.backends.compiler import FLAGS
-from kernelwright.cli import figures, models, options, terminal
+from kernelwright.cli import formatting, models, options, terminal
 from kernelwright.cli.named_devices import DevicesOption, named_devices, usual_device
 from kernelwright.tuned.table import Hardware
 
@@ -76,7 +76,7 @@ def _summarize(library: "Library") -> None:
             if build is None:
                 terminal.notice(f"{entry.name} has no kernel for {device.target.profile} devices")
                 continue
-            rows.append([entry.name, figures.form(entry.problem.to_dict()), build.origin, str(build.variant)])
+            rows.append([entry.name, formatting.form(entry.problem.to_dict()), build.origin, str(build.variant)])
             untuned[build.origin].append(entry.name)
         if device.fallback:
             continue

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from kernelwright.backends import open_device
-from kernelwright.cli import figures, options, terminal
+from kernelwright.cli import formatting, options, terminal
 from kernelwright.errors import InputError
 from kernelwright.gen.kernel import Kernel, Variant
 from kernelwright.gen.space import VariantSpace
@@ -17,8 +17,8 @@ from kernelwright.gen.target import profile as named_profile
 from kernelwright.ops import Problem, fields
 
 # An algorithm that is estimated at this many times the default's time gets one source, while others have more to give.
-_HOPELESS = 4
-_HANDFUL = 16
+_SLOW_RATIO = 4
+_BATCH = 16
 
 
 def generate(
@@ -57,7 +57,7 @@ def generate(
                 bars.update(task, status=terminal.printable(problem.label))
                 kernels = list(itertools.islice(_distinct_kernels(space), count))
                 algorithms = ", ".join(dict.fromkeys(kernel.variant.algorithm for kernel in kernels))
-                rows.append([problem.label, figures.form(problem.to_dict()), str(len(kernels)), algorithms])
+                rows.append([problem.label, formatting.form(problem.to_dict()), str(len(kernels)), algorithms])
                 yield problem, kernels
                 bars.advance(task)
 
@@ -101,7 +101,7 @@ def _spread(space: VariantSpace) -> Iterator[Variant]:
     guesses = space.guesses()
     ranked = {name: [g for g in guesses if g.algorithm == name] for name in (g.algorithm for g in guesses)}
     yield from (own[0] for own in ranked.values())
-    bound = _HOPELESS * space.cost(guesses[0])
+    bound = _SLOW_RATIO * space.cost(guesses[0])
     queues = {name: _in_turn([own[1:], _cheap_first(space, name)]) for name, own in ranked.items()}
     yield from _in_turn([queues.pop(name) for name, own in ranked.items() if space.cost(own[0]) <= bound])
     yield from _in_turn(queues.values())
@@ -111,9 +111,9 @@ def _cheap_first(space: VariantSpace, algorithm: str) -> Iterator[Variant]:
     """The cheapest of each random handful, which is diverse and needs no walk of the whole space. Then the rest."""
     shuffled = filter(None, space.algorithms[algorithm].shuffled(space.problem, space.target))
     rest = []
-    while handful := sorted(itertools.islice(shuffled, _HANDFUL), key=space.cost):
-        yield handful[0]
-        rest += handful[1:]
+    while batch := sorted(itertools.islice(shuffled, _BATCH), key=space.cost):
+        yield batch[0]
+        rest += batch[1:]
     yield from rest
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from kernelwright.cli import figures, terminal
+from kernelwright.cli import formatting, terminal
 from kernelwright.cli.options import KernelsOption, existing_tables, load_kernels, output_folder
 from kernelwright.errors import InputError
 from kernelwright.gen.target import Target
@@ -36,5 +36,5 @@ def merge(
 
 def _replaces(target: Target, new: Entry, old: Entry) -> bool:
     """An entry that plans would pass over, such as one of an earlier release, never beats one in force."""
-    problem = figures.known_problem(new.problem)
+    problem = formatting.known_problem(new.problem)
     return (not in_force(new, problem, target), new.time) < (not in_force(old, problem, target), old.time)

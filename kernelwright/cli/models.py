@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kernelwright.backends.compiler import FLAGS
-from kernelwright.cli import figures, terminal
+from kernelwright.cli import formatting, terminal
 from kernelwright.ops.problem import LAYOUTS
 from kernelwright.runtime import Runtime
 from kernelwright.tuned.lookup import Lookup
@@ -65,7 +65,7 @@ class ModelTuning:
         else:
             seconds = race_layouts({layout: _built(model, runtime, layout) for layout in LAYOUTS})
             layout = min(seconds, key=seconds.__getitem__)
-            times = " and ".join(f"{figures.duration(taken)} in {name}" for name, taken in seconds.items())
+            times = " and ".join(f"{formatting.duration(taken)} in {name}" for name, taken in seconds.items())
             terminal.say(f"{model.name} takes {times}; tuning it in {layout}.")
         left = budget and max(budget - (time.monotonic() - start), budget / 4)
         return _in_layout(work, layout, only), left
@@ -105,9 +105,9 @@ def profile_rows(profile: "Profile") -> list[list[str]]:
             layer.name,
             str(layer.problem.get("op")),
             "×".join(map(str, layer.problem.get("input", ()))),
-            figures.duration(layer.seconds),
+            formatting.duration(layer.seconds),
             f"{layer.seconds / profile.seconds:.1%}",
-            figures.rate(figures.known_problem(layer.problem), layer.seconds),
+            formatting.rate(formatting.known_problem(layer.problem), layer.seconds),
             layer.variant.partition(" ")[0],
             layer.origin,
         ]
@@ -116,10 +116,10 @@ def profile_rows(profile: "Profile") -> list[list[str]]:
 
 
 def profile_summary(profile: "Profile") -> str:
-    arena, peak = (f"{figures.three_digits(size / 2**20)} MiB" for size in (profile.arena_bytes, profile.peak_bytes))
+    arena, peak = (f"{formatting.three_digits(size / 2**20)} MiB" for size in (profile.arena_bytes, profile.peak_bytes))
     kernels = "1 kernel takes" if len(profile.layers) == 1 else f"{len(profile.layers)} kernels take"
     return (
-        f"In {profile.dtype} {profile.layout}, {kernels} {figures.duration(profile.seconds)}. "
+        f"In {profile.dtype} {profile.layout}, {kernels} {formatting.duration(profile.seconds)}. "
         f"The arena is {arena}; at most {peak} are alive at once."
     )
 

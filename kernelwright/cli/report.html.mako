@@ -54,8 +54,8 @@ pre { background: #f6f8fa; padding: .8em; overflow: auto; max-height: 40em; marg
 <h2>${device.hardware} <span class="faint">${"C" if device.hardware.target.language == "c" else "OpenCL"}</span></h2>
 <p class="faint">${device.toolchains}.
   % if device.ceilings:
-  Measured ceilings: ${figures.three_digits(device.ceilings.flops / 1e9)} GFLOP/s of f32 FMA,
-  ${figures.three_digits(device.ceilings.bandwidth / 1e9)} GB/s of copy.
+  Measured ceilings: ${formatting.three_digits(device.ceilings.flops / 1e9)} GFLOP/s of f32 FMA,
+  ${formatting.three_digits(device.ceilings.bandwidth / 1e9)} GB/s of copy.
   % else:
   No ceilings were measured: make the report on that device, or bring its trials folder.
   % endif
@@ -69,17 +69,17 @@ pre { background: #f6f8fa; padding: .8em; overflow: auto; max-height: 40em; marg
   % for e, view in enumerate(device.entries):
 <% entry = view.entry; longest = max(entry.time, entry.default_time or 0) %>\
 <tr><td><a href="#entry-${d}-${e}">${view.label}</a></td><td>${view.form}</td>
-<td class="number">${figures.duration(entry.default_time)}</td><td class="number">${figures.duration(entry.time)}</td>
+<td class="number">${formatting.duration(entry.default_time)}</td><td class="number">${formatting.duration(entry.time)}</td>
 <td><span class="bars">${bar((entry.default_time or 0) / longest, "default")}${bar(entry.time / longest)}</span>\
-${figures.speedup(entry.default_time, entry.time)}</td>
+${formatting.speedup(entry.default_time, entry.time)}</td>
 <td class="number">${view.rate}</td>
     % if view.share is None:
-<td>${figures.MISSING}</td>
+<td>${formatting.MISSING}</td>
     % else:
 <td><span class="bars share">${bar(view.share)}</span>${f"{view.share:.0%}"} of ${view.ceiling}</td>
     % endif
-<td class="number">${view.trials or figures.MISSING}</td>
-<td class="number">${sum(map(len, view.failures.values())) if view.trials else figures.MISSING}</td></tr>
+<td class="number">${view.trials or formatting.MISSING}</td>
+<td class="number">${sum(map(len, view.failures.values())) if view.trials else formatting.MISSING}</td></tr>
   % endfor
 </table></div>
   % if any(view.share and view.share > 1 for view in device.entries):
@@ -87,7 +87,7 @@ ${figures.speedup(entry.default_time, entry.time)}</td>
   % endif
   % for e, view in enumerate(device.entries):
 <section id="entry-${d}-${e}">
-<h3>${view.label} <span class="faint">${figures.duration(view.entry.time)} ± ${f"{view.entry.spread / 2:.1%}"}</span></h3>
+<h3>${view.label} <span class="faint">${formatting.duration(view.entry.time)} ± ${f"{view.entry.spread / 2:.1%}"}</span></h3>
 <p><code class="faint">${view.fields}</code></p>
 <p>Winner: <code>${view.entry.variant}</code></p>
     % if view.chart:

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, PercentFormatter
 
-from kernelwright.cli import figures
+from kernelwright.cli import formatting
 from kernelwright.tuned.table import Entry
 from kernelwright.tuner.results import Trial
 
@@ -63,7 +63,7 @@ def _draw_search(axes: Axes, entry: Entry, history: Sequence[Trial]) -> None:
         axes.set_yscale("log")
         axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if decades < 2.5 else (1,)))
         axes.yaxis.set_minor_formatter(NullFormatter())
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda seconds, _: figures.duration(seconds)))
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda seconds, _: formatting.duration(seconds)))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.set(title="Time against trials", xlabel="trial")
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)

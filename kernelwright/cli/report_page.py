@@ -12,7 +12,7 @@ from mako.template import Template
 
 from kernelwright.backends import open_device
 from kernelwright.backends.device import Device
-from kernelwright.cli import figures, models, report_charts, terminal
+from kernelwright.cli import formatting, models, report_charts, terminal
 from kernelwright.errors import Error
 from kernelwright.gen.render import render
 from kernelwright.model.profiles import read_profiles
@@ -21,8 +21,8 @@ from kernelwright.tuned.lookup import in_force
 from kernelwright.tuned.table import Entry, Hardware, Table
 from kernelwright.tuner.ceilings import Ceilings, record_ceilings, stored_ceilings
 from kernelwright.tuner.journal import read_history
-from kernelwright.tuner.ledger import as_config
 from kernelwright.tuner.results import Trial
+from kernelwright.tuner.search_state import as_config
 from kernelwright.tuner.surrogate import importance
 
 _PAGE = Path(__file__).with_name("report.html.mako")
@@ -59,7 +59,7 @@ def report_page(folder: Path, tables: Sequence[Table]) -> str:
         devices = []
         for table in tables:
             ceilings, views = _ceilings(folder, table.hardware), []
-            for entry in figures.by_name(table):
+            for entry in formatting.by_name(table):
                 views.append(_entry_view(folder, table.hardware, entry, ceilings))
                 bars.advance(task)
             gains = [e.default_time / e.time for e in table.entries.values() if e.default_time]
@@ -68,7 +68,7 @@ def report_page(folder: Path, tables: Sequence[Table]) -> str:
             devices.append(DeviceView(table.hardware, toolchains, ceilings, mean, views))
     # Every expression in the page is escaped, so names stay text.
     template = Template(_PAGE.read_text(encoding="utf-8"), default_filters=["str", "h"], strict_undefined=True)
-    return str(template.render(devices=devices, profiles=read_profiles(folder), figures=figures, models=models))
+    return str(template.render(devices=devices, profiles=read_profiles(folder), formatting=formatting, models=models))
 
 
 def _ceilings(folder: Path, hardware: Hardware) -> Ceilings | None:
@@ -93,7 +93,7 @@ def _present(hardware: Hardware) -> Device | None:
 
 
 def _entry_view(folder: Path, hardware: Hardware, entry: Entry, ceilings: Ceilings | None) -> EntryView:
-    problem = figures.known_problem(entry.problem)
+    problem = formatting.known_problem(entry.problem)
     history = read_history(folder, hardware, entry.problem)
     failures: dict[str, list[Trial]] = defaultdict(list)
     for trial in history:
@@ -109,10 +109,10 @@ def _entry_view(folder: Path, hardware: Hardware, entry: Entry, ceilings: Ceilin
     source, no_source = _winning_source(problem, hardware, entry)
     return EntryView(
         entry=entry,
-        label=terminal.printable(figures.label(entry)),
-        form=figures.form(entry.problem),
+        label=terminal.printable(formatting.label(entry)),
+        form=formatting.form(entry.problem),
         fields="  ".join(f"{key}={json.dumps(value, separators=(',', ':'))}" for key, value in entry.problem.items()),
-        rate=figures.rate(problem, entry.time),
+        rate=formatting.rate(problem, entry.time),
         share=share,
         ceiling=ceiling,
         trials=len(history),

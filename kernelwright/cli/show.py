@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from kernelwright.cli import figures, terminal
+from kernelwright.cli import formatting, terminal
 from kernelwright.cli.options import KernelsOption, TablesOption, existing_tables, load_kernels
 from kernelwright.files import tables_folder
 from kernelwright.tuned.lookup import in_force
@@ -29,7 +29,7 @@ def show(
             {"device": {"name": table.hardware.name, **table.hardware.target.to_dict()}, "shipped": is_shipped}
             | entry.to_dict()
             for table, is_shipped in listed
-            for entry in figures.by_name(table)
+            for entry in formatting.by_name(table)
         ]
         print(json.dumps(objects, indent=2))
         return
@@ -38,7 +38,7 @@ def show(
     for table, is_shipped in listed:
         headings = ["Problem", "Data", ">Default", ">Tuned", ">Speed-up", ">Rate", "Variant"]
         terminal.table(
-            headings, map(_row, figures.by_name(table)), f"{table.hardware}{' (shipped)' if is_shipped else ''}"
+            headings, map(_row, formatting.by_name(table)), f"{table.hardware}{' (shipped)' if is_shipped else ''}"
         )
         if not is_shipped and (stale := _passed_over(table)):
             terminal.notice(f"plans pass over these, whose kernels have changed; tune them again: {', '.join(stale)}")
@@ -46,18 +46,18 @@ def show(
 
 
 def _passed_over(table: Table) -> list[str]:
-    known = ((entry, figures.known_problem(entry.problem)) for entry in figures.by_name(table))
-    return [figures.label(e) for e, problem in known if problem and not in_force(e, problem, table.hardware.target)]
+    known = ((entry, formatting.known_problem(entry.problem)) for entry in formatting.by_name(table))
+    return [formatting.label(e) for e, problem in known if problem and not in_force(e, problem, table.hardware.target)]
 
 
 def _row(entry: Entry) -> list[str]:
     narrow = terminal.out.is_terminal and terminal.out.width < _ROOM_FOR_PARAMETERS
     return [
-        figures.label(entry),
-        figures.form(entry.problem),
-        figures.duration(entry.default_time),
-        figures.duration(entry.time),
-        figures.speedup(entry.default_time, entry.time),
-        figures.rate(figures.known_problem(entry.problem), entry.time),
+        formatting.label(entry),
+        formatting.form(entry.problem),
+        formatting.duration(entry.default_time),
+        formatting.duration(entry.time),
+        formatting.speedup(entry.default_time, entry.time),
+        formatting.rate(formatting.known_problem(entry.problem), entry.time),
         entry.variant.algorithm if narrow else str(entry.variant),
     ]

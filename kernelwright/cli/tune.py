@@ -10,7 +10,7 @@ import rich.progress
 import typer
 
 from kernelwright.backends import open_device
-from kernelwright.cli import figures, models, options, terminal
+from kernelwright.cli import formatting, models, options, terminal
 from kernelwright.errors import InputError
 from kernelwright.files import tables_folder
 from kernelwright.gen.kernel import Kernel
@@ -46,8 +46,8 @@ def tune(
     """Find each problem's fastest variant and store it. The same command resumes an interrupted run."""
     seconds = None if budget is None else parse_duration(budget)
     work = options.open_workload(workload, layout, dtype, only, shape)
-    from kernelwright.tuner.candidates import Prebuilt
     from kernelwright.tuner.presets import Effort
+    from kernelwright.tuner.search_space import Prerendered
     from kernelwright.tuner.tune import tune as tune_problems
 
     device = device or _implied_device(work)
@@ -58,7 +58,7 @@ def tune(
     problems: Sequence[Any] = work.problems
     if work.target:
         target = work.target if cluster else open_device(device or "cpu", threads=threads).target
-        problems = [Prebuilt(problem, kernels) for problem, kernels in _usable_kernels(work, target).items()]
+        problems = [Prerendered(problem, kernels) for problem, kernels in _usable_kernels(work, target).items()]
     try:
         with terminal.progress_bars() as bars:
             results = tune_problems(
@@ -132,9 +132,9 @@ class _Display:
     def __call__(self, progress: "Progress") -> None:
         problem = progress.problem
         name = terminal.printable(problem.label)
-        status = f"{progress.trials} tried, best {figures.duration(progress.best)}"
+        status = f"{progress.trials} tried, best {formatting.duration(progress.best)}"
         if progress.default_time:
-            status += f" ({figures.speedup(progress.default_time, progress.best)})"
+            status += f" ({formatting.speedup(progress.default_time, progress.best)})"
         if progress.failures:
             status += f", {progress.failures} failed"
         if problem != self.current:
@@ -168,10 +168,10 @@ def _row(result: "Result") -> list[str]:
     time = result.time if result.variant else None
     return [
         result.problem.label,
-        figures.form(result.problem.to_dict()),
-        figures.duration(result.default_time),
-        figures.duration(time) if time else "failed",
-        figures.speedup(result.default_time, time),
-        figures.rate(result.problem, time),
+        formatting.form(result.problem.to_dict()),
+        formatting.duration(result.default_time),
+        formatting.duration(time) if time else "failed",
+        formatting.speedup(result.default_time, time),
+        formatting.rate(result.problem, time),
         str(result.trials),
     ]

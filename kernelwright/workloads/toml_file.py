@@ -10,7 +10,7 @@ from typing import Any
 
 from kernelwright.errors import InputError, suggestion
 from kernelwright.ops import Problem, problem_from_dict
-from kernelwright.workloads.toml_faults import explain
+from kernelwright.workloads.toml_errors import explain
 from kernelwright.workloads.workload import MAX_PROBLEMS, Workload
 
 MAX_FILE_BYTES = 8 * 2**20

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import kernelwright as kw
-from kernelwright.tuner.remote import _stop_if_cancelled
+from kernelwright.tuner.dask_task import _stop_if_cancelled
 from tests.tuner.toy import entries, history, wait_until, workers_under
 
 distributed = pytest.importorskip("distributed", reason="needs the cluster extra")
@@ -18,7 +18,7 @@ PROBLEMS = [kw.Upsample(input=(1, 8, 8, width), scale=2) for width in (8, 16, 24
 
 
 @pytest.fixture
-def fleet(tmp_path):
+def running_cluster(tmp_path):
     """A stock scheduler and two stock workers on loopback: its address, and the workers by their pids."""
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
     processes = []
@@ -42,8 +42,8 @@ def fleet(tmp_path):
             process.wait()
 
 
-def test_a_lost_workers_problem_goes_to_another_and_the_table_is_complete(fleet, tables, scratch):
-    address, workers = fleet
+def test_a_lost_workers_problem_goes_to_another_and_the_table_is_complete(running_cluster, tables, scratch):
+    address, workers = running_cluster
     killed = []
 
     def kill_the_busy_worker():
@@ -76,7 +76,7 @@ def test_a_lost_workers_problem_goes_to_another_and_the_table_is_complete(fleet,
 def test_an_address_with_no_scheduler_is_named(tables, monkeypatch):
     from kernelwright.tuner import cluster
 
-    monkeypatch.setattr(cluster, "PATIENCE", 0.3)
+    monkeypatch.setattr(cluster, "WAIT_SECONDS", 0.3)
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{unused.getsockname()[1]}"
@@ -91,7 +91,7 @@ def test_a_dashboards_address_is_refused_before_any_connection(tables, monkeypat
 
 
 def test_a_cluster_with_no_worker_says_how_to_start_one(tables, monkeypatch):
-    monkeypatch.setattr("kernelwright.tuner.cluster.PATIENCE", 0.5)
+    monkeypatch.setattr("kernelwright.tuner.cluster.WAIT_SECONDS", 0.5)
     options = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": "127.0.0.1:0"}
     with distributed.LocalCluster(n_workers=0, **options) as empty, pytest.raises(kw.DeviceError, match="dask worker"):
         kw.tune(PROBLEMS, tables=tables, cluster=empty.scheduler_address)

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import kernelwright as kw
-from kernelwright.tuner import workshop
+from kernelwright.tuner import pool
+from kernelwright.tuner.dask_task import TaskInput, run_task
 from kernelwright.tuner.presets import Effort
-from kernelwright.tuner.remote import Order, fulfil
 from tests.tuner.toy import TEMPLATE, Toy, entries, history, workers_under
 
 KINDS = {
@@ -71,8 +71,8 @@ def test_a_stored_entry_that_no_longer_works_is_replaced(variants, tables):
 
 
 def test_builds_beside_a_gpu_go_on_through_faults(variants, tables, monkeypatch):
-    monkeypatch.setattr(workshop, "runs_on_host", lambda device: False)
-    monkeypatch.setattr(workshop, "available_cores", lambda: 4)
+    monkeypatch.setattr(pool, "runs_on_host", lambda device: False)
+    monkeypatch.setattr(pool, "available_cores", lambda: 4)
     variants(200, 100, 5, 300, "segfault", "misbuild", "wrong")
     (result,) = kw.tune([Toy()], tables=tables)
     assert (result.variant.params, result.trials) == ({"how": 5}, 7)
@@ -106,8 +106,8 @@ def test_a_problem_that_runs_but_is_too_large_to_check_is_refused_by_name(monkey
         kw.tune([problem], trials=1)
 
 
-def test_a_fleets_worker_with_no_room_for_files_says_so(tmp_path, monkeypatch):
+def test_a_dask_worker_with_no_room_for_files_says_so(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
-    order = Order(kw.Upsample(input=(1, 1, 2, 2), scale=2), "cpu", 1, Effort.of(5, 1, None), 5, None, [], {})
+    order = TaskInput(kw.Upsample(input=(1, 1, 2, 2), scale=2), "cpu", 1, Effort.of(5, 1, None), 5, None, [], {})
     with pytest.raises(kw.Error, match="name another folder in TMPDIR"):
-        fulfil(order)
+        run_task(order)

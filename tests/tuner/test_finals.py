@@ -10,7 +10,7 @@ from kernelwright.backends import open_device
 from kernelwright.gen.kernel import Variant
 from kernelwright.tuned.table import Entry, store
 from kernelwright.tuner import run, timing
-from kernelwright.tuner.workshop import Worker
+from kernelwright.tuner.pool import Worker
 from tests.tuner.toy import Toy, entries
 
 
@@ -21,14 +21,14 @@ def machine(monkeypatch, variants):
     def install(*periods):
         races, now = itertools.count(1), [periods[0]]
 
-        def begin(race, samplers, init=timing.Race.__init__):
+        def begin(race, timers, init=timing.Race.__init__):
             now[0] = periods[min(next(races), len(periods) - 1)]
-            init(race, samplers)
+            init(race, timers)
 
         variants(*periods[0])
-        monkeypatch.setattr(run, "SPARE_A_VISIT", 30)
+        monkeypatch.setattr(run, "RETRY_SECONDS_PER_SLICE", 30)
         monkeypatch.setattr(timing.Race, "__init__", begin)
-        monkeypatch.setattr(Worker, "sampler", lambda _, kernel: lambda: now[0][kernel.variant.params["how"]] / 1e3)
+        monkeypatch.setattr(Worker, "timer", lambda _, kernel: lambda: now[0][kernel.variant.params["how"]] / 1e3)
 
     return install
 
@@ -65,7 +65,7 @@ def test_in_a_spell_without_end_only_a_large_lead_displaces_the_stored_entry(
     machine, tables, monkeypatch, challenger, expected
 ):
     machine({1: 4.0, 2: 2.0, 3: challenger})
-    monkeypatch.setattr(run, "SPARE_A_VISIT", 0.1)
+    monkeypatch.setattr(run, "RETRY_SECONDS_PER_SLICE", 0.1)
     plant(tables, 2, 1.0)
     assert winner(tables)[0] == expected
 

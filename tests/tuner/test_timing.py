@@ -35,7 +35,7 @@ def test_a_clear_loser_is_sampled_once_and_a_steady_contender_thrice():
         assert len(samples) == count
 
 
-def test_an_anchor_cancels_the_machines_drift():
+def test_a_control_kernel_cancels_the_machines_drift():
     machine = Machine(0)
     assert measure(machine.kernel(0.9e-3), 1e-3, (machine.kernel(1e-3), 1e-3)) == pytest.approx(0.9e-3, rel=0.04)
 

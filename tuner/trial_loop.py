@@ -15,10 +15,10 @@ from functools import partial
 from kernelwright.errors import Error
 from kernelwright.gen.kernel import Kernel
 from kernelwright.tuner import timing
-from kernelwright.tuner.ledger import Ledger
+from kernelwright.tuner.pool import Worker, WorkerPool
 from kernelwright.tuner.process import Failure, OutOfTime
 from kernelwright.tuner.results import Trial
-from kernelwright.tuner.workshop import Worker, Workshop
+from kernelwright.tuner.search_state import SearchState
 
 FINALISTS = 4
 
@@ -27,97 +27,97 @@ def failed(kernel: Kernel, failure: Failure) -> Trial:
     return Trial(kernel.variant, None, failure.kind, str(failure), kernel.digest)
 
 
-class Exploration:
+class TrialLoop:
     """It aims to end at `aim`, and cuts work off at `cutoff`; or at `last_chance`, while nothing has worked."""
 
     def __init__(
         self,
-        ledger: Ledger,
-        workshop: Workshop,
+        state: SearchState,
+        pool: WorkerPool,
         report: Callable[[], None],
-        aim: float,
+        soft_deadline: float,
         cutoff: float,
-        last_chance: float,
+        hard_deadline: float,
     ) -> None:
-        self._ledger, self._workshop, self._report = ledger, workshop, report
-        self._aim, self._cutoff, self._last_chance = aim, cutoff, last_chance
+        self._state, self._pool, self._report = state, pool, report
+        self._soft_deadline, self._cutoff, self._hard_deadline = soft_deadline, cutoff, hard_deadline
         self._idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
-        for worker in workshop.workers:
+        for worker in pool.workers:
             self._idle.put(worker)
-        self._anchor: tuple[Kernel, float] | None = None
-        self._hopeful = False  # whether some candidate is known to be right
-        self._take_stock()
+        self._control: tuple[Kernel, float] | None = None
+        self._some_passed = False  # whether some candidate is known to be right
+        self._update_leaders()
 
-    def _take_stock(self) -> None:
+    def _update_leaders(self) -> None:
         """Updates what the workers' threads read, as they may not look into the ledger."""
-        ranking = self._ledger.ranking()
+        ranking = self._state.ranking()
         self._best = ranking[0].time if ranking and ranking[0].time else math.inf
-        default = self._ledger.trials.get(self._ledger.candidates.default)
+        default = self._state.trials.get(self._state.space.default)
         self._finalists = {trial.digest for trial in (*ranking[:FINALISTS], default) if trial}
         # Each change of anchor adds its error to all later times, so it stays until it is dear to run.
-        if ranking and self._workshop.on_host and (not self._anchor or self._anchor[1] > 1.5 * self._best):
+        if ranking and self._pool.on_host and (not self._control or self._control[1] > 1.5 * self._best):
             with suppress(Error):
-                self._anchor = self._ledger.candidates.kernel(ranking[0].variant), self._best
+                self._control = self._state.space.kernel(ranking[0].variant), self._best
 
     def _deadline(self, kernel: Kernel | None = None) -> float:
         # Without the default's time there is no telling whether tuning did harm.
-        is_default = kernel is not None and kernel.variant == self._ledger.candidates.default
-        if self._best < math.inf or self._hopeful:
-            return min(self._last_chance, self._cutoff + (3 if is_default else 0))
-        return self._last_chance
+        is_default = kernel is not None and kernel.variant == self._state.space.default
+        if self._best < math.inf or self._some_passed:
+            return min(self._hard_deadline, self._cutoff + (3 if is_default else 0))
+        return self._hard_deadline
 
     def _has_time(self, needed: float) -> bool:
-        return time.monotonic() + needed < (self._aim if self._best < math.inf else self._last_chance)
+        return time.monotonic() + needed < (self._soft_deadline if self._best < math.inf else self._hard_deadline)
 
-    def _settle(self, kernel: Kernel, trial: Trial | None) -> None:
+    def _record(self, kernel: Kernel, trial: Trial | None) -> None:
         if trial is None:
-            self._ledger.withdraw(kernel)
+            self._state.withdraw(kernel)
             return
-        self._ledger.record(trial)
-        self._take_stock()
+        self._state.record(trial)
+        self._update_leaders()
         self._report()
 
     def run(self) -> None:
         with suppress(OutOfTime):
-            if self._workshop.on_host:
-                self._in_batches()
+            if self._pool.on_host:
+                self._run_batched()
             else:
-                self._in_a_stream()
+                self._run_pipelined()
 
     def _time(self, worker: Worker, kernel: Kernel) -> float:
         worker.check(kernel)
-        anchor = None
-        if self._anchor:
+        control = None
+        if self._control:
             try:
-                worker.check(self._anchor[0])
-                anchor = self._blameless(worker.sampler(self._anchor[0])), self._anchor[1]
+                worker.check(self._control[0])
+                control = self._control_timer(worker.timer(self._control[0])), self._control[1]
             except Failure as failure:
-                raise _AnchorFailed(failure) from None
-        seconds = timing.measure(worker.sampler(kernel), self._best, anchor)
+                raise _ControlFailed(failure) from None
+        seconds = timing.measure(worker.timer(kernel), self._best, control)
         if seconds < self._best:
             worker.recheck(kernel)
         return seconds
 
     @staticmethod
-    def _blameless(sample: timing.Sampler) -> timing.Sampler:
+    def _control_timer(sample: timing.Timer) -> timing.Timer:
         def guarded() -> float:
             try:
                 return sample()
             except Failure as failure:
-                raise _AnchorFailed(failure) from None
+                raise _ControlFailed(failure) from None
 
         return guarded
 
-    def _in_batches(self) -> None:
-        width, pace = len(self._workshop.workers), 0.0  # seconds for each candidate
+    def _run_batched(self) -> None:
+        width, pace = len(self._pool.workers), 0.0  # seconds for each candidate
         while self._has_time(pace * width / 2):
             # Two for each worker even out the builds' lengths, but the sampler hears of them later.
             size = width * (2 if pace and width <= 4 and self._has_time(2 * pace * width) else 1)
-            with self._workshop.lock.held(self._deadline):
+            with self._pool.lock.held(self._deadline):
                 start = time.monotonic()
                 batch: list[tuple[Kernel, Future[Worker]]] = []
-                while len(batch) < size and (kernel := self._ledger.propose(self._deadline())):
-                    batch.append((kernel, self._workshop.executor.submit(self._prepare, kernel)))
+                while len(batch) < size and (kernel := self._state.propose(self._deadline())):
+                    batch.append((kernel, self._pool.executor.submit(self._prepare, kernel)))
                 if not batch:
                     return
                 wait([future for _, future in batch])
@@ -129,10 +129,10 @@ class Exploration:
         try:
             worker.deadline = lambda: self._deadline(kernel)
             worker.check(kernel)
-            self._hopeful = True
-            if self._anchor:
+            self._some_passed = True
+            if self._control:
                 with suppress(Failure):  # it is blamed when it fails again, at the timing
-                    worker.check(self._anchor[0])
+                    worker.check(self._control[0])
             return worker
         finally:
             self._idle.put(worker)
@@ -143,32 +143,32 @@ class Exploration:
             try:
                 worker = future.result()
                 # What is built deserves its timing, which is short beside that.
-                grace = min(self._last_chance, max(self._cutoff, time.monotonic()) + 1)
-                worker.deadline = (lambda: self._last_chance) if self._best == math.inf else grace.__float__
+                grace = min(self._hard_deadline, max(self._cutoff, time.monotonic()) + 1)
+                worker.deadline = (lambda: self._hard_deadline) if self._best == math.inf else grace.__float__
                 trial = Trial(kernel.variant, self._time(worker, kernel), digest=kernel.digest)
             except Failure as failure:
                 trial = failed(kernel, failure)
-            except _AnchorFailed as lost:
-                assert self._anchor
-                anchor, self._anchor = self._anchor[0], None
-                self._settle(anchor, failed(anchor, lost.args[0]))
+            except _ControlFailed as lost:
+                assert self._control
+                control, self._control = self._control[0], None
+                self._record(control, failed(control, lost.args[0]))
             except OutOfTime:
                 pass
-            self._settle(kernel, trial)
-        self._hopeful = False
-        for worker in self._workshop.workers:
-            worker.deadline = lambda: self._last_chance
-            worker.retain(self._finalists | ({self._anchor[0].digest} if self._anchor else set()))
+            self._record(kernel, trial)
+        self._some_passed = False
+        for worker in self._pool.workers:
+            worker.deadline = lambda: self._hard_deadline
+            worker.retain(self._finalists | ({self._control[0].digest} if self._control else set()))
 
-    def _in_a_stream(self) -> None:
+    def _run_pipelined(self) -> None:
         out: dict[Future[float], tuple[Kernel, float]] = {}
         first: list[Future[float]] = []  # the default, which the others wait for once they are built
         latency = 0.0
         while True:
             # One at a time between looks at the results, so that the sampler's choices are well informed.
-            room = len(out) < len(self._workshop.workers) and self._has_time(latency / 2)
-            if room and (kernel := self._ledger.propose(self._deadline())):
-                future = self._workshop.executor.submit(self._build_and_time, kernel, first)
+            room = len(out) < len(self._pool.workers) and self._has_time(latency / 2)
+            if room and (kernel := self._state.propose(self._deadline())):
+                future = self._pool.executor.submit(self._build_and_time, kernel, first)
                 out[future], first = (kernel, time.monotonic()), first or [future]
                 done = [future for future in out if future.done()]
             elif out:
@@ -184,24 +184,24 @@ class Exploration:
                     trial = failed(kernel, failure)
                 except OutOfTime:
                     pass
-                self._settle(kernel, trial)
+                self._record(kernel, trial)
 
     def _build_and_time(self, kernel: Kernel, after: list[Future[float]]) -> float:
         worker = self._idle.get()
         try:
             worker.deadline = lambda: self._deadline(kernel)
             worker.retain(self._finalists)
-            turn = partial(self._workshop.lock.held, worker.deadline)
-            worker.check(kernel, turn)
+            acquire_device = partial(self._pool.lock.held, worker.deadline)
+            worker.check(kernel, acquire_device)
             wait(after)
-            with turn():
-                seconds = timing.measure(worker.sampler(kernel), self._best)
+            with acquire_device():
+                seconds = timing.measure(worker.timer(kernel), self._best)
             if seconds < self._best:
-                worker.recheck(kernel, turn)
+                worker.recheck(kernel, acquire_device)
             return seconds
         finally:
             self._idle.put(worker)
 
 
-class _AnchorFailed(Exception):
+class _ControlFailed(Exception):
     """The kernel that a candidate was being compared with failed, and not the candidate."""

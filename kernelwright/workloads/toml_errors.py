@@ -4,7 +4,7 @@ import re
 import unicodedata
 
 # Each is matched against the line, with ^ put at the place of the fault.
-_HABITS = {
+_COMMON_MISTAKES = {
     r"\^(True|False|TRUE|FALSE)\b": "write true and false in lower case",
     r"\^(None|null)\b": "leave the key out to get its default",
     r"\^\(|=\s*\d+\s*\^[,xX×]\s*\d": "write several numbers in square brackets, as in [3, 3]",
@@ -34,8 +34,8 @@ def _cause(message: str, line: str, column: int) -> str | None:
     if message.startswith("Cannot overwrite"):
         return "this key is given twice; does a line [[problem]] belong above it?"
     marked = f"{line[:column].replace('^', ' ')}^{line[column:].replace('^', ' ')}"
-    if habit := next((advice for pattern, advice in _HABITS.items() if re.search(pattern, marked)), None):
-        return habit
+    if mistake := next((advice for pattern, advice in _COMMON_MISTAKES.items() if re.search(pattern, marked)), None):
+        return mistake
     # A curly quote that closes a text is noticed only at the end of the line.
     suspects = line[column : column + 1] or "".join(c for c in line if c in _CURLY_QUOTES)
     if suspects.isascii():

@@ -8,11 +8,11 @@ from kernelwright.backends.device import Device
 from kernelwright.errors import Error
 from kernelwright.gen.kernel import Kernel, Variant
 from kernelwright.tuned.lookup import Lookup
-from kernelwright.tuner.candidates import Candidates
 from kernelwright.tuner.features import Config
 from kernelwright.tuner.journal import Journal, journal_path
 from kernelwright.tuner.results import FailureKind, Trial
 from kernelwright.tuner.sampler import Search
+from kernelwright.tuner.search_space import SearchSpace
 from kernelwright.tuner.settings import Settings
 
 # A space is listed for this long at a time, after every so many trials.
@@ -24,9 +24,9 @@ def as_config(variant: Variant) -> Config:
     return {"(algorithm)": variant.algorithm, **variant.params}
 
 
-class Ledger:
-    def __init__(self, candidates: Candidates, device: Device, settings: Settings) -> None:
-        self.candidates, self._effort, self._sampler = candidates, settings.effort, settings.sampler
+class SearchState:
+    def __init__(self, space: SearchSpace, device: Device, settings: Settings) -> None:
+        self.space, self._effort, self._sampler = space, settings.effort, settings.sampler
         self.trials: dict[Variant, Trial] = {}
         self.exhausted = False
         self._pending: dict[Variant, Kernel] = {}
@@ -35,8 +35,8 @@ class Ledger:
         self._search: Search | None = None
         self._index: dict[Variant, int] = {}
         self._listed_at = 0
-        path = journal_path(settings.tables, device.hardware, candidates.problem.to_dict())
-        self._journal = Journal(path, f"{device.toolchain}, tolerance {candidates.problem.tolerance}", candidates.stamp)
+        path = journal_path(settings.tables, device.hardware, space.problem.to_dict())
+        self._journal = Journal(path, f"{device.toolchain}, tolerance {space.problem.tolerance}", space.generator_id)
         self._resume()
         self._sources = {trial.digest: variant for variant, trial in self.trials.items()}
 
@@ -46,15 +46,17 @@ class Ledger:
         # A lost device says nothing about a candidate; nor, if nothing at all worked, may other failures.
         if not any(trial.time for trial, _ in earlier):
             return
-        for trial, stamp in earlier:
-            if trial.failure == "device" or self.candidates.admit(trial.variant) != trial.variant:
+        for trial, generator_id in earlier:
+            if trial.failure == "device" or self.space.admit(trial.variant) != trial.variant:
                 continue
-            if (stamp and stamp == self.candidates.stamp) or self._digest(trial.variant) == trial.digest:
+            if (generator_id and generator_id == self.space.generator_id) or self._digest(
+                trial.variant
+            ) == trial.digest:
                 self.trials[trial.variant] = trial
 
     def _digest(self, variant: Variant) -> str:
         try:
-            return self.candidates.kernel(variant).digest
+            return self.space.kernel(variant).digest
         except Error:
             return ""
 
@@ -62,7 +64,7 @@ class Ledger:
     def planned(self) -> int | None:
         """How many trials the problem gets, as far as is known yet."""
         most, size = self._effort.trials, len(self._index) - len(self._duplicates)
-        if self._index and self.candidates.all_listed and (most is None or size <= max(most, self._effort.whole)):
+        if self._index and self.space.all_listed and (most is None or size <= max(most, self._effort.exhaustive_up_to)):
             return size if most or math.isinf(self._effort.budget) else None
         return most
 
@@ -79,13 +81,13 @@ class Ledger:
         return sorted((trial for trial in self.trials.values() if trial.time), key=lambda trial: trial.time or 0)
 
     def warm_up(self, lookup: Lookup) -> None:
-        self._queue = self.candidates.warm_starts(lookup) + self._queue
+        self._queue = self.space.warm_starts(lookup) + self._queue
 
     def propose(self, deadline: float) -> Kernel | None:
         """A kernel whose source is new. It must come back through `record` or `withdraw`."""
         while (variant := self._next(deadline)) is not None:
             try:
-                kernel = self.candidates.kernel(variant)
+                kernel = self.space.kernel(variant)
             except Error as error:
                 self.record(Trial(variant, None, "build", str(error)))
             else:
@@ -99,7 +101,7 @@ class Ledger:
         return None
 
     def _next(self, deadline: float) -> Variant | None:
-        if self._effort.whole and len(self.trials) + len(self._pending) >= (self.planned or 0):
+        if self._effort.exhaustive_up_to and len(self.trials) + len(self._pending) >= (self.planned or 0):
             self._current_search()  # the space may be small enough to be measured whole
         if self.planned is not None and len(self.trials) + len(self._pending) >= self.planned:
             return None
@@ -108,7 +110,7 @@ class Ledger:
             if not any(variant in known for known in (self.trials, self._pending, self._duplicates)):
                 self._claim(variant)
                 return variant
-        while (index := self._current_search().ask()) is None and not self.candidates.all_listed:
+        while (index := self._current_search().ask()) is None and not self.space.all_listed:
             if time.monotonic() > deadline:
                 return None
             self._search = None
@@ -120,13 +122,13 @@ class Ledger:
 
         Until it is done, the search is over a random part of the space and the neighbours of the best so far.
         """
-        outdated = not self.candidates.all_listed and len(self.trials) >= self._listed_at + RELIST_TRIALS
+        outdated = not self.space.all_listed and len(self.trials) >= self._listed_at + RELIST_TRIALS
         if self._search is None or outdated:
             endless = self._effort.trials is None and math.isinf(self._effort.budget)
-            favourites = [trial.variant for trial in self.ranking()[:3]]
-            self.candidates.extend(math.inf if endless else LISTING_SECONDS, favourites)
+            leaders = [trial.variant for trial in self.ranking()[:3]]
+            self.space.extend(math.inf if endless else LISTING_SECONDS, leaders)
             self._listed_at = len(self.trials)
-            known = {**self.candidates.listed, **{v: self.candidates.cost(v) for v in (*self.trials, *self._pending)}}
+            known = {**self.space.listed, **{v: self.space.cost(v) for v in (*self.trials, *self._pending)}}
             self._variants = list(known)
             self._index = {variant: i for i, variant in enumerate(known)}
             configs = list(map(as_config, known))

@@ -12,42 +12,42 @@ from kernelwright.errors import DeviceError
 from kernelwright.files import write_atomically
 from kernelwright.tuned.table import Entry, Hardware, Table, problem_key, store
 from kernelwright.tuner.budget import Budget
-from kernelwright.tuner.candidates import Item, problem_of
 from kernelwright.tuner.finals import stored_entry
 from kernelwright.tuner.locks import resource_name, temporary_files
 from kernelwright.tuner.presets import Effort
 from kernelwright.tuner.results import Progress, Result
 from kernelwright.tuner.run import Run
 from kernelwright.tuner.sampler import SamplerChoice
+from kernelwright.tuner.search_space import Item, problem_of
 from kernelwright.tuner.settings import Settings
 
 
-class Offer(NamedTuple):
+class WorkerDevice(NamedTuple):
     """A device of a worker. Offers with the same `seat` are the same silicon."""
 
-    seat: tuple[str, str]
+    device_id: tuple[str, str]
     spec: str
     hardware: Hardware
 
 
-class Order(NamedTuple):
+class TaskInput(NamedTuple):
     item: Item
     spec: str
     threads: int | None
     effort: Effort  # with this task's share of the budget
-    patience: float  # the seconds that the whole run has left
+    max_seconds: float  # the seconds that the whole run has left
     sampler: SamplerChoice
     tables: list[Table]  # the caller's, for warm starts and for the entry to beat
     files: dict[str, bytes]  # the problem's journal and the device's ceilings, by their paths among the tables
 
 
-class Delivery(NamedTuple):
+class TaskOutput(NamedTuple):
     result: Result
     entry: Entry | None
     files: dict[str, bytes]
 
 
-def offers(device: str | None, threads: int | None) -> list[Offer]:
+def list_worker_devices(device: str | None, threads: int | None) -> list[WorkerDevice]:
     """This worker's devices that match `device`: all for None, and every OpenCL device for "opencl"."""
     wanted = None if device is None else device.strip().lower()
     specs = ["cpu"] if wanted in (None, "cpu") and find_compiler() else []
@@ -62,7 +62,7 @@ def offers(device: str | None, threads: int | None) -> list[Offer]:
     for spec in specs:
         with suppress(DeviceError):
             opened = open_device(spec, threads=threads if spec == "cpu" or device else None)
-            found.append(Offer((socket.gethostname(), resource_name(opened)), opened.spec, opened.hardware))
+            found.append(WorkerDevice((socket.gethostname(), resource_name(opened)), opened.spec, opened.hardware))
     return found
 
 
@@ -75,18 +75,18 @@ def _stop_if_cancelled(_: Progress) -> None:
         raise DeviceError("the run was cancelled")
 
 
-def fulfil(order: Order) -> Delivery:
-    clock = Budget(order.effort.budget, order.patience)
-    device = open_device(order.spec, threads=order.threads if order.spec == "cpu" else None)
-    problem = problem_of(order.item)
+def run_task(task: TaskInput) -> TaskOutput:
+    clock = Budget(task.effort.budget, task.max_seconds)
+    device = open_device(task.spec, threads=task.threads if task.spec == "cpu" else None)
+    problem = problem_of(task.item)
     with temporary_files(), tempfile.TemporaryDirectory(prefix="kernelwright-tables-") as name:
         folder = Path(name)
-        for table in order.tables:
+        for table in task.tables:
             store(folder, table.hardware, table.entries.values(), lambda new, old: False)
-        for path, content in order.files.items():
+        for path, content in task.files.items():
             write_atomically(folder / path, content, durable=False)
-        settings = Settings(folder, order.effort, clock, order.sampler, _stop_if_cancelled)
-        result = Run([order.item], device, settings).results()[problem.key]
+        settings = Settings(folder, task.effort, clock, task.sampler, _stop_if_cancelled)
+        result = Run([task.item], device, settings).results()[problem.key]
         entry = stored_entry(folder, device.hardware, problem_key(problem.to_dict())) if result.variant else None
         files = {str(path.relative_to(folder)): path.read_bytes() for path in folder.glob("trials/*/[!.]*")}
-        return Delivery(result, entry, files)
+        return TaskOutput(result, entry, files)

@@ -28,7 +28,7 @@ MAX_WORKERS = 14
 MAX_CASE_BYTES = 2**30
 
 # Takes the device for a while, on behalf of a caller who does not hold it yet.
-Turn: TypeAlias = Callable[[], AbstractContextManager[object]]
+AcquireDevice: TypeAlias = Callable[[], AbstractContextManager[object]]
 
 
 def require_room_to_check(problem: Problem) -> None:
@@ -43,7 +43,7 @@ def require_room_to_check(problem: Problem) -> None:
         )
 
 
-class Limits:
+class Timeouts:
     """How long a step may take before it counts as hung: ten times what it usually takes for this problem."""
 
     def __init__(self, problem: Problem, device: Device) -> None:
@@ -68,20 +68,20 @@ class Limits:
 class Worker:
     """A place for a process, which is started when needed and replaced after any failure but a build's."""
 
-    def __init__(self, workshop: "Workshop") -> None:
-        self._workshop = workshop
+    def __init__(self, pool: "WorkerPool") -> None:
+        self._pool = pool
         self._process: Process | None = None
         self._opened, self._case = False, Path()
         self._built: set[str] = set()
         self.checked: set[str] = set()
-        self.patience = 1.0  # a factor on the limits
+        self.timeout_factor = 1.0  # a factor on the limits
         self.deadline: Callable[[], float] = lambda: math.inf
 
     def start(self) -> Process:
         if self._process is None or not self._process.alive:
             self.stop()
             with temporary_files():
-                self._process = Process(self._workshop.folder, self._workshop.cancelled)
+                self._process = Process(self._pool.folder, self._pool.cancelled)
         return self._process
 
     def stop(self) -> None:
@@ -90,13 +90,13 @@ class Worker:
         self._opened, self._case, self._built, self.checked = False, Path(), set(), set()
 
     def _call(self, step: str, *arguments: Any) -> Any:
-        limits, start = self._workshop.limits, time.monotonic()
+        timeouts, start = self._pool.timeouts, time.monotonic()
         assert self._process
         try:
             answer = self._process.call(
-                step, *arguments, limit=lambda: self.patience * limits.of(step), deadline=self.deadline
+                step, *arguments, limit=lambda: self.timeout_factor * timeouts.of(step), deadline=self.deadline
             )
-            if step == "judge" and answer:
+            if step == "compare" and answer:
                 raise Failure("wrong", answer)
         except Failure as failure:
             if failure.kind != "build":
@@ -105,26 +105,26 @@ class Worker:
         finally:
             if not self._process.alive:
                 self.stop()
-        limits.note(step, time.monotonic() - start)
+        timeouts.note(step, time.monotonic() - start)
         return answer
 
     def _prepare(self) -> None:
         """A process that has the device open and the problem's data on it."""
-        workshop = self._workshop
+        pool = self._pool
         for pause in (0.2, 1, 3, None):  # a driver takes a moment to recover from a reset
             try:
                 self.start()
                 if not self._opened:
-                    self._call("open", workshop.device.spec, workshop.threads)
+                    self._call("open", pool.device.spec, pool.threads)
                     self._opened = True
-                if self._case != workshop.case:
+                if self._case != pool.case:
                     self._built, self.checked = set(), set()
-                    self._call("load", workshop.case)
-                    self._case = workshop.case
+                    self._call("load", pool.case)
+                    self._case = pool.case
                 return
             except Failure as failure:
                 if pause is None:
-                    raise DeviceError(f"a worker cannot use {workshop.device.hardware.name}: {failure}") from None
+                    raise DeviceError(f"a worker cannot use {pool.device.hardware.name}: {failure}") from None
                 time.sleep(pause)
 
     def build(self, kernel: Kernel) -> None:
@@ -136,31 +136,31 @@ class Worker:
         except Failure as failure:
             # These are no fault of the candidate, and would fail every other too.
             if "No space left on device" in str(failure) or (failure.kind, kernel.language) == ("device", "c"):
-                raise DeviceError(f"cannot build kernels in {self._workshop.folder.parent}: {failure}") from None
+                raise DeviceError(f"cannot build kernels in {self._pool.folder.parent}: {failure}") from None
             raise
         self._built.add(key)
 
-    def check(self, kernel: Kernel, turn: Turn = nullcontext) -> None:
+    def check(self, kernel: Kernel, acquire_device: AcquireDevice = nullcontext) -> None:
         """Makes the kernel ready to be sampled, if it gives the reference's answer."""
         self.build(kernel)
         if (key := kernel.digest) not in self.checked:
-            with turn():
+            with acquire_device():
                 self._call("check", key)
-            self._call("judge")
+            self._call("compare")
             self.checked.add(key)
 
-    def recheck(self, kernel: Kernel, turn: Turn = nullcontext) -> None:
+    def recheck(self, kernel: Kernel, acquire_device: AcquireDevice = nullcontext) -> None:
         """A kernel must also be right on a later call than its first."""
-        self.check(kernel, turn)
-        with turn():
+        self.check(kernel, acquire_device)
+        with acquire_device():
             self._call("recheck", kernel.digest)
-        self._call("judge")
+        self._call("compare")
 
-    def sampler(self, kernel: Kernel) -> Callable[[], float]:
+    def timer(self, kernel: Kernel) -> Callable[[], float]:
         key = kernel.digest
 
         def sample() -> float:
-            if key not in self.checked or self._case != self._workshop.case:
+            if key not in self.checked or self._case != self._pool.case:
                 self.check(kernel)
             return float(self._call("sample", key))
 
@@ -174,13 +174,13 @@ class Worker:
             with suppress(Failure):
                 self._call("retain", self._built)
 
-    def promote(self, kernel: Kernel) -> None:
+    def cache_binary(self, kernel: Kernel) -> None:
         """Copies the kernel's binary to the user's cache."""
         self.build(kernel)
-        self._call("promote", kernel.digest)
+        self._call("cache_binary", kernel.digest)
 
 
-class Workshop:
+class WorkerPool:
     """Leaving it ends every process and thread that it started, and removes its temporary files."""
 
     def __init__(self, device: Device, most_workers: int | None) -> None:
@@ -210,7 +210,7 @@ class Workshop:
                 worker.stop()
             shutil.rmtree(self.folder, ignore_errors=True)
 
-    def take_up(self, problem: Problem, limits: Limits) -> None:
+    def load_problem(self, problem: Problem, timeouts: Timeouts) -> None:
         """Turns the workers to a problem."""
         # Each holds the tensors several times over: the case, its copy on the device, poison and scratch.
         memory = min(self.device.memory, available_memory())
@@ -228,4 +228,4 @@ class Workshop:
             path = self._cases[problem.key] = self.folder / f"case-{self._drawn}"
             with temporary_files(), path.open("wb") as file:
                 pickle.dump(case, file, pickle.HIGHEST_PROTOCOL)
-        self.case, self.limits = self._cases[problem.key], limits
+        self.case, self.timeouts = self._cases[problem.key], timeouts

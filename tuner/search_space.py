@@ -23,21 +23,21 @@ BORROWED, GUESSES = 3, 6
 GPU_GUESSES = 14
 
 
-class Prebuilt(NamedTuple):
+class Prerendered(NamedTuple):
     """A problem with its kernels, the default first. They are measured as they are, without templates."""
 
     problem: Problem
     kernels: Sequence[Kernel]
 
 
-Item: TypeAlias = Problem | Prebuilt
+Item: TypeAlias = Problem | Prerendered
 
 
 def problem_of(item: Item) -> Problem:
-    return item.problem if isinstance(item, Prebuilt) else item
+    return item.problem if isinstance(item, Prerendered) else item
 
 
-class Candidates(ABC):
+class SearchSpace(ABC):
     default: Variant
 
     def __init__(self, problem: Problem, target: Target) -> None:
@@ -48,7 +48,7 @@ class Candidates(ABC):
     def cost(self, variant: Variant) -> float:
         return self.listed[variant]
 
-    def extend(self, seconds: float, favourites: Sequence[Variant] = ()) -> None:  # noqa: B027
+    def extend(self, seconds: float, leaders: Sequence[Variant] = ()) -> None:  # noqa: B027
         """Lists the favourites and their neighbours, and then more of the space for a while."""
 
     @abstractmethod
@@ -63,7 +63,7 @@ class Candidates(ABC):
         """What to try before the sampler chooses, the default first."""
 
     @property
-    def stamp(self) -> str | None:
+    def generator_id(self) -> str | None:
         """Equal between runs whose variants have the same sources. None if only the sources can tell."""
         return None
 
@@ -78,22 +78,22 @@ class Candidates(ABC):
         """Saves the runtime the work of rendering the winner."""
 
 
-class Generated(Candidates):
+class TemplateSpace(SearchSpace):
     def __init__(self, problem: Problem, target: Target) -> None:
         super().__init__(problem, target)
-        self._space = VariantSpace(problem, target)
+        self._variants = VariantSpace(problem, target)
 
     @cached_property
     def _guesses(self) -> list[Variant]:
-        return self._space.guesses()
+        return self._variants.guesses()
 
     @cached_property
     def default(self) -> Variant:  # type: ignore[override]
-        return self._space.default()
+        return self._variants.default()
 
-    def extend(self, seconds: float, favourites: Sequence[Variant] = ()) -> None:
+    def extend(self, seconds: float, leaders: Sequence[Variant] = ()) -> None:
         until = time.monotonic() + seconds
-        for variant in itertools.chain.from_iterable(map(self._neighbours, favourites)):
+        for variant in itertools.chain.from_iterable(map(self._neighbours, leaders)):
             self._list(variant)
         for drawn in self._unlisted:
             self._list(drawn)
@@ -102,15 +102,15 @@ class Generated(Candidates):
         self.all_listed = True
 
     def cost(self, variant: Variant) -> float:
-        return self._space.cost(variant)
+        return self._variants.cost(variant)
 
     def _list(self, variant: Variant | None) -> None:
         if variant and variant not in self.listed:
-            self.listed[variant] = self._space.cost(variant)
+            self.listed[variant] = self._variants.cost(variant)
 
     def _neighbours(self, variant: Variant) -> Iterator[Variant]:
         """Those that differ in at most one parameter."""
-        algorithm = self._space.algorithms[variant.algorithm]
+        algorithm = self._variants.algorithms[variant.algorithm]
         yield variant
         for name, values in algorithm.space(self.problem, self.target).items():
             for params in ({**variant.params, name: value} for value in values):
@@ -120,7 +120,7 @@ class Generated(Candidates):
     @cached_property
     def _unlisted(self) -> Iterator[Variant | None]:
         """The algorithms take turns, so that the small ones are whole however early the listing stops."""
-        walks = (algorithm.shuffled(self.problem, self.target) for algorithm in self._space.algorithms.values())
+        walks = (algorithm.shuffled(self.problem, self.target) for algorithm in self._variants.algorithms.values())
         return itertools.chain.from_iterable(itertools.zip_longest(*walks))
 
     def kernel(self, variant: Variant) -> Kernel:
@@ -134,24 +134,24 @@ class Generated(Candidates):
             raise BuildError(f"the template failed with {type(error).__name__}: {error}") from error
 
     def admit(self, variant: Variant, version: int | None = None) -> Variant | None:
-        return self._space.admit(variant, version)
+        return self._variants.admit(variant, version)
 
     def warm_starts(self, lookup: Lookup) -> list[Variant]:
-        borrowed = [choice.variant for choice in itertools.islice(lookup.choices(self._space), BORROWED)]
+        borrowed = [choice.variant for choice in itertools.islice(lookup.choices(self._variants), BORROWED)]
         # Estimates compare variants of one algorithm better than they compare algorithms: each gets a turn,
         # unless it is hopeless.
         count, leeway = (GPU_GUESSES, 2) if self.target.has("gpu") else (GUESSES, 4)
-        bound = leeway * self._space.cost(self.default)
-        guesses = [variant for variant in self._guesses if self._space.cost(variant) <= bound]
-        turns = itertools.zip_longest(*([v for v in guesses if v.algorithm == name] for name in self._ranking()))
-        spread = [variant for turn in turns for variant in turn if variant]
+        bound = leeway * self._variants.cost(self.default)
+        guesses = [variant for variant in self._guesses if self._variants.cost(variant) <= bound]
+        rows = itertools.zip_longest(*([v for v in guesses if v.algorithm == name] for name in self._ranking()))
+        spread = [variant for row in rows for variant in row if variant]
         return list(dict.fromkeys([self.default, *borrowed, *spread[:count]]))
 
     def _ranking(self) -> list[str]:
         return list(dict.fromkeys(variant.algorithm for variant in self._guesses))
 
     @cached_property
-    def stamp(self) -> str | None:
+    def generator_id(self) -> str | None:
         # A user's own template is no part of the generator.
         built_in = type(self.problem).__module__.startswith("kernelwright.")
         return digest(generator_digest(), self.target.to_dict()) if built_in else None
@@ -160,14 +160,14 @@ class Generated(Candidates):
         cached_kernel(self.problem, self.target, variant, Cache())
 
 
-class Listed(Candidates):
-    def __init__(self, prebuilt: Prebuilt, target: Target) -> None:
-        super().__init__(prebuilt.problem, target)
-        self._kernels = {kernel.variant: kernel for kernel in prebuilt.kernels}
-        fits = [k.language == target.language and set(k.flags) <= set(target.flags) for k in prebuilt.kernels]
+class PrerenderedSpace(SearchSpace):
+    def __init__(self, sources: Prerendered, target: Target) -> None:
+        super().__init__(sources.problem, target)
+        self._kernels = {kernel.variant: kernel for kernel in sources.kernels}
+        fits = [k.language == target.language and set(k.flags) <= set(target.flags) for k in sources.kernels]
         if not fits or not all(fits):
             raise InputError(f"{self.problem.label} was not generated for {target.profile} devices")
-        self.default = prebuilt.kernels[0].variant
+        self.default = sources.kernels[0].variant
         self.listed, self.all_listed = dict.fromkeys(self._kernels, 1.0), True
 
     def kernel(self, variant: Variant) -> Kernel:
@@ -181,5 +181,5 @@ class Listed(Candidates):
         return [self.default]
 
 
-def candidates_of(item: Item, target: Target) -> Candidates:
-    return Listed(item, target) if isinstance(item, Prebuilt) else Generated(item, target)
+def search_space_of(item: Item, target: Target) -> SearchSpace:
+    return PrerenderedSpace(item, target) if isinstance(item, Prerendered) else TemplateSpace(item, target)
