@@ -6,6 +6,7 @@ from typing import Any
 
 from kernelwright.gen.algorithm import Algorithm
 from kernelwright.gen.custom import Custom
+from kernelwright.gen.dialects import DIALECTS
 from kernelwright.gen.target import Target
 from kernelwright.ops import CustomProblem, Problem
 
@@ -57,7 +58,8 @@ def load(path: str) -> Algorithm[Any]:
 
 def algorithms(problem: Problem, target: Target) -> dict[str, Algorithm[Any]]:
     """The algorithms that can compute the problem on the target, by name."""
-    listed = [load(path) for path, ops, languages in ALGORITHMS if problem.op in ops and target.language in languages]
+    family = DIALECTS[target.language].family
+    listed = [load(path) for path, ops, languages in ALGORITHMS if problem.op in ops and family in languages]
     if isinstance(problem, CustomProblem):
         listed = [Custom(problem)]
     return {algorithm.name: algorithm for algorithm in listed if algorithm.applies(problem, target)}

@@ -13,7 +13,7 @@ from mako.template import Template
 
 from kernelwright.errors import BuildError, InputError
 from kernelwright.gen.algorithm import Blueprint
-from kernelwright.gen.dialect import Dialect
+from kernelwright.gen.dialects import DIALECTS
 from kernelwright.gen.kernel import Buffer, Kernel, Role, Variant, ceil_div, round_up
 from kernelwright.gen.space import VariantSpace
 from kernelwright.gen.target import Target
@@ -71,27 +71,22 @@ def assemble(problem: Problem, target: Target, variant: Variant, version: int, b
     }
     buffers = tuple(Buffer(t.name, t.dtype, t.size, role) for role, group in tensors.items() for t in group)
     buffers += blueprint.buffers
+    language = DIALECTS[target.language]
     setup, launches = blueprint.setup, blueprint.launches
-    if target.language == "opencl" and blueprint.text is None:
-        placed = {buffer.name for buffer in buffers if buffer.role in ("input", "output", "scratch")}
-        setup, launches = (
-            tuple(launch._replace(offsets=tuple(filter(placed.__contains__, launch.args))) for launch in group)
-            for group in (setup, launches)
-        )
-    dialect = Dialect(target, buffers, setup + launches)
+    if blueprint.text is None:  # a user's own kernel has just the arguments that it declares
+        setup, launches = (tuple(language.with_offsets(one, buffers) for one in group) for group in (setup, launches))
+    dialect = language(target, buffers, setup + launches)
     shared = {"problem": problem, "target": target, "dialect": dialect}
     context = {**variant.params, **blueprint.context}
     if blueprint.text is None:
-        body = dialect.prelude + render_template(blueprint.template, **shared | context)
+        body = render_template(blueprint.template, **shared | context)
     else:
         signature = dialect.signature(launches[0].function)
         given = {"target": target, "dialect": dialect, "signature": signature}
         body = _render_own(blueprint.template, blueprint.text, given | context)
-    if target.language == "c":
-        entries = {"setup": setup, "run": launches}
-        body = render_template("dialects/c/unit.mako", **shared, body=body, entries=entries)
+    body = render_template(dialect.unit, **shared, body=body, entries={"setup": setup, "run": launches})
     header = _header(problem, target, variant)
-    return Kernel(variant, version, target.language, target.flags, header, body, buffers, setup, launches)
+    return Kernel(variant, version, target.language, dialect.flags(target), header, body, buffers, setup, launches)
 
 
 def _header(problem: Problem, target: Target, variant: Variant) -> str:

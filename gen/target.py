@@ -45,15 +45,6 @@ class Target:
         """How many SIMD registers a C target has."""
         return 32 if self.has("avx512f") or self.has("neon") else 16
 
-    @property
-    def flags(self) -> tuple[str, ...]:
-        """What the compiler must be told for this target's code."""
-        if self.language == "opencl":
-            return ("-cl-std=CL1.2",)
-        if self.has("dotprod"):
-            return ("-march=armv8.2-a+dotprod",)
-        return tuple(f"-m{feature}" for feature in X86_FEATURES if self.has(feature))
-
     def runs(self, other: "Target") -> bool:
         """Whether this target has all that code generated for `other` may use."""
         hints = {"gpu", "cpu", "local_memory"}

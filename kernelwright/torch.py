@@ -205,7 +205,7 @@ class _Swapped:
             _, channels, *size = operator(**fields, input=(1, *image.shape[1:])).output
             return x.new_empty((*x.shape[: -axes - 1], channels, *size[-axes:]))
         layout = _layout(image)
-        fields |= {"input": tuple(image.shape), "dtype": _DTYPES[x.dtype], "layout": layout}
+        fields |= {"input": tuple(image.shape), "dtype": _DTYPES[x.dtype].numpy, "layout": layout}
         plan = self._kernels.plan(tuple(fields.values()), lambda: operator(**fields), parameters)
         problem: Any = plan.problem
 

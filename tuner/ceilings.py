@@ -10,7 +10,7 @@ import numpy as np
 from kernelwright.backends.cache import Cache
 from kernelwright.backends.device import Device
 from kernelwright.files import write_atomically
-from kernelwright.gen.dialect import Dialect
+from kernelwright.gen.dialects import DIALECTS, compiler_flags
 from kernelwright.gen.kernel import Buffer, Kernel, Launch, Variant
 from kernelwright.tuned.table import Hardware
 
@@ -32,12 +32,12 @@ def _seconds(device: Device, function: str, items: int, floats: tuple[int, int],
     # One item in a group keeps a CPU driver from regrouping the vectors.
     local = None if target.language == "c" else (1,) if target.has("cpu") else (min(128, target.max_work_group),)
     launches = (Launch(function, ("x", "y"), ("y",), (items,), local),)
-    dialect = Dialect(target, buffers, launches)
+    dialect = DIALECTS[target.language](target, buffers, launches)
     body = render_template("ceilings.mako", dialect=dialect, function=function, **context)
     if target.language == "c":
         entries = {"setup": (), "run": launches}
         body = render_template("dialects/c/unit.mako", dialect=dialect, body=body, entries=entries)
-    kernel = Kernel(Variant(function, {}), 1, target.language, target.flags, "", body, buffers, (), launches)
+    kernel = Kernel(Variant(function, {}), 1, target.language, compiler_flags(target), "", body, buffers, (), launches)
     instance = device.build(kernel, Cache()).instance({})
     arrays = [device.to_device(np.full(floats[0], 0.5, np.float32)), device.empty((floats[1],), "f32")]
     instance.bind(arrays)

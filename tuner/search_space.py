@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 from kernelwright.backends.cache import Cache, digest
 from kernelwright.errors import BuildError, Error, InputError
+from kernelwright.gen.dialects import compiler_flags
 from kernelwright.gen.kernel import Kernel, Variant
 from kernelwright.gen.space import VariantSpace
 from kernelwright.gen.target import Target
@@ -164,7 +165,7 @@ class PrerenderedSpace(SearchSpace):
     def __init__(self, sources: Prerendered, target: Target) -> None:
         super().__init__(sources.problem, target)
         self._kernels = {kernel.variant: kernel for kernel in sources.kernels}
-        fits = [k.language == target.language and set(k.flags) <= set(target.flags) for k in sources.kernels]
+        fits = [k.language == target.language and set(k.flags) <= set(compiler_flags(target)) for k in sources.kernels]
         if not fits or not all(fits):
             raise InputError(f"{self.problem.label} was not generated for {target.profile} devices")
         self.default = sources.kernels[0].variant

@@ -80,9 +80,9 @@ _SHIFTS = {"u8": 128, "i8": -128}
 
 def convert(array: Array, dtype: str) -> Array:
     """Data in another dtype; between u8 and i8 the zero point moves with it."""
-    if array.dtype == DTYPES[dtype]:
+    if array.dtype == DTYPES[dtype].numpy:
         return array
-    return (array.astype(np.int16) + _SHIFTS[dtype] if dtype in _SHIFTS else array).astype(DTYPES[dtype])
+    return (array.astype(np.int16) + _SHIFTS[dtype] if dtype in _SHIFTS else array).astype(DTYPES[dtype].numpy)
 
 
 def coordinates(problem: Any) -> str:

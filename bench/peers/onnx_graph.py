@@ -61,7 +61,7 @@ def _model(graph: _Graph, problem: Any, inputs: dict[str, Array], results: list[
         kind = helper.np_dtype_to_tensor_dtype
         return [helper.make_tensor_value_info(name, kind(a.dtype), a.shape) for name, a in arrays.items()]
 
-    dtypes = [DTYPES[problem.dtype], np.dtype(np.int64)]
+    dtypes = [DTYPES[problem.dtype].numpy, np.dtype(np.int64)]
     outputs = {name: np.zeros(problem.output_shape, dtype) for name, dtype in zip(results, dtypes, strict=False)}
     body = helper.make_graph(graph.nodes, "layer", declared(inputs), declared(outputs), graph.constants)
     model = helper.make_model(body, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)

@@ -90,7 +90,7 @@ class CpuDevice(Device):
         return self.view(memory, -address(memory) % ALIGNMENT, shape, dtype)
 
     def view(self, memory: Array, offset: int, shape: tuple[int, ...], dtype: str) -> Array:
-        return np.ndarray(shape, DTYPES[dtype], memory, offset)
+        return np.ndarray(shape, DTYPES[dtype].numpy, memory, offset)
 
     def to_device(self, array: Array, out: Array | None = None) -> Array:
         if out is None:

@@ -138,10 +138,10 @@ class OpenCLDevice(Device):
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> DeviceArray:
         with driver_errors(f"allocating an array of shape {shape}"):
-            return self._array(shape, DTYPES[dtype])
+            return self._array(shape, DTYPES[dtype].numpy)
 
     def view(self, memory: DeviceArray, offset: int, shape: tuple[int, ...], dtype: str) -> DeviceArray:
-        return self._array(shape, DTYPES[dtype], memory.base_data, offset)
+        return self._array(shape, DTYPES[dtype].numpy, memory.base_data, offset)
 
     def to_device(self, array: Array, out: DeviceArray | None = None) -> DeviceArray:
         with driver_errors("copying to the device"):

@@ -47,7 +47,7 @@ def run(
     network = Runtime(device, tables=tables, threads=threads).load_model(model, shapes, dtype=dtype, layout=layout)
     for tensor in network._ports.inputs:
         if tensor.dtype in FLOATS and arrays[tensor.name].dtype.kind == "f":  # NumPy saves doubles unless told
-            arrays[tensor.name] = arrays[tensor.name].astype(DTYPES[tensor.dtype], copy=False)
+            arrays[tensor.name] = arrays[tensor.name].astype(DTYPES[tensor.dtype].numpy, copy=False)
     results = network(arrays)
     write_atomically(out, _archive(results))
     terminal.say(f"Wrote {', '.join(f'{name} {array.shape}' for name, array in results.items())} to {out}")

@@ -6,7 +6,8 @@ from typing import Any
 from kernelwright.model.folding import is_convolution
 from kernelwright.model.graph import Chain, Graph, Layer, Node, Pointwise, per_channel
 from kernelwright.ops import problem_from_dict
-from kernelwright.ops.formula import Formula
+from kernelwright.ops.activation import as_activation
+from kernelwright.ops.formula import Formula, Step
 
 # Keeps a kernel's arguments, and the code of its epilogue, within bounds.
 MAX_STEPS = 16
@@ -68,7 +69,7 @@ def _groups(graph: Graph) -> list[_Group]:
 
 
 def _chain(graph: Graph, nodes: list[Pointwise], first_inputs: list[str]) -> Chain:
-    chain = Chain(formula=(), constants=[], inputs=list(first_inputs), outputs=nodes[-1].outputs)
+    chain = Chain(formula=Formula(), constants=[], inputs=list(first_inputs), outputs=nodes[-1].outputs)
     words = {name: f"input{i}" for i, name in enumerate(first_inputs)}
     for position, node in enumerate(nodes):
         for name in node.inputs:
@@ -78,22 +79,11 @@ def _chain(graph: Graph, nodes: list[Pointwise], first_inputs: list[str]) -> Cha
             elif name not in words:
                 words[name] = f"input{len(chain.inputs)}"
                 chain.inputs.append(name)
-        chain.formula += ((node.operator, *(words[name] for name in node.inputs), *node.numbers),)
+        step = Step([node.operator, *(words[name] for name in node.inputs), *node.numbers])
+        chain.formula = Formula([*chain.formula, step])
         chain.labels += node.labels
         words[node.outputs[0]] = f"step{position}"
     return chain
-
-
-def _activation(formula: Formula) -> Any:
-    """The formula as a plain convolution's activation, if it is one."""
-    match formula:
-        case (("relu" | "sigmoid" | "tanh" as name, _),):
-            return name
-        case (("clip", _, 0, 6),):
-            return "relu6"
-        case (("clip" | "leaky_relu" as name, _, *numbers),):
-            return name, *numbers
-    return None
 
 
 def _absorb(graph: Graph, layer: Layer, chain: Chain) -> Layer | None:
@@ -104,7 +94,7 @@ def _absorb(graph: Graph, layer: Layer, chain: Chain) -> Layer | None:
     if len(operands) < len(constants) or any(graph.shapes[name] != shape for name in chain.inputs):
         return None
     problem: Any
-    if activation := _activation(chain.formula):
+    if activation := as_activation(chain.formula):
         problem = layer.problem.replace(activation=activation)
     else:
         problem = problem_from_dict(layer.problem.to_dict() | {"fused": chain.formula})

@@ -88,7 +88,7 @@ class _Lowering:
         if name not in self.values:
             constant = self.graph.constants[name]
             self.values[name] = self._new(name, constant.shape, "NCHW", "f32")
-            self.network.constants[self.values[name].buffer] = np.array(constant, DTYPES["f32"], order="C")
+            self.network.constants[self.values[name].buffer] = np.array(constant, DTYPES["f32"].numpy, order="C")
         return self.values[name]
 
     def _is_dense(self, value: Strided, layout: str) -> bool:

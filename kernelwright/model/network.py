@@ -20,7 +20,7 @@ class Step(NamedTuple):
 
     def constants(self) -> dict[str, Array]:
         """The operands as the problem's kernels take them."""
-        dtypes = {tensor.name: DTYPES[tensor.dtype] for tensor in self.problem.constants}
+        dtypes = {tensor.name: DTYPES[tensor.dtype].numpy for tensor in self.problem.constants}
         try:
             with np.errstate(over="raise"):
                 operands = {name: np.asarray(value, dtypes[name]) for name, value in self.operands.items()}

@@ -169,10 +169,10 @@ class Model:
             for step in self._network.steps:
                 if isinstance(step.problem, MaxUnpool) and self._network.buffers[step.buffers[1]] == tensor:
                     step.problem.checked_indices(value.reshape(step.problem.input_shape))
-            return value.astype(DTYPES["u32"]) if value.dtype.kind in "iu" else value
+            return value.astype(DTYPES["u32"].numpy) if value.dtype.kind in "iu" else value
         # Widening loses nothing, and a model that runs in f16 may well be fed f16.
-        if isinstance(value, np.ndarray) and value.dtype == DTYPES["f16"]:
-            return value.astype(DTYPES[tensor.dtype], copy=False)
+        if isinstance(value, np.ndarray) and value.dtype == DTYPES["f16"].numpy:
+            return value.astype(DTYPES[tensor.dtype].numpy, copy=False)
         return value
 
     def profile(self, repeats: int = 10) -> list[LayerTime]:

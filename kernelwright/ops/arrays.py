@@ -9,8 +9,8 @@ import numpy as np
 
 from kernelwright.errors import InputError
 from kernelwright.ops import fields
-from kernelwright.ops.dtypes import DTYPES, FLOATS, Array, Rng, dtype_name, random_array
-from kernelwright.ops.formula import checked_formula, evaluate, names, sample_operand
+from kernelwright.ops.dtypes import DTYPES, FLOATS, Array, Rng, dtype_name, float_tolerance, random_array
+from kernelwright.ops.formula import checked_formula, sample_operand
 from kernelwright.ops.problem import Problem, Tensor
 
 PAD_MODES = ("constant", "reflect", "edge", "wrap")
@@ -65,7 +65,7 @@ class Elementwise(ArrayProblem):
     def _validate(self) -> None:
         super()._validate()
         self._set(formula=checked_formula(self.formula))
-        counts = len(names(self.formula, "input")) - 1, len(names(self.formula, "constant"))
+        counts = len(self.formula.other_inputs), len(self.formula.constants)
         for field, count in zip(("others", "constant_shapes"), counts, strict=True):
             shapes = _sequence(field, getattr(self, field), count)
             self._set(**{field: tuple(_integers(field, shape, len(self.input)) for shape in shapes)})
@@ -87,7 +87,7 @@ class Elementwise(ArrayProblem):
 
     @property
     def tolerance(self) -> float:
-        return 1e-3 if self.dtype == "f16" else 1e-5
+        return float_tolerance(self.dtype)
 
     def prepare(self, **operands: Any) -> dict[str, Array]:
         constants = {}
@@ -106,7 +106,7 @@ class Elementwise(ArrayProblem):
     def reference(self, inputs: Sequence[Array], constants: Mapping[str, Array]) -> list[Array]:
         operands = {tensor.name: array for tensor, array in zip(self.inputs, inputs, strict=True)}
         with np.errstate(over="ignore"):
-            return [evaluate(self.formula, {**operands, **constants}).astype(DTYPES[self.dtype])]
+            return [self.formula.evaluate({**operands, **constants}).astype(DTYPES[self.dtype].numpy)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -216,4 +216,4 @@ class Copy(ArrayProblem):
         x = inputs[0].reshape(-1)[self.start :]
         view = np.lib.stride_tricks.as_strided(x, self.shape, [stride * x.itemsize for stride in self.strides])
         with np.errstate(over="ignore"):
-            return [view.astype(DTYPES[self.outputs[0].dtype], order="C")]
+            return [view.astype(DTYPES[self.outputs[0].dtype].numpy, order="C")]

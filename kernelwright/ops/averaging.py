@@ -9,7 +9,7 @@ import numpy as np
 
 from kernelwright.errors import InputError
 from kernelwright.ops import fields
-from kernelwright.ops.dtypes import FLOATS, Array
+from kernelwright.ops.dtypes import FLOATS, Array, float_tolerance
 from kernelwright.ops.pooling import MaxPool
 from kernelwright.ops.problem import ImageProblem
 
@@ -58,7 +58,7 @@ class AveragePool(ImageProblem):
 
     @property
     def tolerance(self) -> float:
-        return 1e-3 if self.dtype == "f16" else 1e-5
+        return float_tolerance(self.dtype)
 
     def counted(self, axis: int) -> range:
         """The rows (axis 0) or columns (axis 1) that add to a window's divisor."""

@@ -9,8 +9,9 @@ import numpy as np
 
 from kernelwright.errors import InputError
 from kernelwright.ops import fields
-from kernelwright.ops.activation import Activation, activate, checked_activation, clamp_bounds
-from kernelwright.ops.dtypes import DTYPES, FLOATS, QUANTIZED, Array, Rng, dtype_name, random_array
+from kernelwright.ops.activation import Activation, as_formula, checked_activation, clamp_bounds
+from kernelwright.ops.dtypes import DTYPES, FLOATS, QUANTIZED, Array, Rng, dtype_name, float_tolerance, random_array
+from kernelwright.ops.formula import Formula, sample_centres, sample_operand
 from kernelwright.ops.problem import MAX_ELEMENTS, ImageProblem, Tensor
 from kernelwright.ops.quant import Quant, checked_quant, fixed_point, requantize
 
@@ -95,7 +96,7 @@ class Convolution(ImageProblem):
         symmetric = weight_dtype == "i8" if self.weight_symmetric is None else self.weight_symmetric
         if fields.flag("weight_symmetric", symmetric) and weight_dtype != "i8":
             raise InputError("symmetric weights must be i8; for u8 weights set weight_symmetric to false")
-        if clamp_bounds(self.activation) is None:
+        if clamp_bounds(as_formula(self.activation)) is None:
             raise InputError(
                 f"activation {self.activation!r} is not supported for {self.dtype}; use relu, relu6 or clip"
             )
@@ -104,6 +105,12 @@ class Convolution(ImageProblem):
     @property
     def quantized(self) -> bool:
         return self.dtype in QUANTIZED
+
+    @property
+    def epilogue(self) -> Formula:
+        """What follows the biased sum, which is its input0. Other inputs have the output's shape, and constants
+        have a value for each channel. With 8-bit data it is a clamp, which requantization applies."""
+        return as_formula(self.activation)
 
     @property
     def extent(self) -> fields.Pair:
@@ -125,11 +132,15 @@ class Convolution(ImageProblem):
         raise NotImplementedError
 
     @property
+    def inputs(self) -> tuple[Tensor, ...]:
+        return *super().inputs, *(Tensor(name, self.output_shape, self.dtype) for name in self.epilogue.other_inputs)
+
+    @property
     def constants(self) -> tuple[Tensor, ...]:
         weights = Tensor("weights", self.weights_shape, self.weight_dtype or self.dtype)
         per_channel = (self.out_channels + CHANNEL_OVERHANG,)
         if not self.quantized:
-            return weights, Tensor("bias", per_channel, "f32")
+            return weights, *(Tensor(name, per_channel, "f32") for name in ("bias", *self.epilogue.constants))
         scaling = (Tensor(name, per_channel, "i32") for name in ("bias", "multiplier", "exponent"))
         return weights, *scaling, Tensor("quant", (len(QUANT_FIELDS),), "i32")
 
@@ -137,11 +148,13 @@ class Convolution(ImageProblem):
     def tolerance(self) -> float:
         if self.quantized:
             return 0.0
-        return 2e-3 if self.dtype == "f16" or self.precision == "tf32" else 1e-5
+        # TF32 has the digits of f16. Winograd's variants round their transformed operands too.
+        return float_tolerance("f16" if self.precision == "tf32" else self.dtype, roundings=2)
 
     def prepare(self, **operands: Any) -> dict[str, Array]:
         weights = self._checked_weights(operands.pop("weights", None), operands.pop("weights_order", None))
         constants = {"weights": weights, "bias": self._checked_bias(operands.pop("bias", None))}
+        constants |= {name: self._checked_bias(operands.pop(name)) for name in self.epilogue.constants}
         if self.quantized:
             quants = [operands.pop(f"{role}_quant", None) for role in ("input", "weight", "output")]
             constants |= self._quant_constants(*quants)
@@ -158,7 +171,7 @@ class Convolution(ImageProblem):
             "OIHW": (self.out_channels, per_group[0], *self.kernel),
             "OHWI": (self.out_channels, *self.kernel, per_group[0]),
         }[order]
-        dtype = DTYPES[self.weight_dtype or self.dtype]
+        dtype = DTYPES[self.weight_dtype or self.dtype].numpy
         if not isinstance(weights, np.ndarray):
             raise InputError(f"{self.op} needs weights: a NumPy array of {dtype} and shape {shape} ({order})")
         if weights.shape != shape or weights.dtype != dtype:
@@ -173,11 +186,11 @@ class Convolution(ImageProblem):
         return np.ascontiguousarray(weights.reshape(self.weights_shape))
 
     def _checked_bias(self, bias: Any) -> Array:
-        stored = DTYPES["i32" if self.quantized else "f32"]
+        stored = DTYPES["i32" if self.quantized else "f32"].numpy
         if bias is None:
             return self._per_channel(np.zeros(1, stored))
         bias = np.asarray(bias)
-        allowed = (stored,) if self.quantized else (stored, DTYPES[self.dtype])
+        allowed = (stored,) if self.quantized else (stored, DTYPES[self.dtype].numpy)
         if bias.shape != (self.out_channels,) or bias.dtype not in allowed:
             raise InputError(
                 f"bias is {bias.dtype} of shape {bias.shape}; "
@@ -197,8 +210,8 @@ class Convolution(ImageProblem):
         if not self.weight_symmetric and np.size(w.scale) > 1:
             raise InputError("one scale per channel needs symmetric i8 weights")
         multiplier, exponent = fixed_point(x, w, y)
-        limits = np.iinfo(DTYPES[self.dtype])
-        steps = np.asarray(clamp_bounds(self.activation)) / np.asarray(y.scale, np.float32)
+        limits = np.iinfo(DTYPES[self.dtype].numpy)
+        steps = np.asarray(clamp_bounds(self.epilogue)) / np.asarray(y.scale, np.float32)
         nearest = np.copysign(np.floor(np.abs(steps) + 0.5), steps)
         low, high = np.clip(nearest + y.zero_point, limits.min, limits.max)
         return {
@@ -207,13 +220,22 @@ class Convolution(ImageProblem):
             "quant": np.array([x.zero_point, w.zero_point, y.zero_point, low, high], np.int32),
         }
 
+    def sample_inputs(self, rng: Rng) -> list[Array]:
+        return [sample_operand(rng, self.epilogue, *tensor) for tensor in self.inputs]
+
     def sample_operands(self, rng: Rng) -> dict[str, Any]:
         weights = random_array(rng, self.weights_shape, self.weight_dtype or self.dtype)
         # Scaled so that results neither saturate nor vanish, which would hide errors.
         spread = math.sqrt(max(1, self.flops / 2 / math.prod(self.output)))
         if not self.quantized:
+            weights = (weights * (3 / spread)).astype(weights.dtype)
             bias = random_array(rng, (self.out_channels,), self.dtype)
-            return {"weights": (weights * (3 / spread)).astype(weights.dtype), "bias": bias}
+            if centre := sample_centres(self.epilogue).get("input0"):
+                weights, bias = weights * (centre / 16), (bias / 16 + 1) * centre
+            own = {
+                name: sample_operand(rng, self.epilogue, name, bias.shape, "f32") for name in self.epilogue.constants
+            }
+            return {"weights": weights, "bias": bias, **own}
 
         def zero_point(dtype: str | None) -> int:
             return int(rng.integers(-20, 20)) + (128 if dtype == "u8" else 0)
@@ -235,7 +257,9 @@ class Convolution(ImageProblem):
             return constants[name][: self.out_channels, None, None]
 
         if not self.quantized:
-            y = activate(self.activation, self._sums(x, weights) + per_channel("bias"))
+            tensors = self._sums(x, weights) + per_channel("bias"), *map(self.to_nchw, inputs[1:])
+            operands = dict(zip(self.epilogue.inputs, tensors, strict=True))
+            y = self.epilogue.evaluate(operands | {name: per_channel(name) for name in self.epilogue.constants})
         else:
             input_zero, weight_zero, output_zero, low, high = constants["quant"]
             sums = self._sums(x - input_zero, weights - weight_zero) + per_channel("bias")
@@ -243,7 +267,7 @@ class Convolution(ImageProblem):
             scaled = requantize(acc, per_channel("multiplier"), per_channel("exponent"))
             y = np.clip(scaled + output_zero, low, high)
         with np.errstate(over="ignore"):
-            return [self.from_nchw(y.astype(DTYPES[self.dtype]))]
+            return [self.from_nchw(y.astype(DTYPES[self.dtype].numpy))]
 
     def _sums(self, x: Array, weights: Array) -> Array:
         """The sums of products, NCHW in and out."""

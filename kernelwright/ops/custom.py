@@ -13,11 +13,10 @@ import numpy as np
 
 from kernelwright.errors import Error, InputError
 from kernelwright.ops import fields
-from kernelwright.ops.dtypes import DTYPES, Array, Rng, dtype_name, random_array
+from kernelwright.ops.dtypes import DTYPES, FLOATS, Array, Rng, dtype_name, float_tolerance, random_array
 from kernelwright.ops.problem import LAYOUTS, Problem, Tensor, operators
 
 _ROLES = ("input", "output", "constant")
-_TOLERANCES = {"f32": 1e-5, "f16": 2e-3}
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 # A template gets its fields and parameters by name, beside these of ours and of Mako's.
 _TAKEN = {"signature", "target", "dialect", "ceil_div", "round_up"}
@@ -132,14 +131,14 @@ class CustomProblem(Problem):
 
     @property
     def tolerance(self) -> float:
-        return max(_TOLERANCES.get(tensor.dtype, 0.0) for tensor in self.outputs)
+        return max((float_tolerance(t.dtype, roundings=2) for t in self.outputs if t.dtype in FLOATS), default=0.0)
 
     def prepare(self, **operands: Any) -> dict[str, Array]:
         constants = {}
         for name, shape, dtype in self.constants:
             array = operands.pop(name, None)
-            if not isinstance(array, np.ndarray) or (array.shape, array.dtype) != (shape, DTYPES[dtype]):
-                raise InputError(f"{self.op} needs {name}=, a NumPy array of {DTYPES[dtype]} and shape {shape}")
+            if not isinstance(array, np.ndarray) or (array.shape, array.dtype) != (shape, DTYPES[dtype].numpy):
+                raise InputError(f"{self.op} needs {name}=, a NumPy array of {DTYPES[dtype].numpy} and shape {shape}")
             constants[name] = np.ascontiguousarray(array)
         return constants | super().prepare(**operands)
 
@@ -154,7 +153,9 @@ class CustomProblem(Problem):
         found, wanted = [np.shape(array) for array in results], [tensor.shape for tensor in self.outputs]
         if found != wanted:
             raise InputError(f"{self.op}: expected() gives the shapes {found}, but the outputs have {wanted}")
-        return [np.ascontiguousarray(array, DTYPES[t.dtype]) for array, t in zip(results, self.outputs, strict=True)]
+        return [
+            np.ascontiguousarray(array, DTYPES[t.dtype].numpy) for array, t in zip(results, self.outputs, strict=True)
+        ]
 
     def _template_text(self) -> str:
         """Read anew each time, so that an edit takes effect in a running notebook too."""

@@ -1,6 +1,7 @@
-"""Element types and their names."""
+"""Element types. A new one is a record here, and its loads and stores in each dialect's vector vocabulary."""
 
-from typing import Any, TypeAlias
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,20 +12,46 @@ Array: TypeAlias = NDArray[Any]
 # As text: NumPy would import its random package to evaluate it, at a cost to every start.
 Rng: TypeAlias = "np.random.Generator"
 
-DTYPES: dict[str, np.dtype[Any]] = {
-    "f32": np.dtype(np.float32),
-    "f16": np.dtype(np.float16),
-    "u8": np.dtype(np.uint8),
-    "i8": np.dtype(np.int8),
-    "u16": np.dtype(np.uint16),
-    "i16": np.dtype(np.int16),
-    "u32": np.dtype(np.uint32),
-    "i32": np.dtype(np.int32),
-}
-FLOATS = ("f32", "f16")
-QUANTIZED = ("u8", "i8")
 
-_NAMES = {name: name for name in DTYPES} | {dtype.name: name for name, dtype in DTYPES.items()}
+@dataclass(frozen=True)
+class DType:
+    name: str
+    numpy: np.dtype[Any]
+    kind: Literal["float", "quantized", "integer"]
+    wide: str  # the dtype that kernels compute and sum in
+    precision: float = 0.0  # the relative error that a test allows for storing a result
+
+    @property
+    def itemsize(self) -> int:
+        return self.numpy.itemsize
+
+    @property
+    def is_float(self) -> bool:
+        return self.kind == "float"
+
+    @property
+    def bits(self) -> str:
+        """The unsigned dtype of the same size, for code that moves elements without reading them."""
+        return f"u{8 * self.itemsize}"
+
+
+DTYPES = {
+    dtype.name: dtype
+    for dtype in (
+        DType("f32", np.dtype(np.float32), "float", wide="f32", precision=1e-6),
+        DType("f16", np.dtype(np.float16), "float", wide="f32", precision=1e-3),
+        DType("u8", np.dtype(np.uint8), "quantized", wide="i32"),
+        DType("i8", np.dtype(np.int8), "quantized", wide="i32"),
+        DType("u16", np.dtype(np.uint16), "integer", wide="i32"),
+        DType("i16", np.dtype(np.int16), "integer", wide="i32"),
+        DType("u32", np.dtype(np.uint32), "integer", wide="u32"),
+        DType("i32", np.dtype(np.int32), "integer", wide="i32"),
+    )
+}
+FLOATS = tuple(name for name, dtype in DTYPES.items() if dtype.is_float)
+QUANTIZED = tuple(name for name, dtype in DTYPES.items() if dtype.kind == "quantized")
+
+_NAMES = {name: name for name in DTYPES} | {dtype.numpy.name: name for name, dtype in DTYPES.items()}
 
 
 def dtype_name(value: object, field: str = "dtype") -> str:
@@ -37,9 +64,15 @@ def dtype_name(value: object, field: str = "dtype") -> str:
     return name
 
 
+def float_tolerance(dtype: str, roundings: int = 1) -> float:
+    """The relative L2 error of a result that is computed in f32 and rounded to `dtype` that many times."""
+    return max(1e-5, roundings * DTYPES[dtype].precision)
+
+
 def random_array(rng: Rng, shape: tuple[int, ...], dtype: str) -> Array:
     """Test data: uniform in [-1, 1) for floats, over the whole range for integers."""
-    if dtype in FLOATS:
-        return (rng.random(shape, dtype=np.float32) * 2 - 1).astype(DTYPES[dtype], copy=False)
-    limits = np.iinfo(DTYPES[dtype])
-    return rng.integers(limits.min, limits.max, shape, dtype=DTYPES[dtype], endpoint=True)
+    element = DTYPES[dtype]
+    if element.is_float:
+        return (rng.random(shape, dtype=np.float32) * 2 - 1).astype(element.numpy, copy=False)
+    limits = np.iinfo(element.numpy)
+    return rng.integers(limits.min, limits.max, shape, dtype=element.numpy, endpoint=True)

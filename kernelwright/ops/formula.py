@@ -1,139 +1,127 @@
 """Chains of element-wise operators, as data.
 
-A formula is a tuple of steps, each (operator, operands..., numbers...), and its value is that of the last.
-An operand is "input<i>", "constant<i>" or "step<i>", the result of an earlier step. These are also their
-names in generated code.
+A formula is a list of steps, and its value is that of the last. Tables store a step as a list: the operator,
+its operands, its numbers. An operand is "input<i>", "constant<i>" or "step<i>", the result of an earlier step.
 """
 
 import itertools
-import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from kernelwright.errors import InputError
 from kernelwright.ops import fields
-from kernelwright.ops.activation import activate
 from kernelwright.ops.dtypes import Array, Rng, random_array
+from kernelwright.ops.elementwise import LARGEST, OPERATORS, Operator
 
-Step: TypeAlias = tuple[Any, ...]
-Formula: TypeAlias = tuple[Step, ...]
-
-# How many operands and how many numbers each operator takes.
-OPERATORS = {
-    "add": (2, 0),
-    "sub": (2, 0),
-    "mul": (2, 0),
-    "div": (2, 0),
-    "prelu": (2, 0),
-    "relu": (1, 0),
-    "sigmoid": (1, 0),
-    "tanh": (1, 0),
-    "leaky_relu": (1, 1),
-    "clip": (1, 2),
-    "hard_sigmoid": (1, 2),
-    "min": (2, 0),
-    "max": (2, 0),
-    "abs": (1, 0),
-    "sqrt": (1, 0),
-    "exp": (1, 0),
-    "erf": (1, 0),
-    "softplus": (1, 0),
-    "elu": (1, 1),
-}
-_REFERENCES: dict[str, Callable[..., Array]] = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "div": np.divide,
-    "prelu": lambda x, slope: np.where(x < 0, x * slope, x),
-    "hard_sigmoid": lambda x, slope, offset: np.clip(slope * x + offset, 0, 1),
-    "min": np.minimum,
-    "max": np.maximum,
-    "abs": np.abs,
-    "sqrt": np.sqrt,
-    "exp": np.exp,
-    "erf": np.vectorize(math.erf, [float]),
-    "softplus": lambda x: np.logaddexp(0, x),
-    "elu": lambda x, alpha: np.where(x < 0, alpha * np.expm1(x), x),
-}
 _OPERAND = re.compile(r"(input|constant|step)(0|[1-9][0-9]{0,2})")
-LARGEST = float(np.finfo(np.float32).max)
+
+
+class Step(tuple[Any, ...]):
+    """One operator with its arguments. It is a tuple, so that a problem that holds it is JSON data."""
+
+    @property
+    def operator(self) -> Operator:
+        return OPERATORS[self[0]]
+
+    @property
+    def operands(self) -> tuple[str, ...]:
+        return self[1 : 1 + self.operator.operands]
+
+    @property
+    def numbers(self) -> tuple[float, ...]:
+        return self[1 + self.operator.operands :]
+
+
+class Formula(tuple[Step, ...]):
+    """With no steps, its value is input0."""
+
+    def _names(self, kind: str) -> list[str]:
+        used = {name for step in self for name in step.operands if name.startswith(kind)}
+        return sorted(used, key=lambda name: int(name.removeprefix(kind)))
+
+    @property
+    def inputs(self) -> list[str]:
+        return self._names("input") or ["input0"]
+
+    @property
+    def other_inputs(self) -> list[str]:
+        """The inputs after the first: in an epilogue, the residual tensors."""
+        return self.inputs[1:]
+
+    @property
+    def constants(self) -> list[str]:
+        return self._names("constant")
+
+    @property
+    def result(self) -> str:
+        return f"step{len(self) - 1}" if self else "input0"
+
+    def values(self, operands: Mapping[str, Array]) -> dict[str, Array]:
+        """The operands and every step's result, in doubles. Operands broadcast, and NaN stays NaN."""
+        values = {name: array.astype(np.float64, copy=False) for name, array in operands.items()}
+        with np.errstate(all="ignore"):
+            for position, step in enumerate(self):
+                values[f"step{position}"] = step.operator.reference(*map(values.get, step.operands), *step.numbers)
+        return values
+
+    def evaluate(self, operands: Mapping[str, Array]) -> Array:
+        return self.values(operands)[self.result]
 
 
 def checked_formula(value: Any) -> Formula:
     """Formulas come from tables too, and reach templates: nothing but known words and numbers may pass."""
     if not fields.is_sequence(value) or not value or not all(fields.is_sequence(step) and step for step in value):
         raise InputError(f"a formula must be a list of steps, not {value!r}")
-    formula = tuple(_checked_step(step, position) for position, step in enumerate(value))
+    formula = Formula(_checked_step(step, position) for position, step in enumerate(value))
     for kind in ("input", "constant", "step"):
-        used = names(formula, kind)
+        used = formula._names(kind)
         expected = len(formula) - 1 if kind == "step" else max(len(used), kind == "input")
         if used != [f"{kind}{i}" for i in range(expected)]:
             raise InputError(f"the formula {value!r} must use every {kind}, numbered from 0")
     return formula
 
 
-def _checked_step(step: Any, position: int) -> Step:
-    operator = fields.choice("a formula's operator", step[0], list(OPERATORS))
-    count, numbers = OPERATORS[operator]
+def _checked_step(given: Any, position: int) -> Step:
+    step = Step([fields.choice("a formula's operator", given[0], list(OPERATORS)), *given[1:]])
+    name, count, numbers = step.operator.name, step.operator.operands, len(step.operator.numbers)
     if len(step) != 1 + count + numbers:
-        raise InputError(f"{operator} takes {count} operands and {numbers} numbers, not {step[1:]!r}")
-    for operand in step[1 : 1 + count]:
+        raise InputError(f"{name} takes {count} operands and {numbers} numbers, not {given[1:]!r}")
+    for operand in step.operands:
         match = _OPERAND.fullmatch(operand) if isinstance(operand, str) else None
         if not match or (match[1] == "step" and int(match[2]) >= position):
             raise InputError(f"{operand!r} is not an input, a constant or an earlier step")
-    # JSON has no infinity, so an open side of a clip is kept as the largest float32.
-    finite = (min(max(fields.number(f"{operator}'s argument", n), -LARGEST), LARGEST) for n in step[1 + count :])
-    return operator, *step[1 : 1 + count], *finite
+    return Step([name, *step.operands, *(finite(f"{name}'s argument", number) for number in step.numbers)])
 
 
-def names(formula: Formula, kind: str) -> list[str]:
-    """The operands of one kind ("input", "constant" or "step") that the formula reads, in order of number."""
-    used = {word for step in formula for word in step[1:] if isinstance(word, str) and word.startswith(kind)}
-    return sorted(used, key=lambda name: int(name.removeprefix(kind)))
-
-
-def evaluate(formula: Formula, operands: Mapping[str, Array]) -> Array:
-    """The reference, in doubles. Operands broadcast, and NaN stays NaN."""
-    return _values(formula, operands)[f"step{len(formula) - 1}"]
-
-
-def _values(formula: Formula, operands: Mapping[str, Array]) -> dict[str, Array]:
-    values = {name: array.astype(np.float64) for name, array in operands.items()}
-    with np.errstate(all="ignore"):
-        for position, (operator, *words) in enumerate(formula):
-            x, *rest = (values[word] if isinstance(word, str) else word for word in words)
-            result: Array
-            if operator in _REFERENCES:
-                result = _REFERENCES[operator](x, *rest)
-            else:
-                result = activate((operator, *rest) if rest else operator, x)
-            values[f"step{position}"] = result
-    return values
+def finite(field: str, value: object) -> float:
+    """A number as tables store it: infinity becomes the largest float32."""
+    return min(max(fields.number(field, value), -LARGEST), LARGEST)
 
 
 @lru_cache(maxsize=64)
 def sample_centres(formula: Formula) -> Mapping[str, float]:
-    """The operands that reach a divisor or a root, each with a value near which those stay clear of zero.
+    """For test data: a value for each operand that reaches a divisor or a root, which keeps those clear of zero.
 
-    At zero a rounding error has no bound on its effect, so a right kernel would fail its check.
+    Near zero they magnify a rounding error without bound, so a right kernel would fail its check.
     """
-    divisors, radicands = ({step[-1] for step in formula if step[0] == operator} for operator in ("div", "sqrt"))
-    reaching = divisors | radicands
+    nonzero, positive = (
+        {step.operands[-1] for step in formula if step.operator.domain == domain} for domain in ("nonzero", "positive")
+    )
+    reaching = nonzero | positive
     for position, step in reversed(list(enumerate(formula))):
-        reaching.update(step[1:] if f"step{position}" in reaching else ())
-    operands = names(formula, "input") + names(formula, "constant")
+        reaching.update(step.operands if f"step{position}" in reaching else ())
+    operands = formula.inputs + formula.constants
     free, rng = [name for name in operands if name in reaching], np.random.default_rng(0)
     probes = {name: rng.uniform(0.6, 1.4, 1024) for name in operands}
 
     def is_clear(centres: dict[str, float]) -> bool:
-        values = _values(formula, {name: probe * centres.get(name, 1) for name, probe in probes.items()})
-        negative = {name for name in divisors - radicands if (values[name] < 0).all()}
-        return all((values[name] > 0).all() for name in (divisors | radicands) - negative)
+        values = formula.values({name: probe * centres.get(name, 1) for name, probe in probes.items()})
+        negative = {name for name in nonzero - positive if (values[name] < 0).all()}
+        return all((values[name] > 0).all() for name in (nonzero | positive) - negative)
 
     # Only a difference or a clamp needs other centres than 1.
     choices = itertools.islice(itertools.product((1.0, 0.125, 8.0), repeat=len(free)), 243)

@@ -29,7 +29,7 @@ class Movement(ImageProblem):
         zero_point = 0
         if self.dtype not in FLOATS and "input_quant" in operands:
             zero_point = checked_quant("input_quant", operands.pop("input_quant"), self.dtype).zero_point
-        own = {tensor.name: np.array([zero_point], DTYPES[self.dtype]) for tensor in self.constants}
+        own = {tensor.name: np.array([zero_point], DTYPES[self.dtype].numpy) for tensor in self.constants}
         return own | super().prepare(**operands)
 
     def sample_operands(self, rng: Rng) -> dict[str, Any]:
@@ -38,7 +38,7 @@ class Movement(ImageProblem):
         return {"input_quant": Quant(1.0, int(random_array(rng, (1,), self.dtype)[0]) // 2)}
 
     def _filled(self, shape: tuple[int, ...], constants: Mapping[str, Array]) -> Array:
-        return np.full(shape, constants["zero_point"][0] if self.constants else 0, DTYPES[self.dtype])
+        return np.full(shape, constants["zero_point"][0] if self.constants else 0, DTYPES[self.dtype].numpy)
 
     def _require_output(self, cause: str) -> None:
         if min(self.output) < 1:

@@ -263,4 +263,4 @@ class MaxUnpool(Pooling):
                 f"{self.index_limit - 1} and must fall inside the {self.output[2]} × {self.output[3]} output; "
                 "give the pooling's index_mode, and its input's (H, W) as size"
             )
-        return indices.astype(DTYPES["u32"], copy=False)
+        return indices.astype(DTYPES["u32"].numpy, copy=False)

@@ -37,7 +37,7 @@ def checked_quant(field: str, quant: object, dtype: str, channels: int = 1) -> Q
     if np.size(quant.scale) not in (1, channels):
         allowed = "one" if channels == 1 else f"one, or one for each of the {channels} output channels"
         raise InputError(f"{field} has {np.size(quant.scale)} scales; give {allowed}")
-    limits = np.iinfo(DTYPES[dtype])
+    limits = np.iinfo(DTYPES[dtype].numpy)
     fields.integer(f"the zero point of {field} ({dtype})", quant.zero_point, limits.min, limits.max)
     return quant
 

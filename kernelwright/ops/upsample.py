@@ -10,7 +10,7 @@ import numpy as np
 
 from kernelwright.errors import InputError
 from kernelwright.ops import fields
-from kernelwright.ops.dtypes import FLOATS, QUANTIZED, Array
+from kernelwright.ops.dtypes import DTYPES, FLOATS, QUANTIZED, Array
 from kernelwright.ops.movement import Movement
 
 MODES = ("nearest", "bilinear", "zeros")
@@ -142,7 +142,7 @@ class Upsample(Movement):
     def tolerance(self) -> float:
         if self.mode != "bilinear":
             return 0.0
-        return 1e-3 if self.dtype == "f16" else 1e-6
+        return max(1e-6, DTYPES[self.dtype].precision)
 
     def _ratio(self, axis: int) -> Fraction:
         return exact_scale(self.scale[axis]) if self.scale else Fraction(self.size[axis], self.input[2 + axis])

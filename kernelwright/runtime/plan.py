@@ -40,7 +40,7 @@ class Plan:
         self.scratch_bytes = instance.program.scratch_bytes
         self._instance, self._device = instance, instance.program.device
         self._inputs, self._outputs = problem.inputs, problem.outputs
-        self._expected = [(t, t.shape, DTYPES[t.dtype], t.nbytes) for t in self._inputs + self._outputs]
+        self._expected = [(t, t.shape, DTYPES[t.dtype].numpy, t.nbytes) for t in self._inputs + self._outputs]
         self._lock = threading.Lock()
         _plans.add(self)
 
@@ -70,9 +70,10 @@ class Plan:
             layout = getattr(self.problem, "layout", None)
             hint = f" ({layout})" if layout and len(tensor.shape) == 4 else ""
             raise InputError(f"{role} has shape {array.shape}, but this plan needs {tensor.shape}{hint}")
-        if array.dtype != DTYPES[tensor.dtype]:
+        if array.dtype != DTYPES[tensor.dtype].numpy:
             raise InputError(
-                f"{role} has dtype {array.dtype}, but this plan needs {DTYPES[tensor.dtype]}; convert it with astype"
+                f"{role} has dtype {array.dtype}, but this plan needs {DTYPES[tensor.dtype].numpy}; "
+                "convert it with astype"
             )
 
     def _host_input(self, tensor: Tensor, value: Any) -> Array:
@@ -246,7 +247,7 @@ class OpenCLPlan(Plan):
 
     def _run_from_host(self, inputs: Sequence[Any], outputs: Sequence[Any] | None) -> Sequence[Any]:
         arrays = [self._host_input(tensor, value) for tensor, value in zip(self._inputs, inputs, strict=True)]
-        outputs = [np.empty(t.shape, DTYPES[t.dtype]) for t in self._outputs] if outputs is None else outputs
+        outputs = [np.empty(t.shape, DTYPES[t.dtype].numpy) for t in self._outputs] if outputs is None else outputs
         for tensor, array in zip(self._outputs, outputs, strict=True):
             self._check_host_output(tensor, array)
         self._refuse_overlap([array.ctypes.data for array in (*arrays, *outputs)])

@@ -13,6 +13,7 @@ from pydantic import AfterValidator, BaseModel, Field, PositiveInt, ValidationEr
 
 from kernelwright.errors import InputError
 from kernelwright.files import write_atomically
+from kernelwright.gen.dialects import compiler_flags
 from kernelwright.gen.kernel import Buffer, Kernel, Launch, Role, Value, Variant
 from kernelwright.gen.target import Target
 from kernelwright.ops import CustomProblem, Problem
@@ -105,7 +106,7 @@ def write_generated(
         ]
         rows.append(_Row(name=problem.name, problem=problem.to_dict(), variants=sources))
     scripts = [_copy_script(folder, number, path, workload) for number, path in enumerate(workload.scripts, 1)]
-    manifest = _Manifest(format=FORMAT, target=target, flags=target.flags, kernels=scripts, problems=rows)
+    manifest = _Manifest(format=FORMAT, target=target, flags=compiler_flags(target), kernels=scripts, problems=rows)
     write_atomically(folder / MANIFEST, _to_json(manifest.model_dump() | {"target": target.to_dict()}).encode() + b"\n")
     current = {source.file for row in rows for source in row.variants}
     for name, checksum in earlier.items():
@@ -210,4 +211,6 @@ def _kernel(problem: Problem, target: Target, source: _Source, text: str) -> Ker
     header = text[: text.find(" */\n") + 4] if text.startswith("/* Generated") and " */\n" in text else ""
     variant = Variant(source.algorithm, source.params)
     body = text.removeprefix(header)
-    return Kernel(variant, source.version, target.language, target.flags, header, body, buffers, setup, launches)
+    return Kernel(
+        variant, source.version, target.language, compiler_flags(target), header, body, buffers, setup, launches
+    )

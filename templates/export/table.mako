@@ -106,7 +106,7 @@ static const ${kw}_kernel kernels[] = {
                 .groups = ${problem.groups}, .in_channels = ${problem.input[1] // problem.groups}, .out_channels = ${problem.out_channels // problem.groups}, .taps = ${problem.kernel[0] * problem.kernel[1]},
                 .order = ${KW}_ORDER_${problem.weights_order},
 % if problem.quantized:
-<% low, high = clamp_bounds(problem.activation) %>\
+<% low, high = clamp_bounds(problem.epilogue) %>\
                 .symmetric = ${flag(problem.weight_symmetric)}, .low = ${bound(low)}, .high = ${bound(high)},
 % endif
             },

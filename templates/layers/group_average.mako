@@ -1,7 +1,6 @@
-<%! from kernelwright.gen.layers.vectors import Vectors %>
 <%namespace name="walk" file="/layers/sweep.mako"/>
 <%namespace name="mean" file="/layers/mean.mako"/>
-<% vectors = Vectors(dialect, lanes) %>
+<% vectors = dialect.vectors(lanes) %>
 ${walk.vocabulary()}
 ${mean.vocabulary()}
 % for one in reductions:

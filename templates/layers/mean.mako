@@ -1,5 +1,4 @@
 ## What a quadratic mean does otherwise than a plain one.
-<%! from kernelwright.gen.layers import formula %>
 <%namespace name="exponential" file="/dialects/c/functions.mako"/>
 
 <%def name="vocabulary()">
@@ -13,4 +12,4 @@ INLINE vfloat square(vfloat v) { return v * v; }
 
 <%def name="term(value)">${f"square({value})" if problem.quadratic else value}</%def>
 
-<%def name="result(mean)">${formula.call("sqrt", mean, dialect) if problem.quadratic else mean}</%def>
+<%def name="result(mean)">${dialect.vectors(lanes).call("sqrt", mean) if problem.quadratic else mean}</%def>

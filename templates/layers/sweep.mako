@@ -1,28 +1,17 @@
 ## What the bodies in this folder stand on, in C and OpenCL: the type vfloat, and the walk over a matrix.
 <%!
     import textwrap
-    from kernelwright.gen.layers.vectors import Vectors
 %>
-<%namespace name="vector" file="/dialects/c/vector.mako"/>
 
-<%def name="vocabulary()">
-% if dialect.opencl:
-#define MIN(a, b) min(a, b)
-#define MAX(a, b) max(a, b)
-typedef float${lanes if lanes > 1 else ""} vfloat;
-% else:
-${vector.basics(lanes)}
-% for dtype in sorted({buffer.dtype for buffer in dialect.buffers.values()}):
-${vector.elements(dtype, lanes)}
-% endfor
-% endif
+<%def name="vocabulary(functions=False)">
+<%include file="${dialect.vocabulary}" args="lanes=lanes, functions=functions"/>
 </%def>
 
 ## A stage's function. The caller's body gets the vectors' spelling and the run that it is in. It finds `row` and
 ## `column` declared, and declares `result`, which is stored there.
 <%def name="function(sweep)">
 <%
-    stage, vectors, body = sweep.stage, Vectors(dialect, lanes), caller.body
+    stage, vectors, body = sweep.stage, dialect.vectors(lanes), caller.body
 
     def step(run, depth):
         store = vectors.store(stage.args[-1], f"(int)row * {stage.width} + column", "result", run.length)

@@ -1,7 +1,7 @@
 """Random problems of the operators that only models use."""
 
 from kernelwright.ops.arrays import PAD_MODES
-from kernelwright.ops.formula import OPERATORS
+from kernelwright.ops.elementwise import OPERATORS
 
 _NUMBERS = {"leaky_relu": [[0.1], [10.0]], "clip": [[0, 6], [-0.5, 1e99]], "hard_sigmoid": [[0.2, 0.5]], "elu": [[1.5]]}
 
@@ -19,7 +19,7 @@ def formula(rng):
         operator = rng.choice([name for name in OPERATORS if not position or name not in ("sqrt", "exp")])
         last = f"step{position - 1}" if position else "input0"
         operands = [last]
-        if OPERATORS[operator][0] == 2:
+        if OPERATORS[operator].operands == 2:
             kind = rng.choice(["input", "constant"] + ["again"] * (operator in ("add", "mul")))
             operands.append("input0" if kind == "again" else f"{kind}{counts[kind]}")
             counts[kind] = counts.get(kind, 0) + 1

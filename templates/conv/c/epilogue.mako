@@ -1,9 +1,4 @@
 ## What happens to every sum: bias, a formula or requantization, and the store.
-<%!
-    from kernelwright.gen.layers import formula
-    from kernelwright.ops.formula import names
-    from kernelwright.ops.fused import epilogue_formula
-%>
 <%namespace name="exponential" file="/dialects/c/functions.mako"/>
 
 ## emit(EPILOGUE, at, channel, sums, count) writes `count` outputs, at most LANES, from y[at] on. They share
@@ -18,17 +13,18 @@
 #define PER_CHANNEL(values) _Generic(*(values), float: load, default: load_int)((values) + channel)
 % endif
 
-<% steps = epilogue_formula(problem) %>
+<% vectors = dialect.vectors(design.lanes) %>
+<% code = vectors.formula(problem.epilogue) %>
 % if problem.quantized:
 ${_requantization()}
-% elif formula.is_exponential(steps):
+% elif code.calls_functions:
 ${exponential.functions()}
 % endif
 
 /* Asks for the cache line at y[at] of each tensor that `emit` reads. They were written layers ago, and lie far off. */
 INLINE void fetch_residuals(EPILOGUE_PARAMETERS, ptrdiff_t at) {
     ${", ".join(f"(void){name}" for name in (*epilogue, "at"))};
-% for name in names(steps, "input")[1:]:
+% for name in problem.epilogue.other_inputs:
     __builtin_prefetch((const void *)((uintptr_t)${name} + sizeof *y * at), 0, 2);
 % endfor
 }
@@ -39,17 +35,17 @@ INLINE void emit(EPILOGUE_PARAMETERS, ptrdiff_t at, int channel, vword sums, int
     const int zero = quant[2], low = quant[3], high = quant[4];
     const vint result = clamp_int(scaled, splat_int(low - zero), splat_int(high - zero)) + zero;
 % else:
-    const vfloat ${formula.variable("input0")} = sums + PER_CHANNEL(bias);
-% for name in names(steps, "input")[1:]:
-    const vfloat ${formula.variable(name)} = load_${problem.dtype}(${name} + at, count);
+    const vfloat ${vectors.variable("input0")} = sums + PER_CHANNEL(bias);
+% for name in problem.epilogue.other_inputs:
+    const vfloat ${vectors.variable(name)} = load_${problem.dtype}(${name} + at, count);
 % endfor
-% for name in names(steps, "constant"):
-    const vfloat ${formula.variable(name)} = PER_CHANNEL(${name});
+% for name in problem.epilogue.constants:
+    const vfloat ${vectors.variable(name)} = PER_CHANNEL(${name});
 % endfor
-% for statement in formula.statements(steps, dialect, "vfloat"):
+% for statement in code.statements:
     ${statement}
 % endfor
-    const vfloat result = ${formula.result(steps)};
+    const vfloat result = ${code.result};
 % endif
 % if design.stream:
     if (count >= LANES && (uintptr_t)(y + at) % sizeof result == 0) {

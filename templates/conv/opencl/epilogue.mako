@@ -1,10 +1,7 @@
 ## From sums to outputs. Every result of every OpenCL convolution passes through here.
 ## Both pieces expand inside a kernel that has all the problem's inputs and constants, less x and the weights.
 <%!
-from kernelwright.gen.layers import formula
 from kernelwright.ops.convolution import QUANT_FIELDS
-from kernelwright.ops.formula import names
-from kernelwright.ops.fused import epilogue_formula
 %>
 <%namespace name="v" file="vector.mako"/>
 <%namespace name="quantized" file="quantized.mako"/>
@@ -30,8 +27,8 @@ const ${vector} channel_exponent = ${per_channel(lanes, "exponent", channel)};
 const int output_zero = ${quant("output_zero")}, output_low = ${quant("output_low")}, output_high = ${quant("output_high")};
 ${quantized.terms(lanes)}
 % else:
-% for name in names(epilogue_formula(problem), "constant"):
-const ${vector} ${formula.variable(name)} = ${per_channel(lanes, name, channel)};
+% for name in problem.epilogue.constants:
+const ${vector} ${dialect.vectors(lanes).variable(name)} = ${per_channel(lanes, name, channel)};
 % endfor
 % endif
 </%def>
@@ -43,14 +40,15 @@ const ${vector} ${formula.variable(name)} = ${per_channel(lanes, name, channel)}
 int${n} value = as_int${n}(as_uint${n}(${sums}) + as_uint${n}(channel_bias));
 ${quantized.rescale(lanes)}
 % else:
-const float${n} ${formula.variable("input0")} = ${sums} + channel_bias;
-% for name in names(epilogue_formula(problem), "input")[1:]:
-const float${n} ${formula.variable(name)} = ${v.load(lanes, problem.dtype, f"{name} + {offset}")};
+const float${n} ${dialect.vectors(lanes).variable("input0")} = ${sums} + channel_bias;
+% for name in problem.epilogue.other_inputs:
+const float${n} ${dialect.vectors(lanes).variable(name)} = ${v.load(lanes, problem.dtype, f"{name} + {offset}")};
 % endfor
-% for statement in formula.statements(epilogue_formula(problem), dialect, f"float{n}"):
+<% code = dialect.vectors(lanes).formula(problem.epilogue) %>\
+% for statement in code.statements:
 ${statement}
 % endfor
-const float${n} value = ${formula.result(epilogue_formula(problem))};
+const float${n} value = ${code.result};
 % endif
 ${v.store(lanes, problem.dtype, f"y + {offset}", "value")}
 </%def>

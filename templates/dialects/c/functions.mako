@@ -41,6 +41,9 @@ INLINE vfloat erf_lanes(vfloat v) {
     const vfloat below = 1 + t * (0.5020753f + t * (0.11410876f + t * (0.014969145f + t * (0.0011625267f + t * 3.8091748e-5f))));
     return pick(v > 3.92f, splat(1), pick(v < -3.92f, splat(-1), v * above / below));
 }
+INLINE vfloat fabs_lanes(vfloat v) { return (vfloat)((vint)v & INT32_MAX); }
+/* The vector of a scalar expression's values, with `lane` running over the lanes. */
+#define EACH_LANE(value) __extension__({ vfloat each; for (int lane = 0; lane < LANES; lane++) each[lane] = value; each; })
 INLINE vfloat sqrt_lanes(vfloat v) {
 % if target.has("avx2"):
     __asm__("vsqrtps %0, %0" : "+${"v" if target.has("avx512f") else "x"}"(v));

@@ -13,19 +13,12 @@ ${body}
 
 typedef void kw_task(void *const *buffers, ptrdiff_t task, int thread);
 typedef void kw_parallel(kw_task *function, void *const *buffers, ptrdiff_t tasks, int threads);
-<%
-    def argument(name):
-        buffer, pointer = dialect.buffers[name], f"buffers[{list(dialect.buffers).index(name)}]"
-        if buffer.role == "thread_scratch":
-            return f"(void *)((char *){pointer} + (size_t)thread * {buffer.thread_stride})"
-        return pointer
-%>
 % for entry, launches in entries.items():
 % for step, launch in enumerate(launches):
 
 static void kw_${entry}_step${step}(void *const *buffers, ptrdiff_t task, int thread) {
     (void)thread;
-    ${launch.function}(${", ".join(map(argument, launch.args))}, task);
+    ${launch.function}(${dialect.arguments(launch.function)}, task);
 }
 % endfor
 

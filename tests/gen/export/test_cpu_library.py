@@ -106,7 +106,7 @@ def test_the_self_test_notices_one_wrong_element(project, tmp_path, name, dtype)
 
 
 def computed(library, problem, operands, inputs):
-    y = np.empty(problem.output_shape, DTYPES[problem.dtype])
+    y = np.empty(problem.output_shape, DTYPES[problem.dtype].numpy)
     library.bind(problem.name, operands, inputs, [y])()
     return y
 

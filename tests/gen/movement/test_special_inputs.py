@@ -42,7 +42,7 @@ def test_every_index_in_range_lands_and_no_other_writes(device, mode):
         )
         indices.flat[rng.choice(indices.size, odd.size, replace=False)] = odd
         # Duplicates hold one value, so that there is one right answer.
-        x = rng.integers(1, 100, problem.outputs[0].size).astype(DTYPES[dtype])[problem.destinations(indices)]
+        x = rng.integers(1, 100, problem.outputs[0].size).astype(DTYPES[dtype].numpy)[problem.destinations(indices)]
         assert not (wrong := default_fault(device, problem, [x, indices], algorithm)), wrong
 
 
@@ -51,7 +51,7 @@ def test_pooling_keeps_pytorch_s_rules_for_ties_zeros_and_nan(device, layout, dt
     problem = kw.MaxPool(
         input=(1, 9, 9, 38), kernel=3, stride=2, padding=1, dilation=(1, 2), indices=True, layout=layout, dtype=dtype
     )
-    values = np.array([-np.inf, -1, -0.0, 0, 6e-8, np.inf, np.nan, -np.nan], DTYPES[dtype])
+    values = np.array([-np.inf, -1, -0.0, 0, 6e-8, np.inf, np.nan, -np.nan], DTYPES[dtype].numpy)
     x = np.random.default_rng(0).choice(values, problem.input_shape, p=[0.76, *[0.05] * 4, 0.02, 0.01, 0.01])
     assert not (wrong := default_fault(device, problem, [x])), wrong
 

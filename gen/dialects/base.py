@@ -1,0 +1,80 @@
+"""What every dialect spells: types, numbers and the head of a launched function."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+
+from kernelwright.gen.kernel import Buffer, Launch
+from kernelwright.gen.target import Target
+from kernelwright.ops.dtypes import DTYPES
+
+if TYPE_CHECKING:
+    from kernelwright.gen.dialects.vectors import Vectors
+
+
+class Dialect(ABC):
+    """Every template has one, as `dialect`. It knows the buffers and the launches of the kernel at hand."""
+
+    family: ClassVar[str]  # the language, in the registry, of the algorithms that it can render
+    extension: ClassVar[str]  # of a source file
+    unit: ClassVar[str]  # the template that makes a whole source file of a kernel's `body`
+    vocabulary: ClassVar[str]  # the template that declares vfloat, and what `vectors` spells with it
+    work_groups: ClassVar[bool]  # whether a grid counts light work items in groups, rather than a thread's tasks
+    grid_index: ClassVar[str]  # the number of this task or work item
+    global_: ClassVar[str]  # what stands before the type in a pointer to a buffer
+    infinity: ClassVar[str]
+    types: ClassVar[Mapping[str, str]]  # by dtype. A float that is not listed is held as its bits
+
+    def __init__(self, target: Target, buffers: Iterable[Buffer], launches: Iterable[Launch]) -> None:
+        self.target = target
+        self.buffers = {buffer.name: buffer for buffer in buffers}
+        self.launches = {launch.function: launch for launch in launches}
+
+    @property
+    def opencl(self) -> bool:
+        return self.family == "opencl"
+
+    @property
+    def dtypes(self) -> list[str]:
+        """Those of the kernel's buffers."""
+        return sorted({buffer.dtype for buffer in self.buffers.values()})
+
+    @staticmethod
+    @abstractmethod
+    def flags(target: Target) -> tuple[str, ...]:
+        """What the compiler must be told for the target's code."""
+
+    @staticmethod
+    def with_offsets(launch: Launch, buffers: Iterable[Buffer]) -> Launch:
+        """The launch with the byte offsets that its function needs to find its buffers in an arena, if any."""
+        return launch
+
+    @abstractmethod
+    def vectors(self, lanes: int) -> "Vectors":
+        """The spelling of loads, stores and arithmetic on that many lanes."""
+
+    @abstractmethod
+    def signature(self, function: str) -> str:
+        """The head of a launched function."""
+
+    def begin(self, function: str) -> str:
+        """The head and the opening brace, after which each buffer's name points at its data."""
+        return f"{self.signature(function)} {{"
+
+    def type(self, dtype: str) -> str:
+        element = DTYPES[dtype]
+        return self.types[element.bits if element.is_float and dtype not in self.types else dtype]
+
+    def number(self, value: float) -> str:
+        """A float32 literal."""
+        return "-" * (value < 0) + self.infinity if math.isinf(value) else f"{np.float32(value)!s}f"
+
+    def parameters(self, names: Iterable[str], writes: Iterable[str] = ()) -> list[str]:
+        """Declarations of the named buffers."""
+        return [f"{self.global_}{self._pointee(name, writes)} *restrict {name}" for name in names]
+
+    def _pointee(self, name: str, writes: Iterable[str]) -> str:
+        return f"{'' if name in writes else 'const '}{self.type(self.buffers[name].dtype)}"

@@ -1,0 +1,90 @@
+"""GNU C. A launch is a number of tasks, which run on any thread and in any order."""
+
+from typing import ClassVar
+
+from kernelwright.gen.dialects.base import Dialect
+from kernelwright.gen.dialects.vectors import Vectors
+from kernelwright.gen.expressions import Expr, Term
+from kernelwright.gen.target import X86_FEATURES, Target
+
+# The functions that templates/dialects/c/functions.mako has for whole vectors.
+_VECTOR_FUNCTIONS = {
+    **{name: f"{name}_lanes" for name in ("erf", "exp", "fabs", "sigmoid", "softplus", "sqrt", "tanh")},
+    "expm1": "exp_minus_one",
+}
+
+
+class CVectors(Vectors):
+    """In the words of templates/dialects/c/vector.mako, whose `lanes` must be these."""
+
+    type = "vfloat"
+
+    def splat(self, scalar: str) -> str:
+        return f"splat({scalar})"
+
+    def element(self, buffer: str, at: Term) -> str:
+        dtype = self._dtype(buffer)
+        return f"{buffer}[{at}]" if dtype == "f32" else f"load_{dtype}({_address(buffer, at)}, 1)[0]"
+
+    def load(self, buffer: str, at: Term, count: int | None = None, stride: int = 1) -> str:
+        count = count or self.lanes
+        if count == 1 or stride == 0:
+            return self.splat(self.element(buffer, at))
+        if stride == 1:
+            return f"load_{self._dtype(buffer)}({_address(buffer, at)}, {count})"
+        return f"(vfloat){{{', '.join(self.element(buffer, Expr(at) + lane * stride) for lane in range(count))}}}"
+
+    def store(self, buffer: str, at: Term, value: str, count: int | None = None) -> str:
+        return f"store_{self._dtype(buffer)}({_address(buffer, at)}, {value}, {count or self.lanes});"
+
+    def pick(self, condition: str, yes: str, no: str) -> str:
+        return f"pick({condition}, {yes}, {no})"
+
+    def call(self, function: str, *arguments: str) -> str:
+        if function in _VECTOR_FUNCTIONS:
+            return f"{_VECTOR_FUNCTIONS[function]}({', '.join(arguments)})"
+        return f"EACH_LANE(__builtin_{function}f({', '.join(f'({x})[lane]' for x in arguments)}))"
+
+
+def _address(buffer: str, at: Term) -> str:
+    return f"&{buffer}[{at}]"
+
+
+class CDialect(Dialect):
+    family = "c"
+    extension = ".c"
+    unit = "dialects/c/unit.mako"
+    vocabulary = "/dialects/c/floats.mako"
+    work_groups = False
+    grid_index = "task"
+    global_ = ""
+    infinity = "__builtin_inff()"
+    types: ClassVar = {
+        "f32": "float",
+        **{f"u{bits}": f"uint{bits}_t" for bits in (8, 16, 32)},
+        **{f"i{bits}": f"int{bits}_t" for bits in (8, 16, 32)},
+    }
+
+    @staticmethod
+    def flags(target: Target) -> tuple[str, ...]:
+        if target.has("dotprod"):
+            return ("-march=armv8.2-a+dotprod",)
+        return tuple(f"-m{feature}" for feature in X86_FEATURES if target.has(feature))
+
+    def vectors(self, lanes: int) -> CVectors:
+        return CVectors(self, lanes)
+
+    def signature(self, function: str) -> str:
+        launch = self.launches[function]
+        parameters = [*self.parameters(launch.args, launch.writes), "ptrdiff_t task"]
+        return f"static void {function}(\n    " + ",\n    ".join(parameters) + ")"
+
+    def arguments(self, function: str) -> str:
+        """A launched function's buffers, as an entry point takes them from the array `buffers`."""
+        pointers = []
+        for name in self.launches[function].args:
+            buffer, pointer = self.buffers[name], f"buffers[{list(self.buffers).index(name)}]"
+            if buffer.role == "thread_scratch":
+                pointer = f"(void *)((char *){pointer} + (size_t)thread * {buffer.thread_stride})"
+            pointers.append(pointer)
+        return ", ".join(pointers)

@@ -1,0 +1,128 @@
+"""Integer expressions for generated source, written with Python's operators and free of trivial terms.
+
+    >>> index = Expr("index")
+    >>> print((index // 1 % 8 + 0) * 4 + index // 8 % 1)
+    index % 8 * 4
+
+`//` and `%` are C's, so their operands must not be negative.
+"""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from typing import TypeAlias
+
+# How tightly an expression binds, as in C.
+_LOOSE, _SUM, _PRODUCT, _ATOM = range(4)
+_INNERMOST = re.compile(r"\([^()]*\)|\[[^\[\]]*\]")
+
+Term: TypeAlias = "Expr | int | str"
+
+
+def _binding(text: str) -> int:
+    """Judged by the operators outside brackets, which generated source sets off with spaces."""
+    while (outer := _INNERMOST.sub("_", text)) != text:
+        text = outer
+    operators = set(text.split()[1::2])
+    if not operators:
+        return _ATOM
+    return _PRODUCT if operators <= {"*", "/", "%"} else _SUM if operators <= {"+", "-", "*", "/", "%"} else _LOOSE
+
+
+class Expr:
+    """Made from a number, or from C text such as a name."""
+
+    def __init__(self, term: Term) -> None:
+        self.text = str(term)
+        self.value = int(self.text) if re.fullmatch(r"-?[0-9]+", self.text) else None
+
+    def __str__(self) -> str:
+        return self.text
+
+    __repr__ = __str__
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Expr | int | str) and self.text == str(other)
+
+    def __hash__(self) -> int:
+        return hash(self.text)
+
+    def _within(self, binding: int) -> str:
+        return self.text if _binding(self.text) >= binding else f"({self.text})"
+
+    def cast(self, type_: str) -> "Expr":
+        return self if self.value is not None else Expr(f"({type_}){self._within(_ATOM)}")
+
+    def __add__(self, term: Term) -> "Expr":
+        other = Expr(term)
+        if self.value is not None and other.value is not None:
+            return Expr(self.value + other.value)
+        if 0 in (self.value, other.value):
+            return other if self.value == 0 else self
+        if other.value is not None and other.value < 0:
+            return self - -other.value
+        return Expr(f"{self._within(_SUM)} + {other._within(_SUM)}")
+
+    def __sub__(self, term: Term) -> "Expr":
+        other = Expr(term)
+        if other.value is not None and (self.value is not None or other.value <= 0):
+            return self + -other.value
+        return Expr(f"{self._within(_SUM)} - {other._within(_PRODUCT)}")
+
+    def __mul__(self, term: Term) -> "Expr":
+        other = Expr(term)
+        if self.value is not None and other.value is not None:
+            return Expr(self.value * other.value)
+        if 0 in (self.value, other.value):
+            return Expr(0)
+        if 1 in (self.value, other.value):
+            return other if self.value == 1 else self
+        return Expr(f"{self._within(_PRODUCT)} * {other._within(_ATOM)}")
+
+    def __floordiv__(self, term: Term) -> "Expr":
+        other = Expr(term)
+        if self.value is not None and other.value is not None:
+            return Expr(self.value // other.value)
+        return (
+            self if self.value == 0 or other.value == 1 else Expr(f"{self._within(_PRODUCT)} / {other._within(_ATOM)}")
+        )
+
+    def __mod__(self, term: Term) -> "Expr":
+        other = Expr(term)
+        if self.value is not None and other.value is not None:
+            return Expr(self.value % other.value)
+        if self.value == 0 or other.value == 1:
+            return Expr(0)
+        return Expr(f"{self._within(_PRODUCT)} % {other._within(_ATOM)}")
+
+    def __radd__(self, term: Term) -> "Expr":
+        return Expr(term) + self
+
+    def __rsub__(self, term: Term) -> "Expr":
+        return Expr(term) - self
+
+    def __rmul__(self, term: Term) -> "Expr":
+        return Expr(term) * self
+
+
+def contiguous_strides(shape: Sequence[int]) -> list[int]:
+    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
+def coordinates(index: Term, sizes: Sequence[int]) -> list[Expr]:
+    """The place on each axis of an index that counts through all of them, the last axis fastest."""
+    places = []
+    for axis, (size, below) in enumerate(zip(sizes, contiguous_strides(sizes), strict=True)):
+        quotient = Expr(index) // below
+        places.append(Expr(0) if size == 1 else quotient % size if math.prod(sizes[:axis]) > 1 else quotient)
+    return places
+
+
+def offset(places: Sequence[Term], strides: Sequence[int], start: Term = 0) -> Expr:
+    """start + Σ place · stride."""
+    return sum((Expr(place) * stride for place, stride in zip(places, strides, strict=True)), Expr(start))
+
+
+def all_of(conditions: Iterable[str | None]) -> str:
+    """The conditions joined by &&, less those that are empty. With none left it is empty too."""
+    return " && ".join(filter(None, conditions))

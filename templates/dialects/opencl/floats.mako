@@ -1,0 +1,5 @@
+## What a template that is shared between languages may use: vfloat, a vector of `lanes` floats, and MIN and MAX.
+<%page args="lanes, functions=False"/>
+#define MIN(a, b) min(a, b)
+#define MAX(a, b) max(a, b)
+typedef ${dialect.vectors(lanes).type} vfloat;
