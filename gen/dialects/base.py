@@ -32,6 +32,8 @@ class Dialect(ABC):
         self.target = target
         self.buffers = {buffer.name: buffer for buffer in buffers}
         self.launches = {launch.function: launch for launch in launches}
+        # The helper functions that spellings have called so far. The `unit` template defines them.
+        self.helpers: set[str] = set()
 
     @property
     def opencl(self) -> bool:

@@ -7,4 +7,5 @@
 % elif dialect.has_offsets:
 #define ADVANCE(p, type, bytes) p = (__global type *)((__global const char *)p + bytes)
 % endif
+<%include file="ptx.mako"/>
 ${body}

@@ -1,0 +1,213 @@
+"""The OpenCL vocabulary: how every OpenCL template spells vectors, and their loads and stores.
+
+`dialect.vectors(lanes, dtype)` describes a value in registers. A load converts to it from the dtype in memory and a
+store converts back, so that one spelling serves each kind of kernel:
+
+    dialect.vectors(4).load_aligned("f16", "x + i")           four halves, as a float4
+    dialect.vectors(4, "i32").load_aligned("u8", "x + i")     four bytes, as an int4
+    dialect.vectors(4, "u16").load_aligned("u16", "x + i")    any four 16-bit elements, as their bits
+
+`load` and `store` take a buffer's name and any index. `load_aligned` and `store_aligned` take a pointer that is a
+multiple of `lanes` elements into its buffer, which lets a GPU use a single instruction.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from kernelwright.errors import InputError
+from kernelwright.gen.dialects.base import Dialect
+from kernelwright.gen.dialects.vectors import Vectors
+from kernelwright.gen.expressions import Expr, Term
+from kernelwright.ops.dtypes import DTYPES
+
+WORD_BYTES = 4
+
+
+class Element(NamedTuple):
+    """How OpenCL reads and writes one dtype."""
+
+    type: str
+    # For a float that is only stored: the ends of the names of the vload and vstore functions that convert it.
+    # {} is the number of lanes.
+    load: str = ""
+    store: str = ""
+    # Functions in templates/dialects/opencl/ptx.mako, which convert between 32-bit words and lanes of the wide dtype.
+    ptx_unpack: str = ""  # {} is the number of lanes
+    ptx_pack: str = ""  # gives one word
+
+
+ELEMENTS = {
+    "f32": Element("float"),
+    "f16": Element("half", load="_half{}", store="_half{}_rte", ptx_unpack="widen{}", ptx_pack="narrow2"),
+    "u8": Element("uchar", ptx_pack="saturate_u8"),
+    "i8": Element("char", ptx_pack="saturate_i8"),
+    "u16": Element("ushort"),
+    "i16": Element("short"),
+    "u32": Element("uint"),
+    "i32": Element("int"),
+}
+
+# The functions that OpenCL has not built in.
+_COMPOSED = {"sigmoid": "1.0f / (1.0f + exp(-{0}))", "softplus": "fmax({0}, 0.0f) + log1p(exp(-fabs({0})))"}
+
+
+def _element(dtype: str) -> Element:
+    if dtype not in ELEMENTS:
+        raise InputError(f"OpenCL kernels cannot load or store {dtype!r}; use one of {', '.join(ELEMENTS)}")
+    return ELEMENTS[dtype]
+
+
+class OpenCLVectors(Vectors):
+    """`lanes` values of `dtype` in registers. One lane is a scalar."""
+
+    def __init__(self, dialect: Dialect, lanes: int, dtype: str = "f32") -> None:
+        super().__init__(dialect, lanes)
+        self.dtype = dtype
+        self.suffix = str(lanes) if lanes > 1 else ""
+        self.scalar = _element(dtype).type
+        self.type = self.scalar + self.suffix
+
+    # Values in registers.
+
+    def splat(self, scalar: str) -> str:
+        return f"({self.type})({scalar})"
+
+    def join(self, parts: Sequence[str]) -> str:
+        """The vector that is made of these scalars, or of these shorter vectors."""
+        return parts[0] if len(parts) == 1 else self.splat(", ".join(parts))
+
+    def lane(self, vector: str, index: int) -> str:
+        return f"{vector}.s{index:x}" if self.lanes > 1 else vector
+
+    def pick(self, condition: str, yes: str, no: str) -> str:
+        return f"{condition} ? {yes} : {no}"
+
+    def call(self, function: str, *arguments: str) -> str:
+        if function in _COMPOSED:
+            return _COMPOSED[function].format(*arguments)
+        return f"{function}({', '.join(arguments)})"
+
+    def multiply_add(self, a: str, b: str, c: str) -> str:
+        """a · b + c. Integer factors must fit in 24 bits."""
+        return f"{a} * {b} + {c}" if DTYPES[self.dtype].is_float else f"mad24({a}, {b}, {c})"
+
+    def declare_bits(self, name: str, dtype: str, value: str) -> str:
+        """Statements that declare `name`: unsigned lanes with the bits that a store of `value` as `dtype` writes."""
+        bits, stored = self._as(DTYPES[dtype].bits), _element(dtype)
+        if not stored.store:
+            return f"const {bits.type} {name} = as_{bits.type}({self._as(dtype)._convert(value, self.dtype)});"
+        function = f"vstore{'a' if self.lanes > 1 else ''}{stored.store.format(self.suffix)}"
+        return f"{bits.type} {name}; {function}({value}, 0, ({stored.type} *)&{name});"
+
+    # At any index of a buffer.
+
+    def element(self, buffer: str, at: Term) -> str:
+        dtype = self._dtype(buffer)
+        if ending := _element(dtype).load:
+            return f"vload{ending.format('')}({at}, {buffer})"
+        return OpenCLVectors(self.dialect, 1, self.dtype)._convert(f"{buffer}[{at}]", dtype)
+
+    def load(self, buffer: str, at: Term, count: int | None = None, stride: int = 1) -> str:
+        count = count or self.lanes
+        if count == 1 or stride == 0:
+            return self.splat(self.element(buffer, at))
+        if stride == 1 and count == self.lanes:
+            return self._vload(self._dtype(buffer), f"&{buffer}[{at}]")
+        lanes = [self.element(buffer, Expr(at) + lane * stride) for lane in range(count)]
+        return self.join(lanes + ["0"] * (self.lanes - count))
+
+    def store(self, buffer: str, at: Term, value: str, count: int | None = None) -> str:
+        count, dtype = count or self.lanes, self._dtype(buffer)
+        if count == self.lanes > 1:
+            return self._vstore(dtype, f"&{buffer}[{at}]", value)
+        statements = []
+        for lane in range(count):
+            scalar, index = self.lane(value, lane), Expr(at) + lane
+            if ending := _element(dtype).store:
+                statements.append(f"vstore{ending.format('')}({scalar}, {index}, {buffer});")
+            else:
+                statements.append(f"{buffer}[{index}] = {scalar};")
+        return " ".join(statements)
+
+    # At a pointer that is a multiple of `lanes` elements into its buffer.
+
+    def load_aligned(self, dtype: str, pointer: str, *, words: bool = False) -> str:
+        """The elements of `dtype` at a __global pointer.
+
+        NVIDIA's compiler splits vloadn into single elements, because it cannot know their alignment, so there the
+        pointer is cast to a vector's. With `words` that is done on every GPU, and narrow elements are read as 32-bit
+        words, which no compiler splits. A CPU driver always gets vloadn: it may use the caller's unaligned memory.
+        """
+        stored = _element(dtype)
+        if stored.load:
+            if words and self._casts_pointers(words):
+                return f"vloada{stored.load.format(self.suffix)}(0, {pointer})"
+            if self._uses_ptx(dtype, stored.ptx_unpack):
+                self.dialect.helpers.add(stored.ptx_unpack.format(""))
+                unpack = stored.ptx_unpack.format(self.lanes)
+                return f"{unpack}(*(__global const {self._words(dtype).type} *)({pointer}))"
+            return self._vload(dtype, pointer)
+        raw = self._as(dtype)
+        if self.lanes == 1:
+            return self._convert(f"*({pointer})", dtype)
+        if not self._casts_pointers(words):
+            return self._vload(dtype, pointer)
+        unit = self._words(dtype) if words else raw
+        return self._convert(raw._reinterpret(f"*(__global const {unit.type} *)({pointer})", unit), dtype)
+
+    def store_aligned(self, dtype: str, pointer: str, value: str, *, words: bool = False) -> str:
+        """The statement that stores `value` as `dtype`. Integers must be in range, unless `store_saturates`."""
+        stored = _element(dtype)
+        if self._uses_ptx(dtype, stored.ptx_pack):
+            self.dialect.helpers.add(stored.ptx_pack)
+            unit, lanes = self._words(dtype), "0123456789abcdef"[: self.lanes]
+            per_word = self.lanes // unit.lanes
+            parts = [f"({value}).s{lanes[first : first + per_word]}" for first in range(0, self.lanes, per_word)]
+            packed = [f"{stored.ptx_pack}({part if unit.lanes > 1 else value})" for part in parts]
+            return f"*(__global {unit.type} *)({pointer}) = {unit.join(packed)};"
+        if stored.store:
+            return self._vstore(dtype, pointer, value)
+        raw = self._as(dtype)
+        if self.lanes == 1:
+            return f"*({pointer}) = {raw._convert(value, self.dtype)};"
+        if not self._casts_pointers(words):
+            return self._vstore(dtype, pointer, value)
+        unit = self._words(dtype) if words else raw
+        return f"*(__global {unit.type} *)({pointer}) = {unit._reinterpret(raw._convert(value, self.dtype), raw)};"
+
+    def store_saturates(self, dtype: str) -> bool:
+        """Whether `store_aligned` clamps to the range of the integer `dtype` at no cost."""
+        return self._uses_ptx(dtype, _element(dtype).ptx_pack)
+
+    def _casts_pointers(self, words: bool) -> bool:
+        target = self.dialect.target
+        return self.lanes > 1 and (target.has("nvidia") or (words and not target.has("cpu")))
+
+    def _uses_ptx(self, dtype: str, function: str) -> bool:
+        """Whether the PTX function exists and applies: it converts whole words from or to the wide dtype."""
+        whole_words = self.lanes * DTYPES[dtype].itemsize >= WORD_BYTES
+        return bool(function) and whole_words and self.dtype == DTYPES[dtype].wide and self.dialect.target.has("sm_80")
+
+    def _as(self, dtype: str) -> "OpenCLVectors":
+        return OpenCLVectors(self.dialect, self.lanes, dtype)
+
+    def _words(self, dtype: str) -> "OpenCLVectors":
+        """The 32-bit words that hold `lanes` elements of `dtype`; the elements themselves if they fill none."""
+        count = self.lanes * DTYPES[dtype].itemsize // WORD_BYTES
+        return OpenCLVectors(self.dialect, count, "u32") if count else self._as(dtype)
+
+    def _convert(self, value: str, dtype: str) -> str:
+        return value if dtype == self.dtype else f"convert_{self.type}({value})"
+
+    def _reinterpret(self, value: str, source: "OpenCLVectors") -> str:
+        return value if source.type == self.type else f"as_{self.type}({value})"
+
+    def _vload(self, dtype: str, pointer: str) -> str:
+        if ending := _element(dtype).load:
+            return self._convert(f"vload{ending.format(self.suffix)}(0, {pointer})", DTYPES[dtype].wide)
+        return self._convert(f"vload{self.suffix}(0, {pointer})", dtype)
+
+    def _vstore(self, dtype: str, pointer: str, value: str) -> str:
+        if ending := _element(dtype).store:
+            return f"vstore{ending.format(self.suffix)}({value}, 0, {pointer});"
+        return f"vstore{self.suffix}({self._as(dtype)._convert(value, self.dtype)}, 0, {pointer});"

@@ -1,0 +1,52 @@
+## The conversions that gen/dialects/opencl_vectors.py uses from NVIDIA's sm_80 on, each as one or two instructions.
+## Only those in `dialect.helpers` are written. A source that defines PTX_PROVIDED brings its own, which is how the
+## tests run these kernels on other devices.
+
+<%def name="widen()">
+// Halves are loaded in pairs, as 32-bit words, and then converted.
+#ifndef PTX_PROVIDED
+static inline float2 widen2(uint pair)
+{
+    float low, high;
+    __asm__("{.reg .b16 l, h; mov.b32 {l, h}, %2; cvt.f32.f16 %0, l; cvt.f32.f16 %1, h;}"
+        : "=f"(low), "=f"(high) : "r"(pair));
+    return (float2)(low, high);
+}
+#endif
+static inline float4 widen4(uint2 pairs) { return (float4)(widen2(pairs.lo), widen2(pairs.hi)); }
+static inline float8 widen8(uint4 pairs) { return (float8)(widen4(pairs.lo), widen4(pairs.hi)); }
+static inline float16 widen16(uint8 pairs) { return (float16)(widen8(pairs.lo), widen8(pairs.hi)); }
+</%def>
+
+<%def name="narrow2()">
+#ifndef PTX_PROVIDED
+// Rounds two floats to halves, in one word.
+static inline uint narrow2(float2 values)
+{
+    uint pair;
+    __asm__("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(values.y), "f"(values.x));
+    return pair;
+}
+#endif
+</%def>
+
+<%def name="saturate(dtype, ptx_type)">
+#ifndef PTX_PROVIDED
+// Clamps four integers to the range of ${dtype}, and packs them into one word.
+static inline uint saturate_${dtype}(int4 values)
+{
+    uint bytes;
+    __asm__("{.reg .b32 upper; cvt.pack.sat.${ptx_type}.s32.b32 upper, %4, %3, 0; "
+        "cvt.pack.sat.${ptx_type}.s32.b32 %0, %2, %1, upper;}"
+        : "=r"(bytes) : "r"(values.x), "r"(values.y), "r"(values.z), "r"(values.w));
+    return bytes;
+}
+#endif
+</%def>
+
+<%def name="saturate_u8()">${saturate("u8", "u8")}</%def>
+<%def name="saturate_i8()">${saturate("i8", "s8")}</%def>
+
+% for helper in sorted(dialect.helpers):
+${getattr(local, helper)()}
+% endfor
