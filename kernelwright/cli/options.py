@@ -14,6 +14,13 @@ from kernelwright.tuned.table import Table, read_folder
 from kernelwright.workloads import BUILT_IN, Workload, read_workload
 from kernelwright.workloads.toml_file import run_script
 
+# An --out with one of these asks for a table, an archive, a source, a library or a document, and not for a folder.
+_FILE_SUFFIXES = (
+    *(".json", ".zip", ".tar", ".gz", ".tgz", ".xz", ".bz2", ".whl"),
+    *(".c", ".cpp", ".h", ".cl", ".o", ".a", ".so", ".dll", ".dylib"),
+    *(".html", ".csv", ".txt", ".pdf", ".png", ".jpg", ".npy", ".npz"),
+)
+
 WorkloadArgument = Annotated[
     str,
     typer.Argument(
@@ -71,7 +78,7 @@ def open_workload(
     only: Sequence[str] | None = None,
     shape: Sequence[str] | None = None,
 ) -> Workload:
-    """The workload as the options shape it. Prints its notices."""
+    """Reads the workload, applies the options to it and prints its notices."""
     workload = read_workload(source, layout=layout, dtype=dtype, only=only or (), shapes=parse_shapes(shape))
     for text in workload.notices:
         terminal.notice(text)
@@ -92,17 +99,31 @@ def existing_tables(given: Path | None) -> list[Table]:
 
 
 def output_folder(given: Path) -> Path:
+    """Checks the --out of a command that writes a folder."""
     folder = given.expanduser()
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file; --out must name a folder")
+    if not folder.exists() and folder.suffix.lower() in _FILE_SUFFIXES:
+        raise InputError(
+            f"{folder} names a {folder.suffix} file, but this command writes a folder; "
+            f"give --out a name such as {folder.with_name(folder.name.lstrip('.').partition('.')[0])}"
+        )
     return folder
 
 
 def output_file(given: Path, *suffixes: str) -> Path:
-    """Only a file of the same kind is replaced, so that a slip of the hand costs no table, model or workload."""
+    """Checks the --out of a command that writes one file, whose format has these suffixes.
+
+    Only a file of that format is replaced, so that a mistyped name destroys no table, model or workload.
+    """
     path = given.expanduser()
     if path.is_dir():
         raise InputError(f"{path} is a folder; --out must name a file, such as {path / f'out{suffixes[0]}'}")
     if path.exists() and path.suffix.lower() not in suffixes:
         raise InputError(f"{path} is no {suffixes[0]} file and would be lost; give --out a file of its own")
+    if path.suffix.lower() not in ("", *suffixes):
+        raise InputError(
+            f"{path} names a {path.suffix} file, but this command writes only {suffixes[0]}; "
+            f"give --out a name such as {path.with_suffix(suffixes[0])}"
+        )
     return path
