@@ -4,9 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from kernelwright.errors import BuildError, DeviceError, Error, InputError, TableError
-from kernelwright.runtime import Plan, Runtime
 
-# These load on first use, for a quick start.
+# These load on first use. That makes the start quick, and lets the command handle Ctrl-C before NumPy is imported.
 if TYPE_CHECKING:
     from kernelwright.ops import (
         Argument,
@@ -22,6 +21,7 @@ if TYPE_CHECKING:
         SpaceToDepth,
         Upsample,
     )
+    from kernelwright.runtime import Plan, Runtime
     from kernelwright.runtime.convolution import conv, conv_transpose
     from kernelwright.runtime.movement import (
         batch_to_space,
@@ -66,13 +66,20 @@ __all__ = [
     "upsample",
 ]
 
-_FUNCTIONS = {"tune": "tuner.tune", "conv": "runtime.convolution", "conv_transpose": "runtime.convolution"}
+# Every other class is in `ops`, and every other function in `runtime.movement`.
+_MODULES = {
+    "Plan": "runtime",
+    "Runtime": "runtime",
+    "conv": "runtime.convolution",
+    "conv_transpose": "runtime.convolution",
+    "tune": "tuner.tune",
+}
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'kernelwright' has no attribute {name!r}")
-    module = "ops" if name[0].isupper() else _FUNCTIONS.get(name, "runtime.movement")
+    module = _MODULES.get(name, "ops" if name[0].isupper() else "runtime.movement")
     globals()[name] = value = getattr(import_module(f"kernelwright.{module}"), name)
     return value
 

@@ -12,8 +12,8 @@ import typer
 from kernelwright.cli import terminal
 from kernelwright.errors import Error, InputError
 
-# Each is the function of that name in the module of that name. All of them load at start-up, so
-# they import what is slow (Optuna, Mako, ONNX, Matplotlib) inside the function.
+# Each command is a function in the module of the same name. All these modules load at start-up, so they
+# import the slow libraries (Optuna, Mako, ONNX, Matplotlib) inside their functions.
 COMMANDS = [
     "devices",
     "generate",
@@ -51,8 +51,8 @@ def _options(
     """Generate C and OpenCL kernels, tune them on this device, and keep the winners for run time."""
 
 
-def main(arguments: Sequence[str] | None = None) -> NoReturn:
-    """Exits with 0, 1 for a failure, 2 for bad usage or input, or 130 after Ctrl-C."""
+def run_command(arguments: Sequence[str] | None) -> NoReturn:
+    """Runs a command and exits. An error that the user can act on is printed without a traceback."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
