@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from kernelwright.errors import TableError
-from kernelwright.files import write_atomically
+from kernelwright.files import FolderLock, write_atomically
 from kernelwright.gen.kernel import Variant
 from kernelwright.gen.target import Target
 
@@ -21,14 +21,14 @@ SHIPPED = Path(__file__).parent
 
 
 class Hardware(NamedTuple):
-    """A device as tables know it."""
+    """The name and the target of a device. Each has a table of its own."""
 
     name: str
     target: Target
 
     @property
     def identity(self) -> tuple[Any, ...]:
-        """Without the features and limits, which a driver's update may change."""
+        """What tells two devices apart. It leaves out the features and limits, which a driver update may change."""
         return self.target.language, self.name, self.target.profile, self.target.cores
 
     @property
@@ -50,7 +50,7 @@ class Entry(NamedTuple):
     variant: Variant
     version: int  # of the algorithm
     time: float
-    spread: float  # of the time's samples, as a share of it
+    spread: float  # the interquartile range of the time's samples, as a share of it; 0 if there was only one
     default_time: float | None  # None if the default failed
     toolchain: str
 
@@ -101,7 +101,7 @@ class Table:
     entries: dict[str, Entry] = field(default_factory=dict)  # by Entry.key
 
     def to_json(self) -> str:
-        """Sorted, with an entry on each line, so that a diff is readable."""
+        """Entries are sorted and take one line each, so that a diff is readable."""
         device = {"name": self.hardware.name, **self.hardware.target.to_dict()}
         rows = ",\n".join(f"    {json.dumps(self.entries[key].to_dict())}" for key in sorted(self.entries))
         return f'{{\n  "format": {FORMAT},\n  "device": {json.dumps(device)},\n  "entries": [\n{rows}\n  ]\n}}\n'
@@ -134,7 +134,7 @@ def read_table(path: Path) -> Table:
 def read_folder(folder: Path) -> dict[Path, Table]:
     """The tables in a folder, which need not exist. Hidden files, such as macOS adds, are not tables."""
     try:
-        # Unlike pathlib's, this test takes a folder within another user's home for one that is not there.
+        # Path.is_dir would raise for a folder inside another user's home. This treats it as missing.
         names = os.listdir(folder) if os.path.isdir(folder) else []
     except OSError as error:
         raise TableError(f"cannot read the tables in {folder}: {error.strerror}") from error
@@ -147,13 +147,10 @@ def store(
     entries: Iterable[Entry],
     replaces: Callable[[Entry, Entry], bool] = lambda new, old: new.time < old.time,
 ) -> Path:
-    """Merges entries into the device's table. `replaces` decides where the problem has one already."""
-    from filelock import FileLock
-
+    """Merges entries into the device's table. If a problem has an entry already, `replaces` decides which stays."""
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder / ".lock"):
-            # A table belongs to its device under whatever name the user has given the file.
+        with FolderLock(folder):
+            # The user may have renamed the file, so the table is found by the device that it names.
             own = ((p, t) for p, t in read_folder(folder).items() if t.hardware.identity == hardware.identity)
             path, table = next(own, (folder / f"{hardware.stem}.json", Table(hardware)))
             if not table.entries and path.exists() and read_table(path).hardware.identity != hardware.identity:
@@ -162,7 +159,7 @@ def store(
                 if entry.key not in table.entries or replaces(entry, table.entries[entry.key]):
                     table.entries[entry.key] = entry
             if table.entries:
-                write_atomically(path, Table(hardware, table.entries).to_json().encode())
+                write_atomically(path, Table(hardware, table.entries).to_json().encode(), shared=True)
             return path
     except OSError as error:
         raise TableError(f"cannot write a table in {folder}: {error.strerror}") from error

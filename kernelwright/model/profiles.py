@@ -56,7 +56,7 @@ class Profile(pydantic.BaseModel):
     def store(self, tables: Path) -> None:
         """In place of an earlier one of this model, with these inputs, on this device."""
         name = digest(self.model, self.device, self.inputs, self.dtype)
-        write_atomically(tables / "profiles" / f"{name}.profile", self.model_dump_json().encode())
+        write_atomically(tables / "profiles" / f"{name}.profile", self.model_dump_json().encode(), shared=True)
 
 
 def read_profiles(tables: Path) -> list[Profile]:
