@@ -26,7 +26,9 @@ def prepared(runtime: kw.Runtime, problem: Any) -> tuple[Callable[[], object], i
     plan = runtime.plan(problem, **problem.sample_operands(rng))
     inputs = list(map(runtime.to_device, problem.sample_inputs(rng)))
     out = plan(*inputs)
-    held = sum(buffer.nbytes for buffer in plan._instance.program.kernel.with_role("input", "output", "packed"))
+    held = sum(
+        buffer.nbytes for buffer in plan._sequence.steps[0].program.kernel.with_role("input", "output", "packed")
+    )
     return lambda: plan(*inputs, out=out), plan.scratch_bytes, held + plan.scratch_bytes
 
 

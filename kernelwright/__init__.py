@@ -7,6 +7,17 @@ from kernelwright.errors import BuildError, DeviceError, Error, InputError, Tabl
 
 # These load on first use. That makes the start quick, and lets the command handle Ctrl-C before NumPy is imported.
 if TYPE_CHECKING:
+    from kernelwright.api.convolution import conv, conv_transpose
+    from kernelwright.api.movement import (
+        batch_to_space,
+        depth_to_space,
+        max_pool,
+        max_unpool,
+        space_to_batch,
+        space_to_depth,
+        upsample,
+    )
+    from kernelwright.api.runtime import Runtime
     from kernelwright.ops import (
         Argument,
         BatchToSpace,
@@ -21,17 +32,7 @@ if TYPE_CHECKING:
         SpaceToDepth,
         Upsample,
     )
-    from kernelwright.runtime import Plan, Runtime
-    from kernelwright.runtime.convolution import conv, conv_transpose
-    from kernelwright.runtime.movement import (
-        batch_to_space,
-        depth_to_space,
-        max_pool,
-        max_unpool,
-        space_to_batch,
-        space_to_depth,
-        upsample,
-    )
+    from kernelwright.runtime import Plan
     from kernelwright.tuner.tune import tune
 
 __all__ = [
@@ -66,12 +67,12 @@ __all__ = [
     "upsample",
 ]
 
-# Every other class is in `ops`, and every other function in `runtime.movement`.
+# Every other class is in `ops`, and every other function in `api.movement`.
 _MODULES = {
     "Plan": "runtime",
-    "Runtime": "runtime",
-    "conv": "runtime.convolution",
-    "conv_transpose": "runtime.convolution",
+    "Runtime": "api.runtime",
+    "conv": "api.convolution",
+    "conv_transpose": "api.convolution",
     "tune": "tuner.tune",
 }
 
@@ -79,7 +80,7 @@ _MODULES = {
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'kernelwright' has no attribute {name!r}")
-    module = _MODULES.get(name, "ops" if name[0].isupper() else "runtime.movement")
+    module = _MODULES.get(name, "ops" if name[0].isupper() else "api.movement")
     globals()[name] = value = getattr(import_module(f"kernelwright.{module}"), name)
     return value
 

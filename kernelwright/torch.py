@@ -9,10 +9,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from kernelwright.api.runtime import Runtime
 from kernelwright.errors import InputError
 from kernelwright.ops import ConvTranspose, DepthToSpace, MaxUnpool, Problem, Upsample
 from kernelwright.ops.dtypes import Array
-from kernelwright.runtime import Plan, Runtime
+from kernelwright.runtime import Plan
 
 try:
     import torch

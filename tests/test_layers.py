@@ -28,4 +28,4 @@ def test_a_package_imports_none_above_it(layer):
     paths = list((ROOT / "kernelwright" / layer).rglob("*.py"))
     upward = {(path.name, package) for path in paths for package in imported_packages(path) if package in above}
     assert paths
-    assert upward == ({("runtime.py", "model")} if layer == "runtime" else set())
+    assert not upward

@@ -79,7 +79,7 @@ def test_kernel_reads_and_writes_the_tensors_own_memory(memory_format):
     fast = accelerate(up(), x)
     y = assert_alike(up(), fast, x)
     (plan,) = fast._kernels.plans.values()
-    assert plan._instance.pointers[:2] == [x.data_ptr(), y.data_ptr()]
+    assert plan._sequence.pointers[:2] == [x.data_ptr(), y.data_ptr()]
     assert y.is_contiguous(memory_format=memory_format)
 
 

@@ -30,13 +30,14 @@ def _seconds(device: Device, function: str, items: int, floats: tuple[int, int],
     target = device.target
     buffers = Buffer("x", "f32", floats[0], "input"), Buffer("y", "f32", floats[1], "output")
     # One item in a group keeps a CPU driver from regrouping the vectors.
-    local = None if target.language == "c" else (1,) if target.has("cpu") else (min(128, target.max_work_group),)
+    group = 1 if device.on_host else min(128, target.max_work_group)
+    local = (group,) if DIALECTS[target.language].work_groups else None
     launches = (Launch(function, ("x", "y"), ("y",), (items,), local),)
     dialect = DIALECTS[target.language](target, buffers, launches)
     body = render_template("ceilings.mako", dialect=dialect, function=function, **context)
-    if target.language == "c":
-        entries = {"setup": (), "run": launches}
-        body = render_template("dialects/c/unit.mako", dialect=dialect, body=body, entries=entries)
+    body = render_template(
+        dialect.unit, target=target, dialect=dialect, body=body, entries={"setup": (), "run": launches}
+    )
     kernel = Kernel(Variant(function, {}), 1, target.language, compiler_flags(target), "", body, buffers, (), launches)
     instance = device.build(kernel, Cache()).instance({})
     arrays = [device.to_device(np.full(floats[0], 0.5, np.float32)), device.empty((floats[1],), "f32")]
@@ -52,7 +53,7 @@ def measure_ceilings(device: Device) -> Ceilings:
     if gpu := target.has("gpu"):
         lanes, chains, steps, items = 1, 8, 4096, 4096 * target.cores
     else:
-        lanes = target.vector_bytes // 4 if target.language == "c" else device.device.native_vector_width_float  # type: ignore[attr-defined]
+        lanes = device.float_lanes
         chains, steps, items = 24 if target.has("neon") else 12, 16384, 32 * target.cores
     floats = lanes * (2 + chains), lanes * items
     seconds = _seconds(device, "multiply_add", items, floats, lanes=lanes, chains=chains, steps=steps)

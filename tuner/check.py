@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from kernelwright.backends.device import Device, DeviceArray, Instance, Program
+from kernelwright.backends.device import Device, DeviceArray, LaunchSequence, Program
 from kernelwright.gen.kernel import round_up
 from kernelwright.ops import Problem
 from kernelwright.ops.dtypes import Array, dtype_name
@@ -97,7 +97,7 @@ class Bench:
         # No element that a kernel leaves unwritten may pass for right.
         self._poison = [np.full_like(e, np.nan) if e.dtype.kind == "f" else ~e for e in case.expected]
 
-    def check(self, program: Program) -> tuple[Instance, str | None]:
+    def check(self, program: Program) -> tuple[LaunchSequence, str | None]:
         """An instance bound to this bench's arrays, and what is wrong with it, if anything.
 
         After a fault the bench's own memory may be damaged: make a new one.
@@ -105,14 +105,14 @@ class Bench:
         instance, results = self.first_results(program)
         return instance, self.compare(results)
 
-    def first_results(self, program: Program) -> tuple[Instance, Results]:
+    def first_results(self, program: Program) -> tuple[LaunchSequence, Results]:
         """The part of `check` that uses the device."""
         scratch = Guarded(self.device, program.scratch_bytes)
         instance = program.instance(self.case.constants, (scratch.memory, scratch.start))
         results = self.results(instance)
         return instance, results if scratch.intact() else None
 
-    def results(self, instance: Instance) -> Results:
+    def results(self, instance: LaunchSequence) -> Results:
         device, case = self.device, self.case
         outputs = self.arrays[len(case.inputs) :]
         for array, poison in zip(outputs, self._poison, strict=True):

@@ -6,8 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from kernelwright.backends import open_device
-from kernelwright.backends.compiler import find_compiler
+from kernelwright.backends import BACKENDS, backend_of, open_device, present_devices
 from kernelwright.errors import DeviceError
 from kernelwright.files import write_atomically
 from kernelwright.tuned.table import Entry, Hardware, Table, problem_key, store
@@ -49,20 +48,16 @@ class TaskOutput(NamedTuple):
 
 def list_worker_devices(device: str | None, threads: int | None) -> list[WorkerDevice]:
     """This worker's devices that match `device`: all for None, and every OpenCL device for "opencl"."""
-    wanted = None if device is None else device.strip().lower()
-    specs = ["cpu"] if wanted in (None, "cpu") and find_compiler() else []
-    if wanted in (None, "opencl"):
+    backends = [backend for backend in BACKENDS if device is None or device.strip().lower() == backend.name]
+    opened = [one for backend in backends for one in present_devices(backend, threads)[0] if not one.emulated]
+    if not backends:
         with suppress(DeviceError):
-            from kernelwright.backends.opencl_devices import is_emulator, list_devices
-
-            specs += [f"opencl:{i}" for i, listed in enumerate(list_devices()) if not is_emulator(listed)]
-    elif device is not None and wanted != "cpu":
-        specs = [device]
+            opened.append(open_device(device, threads=threads))
     found = []
-    for spec in specs:
+    for one in opened:
         with suppress(DeviceError):
-            opened = open_device(spec, threads=threads if spec == "cpu" or device else None)
-            found.append(WorkerDevice((socket.gethostname(), resource_name(opened)), opened.spec, opened.hardware))
+            one.require_compiler()
+            found.append(WorkerDevice((socket.gethostname(), resource_name(one)), one.spec, one.hardware))
     return found
 
 
@@ -77,7 +72,8 @@ def _stop_if_cancelled(_: Progress) -> None:
 
 def run_task(task: TaskInput) -> TaskOutput:
     clock = Budget(task.effort.budget, task.max_seconds)
-    device = open_device(task.spec, threads=task.threads if task.spec == "cpu" else None)
+    backend = backend_of(task.spec)
+    device = open_device(task.spec, threads=task.threads if backend and "threads" in backend.options else None)
     problem = problem_of(task.item)
     with temporary_files(), tempfile.TemporaryDirectory(prefix="kernelwright-tables-") as name:
         folder = Path(name)

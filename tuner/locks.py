@@ -26,14 +26,9 @@ def temporary_files() -> Iterator[None]:
         ) from error
 
 
-def runs_on_host(device: Device) -> bool:
-    """Whether the device's kernels use the cores that compilers use."""
-    return device.target.language == "c" or device.target.has("cpu")
-
-
 def resource_name(device: Device) -> str:
     """Equal for the devices of a host that would disturb each other's timings."""
-    return "cores" if runs_on_host(device) else digest(device.spec, device.hardware.name)
+    return "cores" if device.on_host else digest(device.spec, device.hardware.name)
 
 
 class DeviceLock:

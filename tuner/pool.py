@@ -14,13 +14,13 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
-from kernelwright.backends.cpu import CpuDevice, available_cores, available_memory
+from kernelwright.backends.cpu import available_cores, available_memory
 from kernelwright.backends.device import Device
 from kernelwright.errors import DeviceError
 from kernelwright.gen.kernel import Kernel
 from kernelwright.ops import Problem
 from kernelwright.tuner.check import Case
-from kernelwright.tuner.locks import DeviceLock, runs_on_host, temporary_files
+from kernelwright.tuner.locks import DeviceLock, temporary_files
 from kernelwright.tuner.process import Failure, Process
 
 MAX_WORKERS = 14
@@ -135,7 +135,8 @@ class Worker:
             self._call("build", key, kernel)
         except Failure as failure:
             # These are no fault of the candidate, and would fail every other too.
-            if "No space left on device" in str(failure) or (failure.kind, kernel.language) == ("device", "c"):
+            compiler_failed = failure.kind == "device" and not self._pool.device.driver_builds
+            if compiler_failed or "No space left on device" in str(failure):
                 raise DeviceError(f"cannot build kernels in {self._pool.folder.parent}: {failure}") from None
             raise
         self._built.add(key)
@@ -184,8 +185,8 @@ class WorkerPool:
     """Leaving it ends every process and thread that it started, and removes its temporary files."""
 
     def __init__(self, device: Device, most_workers: int | None) -> None:
-        self.device, self.on_host = device, runs_on_host(device)
-        self.threads = device.target.cores if isinstance(device, CpuDevice) else None
+        self.device, self.on_host = device, device.on_host
+        self.threads = device.threads
         self.cancelled = threading.Event()
         # Beside a GPU, one core launches the kernel that is being timed and one chooses the next.
         cores = available_cores() if self.on_host else max(available_cores() - 2, 1)

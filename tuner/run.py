@@ -6,10 +6,9 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from kernelwright.backends.compiler import require_compiler
 from kernelwright.backends.device import Device
 from kernelwright.errors import Error
-from kernelwright.runtime.runtime import require_memory
+from kernelwright.runtime.loader import require_memory
 from kernelwright.tuned.lookup import Lookup
 from kernelwright.tuned.table import store
 from kernelwright.tuner.budget import TimeSlice
@@ -71,8 +70,7 @@ class Run:
 
     def results(self) -> dict[str, Result]:
         """Tunes. The results are by the problems' keys."""
-        if self._device.target.language == "c":
-            require_compiler()
+        self._device.require_compiler()
         store(self._tables, self._device.hardware, [])  # finds a damaged or read-only table before any work
         with WorkerPool(self._device, self._settings.effort.trials) as pool:
             if _LEAST_SECONDS_FOR_CEILINGS < self._budget.seconds < math.inf:

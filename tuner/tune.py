@@ -48,7 +48,7 @@ def tune(
     folder = tables_folder(tables)
     settings = Settings(folder, effort, clock, sampler, progress)
     if cluster is None:
-        opened = open_device("cpu" if device is None else device, threads=threads)
+        opened = open_device(device, threads=threads)
         outcomes = [Run(items, opened, settings).results()]
     else:
         from kernelwright.tuner.cluster import tune_on_cluster

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from kernelwright.backends import open_device
 from kernelwright.backends.cache import Cache
-from kernelwright.backends.device import Instance, Program
+from kernelwright.backends.device import LaunchSequence, Program
 from kernelwright.errors import BuildError, DeviceError
 from kernelwright.gen.kernel import Kernel
 from kernelwright.tuner.check import Bench
@@ -46,7 +46,7 @@ class _Service:
     def __init__(self, folder: Path, spec: str, threads: int | None) -> None:
         self._device, self._cache = open_device(spec, threads=threads), _TemporaryCache(folder / "cache")
         self._programs: dict[str, Program] = {}
-        self._instances: dict[str, Instance] = {}
+        self._instances: dict[str, LaunchSequence] = {}
         self._fastest: dict[str, float] = {}
         self._files: dict[str, set[str]] = {}
         self._first_files: set[str] = set()  # these include the library of threads, which only one build loads

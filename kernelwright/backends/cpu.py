@@ -1,22 +1,22 @@
 """The C back end: kernels are shared libraries, and arrays are NumPy's."""
 
-import _ctypes
-import ctypes
 import dataclasses
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from kernelwright.backends import compiler
 from kernelwright.backends.cache import Cache
-from kernelwright.backends.compiler import compiler_version, find_compiler, load_library
-from kernelwright.backends.device import Device, Instance, Program
-from kernelwright.backends.threads import Threads
-from kernelwright.errors import DeviceError
+from kernelwright.backends.cpu_sequence import CpuProgram, CpuSequence, address
+from kernelwright.backends.device import Device, LaunchSequence, Program, Step
+from kernelwright.backends.ports import Ports
+from kernelwright.backends.threads import precompile_runtime
+from kernelwright.errors import DeviceError, InputError
 from kernelwright.gen.kernel import ALIGNMENT, Kernel
 from kernelwright.gen.target import PROFILES, Target
 from kernelwright.ops import fields
@@ -61,26 +61,54 @@ def available_memory() -> int:
     return min(sizes)
 
 
-def address(array: Array) -> int:
-    return array.ctypes.data
-
-
 class CpuDevice(Device):
+    driver_builds = False
+    build_seconds = 0.2
     spec = "cpu"
+    on_host = True
     alignment = ALIGNMENT
 
     def __init__(self, threads: int | None = None, profile: Target | None = None) -> None:
         name, best = host()
-        cores = available_cores() if threads is None else fields.integer("threads", threads, 1, MAX_THREADS)
-        self.hardware = Hardware(name, dataclasses.replace(profile or best, cores=cores))
+        self.threads = available_cores() if threads is None else fields.integer("threads", threads, 1, MAX_THREADS)
+        self.hardware = Hardware(name, dataclasses.replace(profile or best, cores=self.threads))
         self.memory = self.max_allocation = available_memory()
+        self.float_lanes = self.target.vector_bytes // 4
+
+    @classmethod
+    def specs(cls) -> list[str]:
+        return [cls.spec]
+
+    @classmethod
+    def open(cls, selector: str, **options: Any) -> Self:
+        return cls(**options)
+
+    @classmethod
+    def precompile(cls, target: Target, kernels: Iterable[Kernel], cache: Cache) -> None:
+        from kernelwright.gen.export.library import architecture_of
+
+        needed, machine = architecture_of(target), compiler.compiler_machine()
+        if needed not in ("", machine):
+            raise InputError(
+                f"{target.profile} code needs a compiler for {needed}, but this one builds for {machine}; "
+                f"name one in CC, such as {needed}-linux-gnu-gcc"
+            )
+        for kernel in kernels:
+            compiler.precompile(kernel.body, kernel.flags, cache, machine)
+        precompile_runtime(cache, machine)
 
     @cached_property
     def toolchain(self) -> str:
-        return compiler_version() if find_compiler() else "no C compiler"
+        return compiler.compiler_version() if compiler.find_compiler() else "no C compiler"
+
+    def require_compiler(self) -> None:
+        compiler.require_compiler()
 
     def build(self, kernel: Kernel, cache: Cache) -> Program:
         return CpuProgram(self, kernel, cache)
+
+    def record(self, steps: Sequence[Step], ports: Ports) -> LaunchSequence:
+        return CpuSequence(self, steps, ports)
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> Array:
         try:
@@ -103,41 +131,3 @@ class CpuDevice(Device):
 
     def finish(self) -> None:
         pass
-
-
-class CpuProgram(Program):
-    def __init__(self, device: CpuDevice, kernel: Kernel, cache: Cache) -> None:
-        super().__init__(device, kernel)
-        self.library = load_library(kernel.body, kernel.flags, cache)
-        self.parallel_for = Threads.parallel_for(cache)
-
-    def pointers(self, held: Mapping[str, Array]) -> "ctypes.Array[ctypes.c_void_p]":
-        addresses = [address(held[b.name]) if b.name in held else None for b in self.kernel.buffers]
-        return (ctypes.c_void_p * len(addresses))(*addresses)
-
-    def entry(self, name: str) -> Any:
-        # ctypes releases the GIL for the call. A function that it looked up by name would be part of a
-        # reference cycle, and keep the library loaded until the collector ran.
-        return ctypes.CFUNCTYPE(None)(_ctypes.dlsym(self.library._handle, name))
-
-    def _set_up(self, held: Mapping[str, Array]) -> None:
-        threads = self.device.target.cores if Threads.usable else 1
-        self.entry("kw_setup")(self.pointers(held), self.parallel_for, threads)
-
-    def _instance(self, held: Mapping[str, Array]) -> Instance:
-        return CpuInstance(self, held)
-
-
-class CpuInstance(Instance):
-    def __init__(self, program: CpuProgram, held: Mapping[str, Array]) -> None:
-        super().__init__(program, held)
-        self.pointers = program.pointers(held)
-        self._run, self._parallel_for = program.entry("kw_run"), program.parallel_for
-        self._threads = program.device.target.cores
-
-    def bind(self, arrays: Sequence[Array]) -> None:
-        for index, array in enumerate(arrays):
-            self.pointers[index] = address(array)
-
-    def launch(self) -> None:
-        self._run(self.pointers, self._parallel_for, self._threads if Threads.usable else 1)

@@ -1,7 +1,5 @@
 """The OpenCL back end, on PyOpenCL."""
 
-import ctypes
-import inspect
 import math
 import os
 import sqlite3
@@ -10,38 +8,27 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from kernelwright.backends.cache import Cache, digest
 from kernelwright.backends.cpu import available_memory
-from kernelwright.backends.device import Device, DeviceArray, Instance, Program, WorkGroupError
+from kernelwright.backends.device import Device, DeviceArray, LaunchSequence, Program, Step, WorkGroupError
 from kernelwright.backends.opencl_devices import (
     cl,
     describe,
+    driver_errors,
+    is_emulator,
     list_devices,
-    require_own_driver,
     select_device,
     shortfall,
 )
+from kernelwright.backends.opencl_sequence import Enqueue, OpenCLSequence
+from kernelwright.backends.ports import Ports
 from kernelwright.errors import BuildError, DeviceError, InputError
 from kernelwright.gen.kernel import ALIGNMENT, Kernel, Launch
 from kernelwright.ops.dtypes import DTYPES, Array
-
-# To ask for the process's id at each launch would be a system call.
-_forked = threading.Event()
-os.register_at_fork(after_in_child=_forked.set)
-
-
-@contextmanager
-def driver_errors(doing: str) -> Iterator[None]:
-    require_own_driver()
-    try:
-        yield
-    except cl.Error as error:
-        raise DeviceError(f"OpenCL failed while {doing}: {error}") from error
-
 
 _builders: list[None] = []
 _builders_lock, _builders_filter = threading.Lock(), ExitStack()
@@ -69,39 +56,16 @@ def _shared_queue(device: Any) -> Any:
     return cl.CommandQueue(cl.Context([device]))
 
 
-@cache
-def _enqueue_function() -> Any:
-    """clEnqueueNDRangeKernel, from the loader that PyOpenCL is linked to.
-
-    PyOpenCL's own call always makes an event, which can cost a GPU more than a small kernel does.
-    """
-    return ctypes.CDLL(inspect.getfile(cl.Kernel)).clEnqueueNDRangeKernel
-
-
-def _enqueue_arguments(queue: Any, function: Any, launch: Launch) -> tuple[Any, ...]:
-    sizes = ctypes.c_size_t * len(launch.grid)
-    handles = ctypes.c_void_p(queue.int_ptr), ctypes.c_void_p(function.int_ptr)
-    local = sizes(*launch.local) if launch.local else None
-    return *handles, len(launch.grid), None, sizes(*launch.grid), local, 0, None, None
-
-
-def _set_argument(function: Any, launch: Launch, name: str, array: DeviceArray) -> Any:
-    """Returns the buffer that was set. A function does not keep its arguments alive."""
-    memory = array.base_data
-    if name in launch.offsets:
-        function.set_arg(len(launch.args) + launch.offsets.index(name), np.uint64(array.offset))
-    elif array.offset:  # as for a user's own kernel between the tuner's guards
-        memory = memory.get_sub_region(array.offset, array.nbytes)
-    function.set_arg(launch.args.index(name), memory)
-    return memory
-
-
 def _require(launch: Launch, needed: int, what: str, limit: int) -> None:
     if needed > limit:
         raise BuildError(f"{launch.function} needs {needed} {what}, but the device allows it {limit}")
 
 
 class OpenCLDevice(Device):
+    driver_builds = True
+    build_seconds = 0.7
+    kept_programs = 64  # a driver is slow to load a program, and PoCL leaks a kilobyte for each
+
     def __init__(self, selector: str = "", queue: Any = None) -> None:
         with driver_errors("opening the device"):
             devices = list_devices()
@@ -119,17 +83,34 @@ class OpenCLDevice(Device):
         self.spec = f"opencl:{devices.index(self.device)}" if self.device in devices else "opencl"
         self.hardware = describe(self.device)
         self.memory, self.max_allocation = self.device.global_mem_size, self.device.max_mem_alloc_size
-        if self.target.has("cpu"):
+        self.on_host, self.emulated = self.target.has("cpu"), is_emulator(self.device)
+        self.float_lanes = self.device.native_vector_width_float
+        if self.on_host:
             self.memory = min(self.memory, available_memory())
         self.alignment = max(ALIGNMENT, self.device.mem_base_addr_align // 8)
+
+    @classmethod
+    def specs(cls) -> list[str]:
+        return [f"opencl:{index}" for index in range(len(list_devices()))]
+
+    @classmethod
+    def open(cls, selector: str, **options: Any) -> Self:
+        return cls(selector, **options)
 
     @property
     def toolchain(self) -> str:
         return f"{self.device.platform.name} {self.device.driver_version}"
 
+    def require_compiler(self) -> None:
+        """A device without one does not open."""
+
     def build(self, kernel: Kernel, cache: Cache) -> Program:
         with driver_errors("building a kernel"):
             return OpenCLProgram(self, kernel, cache)
+
+    def record(self, steps: Sequence[Step], ports: Ports) -> LaunchSequence:
+        with driver_errors("setting a kernel's arguments"):
+            return OpenCLSequence(self, self.queue, steps, ports)
 
     def _array(self, shape: tuple[int, ...], dtype: np.dtype[Any], data: Any = None, offset: int = 0) -> DeviceArray:
         from pyopencl.array import Array as ClArray
@@ -171,22 +152,22 @@ class OpenCLProgram(Program):
         launches = kernel.setup + kernel.launches
         for launch in launches:
             self._check_device_limits(launch)
-        self.program: Any = None
+        self.built: Any = None
         if binary := cache.read(name):
             with suppress(cl.Error):  # a driver may refuse a binary of its own; the source is still there
-                self.program = self._compile([device.device], [binary])
-        from_source = self.program is None
+                self.built = self._compile([device.device], [binary])
+        from_source = self.built is None
         if from_source:
             try:
-                self.program = self._compile(kernel.source)
+                self.built = self._compile(kernel.source)
             except cl.Error as error:
                 raise BuildError(f"the OpenCL driver could not compile the kernel:\n{str(error)[:4000]}") from error
         for launch in launches:
             self._check_built_limits(launch)
         if from_source:
             # Only now, with the kernels created: some drivers compile no sooner.
-            index = self.program.get_info(cl.program_info.DEVICES).index(device.device)
-            cache.write(name, bytes(self.program.get_info(cl.program_info.BINARIES)[index]))
+            index = self.built.get_info(cl.program_info.DEVICES).index(device.device)
+            cache.write(name, bytes(self.built.get_info(cl.program_info.BINARIES)[index]))
 
     def _compile(self, *content: Any) -> Any:
         program = cl.Program(self.device.context, *content)
@@ -203,7 +184,7 @@ class OpenCLProgram(Program):
 
     def _check_built_limits(self, launch: Launch) -> None:
         try:
-            function = cl.Kernel(self.program, launch.function)
+            function = cl.Kernel(self.built, launch.function)
         except cl.Error as error:
             raise BuildError(f"the source has no usable kernel {launch.function!r}: {error}") from error
         except (OSError, sqlite3.Error) as error:
@@ -222,47 +203,9 @@ class OpenCLProgram(Program):
             raise WorkGroupError(message, items)
         _require(launch, local_bytes - padding, "bytes of local memory", device.local_mem_size)
 
-    def function(self, launch: Launch, held: Mapping[str, DeviceArray]) -> tuple[Any, list[Any]]:
-        """A new pyopencl.Kernel with those of its arguments set that are held, and their buffers."""
-        function = cl.Kernel(self.program, launch.function)
-        return function, [_set_argument(function, launch, name, held[name]) for name in held.keys() & launch.args]
-
-    def _set_up(self, held: Mapping[str, DeviceArray]) -> None:
+    def _set_up(self, arrays: Mapping[str, DeviceArray]) -> None:
         with driver_errors("packing weights"):
-            for launch in self.kernel.setup:
-                function, _buffers = self.function(launch, held)
-                cl.enqueue_nd_range_kernel(self.device.queue, function, launch.grid, launch.local)
+            enqueues = [Enqueue(self.built, launch, arrays) for launch in self.kernel.setup]
+            for one in enqueues:
+                cl.enqueue_nd_range_kernel(self.device.queue, one.function, one.launch.grid, one.launch.local)
             self.device.queue.finish()
-
-    def _instance(self, held: Mapping[str, DeviceArray]) -> Instance:
-        with driver_errors("setting a kernel's arguments"):
-            return OpenCLInstance(self, held)
-
-
-class OpenCLInstance(Instance):
-    def __init__(self, program: OpenCLProgram, held: Mapping[str, DeviceArray]) -> None:
-        super().__init__(program, held)
-        launches = program.kernel.launches
-        functions, self._buffers = zip(*(program.function(launch, held) for launch in launches), strict=True)
-        self._functions, self._enqueue = functions, _enqueue_function()  # the calls hold bare handles
-        self._calls = [_enqueue_arguments(program.device.queue, f, k) for f, k in zip(functions, launches, strict=True)]
-        # For each input and output: the functions that take it, and the array and the buffers that they have.
-        self._slots = [
-            [(f, k, b.name) for f, k in zip(functions, launches, strict=True) if b.name in k.args]
-            for b in self.arguments
-        ]
-        self._bound: list[tuple[DeviceArray, list[Any]]] = [(None, [])] * len(self.arguments)
-
-    def bind(self, arrays: Sequence[DeviceArray]) -> None:
-        for position, array in enumerate(arrays):
-            if array is not self._bound[position][0]:
-                with driver_errors("setting a kernel's arguments"):
-                    self._bound[position] = array, [_set_argument(*slot, array) for slot in self._slots[position]]
-
-    def launch(self) -> None:
-        if _forked.is_set():
-            require_own_driver()
-        for call in self._calls:
-            if status := self._enqueue(*call):
-                reason = cl.status_code.to_string(status, "error %d")
-                raise DeviceError(f"OpenCL failed while launching a kernel: {reason}")

@@ -1,6 +1,8 @@
 """Finding OpenCL devices, and describing one as a target."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from kernelwright.backends.cpu import host
@@ -13,7 +15,16 @@ try:
 except ImportError as error:
     raise DeviceError(f"OpenCL is not available: PyOpenCL does not load ({error})") from error
 
-__all__ = ["cl", "describe", "is_emulator", "list_devices", "require_own_driver", "select_device", "shortfall"]
+__all__ = [
+    "cl",
+    "describe",
+    "driver_errors",
+    "is_emulator",
+    "list_devices",
+    "require_own_driver",
+    "select_device",
+    "shortfall",
+]
 
 _PTX_LEVELS = (61, 75, 80, 90)
 # The driver gives 1024 as the device's limit, but this as every built kernel's.
@@ -30,6 +41,15 @@ def require_own_driver() -> None:
             "OpenCL cannot be used after a fork from a process that had used it; "
             "start processes with multiprocessing's 'spawn' method"
         )
+
+
+@contextmanager
+def driver_errors(doing: str) -> Iterator[None]:
+    require_own_driver()
+    try:
+        yield
+    except cl.Error as error:
+        raise DeviceError(f"OpenCL failed while {doing}: {error}") from error
 
 
 def list_devices() -> list[Any]:

@@ -1,20 +1,30 @@
-"""The library that runs a C kernel's tasks on OpenMP's threads, and what becomes of those at a fork."""
+"""The C runtime, which runs kernels' tasks on OpenMP's threads, and what happens to those threads at a fork."""
 
 import ctypes
 import os
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
 from kernelwright.backends.cache import Cache
-from kernelwright.backends.compiler import cached_library, load_library
+from kernelwright.backends.compiler import cached_library, load_library, precompile
 from kernelwright.errors import BuildError, DeviceError
 
 OPENMP = ("-fopenmp",)
 _OMP_PAUSE_SOFT = 1
 
 
-def threads_source() -> str:
-    return Path(__file__).with_suffix(".c").read_text(encoding="utf-8")
+def runtime_source() -> str:
+    """sequence.h, threads.c and sequence.c as one source. An exported library has the same three files."""
+    files = (Path(__file__).with_name(name) for name in ("sequence.h", "threads.c", "sequence.c"))
+    return "".join(file.read_text(encoding="utf-8") for file in files).replace('#include "sequence.h"', "")
+
+
+def precompile_runtime(cache: Cache, machine: str) -> None:
+    """Caches it with and without OpenMP, because the other machine may have no OpenMP library."""
+    precompile(runtime_source(), (), cache, machine)
+    with suppress(BuildError):
+        precompile(runtime_source(), OPENMP, cache, machine)
 
 
 class Threads:
@@ -26,9 +36,9 @@ class Threads:
     usable = True
 
     @classmethod
-    def parallel_for(cls, cache: Cache) -> ctypes.c_void_p:
+    def library(cls, cache: Cache) -> ctypes.CDLL:
         cls._library = cls._library or _load(cache)
-        return ctypes.cast(cls._library.kw_parallel_for, ctypes.c_void_p)
+        return cls._library
 
     @classmethod
     def before_fork(cls) -> None:
@@ -49,7 +59,7 @@ os.register_at_fork(before=Threads.before_fork, after_in_child=Threads.after_for
 
 
 def _load(cache: Cache) -> ctypes.CDLL:
-    source = threads_source()
+    source = runtime_source()
     # A serial library alone in the cache says that this compiler has been tried: it is not called again.
     if cached_library(source, OPENMP, cache) or not cached_library(source, (), cache):
         try:

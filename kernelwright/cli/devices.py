@@ -1,6 +1,6 @@
 """kernelwright devices"""
 
-from kernelwright.backends import open_device
+from kernelwright.backends import BACKENDS, Backend, open_device, present_devices
 from kernelwright.backends.device import Device
 from kernelwright.cli import terminal
 from kernelwright.errors import DeviceError
@@ -8,25 +8,24 @@ from kernelwright.errors import DeviceError
 
 def devices() -> None:
     """List this machine's devices, by the names that --device takes."""
-    rows = [_row(open_device("cpu"), "")]
-    absence = None
-    try:
-        from kernelwright.backends.opencl_devices import is_emulator, list_devices
-
-        listed = list_devices()
+    rows, notices = [], []
+    for backend in BACKENDS:
+        found, errors = present_devices(backend)
         try:
-            preferred = open_device("opencl").spec
+            chosen = open_device(backend.name).spec
         except DeviceError as error:
-            preferred, absence = "", error
-        for index, found in enumerate(listed):
-            spec = f"opencl:{index}"
-            remark = "emulator" if is_emulator(found) else "chosen by 'opencl'" if spec == preferred else ""
-            rows.append(_row(open_device(spec), remark))
-    except DeviceError as error:
-        absence = error
+            chosen, errors = "", [*errors, error]
+        rows += [_row(device, _remark(device, backend, chosen)) for device in found]
+        notices += map(str, errors)
     terminal.table(["Device", "Name", "Profile", ">Cores", ">Memory", "Compiler or driver", ""], rows)
-    if absence:
-        terminal.notice(str(absence))
+    for text in dict.fromkeys(notices):
+        terminal.notice(text)
+
+
+def _remark(device: Device, backend: Backend, chosen: str) -> str:
+    if device.emulated:
+        return "emulator"
+    return f"chosen by '{backend.name}'" if device.spec == chosen != backend.name else ""
 
 
 def _row(device: Device, remark: str) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from kernelwright.backends import open_device
+from kernelwright.backends import BACKENDS, backend_for, open_device
 from kernelwright.cli import formatting, options, terminal
 from kernelwright.errors import InputError
 from kernelwright.gen.kernel import Kernel, Variant
@@ -67,12 +67,14 @@ def generate(
 
 
 def _target(language: str | None, profile: str | None) -> Target:
-    if language is None:
-        language = PROFILES[fields.choice("--profile", profile, list(PROFILES))].language if profile else "c"
-    language = fields.choice("--target", language, ("c", "opencl"))
+    if language is None and profile:
+        language = PROFILES[fields.choice("--profile", profile, list(PROFILES))].language
+    elif language is not None:
+        language = fields.choice("--target", language, [backend.language for backend in BACKENDS])
+    backend = backend_for(language)
     if profile is not None:
-        return named_profile(profile, language)
-    return open_device("cpu").target if language == "c" else PROFILES["desktop-gpu"]
+        return named_profile(profile, backend.language)
+    return PROFILES[backend.profile] if backend.profile else open_device(backend.name).target
 
 
 def _count(text: str) -> int | None:

@@ -7,10 +7,10 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from kernelwright.api.runtime import Runtime
 from kernelwright.backends.compiler import FLAGS
 from kernelwright.cli import formatting, terminal
 from kernelwright.ops.problem import LAYOUTS
-from kernelwright.runtime import Runtime
 from kernelwright.tuned.lookup import Lookup
 from kernelwright.workloads import Workload
 
@@ -20,8 +20,6 @@ if TYPE_CHECKING:
     from kernelwright.model.runner import Model
     from kernelwright.model.workload import ModelWorkload
 
-# Roughly, for one kernel. Comparing the layouts may take up to a third of a budget.
-_BUILD_SECONDS = {"c": 0.2, "opencl": 0.7}
 _RACE_SECONDS, _LEAST_ROUNDS, _MOST_ROUNDS = 1.5, 2, 15
 
 PROFILE_HEADINGS = ("Nodes", "Kernel", "Input", ">Time", ">Share", ">Rate", "Algorithm", "Origin")
@@ -58,7 +56,8 @@ class ModelTuning:
     def narrow(self, work: Workload, only: Sequence[str] | None, budget: float | None) -> tuple[Workload, float | None]:
         """The layers in the faster layout, and what is left of the budget after running the network in both."""
         model, runtime, start = work.model, self._runtime(), time.monotonic()
-        building = len(set(work.problems)) * _BUILD_SECONDS[runtime._device.target.language]
+        building = len(set(work.problems)) * runtime._device.build_seconds
+        # Comparing the layouts may take up to a third of a budget.
         if only or (budget is not None and budget < 3 * building):
             layout = model.best_layout(runtime._lookup)
             terminal.say(f"Tuning {model.name} in {layout}; a longer run on the whole model measures both layouts.")

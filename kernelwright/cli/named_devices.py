@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from kernelwright.backends import open_device
+from kernelwright.backends import BACKENDS, backend_for, backend_of, open_device
 from kernelwright.backends.cpu import MAX_THREADS
 from kernelwright.cli import options
 from kernelwright.errors import InputError, suggestion
@@ -37,28 +37,28 @@ def named_devices(specs: Sequence[str], folder: Path | None, threads: int | None
     lookups: dict[str, Lookup] = {}
     for spec in map(str.strip, specs):
         hardware, first = _resolve(spec, own | read_folder(SHIPPED))
-        if threads is not None and hardware.target.language == "c":
+        if threads is not None and _takes_threads(hardware):
             cores = fields.integer("--threads", threads, 1, MAX_THREADS)
             hardware = hardware._replace(target=dataclasses.replace(hardware.target, cores=cores))
         if all(hardware.identity != other.hardware.identity for other in lookups.values()):
             lookups[spec] = Lookup(hardware, [*first, *own.values()], shipped=True)
-    if threads is not None and all(lookup.hardware.target.language != "c" for lookup in lookups.values()):
+    if threads is not None and not any(_takes_threads(lookup.hardware) for lookup in lookups.values()):
         raise InputError("--threads is for C kernels; an OpenCL driver chooses its own")
     return lookups
 
 
+def _takes_threads(hardware: Hardware) -> bool:
+    return "threads" in backend_for(hardware.target.language).options
+
+
 def usual_device(work: Workload) -> str:
-    return "opencl" if work.language == "opencl" else "cpu"
-
-
-def is_present(spec: str) -> bool:
-    return spec.lower() == "cpu" or spec.lower().partition(":")[0] == "opencl"
+    return backend_for(work.language).name
 
 
 def _resolve(spec: str, stored: dict[Path, Table]) -> tuple[Hardware, list[Table]]:
     """The device, and a table that was named by its file and so comes before all others."""
     word = spec.lower()
-    if is_present(spec):
+    if backend_of(spec):
         return open_device(spec).hardware, []
     if word in PROFILES:
         return Hardware(word, PROFILES[word]), []
@@ -68,7 +68,7 @@ def _resolve(spec: str, stored: dict[Path, Table]) -> tuple[Hardware, list[Table
     named = {path: table for path, table in stored.items() if word in (path.name.lower(), path.stem.lower())}
     named = named or {p: t for p, t in stored.items() if word in p.stem.lower() or word in t.hardware.name.lower()}
     if not word or not named:
-        known = ["cpu", "opencl", *PROFILES, *(path.stem for path in stored)]
+        known = [*(backend.name for backend in BACKENDS), *PROFILES, *(path.stem for path in stored)]
         raise InputError(f"--device {spec!r} is no device, profile or stored table; {suggestion(spec, known)}")
     if len({table.hardware.identity for table in named.values()}) > 1:
         raise InputError(f"--device {spec!r} fits several tables; name one of {', '.join(p.stem for p in named)}")

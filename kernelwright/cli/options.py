@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from kernelwright.backends import BACKENDS, spec_forms
 from kernelwright.cli import terminal
 from kernelwright.errors import InputError
 from kernelwright.files import tables_folder
@@ -29,7 +30,7 @@ WorkloadArgument = Annotated[
 ]
 DeviceOption = Annotated[
     str | None,
-    typer.Option("--device", metavar="D", help="cpu (the default), opencl, opencl:N or opencl:name=TEXT."),
+    typer.Option("--device", metavar="D", help=f"{spec_forms()}; by default {BACKENDS[0].name}."),
 ]
 TablesOption = Annotated[
     Path | None,

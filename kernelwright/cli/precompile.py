@@ -1,19 +1,17 @@
 """kernelwright precompile"""
 
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from kernelwright.backends import compiler
+from kernelwright.backends import backend_for, backend_of, open_device
 from kernelwright.backends.cache import Cache
-from kernelwright.backends.threads import OPENMP, threads_source
 from kernelwright.cli import options, terminal
-from kernelwright.cli.named_devices import DevicesOption, is_present, named_devices, usual_device
-from kernelwright.errors import BuildError, DeviceError, InputError
-from kernelwright.gen.target import Target
-from kernelwright.runtime import Runtime
+from kernelwright.cli.named_devices import DevicesOption, named_devices, usual_device
+from kernelwright.errors import DeviceError, InputError
+from kernelwright.files import tables_folder
+from kernelwright.runtime import KernelLoader
 from kernelwright.runtime.kernels import cached_choice, cached_kernel
 
 
@@ -35,37 +33,20 @@ def precompile(
     lookups, problems = named_devices(device or [usual_device(work)], tables, threads), dict.fromkeys(work.problems)
     for spec, lookup in lookups.items():
         target = lookup.hardware.target
-        if target.language == "c":
-            machine = _machine(target)
-            kernels = [
+        backend = backend_for(target.language)
+        if not backend.load().driver_builds:
+            kernels = (
                 cached_kernel(problem, target, cached_choice(problem, lookup, cache).variant, cache)
                 for problem in problems
-            ]
-            # The serial library serves where the other machine has no OpenMP runtime.
-            for source, flags in [(threads_source(), ()), *((kernel.body, kernel.flags) for kernel in kernels)]:
-                compiler.precompile(source, flags, cache, machine)
-            with suppress(BuildError):
-                compiler.precompile(threads_source(), OPENMP, cache, machine)
-        elif is_present(spec):
-            runtime = Runtime(spec, tables=tables)
-            runtime._cache = cache
+            )
+            backend.load().precompile(target, kernels, cache)
+        elif backend_of(spec):
+            loader = KernelLoader(open_device(spec), tables_folder(tables), cache)
             for problem in problems:
-                runtime._program(problem)
+                loader._program(problem)
         else:
-            raise InputError(f"only its driver can build for {spec!r}; run this there, with --device opencl")
+            raise InputError(f"only its driver can build for {spec!r}; run this there, with --device {backend.name}")
         if cache.failure:
             raise DeviceError(f"cannot write the cache {cache.folder}: {cache.failure}")
         terminal.say(f"Built {len(problems)} for {lookup.hardware}")
     terminal.say(f"The cache is {cache.folder}; KERNELWRIGHT_CACHE names a copy of it to the runtime.")
-
-
-def _machine(target: Target) -> str:
-    from kernelwright.gen.export.library import architecture_of
-
-    needed, machine = architecture_of(target), compiler.compiler_machine()
-    if needed not in ("", machine):
-        raise InputError(
-            f"{target.profile} code needs a compiler for {needed}, but this one builds for {machine}; "
-            f"name one in CC, such as {needed}-linux-gnu-gcc"
-        )
-    return machine

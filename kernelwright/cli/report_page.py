@@ -10,7 +10,7 @@ from pathlib import Path
 
 from mako.template import Template
 
-from kernelwright.backends import open_device
+from kernelwright.backends import backend_for, present_devices
 from kernelwright.backends.device import Device
 from kernelwright.cli import formatting, models, report_charts, terminal
 from kernelwright.errors import Error
@@ -83,12 +83,7 @@ def _ceilings(folder: Path, hardware: Hardware) -> Ceilings | None:
 
 
 def _present(hardware: Hardware) -> Device | None:
-    if hardware.target.language == "c":
-        found = [open_device("cpu", threads=hardware.target.cores)]
-    else:
-        from kernelwright.backends.opencl_devices import list_devices
-
-        found = [open_device(f"opencl:{index}") for index in range(len(list_devices()))]
+    found, _ = present_devices(backend_for(hardware.target.language), hardware.target.cores)
     return next((device for device in found if device.hardware.identity == hardware.identity), None)
 
 

@@ -9,11 +9,11 @@ from typing import Annotated
 import numpy as np
 import typer
 
+from kernelwright.api.runtime import Runtime
 from kernelwright.cli import models, options, terminal
 from kernelwright.errors import InputError, suggestion
 from kernelwright.files import tables_folder, write_atomically
 from kernelwright.ops.dtypes import DTYPES, FLOATS, Array
-from kernelwright.runtime import Runtime
 
 
 def run(

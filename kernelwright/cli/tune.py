@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import rich.progress
 import typer
 
-from kernelwright.backends import open_device
+from kernelwright.backends import backend_for, open_device
 from kernelwright.cli import formatting, models, options, terminal
 from kernelwright.errors import InputError
 from kernelwright.files import tables_folder
@@ -57,7 +57,7 @@ def tune(
         work, seconds = whole.narrow(work, only, seconds)
     problems: Sequence[Any] = work.problems
     if work.target:
-        target = work.target if cluster else open_device(device or "cpu", threads=threads).target
+        target = work.target if cluster else open_device(device, threads=threads).target
         problems = [Prerendered(problem, kernels) for problem, kernels in _usable_kernels(work, target).items()]
     try:
         with terminal.progress_bars() as bars:
@@ -95,8 +95,7 @@ def parse_duration(text: str) -> float:
 
 def _implied_device(work: Workload) -> str | None:
     """The only kind that a workload in one language can run on. None leaves the choice to the tuner."""
-    language = work.language
-    return None if language is None else "cpu" if language == "c" else "opencl"
+    return None if work.language is None else backend_for(work.language).name
 
 
 def _usable_kernels(work: Workload, target: Target) -> dict[Problem, list[Kernel]]:

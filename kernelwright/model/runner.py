@@ -3,21 +3,20 @@
 import statistics
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kernelwright.backends.cpu import available_cores
-from kernelwright.backends.device import Device, DeviceArray, Instance, Program
+from kernelwright.backends.device import DeviceArray, LaunchSequence, Program
+from kernelwright.backends.ports import Ports
 from kernelwright.errors import DeviceError, InputError, suggestion
 from kernelwright.gen.kernel import Variant
-from kernelwright.model.arena import Arena, plan_arena
+from kernelwright.model.arena import plan_arena
 from kernelwright.model.network import Network
 from kernelwright.ops import MaxUnpool, Problem, Tensor, fields
 from kernelwright.ops.dtypes import DTYPES, random_array
-from kernelwright.runtime import Runtime
-from kernelwright.runtime.plan import CpuPlan, OpenCLPlan
+from kernelwright.runtime import KernelLoader
 from kernelwright.tuned.lookup import Choice, Origin
 
 
@@ -30,84 +29,18 @@ class LayerTime(NamedTuple):
     seconds: float
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Ports(Problem):
-    """The network from outside, so that a plan can check, copy and bind its arrays as it does a kernel's."""
-
-    given: tuple[Tensor, ...]
-    returned: tuple[Tensor, ...]
-
-    @property
-    def inputs(self) -> tuple[Tensor, ...]:
-        return self.given
-
-    @property
-    def outputs(self) -> tuple[Tensor, ...]:
-        return self.returned
-
-
-class _Schedule(Instance):
-    """All the kernels as one. Intermediate buffers are bound once, and the caller's at each call."""
-
-    reads_outputs = True  # an output may also be a later layer's input
-
-    def __init__(self, network: Network, programs: Sequence[Program], arena: Arena, device: Device) -> None:
-        memory = device.empty((max(1, arena.size),), "u8")
-        self._arrays = {i: device.view(memory, at, *network.buffers[i][1:]) for i, at in arena.buffers.items()}
-        self._arrays |= {i: device.to_device(array) for i, array in network.constants.items()}
-        super().__init__(programs[0], {"arena": memory})
-        self._ports = network.inputs + network.outputs
-        self.instances = [
-            program.instance(step.constants(), (memory, offset))
-            for step, program, offset in zip(network.steps, programs, arena.scratch, strict=True)
-        ]
-        self._outer = []
-        for instance, step in zip(self.instances, network.steps, strict=True):
-            instance.bind([self._arrays.get(buffer, memory) for buffer in step.buffers])
-            if any(buffer not in self._arrays for buffer in step.buffers):
-                self._outer.append((instance, step.buffers))
-
-    def bind(self, arrays: Sequence[DeviceArray]) -> None:
-        self._arrays.update(zip(self._ports, arrays, strict=True))
-        for instance, buffers in self._outer:
-            instance.bind([self._arrays[buffer] for buffer in buffers])
-
-    def launch(self) -> None:
-        for instance in self.instances:
-            instance.launch()
-
-
-class _CpuSchedule(_Schedule):
-    """A CPU plan binds by writing addresses to `pointers`."""
-
-    def __init__(self, network: Network, programs: Sequence[Program], arena: Arena, device: Device) -> None:
-        super().__init__(network, programs, arena, device)
-        self.pointers = [0] * len(self._ports)
-        self._slots: list[tuple[Any, int, int]] = [
-            (instance, position, self._ports.index(buffer))
-            for instance, buffers in self._outer
-            for position, buffer in enumerate(buffers)
-            if buffer in self._ports
-        ]
-
-    def launch(self) -> None:
-        for instance, position, port in self._slots:
-            instance.pointers[position] = self.pointers[port]
-        super().launch()
-
-
 class Model:
     """A network with its kernels built, its weights packed and its memory planned. Made by `Runtime.load_model`.
 
     Calls from several threads take turns, because they share the arena.
     """
 
-    def __init__(self, runtime: Runtime, network: Network) -> None:
-        self._network, self._device = network, runtime._device
+    def __init__(self, loader: KernelLoader, network: Network) -> None:
+        self._network, self._device = network, loader._device
         distinct = list(dict.fromkeys(network.problems))
         # Compilers run outside the GIL.
         with ThreadPoolExecutor(available_cores()) as pool:
-            built = dict(zip(distinct, pool.map(runtime._program, distinct), strict=True))
+            built = dict(zip(distinct, pool.map(loader._program, distinct), strict=True))
         programs = [built[problem][0] for problem in network.problems]
         self._choices: list[Choice] = [built[problem][1] for problem in network.problems]
         self._arena = plan_arena(network, [program.scratch_bytes for program in programs], self._device.alignment)
@@ -116,11 +49,28 @@ class Model:
                 f"the model needs {self._arena.size / 2**30:.1f} GiB in one piece, but {self._device.hardware.name} "
                 f"allows {self._device.max_allocation / 2**30:.1f} GiB; use a smaller batch or image"
             )
-        given, returned = (tuple(network.buffers[i] for i in ports) for ports in (network.inputs, network.outputs))
-        self._ports = _Ports(given=given, returned=returned)
-        on_cpu = self._device.target.language == "c"
-        self._schedule = (_CpuSchedule if on_cpu else _Schedule)(network, programs, self._arena, self._device)
-        self._plan = (CpuPlan if on_cpu else OpenCLPlan)(self._ports, self._choices[0], self._schedule)
+        self._ports = Ports([network.buffers[i] for i in network.inputs], [network.buffers[i] for i in network.outputs])
+        self._sequence = self._record(programs)
+        # The layers that take their indices from the caller, by that input.
+        self._unpoolings: dict[Tensor, list[MaxUnpool]] = {}
+        for step in network.steps:
+            if isinstance(step.problem, MaxUnpool) and step.buffers[1] in network.inputs:
+                self._unpoolings.setdefault(network.buffers[step.buffers[1]], []).append(step.problem)
+
+    def _record(self, programs: Sequence[Program]) -> LaunchSequence:
+        """Packs the weights, and places every tensor but the caller's in the arena."""
+        network, device, arena = self._network, self._device, self._arena
+        memory = device.empty((max(1, arena.size),), "u8")
+        places: dict[int, DeviceArray | int] = {
+            **{i: device.view(memory, offset, *network.buffers[i][1:]) for i, offset in arena.buffers.items()},
+            **{i: device.to_device(array) for i, array in network.constants.items()},
+            **{i: port for port, i in enumerate(network.inputs + network.outputs)},
+        }
+        steps = [
+            program.step(step.constants(), [places[i] for i in step.buffers], (memory, offset))
+            for step, program, offset in zip(network.steps, programs, arena.scratch, strict=True)
+        ]
+        return device.record(steps, self._ports)
 
     @property
     def inputs(self) -> dict[str, tuple[int, ...]]:
@@ -152,7 +102,7 @@ class Model:
     def __call__(self, inputs: Mapping[str, Any], *, out: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """The outputs by name. With device arrays in, they are device arrays too, and nothing is awaited."""
         arrays = list(map(self._input, self._ports.inputs, _in_order("input", inputs, self._ports.inputs)))
-        results = self._plan._run(arrays, None if out is None else _in_order("output", out, self._ports.outputs))
+        results = self._sequence.run(arrays, None if out is None else _in_order("output", out, self._ports.outputs))
         if out is None:  # ONNX's indices are int64
             results = [r.astype(np.int64) if isinstance(r, np.ndarray) and r.dtype.kind == "u" else r for r in results]
         return {tensor.name: result for tensor, result in zip(self._ports.outputs, results, strict=True)}
@@ -166,9 +116,8 @@ class Model:
                 "for other sizes, load it again with those shapes"
             )
         if isinstance(value, np.ndarray) and tensor.dtype == "u32":
-            for step in self._network.steps:
-                if isinstance(step.problem, MaxUnpool) and self._network.buffers[step.buffers[1]] == tensor:
-                    step.problem.checked_indices(value.reshape(step.problem.input_shape))
+            for problem in self._unpoolings.get(tensor, ()):
+                problem.checked_indices(value.reshape(problem.input_shape))
             return value.astype(DTYPES["u32"].numpy) if value.dtype.kind in "iu" else value
         # Widening loses nothing, and a model that runs in f16 may well be fed f16.
         if isinstance(value, np.ndarray) and value.dtype == DTYPES["f16"].numpy:
@@ -182,14 +131,11 @@ class Model:
         arrays += [device.empty(t.shape, t.dtype) for t in ports.outputs]
         # A GPU's launch and wait take longer than many kernels do.
         launches = 10 if device.target.has("gpu") else 1
-        self._plan._run(arrays[: len(ports.inputs)], arrays[len(ports.inputs) :])
-        with self._plan._lock:
-            self._schedule.bind(arrays)
-            self._plan._last = []  # type: ignore[union-attr]
-            runs = [
-                [instance.time(launches) for instance in self._schedule.instances]
-                for _ in range(fields.integer("repeats", repeats))
-            ]
+        sequence, repeats = self._sequence, fields.integer("repeats", repeats)
+        with sequence.lock:
+            sequence.bind(arrays)
+            sequence.launch()
+            runs = [[sequence.time(launches, step) for step in range(len(sequence.steps))] for _ in range(repeats)]
         times = map(statistics.median, zip(*runs, strict=True))
         return [
             LayerTime(p, *choice, t) for p, choice, t in zip(self._network.problems, self._choices, times, strict=True)

@@ -39,7 +39,7 @@ def test_a_repeated_launch_sets_no_arguments_and_makes_no_event(opencl, monkeypa
     instance, y = device.build(COUNTING, Cache()).instance({}), device.to_device(np.zeros(8, np.int32))
     instance.bind([y])
     monkeypatch.delattr(cl, "enqueue_nd_range_kernel")
-    monkeypatch.setattr(instance, "_slots", None)
+    monkeypatch.setattr(instance, "_users", None)
     for _ in range(3):
         instance.bind([y])
         instance.launch()
@@ -49,7 +49,7 @@ def test_a_repeated_launch_sets_no_arguments_and_makes_no_event(opencl, monkeypa
 def test_a_kernel_reads_and_writes_within_one_allocation_without_sub_buffers(opencl, monkeypatch):
     runtime = kw.Runtime(opencl)
     device, x = runtime._device, np.arange(4, dtype=np.float32).reshape(1, 1, 2, 2)
-    instance = runtime.plan(kw.Upsample(input=x.shape, scale=2))._instance
+    instance = runtime.plan(kw.Upsample(input=x.shape, scale=2))._sequence
     memory = device.empty((3 * device.alignment,), "u8")
     monkeypatch.delattr(cl.Buffer, "get_sub_region")
     y = device.view(memory, device.alignment, (1, 1, 4, 4), "f32")

@@ -142,7 +142,7 @@ def test_after_a_fork_both_processes_run_on_all_their_threads():
         """
         def works():
             return right(plan) and right(new_plan()) and len(os.listdir("/proc/self/task")) > 1
-        with plan._lock:  # as if another thread were in a call
+        with plan._sequence.lock:  # as if another thread were in a call
             child = os.fork()
         if not child:
             import signal

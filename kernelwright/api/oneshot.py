@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from kernelwright.api.runtime import Runtime
 from kernelwright.errors import InputError
 from kernelwright.files import user_folder
 from kernelwright.ops import Problem, fields
 from kernelwright.ops.dtypes import dtype_name
 from kernelwright.ops.problem import LAYOUTS
-from kernelwright.runtime.runtime import Runtime
 
 
 def image_fields(x: object, layout: str) -> dict[str, Any]:

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from kernelwright.api.oneshot import image_fields, run_once
 from kernelwright.errors import InputError
 from kernelwright.ops import Conv, ConvTranspose, Quant, fields, problem_from_dict
 from kernelwright.ops.convolution import WEIGHT_ORDERS, Convolution
 from kernelwright.ops.dtypes import QUANTIZED, Array, dtype_name
-from kernelwright.runtime.oneshot import image_fields, run_once
 
 
 def conv_transpose(

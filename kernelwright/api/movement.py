@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from kernelwright.api.oneshot import image_fields, run_once
 from kernelwright.errors import InputError
 from kernelwright.ops import MaxUnpool, Problem, Quant, problem_from_dict
 from kernelwright.ops.dtypes import Array
-from kernelwright.runtime.oneshot import image_fields, run_once
 
 
 def max_pool(x: Array, kernel: Any, *, layout: str = "NCHW", device: str = "cpu", **options: Any) -> Any:

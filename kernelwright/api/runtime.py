@@ -1,0 +1,78 @@
+"""The public Runtime."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from kernelwright.backends import open_device
+from kernelwright.backends.device import DeviceArray
+from kernelwright.errors import InputError
+from kernelwright.files import tables_folder
+from kernelwright.ops import Problem
+from kernelwright.ops.dtypes import Array, dtype_name
+from kernelwright.runtime import KernelLoader, Plan
+
+# The ONNX importer is slow to load, so `load_model` imports it on first use.
+if TYPE_CHECKING:
+    from kernelwright.model.runner import Model
+
+
+class Runtime(KernelLoader):
+    """Makes plans and models for one device. It reads the tables once, and never tunes.
+
+    `device` is "cpu", "opencl", "opencl:N" or "opencl:name=TEXT". `tables` is a folder of tables, read
+    before the shipped ones. `queue` is the caller's own in-order OpenCL queue; `threads` is for "cpu".
+    """
+
+    def __init__(
+        self,
+        device: str | None = None,
+        *,
+        tables: str | os.PathLike[str] | None = None,
+        queue: Any = None,
+        threads: int | None = None,
+    ) -> None:
+        super().__init__(open_device(device, threads=threads, queue=queue), tables_folder(tables))
+
+    def plan(self, problem: Problem, weights: Array | None = None, bias: Array | None = None, **operands: Any) -> Plan:
+        """Builds the problem's best known variant and packs its weights.
+
+        The other operands are `weights_order`, `input_quant`, `weight_quant` and `output_quant`.
+        """
+        if not isinstance(problem, Problem):
+            raise InputError(f"plan needs a problem, such as kw.ConvTranspose(...), not {type(problem).__name__}")
+        given = {"weights": weights, "bias": bias, **operands}
+        constants = problem.prepare(**{key: value for key, value in given.items() if value is not None})
+        program, choice = self._program(problem)
+        return Plan(problem, choice, program, constants)
+
+    def load_model(
+        self,
+        path: str | os.PathLike[str],
+        shapes: Mapping[str, Sequence[int]] | None = None,
+        *,
+        dtype: Any = "f32",
+        layout: str | None = None,
+    ) -> "Model":
+        """Builds the network in an ONNX file. `shapes` fixes the inputs whose sizes the file leaves open.
+
+        `dtype` ("f32" or "f16") and `layout` are those inside the network; by default the tables choose the layout.
+        """
+        from kernelwright.model.runner import Model
+        from kernelwright.model.workload import read_model
+
+        workload = read_model(path, shapes, dtype)
+        return Model(self, workload.network(workload.best_layout(self._lookup) if layout is None else layout))
+
+    def to_device(self, array: Array) -> DeviceArray:
+        """A copy that stays on the device: a pyopencl array on OpenCL, an aligned NumPy array on "cpu"."""
+        if not isinstance(array, np.ndarray) or not array.size:
+            raise InputError("to_device needs a NumPy array with at least one element")
+        dtype_name(array.dtype, "the array's dtype")
+        return self._device.to_device(array)
+
+    def finish(self) -> None:
+        """Waits for the calls that were given device arrays."""
+        self._device.finish()
