@@ -196,8 +196,8 @@ def draw_variant(rng, algorithm, problem, target):
     return rng.choice(guesses)
 
 
-def draw_pair(rng, path, target, **fixed):
-    """(problem, variant) for the algorithm registered as `path`, or None if it never applies on the target."""
+def draw_applicable(rng, path, target, **fixed):
+    """A problem for the algorithm registered as `path`, or None if it never applies on the target."""
     ops = [op for listed, ops, _ in ALGORITHMS if listed == path for op in ops if op in OPS]
     algorithm = load(path)
     for _ in range(1000 if ops else 0):
@@ -205,8 +205,14 @@ def draw_pair(rng, path, target, **fixed):
         if problem.op.startswith("conv") and problem.dtype in FLOATS and not fixed and rng.random() < 0.25:
             problem = problem_from_dict(problem.to_dict() | {"activation": None, "fused": layers.formula(rng)[0]})
         if algorithm.applies(problem, target):
-            return problem, draw_variant(rng, algorithm, problem, target)
+            return problem
     return None
+
+
+def draw_pair(rng, path, target, **fixed):
+    """(problem, variant) for the algorithm registered as `path`, or None if it never applies on the target."""
+    problem = draw_applicable(rng, path, target, **fixed)
+    return problem and (problem, draw_variant(rng, load(path), problem, target))
 
 
 def registered(language):

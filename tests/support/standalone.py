@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from kernelwright.backends.compiler import FLAGS
+from kernelwright.errors import BuildError
 from kernelwright.gen.kernel import ALIGNMENT
 from kernelwright.tuner.check import difference
 
@@ -52,8 +53,8 @@ def compile_fault(compiler, kernel, source, *options):
     return f"{kernel.header}{run.stderr[:3000]}" if run.returncode else None
 
 
-def standalone_fault(kernel, case, folder, compiler, options=(), runner=()):
-    """What is wrong with the kernel when it is built and run so, or None."""
+def standalone_outputs(kernel, case, folder, compiler, options=(), runner=()):
+    """The kernel's outputs when it is built and run so. Raises BuildError if either fails."""
     specs = []
     for buffer in kernel.buffers:
         # The caller's arrays are aligned to an element and no more.
@@ -63,17 +64,24 @@ def standalone_fault(kernel, case, folder, compiler, options=(), runner=()):
         )
     source = kernel.source + _MAIN.replace("SPECS", ", ".join(specs)).replace("ALIGN", str(ALIGNMENT))
     if complaint := compile_fault(compiler, kernel, source, *options, "-o", folder / "kernel", "-lm"):
-        return complaint
+        raise BuildError(complaint)
     given = b"".join(
         a.tobytes() for a in [*case.inputs, *(case.constants[b.name] for b in kernel.with_role("constant"))]
     )
     run = subprocess.run([*runner, folder / "kernel"], input=given, capture_output=True)
     if run.returncode:
-        return f"{kernel.header}exit status {run.returncode}\n{run.stderr.decode()[:3000]}"
+        raise BuildError(f"{kernel.header}exit status {run.returncode}\n{run.stderr.decode()[:3000]}")
     start = 0
     for expected in case.expected:
-        got = np.frombuffer(run.stdout, expected.dtype, expected.size, start).reshape(expected.shape)
-        if wrong := difference(got, expected, case.tolerance):
-            return kernel.header + wrong
+        yield np.frombuffer(run.stdout, expected.dtype, expected.size, start).reshape(expected.shape)
         start += expected.nbytes
-    return None
+
+
+def standalone_fault(kernel, case, *how):
+    """What is wrong with `standalone_outputs`, or None."""
+    try:
+        outputs = list(standalone_outputs(kernel, case, *how))
+    except BuildError as error:
+        return str(error)
+    faults = (difference(got, want, case.tolerance) for got, want in zip(outputs, case.expected, strict=True))
+    return next((kernel.header + wrong for wrong in faults if wrong), None)
