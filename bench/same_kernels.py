@@ -15,6 +15,7 @@ The other checkout's sources, and all object code, are cached.
 
 import argparse
 import hashlib
+import inspect
 import json
 import os
 import platform
@@ -146,14 +147,14 @@ def object_code(kernel: Kernel, target: Target) -> Path:
         machine = "aarch64" if target.has("neon") else "x86_64" if target.features else platform.machine()
         compiler = "gcc" if machine == platform.machine() else f"{machine}-linux-gnu-gcc"
         command = [compiler, *FLAGS, *kernel.flags, "-x", "c", "-S", "-w", "-fPIC"]
-    path = folder("code") / digest(command, tokens(kernel.body))
+    path = folder("code") / digest(inspect.getsource(object_code), command, tokens(kernel.body))
     if path.exists():
         return path
     text = subprocess.run(
         [*command, "-", "-o", "-"], input=kernel.body, text=True, capture_output=True, check=True
     ).stdout
     if kernel.language == "opencl":
-        text = re.sub(r"(?m)\s*;[^\"\n]*$|^source_filename.*| !kernel_arg_\w+ !\d+", "", text)
+        text = re.sub(r"(?m)\s*;[^\"\n]*$|^source_filename.*|, !srcloc !\d+|^!.*\n| !kernel_arg_\w+ !\d+", "", text)
         text = re.sub(r"(?m)^([\w.]+):", r"%\1:", text)
         symbols = re.findall(r"(?m)^(?:define [^@]*)?(@[\w.]+)", text)
         local = [r"%[\w.]+", r"!\d+"]
