@@ -14,6 +14,7 @@ from mako.template import Template
 from kernelwright.errors import BuildError, InputError
 from kernelwright.gen.algorithm import Blueprint
 from kernelwright.gen.dialects import DIALECTS
+from kernelwright.gen.indent import indented
 from kernelwright.gen.kernel import Buffer, Kernel, Role, Variant, ceil_div, round_up
 from kernelwright.gen.space import VariantSpace
 from kernelwright.gen.target import Target
@@ -79,7 +80,7 @@ def assemble(problem: Problem, target: Target, variant: Variant, version: int, b
     shared = {"problem": problem, "target": target, "dialect": dialect}
     context = {**variant.params, **blueprint.context}
     if blueprint.text is None:
-        body = render_template(blueprint.template, **shared | context)
+        body = indented(render_template(blueprint.template, **shared | context))
     else:
         signature = dialect.signature(launches[0].function)
         given = {"target": target, "dialect": dialect, "signature": signature}
