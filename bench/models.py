@@ -21,7 +21,7 @@ import kernelwright as kw
 from bench import gpu, networks
 from bench.table import figure, geometric_mean, markdown, ratio
 from bench.timing import interleave, keep_freed_memory
-from kernelwright.backends.cpu import available_cores
+from kernelwright.backends.cores import available_cores
 from kernelwright.model.runner import Model
 from kernelwright.ops.dtypes import Array
 from kernelwright.tuned.lookup import Lookup

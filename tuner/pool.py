@@ -14,7 +14,9 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
-from kernelwright.backends.cpu import available_cores, available_memory
+from kernelwright.backends.compiler import KILLED
+from kernelwright.backends.cores import available_cores
+from kernelwright.backends.cpu import available_memory
 from kernelwright.backends.device import Device
 from kernelwright.errors import DeviceError
 from kernelwright.gen.kernel import Kernel
@@ -136,7 +138,7 @@ class Worker:
         except Failure as failure:
             # These are no fault of the candidate, and would fail every other too.
             compiler_failed = failure.kind == "device" and not self._pool.device.driver_builds
-            if compiler_failed or "No space left on device" in str(failure):
+            if (compiler_failed and KILLED not in str(failure)) or "No space left on device" in str(failure):
                 raise DeviceError(f"cannot build kernels in {self._pool.folder.parent}: {failure}") from None
             raise
         self._built.add(key)

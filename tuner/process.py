@@ -19,6 +19,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+from kernelwright.backends.cores import unbound
 from kernelwright.tuner.results import FailureKind
 
 # No request may take longer, whatever its own limit.
@@ -47,7 +48,7 @@ class Process:
         ours, theirs = socket.socketpair()
         path = [str(Path(__file__).parents[2]), *map(os.path.abspath, sys.path)]
         environment = {"PYTHONPATH": os.pathsep.join(path), "TMPDIR": str(folder), "OPENBLAS_NUM_THREADS": "1"}
-        with ours, theirs:
+        with ours, theirs, unbound():
             self._popen = subprocess.Popen(
                 [sys.executable, "-P", "-m", "kernelwright.tuner.worker", str(theirs.fileno()), str(folder)],
                 stdin=subprocess.PIPE,

@@ -1,21 +1,45 @@
-"""The system's C compiler, and the shared libraries that it makes."""
+"""The system's C compiler, and the shared libraries that it makes.
+
+A BuildError from here is about the source or the flags, and would recur. A failure that may pass, such as a full disk
+or a killed compiler, is a DeviceError, so that no caller remembers it.
+"""
 
 import _ctypes
 import ctypes
 import glob
 import os
+import re
 import shlex
 import shutil
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from kernelwright.backends.cache import Cache, digest
+from kernelwright.backends.cores import unbound
 from kernelwright.errors import BuildError, DeviceError
 
 # Multiply-adds may fuse, but nothing is reordered: there is no fast math.
 FLAGS = ("-O2", "-std=gnu11", "-ffp-contract=fast", "-fno-strict-aliasing")
+
+# A part of the message for a compiler that a signal ended.
+KILLED = "was killed"
+# SIGHUP, SIGINT, SIGQUIT, SIGKILL and SIGTERM, as a process's status and as a wrapping shell's.
+_KILL_STATUSES = {status for number in (1, 2, 3, 9, 15) for status in (-number, 128 + number)}
+# How gcc, collect2 and clang report that one of their own subprocesses was killed.
+_KILL_MESSAGES = r"(Hangup|Interrupt|Quit|Killed|Terminated)( signal terminated|\]|\s*$| \(program)"
+_SHORTAGES = (
+    "No space left on device|Disk quota exceeded|File size limit exceeded|File too large|Input/output error|"
+    "Cannot allocate memory|out of memory|memory exhausted|bad_alloc|failed to map segment|"
+    "Too many open files|Resource temporarily unavailable"
+)
+
+
+class Binary(NamedTuple):
+    content: bytes
+    path: Path | None  # in the cache, where it may be deleted at any moment
 
 
 def find_compiler() -> list[str] | None:
@@ -42,19 +66,31 @@ def require_compiler() -> list[str]:
 
 
 def compiler_version() -> str:
-    return _ask_compiler("--version")
+    return _run_compiler(["--version"])[1].partition("\n")[0]
 
 
 def compiler_machine() -> str:
     """The architecture that the compiler builds for, such as x86_64."""
-    return _ask_compiler("-dumpmachine").partition("-")[0]
+    return _run_compiler(["-dumpmachine"])[1].partition("-")[0]
 
 
-def _ask_compiler(option: str) -> str:
+def _run_compiler(arguments: Sequence[str], folder: Path | None = None) -> tuple[int, str, str]:
+    """Its exit status, its output and its complaints."""
     import subprocess
 
-    run = subprocess.run([*require_compiler(), option], capture_output=True, text=True, errors="replace")
-    return run.stdout.partition("\n")[0]
+    command = [*require_compiler(), *arguments]
+    environment = os.environ | {"LC_ALL": "C"}  # for messages that the patterns above can match
+    try:
+        with unbound():
+            run = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, errors="replace")
+    except OSError as error:
+        raise DeviceError(f"cannot run the C compiler {command[0]}: {error}") from error
+    complaints = run.stderr.strip()
+    if run.returncode and re.search(_SHORTAGES, complaints):
+        raise DeviceError(f"{command[0]} ran out of resources; free some and try again:\n{complaints[:4000]}")
+    if run.returncode in _KILL_STATUSES or (run.returncode and re.search(_KILL_MESSAGES, complaints, re.MULTILINE)):
+        raise DeviceError(f"{command[0]} {KILLED}, by the user or for lack of memory; try again")
+    return run.returncode, run.stdout, complaints[:4000]
 
 
 def _stem(source: str, flags: Sequence[str], machine: str) -> str:
@@ -67,57 +103,87 @@ def _name(stem: str, compiler: Sequence[str]) -> str:
     return f"{stem}-{digest(compiler, status.st_size, status.st_mtime_ns)[:8]}.so"
 
 
-def cached_library(source: str, flags: Sequence[str], cache: Cache) -> Path | None:
-    """A sound binary from this compiler. With no compiler, one that was made on another machine serves."""
+def library_name(source: str, flags: Sequence[str], machine: str = "") -> str:
+    """The name in the cache of what the present compiler makes of the source."""
+    return _name(_stem(source, flags, machine), require_compiler())
+
+
+def cached_library(source: str, flags: Sequence[str], cache: Cache) -> Binary | None:
+    """An undamaged binary from this compiler. With no compiler, one that was made on another machine serves."""
     stem, compiler = _stem(source, flags, ""), find_compiler()
-    names = [_name(stem, compiler)] if compiler else sorted(glob.glob(f"{stem}-*.so", root_dir=cache.folder))
-    return next((cache.folder / name for name in names if cache.read(name) is not None), None)
+    for name in [_name(stem, compiler)] if compiler else sorted(glob.glob(f"{stem}-*.so", root_dir=cache.folder)):
+        if (content := cache.read(name)) is not None:
+            return Binary(content, cache.folder / name)
+    return None
+
+
+def build_library(source: str, flags: Sequence[str], cache: Cache) -> Binary:
+    """Takes the binary from the cache, or compiles it and puts it there."""
+    if binary := cached_library(source, flags, cache):
+        return binary
+    name, content = library_name(source, flags), _compile(source, flags)
+    return Binary(content, cache.folder / name if cache.write(name, content) else None)
 
 
 def load_library(source: str, flags: Sequence[str], cache: Cache, *, unload: bool = True) -> ctypes.CDLL:
     """The source as a loaded library, which is closed with the last reference to it if `unload` is set."""
-    if path := cached_library(source, flags, cache):
-        return _open(path, unload)
-    with _compiled(source, flags) as built:
-        name = _name(_stem(source, flags, ""), require_compiler())
-        return _open(cache.folder / name if cache.write(name, built.read_bytes()) else built, unload)
+    library = open_library(build_library(source, flags, cache))
+    if unload:
+        weakref.finalize(library, _ctypes.dlclose, library._handle).atexit = False
+    return library
 
 
-def precompile(source: str, flags: Sequence[str], cache: Cache, machine: str) -> None:
-    """Puts the library in the cache without loading it, for a machine of the compiler's architecture."""
-    name = _name(_stem(source, flags, machine), require_compiler())
-    if cache.read(name) is None:
-        with _compiled(source, flags) as built:
-            cache.write(name, built.read_bytes())
+def open_library(binary: Binary) -> ctypes.CDLL:
+    """Loads the cache's file, or a temporary copy if that file is gone."""
+    if binary.path:
+        with suppress(FileNotFoundError):
+            return _open(binary.path)
+    with _temporary_folder() as folder:
+        (folder / "kernel.so").write_bytes(binary.content)
+        return _open(folder / "kernel.so")
 
 
-@contextmanager
-def _compiled(source: str, flags: Sequence[str]) -> Iterator[Path]:
-    import subprocess
-    import tempfile
-
-    command = [*require_compiler(), *FLAGS, *flags, "-shared", "-fPIC", "-pipe", "kernel.c", "-o", "kernel.so", "-lm"]
+def _open(path: Path) -> ctypes.CDLL:
     try:
-        with tempfile.TemporaryDirectory(prefix="kernelwright-") as folder:
-            Path(folder, "kernel.c").write_text(source, encoding="utf-8")
-            run = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
-            if run.returncode:
-                raise BuildError(f"{command[0]} could not compile the kernel:\n{run.stderr.strip()[:4000]}")
-            yield Path(folder, "kernel.so")
+        return ctypes.CDLL(str(path))
     except OSError as error:
-        raise DeviceError(f"cannot run the C compiler {command[0]}: {error}") from error
-
-
-def _open(path: Path, unload: bool) -> ctypes.CDLL:
-    try:
-        library = ctypes.CDLL(str(path))
-    except OSError as error:
-        if path.exists() and os.statvfs(path).f_flag & os.ST_NOEXEC:
+        # Another process may have deleted the file and made it again.
+        if not path.exists() or re.match(f"{re.escape(str(path))}: .*No such file", str(error)):
+            raise FileNotFoundError(path) from error
+        if os.statvfs(path).f_flag & os.ST_NOEXEC:
             raise DeviceError(
                 f"cannot load kernels from {path.parent}, which is mounted noexec; "
                 "KERNELWRIGHT_CACHE and TMPDIR must name folders from which programs may run"
             ) from error
-        raise BuildError(f"cannot load a compiled kernel: {error}") from error
-    if unload:
-        weakref.finalize(library, _ctypes.dlclose, library._handle).atexit = False
-    return library
+        kind = DeviceError if re.search(_SHORTAGES, str(error)) else BuildError
+        raise kind(f"cannot load a compiled kernel: {error}") from error
+
+
+def precompile(source: str, flags: Sequence[str], cache: Cache, machine: str) -> None:
+    """Puts the library in the cache without loading it, for a machine of the compiler's architecture."""
+    name = library_name(source, flags, machine)
+    if cache.read(name) is None:
+        cache.write(name, _compile(source, flags))
+
+
+def _compile(source: str, flags: Sequence[str]) -> bytes:
+    arguments = [*FLAGS, *flags, "-shared", "-fPIC", "-pipe", "kernel.c", "-o", "kernel.so", "-lm"]
+    with _temporary_folder() as folder:
+        (folder / "kernel.c").write_text(source, encoding="utf-8")
+        status, _, complaints = _run_compiler(arguments, folder)
+        if status:
+            raise BuildError(f"{require_compiler()[0]} could not compile the kernel:\n{complaints}")
+        return (folder / "kernel.so").read_bytes()
+
+
+@contextmanager
+def _temporary_folder() -> Iterator[Path]:
+    import tempfile
+
+    try:
+        with tempfile.TemporaryDirectory(prefix="kernelwright-") as folder:
+            yield Path(folder)
+    except OSError as error:
+        raise DeviceError(
+            f"cannot make a kernel's temporary files ({error}); free some space, or name another folder in TMPDIR"
+        ) from error

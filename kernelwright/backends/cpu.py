@@ -12,6 +12,7 @@ import numpy as np
 
 from kernelwright.backends import compiler
 from kernelwright.backends.cache import Cache
+from kernelwright.backends.cores import available_cores
 from kernelwright.backends.cpu_sequence import CpuProgram, CpuSequence, address
 from kernelwright.backends.device import Device, LaunchSequence, Program, Step
 from kernelwright.backends.ports import Ports
@@ -46,10 +47,6 @@ def host() -> tuple[str, Target]:
     numbers = [facts[key] for key in ("cpu family", "model", "CPU implementer", "CPU part") if key in facts]
     name = " ".join(facts.get("model name", os.uname().machine).split())
     return f"{name} ({'/'.join(numbers)})" if numbers else name, best
-
-
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def available_memory() -> int:

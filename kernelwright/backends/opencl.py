@@ -13,6 +13,7 @@ from typing import Any, Self
 import numpy as np
 
 from kernelwright.backends.cache import Cache, digest
+from kernelwright.backends.cores import unbound
 from kernelwright.backends.cpu import available_memory
 from kernelwright.backends.device import Device, DeviceArray, LaunchSequence, Program, Step, WorkGroupError
 from kernelwright.backends.opencl_devices import (
@@ -56,6 +57,11 @@ def _shared_queue(device: Any) -> Any:
     return cl.CommandQueue(cl.Context([device]))
 
 
+def _is_shortage(error: Any) -> bool:
+    """Whether a build failed for lack of memory or disk space. That may pass, so it is no fault of the kernel."""
+    return isinstance(error, cl.MemoryError) or any(text in str(error) for text in ("OUT_OF_HOST_MEMORY", "No space"))
+
+
 def _require(launch: Launch, needed: int, what: str, limit: int) -> None:
     if needed > limit:
         raise BuildError(f"{launch.function} needs {needed} {what}, but the device allows it {limit}")
@@ -67,7 +73,7 @@ class OpenCLDevice(Device):
     kept_programs = 64  # a driver is slow to load a program, and PoCL leaks a kilobyte for each
 
     def __init__(self, selector: str = "", queue: Any = None) -> None:
-        with driver_errors("opening the device"):
+        with driver_errors("opening the device"), unbound():  # a CPU's driver starts its threads here
             devices = list_devices()
             if queue is None:
                 queue = _shared_queue(select_device(selector, devices))
@@ -91,7 +97,8 @@ class OpenCLDevice(Device):
 
     @classmethod
     def specs(cls) -> list[str]:
-        return [f"opencl:{index}" for index in range(len(list_devices()))]
+        with unbound():
+            return [f"opencl:{index}" for index in range(len(list_devices()))]
 
     @classmethod
     def open(cls, selector: str, **options: Any) -> Self:
@@ -161,6 +168,8 @@ class OpenCLProgram(Program):
             try:
                 self.built = self._compile(kernel.source)
             except cl.Error as error:
+                if _is_shortage(error):
+                    raise
                 raise BuildError(f"the OpenCL driver could not compile the kernel:\n{str(error)[:4000]}") from error
         for launch in launches:
             self._check_built_limits(launch)
@@ -186,6 +195,8 @@ class OpenCLProgram(Program):
         try:
             function = cl.Kernel(self.built, launch.function)
         except cl.Error as error:
+            if _is_shortage(error):
+                raise
             raise BuildError(f"the source has no usable kernel {launch.function!r}: {error}") from error
         except (OSError, sqlite3.Error) as error:
             raise DeviceError(

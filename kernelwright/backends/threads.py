@@ -2,13 +2,23 @@
 
 import ctypes
 import os
+import threading
 import warnings
 from contextlib import suppress
 from pathlib import Path
 
 from kernelwright.backends.cache import Cache
-from kernelwright.backends.compiler import cached_library, load_library, precompile
-from kernelwright.errors import BuildError, DeviceError
+from kernelwright.backends.compiler import (
+    Binary,
+    build_library,
+    cached_library,
+    find_compiler,
+    library_name,
+    open_library,
+    precompile,
+)
+from kernelwright.backends.cores import unbound
+from kernelwright.errors import BuildError
 
 OPENMP = ("-fopenmp",)
 _OMP_PAUSE_SOFT = 1
@@ -31,14 +41,16 @@ class Threads:
     """The library stays loaded: OpenMP's threads outlive any kernel."""
 
     _library: ctypes.CDLL | None = None
+    _loading = threading.Lock()
     _pool_released = True
     # False in a forked child whose OpenMP would wait for ever for its parent's threads.
     usable = True
 
     @classmethod
     def library(cls, cache: Cache) -> ctypes.CDLL:
-        cls._library = cls._library or _load(cache)
-        return cls._library
+        with cls._loading:  # a model's kernels are built in parallel
+            cls._library = cls._library or _load(cache)
+            return cls._library
 
     @classmethod
     def before_fork(cls) -> None:
@@ -52,7 +64,7 @@ class Threads:
 
     @classmethod
     def after_fork(cls) -> None:
-        cls.usable = cls._pool_released
+        cls.usable, cls._loading = cls._pool_released, threading.Lock()
 
 
 os.register_at_fork(before=Threads.before_fork, after_in_child=Threads.after_fork)
@@ -60,14 +72,32 @@ os.register_at_fork(before=Threads.before_fork, after_in_child=Threads.after_for
 
 def _load(cache: Cache) -> ctypes.CDLL:
     source = runtime_source()
-    # A serial library alone in the cache says that this compiler has been tried: it is not called again.
-    if cached_library(source, OPENMP, cache) or not cached_library(source, (), cache):
-        try:
-            return load_library(source, OPENMP, cache, unload=False)
-        except (BuildError, DeviceError):
-            pass
-    library = load_library(source, (), cache, unload=False)
+    if binary := _with_openmp(source, cache):
+        # OpenMP counts the cores when it is loaded. It does not load on a machine that lacks its library.
+        with suppress(BuildError), unbound():
+            return open_library(binary)
+    library = open_library(build_library(source, (), cache))
     warnings.warn(
-        f"OpenMP is missing, so kernels run on one thread; after installing it, delete {cache.folder}", stacklevel=1
+        "OpenMP is missing, so kernels run on one thread; after installing it, run `kernelwright cache --clear`",
+        stacklevel=1,
     )
     return library
+
+
+def _with_openmp(source: str, cache: Cache) -> Binary | None:
+    """The runtime built with OpenMP. None means that the compiler has no OpenMP, which the cache then remembers."""
+    if (binary := cached_library(source, OPENMP, cache)) or not find_compiler():
+        return binary
+    refusal = f"{library_name(source, OPENMP)}.refused"
+    if cache.read(refusal) is not None:
+        return None
+    with suppress(BuildError):
+        return build_library(source, OPENMP, cache)
+    # Not every passing failure can be told by its message. The refusal is definite only if the same source builds
+    # without OpenMP, and then fails with it again.
+    build_library(source, (), cache)
+    try:
+        return build_library(source, OPENMP, cache)
+    except BuildError as error:
+        cache.write(refusal, str(error).encode())
+        return None

@@ -24,6 +24,7 @@ COMMANDS = [
     "export",
     "run",
     "precompile",
+    "cache",
 ]
 
 app = typer.Typer(

@@ -27,7 +27,7 @@ def precompile(
     shape: options.ShapeOption = None,
 ) -> None:
     """Fill a cache with a workload's binaries, for a quick first start or a machine that has no compiler."""
-    cache = Cache(out and options.output_folder(out))
+    cache = Cache(out and options.output_folder(out), pin=True)
     cache.folder.mkdir(parents=True, exist_ok=True)
     work = options.open_workload(workload, layout, dtype, only, shape)
     lookups, problems = named_devices(device or [usual_device(work)], tables, threads), dict.fromkeys(work.problems)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernelwright.backends.cpu import available_cores
+from kernelwright.backends.cores import available_cores
 from kernelwright.backends.device import DeviceArray, LaunchSequence, Program
 from kernelwright.backends.ports import Ports
 from kernelwright.errors import DeviceError, InputError, suggestion
