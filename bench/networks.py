@@ -23,7 +23,7 @@ class Builder:
         return name
 
     def constant(self, value: Any) -> str:
-        array, name = np.asarray(value), f"constant{len(self.constants)}"
+        array, name = np.asarray(value), f"given{len(self.constants)}"
         self.constants.append(
             numpy_helper.from_array(array.astype(np.float32) if array.dtype == float else array, name)
         )

@@ -8,6 +8,21 @@ import kernelwright as kw
 from kernelwright.backends import open_device
 
 
+def pytest_addoption(parser):
+    parser.addoption("--long", type=int, default=1, metavar="N", help="run the seeded tests on N times as many seeds")
+    parser.addoption("--seed", type=int, action="append", help="run the seeded tests on this seed alone")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "seeds(count): run the test for each `seed` below count; see --long and --seed")
+
+
+def pytest_generate_tests(metafunc):
+    if marker := metafunc.definition.get_closest_marker("seeds"):
+        option = metafunc.config.getoption
+        metafunc.parametrize("seed", option("seed") or range(marker.args[0] * option("long")))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def shared_cache(tmp_path_factory):
     if "KERNELWRIGHT_CACHE" not in os.environ:

@@ -22,12 +22,17 @@ def random_inputs(shapes):
     return {name: np.asarray(rng.standard_normal(shape), np.float32) for name, shape in shapes.items()}
 
 
-def expected(path, inputs):
+def session(model):
+    """ONNX Runtime on a file or its bytes, with the graph as it is written."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(path, options)
-    return dict(zip((port.name for port in session.get_outputs()), session.run(None, inputs), strict=True))
+    return onnxruntime.InferenceSession(model, options)
+
+
+def expected(path, inputs):
+    engine = session(path)
+    return dict(zip((port.name for port in engine.get_outputs()), engine.run(None, inputs), strict=True))
 
 
 def assert_agree(outputs, wanted, tolerance=1e-4):
