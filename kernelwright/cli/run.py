@@ -4,7 +4,7 @@ import io
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 import typer
@@ -13,7 +13,10 @@ from kernelwright.api.runtime import Runtime
 from kernelwright.cli import models, options, terminal
 from kernelwright.errors import InputError, suggestion
 from kernelwright.files import tables_folder, write_atomically
-from kernelwright.ops.dtypes import DTYPES, FLOATS, Array
+from kernelwright.ops.dtypes import DTYPES, FLOATS, Array, is_finite
+
+if TYPE_CHECKING:
+    from kernelwright.model.runner import Model
 
 
 def run(
@@ -51,8 +54,23 @@ def run(
     results = network(arrays)
     write_atomically(out, _archive(results))
     terminal.say(f"Wrote {', '.join(f'{name} {array.shape}' for name, array in results.items())} to {out}")
+    _note_non_finite(network, arrays, results)
     if profile:
         models.show_profile(Profile.measure(model.name, network), tables_folder(tables))
+
+
+def _note_non_finite(model: "Model", inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
+    """In a narrow dtype it looks even if the outputs are finite, because a layer such as Sigmoid hides an overflow."""
+    dtype, finite = DTYPES[model._network.dtype], all(map(is_finite, outputs.values()))
+    narrow = dtype.name != dtype.wide
+    if (finite and not narrow) or not (layer := model._first_non_finite(inputs)):
+        return
+    text = f"{layer.label} is the first layer whose output is not finite"
+    if finite:
+        text += "; later layers hide that, but the results may be wrong"
+    if narrow:
+        text += f". {dtype.name} holds no number above {np.finfo(dtype.numpy).max:.0f}; try --dtype {dtype.wide}"
+    terminal.notice(text)
 
 
 def _files_by_input(given: Sequence[str], names: Sequence[str]) -> dict[str, Path]:

@@ -1,10 +1,21 @@
-"""One allocation for all of a network's intermediate tensors and scratch, shared by lifetime."""
+"""One allocation for all of a network's intermediate tensors and scratch, shared by lifetime.
 
+Planning takes O(n log n) for n blocks, however many of them are alive together.
+"""
+
+import bisect
+import heapq
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 from kernelwright.gen.kernel import round_up
 from kernelwright.model.network import Network
+
+# The search for a small arena ends after this many passes, or once it is this close to the peak.
+_MAX_PASSES, _CLOSE_ENOUGH = 61, 1.02
+# All its passes together may visit this many blocks, and this many more for each block.
+_BASE_VISITS, _VISITS_PER_BLOCK = 500_000, 30
 
 
 class Block(NamedTuple):
@@ -15,7 +26,7 @@ class Block(NamedTuple):
 
 class Arena(NamedTuple):
     size: int
-    peak: int  # the most bytes that are alive at once, which no arena can be below
+    peak: int  # the most bytes that are alive at once; no arena can be smaller
     buffers: dict[int, int]  # the offset of each intermediate buffer
     scratch: list[int]  # the offset of each step's scratch
     tops: list[int]  # for each step, the end of the highest block that is alive
@@ -32,16 +43,12 @@ def plan_arena(network: Network, scratch_bytes: Sequence[int], alignment: int) -
     blocks += [Block(size, position, position) for position, size in enumerate(scratch_bytes)]
     blocks = [block._replace(size=round_up(block.size, alignment)) for block in blocks]
     offsets = place(blocks)
-    tops = [0] * len(network.steps)
-    for block, offset in zip(blocks, offsets, strict=True):
-        for position in range(block.first, block.last + 1):
-            tops[position] = max(tops[position], offset + block.size)
     return Arena(
         extent(blocks, offsets),
-        max(_loads(blocks), default=0),
+        max(_live_bytes(blocks), default=0),
         dict(zip(uses, offsets, strict=False)),
         offsets[len(uses) :],
-        tops,
+        _tops(blocks, offsets, len(network.steps)),
     )
 
 
@@ -49,48 +56,134 @@ def extent(blocks: Sequence[Block], offsets: Sequence[int]) -> int:
     return max((offset + block.size for block, offset in zip(blocks, offsets, strict=True)), default=0)
 
 
-def _loads(blocks: Sequence[Block]) -> list[int]:
+def _live_bytes(blocks: Sequence[Block]) -> list[int]:
     """The bytes alive during each step."""
-    loads = [0] * (1 + max((block.last for block in blocks), default=-1))
+    changes = [0] * (2 + max((block.last for block in blocks), default=-1))
     for block in blocks:
-        for step in range(block.first, block.last + 1):
-            loads[step] += block.size
-    return loads
+        changes[block.first] += block.size
+        changes[block.last + 1] -= block.size
+    return list(accumulate(changes[:-1]))
+
+
+def _tops(blocks: Sequence[Block], offsets: Sequence[int], steps: int) -> list[int]:
+    starting: list[list[tuple[int, int]]] = [[] for _ in range(steps)]
+    for block, offset in zip(blocks, offsets, strict=True):
+        starting[block.first].append((-(offset + block.size), block.last))
+    tops = []
+    highest = [(0, steps)]  # a heap of (negated end, last step); a dead block leaves when it reaches the top
+    for step in range(steps):
+        for entry in starting[step]:
+            heapq.heappush(highest, entry)
+        while highest[0][1] < step:
+            heapq.heappop(highest)
+        tops.append(-highest[0][0])
+    return tops
 
 
 def place(blocks: Sequence[Block]) -> list[int]:
     """Offsets at which no two blocks that are alive together overlap.
 
-    The least extent is NP-hard to find. This tries a few greedy orders, and improves each by placing first the
-    block that ended highest, until one comes close to the peak.
+    The least extent is NP-hard to find. A greedy search comes close, but each of its passes visits every pair of
+    blocks that are alive together. Where there are too many such pairs, a linear scan has to do.
     """
-    loads = _loads(blocks)
-    rivals = [[j for j, b in enumerate(blocks) if b.first <= a.last and a.first <= b.last and b.size] for a in blocks]
-    priorities: list[Callable[[Block], tuple[int, ...]]] = [
-        lambda block: (-block.size, block.first),
-        lambda block: (-max(loads[block.first : block.last + 1]), block.first - block.last, -block.size),
-        lambda block: (block.first - block.last, -block.size),
+    # Empty blocks stay at offset 0. The others are taken in the order in which they come alive.
+    numbers = sorted((i for i, block in enumerate(blocks) if block.size), key=lambda i: blocks[i].first)
+    ordered = [blocks[i] for i in numbers]
+    firsts = [block.first for block in ordered]
+    # Of the later blocks, those before this index are alive together with a block.
+    reaches = [bisect.bisect_right(firsts, block.last) for block in ordered]
+    visits = len(ordered) + 2 * sum(reach - i - 1 for i, reach in enumerate(reaches))
+    passes = min(_MAX_PASSES, (_BASE_VISITS + _VISITS_PER_BLOCK * len(ordered)) // max(1, visits))
+    candidates = [_greedy_search(ordered, reaches, passes)] if passes else []
+    best = min([*candidates, _linear_scan(ordered)], key=lambda offsets: extent(ordered, offsets))
+    placed = dict(zip(numbers, best, strict=True))
+    return [placed.get(i, 0) for i in range(len(blocks))]
+
+
+def _greedy_search(blocks: Sequence[Block], reaches: Sequence[int], passes: int) -> list[int]:
+    """Takes turns among three orders of placing. After its pass, each moves to its front the block that lay highest."""
+    conflicts = [list(range(i + 1, reach)) for i, reach in enumerate(reaches)]
+    for i, reach in enumerate(reaches):
+        for j in range(i + 1, reach):
+            conflicts[j].append(i)
+    live = _live_bytes(blocks)
+    # The live bytes rise only where a block comes alive, so those steps have the peak of any lifetime.
+    at_start = [live[block.first] for block in blocks]
+    crowding = [max(at_start[i:reach]) for i, reach in enumerate(reaches)]
+    priorities: list[Callable[[int], tuple[int, ...]]] = [
+        lambda i: (-blocks[i].size, blocks[i].first),
+        lambda i: (-crowding[i], blocks[i].first - blocks[i].last, -blocks[i].size),
+        lambda i: (blocks[i].first - blocks[i].last, -blocks[i].size),
     ]
-    orders = [sorted(range(len(blocks)), key=[*map(priority, blocks)].__getitem__) for priority in priorities]
-    best = _first_fit(blocks, rivals, orders[0])
-    for order in orders * 20:
-        if extent(blocks, best) <= 1.02 * max(loads, default=0):
-            break
-        offsets = _first_fit(blocks, rivals, order)
-        if extent(blocks, offsets) < extent(blocks, best):
-            best = offsets
+    orders = [sorted(range(len(blocks)), key=priority) for priority in priorities]
+    results = []
+    for number in range(passes):
+        order = orders[number % len(orders)]
+        offsets = _first_fit(blocks, conflicts, order)
         ends = [offset + block.size for block, offset in zip(blocks, offsets, strict=True)]
-        order.insert(0, order.pop(order.index(ends.index(max(ends)))))
-    return best
+        results.append((top := max(ends, default=0), offsets))
+        if top <= _CLOSE_ENOUGH * max(live, default=0):
+            break
+        order.insert(0, order.pop(order.index(ends.index(top))))
+    return min(results, key=lambda result: result[0])[1]
 
 
-def _first_fit(blocks: Sequence[Block], rivals: Sequence[Sequence[int]], order: Sequence[int]) -> list[int]:
+def _first_fit(blocks: Sequence[Block], conflicts: Sequence[Sequence[int]], order: Sequence[int]) -> list[int]:
     offsets: dict[int, int] = {}
     for index in order:
         offset = 0
-        for start, size in sorted((offsets[j], blocks[j].size) for j in rivals[index] if j in offsets):
+        for start, size in sorted((offsets[j], blocks[j].size) for j in conflicts[index] if j in offsets):
             if start >= offset + blocks[index].size:
                 break
             offset = max(offset, start + size)
         offsets[index] = offset
     return [offsets[index] for index in range(len(blocks))]
+
+
+def _linear_scan(blocks: Sequence[Block]) -> list[int]:
+    """Allocates each block as it comes alive, and frees it after its last step."""
+    free, offsets = _FreeList(), []
+    alive: list[tuple[int, int, int]] = []  # a heap of (last step, offset, size)
+    for block in blocks:
+        while alive and alive[0][0] < block.first:
+            free.release(*heapq.heappop(alive)[1:])
+        offsets.append(free.allocate(block.size))
+        heapq.heappush(alive, (block.last, offsets[-1], block.size))
+    return offsets
+
+
+class _FreeList:
+    """A best-fit allocator over memory that has no end. It joins neighbouring holes."""
+
+    def __init__(self) -> None:
+        self._top = 0  # everything from here on is free
+        self._holes: list[tuple[int, int]] = []  # (size, start), sorted
+        self._end_of: dict[int, int] = {}  # by a hole's start
+        self._start_of: dict[int, int] = {}  # by a hole's end
+
+    def allocate(self, size: int) -> int:
+        index = bisect.bisect_left(self._holes, (size, 0))
+        if index == len(self._holes):
+            self._top += size
+            return self._top - size
+        start, end = self._remove(self._holes[index][1])
+        if start + size < end:
+            self.release(start + size, end - start - size)
+        return start
+
+    def release(self, start: int, size: int) -> None:
+        end = start + size
+        if start in self._start_of:
+            start, _ = self._remove(self._start_of[start])
+        if end in self._end_of:
+            _, end = self._remove(end)
+        if end == self._top:
+            self._top = start
+        else:
+            bisect.insort(self._holes, (end - start, start))
+            self._end_of[start], self._start_of[end] = end, start
+
+    def _remove(self, start: int) -> tuple[int, int]:
+        end = self._end_of.pop(start)
+        del self._start_of[end], self._holes[bisect.bisect_left(self._holes, (end - start, start))]
+        return start, end

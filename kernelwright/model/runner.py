@@ -15,7 +15,7 @@ from kernelwright.gen.kernel import Variant
 from kernelwright.model.arena import plan_arena
 from kernelwright.model.network import Network
 from kernelwright.ops import MaxUnpool, Problem, Tensor, fields
-from kernelwright.ops.dtypes import DTYPES, random_array
+from kernelwright.ops.dtypes import DTYPES, Array, is_finite, random_array
 from kernelwright.runtime import KernelLoader
 from kernelwright.tuned.lookup import Choice, Origin
 
@@ -140,6 +140,30 @@ class Model:
         return [
             LayerTime(p, *choice, t) for p, choice, t in zip(self._network.problems, self._choices, times, strict=True)
         ]
+
+    def _first_non_finite(self, inputs: Mapping[str, Array]) -> Problem | None:
+        """Runs layer by layer, and returns the first that makes an infinity or a NaN of finite operands.
+
+        So it also finds an overflow that a later layer hides, but passes over a mask of infinities.
+        """
+        network, device, sequence, ports = self._network, self._device, self._sequence, self._ports
+        given = [ports.host_input(tensor, self._input(tensor, inputs[tensor.name])) for tensor in ports.inputs]
+        known = network.constants | dict(zip(network.inputs, given, strict=True))
+        non_finite = {buffer for buffer, array in known.items() if not is_finite(array)}
+        arrays = [*map(device.to_device, given), *(device.empty(t.shape, t.dtype) for t in ports.outputs)]
+        with sequence.lock:
+            sequence.bind(arrays)
+            for index, (step, recorded) in enumerate(zip(network.steps, sequence.steps, strict=True)):
+                sequence.launch_step(index)
+                count = len(step.problem.inputs)
+                for tensor, buffer in zip(step.problem.outputs, step.buffers[count:], strict=True):
+                    port = recorded.ports.get(tensor.name)
+                    if is_finite(device.to_host(recorded.arrays[tensor.name] if port is None else arrays[port])):
+                        continue
+                    if non_finite.isdisjoint(step.buffers[:count]) and all(map(is_finite, step.constants().values())):
+                        return step.problem
+                    non_finite.add(buffer)
+        return None
 
 
 def _in_order(role: str, given: Any, tensors: Sequence[Tensor]) -> list[Any]:

@@ -69,6 +69,10 @@ def float_tolerance(dtype: str, roundings: int = 1) -> float:
     return max(1e-5, roundings * DTYPES[dtype].precision)
 
 
+def is_finite(array: Array) -> bool:
+    return bool(np.isfinite(array).all())
+
+
 def random_array(rng: Rng, shape: tuple[int, ...], dtype: str) -> Array:
     """Test data: uniform in [-1, 1) for floats, over the whole range for integers."""
     element = DTYPES[dtype]

@@ -1,5 +1,6 @@
 """Calling a loaded model."""
 
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,6 +10,7 @@ import kernelwright as kw
 from kernelwright.model.workload import read_model
 from kernelwright.tuned.lookup import Lookup
 from kernelwright.tuned.table import Entry, Table
+from tests.support.cli import succeed
 from tests.support.models import Builder, assert_agree, expected, networks, onnx, random_inputs, saved
 
 
@@ -129,3 +131,43 @@ def test_a_reduction_of_very_long_rows_keeps_its_digits(tmp_path):
     path = saved(net.model(net("ReduceL2", net.input(inputs["x"].shape), axes=[3])), tmp_path)
     (norms,) = kw.Runtime("cpu").load_model(path)(inputs).values()
     np.testing.assert_allclose(norms, np.linalg.norm(inputs["x"].astype(float), axis=3, keepdims=True), rtol=1e-5)
+
+
+def test_a_call_on_the_cpu_is_one_call_into_c_however_many_layers_there_are(tmp_path):
+    def python_calls(layers):
+        net = Builder()
+        y = net.input((1, 4, 5, 6))
+        for _ in range(layers):
+            y = net("MaxPool", y, kernel_shape=[3, 3], pads=[1] * 4)
+        path = saved(net.model(y), tmp_path)
+        model = kw.Runtime().load_model(path, layout="NCHW")
+        inputs, into_c, events = random_inputs(model.inputs), [], []
+        run_sequence = model._sequence._run_sequence
+        model._sequence._run_sequence = lambda *arguments: into_c.append(run_sequence(*arguments))
+        model(inputs)
+        sys.setprofile(lambda frame, event, _: events.append(event))
+        outputs = model(inputs)
+        sys.setprofile(None)
+        assert len(model.problems) == layers and len(into_c) == 2
+        assert_agree(outputs, expected(path, inputs), 0)
+        return len(events)
+
+    assert python_calls(2) == python_calls(9)
+
+
+@pytest.mark.parametrize("hidden", [False, True], ids=["in the output", "hidden by tanh"])
+def test_run_names_the_first_layer_that_overflows_f16(tmp_path, device, hidden):
+    net, window = Builder(), {"kernel_shape": [2, 2], "strides": [2, 2]}
+    y = net("MaxPool", net.input((1, 2, 8, 8)), **window)
+    y = net("MaxPool", net("Conv", y, np.full((2, 2, 1, 1), 200, np.float32)), **window)
+    path = saved(net.model(net("Tanh", y) if hidden else y), tmp_path)
+
+    def notices(value):
+        np.save(tmp_path / "x.npy", np.full((1, 2, 8, 8), value, np.float32))
+        options = "--dtype", "f16", "--layout", "nchw", "--device", device
+        return " ".join(succeed("run", path, tmp_path / "x.npy", "--out", tmp_path / "y.npz", *options).err.split())
+
+    text = notices(300)
+    assert "conv1 is the first layer whose output is not finite" in text and "65504; try --dtype f32" in text
+    assert ("later layers hide" in text) == hidden
+    assert notices(100) == notices(np.inf) == ""
