@@ -90,6 +90,7 @@ class Kernel:
     buffers: tuple[Buffer, ...]  # inputs, outputs, constants, then the algorithm's own
     setup: tuple[Launch, ...]  # run once for each plan, to pack the constants
     launches: tuple[Launch, ...]
+    flushes_subnormals: bool = False  # as its problem says; the back end sets the mode
 
     @property
     def source(self) -> str:

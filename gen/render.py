@@ -87,7 +87,8 @@ def assemble(problem: Problem, target: Target, variant: Variant, version: int, b
         body = _render_own(blueprint.template, blueprint.text, given | context)
     body = render_template(dialect.unit, **shared, body=body, entries={"setup": setup, "run": launches})
     header = _header(problem, target, variant)
-    return Kernel(variant, version, target.language, dialect.flags(target), header, body, buffers, setup, launches)
+    flags, flushes = dialect.flags(target), problem.flushes_subnormals
+    return Kernel(variant, version, target.language, flags, header, body, buffers, setup, launches, flushes)
 
 
 def _header(problem: Problem, target: Target, variant: Variant) -> str:

@@ -35,6 +35,7 @@ class _Step(ctypes.Structure):
         ("buffers", ctypes.POINTER(ctypes.c_void_p)),
         ("bindings", ctypes.POINTER(_Binding)),
         ("binding_count", ctypes.c_size_t),
+        ("flushes_subnormals", ctypes.c_bool),
     )
 
 
@@ -48,23 +49,27 @@ class CpuProgram(Program):
         self._library = load_library(kernel.body, kernel.flags, cache)
         self.runtime = Threads.library(cache)
 
-    def _entry(self, name: str) -> int:
-        # A function that ctypes looked up by name would be part of a reference cycle, and keep the library loaded
-        # until the collector ran.
-        return int(_ctypes.dlsym(self._library._handle, name))
-
-    def _pointers(self, arrays: Mapping[str, Array]) -> "ctypes.Array[ctypes.c_void_p]":
-        addresses = [address(arrays[b.name]) if b.name in arrays else None for b in self.kernel.buffers]
-        return (ctypes.c_void_p * len(addresses))(*addresses)
-
     def _set_up(self, arrays: Mapping[str, Array]) -> None:
-        set_up = ctypes.CFUNCTYPE(None)(self._entry("kw_setup"))
-        set_up(self._pointers(arrays), self.runtime.kw_parallel_for, self.device.target.cores if Threads.usable else 1)
+        step = self._c_step("kw_setup", arrays, {})
+        sequence, threads = _Sequence(ctypes.addressof(step), 1), self.device.target.cores if Threads.usable else 1
+        self.runtime.kw_run_sequence(ctypes.byref(sequence), None, threads)
 
-    def c_step(self, step: Step) -> _Step:
-        bindings = [(i, step.ports[b.name]) for i, b in enumerate(self.kernel.buffers) if b.name in step.ports]
-        array = (_Binding * len(bindings))(*bindings)
-        return _Step(self._entry("kw_run"), self._pointers(step.arrays), array, len(bindings))
+    def recorded(self, step: Step) -> _Step:
+        return self._c_step("kw_run", step.arrays, step.ports)
+
+    def _c_step(self, entry: str, arrays: Mapping[str, Array], ports: Mapping[str, int]) -> _Step:
+        buffers = self.kernel.buffers
+        addresses = [address(arrays[b.name]) if b.name in arrays else None for b in buffers]
+        bindings = [(index, ports[b.name]) for index, b in enumerate(buffers) if b.name in ports]
+        return _Step(
+            # A function that ctypes looked up by name would be part of a reference cycle, and keep the library
+            # loaded until the collector ran.
+            _ctypes.dlsym(self._library._handle, entry),
+            (ctypes.c_void_p * len(addresses))(*addresses),
+            (_Binding * len(bindings))(*bindings),
+            len(bindings),
+            self.kernel.flushes_subnormals,
+        )
 
 
 class CpuSequence(LaunchSequence):
@@ -72,7 +77,7 @@ class CpuSequence(LaunchSequence):
         super().__init__(device, steps, ports)
         programs = [cast(CpuProgram, step.program) for step in steps]
         # ctypes keeps alive the arrays that these structures point to.
-        self._steps = (_Step * len(steps))(*map(CpuProgram.c_step, programs, steps))
+        self._steps = (_Step * len(steps))(*map(CpuProgram.recorded, programs, steps))
         self._whole = self._part(0, len(steps))
         self._parts = [self._part(index, 1) for index in range(len(steps))]
         self.pointers = (ctypes.c_void_p * len(ports.tensors))()

@@ -154,7 +154,9 @@ class OpenCLProgram(Program):
     def __init__(self, device: OpenCLDevice, kernel: Kernel, cache: Cache) -> None:
         super().__init__(device, kernel)
         driver = device.device.platform.version, device.device.driver_version, device.device.name
-        flags = kernel.flags, os.environ.get("PYOPENCL_BUILD_OPTIONS", "")  # PyOpenCL adds those to every build
+        # A GPU has subnormal numbers at full speed, or not at all.
+        self._flags = kernel.flags + ("-cl-denorms-are-zero",) * (kernel.flushes_subnormals and device.on_host)
+        flags = self._flags, os.environ.get("PYOPENCL_BUILD_OPTIONS", "")  # PyOpenCL adds those to every build
         name = f"binaries/{digest(kernel.body, flags, driver)}.bin"
         launches = kernel.setup + kernel.launches
         for launch in launches:
@@ -182,7 +184,7 @@ class OpenCLProgram(Program):
         program = cl.Program(self.device.context, *content)
         with _without_compiler_warnings():
             # Without -w, PoCL counts its warnings on the user's terminal. PyOpenCL's cache would repeat ours.
-            return program.build([*self.kernel.flags, "-w"], [self.device.device], cache_dir=False)
+            return program.build([*self._flags, "-w"], [self.device.device], cache_dir=False)
 
     def _check_device_limits(self, launch: Launch) -> None:
         device = self.device.device

@@ -6,6 +6,7 @@ void KW_ENTRY(run_sequence)(const struct kw_sequence *sequence, void *const *arr
         const struct kw_step *step = &sequence->steps[i];
         for (size_t j = 0; j < step->binding_count; j++)
             step->buffers[step->bindings[j].buffer] = arrays[step->bindings[j].array];
-        step->run(step->buffers, KW_ENTRY(parallel_for), threads);
+        kw_parallel *parallel = step->flushes_subnormals ? KW_ENTRY(parallel_for_flushing) : KW_ENTRY(parallel_for);
+        step->run(step->buffers, parallel, threads);
     }
 }

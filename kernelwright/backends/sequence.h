@@ -6,6 +6,7 @@
 #ifndef KW_SEQUENCE_H
 #define KW_SEQUENCE_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 #ifndef KW_ENTRY
@@ -28,6 +29,7 @@ struct kw_step {
     void **buffers;
     const struct kw_binding *bindings;
     size_t binding_count;
+    bool flushes_subnormals;
 };
 
 struct kw_sequence {
@@ -35,8 +37,9 @@ struct kw_sequence {
     size_t step_count;
 };
 
-/* Spreads the tasks over OpenMP's threads. In threads.c. */
-kw_parallel KW_ENTRY(parallel_for);
+/* These spread the tasks over OpenMP's threads; see threads.c. With the second, the tasks take subnormal floats for
+ * zero, because Intel's processors need some hundred cycles to multiply one. */
+kw_parallel KW_ENTRY(parallel_for), KW_ENTRY(parallel_for_flushing);
 
 /* Runs the steps in order. `arrays` holds the caller's inputs and then the outputs. It checks and allocates nothing.
  * It writes to the steps' `buffers`, so one sequence must not run on two threads at once. */

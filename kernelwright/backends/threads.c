@@ -4,6 +4,7 @@
  * the same core's cache, and then helps with the others' shares, so that a slow core delays no one.
  */
 #include <stddef.h>
+#include <stdint.h>
 #ifdef _OPENMP
 #include <omp.h>
 #endif
@@ -14,7 +15,41 @@
 
 typedef void kw_task(void *const *buffers, ptrdiff_t task, int thread);
 
-void KW_ENTRY(parallel_for)(kw_task *function, void *const *buffers, ptrdiff_t tasks, int threads) {
+/* A thread's floating-point control register, and its bits that make subnormal operands and results zero.
+ * Neither processor applies those bits to conversions from or to f16. */
+#if defined(__x86_64__)
+enum { FLUSH_BITS = 0x8040 }; /* MXCSR: FTZ and DAZ */
+static uint64_t read_float_mode(void) { return __builtin_ia32_stmxcsr(); }
+static void write_float_mode(uint64_t mode) { __builtin_ia32_ldmxcsr((unsigned)mode); }
+#elif defined(__aarch64__)
+enum { FLUSH_BITS = 1 << 24 }; /* FPCR: FZ */
+static uint64_t read_float_mode(void) {
+    uint64_t mode;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
+    return mode;
+}
+static void write_float_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode) : "memory"); }
+#else
+enum { FLUSH_BITS = 0 };
+static uint64_t read_float_mode(void) { return 0; }
+static void write_float_mode(uint64_t mode) { (void)mode; }
+#endif
+
+/* Sets the bits on this thread, and returns those that were not set before. */
+static uint64_t enter_float_mode(uint64_t bits) {
+    if (!bits) return 0;
+    const uint64_t mode = read_float_mode(), added = bits & ~mode;
+    if (added) write_float_mode(mode | added);
+    return added;
+}
+
+static void leave_float_mode(uint64_t added) {
+    if (added) write_float_mode(read_float_mode() & ~added);
+}
+
+/* Each thread has `mode_bits` set only while it runs tasks: the caller, and other libraries that share OpenMP's
+ * threads, keep their own mode. */
+static void run_tasks(kw_task *function, void *const *buffers, ptrdiff_t tasks, int threads, uint64_t mode_bits) {
 #ifdef _OPENMP
     if (threads > 1 && tasks > 1) {
         struct {
@@ -29,6 +64,7 @@ void KW_ENTRY(parallel_for)(kw_task *function, void *const *buffers, ptrdiff_t t
 #pragma omp parallel num_threads(threads)
         {
             const int thread = omp_get_thread_num();
+            const uint64_t added = enter_float_mode(mode_bits);
             for (int i = 0; i < threads; i++) {
                 const int owner = (thread + i) % threads;
                 while (__atomic_load_n(&shares[owner].next, __ATOMIC_RELAXED) < shares[owner].end) {
@@ -36,10 +72,21 @@ void KW_ENTRY(parallel_for)(kw_task *function, void *const *buffers, ptrdiff_t t
                     if (task < shares[owner].end) function(buffers, task, thread);
                 }
             }
+            leave_float_mode(added);
         }
         return;
     }
 #endif
     (void)threads;
+    const uint64_t added = enter_float_mode(mode_bits);
     for (ptrdiff_t task = 0; task < tasks; task++) function(buffers, task, 0);
+    leave_float_mode(added);
+}
+
+void KW_ENTRY(parallel_for)(kw_task *function, void *const *buffers, ptrdiff_t tasks, int threads) {
+    run_tasks(function, buffers, tasks, threads, 0);
+}
+
+void KW_ENTRY(parallel_for_flushing)(kw_task *function, void *const *buffers, ptrdiff_t tasks, int threads) {
+    run_tasks(function, buffers, tasks, threads, FLUSH_BITS);
 }

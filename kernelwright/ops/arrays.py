@@ -89,6 +89,11 @@ class Elementwise(ArrayProblem):
     def tolerance(self) -> float:
         return float_tolerance(self.dtype)
 
+    @property
+    def flushes_subnormals(self) -> bool:
+        wanted = {step.operator.subnormals for step in self.formula}
+        return "flush" in wanted and "keep" not in wanted
+
     def prepare(self, **operands: Any) -> dict[str, Array]:
         constants = {}
         for name, shape, _ in self.constants:

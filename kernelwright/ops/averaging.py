@@ -60,6 +60,10 @@ class AveragePool(ImageProblem):
     def tolerance(self) -> float:
         return float_tolerance(self.dtype)
 
+    @property
+    def flushes_subnormals(self) -> bool:
+        return True
+
     def counted(self, axis: int) -> range:
         """The rows (axis 0) or columns (axis 1) that add to a window's divisor."""
         before, after = self.windows.pads[axis::2] if self.count_padding else (0, 0)

@@ -133,6 +133,10 @@ class CustomProblem(Problem):
     def tolerance(self) -> float:
         return max((float_tolerance(t.dtype, roundings=2) for t in self.outputs if t.dtype in FLOATS), default=0.0)
 
+    @property
+    def flushes_subnormals(self) -> bool:
+        return False  # only the user knows what their kernel needs
+
     def prepare(self, **operands: Any) -> dict[str, Array]:
         constants = {}
         for name, shape, dtype in self.constants:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
@@ -39,21 +39,24 @@ class Operator:
     numbers: tuple[str, ...] = ()  # the names of the attributes that follow the operands
     dtypes: tuple[str, ...] = FLOATS  # of its operands and its result
     domain: Literal["nonzero", "positive"] | None = None  # where test data must keep its last operand
+    # "flush" if subnormal operands make it slow and zero serves as well; "either" if they cost it nothing; "keep" if
+    # zero could change its result, as a divisor's would. A formula flushes if a step asks for it and none objects.
+    subnormals: Literal["flush", "either", "keep"] = "keep"
 
 
-def _infix(
-    name: str, symbol: str, reference: Callable[..., Array], domain: Literal["nonzero"] | None = None
-) -> Operator:
-    return Operator(name, 2, reference, lambda _, x, y: f"{x} {symbol} {y}", domain=domain)
+def _infix(name: str, symbol: str, reference: Callable[..., Array], **more: Any) -> Operator:
+    return Operator(name, 2, reference, lambda _, x, y: f"{x} {symbol} {y}", **more)
 
 
-def _function(name: str, reference: Callable[..., Array], domain: Literal["positive"] | None = None) -> Operator:
-    return Operator(name, 1, reference, lambda v, x: v.call(name, x), domain=domain)
+def _function(name: str, reference: Callable[..., Array], **more: Any) -> Operator:
+    return Operator(name, 1, reference, lambda v, x: v.call(name, x), **more)
 
 
 def _extreme(name: str, symbol: str, reference: Callable[..., Array]) -> Operator:
     """Written as a comparison, because fmin and fmax would drop a NaN."""
-    return Operator(name, 2, reference, lambda v, x, y: v.pick(f"(({x} {symbol} {y}) | ({x} != {x}))", x, y))
+    return Operator(
+        name, 2, reference, lambda v, x, y: v.pick(f"(({x} {symbol} {y}) | ({x} != {x}))", x, y), subnormals="either"
+    )
 
 
 def _leaky(x: Array, slope: Array | float) -> Array:
@@ -68,27 +71,30 @@ def open_bounds(low: float, high: float) -> tuple[float, float]:
 OPERATORS = {
     operator.name: operator
     for operator in (
-        _infix("add", "+", np.add),
-        _infix("sub", "-", np.subtract),
-        _infix("mul", "*", np.multiply),
+        _infix("add", "+", np.add, subnormals="either"),
+        _infix("sub", "-", np.subtract, subnormals="either"),
+        _infix("mul", "*", np.multiply, subnormals="flush"),
         _infix("div", "/", np.divide, domain="nonzero"),
         _extreme("min", "<", np.minimum),
         _extreme("max", ">", np.maximum),
         _function("sqrt", np.sqrt, domain="positive"),
         _function("exp", np.exp),
-        _function("erf", np.vectorize(math.erf, [float])),
-        _function("tanh", np.tanh),
-        _function("sigmoid", lambda x: np.exp(-np.logaddexp(0, -x))),
+        _function("erf", np.vectorize(math.erf, [float]), subnormals="flush"),
+        _function("tanh", np.tanh, subnormals="flush"),
+        _function("sigmoid", lambda x: np.exp(-np.logaddexp(0, -x)), subnormals="flush"),
         _function("softplus", lambda x: np.logaddexp(0, x)),
-        Operator("abs", 1, np.abs, lambda v, x: v.call("fabs", x)),
-        Operator("relu", 1, lambda x: np.maximum(x, 0), lambda v, x: v.clamp(x, 0, math.inf)),
-        Operator("prelu", 2, _leaky, lambda v, x, slope: v.pick(f"{x} < 0.0f", f"{x} * {slope}", x)),
+        Operator("abs", 1, np.abs, lambda v, x: v.call("fabs", x), subnormals="either"),
+        Operator("relu", 1, lambda x: np.maximum(x, 0), lambda v, x: v.clamp(x, 0, math.inf), subnormals="either"),
+        Operator(
+            "prelu", 2, _leaky, lambda v, x, slope: v.pick(f"{x} < 0.0f", f"{x} * {slope}", x), subnormals="flush"
+        ),
         Operator(
             "leaky_relu",
             1,
             _leaky,
             lambda v, x, slope: v.pick(f"{x} < 0.0f", f"{x} * {v.number(slope)}", x),
             numbers=("slope",),
+            subnormals="flush",
         ),
         Operator(
             "elu",
@@ -96,6 +102,7 @@ OPERATORS = {
             lambda x, alpha: np.where(x < 0, alpha * np.expm1(x), x),
             lambda v, x, alpha: v.pick(f"{x} < 0.0f", f"{v.call('expm1', x)} * {v.number(alpha)}", x),
             numbers=("alpha",),
+            subnormals="flush",
         ),
         Operator(
             "clip",
@@ -103,6 +110,7 @@ OPERATORS = {
             lambda x, low, high: np.clip(x, *open_bounds(low, high)),
             lambda v, x, low, high: v.clamp(x, *open_bounds(low, high)),
             numbers=("low", "high"),
+            subnormals="either",
         ),
         Operator(
             "hard_sigmoid",
@@ -110,6 +118,7 @@ OPERATORS = {
             lambda x, slope, offset: np.clip(slope * x + offset, 0, 1),
             lambda v, x, slope, offset: v.clamp(f"{x} * {v.number(slope)} + {v.number(offset)}", 0, 1),
             numbers=("slope", "offset"),
+            subnormals="flush",
         ),
     )
 }

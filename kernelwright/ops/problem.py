@@ -100,6 +100,14 @@ class Problem:
         """The relative L2 error that a kernel may have; 0 demands the reference's very values."""
         return 0.0
 
+    @property
+    def flushes_subnormals(self) -> bool:
+        """Whether its kernels take subnormal f32 numbers for zero, as these are very slow to multiply on some CPUs.
+
+        By default, those with rounded arithmetic do. A kernel that only moves or compares data must keep every bit.
+        """
+        return self.flops > 0 and self.tolerance > 0
+
     def prepare(self, **operands: Any) -> dict[str, Array]:
         """Checks what the caller gave to `Runtime.plan` and turns it into `constants`, by name."""
         for key in operands:

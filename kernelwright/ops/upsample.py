@@ -144,6 +144,10 @@ class Upsample(Movement):
             return 0.0
         return max(1e-6, DTYPES[self.dtype].precision)
 
+    @property
+    def flushes_subnormals(self) -> bool:
+        return self.mode == "bilinear"
+
     def _ratio(self, axis: int) -> Fraction:
         return exact_scale(self.scale[axis]) if self.scale else Fraction(self.size[axis], self.input[2 + axis])
 

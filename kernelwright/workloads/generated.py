@@ -211,6 +211,5 @@ def _kernel(problem: Problem, target: Target, source: _Source, text: str) -> Ker
     header = text[: text.find(" */\n") + 4] if text.startswith("/* Generated") and " */\n" in text else ""
     variant = Variant(source.algorithm, source.params)
     body = text.removeprefix(header)
-    return Kernel(
-        variant, source.version, target.language, compiler_flags(target), header, body, buffers, setup, launches
-    )
+    flags, flushes = compiler_flags(target), problem.flushes_subnormals
+    return Kernel(variant, source.version, target.language, flags, header, body, buffers, setup, launches, flushes)

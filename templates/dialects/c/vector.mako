@@ -116,10 +116,12 @@ INLINE raw_f16 narrow_f16(vfloat v) { raw_f16 raw; __asm__("vcvtps2ph $0, %1, %0
 INLINE vfloat widen_f16(raw_f16 raw) { vfloat v; __asm__("fcvtl %0.4s, %1.4h" : "=w"(v) : "w"(raw)); return v; }
 INLINE raw_f16 narrow_f16(vfloat v) { raw_f16 raw; __asm__("fcvtn %0.4h, %1.4s" : "=w"(raw) : "w"(v)); return raw; }
 % elif dtype == "f16":
-/* Without conversion instructions. Scaling by 2^112 rebiases the exponent, subnormals included. */
+/* Without conversion instructions. No step makes a subnormal float, which the thread may be flushing to zero. */
 INLINE vfloat widen_f16(raw_f16 raw) {
     const vuint half = {${", ".join(f"raw[{i}]" for i in range(lanes))}}, magnitude = half & 0x7fff;
-    const vuint finite = (vuint)((vfloat)(magnitude << 13) * 0x1p112f);
+    const vuint normal = (magnitude << 13) + (112u << 23);
+    const vfloat subnormal = (vfloat)(normal + (1u << 23)) - 0x1p-14f;
+    const vuint finite = (vuint)pick_int(magnitude < 0x400, (vint)subnormal, (vint)normal);
     return (vfloat)(finite | ((vuint)(magnitude >= 0x7c00) & 0x7f800000) | (half & 0x8000) << 16);
 }
 INLINE raw_f16 narrow_f16(vfloat v) {
