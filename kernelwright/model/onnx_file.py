@@ -3,6 +3,7 @@
 import graphlib
 import heapq
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -32,22 +33,41 @@ def read_file(path: str | os.PathLike[str]) -> onnx.ModelProto:
         raise InputError(f"a model is given by the path of its ONNX file, not as {type(path).__name__}")
     try:
         model = _load(Path(path).expanduser())
+        for holder in (model, *model.functions):
+            _keep_highest_opset(holder)
         if model.functions:
             model = _inlined(model)
     except OSError as error:
         raise InputError(f"cannot read the model {error.filename or path}: {error.strerror or error}") from error
     except (DecodeError, onnx.checker.ValidationError, ValueError, RuntimeError) as error:
+        if linked := re.search(r"stored in (.*), but it has multiple hard links", str(error)):
+            raise InputError(
+                f"cannot read the model {path}: its data file {linked[1]} has a second hard link, which the onnx "
+                "package refuses on purpose; copy the model and that file to another folder, and load the copy"
+            ) from error
         raise InputError(f"{path} is damaged, or is not an ONNX file: {error}") from error
     if not model.graph.output or not any(entry.domain in STANDARD_DOMAINS for entry in model.opset_import):
         raise InputError(f"{path} is damaged, or is not an ONNX file: it has no graph with outputs and an opset")
     if any(isinstance(name, bytes) for name in _names(model.graph)):  # as protobuf gives what is not UTF-8
         raise InputError(f"{path} is damaged: a name in it is not text")
-    if not FIRST_OPSET <= opset(model) <= onnx.defs.onnx_opset_version():
+    last = onnx.defs.onnx_opset_version()
+    if not FIRST_OPSET <= opset(model) <= last:
+        upgrade = ", or upgrade the onnx package" if opset(model) > last else ""
         raise InputError(
-            f"{path} has opset {opset(model)}, but opsets {FIRST_OPSET} to {onnx.defs.onnx_opset_version()} are "
-            "supported; export it again, or convert it with onnx.version_converter"
+            f"{path} has opset {opset(model)}, but opsets {FIRST_OPSET} to {last} are supported; "
+            f"export it again with one of those{upgrade}"
         )
     return model
+
+
+def _keep_highest_opset(holder: onnx.ModelProto | onnx.FunctionProto) -> None:
+    """Where a domain is listed twice, the specification binds its nodes to the highest version."""
+    highest: dict[str, int] = {}
+    for entry in holder.opset_import:
+        domain = "" if entry.domain in STANDARD_DOMAINS else entry.domain
+        highest[domain] = max(entry.version, highest.get(domain, entry.version))
+    del holder.opset_import[:]
+    holder.opset_import.extend(onnx.OperatorSetIdProto(domain=name, version=n) for name, n in highest.items())
 
 
 def _load(path: Path) -> onnx.ModelProto:

@@ -16,7 +16,7 @@ from kernelwright.model import onnx_file  # first, because it explains a missing
 # isort: split
 import onnx
 
-from kernelwright.model import onnx_arrays, onnx_formulas, onnx_layers, onnx_reductions
+from kernelwright.model import onnx_arrays, onnx_constants, onnx_formulas, onnx_layers, onnx_reductions
 from kernelwright.model.graph import Graph, Layer, Port, Shape
 from kernelwright.model.onnx_node import Source, UnknownShapeError
 from kernelwright.ops.dtypes import Array
@@ -24,7 +24,6 @@ from kernelwright.ops.dtypes import Array
 CONVERTERS = onnx_layers.CONVERTERS | onnx_arrays.CONVERTERS | onnx_formulas.CONVERTERS | onnx_reductions.CONVERTERS
 
 _FLOATS: dict[int, str] = {onnx.TensorProto.FLOAT: "f32", onnx.TensorProto.FLOAT16: "f16"}
-_RANDOM = ("Random", "Bernoulli", "Multinomial")
 # Constants up to this size may be shapes, axes or scales, whose values shape inference needs.
 _SHAPE_SIZED = 64
 
@@ -203,7 +202,7 @@ class _Importer:
         if node.op_type == "If" and inputs and inputs[0] in self.graph.constants:
             return self._inline_branch(node, bool(self.graph.constants[inputs[0]].any()))
         self._infer(node)
-        if all(tensor in self.graph.constants for tensor in read.values()) and not node.op_type.startswith(_RANDOM):
+        if all(tensor in self.graph.constants for tensor in read.values()):
             return self._fold(node, {name: self.graph.constants[tensor] for name, tensor in read.items()})
         if node.op_type in ("Shape", "Size"):
             shape = Source(node, inputs, self.graph, self.opset).shape()
@@ -260,25 +259,8 @@ class _Importer:
                 self._set_type(name, type_)
 
     def _fold(self, node: onnx.NodeProto, inputs: Mapping[str, Array]) -> None:
-        try:
-            if node.op_type == "Constant" and node.attribute[0].name in ("value", "sparse_value"):
-                results: Any = [onnx_file.array(onnx.helper.get_attribute_value(node.attribute[0]))]
-            elif node.op_type == "Identity":
-                results = list(inputs.values())
-            else:
-                # Loaded only now: it takes longer than all the rest of a small model's import.
-                from onnx.reference import ReferenceEvaluator
-
-                given, returned = (
-                    [onnx.helper.make_empty_tensor_value_info(n) for n in names if n] for names in (inputs, node.output)
-                )
-                alone = onnx.helper.make_graph([node], "constant", given, returned)
-                with np.errstate(all="ignore"):
-                    results = ReferenceEvaluator(alone, opsets={"": self.opset}).run(None, dict(inputs))
-            for name, value in zip(filter(None, node.output), results, strict=True):
-                self._set_constant(name, np.asarray(value))
-        except Exception as error:  # the evaluator raises whatever NumPy does
-            raise InputError(f"its constant value cannot be computed: {error}") from None
+        for name, value in onnx_constants.evaluate(node, self.opset, inputs).items():
+            self._set_constant(name, value)
 
     def _convert(self, node: onnx.NodeProto, inputs: list[str]) -> None:
         if node.op_type not in CONVERTERS:

@@ -194,7 +194,7 @@ def _resize_conventions(node: Source) -> dict[str, Any]:
     }
 
 
-def _reaching(size: int, scale: float) -> float:
+def reaching_scale(size: int, scale: float) -> float:
     """The scale, raised where only its rounding to float32 would cost a pixel: 10 × 0.7 is 7, not 6.9999999."""
     with np.errstate(over="ignore"):
         length = float(np.float32(size) * np.float32(scale))
@@ -224,7 +224,7 @@ def _resize_target(node: Source) -> dict[str, Any]:
     if tuple(values[:2]) != kept[:2]:
         raise InputError(f"its {field}s {values} resize the batch or the channels, which is not supported")
     if field == "scale":
-        values = list(map(_reaching, shape, values))
+        values = list(map(reaching_scale, shape, values))
     return {field: _pair(node, f"its {field}s", values[2:], 1)}
 
 

@@ -1,11 +1,13 @@
 """What the ONNX format allows around the operators: functions, subgraphs, sparse and external constants."""
 
+import shutil
+
 import numpy as np
 import pytest
 
 import kernelwright as kw
 from kernelwright.model.workload import read_model
-from tests.support.models import lowered, networks, onnx
+from tests.support.models import expected, lowered, networks, onnx, random_inputs, saved
 
 
 def parsed(nodes, functions=""):
@@ -40,6 +42,28 @@ def test_standard_domain_may_be_spelt_out(tmp_path):
     for entry in (model.opset_import[0], *model.graph.node):
         entry.domain = "ai.onnx"
     lowered(model, tmp_path)
+
+
+@pytest.mark.parametrize("listed", [[("", 11), ("", 13)], [("", 13), ("", 11)], [("ai.onnx", 11), ("", 13)]])
+def test_highest_version_of_an_opset_that_is_listed_twice_wins(listed, tmp_path):
+    net = networks.Builder(13)
+    model, inputs = net.model(net("Softmax", net.input((2, 3, 4)), axis=1)), random_inputs({"x": (2, 3, 4)})
+    (wanted,) = expected(saved(model, tmp_path), inputs).values()
+    del model.opset_import[:]
+    model.opset_import.extend(onnx.helper.make_opsetid(*entry) for entry in listed)
+    (result,) = read_model(saved(model, tmp_path)).network("NCHW").reference([inputs["x"]])
+    np.testing.assert_allclose(result, wanted, rtol=1e-5)
+
+
+def test_data_with_a_second_hard_link_is_to_be_copied_and_is_not_called_damaged(tmp_path):
+    first = tmp_path / "first"
+    first.mkdir()
+    onnx.save(networks.espcn(8, 4), first / "model", save_as_external_data=True, location="data", size_threshold=0)
+    (tmp_path / "second").hardlink_to(first / "data")
+    with pytest.raises(kw.InputError, match=r"data has a second hard link.*on purpose; copy") as raised:
+        read_model(first / "model")
+    assert "damaged" not in str(raised.value)
+    assert read_model(shutil.copytree(first, tmp_path / "copy") / "model").problems("NCHW")
 
 
 @pytest.mark.parametrize("indices", [[1, 5], [[0, 1], [1, 2]]])

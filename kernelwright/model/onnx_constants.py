@@ -1,0 +1,207 @@
+"""Constant folding: computes a node whose inputs are all known at load.
+
+`onnx.reference` computes most operators. It applies one opset's rules to all versions of some, and has faults in a few
+others; those are written out here. The tests compare every version of every operator in FOLDED with ONNX Runtime, and
+any other is refused.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+
+from kernelwright.errors import InputError
+from kernelwright.model import onnx_file, onnx_windows
+from kernelwright.model.onnx_layers import reaching_scale
+from kernelwright.ops.dtypes import Array
+
+# The newest opset that has been compared with ONNX Runtime.
+CHECKED_OPSET = 28
+
+_BY_REFERENCE = """
+    Abs Acos Acosh Add AffineGrid And ArgMax ArgMin Asin Asinh Atan Atanh Attention BitShift BitwiseAnd BitwiseNot
+    BitwiseOr BitwiseXor BlackmanWindow Cast Ceil Celu CenterCropPad Clip Col2Im Compress Concat
+    ConstantOfShape Conv Cos Cosh CumProd CumSum DFT DepthToSpace Det Div DynamicQuantizeLinear Einsum Elu Equal Erf Exp
+    Expand EyeLike Flatten Floor Gather GatherElements GatherND Gelu Gemm GlobalAveragePool GlobalMaxPool Greater
+    GreaterOrEqual GridSample GroupNormalization HammingWindow HannWindow HardSigmoid HardSwish InstanceNormalization
+    IsInf IsNaN LRN LayerNormalization LeakyRelu Less LessOrEqual Log LpNormalization MatMul MatMulInteger Max Mean
+    MeanVarianceNormalization MelWeightMatrix Min Mish Mod Mul Neg NonZero Not OneHot Or PRelu Pad Pow QuantizeLinear
+    RMSNormalization Range Reciprocal ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin
+    ReduceProd ReduceSum Relu Reshape ReverseSequence RotaryEmbedding Round STFT ScatterElements ScatterND Selu Shape
+    Shrink Sigmoid Sign Sin Sinh Size Softplus SpaceToDepth Split Sqrt Sub Sum Swish Tan Tanh ThresholdedRelu Tile TopK
+    Transpose Trilu Unique Where Xor
+"""
+
+
+class _Node(NamedTuple):
+    proto: onnx.NodeProto
+    opset: int
+    scope: Mapping[str, Array]  # its inputs, and what its subgraphs read from around it
+
+
+def evaluate(proto: onnx.NodeProto, opset: int, scope: Mapping[str, Array]) -> dict[str, Array]:
+    """The node's outputs by name."""
+    if proto.op_type not in FOLDED or proto.domain not in onnx_file.STANDARD_DOMAINS:
+        raise InputError("this operator is not supported")
+    if (version := onnx.defs.get_schema(proto.op_type, opset).since_version) > CHECKED_OPSET:
+        raise InputError(
+            f"opset {version} changed this operator, which is computed on constants only up to opset {CHECKED_OPSET}; "
+            "export the model with an earlier opset"
+        )
+    node, inputs = _Node(proto, opset, scope), [scope[name] if name else None for name in proto.input]
+    try:
+        with np.errstate(all="ignore"):
+            if proto.op_type in _OWN:
+                attributes = {each.name: onnx.helper.get_attribute_value(each) for each in proto.attribute}
+                results = _OWN[proto.op_type](node, *inputs, **attributes)
+            else:
+                results = _reference(node, *inputs)
+        if any(proto.output[len(results) :]):
+            raise InputError("its outputs for training are not supported; export the model for inference")
+        return {name: np.asarray(value) for name, value in zip(proto.output, results, strict=False) if name}
+    except InputError:
+        raise
+    except Exception as error:  # the evaluator raises whatever NumPy does
+        raise InputError(f"its constant value cannot be computed: {error}") from None
+
+
+def _reference(node: _Node, *inputs: Array | None, **attributes: Any) -> list[Array]:
+    """By onnx.reference. `attributes`, if there are any, replace the node's own."""
+    # Loaded only now: it takes longer than all the rest of a small model's import.
+    from onnx.reference import ReferenceEvaluator
+
+    names = ["" if value is None else f"input{i}" for i, value in enumerate(inputs)]
+    outputs = [f"output{i}" for i in range(len(node.proto.output))]
+    alone = onnx.helper.make_node(node.proto.op_type, names, outputs, **attributes)
+    alone.attribute.extend(() if attributes else node.proto.attribute)
+    feeds = {name: value for name, value in zip(names, inputs, strict=True) if name}
+    given = [
+        onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
+        for name, value in feeds.items()
+    ]
+    returned = list(map(onnx.helper.make_empty_tensor_value_info, outputs))
+    graph = onnx.helper.make_graph([alone], "constant", given, returned)
+    results: Any = ReferenceEvaluator(graph, opsets={"": node.opset}).run(None, feeds)
+    return list(results)
+
+
+def _constant(node: _Node, **attributes: Any) -> list[Array]:
+    ((kind, value),) = attributes.items()
+    if kind in ("value", "sparse_value"):
+        return [onnx_file.array(value)]
+    return [np.array(value, np.float32 if "float" in kind else np.int64 if "int" in kind else object)]
+
+
+def _dropout(node: _Node, x: Array, _ratio: Any = None, training: Any = None, **inactive: Any) -> list[Array]:
+    if training:
+        raise InputError("training mode is not supported; export the model for inference")
+    return [x]
+
+
+def _batch_normalization(
+    node: _Node, x: Array, *statistics: Array, epsilon: float = 1e-5, momentum: float = 0, training_mode: int = 0
+) -> list[Array]:
+    if training_mode:
+        raise InputError("training mode is not supported; export the model for inference")
+    scale, bias, mean, variance = (each.astype(float).reshape(-1, *(1,) * (x.ndim - 2)) for each in statistics)
+    return [((x - mean) / np.sqrt(variance + epsilon) * scale + bias).astype(x.dtype)]
+
+
+def _softmax(node: _Node, x: Array, axis: int = 1) -> list[Array]:
+    """Also LogSoftmax and Hardmax. Before opset 13 they take all the axes from `axis` on as one."""
+    if node.opset >= 13:
+        return _reference(node, x)
+    (rows,) = _reference(node, x.reshape(math.prod(x.shape[:axis]), -1), axis=1)
+    return [rows.reshape(x.shape)]
+
+
+def _slice(node: _Node, x: Array, starts: Array, ends: Array, axes: Any = None, steps: Any = None) -> list[Array]:
+    axes, steps = range(len(starts)) if axes is None else axes, [1] * len(starts) if steps is None else steps
+    index = [slice(None)] * x.ndim
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        # Unlike Python, ONNX clamps a start before the front to the first element even when going backwards.
+        index[axis] = slice(max(int(start), -x.shape[axis]), int(end), int(step))
+    return [x[tuple(index)]]
+
+
+def _squeeze(node: _Node, x: Array, axes: Any = None) -> list[Array]:
+    return [x.squeeze(tuple(np.ravel(axes)) if axes is not None and np.size(axes) else None)]
+
+
+def _cast_like(node: _Node, x: Array, other: Array, **attributes: Any) -> list[Array]:
+    cast = node._replace(proto=onnx.helper.make_node("Cast", [], node.proto.output))
+    return _reference(cast, x, to=onnx.helper.np_dtype_to_tensor_dtype(other.dtype), **attributes)
+
+
+def _dequantize(node: _Node, *inputs: Array | None, **attributes: Any) -> list[Array]:
+    """onnx.reference starts at opset 19, which only added types."""
+    return _reference(node._replace(opset=max(node.opset, 19)), *inputs)
+
+
+def _resize(node: _Node, x: Array, roi: Any = None, scales: Any = None, sizes: Any = None, **given: Any) -> list[Array]:
+    """The output's size is rounded as that of a live Resize is."""
+    if scales is not None and scales.size:
+        lengths = [x.shape[axis] for axis in given.get("axes", range(x.ndim))]
+        scales = np.array(list(map(reaching_scale, lengths, scales.tolist())))
+    return _reference(node, x, roi, scales, sizes)
+
+
+def _run(node: _Node, graph: onnx.GraphProto, inputs: Sequence[Any] = ()) -> list[Array]:
+    """The outputs of one of the node's subgraphs."""
+    scope = {**node.scope, **{name: onnx_file.array(each) for name, each in onnx_file.initializers(graph).items()}}
+    scope |= {port.name: np.asarray(value) for port, value in zip(graph.input, inputs, strict=True)}
+    outputs = [port.name for port in graph.output]
+    for inner in onnx_file.needed_nodes(graph.node, outputs):
+        try:
+            scope |= evaluate(inner, node.opset, scope)
+        except InputError as error:
+            raise InputError(f"the {inner.op_type} inside it: {error}") from None
+    return [scope[name] for name in outputs]
+
+
+def _if(node: _Node, condition: Array, then_branch: onnx.GraphProto, else_branch: onnx.GraphProto) -> list[Array]:
+    return _run(node, then_branch if condition.item() else else_branch)
+
+
+def _loop(node: _Node, trips: Any = None, condition: Any = None, *state: Array, body: onnx.GraphProto) -> list[Array]:
+    """The final state, and then each of the body's further outputs, stacked over the trips."""
+    if trips is None and condition is None:
+        raise InputError("it has neither a trip count nor a condition, so it never ends")
+    going, scanned = np.asarray(True if condition is None else condition), []
+    for trip in itertools.count() if trips is None else range(trips.item()):
+        if not going.item():
+            break
+        going, *results = _run(node, body, [np.int64(trip), going, *state])
+        state, scanned = tuple(results[: len(state)]), [*scanned, results[len(state) :]]
+    if not scanned and len(body.output) > 1 + len(state):
+        raise InputError("it makes no trip, so the shapes of its outputs are not known")
+    return [*state, *map(np.stack, zip(*scanned, strict=True))]
+
+
+def _without_node(function: Callable[..., list[Array]]) -> Callable[..., list[Array]]:
+    return lambda node, *inputs, **attributes: function(*inputs, **attributes)
+
+
+# Each takes the node, its inputs by position and its attributes by name. An unknown attribute is thus an error.
+_OWN: dict[str, Callable[..., list[Array]]] = {
+    **dict.fromkeys(("Softmax", "LogSoftmax", "Hardmax"), _softmax),
+    **{op: _without_node(function) for op, function in onnx_windows.OPERATORS.items()},
+    "BatchNormalization": _batch_normalization,
+    "CastLike": _cast_like,
+    "Constant": _constant,
+    "DequantizeLinear": _dequantize,
+    "Dropout": _dropout,
+    "Identity": lambda node, x: [x],
+    "If": _if,
+    "Loop": _loop,
+    "ReduceSumSquare": lambda node, x, *axes, **_: [_reference(node, x, *axes)[0].astype(x.dtype)],
+    "Resize": _resize,
+    "Slice": _slice,
+    "Softsign": lambda node, x: [x / (1 + np.abs(x))],
+    "Squeeze": _squeeze,
+    "Unsqueeze": lambda node, x, axes: [np.expand_dims(x, tuple(np.ravel(axes)))],
+}
+FOLDED = frozenset((*_BY_REFERENCE.split(), *_OWN))
