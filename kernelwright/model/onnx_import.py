@@ -5,7 +5,7 @@ on past a node at fault.
 """
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from kernelwright.model import onnx_file  # first, because it explains a missing
 # isort: split
 import onnx
 
-from kernelwright.model import onnx_arrays, onnx_constants, onnx_formulas, onnx_layers, onnx_reductions
+from kernelwright.model import onnx_arrays, onnx_constants, onnx_formulas, onnx_layers, onnx_reductions, onnx_refusals
 from kernelwright.model.graph import Graph, Layer, Port, Shape
 from kernelwright.model.onnx_node import Source, UnknownShapeError
 from kernelwright.ops.dtypes import Array
@@ -30,37 +30,16 @@ _SHAPE_SIZED = 64
 
 class Imported(NamedTuple):
     graph: Graph  # where there are faults, their nodes are cut out: what those read and write are ports
-    faults: list[str]  # what is wrong with each input, node and output at fault
-    blocked: list[str]  # nodes that are not at fault, but whose shapes a fault leaves unknown
+    faults: list[str]  # what is wrong with the inputs, the outputs and the nodes: a line for each cause
+    blocked: list[str]  # nodes that are not at fault, but that a fault keeps from running
     open_inputs: list[str]  # those of the faults that other shapes would mend
 
 
 def import_model(path: str | os.PathLike[str], shapes: Any = None) -> Imported:
     importer = _Importer(onnx_file.read_file(path), {} if shapes is None else shapes)
-    return Imported(importer.graph, importer.faults, _blocked_notes(importer.blocked), importer.open_inputs)
-
-
-def _title(node: onnx.NodeProto) -> str:
-    return f"node {onnx_file.node_label(node)!r} ({node.op_type})"
-
-
-def _blocked_notes(blocked: Sequence[tuple[onnx.NodeProto, str]]) -> list[str]:
-    """One size that depends on the data can block a thousand nodes. Only the layers among them are worth a line."""
-    notes = [
-        f"{_title(node)}: the shape of {tensor!r} is not known; to take this layer and those after it, "
-        f"give that shape with --shape {tensor}=N,C,..."
-        for node, tensor in blocked
-        if node.op_type in onnx_layers.CONVERTERS
-    ]
-    if others := [(node, tensor) for node, tensor in blocked if node.op_type not in onnx_layers.CONVERTERS]:
-        (first, tensor), count = others[0], len(others) - 1
-        more = f", nor are the shapes for {count} more of the nodes between layers" if count else ""
-        notes.append(f"{_title(first)}: the shape of {tensor!r} is not known{more}")
-    return notes
-
-
-def refusal(path: str | os.PathLike[str], faults: Sequence[str]) -> InputError:
-    return InputError("\n  ".join([f"cannot load {path}:", *faults]))
+    faults = importer.faults + onnx_refusals.by_cause(importer.refused)
+    blocked = onnx_refusals.consequences(importer.blocked, importer.dependent)
+    return Imported(importer.graph, faults, blocked, importer.open_inputs)
 
 
 def _type_name(element: int) -> str:
@@ -71,7 +50,11 @@ def _type_name(element: int) -> str:
 class _Importer:
     def __init__(self, model: onnx.ModelProto, shapes: Any) -> None:
         self.model, self.opset, self.graph = model, onnx_file.opset(model), Graph()
-        self.faults: list[str] = []
+        self.faults: list[str] = []  # of inputs, outputs and constants
+        self.refused: list[tuple[onnx.NodeProto, str]] = []  # each with its cause
+        self.dependent: list[onnx.NodeProto] = []  # refused only because an earlier node was
+        self.unfolded: set[str] = set()  # tensors that would be constants but for an earlier fault
+        self.cut: set[str] = set()  # the outputs of all nodes that are left out
         self.blocked: list[tuple[onnx.NodeProto, str]] = []  # each with the tensor whose shape it lacks
         self.open_inputs: list[str] = []
         self.types: dict[str, onnx.TypeProto] = {}
@@ -89,7 +72,7 @@ class _Importer:
         for value in model.graph.output:
             self._add_output(value.name)
         self._check_given_shapes()
-        if self.faults:  # what passes from one node at fault to the next is no work of ours
+        if self.faults or self.cut:  # what passes from one node at fault to the next is no work of ours
             written = self.graph.producers()
             self.graph.outputs = {name: port for name, port in self.graph.outputs.items() if port.tensor in written}
         self.graph.prune()
@@ -165,14 +148,31 @@ class _Importer:
                 del node.output[1:]
             try:
                 self._visit(node)
-                continue
             except UnknownShapeError as error:
                 self.blocked.append((node, error.args[0]))
+                self._cut_out(node)
             except InputError as error:
-                self.faults.append(f"{_title(node)}: {' '.join(str(error).split())}")
-            self._cut_out(node)
+                if self._follows_from_a_fault(node):
+                    self.dependent.append(node)
+                else:
+                    self.refused.append((node, str(error)))
+                self._cut_out(node)
+            if self.cut and (node.op_type in ("Shape", "Size") or self._would_fold(node)):
+                self.unfolded.update(name for name in node.output if name not in self.graph.constants)
+
+    def _would_fold(self, node: onnx.NodeProto) -> bool:
+        read = onnx_file.tensors_read(node)
+        return all(name in self.unfolded or self.aliases.get(name, name) in self.graph.constants for name in read)
+
+    def _follows_from_a_fault(self, node: onnx.NodeProto) -> bool:
+        """Whether the node lacks a constant, or reads integers or a mask, that come from a node which is left out."""
+        read = set(onnx_file.tensors_read(node))
+        if node.op_type not in CONVERTERS:
+            return bool(read & self.unfolded) and node.op_type in onnx_constants.FOLDED and self._would_fold(node)
+        return bool(read & self.unfolded) or any(not self._dtype(name) for name in read & self.cut)
 
     def _cut_out(self, node: onnx.NodeProto) -> None:
+        self.cut.update(node.output)
         for name in onnx_file.tensors_read(node):
             if self.aliases.get(name, name) not in self.graph.constants:
                 self._add_port(self.graph.outputs, name)

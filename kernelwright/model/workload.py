@@ -13,7 +13,8 @@ from kernelwright.model.fusion import fuse
 from kernelwright.model.graph import Graph
 from kernelwright.model.lowering import lower
 from kernelwright.model.network import Network
-from kernelwright.model.onnx_import import import_model, refusal
+from kernelwright.model.onnx_import import import_model
+from kernelwright.model.onnx_refusals import refusal
 from kernelwright.ops import Problem, fields
 from kernelwright.ops.dtypes import FLOATS, dtype_name
 from kernelwright.ops.problem import LAYOUTS
@@ -29,7 +30,7 @@ class ModelWorkload:
     name: str
     graph: Graph
     dtype: str
-    skipped: list[str]  # each node that is left out, with the reason
+    skipped: list[str]  # the nodes that are left out: a line for each cause
     _networks: dict[str, Network] = field(default_factory=dict)
 
     def network(self, layout: str) -> Network:

@@ -33,6 +33,23 @@ def test_every_node_at_fault_is_named_and_no_other(tmp_path):
     assert all(name in line and cause in line for line, (name, cause) in zip(lines, causes.items(), strict=True))
 
 
+def test_nodes_with_one_cause_share_a_line_and_consequences_have_none(tmp_path):
+    net = Builder()
+    x = net.input(("batch", 4, 6, 6))
+    for block in range(30):
+        # Shape arithmetic that folds once the batch is known, and a mask.
+        sizes = net("Concat", net("Gather", net("Shape", x), [0]), [4, 6, 6], axis=0)
+        y = net("Reshape", x, net("Where", net("Equal", sizes, -1), 1, sizes))
+        mask = net("Cast", net("Identity", net("Greater", x, 0.0)), to=onnx.TensorProto.FLOAT)
+        x = net("Add", net("Pow", x, 2.2 + block % 3), net("Mul", y, mask))
+    path = saved(net.model(x), tmp_path)
+    _, mask, power = refusal(path, {"x": SHAPE}).splitlines()
+    assert mask == "  30 nodes, such as 'greater6' (Greater): this operator is not supported"
+    assert power.startswith("  30 nodes, such as 'pow9' (Pow): its exponent") and power.endswith("it is 2.2")
+    _, shape, *others = refusal(path).splitlines()
+    assert "--shape x=N,4,6,6" in shape and others == [mask, power]
+
+
 def test_partial_model_keeps_the_layers_around_the_faults(tmp_path):
     workload = read_model(saved(faulty(), tmp_path), partial=True)
     assert [problem.name for problem in workload.problems("NCHW")] == ["conv0", "conv2"]
