@@ -26,6 +26,8 @@ class Dialect(ABC):
     grid_index: ClassVar[str]  # the number of this task or work item
     global_: ClassVar[str]  # what stands before the type in a pointer to a buffer
     infinity: ClassVar[str]
+    int64: ClassVar[str]  # for index arithmetic: no buffer has 64-bit elements
+    uint64: ClassVar[str]
     types: ClassVar[Mapping[str, str]]  # by dtype. A float that is not listed is held as its bits
 
     def __init__(self, target: Target, buffers: Iterable[Buffer], launches: Iterable[Launch]) -> None:

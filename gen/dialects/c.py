@@ -59,6 +59,7 @@ class CDialect(Dialect):
     grid_index = "task"
     global_ = ""
     infinity = "__builtin_inff()"
+    int64, uint64 = "int64_t", "uint64_t"
     types: ClassVar = {
         "f32": "float",
         **{f"u{bits}": f"uint{bits}_t" for bits in (8, 16, 32)},

@@ -18,6 +18,7 @@ class OpenCLDialect(Dialect):
     grid_index = "get_global_id(0)"
     global_ = "__global "
     infinity = "INFINITY"
+    int64, uint64 = "long", "ulong"
     types: ClassVar = {dtype: element.type for dtype, element in ELEMENTS.items()}
 
     @staticmethod

@@ -1,1 +1,1 @@
-"""The operators without weights, whose speed is that of memory."""
+"""Operators without weights: resizing, block moves, max pooling and unpooling."""

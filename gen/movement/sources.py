@@ -1,196 +1,218 @@
-"""Where each output comes from, for the operators that copy every output from one input or fill it.
+"""Where each output comes from, for the operators that either copy an output from one input or fill it with zero.
 
-One description serves all of them, in both languages. Its expressions are in unsigned 32-bit arithmetic, in which a
-position before the start wraps round to a large number, so that one comparison checks both ends.
+The output is a matrix. Each of its entries is a run of elements that are adjacent in the input too, such as a pixel's
+channels, and is read from row_offset(row) + column_offset(column). This one description serves all the operators and
+both languages.
+
+The expressions are in unsigned 32-bit arithmetic, where a position before the start wraps round to a large number, so
+one comparison checks both ends. Names in capitals are the extents that templates/movement/common.mako declares.
 """
 
 import itertools
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from kernelwright.gen.expressions import Expr, Term, coordinates, offset
 from kernelwright.gen.kernel import ceil_div
-from kernelwright.gen.movement.rows import PIECE_BYTES, Planes
+from kernelwright.gen.movement.planes import input_planes, output_planes
+from kernelwright.gen.movement.positions import Position
 from kernelwright.ops.blocks import BatchBlocks, DepthBlocks
 from kernelwright.ops.movement import Movement
 from kernelwright.ops.upsample import Sampling, Upsample
 
+# The most columns in a period.
 MAX_PERIOD = 256
-# Rows are made at least this long where the axes allow it, so that finding a row's start costs little.
+# The most elements in a run that merges several axes. A longer one could not be divided among tasks.
+MAX_RUN = 4096
+# Rows get at least this many elements where the axes allow it, so that finding a row's start costs little.
 SHORTEST_ROW = 64
+
+_ROW, _COLUMN, _PLANE, _Y = map(Expr, ("row", "column", "plane", "y"))
+_PLANE_AND_Y = {"plane": _ROW // "OUT_HEIGHT", "y": _ROW % "OUT_HEIGHT"}
 
 
 class Period(NamedTuple):
-    """From cell `first` up to `end`, sources repeat `offsets` (None is a fill), `step` further on each time."""
+    """A pattern that the columns from `first` up to `end` repeat."""
 
     first: int
     end: int
-    offsets: Sequence[int | None]
-    step: int
+    offsets: Sequence[int | None]  # in the input, of each column of one period; None for a zero
+    step: int  # in the input, from one period to the next
 
 
 class Source(NamedTuple):
-    """The output as rows of cells. Each cell copies `run` elements from row_offset + cell_offset, if it is valid."""
-
-    axes: dict[str, int]  # the digits of a row's number, outermost first
-    cells: int
-    run: int
-    row_offset: str
-    cell_offset: str
+    rows: int
+    columns: int
+    run: int  # elements in a column
+    row_coordinates: Mapping[str, Expr]  # the variables that the expressions below may use, in terms of `row`
+    row_offset: Expr
+    column_offset: Expr
     period: Period | None
+    # Conditions for an output to have a source. They are empty where all have.
     row_valid: str = ""
-    cell_valid: str = ""
+    column_valid: str = ""
+    block: tuple[int, int] | None = None  # where the block is given at call time, the one that this describes
 
     @property
-    def rows(self) -> int:
-        return math.prod(self.axes.values())
+    def suffix(self) -> str:
+        """For the names of its functions."""
+        return "_{}x{}".format(*self.block) if self.block else ""
 
-    def coordinates(self, expression: str) -> dict[str, str]:
-        """Those digits of `row` that the expression names."""
-        used = re.findall(r"\w+", expression)
-        return {name: digit for name, digit in digits("row", self.axes).items() if name in used}
+    def coordinates_in(self, expression: Term) -> dict[str, Expr]:
+        """The row's coordinates that an expression uses."""
+        used = re.findall(r"\w+", str(expression))
+        return {name: value for name, value in self.row_coordinates.items() if name in used}
 
+    def uses_row(self, expression: Term) -> bool:
+        return any(value.value is None for value in self.coordinates_in(expression).values())
 
-def digits(number: str, sizes: dict[str, int]) -> dict[str, str]:
-    """Expressions for the digits of a number, whose radices are `sizes`."""
-    result: dict[str, str] = {}
-    below = math.prod(sizes.values())
-    for name, size in sizes.items():
-        below //= size
-        result[name] = number + (f" / {below}" if below > 1 else "") + (f" % {size}" if result else "")
-    return result
+    def uses_column(self) -> bool:
+        return "column" in str(self.column_offset)
 
 
-def _sum(*terms: tuple[str, int]) -> str:
-    return " + ".join(text if factor == 1 else f"{text} * {factor}" for text, factor in terms) or "0"
+def sources(problem: Movement) -> list[Source]:
+    """One source; or, where the block is given at call time, one for each block that gives the output's shape.
 
-
-def _plus(text: str, constant: int) -> str:
-    return f"({text} {'+' if constant > 0 else '-'} {abs(constant)})" if constant else text
-
-
-def numerator(name: str, sampling: Sampling, count: int) -> str:
-    """The unsigned expression for a clamped position times its divisor; in 64 bits only where it must be."""
-    step, start, divisor, last = sampling
-    highest = step * (count - 1) + start
-    bits = 32 if max(step, highest + abs(start), abs(start), divisor) < 2**31 else 64
-    text = _plus(_sum((f"(i{bits}){name}", step)), start)
-    text = f"MAX({text}, 0)" if start < 0 else text
-    text = f"MIN({text}, {last * divisor})" if highest > last * divisor else text
-    return f"(u{bits})({text})"
-
-
-def _nearest(problem: Upsample) -> Source:
-    x, y = Planes.of(problem, problem.input), Planes.of(problem, problem.output)
-
-    def position(name: str, sampling: Sampling, count: int) -> str:
-        step, start, divisor, last = sampling
-        if step == 1 and 0 <= start < 2**20 and (count - 1 + start) // divisor <= last and divisor < 2**31:
-            return f"{_plus(name, start)} / {divisor}"
-        return f"(u32)({numerator(name, sampling, count)} / {divisor})"
-
-    step, start, divisor, last = columns = problem.sampling(1)
-    period, length = None, divisor // math.gcd(step, divisor)
-    if step and length <= MAX_PERIOD:
-        first, end = max(0, ceil_div(-start, step)), ceil_div((last + 1) * divisor - start, step)
-        reads = [(step * cell + start) // divisor for cell in range(first, first + length)]
-        offsets = [(read - reads[0]) * x.depth for read in reads]
-        period = Period(first, min(end, y.width), offsets, step * length // divisor * x.depth)
-    row_offset = _sum(("plane", x.plane), (position("y", problem.sampling(0), y.height), x.row))
-    cell_offset = _sum((position("cell", columns, y.width), x.depth))
-    return Source({"plane": y.planes, "y": y.height}, y.width, y.depth, row_offset, cell_offset, period)
-
-
-def _zeros(problem: Upsample) -> Source:
-    x, y, (sy, sx) = Planes.of(problem, problem.input), Planes.of(problem, problem.output), problem.spacing
-    return Source(
-        {"plane": y.planes, "y": y.height},
-        y.width,
-        y.depth,
-        _sum(("plane", x.plane), (f"y / {sy}", x.row)),
-        _sum((f"cell / {sx}", x.depth)),
-        Period(0, y.width, [0, *[None] * (sx - 1)], x.depth) if sx <= MAX_PERIOD else None,
-        f"y % {sy} == 0",
-        f"cell % {sx} == 0",
-    )
-
-
-def _batch_to_space(problem: BatchBlocks, bh: int, bw: int) -> Source:
-    x, y = Planes.of(problem, problem.input), Planes.of(problem, problem.output)
-    (top, left, _, _), phase = problem.margins, y.planes * x.plane
-    row, cell = _plus("y", top), _plus("cell", left)
-    return Source(
-        {"plane": y.planes, "y": y.height},
-        y.width,
-        y.depth,
-        _sum((f"{row} % {bh}", bw * phase), ("plane", x.plane), (f"{row} / {bh}", x.row)),
-        _sum((f"{cell} % {bw}", phase), (f"{cell} / {bw}", x.depth)),
-        Period(-left % bw, y.width, range(0, bw * phase, phase), x.depth) if bw <= MAX_PERIOD else None,
-    )
-
-
-def _space_to_batch(problem: BatchBlocks, bh: int, bw: int) -> Source:
-    x, y = Planes.of(problem, problem.input), Planes.of(problem, problem.output)
-    (top, left, _, _), row = problem.margins, _plus(f"y * {bh} + by", -problem.margins[0])
-    return Source(
-        {"by": bh, "bx": bw, "plane": x.planes, "y": y.height},
-        y.width,
-        y.depth,
-        _sum(("plane", x.plane), (row if top else f"({row})", x.row), ("bx", x.depth)),
-        _sum((_plus(f"cell * {bw}", -left), x.depth)),
-        Period(ceil_div(left, bw), (left + x.width) // bw, [0], bw * x.depth),
-        f"{row} < {x.height}" if y.height * bh > x.height else "",
-        f"{_plus(f'cell * {bw} + bx', -left)} < {x.width}" if y.width * bw > x.width else "",
-    )
-
-
-def _transposition(problem: DepthBlocks) -> Source:
-    (n, _, h, w), (bh, bw) = problem.stack, problem.block
-    sizes = {"n": n, "c": problem.space[1], "y": h, "x": w, "by": bh, "bx": bw}
-    channel = "by bx c" if problem.order == "DCR" else "c by bx"
-    orders = (
-        ["n c y by x bx", f"n {channel} y x"] if problem.layout == "NCHW" else ["n y by x bx c", f"n y x {channel}"]
-    )
-    written, read = (order.split() for order in (orders if problem.to_space else orders[::-1]))
-    # (name, size, stride in the input) of the output's axes, with neighbours merged that the input has too.
-    axes: list[tuple[str, int, int]] = []
-    for name in written:
-        size, stride = sizes[name], math.prod(sizes[inner] for inner in read[read.index(name) + 1 :])
-        if size > 1 and axes and axes[-1][2] == size * stride:
-            axes[-1] = f"{axes[-1][0]}_{name}", axes[-1][1] * size, stride
-        elif size > 1:
-            axes.append((name, size, stride))
-    run = axes.pop()[1] if axes and axes[-1][2] == 1 and axes[-1][1] <= PIECE_BYTES else 1
-    along: list[tuple[str, int, int]] = []
-    while axes and (not along or math.prod(size for _, size, _ in along) * run < SHORTEST_ROW):
-        along.insert(0, axes.pop())
-    cell = digits("cell", {name: size for name, size, _ in along})
-    cells = math.prod(size for _, size, _ in along)
-    offsets = [sum(parts) for parts in itertools.product(*(range(0, s * step, step) for _, s, step in along[1:]))]
-    return Source(
-        {name: size for name, size, _ in axes},
-        cells,
-        run,
-        _sum(*((name, stride) for name, _, stride in axes)),
-        _sum(*((cell[name], stride) for name, _, stride in along)),
-        Period(0, cells, offsets, along[0][2]) if along else None,
-    )
-
-
-def sources(problem: Movement) -> dict[tuple[int, int] | None, Source]:
-    """One source; or, where the block comes at call time, one for each block that gives the output's shape.
-
-    Those blocks are few, most often one, so each gets code with its sizes baked in, and any other runs no code.
+    Those blocks are few, most often one, so each gets its own code. With any other block the kernel writes nothing.
     """
     if isinstance(problem, Upsample):
-        return {None: _zeros(problem) if problem.mode == "zeros" else _nearest(problem)}
+        return [_zeros(problem) if problem.mode == "zeros" else _nearest(problem)]
     if isinstance(problem, DepthBlocks):
-        return {None: _transposition(problem)}
+        return [_transposition(problem)]
     assert isinstance(problem, BatchBlocks)
     describe = _batch_to_space if problem.to_space else _space_to_batch
     if not problem.runtime_block:
-        return {None: describe(problem, *problem.block)}
+        return [describe(problem, *problem.block)]
     area, (least_h, least_w) = math.prod(problem.block), problem.least_block
-    heights = [h for h in range(least_h, area // least_w + 1) if area % h == 0]
-    return {(h, area // h): describe(problem, h, area // h) for h in heights}
+    blocks = [(h, area // h) for h in range(least_h, area // least_w + 1) if area % h == 0]
+    return [describe(problem, *block)._replace(block=block) for block in blocks]
+
+
+def only_copies(problem: Movement) -> bool:
+    """Whether the problem has `sources`."""
+    return not (isinstance(problem, Upsample) and problem.mode == "bilinear")
+
+
+def _by_pixels(problem: Movement, plane: Term, y: Term, x: Term, period: Period | None) -> Source:
+    """The output's own rows and pixels, each of which copies the pixel (y, x) of a plane of the input."""
+    result = output_planes(problem)
+    row_offset, column_offset = offset((plane, y), ("IN_PLANE", "IN_ROW")), Expr(x) * "DEPTH"
+    return Source(result.rows, result.width, result.depth, _PLANE_AND_Y, row_offset, column_offset, period)
+
+
+def _nearest_input(index: Expr, sampling: Sampling, count: int) -> Expr:
+    step, start, divisor, last = sampling
+    needs_no_clamp = start >= 0 and (count - 1 + start) // divisor <= last
+    if step == 1 and needs_no_clamp and start < 2**20 and divisor < 2**31:
+        return (index + start) // divisor
+    position = Position.of(str(index), sampling, count)
+    quotient = position.numerator // divisor
+    return quotient if position.dtype == "u32" else quotient.cast("u32")
+
+
+def _nearest_period(sampling: Sampling, width: int, depth: int) -> Period | None:
+    step, start, divisor, last = sampling
+    length = divisor // math.gcd(step, divisor)
+    if not step or length > MAX_PERIOD:
+        return None
+    # Outside these columns the position is clamped, which breaks the pattern.
+    first, end = max(0, ceil_div(-start, step)), ceil_div((last + 1) * divisor - start, step)
+    inputs = [(step * column + start) // divisor for column in range(first, first + length)]
+    offsets = [(x - inputs[0]) * depth for x in inputs]
+    return Period(first, min(end, width), offsets, step * length // divisor * depth)
+
+
+def _nearest(problem: Upsample) -> Source:
+    result = output_planes(problem)
+    y = _nearest_input(_Y, problem.sampling(0), result.height)
+    x = _nearest_input(_COLUMN, problem.sampling(1), result.width)
+    return _by_pixels(problem, _PLANE, y, x, _nearest_period(problem.sampling(1), result.width, result.depth))
+
+
+def _zeros(problem: Upsample) -> Source:
+    result, (down, across) = output_planes(problem), problem.spacing
+    period = Period(0, result.width, [0, *[None] * (across - 1)], result.depth) if across <= MAX_PERIOD else None
+    return _by_pixels(problem, _PLANE, _Y // down, _COLUMN // across, period)._replace(
+        row_valid=f"{_Y % down} == 0" if down > 1 else "",
+        column_valid=f"{_COLUMN % across} == 0" if across > 1 else "",
+    )
+
+
+def _batch_to_space(problem: BatchBlocks, down: int, across: int) -> Source:
+    """Each place in a block has its own slab of the input: as many planes as the output has."""
+    source, result, (top, left, _, _) = input_planes(problem), output_planes(problem), problem.margins
+    y, x, slab = _Y + top, _COLUMN + left, result.planes * source.plane
+    period = Period(-left % across, result.width, range(0, across * slab, slab), source.depth)
+    plane = y % down * across * "OUT_PLANES" + _PLANE
+    pixels = _by_pixels(problem, plane, y // down, x // across, period if across <= MAX_PERIOD else None)
+    return pixels._replace(column_offset=x % across * "OUT_PLANES * IN_PLANE" + pixels.column_offset)
+
+
+def _space_to_batch(problem: BatchBlocks, down: int, across: int) -> Source:
+    """(by, bx) is a place in the block. Each has its own slab of the output: as many planes as the input has."""
+    source, result, (top, left, _, _) = input_planes(problem), output_planes(problem), problem.margins
+    y = _Y * down + "by" - top
+    period = Period(ceil_div(left, across), (left + source.width) // across, [0], across * source.depth)
+    pixels = _by_pixels(problem, _PLANE, y, _COLUMN * across - left, period)
+    slab = _ROW // "IN_PLANES * OUT_HEIGHT"
+    return pixels._replace(
+        row_coordinates={
+            "by": _ROW // (Expr("IN_PLANES * OUT_HEIGHT") * across),
+            "bx": slab % across,
+            "plane": _ROW // "OUT_HEIGHT" % "IN_PLANES",
+            "y": _ROW % "OUT_HEIGHT",
+        },
+        row_offset=pixels.row_offset + "bx * DEPTH",
+        row_valid=f"{y} < IN_HEIGHT" if result.height * down > source.height else "",
+        column_valid=f"{_COLUMN * across + 'bx' - left} < IN_WIDTH" if result.width * across > source.width else "",
+    )
+
+
+class _Axis(NamedTuple):
+    name: str
+    size: int
+    stride: int  # in the input
+
+
+def _output_axes(problem: DepthBlocks) -> list[_Axis]:
+    """Outermost first, without those of size 1. Neighbours that are neighbours in the input too are merged."""
+    (n, _, h, w), (down, across) = problem.stack, problem.block
+    sizes = {"n": n, "c": problem.space[1], "y": h, "x": w, "by": down, "bx": across}
+    channel = "by bx c" if problem.order == "DCR" else "c by bx"
+    if problem.layout == "NCHW":
+        space, stack = "n c y by x bx", f"n {channel} y x"
+    else:
+        space, stack = "n y by x bx c", f"n y x {channel}"
+    written, read = (space.split(), stack.split()) if problem.to_space else (stack.split(), space.split())
+    axes: list[_Axis] = []
+    for name in written:
+        size, stride = sizes[name], math.prod(sizes[inner] for inner in read[read.index(name) + 1 :])
+        if size > 1 and axes and axes[-1].stride == size * stride:
+            axes[-1] = _Axis(f"{axes[-1].name}_{name}", axes[-1].size * size, stride)
+        elif size > 1:
+            axes.append(_Axis(name, size, stride))
+    return axes
+
+
+def _transposition(problem: DepthBlocks) -> Source:
+    """Depth to space and its reverse permute six axes. The inner ones become the run and the columns."""
+    outer = _output_axes(problem)
+    run = outer.pop().size if outer and outer[-1].stride == 1 and outer[-1].size <= MAX_RUN else 1
+    inner: list[_Axis] = []
+    while outer and (not inner or math.prod(axis.size for axis in inner) * run < SHORTEST_ROW):
+        inner.insert(0, outer.pop())
+    row_names, row_sizes = [axis.name for axis in outer], [axis.size for axis in outer]
+    column_sizes = [axis.size for axis in inner]
+    # One period is one step along the outermost axis of the columns.
+    places = itertools.product(*(range(0, axis.size * axis.stride, axis.stride) for axis in inner[1:]))
+    return Source(
+        rows=math.prod(row_sizes),
+        columns=math.prod(column_sizes),
+        run=run,
+        row_coordinates=dict(zip(row_names, coordinates(_ROW, row_sizes), strict=True)),
+        row_offset=offset(row_names, [axis.stride for axis in outer]),
+        column_offset=offset(coordinates(_COLUMN, column_sizes), [axis.stride for axis in inner]),
+        period=Period(0, math.prod(column_sizes), list(map(sum, places)), inner[0].stride) if inner else None,
+    )

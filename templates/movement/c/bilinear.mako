@@ -1,122 +1,211 @@
+## Bilinear resizing: stretch input rows to the output's width, then blend them. See gen/movement/c/bilinear.py.
 <%namespace name="vector" file="/dialects/c/vector.mako"/>
 <%namespace name="common" file="../common.mako"/>
-<%
-    lanes, dtype, scalar = vector_bytes // 4, problem.dtype, dialect.type(problem.dtype)
-    each_lane = lambda pattern: "(vfloat){" + ", ".join(pattern.format(lane) for lane in range(lanes)) + "}"
-%>
-${vector.basics(lanes)}
-${vector.elements(dtype, lanes)}
-${common.types()}
-% if stream:
-${vector.streaming(lanes)}
-% endif
-${common.positions()}
+${common.extents()}
+enum {
+    STRIP_WIDTH = ${strip_width}, STRIPS = ${strips}, TASK_ROWS = ${task_rows},
+    STRETCHED_PITCH = ${stretched_pitch}, TABLE_TASK = ${table_task}
+};
 
-enum { DEPTH = ${source.depth} };
+${vector.basics(lanes)}
+${vector.elements(dtype.name, lanes)}
+% if stream:
+    ${vector.streaming(lanes)}
+% endif
+${common.types()}
+${conversions()}
+<%include file="../positions.mako"/>
 
 INLINE vfloat blend(vfloat a, vfloat b, vfloat weight) { return a * (1.0f - weight) + b * weight; }
-% if dtype in ("f32", "f16"):
-INLINE vfloat get(const ${scalar} *from, int count) { return load_${dtype}(from, count); }
-INLINE void put(${scalar} *to, vfloat v, int count) { store_${dtype}(to, v, count); }
+
+% if source.depth > 1:
+    ${interpolate_along_channels()}
+% elif permutes:
+    ${interpolate_by_permuting()}
 % else:
-INLINE vfloat get(const ${scalar} *from, int count) { return __builtin_convertvector(load_${dtype}(from, count), vfloat); }
-/* The conversion truncates, which rounds down only above zero. */
-INLINE void put(${scalar} *to, vfloat v, int count) { store_${dtype}(to, __builtin_convertvector(v + 128.5f, vint) - 128, count); }
+    ${interpolate_by_gathering()}
 % endif
-% if source.depth == 1 and permutes:
-
-INLINE vfloat permute(vfloat v, vint from) {
-#if defined(__clang__)
-    return ${each_lane("v[from[{}]]")};
-#else
-    return __builtin_shuffle(v, from);
-#endif
-}
+${stretch()}
+% if stream:
+    ${blend_rows_streaming()}
+% else:
+    ${blend_rows_cached()}
 % endif
 
+/* Tabulates each output column's left input and the right one's weight. A vector's worth of the last one follows. */
 ${dialect.begin("locate_columns")}
-    for (ptrdiff_t at = task * ${table_task}; at < MIN((task + 1) * ${table_task}, ${result.width + lanes}); at++) {
-        const position found = locate_column((u32)MIN(at, ${result.width - 1}));
+    for (ptrdiff_t at = task * TABLE_TASK; at < MIN((task + 1) * TABLE_TASK, OUT_WIDTH + LANES); at++) {
+        const position found = locate_column((u32)MIN(at, OUT_WIDTH - 1));
         lefts[at] = (i32)found.before, weights[at] = found.weight;
     }
 }
 
-INLINE void widen(float *restrict to, const ${scalar} *from, ptrdiff_t count) {
+${dialect.begin("bilinear")}
+    const ptrdiff_t from = task % STRIPS * STRIP_WIDTH, pixels = MIN(STRIP_WIDTH, OUT_WIDTH - from);
+    const ptrdiff_t count = pixels * DEPTH;
+    const ptrdiff_t first = task / STRIPS * TASK_ROWS, end = MIN(first + TASK_ROWS, OUT_PLANES * OUT_HEIGHT);
+    /* Input row r, once stretched, is kept in slot r % 2. */
+    ptrdiff_t kept[2] = {-1, -1};
+    for (ptrdiff_t row = first; row < end; row++) {
+        /* Find the two input rows. */
+        const position found = locate_row((u32)(row % OUT_HEIGHT));
+        const ptrdiff_t above = row / OUT_HEIGHT * IN_HEIGHT + found.before;
+        const ptrdiff_t below = above + (found.before + 1 < IN_HEIGHT);
+        /* Stretch those that are not kept already. */
+        for (ptrdiff_t needed = above; needed <= below; needed++) {
+            if (kept[needed & 1] == needed) continue;
+            kept[needed & 1] = needed;
+            stretch(x + needed * IN_ROW, lefts + from, weights + from, pixels, widened,
+                    stretched + (needed & 1) * STRETCHED_PITCH);
+        }
+        /* Blend them. */
+        const float *upper = stretched + (above & 1) * STRETCHED_PITCH;
+        const float *lower = stretched + (below & 1) * STRETCHED_PITCH;
+        blend_rows(y + row * OUT_ROW + from * DEPTH, upper, lower, splat(found.weight), count);
+    }
+    % if stream:
+        stream_fence();
+    % endif
+}
+
+<%def name="conversions()">
+/* get and put move up to a vector of values between memory and floats. */
+typedef ${dialect.type(dtype.name)} value;
+% if dtype.is_float:
+    INLINE vfloat get(const value *from, int count) { return load_${dtype.name}(from, count); }
+    INLINE void put(value *to, vfloat v, int count) { store_${dtype.name}(to, v, count); }
+% else:
+    INLINE vfloat get(const value *from, int count) {
+        return __builtin_convertvector(load_${dtype.name}(from, count), vfloat);
+    }
+    INLINE void put(value *to, vfloat v, int count) {
+        /* The conversion truncates, which rounds down only above zero. */
+        store_${dtype.name}(to, __builtin_convertvector(v + 128.5f, vint) - 128, count);
+    }
+% endif
+</%def>
+
+## Three ways to make `count` output pixels from `widened`, which holds the input pixels from `first` to `last` + 1.
+<%def name="begin_interpolate()" filter="trim">
+INLINE void interpolate(const float *widened, ptrdiff_t first, ptrdiff_t last,
+                        const i32 *lefts, const float *weights, ptrdiff_t count, float *out) {
+</%def>
+
+<%def name="interpolate_along_channels()">
+/* A pixel's last vector may overhang it. The next pixel then overwrites that part. */
+${begin_interpolate()}
+    (void)last;
+    for (ptrdiff_t pixel = 0; pixel < count; pixel++) {
+        const float *left = widened + (lefts[pixel] - first) * DEPTH;
+        const vfloat weight = splat(weights[pixel]);
+        #pragma GCC unroll 4
+        for (ptrdiff_t at = 0; at < DEPTH; at += LANES)
+            store(out + pixel * DEPTH + at, blend(load(left + at), load(left + DEPTH + at), weight));
+    }
+}
+</%def>
+
+<%def name="interpolate_by_permuting()">
+INLINE vfloat permute(vfloat v, vint from) {
+#if defined(__clang__)
+    return (vfloat){
+        % for lane in range(lanes):
+            v[from[${lane}]],
+        % endfor
+    };
+#else
+    return __builtin_shuffle(v, from);
+#endif
+}
+
+/* The image grows, so one load holds the left inputs of a whole vector of outputs. */
+${begin_interpolate()}
+    (void)last;
+    for (ptrdiff_t pixel = 0; pixel < count; pixel += LANES) {
+        const float *left = widened + (lefts[pixel] - first);
+        const vint from = load_int(lefts + pixel) - lefts[pixel];
+        store(out + pixel, blend(permute(load(left), from), permute(load(left + 1), from), load(weights + pixel)));
+    }
+}
+</%def>
+
+<%def name="interpolate_by_gathering()">
+INLINE vfloat gather(const float *values, vint at, int shift) {
+    return (vfloat){
+        % for lane in range(lanes):
+            values[at[${lane}] + shift],
+        % endfor
+    };
+}
+
+/* Each lane loads its own inputs. Lanes beyond the strip repeat its last ones. */
+${begin_interpolate()}
+    for (ptrdiff_t pixel = 0; pixel < count; pixel += LANES) {
+        const vint wanted = load_int(lefts + pixel);
+        const vint from = pick_int(wanted > (i32)last, splat_int((i32)last), wanted) - (i32)first;
+        const vfloat left = gather(widened, from, 0), right = gather(widened, from, 1);
+        store(out + pixel, blend(left, right, load(weights + pixel)));
+    }
+}
+</%def>
+
+<%def name="stretch()">
+INLINE void widen(float *restrict to, const value *from, ptrdiff_t count) {
     ptrdiff_t at = 0;
     for (; at + LANES <= count; at += LANES) store(to + at, get(from + at, LANES));
     if (at < count) store(to + at, get(from + at, (int)(count - at)));
 }
 
-/* `count` output cells from one input row. Vectors overhang a cell's end, and the next cell mends that. */
-static void stretch(const ${scalar} *row, const i32 *lefts, const float *weights, ptrdiff_t count,
+/* Makes `count` output pixels from one input row. */
+static void stretch(const value *row, const i32 *lefts, const float *weights, ptrdiff_t count,
                     float *restrict widened, float *restrict out) {
+    /* Convert the left inputs to floats, and then the last one's right neighbour, which the row's end clamps. */
     const ptrdiff_t first = lefts[0], last = lefts[count - 1], held = (last - first + 1) * DEPTH;
     widen(widened, row + first * DEPTH, held);
-    widen(widened + held, row + MIN(last + 1, ${source.width - 1}) * DEPTH, DEPTH);
-% if source.depth > 1:
-    for (ptrdiff_t cell = 0; cell < count; cell++) {
-        const float *left = widened + (lefts[cell] - first) * DEPTH;
-        const vfloat weight = splat(weights[cell]);
-#pragma GCC unroll 4
-        for (ptrdiff_t at = 0; at < DEPTH; at += LANES)
-            store(out + cell * DEPTH + at, blend(load(left + at), load(left + DEPTH + at), weight));
-    }
-% elif permutes:
-    for (ptrdiff_t cell = 0; cell < count; cell += LANES) {
-        const float *left = widened + (lefts[cell] - first);
-        const vint from = load_int(lefts + cell) - lefts[cell];
-        store(out + cell, blend(permute(load(left), from), permute(load(left + 1), from), load(weights + cell)));
-    }
-% else:
-    for (ptrdiff_t cell = 0; cell < count; cell += LANES) {
-        const vint wanted = load_int(lefts + cell), from = pick_int(wanted > (i32)last, splat_int((i32)last), wanted) - (i32)first;
-        const vfloat left = ${each_lane("widened[from[{}]]")};
-        const vfloat right = ${each_lane("widened[from[{}] + 1]")};
-        store(out + cell, blend(left, right, load(weights + cell)));
-    }
-% endif
+    widen(widened + held, row + MIN(last + 1, IN_WIDTH - 1) * DEPTH, DEPTH);
+    interpolate(widened, first, last, lefts, weights, count, out);
 }
+</%def>
 
-INLINE void blend_rows(${scalar} *restrict out, const float *upper, const float *lower, vfloat weight, ptrdiff_t count) {
+## A store across two cache lines costs more than such a load. So both ways to blend write a head up to the first
+## line's start, then whole lines, and then a tail.
+<%def name="begin_blend_rows()" filter="trim">
+INLINE void blend_rows(value *restrict out, const float *upper, const float *lower, vfloat weight, ptrdiff_t count) {
     enum { LINE = 64 / sizeof *out };
-    /* A store across two cache lines costs more than such a load, so the middle goes in whole lines. */
     const ptrdiff_t head = MIN(count, (ptrdiff_t)(-(uintptr_t)out / sizeof *out % LINE));
     ptrdiff_t at = 0;
-    for (; at < head; at += LANES) put(out + at, blend(load(upper + at), load(lower + at), weight), (int)(${"head" if stream else "count"} - at));
+</%def>
+
+<%def name="blend_rows_cached()">
+/* The head and the tail are whole vectors where they can be, which overlap the aligned lines between them. */
+${begin_blend_rows()}
+    for (; at < head; at += LANES) put(out + at, blend(load(upper + at), load(lower + at), weight), (int)(count - at));
     for (at = head; at + LINE <= count; at += LINE) {
-% if not stream:
         __builtin_prefetch((const void *)((uintptr_t)(out + at) + 384), 1);
-% endif
-#pragma GCC unroll 16
+        #pragma GCC unroll 16
         for (ptrdiff_t part = 0; part < LINE; part += LANES) {
             const vfloat v = blend(load(upper + at + part), load(lower + at + part), weight);
-            ${"stream(out + at + part, v)" if stream else "put(out + at + part, v, LANES)"};
+            put(out + at + part, v, LANES);
         }
     }
     for (; at < count; at += LANES) {
-        const ptrdiff_t last = ${"at" if stream else "MAX(MIN(at, count - LANES), 0)"};
+        const ptrdiff_t last = MAX(MIN(at, count - LANES), 0);
         put(out + last, blend(load(upper + last), load(lower + last), weight), (int)(count - last));
     }
 }
+</%def>
 
-${dialect.begin("bilinear")}
-    const ptrdiff_t from = task % ${strips} * ${cells}, cells = MIN(${cells}, ${result.width} - from), count = cells * DEPTH;
-    const ptrdiff_t first = task / ${strips} * ${task_rows}, end = MIN(first + ${task_rows}, ${result.rows});
-    /* Input row r, once stretched, is kept in slot r % 2. */
-    ptrdiff_t kept[2] = {-1, -1};
-    for (ptrdiff_t row = first; row < end; row++) {
-        const position found = locate_row((u32)(row % ${result.height}));
-        const ptrdiff_t above = row / ${result.height} * ${source.height} + found.before;
-        const ptrdiff_t below = above + (found.before + 1 < ${source.height});
-        for (ptrdiff_t needed = above; needed <= below; needed++) {
-            if (kept[needed & 1] == needed) continue;
-            kept[needed & 1] = needed;
-            stretch(x + needed * ${source.row}, lefts + from, weights + from, cells, widened, stretched + (needed & 1) * ${stretched});
+<%def name="blend_rows_streaming()">
+/* Aligned lines bypass the cache. The head and the tail stay clear of them. */
+${begin_blend_rows()}
+    for (; at < head; at += LANES) put(out + at, blend(load(upper + at), load(lower + at), weight), (int)(head - at));
+    for (at = head; at + LINE <= count; at += LINE) {
+        #pragma GCC unroll 16
+        for (ptrdiff_t part = 0; part < LINE; part += LANES) {
+            const vfloat v = blend(load(upper + at + part), load(lower + at + part), weight);
+            stream(out + at + part, v);
         }
-        const float *upper = stretched + (above & 1) * ${stretched}, *lower = stretched + (below & 1) * ${stretched};
-        blend_rows(y + row * ${result.row} + from * DEPTH, upper, lower, splat(found.weight), count);
     }
-% if stream:
-    stream_fence();
-% endif
+    for (; at < count; at += LANES) put(out + at, blend(load(upper + at), load(lower + at), weight), (int)(count - at));
 }
+</%def>

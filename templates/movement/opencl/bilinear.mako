@@ -1,35 +1,47 @@
-<%namespace name="opencl" file="packs.mako"/>
-<%namespace name="blending" file="blending.mako"/>
-<%
-    scalar, whole, n = dialect.type(problem.dtype), source.depth % width == 0, width if width > 1 else ""
-%>
-${blending.basics(whole)}
+## Bilinear resizing, from the four neighbours of each output. See gen/movement/opencl/bilinear.py.
+<%namespace name="items" file="work_items.mako"/>
+<%include file="blending.mako"/>
 
-INLINE float${n if whole else ""} blend(__global const ${scalar} *x, u32 upper, u32 lower, float weight, u32 column) {
-    const columns c = columns_of(column);
-    return stretch(x, upper, c.left, c.right, c.weight) * (1 - weight) + stretch(x, lower, c.left, c.right, c.weight) * weight;
+/* Element `at` of the output row between the input rows that start at `upper` and `lower`. */
+INLINE vshared blend(__global const value *x, u32 upper, u32 lower, float weight, u32 at) {
+    const columns c = columns_of(at);
+    return stretch(x, upper, c.left, c.right, c.weight) * (1 - weight)
+        + stretch(x, lower, c.left, c.right, c.weight) * weight;
 }
 
-INLINE pack resize(__global const ${scalar} *x, u32 row, u32 column) {
+/* The vector that starts at element `start` of an output row. */
+INLINE vbits resize(__global const value *x, u32 row, u32 start) {
     const rows a = rows_of(row);
-% if whole:
-    return narrow(blend(x, a.upper, a.lower, a.weight, column));
-% elif length % width == 0:
-    return narrow((float${n})(
-% for at in range(width):
-        blend(x, a.upper, a.lower, a.weight, column + ${at})${"));" if loop.last else ","}
-% endfor
-% else:
-    const rows b = rows_of(MIN(row + 1, ROWS - 1u));
-    const u32 room = LENGTH - column;
-    return narrow((float${n})(
-% for at in range(width):
-        blend(x, ${", ".join(f"{at} < room ? a.{field} : b.{field}" for field in ("upper", "lower", "weight"))},
-              ${at} < room ? column + ${at} : ${at} - room)${"));" if loop.last else ","}
-% endfor
-% endif
+    % if loads_vectors:
+        return narrow(blend(x, a.upper, a.lower, a.weight, start));
+    % elif groups.straddles:
+        ${lanes_from_two_rows()}
+    % else:
+        ${lanes_from_one_row()}
+    % endif
 }
 
 ${dialect.begin("bilinear")}
-${opencl.write_vectors("resize(x, row, column)")}\
+    ${items.write_vectors("resize(x, row, start)")}
 }
+
+<%def name="lanes_from_one_row()">
+    const float lane0 = blend(x, a.upper, a.lower, a.weight, start);
+    % for lane in range(1, width):
+        const float lane${lane} = blend(x, a.upper, a.lower, a.weight, start + ${lane});
+    % endfor
+    return narrow((vfloat)(${", ".join(lane_names)}));
+</%def>
+
+<%def name="lanes_from_two_rows()">
+    /* The lanes from `room` on are in the next row. */
+    const rows b = rows_of(MIN(row + 1, ROWS - 1u));
+    const u32 room = LENGTH - start;
+    const float lane0 = blend(x, a.upper, a.lower, a.weight, start);
+    % for lane in range(1, width):
+        const float lane${lane} = blend(
+            x, ${lane} < room ? a.upper : b.upper, ${lane} < room ? a.lower : b.lower,
+            ${lane} < room ? a.weight : b.weight, ${lane} < room ? start + ${lane} : ${lane} - room);
+    % endfor
+    return narrow((vfloat)(${", ".join(lane_names)}));
+</%def>

@@ -1,48 +1,81 @@
-<%namespace name="opencl" file="packs.mako"/>
-<%namespace name="blending" file="blending.mako"/>
-<%
-    whole, n = source.depth % width == 0, width if width > 1 else ""
-    lanes = range(1 if whole else width)
+## Bilinear resizing by work items that walk down a few columns. See gen/movement/opencl/bilinear.py.
+<%include file="blending.mako"/>
 
-    def stretched(row):
-        parts = [f"stretch(x, {row}, c{at}.left, c{at}.right, c{at}.weight)" for at in lanes]
-        return parts[0] if whole else f"(float{n})(\n" + ",\n".join(" " * 16 + part for part in parts) + ")"
-%>
-${blending.basics(whole)}
+## Each of these defines locate_lanes, stretch_lanes and store_lanes.
+% if loads_vectors:
+    ${adjacent_lanes()}
+% else:
+    ${spread_lanes()}
+% endif
 
 ${dialect.begin("bilinear_walk")}
     const u32 vector = item_vector(), first = item_row(0), end = MIN(first + ITEM_ROWS, (u32)ROWS);
-    if (vector >= ${groups.vectors} || first >= ROWS) return;
-% if whole:
-    const columns c0 = columns_of(vector * WIDTH);
-% else:
-    /* The lanes lie far apart, so that neighbouring work items store neighbouring elements. */
-% for at in lanes:
-    const columns c${at} = columns_of(MIN(vector + ${at * groups.vectors}, LENGTH - 1u));
-% endfor
-% endif
-    /* The input rows that start at `upper` and `lower`, stretched. */
-    float${n} above = 0, below = 0;
+    if (vector >= ROW_VECTORS || first >= ROWS) return;
+    columns c[POSITIONS];
+    locate_lanes(c, vector);
+
+    /* `above` and `below` hold the input rows that start at `upper` and `lower`, stretched. */
+    vfloat above = 0, below = 0;
     u32 upper = UINT_MAX, lower = UINT_MAX;
     for (u32 row = first; row < end; row++) {
+        /* Move down the input if this row needs it. The old lower row is often the new upper one. */
         const rows now = rows_of(row);
         if (now.upper != upper) {
             above = below;
-            if (now.upper != lower) above = ${stretched("now.upper")};
-            below = ${stretched("now.lower")};
+            if (now.upper != lower) above = stretch_lanes(x, now.upper, c);
+            below = stretch_lanes(x, now.lower, c);
             upper = now.upper, lower = now.lower;
         }
-        const pack made = narrow(above * (1 - now.weight) + below * now.weight);
-        __global element *out = (__global element *)y + (row * LENGTH + vector${" * WIDTH" if whole else ""});
-% if whole:
-        store_pack(out, made);
-% else:
-% for at in lanes:
-<% room = length - at * groups.vectors %>\
-% if room > 0:
-        ${f"if (vector < {room}) " if room < groups.vectors else ""}out[${at * groups.vectors}] = ${opencl.module.lane("made", at, width)};
-% endif
-% endfor
-% endif
+
+        /* Blend the two rows. */
+        store_lanes((__global element *)y, row, vector, narrow(above * (1 - now.weight) + below * now.weight));
     }
 }
+
+<%def name="adjacent_lanes()">
+/* The lanes are channels of one pixel. */
+enum { POSITIONS = 1 };
+
+INLINE void locate_lanes(columns *c, u32 vector) { c[0] = columns_of(vector * VECTOR); }
+
+INLINE vfloat stretch_lanes(__global const value *x, u32 row, const columns *c) {
+    return stretch(x, row, c[0].left, c[0].right, c[0].weight);
+}
+
+INLINE void store_lanes(__global element *y, u32 row, u32 vector, vbits made) {
+    __global element *out = y + (row * LENGTH + vector * VECTOR);
+    ${dialect.vectors(width, dtype.bits).store_aligned(dtype.bits, "out", "made", words=True)}
+}
+</%def>
+
+<%def name="spread_lanes()">
+<% bits = dialect.vectors(width, dtype.bits) %>
+/* The lanes lie ROW_VECTORS apart, so that neighbouring work items store neighbouring elements. */
+enum { POSITIONS = VECTOR };
+
+INLINE u32 lane_start(u32 lane) { return lane * ROW_VECTORS; }
+
+INLINE void locate_lanes(columns *c, u32 vector) {
+    % for lane in range(width):
+        c[${lane}] = columns_of(MIN(vector + lane_start(${lane}), LENGTH - 1u));
+    % endfor
+}
+
+INLINE vfloat stretch_lanes(__global const value *x, u32 row, const columns *c) {
+    % for lane in range(width):
+        const float lane${lane} = stretch(x, row, c[${lane}].left, c[${lane}].right, c[${lane}].weight);
+    % endfor
+    return (vfloat)(${", ".join(lane_names)});
+}
+
+INLINE void store_lanes(__global element *y, u32 row, u32 vector, vbits made) {
+    __global element *out = y + (row * LENGTH + vector);
+    % for lane, count in enumerate(items_with_lane):
+        % if count < groups.vectors:
+            if (vector < ${count}) out[lane_start(${lane})] = ${bits.lane("made", lane)};
+        % else:
+            out[lane_start(${lane})] = ${bits.lane("made", lane)};
+        % endif
+    % endfor
+}
+</%def>

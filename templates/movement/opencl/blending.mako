@@ -1,60 +1,50 @@
-## What both bilinear kernels start with. `whole` says that a vector's lanes are channels of one cell.
-<%namespace name="opencl" file="packs.mako"/>
-<%namespace name="common" file="../common.mako"/>
+## What both bilinear kernels start with. See gen/movement/opencl/bilinear.py.
+<%namespace name="items" file="work_items.mako"/>
+<% floats, loaded = dialect.vectors(width), dialect.vectors(load_lanes) %>
+<%include file="prelude.mako"/>
+${items.places()}
+<%include file="../positions.mako"/>
 
-<%def name="basics(whole)">
-<%
-    depth, dtype, scalar = source.depth, problem.dtype, dialect.type(problem.dtype)
-    n = width if width > 1 else ""
-    m = n if whole else ""  # the lanes of one blend
-%>
-${opencl.packs(width)}
-${opencl.places()}
-${common.positions()}
+typedef ${dialect.type(dtype.name)} value;
+typedef ${floats.type} vfloat;
+/* The lanes that share a position: the whole vector if they are channels of one pixel, and otherwise one. */
+typedef ${loaded.type} vshared;
 
-INLINE float${m} get(__global const ${scalar} *from) {
-% if dtype == "f16":
-    return vload${"a" if m and not target.has("cpu") else ""}_half${m}(0, from);
-% elif whole:
-    return convert_float${m}(as_${scalar}${m}(load_pack((__global const element *)from)));
-% else:
-    return *from;
-% endif
+INLINE vshared get(__global const value *from) { return ${loaded.load_aligned(dtype.name, "from", words=True)}; }
+
+/* Rounds to the output's dtype. */
+INLINE vbits narrow(vfloat v) {
+    % if dtype.is_float:
+        ${floats.declare_bits("bits", dtype.name, "v")}
+    % else:
+        <% integers = dialect.vectors(width, dtype.wide) %>
+        const ${integers.type} rounded = convert_${integers.type}(floor(v + 0.5f)) & (element)-1;
+        ${integers.declare_bits("bits", dtype.bits, "rounded")}
+    % endif
+    return bits;
 }
 
-INLINE pack narrow(float${n} v) {
-% if dtype == "f32":
-    return as_uint${n}(v);
-% elif dtype == "f16":
-    pack halves;
-    vstore${"a" if n else ""}_half${n}_rte(v, 0, (half *)&halves);
-    return halves;
-% else:
-    return convert_uchar${n}(convert_int${n}(floor(v + 0.5f)) & 0xff);
-% endif
-}
-
-/* The starts of the two input rows of an output row, and the second one's weight. */
+/* Where the two input rows of an output row start, and the lower one's weight. */
 typedef struct { u32 upper, lower; float weight; } rows;
 
 INLINE rows rows_of(u32 row) {
-    const position found = locate_row(row % ${result.height});
-    const u32 upper = row / ${result.height} * ${source.plane} + found.before * ${source.row};
-    const rows both = {upper, upper + (found.before < ${source.height - 1}u ? ${source.row} : 0), found.weight};
+    const position found = locate_row(row % OUT_HEIGHT);
+    const u32 upper = row / OUT_HEIGHT * IN_PLANE + found.before * IN_ROW;
+    const rows both = {upper, upper + (found.before < IN_HEIGHT - 1u ? IN_ROW : 0), found.weight};
     return both;
 }
 
-/* Where an output column reads in an input row, and the second element's weight. */
+/* The two elements of an input row that element `at` of an output row reads, and the right one's weight. */
 typedef struct { u32 left, right; float weight; } columns;
 
-INLINE columns columns_of(u32 column) {
-    const position found = locate_column(column / ${depth});
-    const u32 left = found.before * ${depth} + column % ${depth};
-    const columns both = {left, left + (found.before < ${source.width - 1}u ? ${depth} : 0), found.weight};
+INLINE columns columns_of(u32 at) {
+    const position found = locate_column(at / DEPTH);
+    const u32 left = found.before * DEPTH + at % DEPTH;
+    const columns both = {left, left + (found.before < IN_WIDTH - 1u ? DEPTH : 0), found.weight};
     return both;
 }
 
-INLINE float${m} stretch(__global const ${scalar} *x, u32 row, u32 left, u32 right, float weight) {
+/* Interpolates along the input row that starts at `row`. */
+INLINE vshared stretch(__global const value *x, u32 row, u32 left, u32 right, float weight) {
     return get(x + (row + left)) * (1 - weight) + get(x + (row + right)) * weight;
 }
-</%def>

@@ -1,51 +1,104 @@
-<%namespace name="opencl" file="packs.mako"/>
+## Gathers each vector of the output from its sources. See gen/movement/opencl/gather.py.
 <%namespace name="common" file="../common.mako"/>
-${opencl.packs(width)}
-${opencl.places()}
-% for given, source in sources.items():
-<%
-    suffix, run = f"_{given[0]}x{given[1]}" if given else "", source.run
-    checks = [f"row_has_source{suffix}(row)"] * bool(source.row_valid)
-    checks += [f"cell_has_source{suffix}(row, column / {run})"] * bool(source.cell_valid)
-    offset = f"start + cell_offset{suffix}(column / {run}) + column % {run}" if run > 1 else f"start + cell_offset{suffix}(column)"
-    whole = run % width == 0
-%>
-${common.source_functions(source, suffix)}
+<%namespace name="offsets" file="../sources.mako"/>
+<%namespace name="items" file="work_items.mako"/>
+<%include file="prelude.mako"/>
+${items.places()}
 
-INLINE ${"pack" if whole else "element"} fetch${suffix}(__global const element *x, element zero, u32 row, u32 start, u32 column) {
-% if checks:
-    if (!(${" && ".join(checks)})) return ${"splat_pack(zero)" if whole else "zero"};
-% endif
-    return ${f"load_pack(x + ({offset}))" if whole else f"x[{offset}]"};
-}
+enum { RUN = ${run} }; /* elements in a column */
 
-INLINE pack gather${suffix}(__global const element *x, element zero, u32 row, u32 column) {
-    const u32 start = row_start${suffix}(row);
-% if whole:
-    return fetch${suffix}(x, zero, row, start, column);
-% elif length % width == 0:
-    return (pack)(
-% for at in range(width):
-        fetch${suffix}(x, zero, row, start, column + ${at})${");" if loop.last else ","}
+## There is one source, or one for each block that may be given at call time.
+% for source in sources:
+    ${offsets.functions(source)}
+    % if loads_vectors:
+        ${gather_whole(source)}
+    % elif groups.straddles:
+        ${gather_from_two_rows(source)}
+    % else:
+        ${gather_from_one_row(source)}
+    % endif
 % endfor
+
+% if runtime_block:
+    ${kernel_for_given_block()}
 % else:
-    const u32 next = MIN(row + 1, ROWS - 1u), next_start = row_start${suffix}(next), room = LENGTH - column;
-    return (pack)(
-% for at in range(width):
-        fetch${suffix}(x, zero, ${at} < room ? row : next, ${at} < room ? start : next_start, ${at} < room ? column + ${at} : ${at} - room)${");" if loop.last else ","}
-% endfor
+    ${dialect.begin("gather_rows")}
+        ${common.declare_zero()}
+        ${items.write_vectors("gather((__global const element *)x, zero, row, start)")}
+    }
 % endif
+
+<%def name="kernel_for_given_block()">
+INLINE vbits gather(__global const element *x, __global const i32 *block, element zero, u32 row, u32 start) {
+    % for source in sources[:-1]:
+        if (${offsets.is_given(source)}) return gather${source.suffix}(x, zero, row, start);
+    % endfor
+    return gather${sources[-1].suffix}(x, zero, row, start);
 }
-% endfor
-<%
-    arguments = "((__global const element *)x, zero, row, column)"
-    calls = [f"gather_{given[0]}x{given[1]}{arguments}" if given else f"gather{arguments}" for given in sources]
-    tests = [f"block[0] == {given[0]} && block[1] == {given[1]}" for given in sources if given]
-%>
+
 ${dialect.begin("gather_rows")}
-% if tests:
-    if (!(${" || ".join(f"({test})" if len(tests) > 1 else test for test in tests)})) return;
-% endif
-    const element zero = ${common.zero()};
-${opencl.write_vectors("".join(f"{test} ? {call}\n            : " for test, call in zip(tests, calls[:-1])) + calls[-1])}\
+    /* A block that does not give the output's shape writes nothing. */
+    bool known = false;
+    % for source in sources:
+        known = known || (${offsets.is_given(source)});
+    % endfor
+    if (!known) return;
+    ${common.declare_zero()}
+    ${items.write_vectors("gather((__global const element *)x, block, zero, row, start)")}
 }
+</%def>
+
+## Declares fetch, which loads the `vector` at element `at` of a row. The row starts at `offset` in the input.
+<%def name="fetch(source, vector)">
+INLINE ${vector.type} fetch${source.suffix}(__global const element *x, element zero, u32 row, u32 offset, u32 at) {
+    % if source.row_valid:
+        if (!row_has_source${source.suffix}(row)) return ${vector.splat("zero")};
+    % endif
+    % if source.column_valid:
+        if (!column_has_source${source.suffix}(row, at / RUN)) return ${vector.splat("zero")};
+    % endif
+    __global const element *from = x + (offset + column_offset${source.suffix}(at / RUN) + at % RUN);
+    return ${vector.load_aligned(dtype.bits, "from", words=True)};
+}
+</%def>
+
+## Three ways to gather the vector that starts at element `start` of a row.
+<%def name="gather_whole(source)">
+${fetch(source, dialect.vectors(width, dtype.bits))}
+
+/* The vector lies within one run. */
+INLINE vbits gather${source.suffix}(__global const element *x, element zero, u32 row, u32 start) {
+    return fetch${source.suffix}(x, zero, row, row_offset${source.suffix}(row), start);
+}
+</%def>
+
+<%def name="gather_from_one_row(source)">
+${fetch(source, dialect.vectors(1, dtype.bits))}
+
+/* Each lane has its own source. */
+INLINE vbits gather${source.suffix}(__global const element *x, element zero, u32 row, u32 start) {
+    const u32 offset = row_offset${source.suffix}(row);
+    const element lane0 = fetch${source.suffix}(x, zero, row, offset, start);
+    % for lane in range(1, width):
+        const element lane${lane} = fetch${source.suffix}(x, zero, row, offset, start + ${lane});
+    % endfor
+    return (vbits)(${", ".join(lane_names)});
+}
+</%def>
+
+<%def name="gather_from_two_rows(source)">
+${fetch(source, dialect.vectors(1, dtype.bits))}
+
+/* Each lane has its own source, and those from `room` on are in the next row. */
+INLINE vbits gather${source.suffix}(__global const element *x, element zero, u32 row, u32 start) {
+    const u32 offset = row_offset${source.suffix}(row);
+    const u32 next = MIN(row + 1, ROWS - 1u), next_offset = row_offset${source.suffix}(next), room = LENGTH - start;
+    const element lane0 = fetch${source.suffix}(x, zero, row, offset, start);
+    % for lane in range(1, width):
+        const element lane${lane} = fetch${source.suffix}(
+            x, zero, ${lane} < room ? row : next, ${lane} < room ? offset : next_offset,
+            ${lane} < room ? start + ${lane} : ${lane} - room);
+    % endfor
+    return (vbits)(${", ".join(lane_names)});
+}
+</%def>

@@ -8,7 +8,7 @@ import pytest
 import kernelwright as kw
 from kernelwright.backends import open_device
 from kernelwright.backends.cache import Cache
-from kernelwright.gen.movement.shuffles import plan_shuffles
+from kernelwright.gen.movement.c.shuffles import plan_shuffles
 from kernelwright.gen.render import render
 from kernelwright.gen.space import VariantSpace
 from kernelwright.ops.dtypes import DTYPES

@@ -1,0 +1,130 @@
+## Max unpooling for windows that tile the output. See gen/movement/c/unpool.py.
+<%namespace name="vector" file="/dialects/c/vector.mako"/>
+<%namespace name="common" file="../common.mako"/>
+<%namespace name="windows" file="../windows.mako"/>
+<%namespace name="output" file="output.mako"/>
+<%include file="bits.mako"/>
+${windows.geometry()}
+${windows.index_origin()}
+${windows.scatter_one()}
+${output.functions()}
+
+enum {
+    WINDOW_ROW = STRIDE_X * DEPTH, /* elements in one row of a window */
+    MARGIN = OUT_ROW - IN_WIDTH * WINDOW_ROW, /* elements to the right of all windows */
+    TASKS = ${pieces.tasks}, FLAGS_AT_ONCE = ${flags_at_once}
+};
+
+/* The input row that an output row comes from, or -1 below all windows. */
+INLINE ptrdiff_t input_row(u32 row) {
+    const u32 y = row % OUT_HEIGHT / STRIDE_Y;
+    return y < IN_HEIGHT ? (ptrdiff_t)(row / OUT_HEIGHT * IN_HEIGHT + y) : -1;
+}
+
+${narrow_mask()}
+${select_row()}
+${select_piece()}
+
+${dialect.begin("select_taps")}
+    ${common.declare_zero()}
+    const u32 first = first_piece(task), end = first_piece(task + 1);
+    element *start = (element *)y + (size_t)piece_at(first).row * OUT_ROW + (size_t)piece_at(first).from * WINDOW_ROW;
+    ${output.open("out", "start", "stage")}
+    vint in_window = splat_int(-1);
+    for (u32 number = first; number < end; number++) {
+        const piece p = piece_at(number);
+        const u32 ky = p.row % OUT_HEIGHT % STRIDE_Y;
+        const ptrdiff_t count = (ptrdiff_t)(p.to - p.from) * WINDOW_ROW, margin = p.to == IN_WIDTH ? MARGIN : 0;
+        element *place = (element *)out.next;
+        /* Write the piece. The first row of each window also checks its index. */
+        if (input_row(p.row) < 0)
+            fill_run(place, zero, count);
+        else if (ky == 0)
+            in_window &= select_piece((const element *)x, indices, place, zero, p, 0);
+        else
+            select_piece((const element *)x, indices, place, zero, p, ky);
+        fill_run(place + count, zero, margin);
+        advance(&out, (size_t)(count + margin) * sizeof(element));
+    }
+    ${output.close("out")}
+    /* Flag this task if any index was outside its own window. */
+    flags[task] = 0;
+    for (int lane = 0; lane < LANES; lane++) flags[task] |= !in_window[lane];
+}
+
+/* Scatters the inputs whose indices the flagged tasks checked. */
+${dialect.begin("scatter_flagged")}
+    for (ptrdiff_t flag = task * FLAGS_AT_ONCE; flag < MIN((task + 1) * FLAGS_AT_ONCE, TASKS); flag++) {
+        for (u32 number = first_piece(flag); flags[flag] && number < first_piece(flag + 1); number++) {
+            const piece p = piece_at(number);
+            if (input_row(p.row) < 0 || p.row % OUT_HEIGHT % STRIDE_Y) continue;
+            const u32 start = (u32)input_row(p.row) * IN_ROW;
+            for (u32 at = p.from * DEPTH; at < p.to * DEPTH; at++)
+                scatter_one((const element *)x, indices, (element *)y, start + at);
+        }
+    }
+}
+
+<%def name="narrow_mask()">
+/* From the 32-bit lanes of indices to those of values. */
+% if dtype.itemsize == 1 and target.has("avx2"):
+    ## gcc would convert these lane by lane.
+    ${vector.elements("i8", lanes)}
+    INLINE vbits narrow_mask(vint mask) {
+        const raw_i8 bytes = narrow_i8(mask);
+        return load_bits((const element *)&bytes);
+    }
+% else:
+    INLINE vbits narrow_mask(vint mask) { return __builtin_convertvector(mask, vbits); }
+% endif
+</%def>
+
+<%def name="select_row()">
+/* Writes row `ky` of VECTOR windows, the first of which has the index `origin`. For row 0, it returns the lanes whose
+ * index is in their own window. */
+INLINE vint select_row(const element *x, const u32 *indices, element *restrict out, element zero, u32 origin, u32 ky) {
+    const vbits values = load_bits(x), zeros = splat_bits(zero);
+    const vuint tap = (vuint)load_int(indices) - (origin + (vuint){${", ".join(origins)}});
+    const u32 row_tap = ky * INDEX_STEP_Y;
+    % for kx, wanted in enumerate(column_taps):
+        const vbits column${kx} = pick_bits(narrow_mask(tap == ${wanted}), values, zeros);
+    % endfor
+    % for start, stored in stored_vectors.items():
+        store_bits(&out[${start}], ${stored});
+    % endfor
+    if (ky) return splat_int(-1);
+    vint in_window = {0};
+    % for wanted in taps:
+        in_window |= tap == ${wanted};
+    % endfor
+    return in_window;
+}
+</%def>
+
+<%def name="select_piece()">
+INLINE vint select_piece(const element *x, const u32 *indices, element *restrict out, element zero, piece p, u32 ky) {
+    const u32 plane = p.row / OUT_HEIGHT, top = p.row % OUT_HEIGHT - ky;
+    const ptrdiff_t start = input_row(p.row) * IN_ROW;
+    vint in_window = splat_int(-1);
+    % if source.depth > 1:
+        /* Vectors run along the channels. The last overlaps the one before. */
+        for (u32 pixel = p.from; pixel < p.to; pixel++) {
+            for (i32 next = 0; next < DEPTH; next += VECTOR) {
+                const u32 channel = (u32)MIN(next, DEPTH - VECTOR);
+                const u32 origin = index_origin(plane, top, pixel * STRIDE_X) + channel * INDEX_STEP_CHANNEL;
+                const ptrdiff_t at = start + (ptrdiff_t)pixel * DEPTH + channel;
+                element *place = out + (size_t)(pixel - p.from) * STRIDE_X * DEPTH + channel;
+                in_window &= select_row(x + at, indices + at, place, zero, origin, ky);
+            }
+        }
+    % else:
+        /* Vectors run along the row. The last overlaps the one before. */
+        for (u32 next = p.from; next < p.to; next += VECTOR) {
+            const u32 pixel = MIN(next, p.to - VECTOR), origin = index_origin(plane, top, pixel * STRIDE_X);
+            element *place = out + (size_t)(pixel - p.from) * STRIDE_X;
+            in_window &= select_row(x + start + pixel, indices + start + pixel, place, zero, origin, ky);
+        }
+    % endif
+    return in_window;
+}
+</%def>

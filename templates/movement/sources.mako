@@ -1,0 +1,43 @@
+## The functions of one gen.movement.sources.Source.
+
+<%def name="functions(source)">
+/* An output is read from the input at row_offset + column_offset. */
+INLINE u32 row_offset${source.suffix}(u32 row) {
+    ${_coordinates(source, source.row_offset)}
+    return ${source.row_offset};
+}
+
+INLINE u32 column_offset${source.suffix}(u32 column) {
+    % if not source.uses_column():
+        (void)column;
+    % endif
+    return ${source.column_offset};
+}
+% if source.row_valid:
+
+    INLINE int row_has_source${source.suffix}(u32 row) {
+        ${_coordinates(source, source.row_valid)}
+        return ${source.row_valid};
+    }
+% endif
+% if source.column_valid:
+
+    INLINE int column_has_source${source.suffix}(u32 row, u32 column) {
+        ${_coordinates(source, source.column_valid)}
+        return ${source.column_valid};
+    }
+% endif
+</%def>
+
+## Declares the row's coordinates that an expression uses.
+<%def name="_coordinates(source, expression)">
+    % for name, value in source.coordinates_in(expression).items():
+        const u32 ${name} = ${value};
+    % endfor
+    % if not source.uses_row(expression):
+        (void)row;
+    % endif
+</%def>
+
+## The condition that the block given at call time is this source's.
+<%def name="is_given(source)">block[0] == ${source.block[0]} && block[1] == ${source.block[1]}</%def>
