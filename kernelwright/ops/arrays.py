@@ -8,10 +8,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from kernelwright.errors import InputError
-from kernelwright.ops import fields
+from kernelwright.ops import fields, windows
 from kernelwright.ops.dtypes import DTYPES, FLOATS, Array, Rng, dtype_name, float_tolerance, random_array
 from kernelwright.ops.formula import checked_formula, sample_operand
 from kernelwright.ops.problem import Problem, Tensor
+from kernelwright.ops.windows import LazyArray, Window, WindowedReference
 
 PAD_MODES = ("constant", "reflect", "edge", "wrap")
 
@@ -102,8 +103,8 @@ class Elementwise(ArrayProblem):
             constants[name] = np.ascontiguousarray(given, np.float32)
         return constants | super().prepare(**operands)
 
-    def sample_inputs(self, rng: Rng) -> list[Array]:
-        return [sample_operand(rng, self.formula, *tensor) for tensor in self.inputs]
+    def sample_elements(self, rng: Rng, tensor: Tensor) -> Array:
+        return sample_operand(rng, self.formula, *tensor)
 
     def sample_operands(self, rng: Rng) -> dict[str, Any]:
         return {tensor.name: sample_operand(rng, self.formula, *tensor) for tensor in self.constants}
@@ -112,6 +113,17 @@ class Elementwise(ArrayProblem):
         operands = {tensor.name: array for tensor, array in zip(self.inputs, inputs, strict=True)}
         with np.errstate(over="ignore"):
             return [self.formula.evaluate({**operands, **constants}).astype(DTYPES[self.dtype].numpy)]
+
+    def input_windows(self, window: Window) -> list[Window]:
+        return [windows.broadcast_window(window, tensor.shape) for tensor in self.inputs]
+
+    def windowed_reference(self, inputs: Sequence[LazyArray], constants: Mapping[str, Array]) -> WindowedReference:
+        def compute(_: int, window: Window) -> Array:
+            arrays = [array[windows.broadcast_window(window, array.shape)] for array in inputs]
+            parts = {name: array[windows.broadcast_window(window, array.shape)] for name, array in constants.items()}
+            return self.reference(arrays, parts)[0]
+
+        return compute
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -142,6 +154,21 @@ class Concat(ArrayProblem):
 
     def reference(self, inputs: Sequence[Array], constants: Mapping[str, Array]) -> list[Array]:
         return [np.concatenate(inputs, self.axis)]
+
+    def input_windows(self, window: Window) -> list[Window]:
+        reads, start, stop = [], window[self.axis].start, window[self.axis].stop
+        for length in (self.input[self.axis], *self.others):
+            span = slice(min(max(start, 0), length), min(max(stop, 0), length))
+            reads.append(windows.with_span(window, self.axis, span))
+            start, stop = start - length, stop - length
+        return reads
+
+    def windowed_reference(self, inputs: Sequence[LazyArray], constants: Mapping[str, Array]) -> WindowedReference:
+        def compute(_: int, window: Window) -> Array:
+            reads = zip(inputs, self.input_windows(window), strict=True)
+            return np.concatenate([array[read] for array, read in reads], self.axis)
+
+        return compute
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -183,6 +210,24 @@ class Pad(ArrayProblem):
         options: Any = {"mode": self.mode} | ({"constant_values": constants["fill"][0]} if constants else {})
         return [np.pad(inputs[0], list(zip(self.before, self.after, strict=True)), **options)]
 
+    def _sources(self, window: Window) -> list[Array]:
+        """Along each axis, the input that each output of the window copies, or -1 where it takes the fill."""
+        options: Any = {"mode": self.mode} | ({"constant_values": -1} if self.constants else {})
+        axes = zip(self.input, self.before, self.after, window, strict=True)
+        return [np.pad(np.arange(size), (before, after), **options)[span] for size, before, after, span in axes]
+
+    def input_windows(self, window: Window) -> list[Window]:
+        return [tuple(windows.span_of(sources[sources >= 0]) for sources in self._sources(window))]
+
+    def windowed_reference(self, inputs: Sequence[LazyArray], constants: Mapping[str, Array]) -> WindowedReference:
+        def compute(_: int, window: Window) -> Array:
+            sources = self._sources(window)
+            y = np.full(windows.shape_of(window), constants["fill"][0] if constants else 0, DTYPES[self.dtype].numpy)
+            y[np.ix_(*(axis >= 0 for axis in sources))] = inputs[0].at([axis[axis >= 0] for axis in sources])
+            return y
+
+        return compute
+
 
 @dataclass(frozen=True, kw_only=True)
 class Copy(ArrayProblem):
@@ -222,3 +267,14 @@ class Copy(ArrayProblem):
         view = np.lib.stride_tricks.as_strided(x, self.shape, [stride * x.itemsize for stride in self.strides])
         with np.errstate(over="ignore"):
             return [view.astype(DTYPES[self.outputs[0].dtype].numpy, order="C")]
+
+    def input_windows(self, window: Window) -> list[Window]:
+        return [windows.bounding_window(self.input, window, self.strides, self.start)]
+
+    def windowed_reference(self, inputs: Sequence[LazyArray], constants: Mapping[str, Array]) -> WindowedReference:
+        def compute(_: int, window: Window) -> Array:
+            values = inputs[0].take(self.start + windows.offsets(windows.positions(window), self.strides))
+            with np.errstate(over="ignore"):
+                return values.astype(DTYPES[self.outputs[0].dtype].numpy)
+
+        return compute

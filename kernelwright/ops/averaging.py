@@ -12,6 +12,7 @@ from kernelwright.ops import fields
 from kernelwright.ops.dtypes import FLOATS, Array, float_tolerance
 from kernelwright.ops.pooling import MaxPool
 from kernelwright.ops.problem import ImageProblem
+from kernelwright.ops.windows import Period
 
 _WINDOW_FIELDS = ("kernel", "stride", "padding", "dilation", "ceil_mode")
 
@@ -63,6 +64,10 @@ class AveragePool(ImageProblem):
     @property
     def flushes_subnormals(self) -> bool:
         return True
+
+    @property
+    def periods(self) -> Sequence[Period | None]:
+        return self.windows.periods
 
     def counted(self, axis: int) -> range:
         """The rows (axis 0) or columns (axis 1) that add to a window's divisor."""

@@ -12,6 +12,7 @@ from kernelwright.ops import fields
 from kernelwright.ops.dtypes import Array, Rng
 from kernelwright.ops.movement import Movement
 from kernelwright.ops.problem import MAX_ELEMENTS, Tensor
+from kernelwright.ops.windows import Period
 
 ORDERS = ("DCR", "CRD")
 
@@ -78,8 +79,16 @@ class BatchBlocks(Blocks):
                 f"h × w must be {math.prod(self.block)}, with h at least {least[0]} and w at least {least[1]}"
             )
 
-    def sample_inputs(self, rng: Rng) -> list[Array]:
-        return super().sample_inputs(rng)[:1] + [np.array(self.block, np.int32)] * self.runtime_block
+    def sample_elements(self, rng: Rng, tensor: Tensor) -> Array:
+        return np.array(self.block, np.int32) if tensor.name == "block" else super().sample_elements(rng, tensor)
+
+    @property
+    def periods(self) -> Sequence[Period | None]:
+        if self.runtime_block:
+            return super().periods
+        if self.to_space:
+            return None, None, *(Period(1, side) for side in self.block)
+        return None, None, *(Period.sliding(self.block[axis], *self.margins[axis::2]) for axis in (0, 1))
 
     def _block_of(self, inputs: Sequence[Array]) -> Sequence[int]:
         self.check_inputs(inputs)
@@ -168,6 +177,10 @@ class DepthBlocks(Blocks):
     def _validate(self) -> None:
         super()._validate()
         self._set(order=fields.choice("order", self.order, ORDERS))
+
+    @property
+    def periods(self) -> Sequence[Period | None]:
+        return Period(), None, *(Period(1, side) if self.to_space else Period(side, 1) for side in self.block)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,6 +14,7 @@ from kernelwright.ops.dtypes import DTYPES, FLOATS, QUANTIZED, Array, Rng, dtype
 from kernelwright.ops.formula import Formula, sample_centres, sample_operand
 from kernelwright.ops.problem import MAX_ELEMENTS, ImageProblem, Tensor
 from kernelwright.ops.quant import Quant, checked_quant, fixed_point, requantize
+from kernelwright.ops.windows import Period
 
 # Generated code holds a table entry for each tap and each phase.
 MAX_TAPS = 16384
@@ -220,8 +221,8 @@ class Convolution(ImageProblem):
             "quant": np.array([x.zero_point, w.zero_point, y.zero_point, low, high], np.int32),
         }
 
-    def sample_inputs(self, rng: Rng) -> list[Array]:
-        return [sample_operand(rng, self.epilogue, *tensor) for tensor in self.inputs]
+    def sample_elements(self, rng: Rng, tensor: Tensor) -> Array:
+        return sample_operand(rng, self.epilogue, *tensor)
 
     def sample_operands(self, rng: Rng) -> dict[str, Any]:
         weights = random_array(rng, self.weights_shape, self.weight_dtype or self.dtype)
@@ -329,6 +330,10 @@ class Conv(Convolution):
         n, _, h, w = self.output
         return 2 * n * h * w * math.prod(self.weights_shape)
 
+    @property
+    def periods(self) -> Sequence[Period | None]:
+        return Period(), None, *(Period.sliding(self.stride[axis], *self.pads[axis::2]) for axis in (0, 1))
+
     def _sums(self, x: Array, weights: Array) -> Array:
         y = np.zeros(self.output)
         grouped = weights.reshape(self.groups, -1, *weights.shape[1:])
@@ -382,6 +387,15 @@ class ConvTranspose(Convolution):
     def flops(self) -> int:
         pixels: int = self.input[0] * self.input[2] * self.input[3]
         return 2 * pixels * math.prod(self.weights_shape)
+
+    @property
+    def periods(self) -> Sequence[Period | None]:
+        def period(axis: int) -> Period:
+            overlap = self.extent[axis] - self.stride[axis]  # of two neighbouring inputs' outputs
+            before, after = overlap - self.pads[axis], overlap + self.output_padding[axis] - self.pads[2 + axis]
+            return Period(1, self.stride[axis], max(before, 0), max(after, 0))
+
+        return Period(), None, period(0), period(1)
 
     def _sums(self, x: Array, weights: Array) -> Array:
         y = np.zeros(self.output)

@@ -8,10 +8,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from kernelwright.errors import InputError
-from kernelwright.ops import fields
+from kernelwright.ops import fields, windows
 from kernelwright.ops.dtypes import DTYPES, FLOATS, QUANTIZED, Array, Rng, random_array
 from kernelwright.ops.movement import Movement
 from kernelwright.ops.problem import Tensor
+from kernelwright.ops.temporary import TemporaryArray
+from kernelwright.ops.windows import LazyArray, Period, Window, WindowedReference
 
 INDEX_MODES = ("plane", "image", "tensor", "window")
 
@@ -172,6 +174,33 @@ class MaxPool(Pooling):
             rows, columns = top + rows * self.dilation[0], left + columns * self.dilation[1]
         return [self.from_nchw(best), self.from_nchw(self._index(rows, columns))]
 
+    @property
+    def periods(self) -> Sequence[Period | None]:
+        def period(axis: int) -> Period:
+            sliding = Period.sliding(self.stride[axis], *self.pads[axis::2])
+            # In a crop narrower than the dilation, a window could hold only padding.
+            margin = self.dilation[axis] - 1
+            return sliding._replace(before=sliding.before + margin, after=sliding.after + margin + self.ceil_mode)
+
+        return Period(), Period(), period(0), period(1)
+
+    def windowed_reference(self, inputs: Sequence[LazyArray], constants: Mapping[str, Array]) -> WindowedReference:
+        if not self.indices or self.index_mode == "window":
+            return super().windowed_reference(inputs, constants)
+        # Other indices count from the tensor's corner, not the crop's. They follow from those within each window.
+        in_windows = self.replace(index_mode="window").windowed_reference(inputs, constants)
+
+        def compute(output: int, window: Window) -> Array:
+            if output == 0:
+                return in_windows(0, window)
+            n, c, y, x = np.ix_(*windows.positions(self.from_layout(window)))
+            taps = np.divmod(self.to_nchw(in_windows(1, window)), self.kernel[1])
+            y, x = (at * self.stride[a] - self.pads[a] + taps[a] * self.dilation[a] for a, at in enumerate((y, x)))
+            index = sum(stride * at for stride, at in zip(self.index_strides, (n, c, y, x), strict=True))
+            return self.from_nchw(np.asarray(index).astype(np.uint32))
+
+        return compute
+
 
 @dataclass(frozen=True, kw_only=True)
 class MaxUnpool(Pooling):
@@ -212,14 +241,14 @@ class MaxUnpool(Pooling):
     def inputs(self) -> tuple[Tensor, ...]:
         return (*super().inputs, Tensor("indices", self.input_shape, "u32"))
 
-    def destinations(self, indices: Array) -> Array:
-        """Each index as an offset in the output array, or -1 if it is out of range."""
+    def destinations(self, indices: Array, window: Window | None = None) -> Array:
+        """Each index as an offset in the output array, or -1 if it is out of range. They may be a window of all."""
         index = self.to_nchw(indices).astype(np.int64)
         _, channels, height, width = self.output
-        n, c = np.arange(index.shape[0])[:, None, None, None], np.arange(channels)[:, None, None]
+        n, c, rows, columns = np.ix_(*windows.positions(self.from_layout(window or windows.whole(indices.shape))))
         valid = (index >= 0) & (index < self.index_limit)
         if self.index_mode == "window":
-            top, left = self._window_starts(self.input[2:])
+            top, left = rows * self.stride[0] - self.pads[0], columns * self.stride[1] - self.pads[1]
             y, x = top + index // self.kernel[1], left + index % self.kernel[1]
             valid &= (y >= 0) & (y < height) & (x >= 0) & (x < width)
             index = y * width + x
@@ -247,6 +276,19 @@ class MaxUnpool(Pooling):
         y, offsets = self._filled(self.output_shape, constants), self.destinations(inputs[1])
         y.reshape(-1)[offsets[offsets >= 0]] = inputs[0][offsets >= 0]
         return [y]
+
+    def input_windows(self, window: Window) -> list[Window]:
+        return [windows.whole(self.input_shape)] * 2  # an index may point anywhere
+
+    def windowed_reference(self, inputs: Sequence[LazyArray], constants: Mapping[str, Array]) -> WindowedReference:
+        (values, indices), y = inputs, TemporaryArray(self.output_shape, self.dtype)
+        if self.constants:
+            for piece in windows.pieces(windows.whole([math.prod(self.output)])):
+                y.put(windows.positions(piece)[0], self._filled(windows.shape_of(piece), constants))
+        for piece in windows.pieces(windows.whole(self.input_shape)):
+            offsets = self.destinations(indices[piece], piece)
+            y.put(offsets[offsets >= 0], values[piece][offsets >= 0])
+        return lambda _, window: LazyArray(self.output_shape, y.take)[window]
 
     def checked_indices(self, indices: object) -> Array:
         """Indices of any integer type as u32, once all are known to be in range."""

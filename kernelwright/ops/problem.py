@@ -7,15 +7,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import import_module
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from kernelwright.errors import InputError, suggestion
 from kernelwright.ops import fields
 from kernelwright.ops.dtypes import DTYPES, Array, Rng, dtype_name, random_array
+from kernelwright.ops.windows import LazyArray, Period, Window, WindowedReference, relative, shape_of, whole
 
 LAYOUTS = ("NCHW", "NHWC")
+_T = TypeVar("_T")
 
 # Kernels hold element offsets in 32-bit integers, which GPUs need to be fast. This is twice a
 # 3840 × 2160 image of 128 channels, and leaves headroom for a tile that overhangs the end.
@@ -119,7 +121,11 @@ class Problem:
 
     def sample_inputs(self, rng: Rng) -> list[Array]:
         """Random valid inputs."""
-        return [random_array(rng, tensor.shape, tensor.dtype) for tensor in self.inputs]
+        return [self.sample_elements(rng, tensor) for tensor in self.inputs]
+
+    def sample_elements(self, rng: Rng, tensor: Tensor) -> Array:
+        """Random valid values for the input of that name. They are independent, so the shape may be any."""
+        return random_array(rng, tensor.shape, tensor.dtype)
 
     def sample_operands(self, rng: Rng) -> dict[str, Any]:
         """Random valid arguments for `prepare`."""
@@ -128,6 +134,18 @@ class Problem:
     def reference(self, inputs: Sequence[Array], constants: Mapping[str, Array]) -> list[Array]:
         """The outputs, computed with NumPy."""
         raise NotImplementedError
+
+    def input_windows(self, window: Window) -> list[Window]:
+        """The window of each input on which that window of an output depends. By default, all of it."""
+        return [whole(tensor.shape) for tensor in self.inputs]
+
+    def windowed_reference(self, inputs: Sequence[LazyArray], constants: Mapping[str, Array]) -> WindowedReference:
+        """`reference` a window at a time, for tensors too large to hold. It may read only the `input_windows`.
+
+        By default the whole outputs are computed in memory, once.
+        """
+        outputs = self.reference([array.read() for array in inputs], constants)
+        return lambda output, window: outputs[output][window]
 
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)
@@ -194,16 +212,54 @@ class ImageProblem(Problem):
     def outputs(self) -> tuple[Tensor, ...]:
         return (Tensor("y", self.output_shape, self.dtype),)
 
-    def in_layout(self, sizes: Sequence[int]) -> tuple[int, ...]:
+    def in_layout(self, sizes: Sequence[_T]) -> tuple[_T, ...]:
         """(N, C, H, W) in the order of this problem's arrays."""
         n, c, h, w = sizes
         return (n, h, w, c) if self.layout == "NHWC" else (n, c, h, w)
+
+    def from_layout(self, window: Window) -> Window:
+        """A window of one of this problem's arrays, in the order (N, C, H, W)."""
+        return (window[0], window[3], window[1], window[2]) if self.layout == "NHWC" else window
 
     def to_nchw(self, array: Array) -> Array:
         return array.transpose(0, 3, 1, 2) if self.layout == "NHWC" else array
 
     def from_nchw(self, array: Array) -> Array:
         return np.ascontiguousarray(array.transpose(0, 2, 3, 1) if self.layout == "NHWC" else array)
+
+    @property
+    def periods(self) -> Sequence[Period | None]:
+        """How the operator repeats along N, C, H and W, with None where it does not.
+
+        A window of the output is then computed by the same operator on a crop of the input.
+        """
+        return None, None, None, None
+
+    def _crop(self, window: Window) -> tuple[Window, Window]:
+        """The crop of the input that gives a window of the output, and the larger window that it gives in all."""
+        spans = [
+            period.crop(wanted, size, output_size) if period else (slice(0, size), slice(0, output_size))
+            for period, wanted, size, output_size in zip(
+                self.periods, self.from_layout(window), self.input, self.output, strict=True
+            )
+        ]
+        return self.in_layout([read for read, _ in spans]), self.in_layout([given for _, given in spans])
+
+    def input_windows(self, window: Window) -> list[Window]:
+        read, given = self._crop(window)
+        return [read, *(given if t.shape == self.output_shape else whole(t.shape) for t in self.inputs[1:])]
+
+    def windowed_reference(self, inputs: Sequence[LazyArray], constants: Mapping[str, Array]) -> WindowedReference:
+        if not any(self.periods):
+            return super().windowed_reference(inputs, constants)
+
+        def compute(output: int, window: Window) -> Array:
+            read, given = self._crop(window)
+            arrays = [array[part] for array, part in zip(inputs, self.input_windows(window), strict=True)]
+            result = self.replace(input=shape_of(self.from_layout(read))).reference(arrays, constants)[output]
+            return result[relative(window, given)]
+
+        return compute
 
 
 def operators() -> dict[str, type[Problem]]:

@@ -12,6 +12,7 @@ from kernelwright.errors import InputError
 from kernelwright.ops import fields
 from kernelwright.ops.dtypes import DTYPES, FLOATS, QUANTIZED, Array
 from kernelwright.ops.movement import Movement
+from kernelwright.ops.windows import LazyArray, Window, WindowedReference, positions, shape_of, span_of, whole
 
 MODES = ("nearest", "bilinear", "zeros")
 COORDINATES = (
@@ -38,9 +39,10 @@ class Sampling(NamedTuple):
     divisor: int
     last: int
 
-    def positions(self, count: int) -> tuple[Array, Array]:
-        """The whole and the fractional part, for the first `count` outputs."""
-        numerators = np.clip(np.arange(count, dtype=np.int64) * self.step + self.start, 0, self.last * self.divisor)
+    def positions(self, count: int, first: int = 0) -> tuple[Array, Array]:
+        """The whole and the fractional part, for `count` outputs from the `first` on."""
+        outputs = np.arange(first, first + count, dtype=np.int64)
+        numerators = np.clip(outputs * self.step + self.start, 0, self.last * self.divisor)
         whole, remainder = np.divmod(numerators, self.divisor)
         return whole, remainder / self.divisor
 
@@ -180,19 +182,45 @@ class Upsample(Movement):
 
     def reference(self, inputs: Sequence[Array], constants: Mapping[str, Array]) -> list[Array]:
         x = self.to_nchw(inputs[0])
+        return [self._resized(x, whole(self.input), whole(self.output), constants)]
+
+    def input_windows(self, window: Window) -> list[Window]:
+        n, c, *image = self.from_layout(window)
+        spans = []
+        for axis, outputs in enumerate(positions(tuple(image))):
+            if self.mode == "zeros":
+                sources = outputs // self.spacing[axis]
+            else:
+                near, _ = self.sampling(axis).positions(outputs.size, outputs[0])
+                sources = np.append(near, near[-1] + (self.mode == "bilinear"))
+            spans.append(span_of(np.minimum(sources, self.input[2 + axis] - 1)))
+        return [self.in_layout([n, c, *spans])]
+
+    def windowed_reference(self, inputs: Sequence[LazyArray], constants: Mapping[str, Array]) -> WindowedReference:
+        def compute(_: int, window: Window) -> Array:
+            (read,) = self.input_windows(window)
+            x = self.to_nchw(inputs[0][read])
+            return self._resized(x, self.from_layout(read), self.from_layout(window), constants)
+
+        return compute
+
+    def _resized(self, x: Array, read: Window, window: Window, constants: Mapping[str, Array]) -> Array:
+        """A window of the output, from `x`, which is the window `read` of the input. All three are in NCHW."""
         if self.mode == "zeros":
-            y = self._filled(self.output, constants)
-            y[:, :, :: self.spacing[0], :: self.spacing[1]] = x
-            return [self.from_nchw(y)]
+            rows, columns = (positions(read)[2 + a] * self.spacing[a] - window[2 + a].start for a in (0, 1))
+            y = self._filled(shape_of(window), constants)
+            y[:, :, rows[rows >= 0, None], columns[columns >= 0]] = x[:, :, rows >= 0][..., columns >= 0]
+            return self.from_nchw(y)
         y = x if self.mode == "nearest" else x.astype(np.float64)
         for axis in (1, 0):
-            whole, fraction = self.sampling(axis).positions(self.output[2 + axis])
-            near = y.take(whole, 2 + axis)
+            sources, fraction = self.sampling(axis).positions(shape_of(window)[2 + axis], window[2 + axis].start)
+            sources -= read[2 + axis].start
+            near = y.take(sources, 2 + axis)
             if self.mode == "bilinear":
                 weight = fraction if axis else fraction[:, None]
                 with np.errstate(invalid="ignore"):
-                    near = near * (1 - weight) + y.take(whole + 1, 2 + axis, mode="clip") * weight
+                    near = near * (1 - weight) + y.take(sources + 1, 2 + axis, mode="clip") * weight
             y = near
         if self.mode == "bilinear" and self.dtype in QUANTIZED:
             y = np.floor(y + 0.5)
-        return [self.from_nchw(y.astype(x.dtype, copy=False))]
+        return self.from_nchw(y.astype(x.dtype, copy=False))
