@@ -9,24 +9,35 @@ from typing import NamedTuple
 
 from kernelwright.errors import InputError
 from kernelwright.gen.export.problem_text import Field, problem_fields
-from kernelwright.gen.kernel import Kernel, Variant
+from kernelwright.gen.kernel import Kernel, Launch, Variant
 from kernelwright.gen.registry import algorithms
 from kernelwright.gen.render import render
 from kernelwright.gen.space import VariantSpace
 from kernelwright.gen.target import PROFILES, Target
-from kernelwright.ops import Conv, ConvTranspose, Problem
+from kernelwright.ops import Conv, ConvTranspose, Problem, Tensor
+from kernelwright.ops.activation import clamp_bounds
 from kernelwright.ops.blocks import BatchBlocks
+from kernelwright.ops.convolution import Convolution
 from kernelwright.ops.movement import Movement
 
 
 @dataclass(frozen=True, eq=False)
 class Device:
-    """Something to export for. `choose` gives a problem's variant there, and where that came from."""
+    """A device to export for. `choose` gives a problem's variant there, and where that came from."""
 
     name: str
     target: Target
     choose: Callable[[Problem], tuple[Variant, str]]
     fallback: bool = False
+
+    @property
+    def is_opencl(self) -> bool:
+        return self.target.language == "opencl"
+
+    @property
+    def feature_names(self) -> list[str]:
+        """As `enum feature` of src/internal.h spells them."""
+        return ["HAS_" + feature.upper().replace(".", "_") for feature in sorted(self.target.features)]
 
 
 def fallback(language: str) -> Device:
@@ -40,6 +51,27 @@ def architecture_of(target: Target) -> str:
     return "aarch64" if target.has("neon") else "x86_64" if target.has("sse2") else ""
 
 
+class BufferRow(NamedTuple):
+    """A `struct buffer` of src/internal.h."""
+
+    name: str
+    role: str
+    bytes: int
+    runs: bool
+
+
+class ConvolutionRow(NamedTuple):
+    """A `struct convolution` of src/internal.h."""
+
+    groups: int
+    in_channels: int
+    out_channels: int
+    taps: int
+    order: str
+    symmetric: bool | None
+    clamp: tuple[float, float] | None  # with 8-bit data
+
+
 class Unit(NamedTuple):
     """A kernel's source file, which equal kernels share."""
 
@@ -51,12 +83,36 @@ class Unit(NamedTuple):
     def path(self) -> str:
         return f"kernels/{self.name}.c"
 
+    @property
+    def compiler_flags(self) -> tuple[str, ...]:
+        """For its file. An OpenCL kernel's file is only a string, and its flags are the driver's."""
+        return self.kernel.flags if self.kernel.language == "c" else ()
+
+    @property
+    def buffers(self) -> list[BufferRow]:
+        running = {name for launch in self.kernel.launches for name in launch.args}
+        return [
+            BufferRow(b.name, b.role, b.thread_stride if b.role == "thread_scratch" else b.nbytes, b.name in running)
+            for b in self.kernel.buffers
+        ]
+
+    def arguments(self, launch: Launch) -> list[int]:
+        """The indices of the buffers that a launch takes, and then of those whose offsets it takes."""
+        names = [buffer.name for buffer in self.kernel.buffers]
+        return [names.index(name) for name in launch.args + launch.offsets]
+
 
 class Build(NamedTuple):
     device: Device
     unit: Unit
     variant: Variant
     origin: str
+
+    @property
+    def description(self) -> tuple[str, ...]:
+        """The members of its `kw_variant`."""
+        target = self.device.target
+        return target.language, target.profile, self.device.name, self.origin, str(self.variant)
 
 
 @dataclass
@@ -72,6 +128,22 @@ class Entry:
         return problem_fields(self.problem)
 
     @property
+    def problem_text(self) -> str:
+        return " ".join(field.spellings[0] for field in self.fields)
+
+    @property
+    def printable_name(self) -> str:
+        """With its control characters escaped."""
+        return repr(self.name)[1:-1]
+
+    @property
+    def tensors(self) -> dict[str, tuple[Tensor, ...]]:
+        """By role, for the roles that it has."""
+        problem = self.problem
+        roles = {"input": problem.inputs, "output": problem.outputs, "constant": problem.constants}
+        return {role: tensors for role, tensors in roles.items() if tensors}
+
+    @property
     def takes_weights(self) -> bool:
         """Whether the C runtime makes the constants from weights, bias and scales."""
         return type(self.problem) in (Conv, ConvTranspose)
@@ -79,6 +151,25 @@ class Entry:
     @property
     def takes_zero_point(self) -> bool:
         return isinstance(self.problem, Movement) and bool(self.problem.constants)
+
+    @property
+    def takes_constants(self) -> bool:
+        """Whether the caller gives its constants as the kernel reads them."""
+        return bool(self.problem.constants) and not self.takes_weights and not self.takes_zero_point
+
+    @property
+    def convolution(self) -> ConvolutionRow:
+        problem = self.problem
+        assert isinstance(problem, Convolution)
+        return ConvolutionRow(
+            groups=problem.groups,
+            in_channels=problem.input[1] // problem.groups,
+            out_channels=problem.out_channels // problem.groups,
+            taps=math.prod(problem.kernel),
+            order=problem.weights_order,
+            symmetric=problem.weight_symmetric,
+            clamp=clamp_bounds(problem.epilogue) if problem.quantized else None,
+        )
 
     @property
     def blocks(self) -> list[tuple[int, int]]:
@@ -94,7 +185,7 @@ class Library:
     """`problems` are by name, in the order of the C table. Rendering happens here."""
 
     def __init__(self, problems: Mapping[str, Problem], devices: Sequence[Device]) -> None:
-        # The C runtime takes the first device that it can run, so those that ask most come first.
+        # The C runtime takes the first device that it can run, so those with the most features come first.
         self.devices = sorted(devices, key=lambda d: (d.target.language, d.fallback, -len(d.target.features)))
         self._units: dict[tuple[str, str], Unit] = {}
         builds: dict[Problem, list[Build]] = {}
@@ -116,13 +207,18 @@ class Library:
     def has(self, language: str) -> bool:
         return any(unit.kernel.language == language for unit in self._units.values())
 
+    def first_entry(self, language: str) -> Entry | None:
+        """The first that has a kernel in the language."""
+        able = (entry for entry in self.entries for build in entry.builds if build.unit.kernel.language == language)
+        return next(able, None)
+
     def _build(self, name: str, problem: Problem, device: Device) -> Build:
         variant, origin = device.choose(problem)
         target = device.target
         kernel = render(problem, target, variant)
         architecture = architecture_of(target)
-        words = re.findall("[a-z0-9]+", f"{target.profile} {name[:40]}".lower())
-        unit = Unit("_".join([*words, str(len(self._units))]), kernel, architecture)
+        name_parts = re.findall("[a-z0-9]+", f"{target.profile} {name[:40]}".lower())
+        unit = Unit("_".join([*name_parts, str(len(self._units))]), kernel, architecture)
         return Build(device, self._units.setdefault((kernel.digest, architecture), unit), kernel.variant, origin)
 
 

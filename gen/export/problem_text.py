@@ -1,4 +1,4 @@
-"""A problem as the words key=value, by which a C program looks its kernel up."""
+"""A problem as text of key=value pairs, by which a C program looks its kernel up."""
 
 import json
 from typing import Any, NamedTuple
@@ -13,13 +13,13 @@ class Field(NamedTuple):
 
 
 def problem_fields(problem: Problem) -> list[Field]:
-    """What is accepted is found by asking the problem's own class, so C and a workload file agree."""
+    """Tries each shorter spelling on the problem's own class, so that C accepts what a workload file does."""
     data, fields = problem.to_dict(), []
     for key, value in data.items():
         others = {name: kept for name, kept in data.items() if name != key}
         shorter = [value[:2], value[0]] if isinstance(value, list) and len(value) > 1 else []
         values = [value, *(short for short in shorter if _describes(others | {key: short}, problem))]
-        spellings = dict.fromkeys(f"{key}={_word(one)}" for one in values)
+        spellings = dict.fromkeys(f"{key}={_spelling(one)}" for one in values)
         fields.append(Field(list(spellings), required=not _describes(others, problem)))
     return fields
 
@@ -31,10 +31,10 @@ def _describes(data: dict[str, Any], problem: Problem) -> bool:
         return False
 
 
-def _word(value: Any) -> str:
+def _spelling(value: Any) -> str:
     """Lists lose their outer brackets, texts their quotes and whole numbers their fractions; no space is left."""
     if isinstance(value, list):
-        return ",".join(f"[{_word(item)}]" if isinstance(item, list) else _word(item) for item in value)
+        return ",".join(f"[{_spelling(item)}]" if isinstance(item, list) else _spelling(item) for item in value)
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**31:
         value = int(value)
     text = json.dumps(value, separators=(",", ":"))

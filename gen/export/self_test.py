@@ -1,123 +1,105 @@
-"""The data of `make check`: small enough to ship, yet every element of every output is checked.
+"""The data of `make check`: seeds for the inputs, and samples of what the NumPy references give for them."""
 
-Inputs and weights repeat a short random pattern. Each stretch of an output is stored as one weighted sum:
-with random signs, the error of that sum is about the norm of the stretch's errors.
-"""
-
-import math
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from kernelwright.gen.export.library import Entry
-from kernelwright.ops import MaxUnpool, Problem, Quant
-from kernelwright.ops.dtypes import Array
-from kernelwright.ops.problem import ImageProblem
+from kernelwright.gen.export.reference import Operation, Request, compute
+from kernelwright.gen.export.samples import Sample, sample_windows
+from kernelwright.gen.export.seeded_arrays import Encoded, generated, pooled, stored, stored_bytes
+from kernelwright.ops import MaxUnpool, Problem, Quant, Tensor
+from kernelwright.ops.custom import CustomProblem
+from kernelwright.ops.dtypes import DTYPES, Array, Rng
+from kernelwright.ops.windows import LazyArray
 
-# A prime, so that the pattern lines up with no row or channel.
-PERIOD = 4093
-# Weighted sums of this many 32-bit integers are exact in a double.
-MAX_STRETCH = 1024
-MULTIPLIER = 0x9E3779B1
-# How many times the tolerance a sum may be off, in standard deviations of a kernel that is just within it.
-MARGIN = 5
-
-
-class Stored(NamedTuple):
-    """An array as a pattern whose elements each stand `repeats` times, again and again."""
-
-    pattern: Array
-    shape: tuple[int, ...]
-    repeats: int = 1
-
-    @classmethod
-    def whole(cls, array: Array) -> "Stored":
-        return cls(array.ravel(), array.shape)
-
-    @classmethod
-    def periodic(cls, array: Array) -> "Stored":
-        return cls(array.ravel()[:PERIOD], array.shape)
-
-    def array(self) -> Array:
-        return np.resize(np.repeat(self.pattern, self.repeats), self.shape)
-
-    def encode(self) -> bytes:
-        head = [math.prod(self.shape), self.pattern.size, self.pattern.itemsize, self.repeats]
-        return np.array(head, "<u8").tobytes() + self.pattern.tobytes()
+# An input up to this size, such as a run-time block, is stored as it is.
+_MAX_STORED = 16
+# How many elements are drawn to learn the range of an input's values.
+EXAMPLES = 4096
+_ABSENT = stored_bytes(b"")
 
 
-_ABSENT = Stored.whole(np.empty(0))
-
-
-def case_data(entry: Entry) -> bytes:
-    """One kernel's arrays, in the order in which the self-test reads them."""
+def kernel_test(entry: Entry) -> bytes:
+    """One kernel's data, in the order in which check/kernels.c reads it."""
     problem, rng = entry.problem, np.random.default_rng(0)
-    inputs, operands = _inputs(problem, problem.sample_inputs(rng)), problem.sample_operands(rng)
-    plain = entry.takes_weights or entry.takes_zero_point
-    if plain:
-        given = {"weights": Stored.periodic(operands["weights"])} if entry.takes_weights else {}
-        constants = problem.prepare(**operands | {name: stored.array() for name, stored in given.items()})
-        raw = [_ABSENT] * len(constants)
-    else:
-        given, prepared = {}, problem.prepare(**operands)
-        shorten = isinstance(problem, ImageProblem)
-        raw = [
-            (Stored.periodic if shorten and name == "weights" else Stored.whole)(prepared[name])
-            for name, _, _ in problem.constants
-        ]
-        constants = {tensor.name: stored.array() for tensor, stored in zip(problem.constants, raw, strict=True)}
-    outputs = problem.reference([stored.array() for stored in inputs], constants)
-    sums = [Stored.whole(_sums(output, problem.tolerance)) for output in outputs]
-    bias = Stored.whole(constants["bias"][: operands["bias"].size]) if entry.takes_weights else _ABSENT
-    arrays = [*inputs, *raw, *sums, given.get("weights", _ABSENT), bias, *_quants(operands if plain else {})]
-    return b"".join(stored.encode() for stored in arrays)
+    inputs = _inputs(rng, problem)
+    constants, raw_data, plain_data = _operands(rng, entry)
+    buffers = range(len(inputs) + len(problem.outputs))
+    operation = Operation(problem, lambda: constants, buffers)
+    given = {buffer: array.values for buffer, array in enumerate(inputs)}
+    samples = output_samples(rng, [operation], given, dict(operation.outputs), exact=not problem.tolerance)
+    expected = [sample.encode(sample.bounds(problem.tolerance)) for sample in samples]
+    return b"".join([*(array.data for array in inputs), raw_data, *expected, plain_data])
 
 
-def _inputs(problem: Problem, samples: list[Array]) -> list[Stored]:
+def output_samples(
+    rng: Rng,
+    operations: Sequence[Operation],
+    given: Mapping[int, LazyArray],
+    outputs: Mapping[int, Tensor],
+    exact: bool,
+) -> list[Sample]:
+    """A sample of each of the `outputs`, which are by their buffers' numbers."""
+    tensors = {buffer: tensor._replace(shape=tensor.shape or (1,)) for buffer, tensor in outputs.items()}
+    windows = {buffer: sample_windows(rng, tensor.shape) for buffer, tensor in tensors.items()}
+    wanted = [Request(buffer, tensors[buffer].shape, window) for buffer in tensors for window in windows[buffer]]
+    parts = iter(compute(operations, given, wanted))
+    return [
+        Sample(tensor, windows[buffer], [next(parts) for _ in windows[buffer]], exact and DTYPES[tensor.dtype].is_float)
+        for buffer, tensor in tensors.items()
+    ]
+
+
+def _inputs(rng: Rng, problem: Problem) -> list[Encoded]:
+    def examples(tensor: Tensor) -> Array:
+        return problem.sample_elements(rng, tensor._replace(shape=(EXAMPLES,)))
+
     if isinstance(problem, MaxUnpool):
-        # One plane of indices can serve all, unless they count across planes or some collide.
-        repeats = problem.input[1] if problem.layout == "NHWC" else 1
-        indices = Stored(problem.to_nchw(samples[1])[0, 0].ravel(), problem.input_shape, repeats)
-        places = problem.to_nchw(problem.destinations(samples[1]))[0, 0]
-        if problem.index_mode in ("plane", "window") and np.unique(places).size == places.size:
-            return [Stored.periodic(samples[0]), indices]
-    elif isinstance(problem, ImageProblem):
-        return [Stored.periodic(sample) for sample in samples]
-    # Nothing is known of the rules that other kernels' inputs obey.
-    return [Stored.whole(sample) for sample in samples]
+        return pooled(rng, problem, examples(problem.inputs[0]))
+    if type(problem).sample_inputs is not Problem.sample_inputs:  # an own kernel's, whose rules C cannot know
+        return [stored(array) for array in problem.sample_inputs(rng)]
+    return [
+        generated(rng, tensor, examples(tensor))
+        if tensor.size > _MAX_STORED
+        else stored(problem.sample_elements(rng, tensor))
+        for tensor in problem.inputs
+    ]
 
 
-def _quants(operands: dict[str, Any]) -> list[Stored]:
-    """The weights' scales if there is one for each channel, and three of the C struct."""
+def _operands(rng: Rng, entry: Entry) -> tuple[dict[str, Array], bytes, bytes]:
+    """The kernel's constants, the data for `kw_operands.constants`, and that for the struct's other members.
+
+    A test gives plain weights, bias and scales where a user would, so that it covers their conversion too.
+    """
+    problem = entry.problem
+    operands = problem.sample_operands(rng)
+    if entry.takes_constants:
+        prepared = problem.prepare(**operands)
+        arrays = {tensor.name: _constant(rng, problem, tensor, prepared[tensor.name]) for tensor in problem.constants}
+        constants = {name: array.values.read() for name, array in arrays.items()}
+        return constants, b"".join(array.data for array in arrays.values()), 2 * _ABSENT + _quants({})
+    weights_and_bias = 2 * _ABSENT
+    if entry.takes_weights:
+        weights = generated(rng, problem.constants[0], operands["weights"])
+        operands["weights"] = weights.values.read()
+        weights_and_bias = weights.data + stored(operands["bias"].astype(DTYPES[problem.constants[1].dtype].numpy)).data
+    return problem.prepare(**operands), len(problem.constants) * _ABSENT, weights_and_bias + _quants(operands)
+
+
+def _constant(rng: Rng, problem: Problem, tensor: Tensor, array: Array) -> Encoded:
+    """A vector for each channel is stored, since it repeats past its end. So is what an own kernel samples itself."""
+    if isinstance(problem, CustomProblem):
+        independent = type(problem).sample_operands is CustomProblem.sample_operands
+    else:
+        independent = len(tensor.shape) > 1
+    return generated(rng, tensor, array) if independent and tensor.size > _MAX_STORED else stored(array)
+
+
+def _quants(operands: Mapping[str, Any]) -> bytes:
+    """The weights' scales if there is one for each channel, and then three `kw_quant`."""
     quants = [operands.get(f"{role}_quant", Quant(1.0)) for role in ("input", "weight", "output")]
     scales = np.array(quants[1].scale, "<f4")
     structs = np.array([(np.ravel(quant.scale)[0], quant.zero_point) for quant in quants], "<f4,<i4")
-    return [Stored.whole(scales) if scales.ndim else _ABSENT, Stored.whole(structs)]
-
-
-def _weights(count: int) -> Array:
-    """As the self-test's `weight` gives them."""
-    mixed = np.arange(1, count + 1, dtype=np.uint32) * np.uint32(MULTIPLIER)
-    top = ((mixed ^ mixed >> 15) * np.uint32(MULTIPLIER) >> 24).astype(np.float64)
-    return np.where(top < 128, top - 255, top)
-
-
-def _sums(output: Array, tolerance: float) -> Array:
-    """The stretches' length, whether floats count by their bits, and then each stretch's sum and bound."""
-    floating, stretch = output.dtype.kind == "f", min(MAX_STRETCH, max(1, output.size // 256))
-    bits = floating and not tolerance
-    values = np.zeros((-(-output.size // stretch), stretch))
-    values.reshape(-1)[: output.size] = (output.view(f"u{output.itemsize}") if bits else output).ravel()
-    with np.errstate(invalid="ignore"):
-        sums = values @ _weights(stretch)
-    if not tolerance:
-        errors = np.zeros(len(values))
-    elif floating:
-        values[~np.isfinite(values)] = 0
-        squares = np.einsum("ij,ij->i", values, values)
-        # A stretch of small values may carry the rounding of larger terms that cancelled.
-        errors = tolerance * np.sqrt(np.maximum(squares, max(squares.mean(), 0.25**2)))
-    else:  # integers with a tolerance may round a tie either way
-        errors = np.full(len(values), math.sqrt(stretch) / 3)
-    bounds = MARGIN * 192 * errors  # 192 is the mean size of a weight
-    return np.concatenate([[stretch, bits], np.stack([sums, bounds], axis=1).ravel()]).astype("<f8")
+    return (stored(scales).data if scales.ndim else _ABSENT) + stored_bytes(structs.tobytes())

@@ -9,14 +9,18 @@
 BUILD ?= build
 % if cpu:
 ifeq ($(origin OPENMP),undefined)
-OPENMP := $(shell echo 'int main(void) { return 0; }' | $(CC) -fopenmp -include omp.h -x c - -o /dev/null 2>/dev/null && echo -fopenmp)
+TRY_OPENMP = echo 'int main(void) { return 0; }' | $(CC) -fopenmp -include omp.h -x c - -o /dev/null 2>/dev/null
+OPENMP := $(shell $(TRY_OPENMP) && echo -fopenmp)
 $(if $(OPENMP),,$(warning $(CC) has no OpenMP, so kernels will run on one thread))
 endif
 % endif
 
 # The flags that the kernels were tuned with.
 FLAGS = ${" ".join(flags)} -fPIC -fvisibility=hidden -Iinclude
-LIBS = $(OPENMP)${" -lOpenCL" if opencl else ""} -lm
+LIBS = $(OPENMP) -lm
+% if opencl:
+LIBS += -lOpenCL
+% endif
 STATIC = $(BUILD)/lib${kw}_kernels.a
 SHARED = $(BUILD)/lib${kw}_kernels.so
 
@@ -29,40 +33,35 @@ $(BUILD)/src/cpu.o $(BUILD)/src/threads.o: FLAGS += $(OPENMP)
 
 # Only a kernel's own file gets its instruction set, so the library starts on any processor.
 MACHINE := $(subst arm64,aarch64,$(firstword $(subst -, ,$(shell $(CC) -dumpmachine))))
-% for number, ((architecture, options), paths) in enumerate(groups.items()):
+% for group in groups:
 
-% if architecture:
-ifeq ($(MACHINE),${architecture})
-% endif
-% for path in paths:
-GROUP${number} += ${path}
-% endfor
-SOURCES += $(GROUP${number})
-% if options:
-$(GROUP${number}:%.c=$(BUILD)/%.o): FLAGS += ${" ".join(options)}
-% endif
-% if architecture:
+    % if group.architecture:
+ifeq ($(MACHINE),${group.architecture})
+${kernel_group(group, loop.index)}\
 endif
-% endif
+    % else:
+${kernel_group(group, loop.index)}\
+    % endif
 % endfor
 
 OBJECTS = $(SOURCES:%.c=$(BUILD)/%.o)
-EXAMPLES = ${" ".join(f"$(BUILD)/{path[:-2]}" for path in examples)}
-CHECKS = ${" ".join(f"$(BUILD)/{path[:-2]}" for path in checks)}
+HEADERS = $(wildcard include/*.h src/*.h)
+EXAMPLES = $(addprefix $(BUILD)/,${" ".join(examples)})
+CHECKS = $(addprefix $(BUILD)/,${" ".join(checks)})
 
 .PHONY: all check clean
 .DEFAULT_GOAL := all
 all: $(STATIC) $(SHARED) $(EXAMPLES)
 
 check: $(CHECKS)
-% for path in checks:
-	$(RUN) $(BUILD)/${path[:-2]}
+% for program in checks:
+	$(RUN) $(BUILD)/${program}
 % endfor
 
 clean:
 	rm -f $(OBJECTS) $(STATIC) $(SHARED) $(EXAMPLES) $(CHECKS)
 
-$(BUILD)/%.o: %.c include/${kw}_kernels.h src/internal.h
+$(BUILD)/%.o: %.c $(HEADERS)
 	@mkdir -p $(@D)
 	$(CC) $(FLAGS) $(CPPFLAGS) $(CFLAGS) -c $< -o $@
 
@@ -73,6 +72,16 @@ $(STATIC): $(OBJECTS)
 $(SHARED): $(OBJECTS)
 	$(CC) -shared $(CFLAGS) $(LDFLAGS) $^ -o $@ $(LIBS) $(LDLIBS)
 
-$(EXAMPLES) $(CHECKS): $(BUILD)/%: %.c $(STATIC)
+$(EXAMPLES) $(CHECKS): $(BUILD)/%: %.c $(STATIC) $(wildcard check/*.h)
 	@mkdir -p $(@D)
-	$(CC) $(FLAGS) $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) $^ -o $@ $(LIBS) $(LDLIBS)
+	$(CC) $(FLAGS) $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) $< $(STATIC) -o $@ $(LIBS) $(LDLIBS)
+
+<%def name="kernel_group(group, number)">\
+% for path in group.paths:
+GROUP${number} += ${path}
+% endfor
+SOURCES += $(GROUP${number})
+% if group.flags:
+$(GROUP${number}:%.c=$(BUILD)/%.o): FLAGS += ${" ".join(group.flags)}
+% endif
+</%def>

@@ -1,6 +1,6 @@
+## A C kernel's file. Its entry points get names that no other kernel, and no other export, has.
 ${unit.kernel.header}
-% if unit.kernel.language == "c":
-#define KW_ENTRY(name) ${kw}_${unit.name}_${"##"}name
+#define KW_ENTRY(name) ${kw}_${unit.name}_##name
 
 /* Kernels share their helpers and their signatures, and each uses only a part. */
 #pragma GCC diagnostic ignored "-Wunused-function"
@@ -9,14 +9,8 @@ ${unit.kernel.header}
 
 % if unit.architecture:
 #ifdef __${unit.architecture}__
-% endif
 ${unit.kernel.body}\
-% if unit.architecture:
 #endif
-% endif
 % else:
-const char ${kw}_${unit.name}_source[] =
-% for line in unit.kernel.body.split("\n"):
-    ${text(line + "\n")}${";" if loop.last else ""}
-% endfor
+${unit.kernel.body}\
 % endif

@@ -1,0 +1,151 @@
+/* Runs each kernel, in every variant that this machine can run, against its reference results.
+ * Run it from the project's folder.
+ */
+#include "samples.h"
+
+struct test {
+    const kw_kernel *kernel;
+    kw_operands operands;
+    void *inputs[MAX_BUFFERS], *outputs[MAX_BUFFERS], *constants[MAX_BUFFERS];
+    struct sample expected[MAX_BUFFERS];
+};
+
+static void read_test(FILE *file, struct test *test) {
+    const kw_kernel *kernel = test->kernel;
+    for (size_t i = 0; i < kernel->input_count; i++) test->inputs[i] = read_array(file);
+    for (size_t i = 0; i < kernel->constant_count; i++) test->constants[i] = read_array(file);
+    for (size_t i = 0; i < kernel->output_count; i++) test->expected[i] = read_sample(file);
+    kw_operands *operands = &test->operands;
+    operands->constants = test->constants[0] ? (const void *const *)test->constants : NULL;
+    operands->weights = read_array(file);
+    operands->bias = read_array(file);
+    operands->weight_scales = read_array(file);
+    kw_quant *quants = read_array(file);
+    operands->input_quant = quants[0], operands->weight_quant = quants[1], operands->output_quant = quants[2];
+    free(quants);
+}
+
+static void free_test(struct test *test) {
+    for (size_t i = 0; i < MAX_BUFFERS; i++) {
+        free(test->inputs[i]);
+        free(test->constants[i]);
+        free_sample(test->expected[i]);
+    }
+    free((void *)test->operands.weights);
+    free((void *)test->operands.bias);
+    free((void *)test->operands.weight_scales);
+}
+
+static bool matches(const struct sample *sample, const kw_tensor *tensor, const void *output) {
+    for (int64_t i = 0; i < sample->head.stretch_count; i++) {
+        if (stretch_error(sample, i, tensor, output) <= sample->stretches[i].bound) continue;
+        printf("%s differs at or after index %zu\n", tensor->name, offset_of(sample, stretch_start(sample, i)));
+        return false;
+    }
+    return is_written(sample, tensor, output);
+}
+
+/* Runs the test on one back end. *variant is the one wanted, or NULL, and becomes the one that ran. */
+typedef kw_status runner(struct test *test, const kw_variant **variant);
+
+#if KW_HAS_CPU
+static kw_status run_on_cpu(struct test *test, const kw_variant **variant) {
+    const kw_options options = {.variant = *variant};
+    kw_plan *plan;
+    kw_status status = kw_create(test->kernel, &test->operands, &options, &plan);
+    if (status) return status;
+    *variant = kw_plan_variant(plan);
+    void *scratch = allocate(kw_scratch_bytes(plan));
+    status = kw_run(plan, (const void *const *)test->inputs, test->outputs, scratch, kw_scratch_bytes(plan));
+    free(scratch);
+    kw_destroy(plan);
+    return status;
+}
+#endif
+
+#if KW_HAS_OPENCL
+static kw_status run_on_opencl(struct test *test, const kw_variant **variant) {
+    const kw_kernel *kernel = test->kernel;
+    char log[4096];
+    const kw_cl_options options = {.variant = *variant, .log = log, .log_size = sizeof log};
+    kw_cl_plan *plan;
+    kw_status status = kw_cl_create(kernel, &test->operands, queue, &options, &plan);
+    if (status && *log) puts(log);
+    if (status) return status;
+    *variant = kw_cl_plan_variant(plan);
+    void *poison = allocate(kw_cl_scratch_bytes(plan));
+    cl_mem inputs[MAX_BUFFERS] = {0}, outputs[MAX_BUFFERS] = {0}, scratch = upload(poison, kw_cl_scratch_bytes(plan));
+    free(poison);
+    for (size_t i = 0; i < kernel->input_count; i++) inputs[i] = upload(test->inputs[i], kernel->inputs[i].bytes);
+    for (size_t i = 0; i < kernel->output_count; i++) outputs[i] = upload(test->outputs[i], kernel->outputs[i].bytes);
+    status = kw_cl_set_scratch(plan, scratch, 0);
+    if (!status) status = kw_cl_run(plan, inputs, outputs);
+    for (size_t i = 0; !status && i < kernel->output_count; i++)
+        status = download(outputs[i], test->outputs[i], kernel->outputs[i].bytes);
+    kw_cl_destroy(plan);
+    for (size_t i = 0; i < MAX_BUFFERS; i++) {
+        if (inputs[i]) clReleaseMemObject(inputs[i]);
+        if (outputs[i]) clReleaseMemObject(outputs[i]);
+    }
+    if (scratch) clReleaseMemObject(scratch);
+    return status;
+}
+#endif
+
+static int passed, failed;
+
+/* Runs, compares and reports one variant, or with NULL the one that the library chooses. Returns the one that ran. */
+static const kw_variant *check(struct test *test, runner *run, const kw_variant *wanted) {
+    const kw_kernel *kernel = test->kernel;
+    const kw_variant *variant = wanted;
+    for (size_t i = 0; i < kernel->output_count; i++) test->outputs[i] = allocate(kernel->outputs[i].bytes);
+    const kw_status status = run(test, &variant);
+    bool right = !status;
+    for (size_t i = 0; i < kernel->output_count; i++) {
+        right = right && matches(&test->expected[i], &kernel->outputs[i], test->outputs[i]);
+        free(test->outputs[i]);
+    }
+    const bool skipped = wanted && status == KW_ERROR_DEVICE;
+    passed += right, failed += !right && !skipped;
+    printf("%-7s ", right ? "ok" : skipped ? "skipped" : "FAILED");
+    print_name(kernel->name);
+    printf(" on %s%s: %s\n", variant ? variant->profile : "this device", wanted ? "" : " (chosen)",
+           status ? kw_status_text(status) : variant->parameters);
+    fflush(stdout);
+    return variant;
+}
+
+/* Checks the variant that the library chooses, and then the others. */
+static void check_language(struct test *test, runner *run, const char *language) {
+    const kw_variant *chosen = NULL;
+    for (size_t i = 0, seen = 0; i < test->kernel->variant_count; i++) {
+        const kw_variant *variant = &test->kernel->variants[i];
+        if (strcmp(variant->language, language)) continue;
+        if (!seen++) chosen = check(test, run, NULL);
+        if (variant != chosen) check(test, run, variant);
+    }
+}
+
+int main(void) {
+    FILE *file = open_data("check/kernels.bin");
+#if KW_HAS_OPENCL
+    open_queue();
+#endif
+    for (size_t i = 0; i < kw_kernel_count(); i++) {
+        struct test test = {.kernel = kw_kernel_at(i)};
+        read_test(file, &test);
+#if KW_HAS_CPU
+        check_language(&test, run_on_cpu, "c");
+#endif
+#if KW_HAS_OPENCL
+        check_language(&test, run_on_opencl, "opencl");
+#endif
+        free_test(&test);
+    }
+    fclose(file);
+#if KW_HAS_OPENCL
+    close_queue();
+#endif
+    printf("%d passed, %d failed\n", passed, failed);
+    return failed != 0;
+}

@@ -1,0 +1,81 @@
+/* What the self-test's programs share: errors, memory, printing and an OpenCL queue. */
+#ifndef KW_CHECK_SUPPORT_H
+#define KW_CHECK_SUPPORT_H
+
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "kw_kernels.h"
+
+/* Fills outputs and scratch before a run. In any float type, it makes a NaN. */
+enum { POISON = 0xFF };
+
+static inline void require(bool condition, const char *otherwise) {
+    if (condition) return;
+    fprintf(stderr, "%s\n", otherwise);
+    exit(1);
+}
+
+static inline void *allocate(size_t bytes) {
+    void *memory = malloc(bytes ? bytes : 1);
+    require(memory, "out of memory");
+    return memset(memory, POISON, bytes);
+}
+
+/* A name may be any text. Its control characters are shown, not sent to the terminal. */
+static inline void print_name(const char *name) {
+    for (const unsigned char *c = (const unsigned char *)name; *c; c++) {
+        if (c[0] == 0xC2 && c[1] >= 0x80 && c[1] < 0xA0) printf("\\x%02x", *++c); /* U+0080 to U+009F */
+        else if (*c < ' ' || *c == 0x7F) printf("\\x%02x", *c);
+        else putchar(*c);
+    }
+}
+
+#if KW_HAS_OPENCL
+static cl_context context;
+static cl_command_queue queue;
+
+/* Takes a GPU before other devices, and an emulator last. OPENCL_DEVICE=TEXT asks for a part of the device's name. */
+static inline void open_queue(void) {
+    const char *wanted = getenv("OPENCL_DEVICE");
+    cl_platform_id platforms[16];
+    cl_device_id devices[16], chosen = NULL;
+    cl_uint platform_count = 0;
+    char name[256] = "";
+    int best = 0;
+    clGetPlatformIDs(16, platforms, &platform_count);
+    for (cl_uint p = 0; p < platform_count && p < 16; p++) {
+        cl_uint count = 0;
+        clGetDeviceIDs(platforms[p], CL_DEVICE_TYPE_ALL, 16, devices, &count);
+        for (cl_uint d = 0; d < count && d < 16; d++) {
+            cl_device_type type = 0;
+            clGetDeviceInfo(devices[d], CL_DEVICE_TYPE, sizeof type, &type, NULL);
+            clGetDeviceInfo(devices[d], CL_DEVICE_NAME, sizeof name, name, NULL);
+            const int score = strstr(name, "Oclgrind") ? 1 : type & CL_DEVICE_TYPE_GPU ? 3 : 2;
+            if (score > best && (!wanted || strstr(name, wanted))) best = score, chosen = devices[d];
+        }
+    }
+    require(chosen, wanted ? "no OpenCL device has OPENCL_DEVICE in its name" : "there is no OpenCL device");
+    clGetDeviceInfo(chosen, CL_DEVICE_NAME, sizeof name, name, NULL);
+    printf("OpenCL device: %s\n", name);
+    context = clCreateContext(NULL, 1, &chosen, NULL, NULL, NULL);
+    require(context && (queue = clCreateCommandQueue(context, chosen, 0, NULL)), "cannot open the OpenCL device");
+}
+
+static inline void close_queue(void) {
+    clReleaseCommandQueue(queue);
+    clReleaseContext(context);
+}
+
+static inline cl_mem upload(void *array, size_t bytes) {
+    return bytes ? clCreateBuffer(context, CL_MEM_READ_WRITE | CL_MEM_COPY_HOST_PTR, bytes, array, NULL) : NULL;
+}
+
+static inline kw_status download(cl_mem buffer, void *array, size_t bytes) {
+    return clEnqueueReadBuffer(queue, buffer, CL_TRUE, 0, bytes, array, 0, NULL, NULL) ? KW_ERROR_OPENCL : KW_OK;
+}
+#endif
+
+#endif

@@ -1,0 +1,25 @@
+"""The plain C files compile where they lie, and agree with the Python that lists things for them."""
+
+import re
+
+from kernelwright.gen.render import TEMPLATES
+from kernelwright.gen.target import PROFILES
+from kernelwright.ops.convolution import QUANT_FIELDS
+from tests.support.exported import require_opencl_for_c, succeed, untuned
+from tests.support.standalone import WARNINGS
+
+FOLDER = (TEMPLATES / "export").resolve()
+
+
+def test_the_c_files_compile_in_place_with_the_editors_flags():
+    require_opencl_for_c()
+    succeed("gcc", "-fsyntax-only", *WARNINGS, "@compile_flags.txt", *FOLDER.glob("*/*.c"), cwd=FOLDER)
+
+
+def test_the_runtime_detects_every_feature_of_every_profile():
+    detected = set(re.findall(r"HAS_\w+", (FOLDER / "src/cpu.c").read_text() + (FOLDER / "src/opencl.c").read_text()))
+    assert {name for target in PROFILES.values() for name in untuned(target).feature_names} <= detected
+
+
+def test_the_runtime_orders_the_quantization_constant_as_the_kernels_do():
+    assert f"enum {{ {', '.join(QUANT_FIELDS).upper()} }};" in (FOLDER / "src/operands.c").read_text()
