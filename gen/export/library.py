@@ -88,6 +88,11 @@ class Unit(NamedTuple):
         """For its file. An OpenCL kernel's file is only a string, and its flags are the driver's."""
         return self.kernel.flags if self.kernel.language == "c" else ()
 
+    def driver_flags(self, on_cpu: bool) -> str:
+        """For an OpenCL kernel's build. Only a CPU is slow on subnormals. Without -w, some drivers print warnings."""
+        flush = ["-cl-denorms-are-zero"] if on_cpu and self.kernel.flushes_subnormals else []
+        return " ".join([*self.kernel.flags, *flush, "-w"])
+
     @property
     def buffers(self) -> list[BufferRow]:
         running = {name for launch in self.kernel.launches for name in launch.args}

@@ -69,10 +69,11 @@ static void choose(kw_plan *plan, const kw_variant *wanted) {
 }
 
 struct kw_step kw_internal_record(const kw_plan *plan, void *scratch, void **buffers) {
+    const struct code *code = plan->code;
     const uintptr_t start = round_up((uintptr_t)scratch, ALIGNMENT);
-    for (size_t i = 0; i < plan->code->buffer_count; i++)
-        buffers[i] = plan->code->buffers[i].role >= SCRATCH ? (void *)(start + plan->offsets[i]) : plan->held[i];
-    return (struct kw_step){.run = plan->code->run, .buffers = buffers};
+    for (size_t i = 0; i < code->buffer_count; i++)
+        buffers[i] = code->buffers[i].role >= SCRATCH ? (void *)(start + plan->offsets[i]) : plan->held[i];
+    return (struct kw_step){.run = code->run, .buffers = buffers, .flushes_subnormals = code->flushes_subnormals};
 }
 
 int kw_internal_threads(const kw_plan *plan) { return plan->threads; }

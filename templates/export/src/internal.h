@@ -63,7 +63,9 @@ struct code {
     size_t buffer_count;
     const struct buffer *buffers;
     kw_entry *setup, *run;      /* C; NULL in a build for another architecture */
-    const char *source, *flags; /* OpenCL */
+    bool flushes_subnormals;    /* C */
+    const char *source;         /* OpenCL, as are the members below */
+    const char *flags, *cpu_driver_flags;
     size_t setup_count, launch_count;
     const struct launch *launches; /* those of the setup first */
 };
@@ -156,9 +158,13 @@ kw_status kw_internal_arrays(const kw_kernel *kernel, const void *const *inputs,
 /* A run on data that starts `offsets` bytes into the inputs' and then the outputs' buffers. */
 kw_status kw_internal_cl_run(kw_cl_plan *plan, const cl_mem *inputs, const cl_mem *outputs, const size_t *offsets);
 
-/* The built program that the folder holds for this code, device and driver; NULL if it is missing or damaged. */
-cl_program kw_internal_load(const char *folder, const struct code *code, cl_context context, cl_device_id device);
-void kw_internal_save(const char *folder, const struct code *code, cl_program program, cl_device_id device);
+struct source {
+    const char *text, *flags;
+};
+
+/* The built program that the folder holds for this source and device; NULL if it is missing or damaged. */
+cl_program kw_internal_load(const char *folder, struct source source, cl_context context, cl_device_id device);
+void kw_internal_save(const char *folder, struct source source, cl_program program, cl_device_id device);
 #endif
 
 #endif

@@ -169,23 +169,25 @@ static void copy_build_log(const kw_cl_plan *plan, const kw_cl_options *options)
 }
 
 static kw_status build(kw_cl_plan *plan, const kw_cl_options *options) {
-    const char *folder = options->cache_folder, *source = plan->code->source;
+    const char *folder = options->cache_folder;
+    const bool on_cpu = device_features(plan) & HAS_CPU;
+    struct source source = {plan->code->source, on_cpu ? plan->code->cpu_driver_flags : plan->code->flags};
     release_program(plan);
     TRY(check_device_limits(plan));
-    if (folder && (plan->program = kw_internal_load(folder, plan->code, plan->context, plan->device))) {
+    if (folder && (plan->program = kw_internal_load(folder, source, plan->context, plan->device))) {
         if (!create_functions(plan)) return KW_OK;
         release_program(plan);
     }
     cl_int error;
-    plan->program = clCreateProgramWithSource(plan->context, 1, &source, NULL, &error);
+    plan->program = clCreateProgramWithSource(plan->context, 1, &source.text, NULL, &error);
     TRY_CL(error);
-    if ((plan->error = clBuildProgram(plan->program, 1, &plan->device, plan->code->flags, NULL, NULL))) {
+    if ((plan->error = clBuildProgram(plan->program, 1, &plan->device, source.flags, NULL, NULL))) {
         copy_build_log(plan, options);
         return KW_ERROR_BUILD;
     }
     TRY(create_functions(plan));
     /* Some drivers compile only when the kernels are created, so the binary is saved after that. */
-    if (folder) kw_internal_save(folder, plan->code, plan->program, plan->device);
+    if (folder) kw_internal_save(folder, source, plan->program, plan->device);
     return KW_OK;
 }
 

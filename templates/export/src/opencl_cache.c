@@ -19,7 +19,7 @@ static uint64_t hash(uint64_t state, const void *data, size_t bytes) {
     return state;
 }
 
-static uint64_t key_of(const struct code *code, cl_device_id device) {
+static uint64_t key_of(struct source source, cl_device_id device) {
     char facts[4][1024] = {""};
     cl_platform_id platform = NULL;
     clGetDeviceInfo(device, CL_DEVICE_NAME, sizeof *facts, facts[0], NULL);
@@ -27,8 +27,8 @@ static uint64_t key_of(const struct code *code, cl_device_id device) {
     clGetDeviceInfo(device, CL_DRIVER_VERSION, sizeof *facts, facts[2], NULL);
     if (!clGetDeviceInfo(device, CL_DEVICE_PLATFORM, sizeof platform, &platform, NULL))
         clGetPlatformInfo(platform, CL_PLATFORM_VERSION, sizeof *facts, facts[3], NULL);
-    const uint64_t source = hash(0xcbf29ce484222325u, code->source, strlen(code->source));
-    return hash(hash(source, code->flags, strlen(code->flags)), facts, sizeof facts);
+    const uint64_t text = hash(0xcbf29ce484222325u, source.text, strlen(source.text));
+    return hash(hash(text, source.flags, strlen(source.flags)), facts, sizeof facts);
 }
 
 static bool name_file(char *path, const char *folder, uint64_t key, const char *suffix) {
@@ -36,8 +36,8 @@ static bool name_file(char *path, const char *folder, uint64_t key, const char *
     return *folder && length > 0 && length < MAX_PATH_BYTES;
 }
 
-cl_program kw_internal_load(const char *folder, const struct code *code, cl_context context, cl_device_id device) {
-    const uint64_t key = key_of(code, device);
+cl_program kw_internal_load(const char *folder, struct source source, cl_context context, cl_device_id device) {
+    const uint64_t key = key_of(source, device);
     char path[MAX_PATH_BYTES];
     FILE *file = name_file(path, folder, key, "bin") ? fopen(path, "rb") : NULL;
     if (!file) return NULL;
@@ -54,7 +54,7 @@ cl_program kw_internal_load(const char *folder, const struct code *code, cl_cont
     }
     free(binary);
     fclose(file);
-    if (program && clBuildProgram(program, 1, &device, code->flags, NULL, NULL)) {
+    if (program && clBuildProgram(program, 1, &device, source.flags, NULL, NULL)) {
         clReleaseProgram(program);
         return NULL;
     }
@@ -101,9 +101,9 @@ static void write_file(const char *folder, uint64_t key, const unsigned char *bi
     if (close(file) || !written || rename(partial, path)) unlink(partial);
 }
 
-void kw_internal_save(const char *folder, const struct code *code, cl_program program, cl_device_id device) {
+void kw_internal_save(const char *folder, struct source source, cl_program program, cl_device_id device) {
     size_t bytes = 0;
     unsigned char *binary = binary_of(program, device, &bytes);
-    if (binary) write_file(folder, key_of(code, device), binary, bytes);
+    if (binary) write_file(folder, key_of(source, device), binary, bytes);
     free(binary);
 }

@@ -57,6 +57,7 @@ ${kw}_entry ${kw}_${unit.name}_setup, ${kw}_${unit.name}_run;
 static const struct code code_${unit.name} = {
     .buffer_count = ${len(unit.buffers)},
     .buffers = buffers_${unit.name},
+    .flushes_subnormals = ${flag(unit.kernel.flushes_subnormals)},
 % if unit.architecture:
 #ifdef __${unit.architecture}__
 % endif
@@ -84,7 +85,8 @@ static const struct code code_${unit.name} = {
     .buffer_count = ${len(unit.buffers)},
     .buffers = buffers_${unit.name},
     .source = ${kw}_${unit.name}_source,
-    .flags = ${text(" ".join(unit.kernel.flags))} " -w", /* without -w, some drivers print their warnings */
+    .flags = ${text(unit.driver_flags(on_cpu=False))},
+    .cpu_driver_flags = ${text(unit.driver_flags(on_cpu=True))},
     .setup_count = ${len(unit.kernel.setup)},
     .launch_count = ${len(unit.kernel.launches)},
     .launches = launches_${unit.name},

@@ -17,6 +17,7 @@ from tests.support.standalone import WARNINGS, require
 UP = kw.ConvTranspose(name="up", input=(1, 8, 5, 6), out_channels=4, kernel=4, stride=2, padding=1)
 POOL = kw.MaxPool(name="pool", input=(1, 3, 6, 10), kernel=2, indices=True, dtype="f16")
 BLOCKS = kw.BatchToSpace(name="blocks", input=(4, 2, 3, 5), block=2, runtime_block=True)
+BILINEAR = kw.Upsample(name="bilinear", input=(1, 1, 4, 4), scale=2, mode="bilinear")
 GROUPED = {"input": (1, 6, 3, 4), "out_channels": 4, "kernel": (2, 3), "groups": 2, "layout": "NHWC"}
 OPERAND_CASES = [
     kw.ConvTranspose(name="per channel", **GROUPED, stride=2, dtype="u8", activation=("clip", -0.525, 0.875)),
@@ -34,7 +35,7 @@ def project(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
-    folder = export(tmp_path_factory.mktemp("shared"), OPERAND_CASES, [untuned(host()[1])])
+    folder = export(tmp_path_factory.mktemp("shared"), [*OPERAND_CASES, BILINEAR], [untuned(host()[1])])
     make(folder, "all", "check", flags="-O1")
     return CLibrary(folder / "build/libkw_kernels.so")
 
@@ -97,9 +98,9 @@ def test_the_self_test_notices_one_wrong_element(project, tmp_path, name, dtype)
     require("gcc")
     make(project, "check", "CC=gcc", "BUILD=gcc")
     copy = shutil.copytree(project, tmp_path / "copy")
-    runtime, last = copy / "src/cpu.c", "plan->threads);\n    return KW_OK;\n}\n\nvoid kw_destroy"
+    runtime, call = copy / "src/cpu.c", "run_alone(step, plan->threads);"
     spoil = f'if (!strcmp(kernel->name, "{name}")) (({dtype} *)outputs[0])[17] += 1;'
-    runtime.write_text(runtime.read_text().replace(last, last.replace("return", f"{spoil}\n    return")))
+    runtime.write_text(runtime.read_text().replace(call, f"{call} {spoil}"))
     run = attempt("make", "-s", "check", "CC=gcc", "BUILD=gcc", cwd=copy)
     assert run.returncode != 0
     assert {kernel for (kernel, _), verdict in results(run.stdout).items() if verdict == "FAILED"} == {name}
@@ -143,6 +144,12 @@ def test_quantization_that_python_refuses_is_refused(library, case, change):
         problem.prepare(**operands)
     with pytest.raises(StatusError, match="a scale or a zero point"):
         computed(library, problem, operands, problem.sample_inputs(rng))
+
+
+def test_a_kernel_that_multiplies_flushes_subnormals_and_leaves_the_callers_mode(library):
+    tiny = np.full(BILINEAR.input_shape, 1e-40, np.float32)
+    assert not computed(library, BILINEAR, {}, [tiny]).any()
+    assert (tiny * 2).all()
 
 
 def test_a_problem_is_found_in_any_spelling_but_never_with_another_meaning(library):
