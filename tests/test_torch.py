@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from pathlib import Path
 
 import pytest
 
@@ -100,6 +101,46 @@ def test_changed_weights_are_packed_again():
         assert_alike(original, fast, x)
 
 
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize(
+    ("mode", "change"),
+    [
+        (torch.inference_mode, lambda layer: layer.weight[3, 1].add_(1)),
+        (torch.inference_mode, lambda layer: layer.weight[3, 1].copy_(layer.weight[3, 1].flip(0))),
+        (torch.no_grad, lambda layer: layer.weight.data[3, 1, 1, 1].add_(1)),
+        (torch.no_grad, lambda layer: layer.weight.detach().numpy()[3, 1, 1, 1:2].fill(5)),
+    ],
+    ids=["inference mode", "a reordering", "data", "numpy"],
+)
+def test_a_write_that_pytorch_does_not_record_is_seen(mode, change, memory_format):
+    with mode():
+        original, x = up(), torch.randn(IMAGE)
+        fast = accelerate(up().to(memory_format=memory_format), x)
+        change(original), change(fast)
+        assert_alike(original, fast, x)
+
+
+@pytest.mark.parametrize("norm", ["weight_norm", "spectral_norm"])
+def test_accelerating_a_copy_leaves_a_parametrized_module_alone(norm):
+    original, x = getattr(nn.utils.parametrizations, norm)(up()).eval(), torch.randn(IMAGE)
+    classes = type(original).__mro__
+    fast = accelerate(copy.deepcopy(original))
+    assert_alike(original, fast, x)
+    assert kernel_count(fast) == 1 and type(original).__mro__ == classes
+    assert_alike(original, nn.utils.parametrize.remove_parametrizations(fast, "weight"), x)
+
+
+def test_the_run_on_the_example_changes_neither_it_nor_the_weights():
+    class Merging(nn.Sequential):
+        def train(self, mode=True):
+            self[1].weight.data += -1 if mode else 1
+            return super().train(mode)
+
+    module, x = Merging(nn.ReLU(inplace=True), up()), -torch.ones(IMAGE)
+    accelerate(module, x)
+    assert (x == -1).all() and torch.equal(module[1].weight, up().weight)
+
+
 def test_weight_norm_stays_and_can_be_removed():
     original, x = nn.utils.parametrizations.weight_norm(up()), torch.randn(IMAGE)
     fast = accelerate(nn.utils.parametrizations.weight_norm(up()), x)
@@ -110,10 +151,11 @@ def test_weight_norm_stays_and_can_be_removed():
     assert_alike(original, nn.utils.parametrize.remove_parametrizations(fast, "weight"), x)
 
 
-def test_subclass_is_swapped_unless_it_has_its_own_forward():
-    class Plain(nn.PixelShuffle):
-        pass
+class Plain(nn.PixelShuffle):
+    pass
 
+
+def test_subclass_is_swapped_unless_it_has_its_own_forward():
     class Own(nn.PixelShuffle):
         def forward(self, x):
             return -super().forward(x)
@@ -122,6 +164,13 @@ def test_subclass_is_swapped_unless_it_has_its_own_forward():
     fast = accelerate(copy.deepcopy(original))
     assert_alike(original, fast, torch.randn(2, 4, 10, 12))
     assert kernel_count(fast[0]) == 1 and type(fast[1]) is Own
+    assert type(pickle.loads(pickle.dumps(fast[0]))) is type(fast[0])
+
+
+def test_a_module_that_release_0_1_pickled_loads():
+    module = pickle.loads((Path(__file__).parent / "fixtures/format1/accelerated.pickle").read_bytes())
+    assert_alike(nn.PixelShuffle(2), module, torch.randn(2, 4, 10, 12))
+    assert kernel_count(module) == 1
 
 
 def test_forward_works_outside_no_grad_but_backward_is_refused():
@@ -130,15 +179,43 @@ def test_forward_works_outside_no_grad_but_backward_is_refused():
         y.sum().backward()
 
 
-def test_what_has_no_kernel_is_refused_at_the_call():
+@pytest.mark.parametrize(
+    ("layer", "x", "reason"),
+    [
+        (nn.Upsample(scale_factor=2), torch.randn(1, *IMAGE), "1-D or 2-D"),
+        (up().double(), torch.randn(IMAGE).double(), "float64"),
+        (nn.PixelShuffle(2), torch.randn(IMAGE).bfloat16(), "bfloat16"),
+        (nn.ConvTranspose1d(1, 1, 2, stride=5000), torch.randn(1, 1, 2), "too large"),
+    ],
+)
+def test_a_call_that_has_no_kernel_runs_on_pytorch_with_one_warning(layer, x, reason):
+    fast = accelerate(copy.deepcopy(layer))
+    with pytest.warns(UserWarning, match=reason) as caught:
+        for _ in range(2):
+            assert_alike(layer, fast, x)
+    assert len(caught) == 1
+
+
+def test_it_says_when_nothing_is_swapped_and_why():
+    module = nn.Sequential(nn.Upsample(scale_factor=(1, 2, 2)), nn.Upsample(scale_factor=2, mode="trilinear"))
+    with pytest.warns(UserWarning, match=r"swapped no layer.* Upsample \(3-D\), 1 × Upsample \(mode trilinear\)"):
+        accelerate(module, torch.randn(1, *IMAGE), budget=1)
+    assert {type(layer) for layer in module} == {nn.Upsample}
+
+
+def test_it_says_when_no_swapped_layer_serves_the_example():
+    with pytest.warns(UserWarning) as caught:
+        accelerate(nn.Upsample(scale_factor=2), torch.randn(1, *IMAGE), budget=1)
+    assert "no layer of TunedUpsample ran on kernelwright" in str(caught[-1].message)
+
+
+def test_wrong_arguments_are_refused_at_the_call():
     indices = torch.full((1, 1, 1, 1), 2**32 + 3)
-    for layer, inputs, words in (
-        (up().double(), [torch.randn(IMAGE).double()], "float64"),
+    for layer, inputs, text in (
         (up(), [torch.randn(2, 3, 5, 6)], "takes 8 channels"),
-        (nn.Upsample(scale_factor=2), [torch.randn(1, *IMAGE)], "1-D or 2-D"),
         (nn.MaxUnpool2d(2), [torch.ones(1, 1, 1, 1), indices], "out of range"),
     ):
-        with pytest.raises(kw.InputError, match=words):
+        with pytest.raises(kw.InputError, match=text):
             accelerate(layer)(*inputs)
 
 
