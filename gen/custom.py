@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 from kernelwright.errors import InputError
 from kernelwright.gen.algorithm import Algorithm, Blueprint, Space
+from kernelwright.gen.dialects import DIALECTS
 from kernelwright.gen.kernel import Launch, Params, round_up
 from kernelwright.gen.target import Target
 from kernelwright.ops import fields
@@ -24,7 +25,7 @@ class Custom(Algorithm[CustomProblem]):
         self.version = int(hashlib.sha256(self.text.encode()).hexdigest()[:7], 16)
 
     def applies(self, problem: CustomProblem, target: Target) -> bool:
-        return problem.language == target.language
+        return problem.language == DIALECTS[target.language].family
 
     def space(self, problem: CustomProblem, target: Target) -> Space:
         if (points := math.prod(map(len, problem.parameters.values()))) > MAX_POINTS:
@@ -57,7 +58,7 @@ def _launch(problem: CustomProblem, params: Params) -> Launch:
     sizes = call_own(problem.launch, SimpleNamespace(**params))
     grid: tuple[int, ...]
     local = None
-    if problem.language == "c":
+    if not DIALECTS[problem.language].work_groups:
         grid = (fields.integer(f"{problem.op}'s number of tasks", sizes),)
     elif not fields.is_sequence(sizes) or len(sizes) != 2:
         raise InputError(f"{problem.op}: launch() must return (global size, local size or None), not {sizes!r}")

@@ -48,6 +48,8 @@ def _render_own(name: str, text: str, context: dict[str, Any]) -> str:
     """A user's template, whose faults are theirs to mend."""
     try:
         return _fill(_own_template(text), context)
+    except MemoryError:
+        raise
     except Exception as error:
         trace = RichTraceback()
         place = f" at line {trace.lineno}" if trace.source == text and not isinstance(error, NameError) else ""

@@ -38,7 +38,7 @@ class Hardware(NamedTuple):
         return "-".join([*words, hashlib.sha256(json.dumps(self.identity).encode()).hexdigest()[:6]])
 
     def __str__(self) -> str:
-        unit = "thread" if self.target.language == "c" else "compute unit"
+        unit = "compute unit" if self.target.max_work_group else "thread"
         return f"{self.name}, {self.target.profile}, {self.target.cores} {unit}{'s' * (self.target.cores != 1)}"
 
 

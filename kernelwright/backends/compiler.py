@@ -30,10 +30,11 @@ KILLED = "was killed"
 _KILL_STATUSES = {status for number in (1, 2, 3, 9, 15) for status in (-number, 128 + number)}
 # How gcc, collect2 and clang report that one of their own subprocesses was killed.
 _KILL_MESSAGES = r"(Hangup|Interrupt|Quit|Killed|Terminated)( signal terminated|\]|\s*$| \(program)"
-_SHORTAGES = (
+# How compilers, linkers, the loader and drivers report a lack of disk space, memory or other resources.
+SHORTAGES = (
     "No space left on device|Disk quota exceeded|File size limit exceeded|File too large|Input/output error|"
     "Cannot allocate memory|out of memory|memory exhausted|bad_alloc|failed to map segment|"
-    "Too many open files|Resource temporarily unavailable"
+    "Too many open files|Resource temporarily unavailable|OUT_OF_HOST_MEMORY"
 )
 
 
@@ -86,7 +87,7 @@ def _run_compiler(arguments: Sequence[str], folder: Path | None = None) -> tuple
     except OSError as error:
         raise DeviceError(f"cannot run the C compiler {command[0]}: {error}") from error
     complaints = run.stderr.strip()
-    if run.returncode and re.search(_SHORTAGES, complaints):
+    if run.returncode and re.search(SHORTAGES, complaints):
         raise DeviceError(f"{command[0]} ran out of resources; free some and try again:\n{complaints[:4000]}")
     if run.returncode in _KILL_STATUSES or (run.returncode and re.search(_KILL_MESSAGES, complaints, re.MULTILINE)):
         raise DeviceError(f"{command[0]} {KILLED}, by the user or for lack of memory; try again")
@@ -98,7 +99,7 @@ def _stem(source: str, flags: Sequence[str], machine: str) -> str:
 
 
 def _name(stem: str, compiler: Sequence[str]) -> str:
-    # An update changes the compiler's file, which is quicker to look at than its version.
+    # The file's size and time stand for the compiler's version, which would take a process to ask for.
     status = os.stat(compiler[0])
     return f"{stem}-{digest(compiler, status.st_size, status.st_mtime_ns)[:8]}.so"
 
@@ -155,7 +156,7 @@ def _open(path: Path) -> ctypes.CDLL:
                 f"cannot load kernels from {path.parent}, which is mounted noexec; "
                 "KERNELWRIGHT_CACHE and TMPDIR must name folders from which programs may run"
             ) from error
-        kind = DeviceError if re.search(_SHORTAGES, str(error)) else BuildError
+        kind = DeviceError if re.search(SHORTAGES, str(error)) else BuildError
         raise kind(f"cannot load a compiled kernel: {error}") from error
 
 

@@ -60,7 +60,7 @@ class CpuProgram(Program):
     def _c_step(self, entry: str, arrays: Mapping[str, Array], ports: Mapping[str, int]) -> _Step:
         buffers = self.kernel.buffers
         addresses = [address(arrays[b.name]) if b.name in arrays else None for b in buffers]
-        bindings = [(index, ports[b.name]) for index, b in enumerate(buffers) if b.name in ports]
+        bindings = [_Binding(index, ports[b.name]) for index, b in enumerate(buffers) if b.name in ports]
         return _Step(
             # A function that ctypes looked up by name would be part of a reference cycle, and keep the library
             # loaded until the collector ran.
@@ -80,7 +80,7 @@ class CpuSequence(LaunchSequence):
         self._steps = (_Step * len(steps))(*map(CpuProgram.recorded, programs, steps))
         self._whole = self._part(0, len(steps))
         self._parts = [self._part(index, 1) for index in range(len(steps))]
-        self.pointers = (ctypes.c_void_p * len(ports.tensors))()
+        self.pointers: Any = (ctypes.c_void_p * len(ports.tensors))()
         # ctypes releases the GIL for the call.
         self._run_sequence, self._threads = programs[0].runtime.kw_run_sequence, device.target.cores
         self._expected = [(t, t.shape, DTYPES[t.dtype].numpy) for t in ports.tensors]

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import sqlite3
 import threading
 import warnings
@@ -13,6 +14,7 @@ from typing import Any, Self
 import numpy as np
 
 from kernelwright.backends.cache import Cache, digest
+from kernelwright.backends.compiler import SHORTAGES
 from kernelwright.backends.cores import unbound
 from kernelwright.backends.cpu import available_memory
 from kernelwright.backends.device import Device, DeviceArray, LaunchSequence, Program, Step, WorkGroupError
@@ -37,7 +39,10 @@ _builders_lock, _builders_filter = threading.Lock(), ExitStack()
 
 @contextmanager
 def _without_compiler_warnings() -> Iterator[None]:
-    """NVIDIA's log is never empty. Filters are the whole process's, so threads that build together share one."""
+    """Silences PyOpenCL's warning about a build log, because NVIDIA's log is never empty.
+
+    Warning filters are global, so the first of several concurrent builds adds the filter and the last removes it.
+    """
     with _builders_lock:
         if not _builders:
             _builders_filter.enter_context(warnings.catch_warnings(action="ignore", category=cl.CompilerWarning))
@@ -53,13 +58,13 @@ def _without_compiler_warnings() -> Iterator[None]:
 
 @cache
 def _shared_queue(device: Any) -> Any:
-    """One in-order queue a device, so that arrays pass between runtimes."""
+    """All runtimes on a device share one in-order queue, so that they can exchange arrays."""
     return cl.CommandQueue(cl.Context([device]))
 
 
 def _is_shortage(error: Any) -> bool:
     """Whether a build failed for lack of memory or disk space. That may pass, so it is no fault of the kernel."""
-    return isinstance(error, cl.MemoryError) or any(text in str(error) for text in ("OUT_OF_HOST_MEMORY", "No space"))
+    return isinstance(error, cl.MemoryError) or bool(re.search(SHORTAGES, str(error)))
 
 
 def _require(launch: Launch, needed: int, what: str, limit: int) -> None:
@@ -176,14 +181,14 @@ class OpenCLProgram(Program):
         for launch in launches:
             self._check_built_limits(launch)
         if from_source:
-            # Only now, with the kernels created: some drivers compile no sooner.
+            # Some drivers compile only when the kernels are created, so the binary is stored after that.
             index = self.built.get_info(cl.program_info.DEVICES).index(device.device)
             cache.write(name, bytes(self.built.get_info(cl.program_info.BINARIES)[index]))
 
     def _compile(self, *content: Any) -> Any:
         program = cl.Program(self.device.context, *content)
         with _without_compiler_warnings():
-            # Without -w, PoCL counts its warnings on the user's terminal. PyOpenCL's cache would repeat ours.
+            # Without -w, PoCL prints a count of its warnings. PyOpenCL's own cache would duplicate ours.
             return program.build([*self._flags, "-w"], [self.device.device], cache_dir=False)
 
     def _check_device_limits(self, launch: Launch) -> None:

@@ -3,17 +3,12 @@
  * Each thread starts on its own contiguous share of the tasks, so that repeated calls find their data in
  * the same core's cache, and then helps with the others' shares, so that a slow core delays no one.
  */
-#include <stddef.h>
 #include <stdint.h>
 #ifdef _OPENMP
 #include <omp.h>
 #endif
 
-#ifndef KW_ENTRY
-#define KW_ENTRY(name) kw_##name
-#endif
-
-typedef void kw_task(void *const *buffers, ptrdiff_t task, int thread);
+#include "sequence.h"
 
 /* A thread's floating-point control register, and its bits that make subnormal operands and results zero.
  * Neither processor applies those bits to conversions from or to f16. */

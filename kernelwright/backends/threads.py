@@ -38,12 +38,12 @@ def precompile_runtime(cache: Cache, machine: str) -> None:
 
 
 class Threads:
-    """The library stays loaded: OpenMP's threads outlive any kernel."""
+    """The process's one copy of the C runtime. It is never unloaded, because OpenMP's threads outlive any kernel."""
 
     _library: ctypes.CDLL | None = None
     _loading = threading.Lock()
     _pool_released = True
-    # False in a forked child whose OpenMP would wait for ever for its parent's threads.
+    # False in a forked child whose OpenMP would wait forever for its parent's threads. Kernels then use one thread.
     usable = True
 
     @classmethod
@@ -54,7 +54,7 @@ class Threads:
 
     @classmethod
     def before_fork(cls) -> None:
-        """Ends GNU OpenMP's threads, whoever started them; each process then starts its own. LLVM's does so itself."""
+        """Ends GNU OpenMP's threads, so that parent and child each start new ones. LLVM's OpenMP needs no help."""
         try:
             openmp = ctypes.CDLL("libgomp.so.1", os.RTLD_NOLOAD)
         except OSError:

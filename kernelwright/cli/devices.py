@@ -16,7 +16,7 @@ def devices() -> None:
         except DeviceError as error:
             chosen, errors = "", [*errors, error]
         rows += [_row(device, _remark(device, backend, chosen)) for device in found]
-        notices += map(str, errors)
+        notices.extend([str(error) for error in errors])
     terminal.table(["Device", "Name", "Profile", ">Cores", ">Memory", "Compiler or driver", ""], rows)
     for text in dict.fromkeys(notices):
         terminal.notice(text)

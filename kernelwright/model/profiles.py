@@ -54,7 +54,7 @@ class Profile(pydantic.BaseModel):
         return sum(layer.seconds for layer in self.layers)
 
     def store(self, tables: Path) -> None:
-        """In place of an earlier one of this model, with these inputs, on this device."""
+        """Replaces any earlier profile of the same model, device, inputs and dtype."""
         name = digest(self.model, self.device, self.inputs, self.dtype)
         write_atomically(tables / "profiles" / f"{name}.profile", self.model_dump_json().encode(), shared=True)
 

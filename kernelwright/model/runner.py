@@ -21,7 +21,7 @@ from kernelwright.tuned.lookup import Choice, Origin
 
 
 class LayerTime(NamedTuple):
-    """One kernel of a model. The problem's name lists the nodes that it does the work of."""
+    """One kernel of a model. The problem's name lists the ONNX nodes that the kernel computes."""
 
     problem: Problem
     variant: Variant
@@ -129,7 +129,7 @@ class Model:
         device, rng, ports = self._device, np.random.default_rng(0), self._ports
         arrays = [device.to_device(random_array(rng, t.shape, t.dtype)) for t in ports.inputs]
         arrays += [device.empty(t.shape, t.dtype) for t in ports.outputs]
-        # A GPU's launch and wait take longer than many kernels do.
+        # On a GPU, one launch and wait take longer than many a kernel, so each is timed over several launches.
         launches = 10 if device.target.has("gpu") else 1
         sequence, repeats = self._sequence, fields.integer("repeats", repeats)
         with sequence.lock:

@@ -1,4 +1,4 @@
-"""Choices and kernels from the cache, by keys that need no algorithm and no rendering."""
+"""Cached choices and rendered kernels. Their keys can be computed without loading an algorithm or a template."""
 
 import hashlib
 import json
@@ -19,10 +19,10 @@ _PACKAGE = Path(__file__).parent.parent
 
 @cache
 def generator_digest() -> str:
-    """Changes with any file that shapes generated code, or the choice of it."""
+    """A checksum of every file that affects generated code or the choice of a variant."""
     checksum = hashlib.sha256()
     for top in ("ops", "gen", "templates", "tuned"):
-        # Every start pays for this, and pathlib is the slower way.
+        # This runs at every start, and os.walk is faster than pathlib.
         for folder, _, names in sorted(os.walk(_PACKAGE / top)):
             for name in sorted(name for name in names if name.endswith((".py", ".mako"))):
                 with open(os.path.join(folder, name), "rb", buffering=0) as file:
@@ -31,7 +31,7 @@ def generator_digest() -> str:
 
 
 def cached_choice(problem: Problem, lookup: Lookup, cache: Cache) -> Choice:
-    """To choose is to import every algorithm and weigh its guesses, which would be half of a warm start."""
+    """The lookup's choice, cached: choosing imports every algorithm, which would take half of a warm start."""
     if isinstance(problem, CustomProblem):  # its space is the user's code, which no digest covers
         return lookup.choose(problem)
     key = digest(problem.key, lookup.hardware.target.to_dict(), lookup.fingerprint, ALGORITHMS, generator_digest())

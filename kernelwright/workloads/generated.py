@@ -13,7 +13,7 @@ from pydantic import AfterValidator, BaseModel, Field, PositiveInt, ValidationEr
 
 from kernelwright.errors import InputError
 from kernelwright.files import write_atomically
-from kernelwright.gen.dialects import compiler_flags
+from kernelwright.gen.dialects import DIALECTS, compiler_flags
 from kernelwright.gen.kernel import Buffer, Kernel, Launch, Role, Value, Variant
 from kernelwright.gen.target import Target
 from kernelwright.ops import CustomProblem, Problem
@@ -96,12 +96,12 @@ def write_generated(
 ) -> Path:
     """Writes the sources and then the manifest, and removes what only an earlier manifest there listed."""
     earlier = _earlier_sources(folder)
-    suffix = "c" if target.language == "c" else "cl"
+    suffix = DIALECTS[target.language].extension
     rows = []
     for number, (problem, kernels) in enumerate(rendered, 1):
         subfolder = f"{number:02}-{file_stem(problem.name) or problem.op}"
         sources = [
-            _write_source(folder, f"{subfolder}/{index:02}-{kernel.variant.algorithm}.{suffix}", kernel, earlier)
+            _write_source(folder, f"{subfolder}/{index:02}-{kernel.variant.algorithm}{suffix}", kernel, earlier)
             for index, kernel in enumerate(kernels)
         ]
         rows.append(_Row(name=problem.name, problem=problem.to_dict(), variants=sources))

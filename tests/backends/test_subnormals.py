@@ -8,6 +8,8 @@ from kernelwright.backends.cache import Cache
 from kernelwright.backends.compiler import load_library
 from kernelwright.gen.target import PROFILES
 from kernelwright.ops.arrays import Elementwise
+from tests.support.exported import export, make, succeed, untuned
+from tests.support.standalone import require
 
 TINY = np.float32(1e-40)
 IMAGE = (1, 8, 40, 40)
@@ -23,6 +25,27 @@ int count_flushing_threads(void) {
         count += tiny * 2 == 0;
     }
     return count;
+}
+"""
+
+EXPORTED_PROGRAM = """
+#include <stdio.h>
+#include <stdlib.h>
+#include "kw_kernels.h"
+
+static float x[4096], y[4 * 4096];
+
+int main(void) {
+    for (int i = 0; i < 4096; i++) x[i] = 1e-40f;
+    for (size_t i = 0; i < 2; i++) {
+        kw_plan *plan;
+        if (kw_create(kw_kernel_at(i), NULL, &(kw_options){.threads = 2}, &plan)) return 1;
+        const size_t bytes = kw_scratch_bytes(plan);
+        if (kw_run(plan, (const void *[]){x}, (void *[]){y}, malloc(bytes), bytes)) return 1;
+        int zeros = 0;
+        for (int j = 0; j < 1024; j++) zeros += y[j] == 0;
+        printf("%s: %d zeros, %d threads flush\\n", kw_kernel_at(i)->name, zeros, count_flushing_threads());
+    }
 }
 """
 
@@ -102,3 +125,22 @@ def test_f16_subnormals_convert_exactly_while_f32s_are_flushed(runtime):
 def test_f16_subnormals_convert_exactly_without_conversion_instructions(monkeypatch):
     monkeypatch.setattr("kernelwright.backends.cpu.host", lambda: ("plain", PROFILES["portable"]))
     assert_every_half_survives(kw.Runtime())
+
+
+@pytest.mark.parametrize("profile", ["portable", "neon"])
+def test_an_exported_library_flushes_only_while_it_multiplies(tmp_path, profile):
+    compiler, runner = ("aarch64-linux-gnu-gcc", ["qemu-aarch64"]) if profile == "neon" else ("gcc", ["env"])
+    require(compiler, *runner)
+    image = (1, 4, 32, 32)
+    problems = [
+        kw.Upsample(name="bilinear", input=image, scale=2, mode="bilinear"),
+        kw.MaxPool(name="pool", input=image, kernel=2),
+    ]
+    export(tmp_path, problems, [untuned(PROFILES[profile])])
+    make(tmp_path, "build/libkw_kernels.a", f"CC={compiler}", flags="-O0")
+    (tmp_path / "main.c").write_text(COUNT_FLUSHING_THREADS + EXPORTED_PROGRAM)
+    succeed(compiler, "-static", "-fopenmp", "-Iinclude", "main.c", "build/libkw_kernels.a", "-lm", cwd=tmp_path)
+    assert succeed(*runner, "./a.out", cwd=tmp_path).splitlines() == [
+        "bilinear: 1024 zeros, 0 threads flush",
+        "pool: 0 zeros, 0 threads flush",
+    ]
