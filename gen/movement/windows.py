@@ -70,6 +70,11 @@ def pool_context(problem: MaxPool) -> dict[str, Any]:
     return window_context(problem) | {"overhang": Overhang.of(problem), "lowest": hex(_lowest_bits(problem))}
 
 
+def shares_rows(problem: MaxPool) -> bool:
+    """Whether windows have several columns and overlap the ones below them, so that a row's maximum is reused."""
+    return bool(problem.kernel[1] > 1 and problem.kernel[0] > problem.stride[0])
+
+
 def windows_tile_output(problem: MaxUnpool) -> bool:
     """Whether small windows lie side by side from the output's corner on, and all within it."""
     inside = all(problem.input[2 + axis] * problem.stride[axis] <= problem.output[2 + axis] for axis in (0, 1))

@@ -17,6 +17,7 @@ from kernelwright.gen.movement.planes import element_bytes, input_planes, output
 from kernelwright.gen.movement.windows import lane_origins, pool_context
 from kernelwright.gen.target import Target
 from kernelwright.ops import MaxPool
+from kernelwright.ops.dtypes import DTYPES
 
 # The most elements that the windows of a block may span, since a copy of them goes on the stack.
 MAX_SPAN = 2048
@@ -42,6 +43,13 @@ class Block(NamedTuple):
 def pool_lanes(problem: MaxPool, vector_bytes: int) -> int:
     """With indices, each lane also needs 32 bits in a second vector."""
     return vector_bytes // (4 if problem.indices else element_bytes(problem))
+
+
+def comparison_cycles(problem: MaxPool) -> float:
+    """To load a vector and update a maximum with it. Floats need a test for NaN, and halves several steps more."""
+    dtype = DTYPES[problem.dtype]
+    comparing = 1.0 if not dtype.is_float else 2.5 if dtype.name == dtype.wide else 6.0
+    return comparing + (2 if problem.indices else 0)
 
 
 @lru_cache(maxsize=64)
@@ -81,6 +89,12 @@ class Pool(CMovement[MaxPool]):
         if block := plan_block(problem, lanes):
             return block.pixels <= result.width or params["vector_bytes"] == 16
         return result.depth >= lanes
+
+    def best_seconds(self, problem: MaxPool, target: Target) -> float:
+        result = output_planes(problem)
+        vectors = result.rows * ceil_div(result.row, pool_lanes(problem, target.vector_bytes))
+        cycles = vectors * math.prod(problem.kernel) * comparison_cycles(problem)
+        return super().best_seconds(problem, target) + float(cycles) / (target.cores * target.rates.clock)
 
     def blueprint(self, problem: MaxPool, target: Target, params: Params) -> Blueprint:
         lanes, result = pool_lanes(problem, params["vector_bytes"]), output_planes(problem)

@@ -47,6 +47,17 @@ def _tiled_row(problem: MaxPool, width: int) -> TiledRow | None:
     return TiledRow(lanes, loads, taps)
 
 
+def comparing_seconds(problem: MaxPool, target: Target, outputs: int, width: int, taps: int) -> float:
+    """For one launch whose work items each find `width` maxima of `taps` values."""
+    rates, instructions = target.rates, 4 + width * (5 if problem.indices else 4)  # of one work item, for each tap
+    items = outputs / width
+    if target.has("cpu"):
+        # A CPU driver runs these loops one work item at a time.
+        return items * taps * instructions / 3 / (target.cores * rates.clock)
+    # On a GPU, each work item also waits for its loads in turn.
+    return taps * (items * instructions / (target.cores * rates.lanes) + instructions + 30) / rates.clock
+
+
 class Pool(OpenCLMovement[MaxPool]):
     name = "pool"
 
@@ -54,6 +65,11 @@ class Pool(OpenCLMovement[MaxPool]):
         result = output_planes(problem)
         axis = result.depth if result.depth > 1 else result.width
         return [w for w in super().widths(problem) if axis % w == 0 and w <= (8 if problem.indices else 16)]
+
+    def best_seconds(self, problem: MaxPool, target: Target) -> float:
+        outputs, taps = problem.outputs[0].size, math.prod(problem.kernel)
+        comparing = comparing_seconds(problem, target, outputs, self.widths(problem)[0], taps)
+        return super().best_seconds(problem, target) + comparing
 
     def blueprint(self, problem: MaxPool, target: Target, params: Params) -> Blueprint:
         groups = self.groups(problem, params)
