@@ -98,7 +98,7 @@ def only_copies(problem: Movement) -> bool:
 def _by_pixels(problem: Movement, plane: Term, y: Term, x: Term, period: Period | None) -> Source:
     """The output's own rows and pixels, each of which copies the pixel (y, x) of a plane of the input."""
     result = output_planes(problem)
-    row_offset, column_offset = offset((plane, y), ("IN_PLANE", "IN_ROW")), Expr(x) * "DEPTH"
+    row_offset, column_offset = Expr(plane) * "IN_PLANE" + Expr(y) * "IN_ROW", Expr(x) * "DEPTH"
     return Source(result.rows, result.width, result.depth, _PLANE_AND_Y, row_offset, column_offset, period)
 
 

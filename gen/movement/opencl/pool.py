@@ -50,12 +50,12 @@ def _tiled_row(problem: MaxPool, width: int) -> TiledRow | None:
 def comparing_seconds(problem: MaxPool, target: Target, outputs: int, width: int, taps: int) -> float:
     """For one launch whose work items each find `width` maxima of `taps` values."""
     rates, instructions = target.rates, 4 + width * (5 if problem.indices else 4)  # of one work item, for each tap
-    items = outputs / width
+    items, steps = outputs / width, taps + 3  # finding its window and storing cost about three taps
     if target.has("cpu"):
         # A CPU driver runs these loops one work item at a time.
-        return items * taps * instructions / 3 / (target.cores * rates.clock)
+        return items * steps * instructions / 3 / (target.cores * rates.clock)
     # On a GPU, each work item also waits for its loads in turn.
-    return taps * (items * instructions / (target.cores * rates.lanes) + instructions + 30) / rates.clock
+    return steps * (items * instructions / (target.cores * rates.lanes) + instructions + 30) / rates.clock
 
 
 class Pool(OpenCLMovement[MaxPool]):

@@ -59,7 +59,7 @@ class Tap(NamedTuple):
 
     offset: int  # in the row
     lane: int  # of the input vector: its window
-    index: Expr  # what it adds to its window's index
+    step: Expr  # what it adds to its window's index
     name: str
 
 

@@ -37,7 +37,8 @@ ${dialect.begin("select_taps")}
         /* Make each index relative to its own window. */
         const vbits values = all_values[turn];
         const u32 origin = index_origin(plane, top, left) + channel * INDEX_STEP_CHANNEL;
-        const vindex tap = all_indices[turn] - origin - ${index.join(origins)};
+        const vindex lane_origins = ${index.join(origins)};
+        const vindex tap = all_indices[turn] - origin - lane_origins;
 
         /* Write the windows row by row, and count the values that find their tap. */
         __global element *out = (__global element *)y + (plane * OUT_PLANE + top * OUT_ROW + left * DEPTH + channel);
@@ -73,7 +74,7 @@ ${dialect.begin("scatter_flagged")}
     const u32 row_tap = ky * INDEX_STEP_Y;
     % for store in stores:
         % for tap in store.taps:
-            const bool hit_${tap.name} = ky < STRIDE_Y && ${inputs.lane("tap", tap.lane)} == ${tap.index};
+            const bool hit_${tap.name} = ky < STRIDE_Y && ${inputs.lane("tap", tap.lane)} == ${tap.step};
             const element ${tap.name} = hit_${tap.name} ? ${inputs.lane("values", tap.lane)} : zero;
             placed += hit_${tap.name};
         % endfor
