@@ -18,7 +18,7 @@ GATHERS = ("upsample", "batch_to_space", "space_to_batch", "depth_to_space", "sp
 ALGORITHMS: list[tuple[str, tuple[str, ...], tuple[str, ...]]] = [
     ("conv.c.gemm.Gemm", CONVOLUTIONS, C),
     ("conv.c.depthwise.Depthwise", CONVOLUTIONS, C),
-    ("conv.c.depthwise.Sliding", CONVOLUTIONS, C),
+    ("conv.c.sliding.Sliding", CONVOLUTIONS, C),
     ("conv.c.rows.Rows", CONVOLUTIONS, C),
     ("conv.c.winograd.Winograd", CONVOLUTIONS, C),
     ("conv.c.winograd_points.WinogradPoints", CONVOLUTIONS, C),

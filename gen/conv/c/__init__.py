@@ -1,6 +1,10 @@
 """Convolutions in C.
 
-All of them work alike. A task copies the inputs of a tile of cells into a patch that stays in the cache,
-with its padding and in the form that the multiplier takes; sums products in a tile of registers; and
-passes the sums through the epilogue into the output. Only the first and last step know layouts and dtypes.
+The window's positions (see geometry.py) are cut into tiles. One task, on one thread, computes one tile in three steps:
+
+1. It copies the tile's inputs, with their padding, into a small buffer that stays in the cache: the *patch*.
+2. It multiplies them by the packed weights, with a *register tile* of sums held in vector registers.
+3. It passes the sums through the *epilogue* (bias, activation or requantization) into the output.
+
+Only steps 1 and 3 depend on the layout and the dtype. The algorithms differ in step 2.
 """

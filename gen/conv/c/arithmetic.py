@@ -1,4 +1,9 @@
-"""How products are summed. Each 32-bit lane, a word, holds one, two or four input channels."""
+"""How products are summed: in floats, or exactly in 32-bit integers.
+
+Every vector has 32-bit lanes. A *scalar* is what one lane holds: a float, a 32-bit sum, or the 8-bit values of one,
+two or four input channels, which a single instruction multiplies and adds up. Patches and packed weights are arrays
+of scalars, so the same loops serve every dtype.
+"""
 
 from typing import NamedTuple
 
@@ -6,39 +11,40 @@ from kernelwright.gen.kernel import ceil_div
 from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import Convolution
 
+SCALAR_BYTES = 4
+
 
 class Arithmetic(NamedTuple):
-    name: str
-    channels: int  # in a word
-    effort: float  # of one multiply-add of two vectors of words, where that of floats is 1
-    spare_registers: int = 0  # that the products pass through
-
-    @property
-    def dtype(self) -> str:
-        return "f32" if self.name == "float" else "u32"
-
-    @property
-    def raw_bytes(self) -> bool:
-        """Inputs keep their zero point, so each sum starts at −zero point · Σ weights."""
-        return self.channels == 4
+    name: str  # of its template, in templates/conv/c/arithmetic/
+    dtype: str  # of a scalar
+    lane_channels: int  # input channels in one scalar
+    effort: float  # of one vector multiply-add, where that of floats is 1
+    spare_registers: int = 0  # for products that are added by a second instruction
+    # Inputs are multiplied with their zero point still in them, so each sum must start at −zero point · Σ weights.
+    compensates: bool = False
 
     def cycles(self, target: Target) -> float:
-        """For one multiply-add of two vectors of words."""
-        return self.effort * (target.vector_bytes // 4) / target.rates.lanes
+        """The cycles of one vector multiply-add."""
+        return self.effort * widest_lanes(target) / target.rates.lanes
 
-    def words(self, channels: int) -> int:
-        return ceil_div(channels, self.channels)
+    def scalars(self, channels: int) -> int:
+        """How many scalars hold this many input channels."""
+        return ceil_div(channels, self.lane_channels)
 
 
-FLOAT = Arithmetic("float", 1, 1.0)
-INT32 = Arithmetic("int32", 1, 2.0, 1)
+FLOAT = Arithmetic("float", "f32", 1, effort=1.0)
+INT32 = Arithmetic("int32", "u32", 1, effort=2.0, spare_registers=1)
 # x86's byte products (pmaddubsw) saturate, so exact results need 16-bit pairs where there is no VNNI.
-INT16_PAIRS = Arithmetic("int16 pairs", 2, 1.1, 1)
-BYTE_DOT = Arithmetic("byte dot", 4, 1.0)
+INT16_PAIRS = Arithmetic("int16_pairs", "u32", 2, effort=1.1, spare_registers=1)
+BYTE_DOT = Arithmetic("byte_dot", "u32", 4, effort=1.0, compensates=True)
 
 
-def arithmetic(problem: Convolution, target: Target, across_channels: bool = True) -> Arithmetic:
-    """The fastest exact way. Words hold several channels only where sums run `across_channels`."""
+def widest_lanes(target: Target) -> int:
+    return target.vector_bytes // SCALAR_BYTES
+
+
+def best_arithmetic(problem: Convolution, target: Target, across_channels: bool = True) -> Arithmetic:
+    """The fastest exact arithmetic. A scalar can hold several input channels only if sums run `across_channels`."""
     if not problem.quantized:
         return FLOAT
     if not across_channels:

@@ -1,28 +1,57 @@
-"""Implicit GEMM, with vectors along the output channels.
+"""Implicit GEMM: a convolution as a matrix product, without building the matrix of inputs (im2col).
 
-Each phase is a matrix product: cells × (taps · input channels) × output channels. The weights are packed in
-panels of `vectors` vectors, and a register tile multiplies one panel by `cells` cells. Where the channels
-are few, `fold` lets the horizontal phases share vectors, as they lie side by side in NHWC. Where all
-cells and panels are whole, `direct` stores the sums straight from their registers. With `lookahead` a task
-fetches the next one's inputs from memory while it multiplies. Where many taps meet padding, as with a wide
-dilation on a small image, a register tile passes over those that none of its cells needs.
+    sums[position][output channel] = Σ over taps and input channels of  input[position + tap][input channel]
+                                                                      · weight[tap][input channel][output channel]
+
+A *position* is one stop of the sliding window, and a *tap* one element of the kernel. In a plain convolution each
+position yields one output pixel. In a transposed one it yields a pixel for each *phase* (py, px), that is, each
+remainder modulo the stride, and every phase is a product of its own, with its own taps (see geometry.py).
+
+Once, the weights are packed in *panels*: all taps of one phase for NR output channels, in the order of use.
+A *slice* is the panels of all horizontal phases for the same channels and py; it yields whole output rows.
+
+In each call, a task takes a tile of positions and some slices. It copies the tile's inputs into the *patch*, a small
+buffer that includes the padding. Then, panel by panel, the microkernel holds MR positions × NR channels of sums in
+vector registers (the *register tile*), and adds each broadcast input times a row of the panel. The finished sums
+pass through the *epilogue* (bias, then an activation or requantization) into the output.
+
+Parameters, besides those of base.py:
+
+    cells      MR
+    vectors    NR, counted in vectors
+    in_place   read an NHWC input where it lies, with no patch. Needs f32, and no padding
+    direct     write NHWC outputs straight from the registers. Needs full panels, and no phase outside the output
+    fold       let a panel span several horizontal phases, to fill the vectors when output channels are few.
+               In NHWC the phases of a position lie side by side, so they can be treated as more channels
+    lookahead  prefetch the next task's inputs while multiplying
+
+One more choice is not a parameter. Where many taps read only padding, as with a wide dilation on a small image,
+the microkernel skips the taps that none of its positions needs.
 """
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 from kernelwright.gen.algorithm import Space
-from kernelwright.gen.conv.c.arithmetic import Arithmetic, arithmetic
-from kernelwright.gen.conv.c.base import (
-    SPLITS,
-    CConvolution,
-    Design,
-    Work,
-    flat_geometry,
-    prefetch_space,
-    step_cycles,
+from kernelwright.gen.conv.c.arithmetic import SCALAR_BYTES, best_arithmetic
+from kernelwright.gen.conv.c.base import SPLITS, CConvolution, flat_geometry, prefetch_space, switch
+from kernelwright.gen.conv.c.register_tile import (
+    RegisterTileSchedule,
+    best_register_tile,
+    register_tile_fits,
+    register_tile_space,
 )
-from kernelwright.gen.conv.c.tiling import Patch, Tile, fit_tile, inside_share, ladder, phase_offsets, stays_inside
+from kernelwright.gen.conv.c.schedule import CACHE_LINE, TaskCost
+from kernelwright.gen.conv.c.tiling import (
+    Patch,
+    all_positions,
+    fit_tile,
+    inside_share,
+    phase_offsets,
+    stays_inside,
+    values_up_to,
+)
 from kernelwright.gen.conv.geometry import Axis, Geometry
 from kernelwright.gen.kernel import Params, ceil_div, round_up
 from kernelwright.gen.target import Target
@@ -30,108 +59,145 @@ from kernelwright.ops.convolution import Convolution
 
 TILES = (1, 12, 24, 36, 48, 72, 96, 144, 192, 288, 384, 576, 768, 1536)
 WIDTHS = (16, 64, 2048)
-# Taps are passed over if at most this share of the products is then left, and a tap is deep enough to repay its test.
+
+# Taps are skipped if that leaves at most this share of the products, and a tap is deep enough to repay its test.
 SKIPPING_SHARE, SKIPPING_DEPTH = 0.8, 16
+MASK_BITS = 32  # a mask of the needed taps has a bit for each tap of an axis
 
 
-def register_tiles(target: Target, math: Arithmetic) -> list[tuple[int, int]]:
-    """(cells, vectors) that keep the multipliers busy and fit in the registers."""
-    if target.registers == 32:
-        return [(6, 4), (5, 4), (4, 4), (8, 3), (7, 3), (4, 6), (5, 5), (12, 2), (10, 2), (8, 2), (12, 1), (8, 1)]
-    roomy = [(4, 3), (2, 5)] if not math.spare_registers else [(3, 3)]
-    return [(6, 2), (5, 2), (4, 2), *roomy, (10, 1), (8, 1)]
+class Lookahead(NamedTuple):
+    """The cache lines of the next task's inputs."""
+
+    row_lines: int  # in one input row
+    lines: int  # in all
+    per_call: int  # to prefetch before each call of the microkernel
 
 
-def tile_space(target: Target, math: Arithmetic) -> Space:
-    cells, vectors = zip(*register_tiles(target, math), strict=True)
-    return {"cells": sorted(set(cells)), "vectors": sorted(set(vectors))}
-
-
-def fitting_tiles(target: Target, math: Arithmetic, columns: int, lanes: int) -> list[tuple[int, int]]:
-    """The register tiles that are no wider than the columns, the most efficient first."""
-
-    def cycles(tile: tuple[int, int]) -> float:
-        cells, vectors = tile
-        return step_cycles(math, target, cells, vectors, cells * vectors) * ceil_div(columns, vectors * lanes) / cells
-
-    return sorted((t for t in register_tiles(target, math) if t[1] <= ceil_div(columns, lanes)), key=cycles)
-
-
-@lru_cache(maxsize=256)
-def folded_offsets(x: Axis, channels: int, panel: int) -> list[tuple[int, ...]]:
-    """For each panel of the columns (phase, channel): the offsets that any of its phases reads."""
-    spans = (
-        x.phases[at // channels : (at + panel - 1) // channels + 1] for at in range(0, len(x.phases) * channels, panel)
-    )
-    return [tuple(sorted({tap.offset for phase in span for tap in phase})) for span in spans]
-
-
-class GemmDesign(Design):
+class GemmSchedule(RegisterTileSchedule):
     template = "conv/c/gemm.mako"
+    across_channels = True  # whether a sum runs over the input channels, as it does in all but `depthwise`
 
-    def __init__(
-        self, problem: Convolution, target: Target, params: Params, shape: Geometry, depthwise: bool = False
-    ) -> None:
-        super().__init__(problem, target, params, shape, across_channels=not depthwise)
-        self.depthwise, self.cells, self.vectors = depthwise, params["cells"], params["vectors"]
-        self.in_place, self.direct = params.get("in_place", False), params.get("direct", False)
-        self.lookahead = params.get("lookahead", False)
+    def __init__(self, problem: Convolution, target: Target, params: Params, shape: Geometry) -> None:
+        super().__init__(problem, target, params, shape, self.across_channels)
+        self.in_place: bool = params.get("in_place", False)
+        self.direct: bool = params.get("direct", False)
         self.folded_panels = params.get("fold", False)
-        panel = self.vectors * self.lanes
-        steps = folded_offsets(shape.x, shape.out_channels, panel) if self.folded_panels else phase_offsets(shape.x)
-        self.lay_out_panels(panel, 1 if depthwise else self.words, shape.y.phases, steps, params.get("split", 1))
+        self.looks_ahead: bool = params.get("lookahead", False)
 
-        whole = Tile(shape.batch, shape.y.positions, shape.x.positions)
-        self.cut_into(fit_tile(whole, params["tile"], params["width"]))
-        self.patch = Patch.of(shape, self.tile, self.words, False, self.lanes)
+        x_taps = folded_offsets(shape.x, shape.out_channels, self.nr) if self.folded_panels else phase_offsets(shape.x)
+        depth = self.input_depth if self.across_channels else 1
+        self.lay_out_panels(self.nr, depth, phase_offsets(shape.y), x_taps, params.get("split", 1))
+
+        self.cut_into(fit_tile(all_positions(shape), params["tile"], params["width"]))
+        self.max_positions = round_up(self.tile.size, self.mr)  # of a tile, in whole register tiles
         self.smallest = self.tile.size == 1
+        self.patch = Patch.of(shape, self.tile, self.input_depth, self.lanes)
         if not self.in_place:
             self.scratch["patch"] = self.patch.size
         if self.planar_output:
-            self.scratch["sums"] = (round_up(self.tile.size, self.cells) * len(steps) + self.lanes) * panel
+            self.scratch["sums"] = (self.max_positions * self.slice_panels + self.lanes) * self.nr
+
+    # The strategies. Each is a file under templates/conv/c/, and off.mako stands for an option that is off.
+
+    @property
+    def input_file(self) -> str:
+        return "gemm/input_in_place.mako" if self.in_place else "gemm/input_patch.mako"
+
+    @property
+    def output_file(self) -> str:
+        if self.planar_output:
+            return "gemm/output_planar.mako"
+        if self.direct:
+            return "gemm/output_direct.mako"
+        return "gemm/output_folded.mako" if self.folded_panels else "gemm/output_buffered.mako"
+
+    @property
+    def skipping_file(self) -> str:
+        return "gemm/skipping.mako" if self.needed_share < 1 else "off.mako"
+
+    @property
+    def lookahead_file(self) -> str:
+        return "gemm/lookahead.mako" if self.looks_ahead else "off.mako"
+
+    # The numbers that the strategies need.
+
+    @property
+    def y_tap_at(self) -> list[int]:
+        """For each vertical tap, the distance in scalars from a position's own address to the tap's input."""
+        if self.in_place:
+            return [offset * self.shape.x.inputs * self.problem.input[1] for offset in self.all_y_taps]
+        return self.patch.rows_at(self.all_y_taps)
+
+    @property
+    def x_tap_at(self) -> list[int]:
+        """The same for each horizontal tap."""
+        if self.in_place:
+            return [offset * self.problem.input[1] for offset in self.all_x_taps]
+        return self.patch.columns_at(self.all_x_taps)
+
+    @property
+    def panel_uses(self) -> int:
+        return self.max_positions // self.mr
 
     @cached_property
-    def live_share(self) -> float:
-        """Roughly, of the products that are computed. It is below 1 only if taps are passed over."""
+    def needed_share(self) -> float:
+        """The estimated share of the products that are computed. It is 1 unless taps are skipped."""
         y, x = self.shape.y, self.shape.x
-        # A raw byte's padding is not zero, and a mask has 32 bits.
-        if self.math.raw_bytes or self.depth < SKIPPING_DEPTH or max(y.taps, sum(map(len, self.steps))) > 32:
+        too_many_taps = max(y.taps, sum(map(len, self.x_taps))) > MASK_BITS
+        # With compensation, padding holds the zero point, and its products must be added like any others.
+        if self.arithmetic.compensates or self.depth < SKIPPING_DEPTH or too_many_taps:
             return 1.0
-        share = inside_share(y, ceil_div(self.cells, self.tile.columns)) * inside_share(x, self.cells)
+        share = inside_share(y, ceil_div(self.mr, self.tile.columns)) * inside_share(x, self.mr)
         return share if share <= SKIPPING_SHARE else 1.0
 
     @property
-    def step_phases(self) -> int:
-        """The most horizontal phases that a folded panel touches."""
-        return min(len(self.shape.x.phases), ceil_div(self.panel - 1, self.shape.out_channels) + 1)
+    def lookahead(self) -> Lookahead:
+        row_bytes = self.shape.x.reach(self.tile.columns) * self.problem.input[1] * self.element_bytes
+        row_lines = ceil_div(row_bytes, CACHE_LINE) + 1  # a row need not start on a line
+        lines = self.shape.y.reach(self.tile.rows) * row_lines
+        calls = self.task_slices * self.slice_panels * self.panel_uses
+        return Lookahead(row_lines, lines, min(16, ceil_div(lines, calls)))
 
-    def folded_positions(self) -> Iterator[int]:
-        """The kernel's column for each step, each of its offsets and each of its phases; -1 where there is none."""
+    @property
+    def panel_phases(self) -> int:
+        """The most horizontal phases that a folded panel spans."""
+        return min(len(self.shape.x.phases), ceil_div(self.nr - 1, self.shape.out_channels) + 1)
+
+    @property
+    def folded_x_kernel(self) -> list[int]:
+        """The kernel's column for each folded panel, each of its taps and each of its phases; -1 if there is none."""
         columns = [{tap.offset: tap.kernel_index for tap in phase} for phase in self.shape.x.phases]
-        columns += [{}] * self.step_phases
-        for step, offsets in enumerate(self.steps):
-            first = step * self.panel // self.shape.out_channels
-            for offset in offsets:
-                yield from (phase.get(offset, -1) for phase in columns[first : first + self.step_phases])
+        columns += [{}] * self.panel_phases
+        table = []
+        for panel, offsets in enumerate(self.x_taps):
+            first = panel * self.nr // self.shape.out_channels
+            phases = columns[first : first + self.panel_phases]
+            table += [phase.get(offset, -1) for offset in offsets for phase in phases]
+        return table
 
-    def work(self) -> Work:
-        blocks = ceil_div(self.tile.size, self.cells)
-        taps = self.task_taps
-        products = self.cells * self.vectors
-        step = step_cycles(self.math, self.target, self.cells, self.vectors, products)
-        if self.depthwise:
-            step = 0.6 * (products + self.vectors)
-        calls = self.task_strips * len(self.steps)
-        if 4 * taps / calls * self.depth * self.panel > self.target.rates.l1_bytes:
-            step = max(1.02 * step, self.panel / 5)  # the panel streams from the second-level cache
-        staging = self.patch.vectors * (4 if self.planar_input else 2.5) * (0.5 if self.in_place else 1)
-        return Work(
-            staging + 4 * self.tile.size,
-            blocks * (self.live_share * taps * (self.depth * step + 4) + calls * (20 + 4 * self.cells)),
-            self.output_cycles(self.tile.size * calls * self.vectors, self.planar_output),
-            int(4 * taps * self.depth * self.panel),
-            4 * self.patch.size,
+    def task_cost(self) -> TaskCost:
+        taps, panels = self.task_taps, self.task_slices * self.slice_panels
+        step = self.with_panel_fetch(self.step_cycles(), taps / panels)
+        copying = self.patch.vectors * (4 if self.planar_input else 2.5) * (0.5 if self.in_place else 1)
+        multiplying = self.needed_share * taps * (self.depth * step + 4) + panels * (20 + 4 * self.mr)
+        return TaskCost(
+            inputs=copying + 4 * self.tile.size,
+            products=self.panel_uses * multiplying,
+            outputs=self.output_cycles(self.tile.size * panels * self.vectors, self.planar_output),
+            weight_bytes=int(SCALAR_BYTES * taps * self.depth * self.nr),
+            reused_bytes=SCALAR_BYTES * self.patch.size,
         )
+
+
+@lru_cache(maxsize=256)
+def folded_offsets(x: Axis, channels: int, nr: int) -> list[tuple[int, ...]]:
+    """The horizontal taps of each panel, when the pairs (phase, channel) are cut into panels of `nr`.
+
+    A panel has a tap at every offset that any of its phases reads. Its other phases get zero weights there.
+    """
+    starts = range(0, len(x.phases) * channels, nr)
+    spans = (x.phases[start // channels : (start + nr - 1) // channels + 1] for start in starts)
+    return [tuple(sorted({tap.offset for phase in span for tap in phase})) for span in spans]
 
 
 class Gemm(CConvolution):
@@ -140,67 +206,62 @@ class Gemm(CConvolution):
     def geometry(self, problem: Convolution, fold: bool = False) -> Geometry:
         return flat_geometry(problem, share_x=fold)
 
-    def design(self, problem: Convolution, target: Target, params: Params) -> GemmDesign:
-        return GemmDesign(problem, target, params, self.geometry(problem, params["fold"]))
+    def schedule(self, problem: Convolution, target: Target, params: Params) -> GemmSchedule:
+        return GemmSchedule(problem, target, params, self.geometry(problem, params["fold"]))
 
     def space(self, problem: Convolution, target: Target) -> Space:
-        shape, common = self.geometry(problem), self.common_space(problem, target)
-        interleaved = problem.layout == "NHWC"
+        shape, nhwc = self.geometry(problem), problem.layout == "NHWC"
         can_fold = (
-            (interleaved or problem.out_channels == 1)
+            (nhwc or problem.out_channels == 1)
             and shape.groups == 1
             and len(shape.x.phases) > 1
-            and shape.out_channels % 64 > 0
+            and shape.out_channels % 64 > 0  # a multiple of 64 fills its panels as it is
         )
-        in_place = interleaved and problem.dtype == "f32" and stays_inside(shape.y) and stays_inside(shape.x)
-        whole_cells = all(axis.outputs % len(axis.phases) == 0 for axis in (shape.y, shape.x))
-        large_input = interleaved and shape.groups == 1 and problem.inputs[0].nbytes > 2 << 20
-        direct = interleaved and whole_cells and not problem.quantized and shape.out_channels % 8 == 0
+        reads_padding = not (stays_inside(shape.y) and stays_inside(shape.x))
+        all_phases_inside = all(axis.outputs % len(axis.phases) == 0 for axis in (shape.y, shape.x))
+        # Folding may add a position to each row.
+        positions = shape.batch * shape.y.positions * (shape.x.positions + can_fold)
         return {
-            **common,
-            **prefetch_space(problem, target),
-            **tile_space(target, arithmetic(problem, target)),
-            "tile": ladder(TILES, shape.batch * shape.y.positions * (shape.x.positions + can_fold)),
-            "width": ladder(WIDTHS, shape.x.positions if shape.y.positions > 1 else 1),
-            "split": ladder(SPLITS, ceil_div(shape.out_channels, 16) * len(shape.y.phases)),
-            "fold": (False, True)[: 1 + can_fold],
-            "in_place": (False, True)[: 1 + in_place],
-            "direct": (False, True)[: 1 + direct],
-            "lookahead": (False, True)[: 1 + large_input],
+            **self.common_space(problem, target),
+            **prefetch_space(problem),
+            **register_tile_space(target, best_arithmetic(problem, target)),
+            "tile": values_up_to(TILES, positions),
+            "width": values_up_to(WIDTHS, shape.x.positions if shape.y.positions > 1 else 1),
+            "split": values_up_to(SPLITS, ceil_div(shape.out_channels, 16) * len(shape.y.phases)),
+            "fold": switch(can_fold),
+            "in_place": switch(nhwc and problem.dtype == "f32" and not reads_padding),
+            "direct": switch(nhwc and all_phases_inside and not problem.quantized and shape.out_channels % 8 == 0),
+            "lookahead": switch(nhwc and shape.groups == 1 and problem.inputs[0].nbytes > 2 << 20),
         }
 
     def _columns(self, problem: Convolution, fold: bool) -> int:
+        """The columns of one matrix product."""
         shape = self.geometry(problem)
         return shape.out_channels * (len(shape.x.phases) if fold else 1)
 
     def legal(self, problem: Convolution, target: Target, params: Params) -> bool:
-        columns = self._columns(problem, params["fold"])
-        return (
-            (params["cells"], params["vectors"]) in register_tiles(target, arithmetic(problem, target))
-            and params["vectors"] <= ceil_div(columns, params["lanes"])
-            and worthwhile_lanes(target, params["lanes"], columns)
-            and not (params["fold"] and params["in_place"] and not stays_inside(self.geometry(problem, True).x))
-            and not (params["direct"] and (params["fold"] or columns % (params["vectors"] * params["lanes"])))
-            and super().legal(problem, target, params)
-        )
+        fold = params["fold"]
+        columns = self._columns(problem, fold)
+        if not register_tile_fits(target, best_arithmetic(problem, target), params, columns):
+            return False
+        # Folding shifts the positions, which may then read padding.
+        if params["in_place"] and fold and not stays_inside(self.geometry(problem, fold).x):
+            return False
+        if params["direct"] and (fold or columns % (params["vectors"] * params["lanes"])):
+            return False
+        return super().legal(problem, target, params)
+
+    def starting_points(self, problem: Convolution, target: Target) -> Iterable[Params]:
+        space, arithmetic = self.space(problem, target), best_arithmetic(problem, target)
+        for fold in space["fold"]:
+            register_tile = best_register_tile(target, arithmetic, self._columns(problem, bool(fold)))
+            # Pixels a multiple of 1 KiB apart compete for the same cache sets. The patch's pitch avoids that.
+            in_place = space["in_place"][-1] and not fold and problem.input[1] % 256 > 0
+            yield {**register_tile, "fold": fold, "in_place": in_place, "width": space["width"][-1]}
 
     def guesses(self, problem: Convolution, target: Target) -> Iterator[Params]:
-        # The estimate does not see these two. They mostly pay, so the guess that has them comes first.
+        # The estimate ignores `direct` and `lookahead`. They usually pay, so the guess that has them comes first.
         space = self.space(problem, target)
         for guess in super().guesses(problem, target):
             yield {**guess, "direct": space["direct"][-1], "lookahead": space["lookahead"][-1]}
             yield guess
-
-    def starts(self, problem: Convolution, target: Target) -> Iterable[Params]:
-        space, lanes = self.space(problem, target), target.vector_bytes // 4
-        for fold in space["fold"]:
-            columns = self._columns(problem, bool(fold))
-            cells, vectors = fitting_tiles(target, arithmetic(problem, target), columns, lanes)[0]
-            in_place = space["in_place"][-1] and not fold and problem.input[1] % 256 > 0
-            yield {"cells": cells, "vectors": vectors, "fold": fold, "in_place": in_place, "width": space["width"][-1]}
-
-
-def worthwhile_lanes(target: Target, lanes: int, count: int) -> bool:
-    """Half-width vectors are offered only where they fill better than whole ones."""
-    whole = target.vector_bytes // 4
-    return lanes == whole or round_up(count, lanes) <= 0.75 * round_up(count, whole)

@@ -1,17 +1,24 @@
-"""Vectors along the width, with broadcast weights.
+"""Direct convolution with vectors along the width: it loads a vector of inputs and broadcasts each weight.
 
-Lanes are full however few the output channels, and NCHW needs no transposing, so this suits narrow outputs,
-small groups and planar data. A register tile is `vectors` vectors of cells by `channels` output channels;
-with `fold` it holds all horizontal phases, which then share the loads of their inputs.
+Lanes are full however few the output channels, and NCHW needs no transposing, so this suits narrow outputs, small
+groups and planar data. The patch is planar, and so are the sums: a plane for each horizontal phase and channel.
+Where the output has those side by side, a row of each plane is interleaved with the others before it is written.
+
+Parameters, besides those of base.py:
+
+    vectors, channels  the register tile: vectors of positions, by output channels (NR)
+    fold               the register tile holds all horizontal phases, which then share their loads of inputs
 """
 
+import itertools
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from kernelwright.gen.algorithm import Space
-from kernelwright.gen.conv.c.arithmetic import arithmetic
-from kernelwright.gen.conv.c.base import SPLITS, CConvolution, Design, Work, flat_geometry, step_cycles
-from kernelwright.gen.conv.c.gemm import worthwhile_lanes
-from kernelwright.gen.conv.c.tiling import Patch, Tile, fit_tile, ladder, phase_offsets, spread
+from kernelwright.gen.conv.c.arithmetic import SCALAR_BYTES, best_arithmetic
+from kernelwright.gen.conv.c.base import SPLITS, CConvolution, flat_geometry, switch, worthwhile_lanes
+from kernelwright.gen.conv.c.schedule import Schedule, TaskCost, step_cycles
+from kernelwright.gen.conv.c.tiling import Patch, Tile, fit_tile, padded_pitch, phase_offsets, values_up_to
 from kernelwright.gen.kernel import Params, ceil_div, round_up
 from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import Convolution
@@ -21,59 +28,124 @@ WIDTHS = (32, 64, 128, 4096)
 MAX_FOLDED_TAPS = 32  # they are unrolled
 
 
-class RowsDesign(Design):
+class Weight(NamedTuple):
+    """One weight that the microkernel broadcasts."""
+
+    phase: int  # within the register tile
+    channel: int
+    at: int  # from the start of the phase's present row of taps
+
+    @property
+    def name(self) -> str:
+        return f"{self.phase}_{self.channel}"
+
+
+class Load(NamedTuple):
+    """One column of the patch that the microkernel loads, and the weights that multiply it."""
+
+    column: int
+    weights: list[Weight]
+
+
+class RowsSchedule(Schedule):
     template = "conv/c/rows.mako"
     smallest = False
 
     def __init__(self, problem: Convolution, target: Target, params: Params) -> None:
         shape = flat_geometry(problem)
         super().__init__(problem, target, params, shape, across_channels=shape.in_channels > 1)
-        self.fold, self.vectors = params["fold"], params["vectors"]
-        self.lay_out_panels(params["channels"], self.words, shape.y.phases, phase_offsets(shape.x), params["split"])
+        self.fold: bool = params["fold"]
+        self.vectors: int = params["vectors"]
+        y_taps, x_taps = phase_offsets(shape.y), phase_offsets(shape.x)
+        self.lay_out_panels(params["channels"], self.input_depth, y_taps, x_taps, params["split"])
+        self.held_phases = len(x_taps) if self.fold else 1  # in the register tile
 
-        whole = Tile(1, shape.y.positions, ceil_div(shape.x.positions, self.lanes))
-        self.vector_tile = fit_tile(whole, params["tile"] // self.lanes, params["width"] // self.lanes)
+        all_vectors = Tile(1, shape.y.positions, ceil_div(shape.x.positions, self.lanes))
+        self.vector_tile = fit_tile(all_vectors, params["tile"] // self.lanes, params["width"] // self.lanes)
+        self.max_vectors = round_up(self.vector_tile.size, self.vectors)  # of a tile, in whole register tiles
         self.cut_into(self.vector_tile._replace(columns=self.vector_tile.columns * self.lanes))
-        self.patch = Patch.of(shape, self.tile, self.words, True, self.lanes)
+        self.patch = Patch.of(shape, self.tile, self.input_depth, self.lanes, planar=True)
 
-        # How many streams of sums interleave in a row of the output.
-        self.streams = len(self.steps) * (1 if self.planar_output else shape.out_channels)
-        self.sums_pitch = spread(round_up(self.vector_tile.size, self.vectors) * self.lanes)
-        channels = self.panel * (1 if self.planar_output else self.panels)
-        self.scratch = {"patch": self.patch.size, "sums": channels * len(self.steps) * self.sums_pitch + self.lanes}
-        if self.streams > 1:
-            self.scratch["line"] = self.tile.columns * self.streams + 2 * self.lanes
+        # How many planes of sums alternate in one row of the output.
+        self.interleaved = len(x_taps) * (1 if self.planar_output else shape.out_channels)
+        # Planes are ordered as the output is: [channel][phase] in NCHW, and [phase][channel] in NHWC.
+        self.phase_stride, self.channel_stride = (1, len(x_taps)) if self.planar_output else (shape.out_channels, 1)
+        self.plane_pitch = padded_pitch(self.max_vectors * self.lanes)
+        # NHWC is written in whole pixels, so the sums of all channels are kept.
+        channels = self.nr * (1 if self.planar_output else self.channel_blocks)
+        self.scratch = {"patch": self.patch.size, "sums": channels * len(x_taps) * self.plane_pitch + self.lanes}
+        if self.interleaved > 1:
+            self.scratch["line"] = self.tile.columns * self.interleaved + 2 * self.lanes
 
     @property
     def writes_whole_lines(self) -> bool:
-        return self.tile.columns * self.streams >= 256
+        return self.tile.columns * self.interleaved >= 256
 
-    def work(self) -> Work:
-        x, phases = self.shape.x, len(self.steps)
+    @property
+    def sums(self) -> list[tuple[int, int, int]]:
+        """The (phase, channel, vector) of each vector of sums in the register tile."""
+        return list(itertools.product(range(self.held_phases), range(self.nr), range(self.vectors)))
+
+    @property
+    def y_tap_at(self) -> list[int]:
+        return self.patch.rows_at(self.all_y_taps)
+
+    @property
+    def x_tap_at(self) -> list[int]:
+        return self.patch.columns_at(self.all_x_taps)
+
+    @property
+    def phases_with_taps(self) -> list[int]:
+        return [phase for phase, offsets in enumerate(self.x_taps) if offsets]
+
+    @property
+    def single_load(self) -> Load:
+        """Without `fold`, the microkernel loops over the taps, and each has one load."""
+        return Load(0, [Weight(0, channel, channel) for channel in range(self.nr)])
+
+    @property
+    def folded_loads(self) -> list[Load]:
+        """With `fold`, a row of taps is unrolled, and each offset is loaded once for all phases that read it."""
+        loads = []
+        for offset in self.shape.x.offsets:
+            taps = [(phase, offsets.index(offset)) for phase, offsets in enumerate(self.x_taps) if offset in offsets]
+            weights = [Weight(phase, c, tap * self.depth * self.nr + c) for phase, tap in taps for c in range(self.nr)]
+            loads.append(Load(self.patch.x.index[offset], weights))
+        return loads
+
+    def row_cycles(self) -> float:
+        """The cycles of a register tile for one row of taps and one scalar of depth, over all horizontal phases."""
+        x, sums = self.shape.x, self.nr * self.vectors
         # Loads at an offset are unaligned, and some cross a cache line.
         load = 1 if x.offsets == (0,) else 1 + self.lanes / 16
-        sums = self.panel * self.vectors
         if self.fold:
-            loads = len(x.offsets) * self.vectors * load + x.taps * self.panel
-            row = max(x.taps * sums * self.math.cycles(self.target) + 0.5, 0.55 * loads, 4 * x.taps / phases)
+            loads = len(x.offsets) * self.vectors * load + x.taps * self.nr
+            products = x.taps * sums * self.arithmetic.cycles(self.target) + 0.5
+            cycles = max(products, 0.55 * loads, 4 * x.taps / len(x.phases))
         else:
-            row = x.taps * step_cycles(self.math, self.target, self.panel, self.vectors * load, sums)
-        y_taps = self.task_taps / x.taps
-        if 4 * self.patch.size > self.target.rates.l1_bytes:
-            row = max(1.05 * row, (1 if self.fold else x.taps) * (self.vectors * self.lanes + 12) / 5)
-        calls = self.task_strips * (1 if self.fold else phases)
-        overhead = calls * (20 + 2 * self.vectors) + self.task_strips * phases * sums + 4 * y_taps
-        vectors = self.vector_tile.size * self.task_strips * self.panel * phases
-        if self.streams > 2:
-            vectors = int(vectors * (2 + round_up(self.streams, self.lanes) / self.streams) / 2.5)
-        return Work(
-            self.patch.vectors * (2.5 if self.planar_input else 4.5) + self.patch.y.length * (30 + 6 * self.words),
-            ceil_div(self.vector_tile.size, self.vectors) * (y_taps * self.depth * row + overhead),
-            self.output_cycles(vectors, False)
-            + vectors * min(2, 2 * (self.streams - 1))
-            + 25 * self.tile.rows * self.task_strips * self.panel,
-            int(4 * self.task_taps * self.depth * self.panel),
-            4 * self.patch.size,
+            cycles = x.taps * step_cycles(self.arithmetic, self.target, self.nr, self.vectors * load, sums)
+        if SCALAR_BYTES * self.patch.size > self.target.rates.l1_bytes:
+            cycles = max(1.05 * cycles, (1 if self.fold else x.taps) * (self.vectors * self.lanes + 12) / 5)
+        return cycles
+
+    def task_cost(self) -> TaskCost:
+        phases, y_taps = self.slice_panels, self.task_taps / self.shape.x.taps
+        calls = self.task_slices * phases // self.held_phases
+        planes = self.task_slices * self.nr * phases
+        overhead = calls * (20 + 2 * self.vectors) + planes * self.vectors + 4 * y_taps
+        vectors = self.vector_tile.size * planes
+        if self.interleaved > 2:
+            vectors = int(vectors * (2 + round_up(self.interleaved, self.lanes) / self.interleaved) / 2.5)
+        interleaving = vectors * min(2, 2 * (self.interleaved - 1))
+        copying = self.patch.vectors * (2.5 if self.planar_input else 4.5)
+        return TaskCost(
+            inputs=copying + self.patch.y.length * (30 + 6 * self.depth),
+            products=self.max_vectors // self.vectors * (y_taps * self.depth * self.row_cycles() + overhead),
+            outputs=self.output_cycles(vectors, False)
+            + interleaving
+            + 25 * self.tile.rows * self.task_slices * self.nr,
+            weight_bytes=int(SCALAR_BYTES * self.task_taps * self.depth * self.nr),
+            reused_bytes=SCALAR_BYTES * self.patch.size,
         )
 
 
@@ -81,35 +153,32 @@ class Rows(CConvolution):
     name = "rows"
 
     def applies(self, problem: Convolution, target: Target) -> bool:
-        # In NHWC a task writes whole pixels.
-        whole_pixels = problem.layout == "NCHW" or (problem.groups == 1 and problem.out_channels <= 64)
-        return whole_pixels and flat_geometry(problem).x.positions >= 4 and self.can_start(problem, target)
+        # In NHWC a task writes whole pixels, so it must hold the sums of all channels.
+        few_sums = problem.layout == "NCHW" or (problem.groups == 1 and problem.out_channels <= 64)
+        return few_sums and flat_geometry(problem).x.positions >= 4 and self.can_start(problem, target)
 
-    def design(self, problem: Convolution, target: Target, params: Params) -> RowsDesign:
-        return RowsDesign(problem, target, params)
+    def schedule(self, problem: Convolution, target: Target, params: Params) -> RowsSchedule:
+        return RowsSchedule(problem, target, params)
 
     def space(self, problem: Convolution, target: Target) -> Space:
         shape = flat_geometry(problem)
-        planar = problem.layout == "NCHW"
         return {
             **self.common_space(problem, target),
             "channels": [n for n in (1, 2, 3, 4, 5, 6, 8, 10, 12) if n <= shape.out_channels],
             "vectors": (1, 2, 3, 4, 6, 8),
-            "fold": (False, True)[: 1 + (1 < shape.x.taps <= MAX_FOLDED_TAPS)],
-            "tile": ladder(TILES, shape.y.positions * round_up(shape.x.positions, 16)),
-            "width": ladder(WIDTHS, shape.x.positions if shape.y.positions > 1 else 1),
-            "split": ladder(SPLITS, shape.out_channels // 16 if planar else 1),
+            "fold": switch(1 < shape.x.taps <= MAX_FOLDED_TAPS),
+            "tile": values_up_to(TILES, shape.y.positions * round_up(shape.x.positions, 16)),
+            "width": values_up_to(WIDTHS, shape.x.positions if shape.y.positions > 1 else 1),
+            "split": values_up_to(SPLITS, shape.out_channels // 16 if problem.layout == "NCHW" else 1),
         }
 
     def _fits(self, problem: Convolution, target: Target, channels: int, vectors: int, fold: bool) -> bool:
-        """Whether the register tile fills a good part of the registers, and no more than all."""
+        """Whether the register tile fits in the registers, and fills a good part of them."""
         shape = flat_geometry(problem)
         columns = channels * (len(shape.x.phases) if fold else 1)
-        spare = arithmetic(problem, target, shape.in_channels > 1).spare_registers
-        needed = columns * vectors + min(columns, vectors) + 1 + spare
-        return (
-            columns * vectors >= (8 if shape.out_channels < 4 else target.registers // 2) and needed <= target.registers
-        )
+        spare = best_arithmetic(problem, target, shape.in_channels > 1).spare_registers
+        fewest_sums = 8 if shape.out_channels < 4 else target.registers // 2
+        return fewest_sums <= columns * vectors <= target.registers - min(columns, vectors) - 1 - spare
 
     def legal(self, problem: Convolution, target: Target, params: Params) -> bool:
         return (
@@ -118,7 +187,8 @@ class Rows(CConvolution):
             and super().legal(problem, target, params)
         )
 
-    def starts(self, problem: Convolution, target: Target) -> Iterable[Params]:
+    def starting_points(self, problem: Convolution, target: Target) -> Iterable[Params]:
+        """With and without `fold`, the register tile that is cheapest in a task of middling size."""
         space = self.space(problem, target)
         middle = self.first_values(problem, target) | {"tile": space["tile"][:6][-1], "width": space["width"][-1]}
         for fold in space["fold"]:

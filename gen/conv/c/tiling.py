@@ -1,4 +1,4 @@
-"""The tile of cells that one task computes, and the patch of inputs that it reads."""
+"""The tile of positions that one task computes, and the patch of inputs that it reads."""
 
 import math
 from collections.abc import Sequence
@@ -11,17 +11,17 @@ from kernelwright.gen.kernel import ceil_div, round_up
 
 
 def even_share(total: int, most: int) -> int:
-    """The size of the fewest equal parts of at most `most`."""
+    """The size of a part when `total` is cut into the fewest equal parts of at most `most`."""
     return ceil_div(total, ceil_div(total, max(1, most)))
 
 
-def ladder(values: Sequence[int], enough: int) -> tuple[int, ...]:
-    """The values up to the first that reaches `enough`; larger ones would repeat its kernel."""
+def values_up_to(values: Sequence[int], enough: int) -> tuple[int, ...]:
+    """A parameter's rising values, up to the first that reaches `enough`. Larger ones would give the same kernel."""
     return tuple(value for i, value in enumerate(values) if i == 0 or values[i - 1] < enough)
 
 
 class Tile(NamedTuple):
-    """Images, rows and columns of one task, or how many tasks there are along each."""
+    """A box of positions, or the number of tiles along each axis."""
 
     images: int
     rows: int
@@ -32,84 +32,92 @@ class Tile(NamedTuple):
         return self.images * self.rows * self.columns
 
     def counted_in(self, whole: "Tile") -> "Tile":
+        """How many such tiles cover `whole`, along each axis."""
         return Tile(*(ceil_div(total, part) for total, part in zip(whole, self, strict=True)))
 
 
+def all_positions(shape: Geometry) -> Tile:
+    return Tile(shape.batch, shape.y.positions, shape.x.positions)
+
+
 def fit_tile(whole: Tile, size: int, width: int) -> Tile:
-    """Up to `size` items and `width` columns, or wider where the rows run out, in equal parts of the whole."""
+    """A tile of at most `size` items that divides `whole` evenly. It is wider than `width` only if rows run out."""
     columns = even_share(whole.columns, max(min(width, size), size // whole.rows))
     rows = even_share(whole.rows, size // columns)
     return Tile(even_share(whole.images, size // (rows * columns)), rows, columns)
 
 
 class Segment(NamedTuple):
-    """`length` inputs, a step apart from the offset `start` on, kept from the patch's position `at` on."""
+    """A run of inputs that lie side by side in the patch, and one step apart in the image."""
 
-    start: int
+    start: int  # the first one's input offset
     length: int
-    at: int
+    at: int  # the first one's index in the patch
 
 
 @dataclass(frozen=True)
-class Window:
-    """One axis of a patch. Cell j finds the input of a tap at `positions[tap.offset] + j`.
+class PatchAxis:
+    """The rows or the columns of a patch. The tile's position j finds a tap's input at `index[tap.offset] + j`.
 
-    It holds only what is read: strided inputs are sorted by remainder, and the gaps of a wide dilation left out.
+    Only inputs that are read are held. With a stride they are sorted by their remainder, so that neighbouring
+    positions read neighbouring entries, and the gaps of a wide dilation are left out.
     """
 
     segments: tuple[Segment, ...]
-    positions: dict[int, int]
+    index: dict[int, int]
     length: int
     step: int
 
     @property
     def offsets(self) -> list[int]:
-        """The input offset at each position."""
+        """The input offset of each entry."""
         return [segment.start + i * self.step for segment in self.segments for i in range(segment.length)]
 
 
 @lru_cache(maxsize=1024)
-def window(offsets: tuple[int, ...], step: int, cells: int) -> Window:
+def patch_axis(offsets: tuple[int, ...], step: int, positions: int) -> PatchAxis:
+    """The inputs that this many positions read through taps at these offsets."""
     segments: list[Segment] = []
-    positions, length = {}, 0
+    index, length = {}, 0
     for offset in sorted(offsets, key=lambda offset: (offset % step, offset)):
         ahead, remainder = divmod(offset - segments[-1].start, step) if segments else (0, 1)
         if remainder or ahead > segments[-1].length:
             segments.append(Segment(offset, 0, length))
             ahead = 0
-        segments[-1] = last = segments[-1]._replace(length=ahead + cells)
-        positions[offset], length = last.at + ahead, last.at + last.length
-    return Window(tuple(segments), positions, length, step)
+        segments[-1] = last = segments[-1]._replace(length=ahead + positions)
+        index[offset], length = last.at + ahead, last.at + last.length
+    return PatchAxis(tuple(segments), index, length, step)
 
 
-def spread(words: int) -> int:
-    """A pitch of at least `words` whose multiples do not crowd into a few of the cache's sets."""
-    return words + 16 if words % 128 == 0 else words
+def padded_pitch(scalars: int) -> int:
+    """A pitch of at least this many scalars. Multiples of 512 bytes are avoided: they share a few cache sets."""
+    return scalars + 16 if scalars % 128 == 0 else scalars
 
 
 class Patch(NamedTuple):
-    """The staged inputs of a tile, as words: [image][row][column][word], or [row][word][column] if planar."""
+    """The copy of a tile's inputs, in scalars: [image][row][column][depth], or [row][depth][column] if planar."""
 
     images: int
-    y: Window
-    x: Window
-    words: int
+    y: PatchAxis
+    x: PatchAxis
+    depth: int  # scalars of each pixel
     planar: bool
     lanes: int
 
     @classmethod
-    def of(cls, shape: Geometry, cells: Tile, words: int, planar: bool, lanes: int) -> "Patch":
-        y, x = (window(a.offsets, a.step, n) for a, n in ((shape.y, cells.rows), (shape.x, cells.columns)))
-        return cls(cells.images, y, x, words, planar, lanes)
+    def of(cls, shape: Geometry, tile: Tile, depth: int, lanes: int, planar: bool = False) -> "Patch":
+        y = patch_axis(shape.y.offsets, shape.y.step, tile.rows)
+        x = patch_axis(shape.x.offsets, shape.x.step, tile.columns)
+        return cls(tile.images, y, x, depth, planar, lanes)
 
     @property
     def pitch(self) -> int:
-        """Between columns, or between words if planar. Whole vectors are stored, so there is room for them."""
-        return spread(round_up(self.x.length + self.lanes - 1 if self.planar else self.words, self.lanes))
+        """The length of the innermost axis, with room for the whole vectors that are stored along it."""
+        return padded_pitch(round_up(self.x.length + self.lanes - 1 if self.planar else self.depth, self.lanes))
 
     @property
     def row_pitch(self) -> int:
-        return self.pitch * (self.words if self.planar else self.x.length)
+        return self.pitch * (self.depth if self.planar else self.x.length)
 
     @property
     def image_pitch(self) -> int:
@@ -122,27 +130,36 @@ class Patch(NamedTuple):
 
     @property
     def vectors(self) -> int:
-        """How many are stored to fill it."""
-        across, along = (self.words, self.x.length) if self.planar else (self.x.length, self.words)
+        """How many vector stores fill it."""
+        across, along = (self.depth, self.x.length) if self.planar else (self.x.length, self.depth)
         return math.prod((self.images, self.y.length, across, ceil_div(along, self.lanes)))
+
+    def rows_at(self, offsets: Sequence[int]) -> list[int]:
+        """Where the tile's first position finds the inputs at these vertical offsets."""
+        return [self.y.index[offset] * self.row_pitch for offset in offsets]
+
+    def columns_at(self, offsets: Sequence[int]) -> list[int]:
+        """The same for horizontal offsets."""
+        return [self.x.index[offset] * (1 if self.planar else self.pitch) for offset in offsets]
 
 
 def stays_inside(axis: Axis) -> bool:
-    """Whether no cell reads padding."""
+    """Whether no position reads padding."""
     return axis.offsets[0] >= 0 and axis.offsets[0] + axis.reach(axis.positions) <= axis.inputs
 
 
 @lru_cache(maxsize=256)
 def inside_share(axis: Axis, run: int) -> float:
-    """Of the taps of a run of cells, the share that meet an input for at least one cell."""
+    """The share of the taps that a run of neighbouring positions needs: those that read more than padding."""
     inside = 0
     for tap in (tap for phase in axis.phases for tap in phase):
         first, end = max(0, ceil_div(-tap.offset, axis.step)), ceil_div(axis.inputs - tap.offset, axis.step)
-        if (cells := min(end, axis.positions) - first) > 0:
-            inside += min(axis.positions, cells + run - 1)
+        if (positions := min(end, axis.positions) - first) > 0:
+            inside += min(axis.positions, positions + run - 1)
     return inside / (axis.taps * axis.positions)
 
 
 @lru_cache(maxsize=256)
 def phase_offsets(axis: Axis) -> list[tuple[int, ...]]:
+    """The input offsets of each phase's taps."""
     return [tuple(tap.offset for tap in phase) for phase in axis.phases]

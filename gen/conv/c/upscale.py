@@ -1,9 +1,9 @@
-"""The Arm Compute Library's method: zeros between the samples, then a GEMM with the flipped weights.
+"""The textbook transposed convolution, as in the Arm Compute Library: insert zeros, then convolve.
 
-The baseline for the other algorithms. Its scratch is a whole image, so it is offered only up to a size.
+One launch writes the input into the buffer `upscaled`, with zeros between its samples and around them. A second
+runs `gemm` on that, with the flipped weights. It is the baseline for the other algorithms. Its scratch is a whole
+image, so it is offered only up to a size.
 """
-
-import dataclasses
 
 from kernelwright.gen.algorithm import Blueprint, Space
 from kernelwright.gen.conv.c.gemm import Gemm
@@ -50,12 +50,10 @@ class Upscale(Gemm):
 
     def blueprint(self, problem: Convolution, target: Target, params: Params) -> Blueprint:
         gemm, scratch = super().blueprint(problem, target, params), _scratch(problem)
-        rows = (
-            problem.input[0]
-            * upscaled_geometry(problem).y.inputs
-            * (problem.input[1] if problem.layout == "NCHW" else 1)
-        )
-        fill = Launch("insert_zeros", ("x", *["quant"] * problem.quantized, "upscaled"), ("upscaled",), (rows,))
-        return dataclasses.replace(
-            gemm, template="conv/c/upscale.mako", launches=(fill, *gemm.launches), buffers=(*gemm.buffers, scratch)
-        )
+        planes, pixel = (problem.input[1], 1) if problem.layout == "NCHW" else (1, problem.input[1])
+        rows = problem.input[0] * planes * upscaled_geometry(problem).y.inputs
+        zero_point = ("quant",) if problem.quantized else ()
+        fill = Launch("insert_zeros", ("x", *zero_point, "upscaled"), ("upscaled",), (rows,))
+        top, left = (problem.extent[axis] - 1 - problem.pads[axis] for axis in (0, 1))
+        context = {**gemm.context, "top": top, "left": left, "pixel": pixel}
+        return Blueprint("conv/c/upscale.mako", context, (fill, *gemm.launches), gemm.setup, (*gemm.buffers, scratch))

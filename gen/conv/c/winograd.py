@@ -1,21 +1,39 @@
-"""Winograd's algorithm on the phases, for floats.
+"""Winograd's algorithm for floats: fewer products, at the price of transforming inputs, weights and results.
 
-A task transforms its inputs once, in blocks of `block_y` × `block_x` cells. Each phase then needs one matrix
-product, blocks × input channels × output channels, for each of its live points: with a 4 × 4 kernel at
-stride 2 and 4 × 4 blocks, 25 for the 64 of the direct form. The price is weights that are larger by that
-same factor of points over taps, so small images want small blocks.
+Positions are taken in *blocks* of `block_y` × `block_x`. A block's inputs are transformed into a grid of *points*
+(see transforms.py). At each point, the convolution is a plain matrix product: blocks × input channels × output
+channels. A second transform turns the points' products into the block's sums.
+
+All phases of a transposed convolution share the transformed inputs. A phase multiplies only at its *live* points,
+where its transformed weights are not zero; in the packed weights, those take the place of taps. With a 4 × 4 kernel at
+stride 2 and 4 × 4 blocks, a phase has 25 products where the direct form has 64. But the weights grow by points over
+taps, so small images want small blocks.
+
+Parameters, besides those of base.py:
+
+    block_y, block_x  positions in a block
+    cells, vectors    the register tile: blocks (MR), and vectors of output channels
+    share             shift the positions so that all phases read the same inputs, which needs fewer points
+    tile              the most blocks in a task's tile
 """
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 from kernelwright.gen.algorithm import Space
-from kernelwright.gen.conv.c.arithmetic import FLOAT
-from kernelwright.gen.conv.c.base import SPLITS, CConvolution, Design, Work, prefetch_space, step_cycles
-from kernelwright.gen.conv.c.gemm import fitting_tiles, register_tiles, tile_space, worthwhile_lanes
-from kernelwright.gen.conv.c.tiling import Patch, Tile, even_share, fit_tile, ladder, spread
+from kernelwright.gen.conv.c.arithmetic import FLOAT, SCALAR_BYTES
+from kernelwright.gen.conv.c.base import SPLITS, CConvolution, prefetch_space, switch
+from kernelwright.gen.conv.c.register_tile import (
+    RegisterTileSchedule,
+    best_register_tile,
+    register_tile_fits,
+    register_tile_space,
+)
+from kernelwright.gen.conv.c.schedule import TaskCost
+from kernelwright.gen.conv.c.tiling import Patch, Tile, all_positions, even_share, fit_tile, padded_pitch, values_up_to
 from kernelwright.gen.conv.geometry import Axis, geometry
-from kernelwright.gen.conv.transforms import MAX_POINTS, can_transform, transform
+from kernelwright.gen.conv.transforms import MAX_POINTS, Transform, can_transform, transform
 from kernelwright.gen.kernel import Params, ceil_div, round_up
 from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import Convolution
@@ -23,78 +41,144 @@ from kernelwright.ops.convolution import Convolution
 TILES = (6, 12, 18, 24, 36, 48, 72, 96, 144)
 # Rounding errors grow with the points of both axes; this many stay well within 1e-5.
 MAX_BLOCK_POINTS = 36
-# The input is staged and transformed this many channels at a time, so that its patch stays small.
+# Blocks must divide the number of products by at least this, to repay their transforms.
+MIN_SAVING = 1.15
+# The input is copied and transformed this many channels at a time, so that its patch stays small.
 CHUNK = 64
 
 
-class WinogradDesign(Design):
+class AxisTables(NamedTuple):
+    """What the kernel needs to know about one axis."""
+
+    name: str  # "y" or "x"
+    transform: Transform
+    offsets: int  # how many input offsets the phases read, together
+    points: list[int]  # the live points, phase after phase
+    input_at: list[int]  # where each of a block's inputs lies in the patch
+    kernel: list[int]  # the kernel index for each phase and offset; -1 where the phase has no such tap
+
+
+def linear_combination(coefficients: Sequence[float], number: Callable[[float], str]) -> str:
+    """C for Σ coefficients[i] · in[i]. It starts with a term that needs no multiplication, if there is one."""
+    text = ""
+    for i, coefficient in sorted(enumerate(coefficients), key=lambda term: term[1] != 1):
+        if coefficient:
+            factor = "" if abs(coefficient) == 1 else f"{number(abs(coefficient))} * "
+            text += f" {'-' if coefficient < 0 else '+'} {factor}in[{i}]"
+    return text.strip().removeprefix("+ ")
+
+
+class WinogradSchedule(RegisterTileSchedule):
     template = "conv/c/winograd.mako"
     smallest = False
 
     def __init__(self, problem: Convolution, target: Target, params: Params) -> None:
         shape = geometry(problem, params["share"], params["share"])
         super().__init__(problem, target, params, shape)
-        self.cells, self.vectors = params["cells"], params["vectors"]
         self.y, self.x = y, x = transform(shape.y, params["block_y"]), transform(shape.x, params["block_x"])
         self.points = y.points * x.points
-        self.lay_out_panels(self.vectors * self.lanes, self.words, y.live, x.live, params["split"])
+        self.lay_out_panels(self.nr, self.input_depth, y.live, x.live, params["split"])
 
-        interleaved = y.spacing * x.spacing
-        whole = Tile(shape.batch, ceil_div(shape.y.positions, y.span), ceil_div(shape.x.positions, x.span))
-        spans = fit_tile(whole, max(1, params["tile"] // interleaved), max(1, params["width"] // x.span))
+        # With a dilation, a block's positions are spaced out, and several blocks interleave in one span.
+        span_blocks = y.spacing * x.spacing
+        all_spans = Tile(shape.batch, ceil_div(shape.y.positions, y.span), ceil_div(shape.x.positions, x.span))
+        spans = fit_tile(all_spans, max(1, params["tile"] // span_blocks), max(1, params["width"] // x.span))
         self.cut_into(Tile(spans.images, spans.rows * y.span, spans.columns * x.span))
-        self.patch = Patch.of(shape, self.tile, round_up(even_share(self.words, CHUNK), self.lanes), False, self.lanes)
-        self.chunks = ceil_div(self.words, self.patch.words)
+        self.patch = Patch.of(shape, self.tile, round_up(even_share(self.depth, CHUNK), self.lanes), self.lanes)
+        self.chunks = ceil_div(self.depth, self.patch.depth)
         self.scratch["patch"] = self.patch.size
         if self.planar_output:
-            self.scratch["sums"] = (self.tile.size * len(self.steps) + self.lanes) * self.panel
+            self.scratch["sums"] = (self.tile.size * self.slice_panels + self.lanes) * self.nr
 
-        # A plane holds one point's transformed inputs, or its products, for `slots` blocks.
-        self.blocks, self.slots = self.count_slots(spans.size * interleaved)
-        self.input_pitch = spread(self.chunks * self.patch.words)
-        self.input_plane, self.product_plane = (spread(self.slots * n) for n in (self.input_pitch, self.panel))
-        self.place_planes()
+        # A plane is one point's matrix of transformed inputs, or of products. It has a row for each block.
+        self.tile_blocks, self.plane_blocks = self.count_blocks(spans.size * span_blocks)
+        self.input_pitch = padded_pitch(self.chunks * self.patch.depth)
+        self.input_plane = padded_pitch(self.plane_blocks * self.input_pitch)
+        self.product_plane = padded_pitch(self.plane_blocks * self.nr)
+        self.allocate_planes()
+
+    def count_blocks(self, blocks: int) -> tuple[int, int]:
+        """The room for blocks in a tile and in a plane, given the blocks of a tile."""
+        return round_up(blocks, self.mr), round_up(blocks, self.mr)
+
+    def allocate_planes(self) -> None:
+        self.scratch["transformed"] = self.points * self.input_plane
+        self.scratch["products"] = (self.points + 1) * self.product_plane  # the first plane holds zeros
 
     @property
-    def most_live(self) -> int:
-        """Points in one phase."""
+    def output_file(self) -> str:
+        return "winograd/output_planar.mako" if self.planar_output else "winograd/output_pixels.mako"
+
+    @property
+    def residuals_file(self) -> str:
+        """Residuals are the epilogue's other input tensors. In NHWC they are prefetched during the products."""
+        return "winograd/residuals.mako" if len(self.problem.inputs) > 1 and not self.planar_output else "off.mako"
+
+    @property
+    def panel_uses(self) -> int:
+        return self.plane_blocks // self.mr
+
+    @property
+    def panel_points(self) -> int:
+        """The most live points in one phase."""
         return max(map(len, self.y.live)) * max(map(len, self.x.live))
 
     @property
-    def fetched_cells(self) -> int:
-        """For how many cells each register tile fetches the epilogue's other inputs while it multiplies."""
-        if len(self.problem.inputs) == 1 or self.planar_output:
-            return 0
-        return ceil_div(self.cells * self.y.outputs * self.x.outputs, self.most_live)
+    def prefetched_positions(self) -> int:
+        """How many positions' residuals each register tile prefetches, so that a panel covers the whole tile."""
+        return ceil_div(self.mr * self.y.outputs * self.x.outputs, self.panel_points)
 
-    def count_slots(self, blocks: int) -> tuple[int, int]:
-        """Of one tile and of a plane, for a tile of this many blocks."""
-        return round_up(blocks, self.cells), round_up(blocks, self.cells)
+    @property
+    def axes(self) -> list[AxisTables]:
+        y, x, patch = self.shape.y, self.shape.x, self.patch
+        return [
+            _axis_tables("y", y, self.y, patch.rows_at(y.offsets), patch.row_pitch),
+            _axis_tables("x", x, self.x, patch.columns_at(x.offsets), patch.pitch),
+        ]
 
-    def place_planes(self) -> None:
-        self.scratch["transformed"] = self.points * self.input_plane
-        self.scratch["products"] = (self.points + 1) * self.product_plane
-
-    def work(self) -> Work:
-        step = step_cycles(self.math, self.target, self.cells, self.vectors, self.cells * self.vectors)
-        if 4 * self.depth * self.panel > self.target.rates.l1_bytes:
-            step = max(1.02 * step, self.panel / 5)
-        transforms = self.blocks * self.chunks * self.patch.words / self.lanes * self.points * 5
-        vectors = self.task_strips * len(self.steps) * self.vectors
-        return Work(
-            self.chunks * self.patch.vectors * (4 if self.planar_input else 2.5) + transforms,
-            self.blocks / self.cells * self.task_taps * (self.depth * step + 25),
-            self.blocks * vectors * self.points * 3.5
-            + self.output_cycles(self.tile.size * vectors, self.planar_output),
-            int(4 * self.task_taps * self.depth * self.panel),
-            4 * self.points * self.input_plane,
+    def task_cost(self) -> TaskCost:
+        step = self.with_panel_fetch(self.step_cycles(), panel_taps=1)
+        copying = self.chunks * self.patch.vectors * (4 if self.planar_input else 2.5)
+        vectors = self.task_slices * self.slice_panels * self.vectors
+        input_transforms = self.tile_blocks * self.chunks * self.patch.depth / self.lanes * self.points * 5
+        output_transforms = self.tile_blocks * vectors * self.points * 3.5
+        return TaskCost(
+            inputs=copying + input_transforms,
+            products=self.tile_blocks / self.mr * self.task_taps * (self.depth * step + 25),
+            outputs=output_transforms + self.output_cycles(self.tile.size * vectors, self.planar_output),
+            weight_bytes=int(SCALAR_BYTES * self.task_taps * self.depth * self.nr),
+            reused_bytes=SCALAR_BYTES * self.points * self.input_plane,
         )
 
 
+def _axis_tables(name: str, axis: Axis, one: Transform, taps_at: list[int], pitch: int) -> AxisTables:
+    # A block of one position is not transformed: its inputs are its taps, however those are spaced.
+    input_at = taps_at if one.outputs == 1 else [i * one.spacing * pitch for i in range(one.points)]
+    phases = [{tap.offset: tap.kernel_index for tap in phase} for phase in axis.phases]
+    kernel = [phase.get(offset, -1) for phase in phases for offset in axis.offsets]
+    return AxisTables(name, one, len(axis.offsets), list(itertools.chain(*one.live)), input_at, kernel)
+
+
 def _block_sizes(axis: Axis) -> tuple[int, ...]:
-    """Longer blocks first. For the fewest taps that the axis has when it shares."""
+    """The sizes that a block can have along this axis, the most promising first."""
     largest = min(MAX_POINTS + 1 - len(axis.offsets), axis.positions) if can_transform(axis) else 1
     return tuple(size for size in (4, 3, 2, 6, 5, 1) if size <= largest)
+
+
+def _saving(problem: Convolution, share: bool, block_y: int, block_x: int) -> float:
+    """The direct form's products divided by those of such blocks; 0 if the blocks are not allowed."""
+    shape, plain = geometry(problem, share, share), geometry(problem)
+    saving, points = 1.0, 1
+    for axis, direct, size in ((shape.y, plain.y, block_y), (shape.x, plain.x, block_x)):
+        if size + len(axis.offsets) - 1 > MAX_POINTS or (size > 1 and not can_transform(axis)):
+            return 0.0
+        one = transform(axis, size)
+        blocks = ceil_div(axis.positions, one.span) * one.spacing
+        saving *= direct.positions * direct.taps / (blocks * sum(map(len, one.live)))
+        points *= one.points
+    # Blocks far from square save less than square ones of as many points.
+    one_dimensional = min(len(_block_sizes(shape.y)), len(_block_sizes(shape.x))) == 1
+    return saving if points <= MAX_BLOCK_POINTS and (one_dimensional or abs(block_y - block_x) <= 2) else 0.0
 
 
 class Winograd(CConvolution):
@@ -105,62 +189,41 @@ class Winograd(CConvolution):
         wide = min(shape.in_channels, shape.out_channels) >= 8
         return not problem.quantized and wide and self.can_start(problem, target)
 
-    def design(self, problem: Convolution, target: Target, params: Params) -> WinogradDesign:
-        return WinogradDesign(problem, target, params)
+    def schedule(self, problem: Convolution, target: Target, params: Params) -> WinogradSchedule:
+        return WinogradSchedule(problem, target, params)
 
     def space(self, problem: Convolution, target: Target) -> Space:
         plain, shared = geometry(problem), geometry(problem, True, True)
-        shortens = len(shared.y.offsets) * len(shared.x.offsets) < len(plain.y.offsets) * len(plain.x.offsets)
-        shape = shared if shortens else plain
+        sharing_helps = len(shared.y.offsets) * len(shared.x.offsets) < len(plain.y.offsets) * len(plain.x.offsets)
+        shape = shared if sharing_helps else plain
         return {
             **self.common_space(problem, target),
-            **prefetch_space(problem, target),
-            **tile_space(target, FLOAT),
+            **prefetch_space(problem),
+            **register_tile_space(target, FLOAT),
             "block_y": _block_sizes(shape.y),
             "block_x": _block_sizes(shape.x),
-            "share": (False, True)[: 1 + shortens],
-            "tile": ladder(TILES, shape.batch * shape.y.positions * shape.x.positions // 2),
-            "width": ladder((32, 2048), shape.x.positions if shape.y.positions > 1 else 1),
-            "split": ladder(SPLITS[:-1], ceil_div(shape.out_channels, 16) * len(shape.y.phases)),
+            "share": switch(sharing_helps),
+            "tile": values_up_to(TILES, all_positions(shape).size // 2),
+            "width": values_up_to((32, 2048), shape.x.positions if shape.y.positions > 1 else 1),
+            "split": values_up_to(SPLITS[:-1], ceil_div(shape.out_channels, 16) * len(shape.y.phases)),
         }
 
-    def _saving(self, problem: Convolution, share: bool, block_y: int, block_x: int) -> float:
-        """The direct form's products over these blocks'; 0 if the blocks are not allowed."""
-        shape, plain = geometry(problem, share, share), geometry(problem)
-        saving, points = 1.0, 1
-        for axis, direct, size in ((shape.y, plain.y, block_y), (shape.x, plain.x, block_x)):
-            if size + len(axis.offsets) - 1 > MAX_POINTS or (size > 1 and not can_transform(axis)):
-                return 0.0
-            one = transform(axis, size)
-            saving *= (
-                direct.positions
-                * direct.taps
-                / (ceil_div(axis.positions, one.span) * one.spacing * sum(map(len, one.live)))
-            )
-            points *= one.points
-        # Blocks far from square save less than square ones of as many points.
-        flat = min(len(_block_sizes(shape.y)), len(_block_sizes(shape.x))) == 1
-        return saving if points <= MAX_BLOCK_POINTS and (flat or abs(block_y - block_x) <= 2) else 0.0
-
     def legal(self, problem: Convolution, target: Target, params: Params) -> bool:
-        columns = problem.out_channels // problem.groups
         return (
-            (params["cells"], params["vectors"]) in register_tiles(target, FLOAT)
-            and params["vectors"] <= ceil_div(columns, params["lanes"])
-            and worthwhile_lanes(target, params["lanes"], columns)
-            and self._saving(problem, params["share"], params["block_y"], params["block_x"]) >= 1.15
+            register_tile_fits(target, FLOAT, params, geometry(problem).out_channels)
+            and _saving(problem, params["share"], params["block_y"], params["block_x"]) >= MIN_SAVING
             and super().legal(problem, target, params)
         )
 
-    def starts(self, problem: Convolution, target: Target) -> Iterable[Params]:
+    def starting_points(self, problem: Convolution, target: Target) -> Iterable[Params]:
+        """The blocks that save most among those of up to 16, 9 and 4 positions. Smaller ones have fewer weights."""
         space = self.space(problem, target)
-        cells, vectors = fitting_tiles(target, FLOAT, geometry(problem).out_channels, target.vector_bytes // 4)[0]
-        options = itertools.product(space["share"], space["block_y"], space["block_x"])
-        savings = {(bool(s), int(y), int(x)): self._saving(problem, bool(s), int(y), int(x)) for s, y, x in options}
-        # The best blocks of all, and the best of those whose weights are fewer.
+        register_tile = best_register_tile(target, FLOAT, geometry(problem).out_channels)
+        options = itertools.product(map(bool, space["share"]), map(int, space["block_y"]), map(int, space["block_x"]))
+        savings = {option: _saving(problem, *option) for option in options}
         picks = [
             max((key for key in savings if key[1] * key[2] <= area), key=savings.__getitem__, default=None)
             for area in (16, 9, 4)
         ]
-        for share, y, x in dict.fromkeys(key for key in picks if key and savings[key] >= 1.15):
-            yield {"cells": cells, "vectors": vectors, "share": share, "block_y": y, "block_x": x}
+        for share, y, x in dict.fromkeys(key for key in picks if key and savings[key] >= MIN_SAVING):
+            yield {**register_tile, "share": share, "block_y": y, "block_x": x}

@@ -1,65 +1,69 @@
-"""Winograd's algorithm for many cores and a small image.
+"""Winograd's algorithm for many cores and a small image. winograd.py has the terms and the parameters.
 
-When tasks are tiles, a small image leaves each task few blocks, and each reads all the weights or transforms
-the same inputs again. Here three passes go over the whole image: transform, multiply, finish. The products'
-tasks are points, so that each weight is read once, by the same core in every call.
+If tasks are tiles, a small image leaves each task few blocks, and each task either reads all the weights or transforms
+the same inputs again. Here three launches each go over the whole image: transform the inputs, multiply, and finish the
+outputs. A task of the second launch takes one point, so each weight is read once, by the same core in every call.
 """
 
 import dataclasses
 import itertools
 
 from kernelwright.gen.algorithm import Blueprint, Space
-from kernelwright.gen.conv.c.winograd import Winograd, WinogradDesign
+from kernelwright.gen.conv.c.arithmetic import SCALAR_BYTES
+from kernelwright.gen.conv.c.winograd import Winograd, WinogradSchedule
 from kernelwright.gen.kernel import Buffer, Launch, Params, ceil_div, round_up
 from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import Convolution
 
-# The passes hand their results on through the last-level cache, so larger images are left to the tiled form.
+# The launches pass their results on through the last-level cache, so larger images are left to `winograd`.
 MAX_SHARED_SCRATCH = 32 << 20
 
 
-class PointsDesign(WinogradDesign):
+class PointsSchedule(WinogradSchedule):
     template = "conv/c/winograd_points.mako"
-    fetched_cells = 0  # its products and its outputs are different tasks' work
+    residuals_file = "off.mako"  # the task that multiplies is not the one that reads them
 
     def __init__(self, problem: Convolution, target: Target, params: Params) -> None:
         super().__init__(problem, target, params)
-        self.task_panels = ceil_div(self.panels, params["split"])
+        self.task_channel_blocks = ceil_div(self.channel_blocks, params["split"])
 
-    def count_slots(self, blocks: int) -> tuple[int, int]:
-        return blocks, round_up(blocks * self.tiles.size, self.cells)
+    def count_blocks(self, blocks: int) -> tuple[int, int]:
+        """A plane holds the blocks of all tiles."""
+        return blocks, round_up(blocks * self.tiles.size, self.mr)
 
-    def place_planes(self) -> None:
-        self.taps = sum(map(len, self.y.live)) * sum(map(len, self.x.live))
+    def allocate_planes(self) -> None:
+        # The scalars in each buffer that all threads share.
         self.shared = {
             "transformed": self.points * self.input_plane,
-            "products": (1 + self.panels * self.taps) * self.product_plane,
+            "products": (1 + self.channel_blocks * self.taps) * self.product_plane,
         }
 
     @property
-    def taps_by_point(self) -> list[tuple[int, int]]:
-        """(point, index) of each tap of a panel, whose indices are in the packed order."""
+    def tap_points(self) -> list[int]:
+        """The point of each tap of a channel block, in the order of the packed weights."""
         phases = itertools.product(self.y.live, self.x.live)
-        points = [i * self.x.points + j for rows, columns in phases for i in rows for j in columns]
-        return sorted((point, index) for index, point in enumerate(points))
+        return [i * self.x.points + j for rows, columns in phases for i in rows for j in columns]
 
     @property
-    def pass_tasks(self) -> tuple[int, int, int]:
-        shares = ceil_div(self.panels, self.task_panels)
-        return self.tiles.size * self.chunks, self.taps * shares, self.tiles.size * self.strips
+    def taps_by_point(self) -> list[int]:
+        """Those taps, sorted by point, so that neighbouring tasks read the same transformed inputs."""
+        return sorted(range(self.taps), key=self.tap_points.__getitem__)
+
+    @property
+    def launch_tasks(self) -> tuple[int, int, int]:
+        shares = ceil_div(self.channel_blocks, self.task_channel_blocks)
+        return self.tiles.size * self.chunks, self.taps * shares, self.tiles.size * self.slices
 
     def seconds(self) -> float:
-        # `work` is that of one tile and some strips; here each part of it is done once for the whole image.
-        work, tiles, parts = self.work(), self.tiles.size, self.strips / self.task_strips
+        # `task_cost` is for one tile and some slices. Here each of its steps is done once for the whole image.
+        cost, tiles, parts = self.task_cost(), self.tiles.size, self.slices / self.task_slices
         rates = self.target.rates
-        inputs, products = (rates.cache_cycles(4 * words) for words in self.shared.values())
-        weights = 4 * self.packed["packed"]
-        fetching = rates.fetch_cycles(weights, weights)
-        multiplying = 1.1 * work.products * parts * self.slots / self.blocks + 0.3 * fetching
-        totals = work.staging * tiles + inputs, multiplying + inputs + products, work.output * parts * tiles + products
-        cores = self.target.cores
-        rounds = (ceil_div(tasks, cores) / tasks for tasks in self.pass_tasks)
-        cycles = sum(total * share + rates.launch_cycles for total, share in zip(totals, rounds, strict=True))
+        inputs, products = (rates.cache_cycles(SCALAR_BYTES * size) for size in self.shared.values())
+        fetching = rates.fetch_cycles(self.packed_bytes, self.packed_bytes)
+        multiplying = 1.1 * cost.products * parts * self.plane_blocks / self.tile_blocks + 0.3 * fetching
+        totals = cost.inputs * tiles + inputs, multiplying + inputs + products, cost.outputs * parts * tiles + products
+        busiest_shares = (ceil_div(tasks, self.target.cores) / tasks for tasks in self.launch_tasks)
+        cycles = sum(total * share + rates.launch_cycles for total, share in zip(totals, busiest_shares, strict=True))
         return cycles / rates.clock
 
 
@@ -67,11 +71,11 @@ class WinogradPoints(Winograd):
     name = "winograd_points"
 
     def applies(self, problem: Convolution, target: Target) -> bool:
-        small = problem.inputs[0].size + problem.outputs[0].size < MAX_SHARED_SCRATCH // 4
+        small = problem.inputs[0].size + problem.outputs[0].size < MAX_SHARED_SCRATCH // SCALAR_BYTES
         return small and problem.groups == 1 and super().applies(problem, target)
 
-    def design(self, problem: Convolution, target: Target, params: Params) -> PointsDesign:
-        return PointsDesign(problem, target, params)
+    def schedule(self, problem: Convolution, target: Target, params: Params) -> PointsSchedule:
+        return PointsSchedule(problem, target, params)
 
     def space(self, problem: Convolution, target: Target) -> Space:
         full = super().space(problem, target)
@@ -80,20 +84,22 @@ class WinogradPoints(Winograd):
     def legal(self, problem: Convolution, target: Target, params: Params) -> bool:
         return (
             super().legal(problem, target, params)
-            and 4 * sum(self.design(problem, target, params).shared.values()) <= MAX_SHARED_SCRATCH
+            and SCALAR_BYTES * sum(self.schedule(problem, target, params).shared.values()) <= MAX_SHARED_SCRATCH
         )
 
     def blueprint(self, problem: Convolution, target: Target, params: Params) -> Blueprint:
-        base, design = super().blueprint(problem, target, params), self.design(problem, target, params)
-        sums = ("sums",) if design.planar_output else ()
-        passes = (
+        base, schedule = super().blueprint(problem, target, params), self.schedule(problem, target, params)
+        epilogue_inputs = tuple(name for name in base.context["epilogue"] if name != "y")
+        sums = ("sums",) if schedule.planar_output else ()
+        # Each function, what it only reads, and what it writes.
+        functions = (
             ("transform", ("x",), ("patch", "transformed", "products")),
             ("multiply_point", ("packed", "transformed"), ("products",)),
-            ("finish", ("products", *(name for name in base.context["epilogue"] if name != "y")), ("y", *sums)),
+            ("finish", ("products", *epilogue_inputs), ("y", *sums)),
         )
         launches = tuple(
             Launch(function, reads + writes, writes, (tasks,))
-            for (function, reads, writes), tasks in zip(passes, design.pass_tasks, strict=True)
+            for (function, reads, writes), tasks in zip(functions, schedule.launch_tasks, strict=True)
         )
-        shared = tuple(Buffer(name, "f32", words, "scratch") for name, words in design.shared.items())
+        shared = tuple(Buffer(name, "f32", size, "scratch") for name, size in schedule.shared.items())
         return dataclasses.replace(base, launches=launches, buffers=base.buffers + shared)

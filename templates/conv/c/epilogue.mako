@@ -1,99 +1,102 @@
-## What happens to every sum: bias, a formula or requantization, and the store.
-<%namespace name="exponential" file="/dialects/c/functions.mako"/>
+## The epilogue turns sums into outputs: it adds the bias, and then applies a formula (floats) or requantizes (8 bits).
+## `epilogue` names the tensors that it uses, y among them. The macro EPILOGUE passes them all on.
+<%! from kernelwright.gen.dialects.simd import alternating_lanes, listed, x86_register %>
+<%namespace name="math" file="/dialects/c/functions.mako"/>
 
-## emit(EPILOGUE, at, channel, sums, count) writes `count` outputs, at most LANES, from y[at] on. They share
-## `channel` if design.planar_output is set, and else run along the channels from it on.
-<%def name="emission()">
+## Needs PER_CHANNEL, which output.mako defines for the output's layout.
+<%def name="functions()">
 #define EPILOGUE_PARAMETERS ${", ".join(dialect.parameters(epilogue, ["y"]))}
 #define EPILOGUE ${", ".join(epilogue)}
 
-% if design.planar_output:
-#define PER_CHANNEL(values) _Generic(*(values), float: splat, default: splat_int)((values)[channel])
-% else:
-#define PER_CHANNEL(values) _Generic(*(values), float: load, default: load_int)((values) + channel)
-% endif
-
-<% vectors = dialect.vectors(design.lanes) %>
-<% code = vectors.formula(problem.epilogue) %>
-% if problem.quantized:
-${_requantization()}
-% elif code.calls_functions:
-${exponential.functions()}
-% endif
-
-/* Asks for the cache line at y[at] of each tensor that `emit` reads. They were written layers ago, and lie far off. */
-INLINE void fetch_residuals(EPILOGUE_PARAMETERS, ptrdiff_t at) {
-    ${", ".join(f"(void){name}" for name in (*epilogue, "at"))};
-% for name in problem.epilogue.other_inputs:
-    __builtin_prefetch((const void *)((uintptr_t)${name} + sizeof *y * at), 0, 2);
-% endfor
+/* Residuals are the epilogue's other inputs. Earlier layers wrote them, so they have probably left the cache. */
+INLINE void prefetch_residuals(EPILOGUE_PARAMETERS, ptrdiff_t at) {
+    ${listed(epilogue, "(void){}")}, (void)at;
+    % for name in problem.epilogue.other_inputs:
+        __builtin_prefetch((const void *)((uintptr_t)${name} + sizeof *y * at), 0, 2);
+    % endfor
 }
-
-INLINE void emit(EPILOGUE_PARAMETERS, ptrdiff_t at, int channel, vword sums, int count) {
 % if problem.quantized:
-    const vint scaled = rescale((vint)(sums + (vuint)PER_CHANNEL(bias)), PER_CHANNEL(multiplier), PER_CHANNEL(exponent));
-    const int zero = quant[2], low = quant[3], high = quant[4];
-    const vint result = clamp_int(scaled, splat_int(low - zero), splat_int(high - zero)) + zero;
+    ${_requantization(x86_register(target))}
 % else:
+    ${_formula(dialect.vectors(schedule.lanes))}
+% endif
+</%def>
+
+<%def name="_formula(vectors)">
+<% code = vectors.formula(problem.epilogue) %>
+% if code.calls_functions:
+    ${math.functions()}
+% endif
+
+typedef vfloat results;
+
+/* The `count` outputs from y[at] on, given their sums. */
+INLINE results apply_epilogue(EPILOGUE_PARAMETERS, ptrdiff_t at, int channel, vec sums, int count) {
+    (void)y, (void)at, (void)count;
     const vfloat ${vectors.variable("input0")} = sums + PER_CHANNEL(bias);
-% for name in problem.epilogue.other_inputs:
-    const vfloat ${vectors.variable(name)} = load_${problem.dtype}(${name} + at, count);
-% endfor
-% for name in problem.epilogue.constants:
-    const vfloat ${vectors.variable(name)} = PER_CHANNEL(${name});
-% endfor
-% for statement in code.statements:
-    ${statement}
-% endfor
-    const vfloat result = ${code.result};
-% endif
-% if design.stream:
-    if (count >= LANES && (uintptr_t)(y + at) % sizeof result == 0) {
-        stream(y + at, result);
-        return;
-    }
-% endif
-    store_${problem.dtype}(y + at, result, count);
+    % for name in problem.epilogue.other_inputs:
+        const vfloat ${vectors.variable(name)} = load_${problem.dtype}(${name} + at, count);
+    % endfor
+    % for name in problem.epilogue.constants:
+        const vfloat ${vectors.variable(name)} = PER_CHANNEL(${name});
+    % endfor
+    % for statement in code.statements:
+        ${statement}
+    % endfor
+    return ${code.result};
 }
 </%def>
 
-<%def name="_requantization()">
-<% register = "v" if target.has("avx512f") else "x" %>
+<%def name="_requantization(reg)">
 INLINE vint clamp_int(vint v, vint low, vint high) {
-% if target.has("avx2"):
-    __asm__("vpmaxsd %1, %0, %0\n\tvpminsd %2, %0, %0" : "+&${register}"(v) : "${register}"(low), "${register}"(high));
-    return v;
-% else:
-    return pick_int(v < low, low, pick_int(v > high, high, v));
-% endif
+    % if target.has("avx2"):
+        __asm__("vpmaxsd %1, %0, %0\n\tvpminsd %2, %0, %0" : "+&${reg}"(v) : "${reg}"(low), "${reg}"(high));
+        return v;
+    % else:
+        return pick_int(v < low, low, pick_int(v > high, high, v));
+    % endif
 }
 
 /* (v * multiplier + 2^30) >> 31, in 64 bits. */
 INLINE vint multiply_high(vint v, vint multiplier) {
-% if target.has("neon"):
-    __asm__("sqrdmulh %0.4s, %0.4s, %1.4s" : "+w"(v) : "w"(multiplier));
-    return v;
-% elif target.has("avx2"):
-    typedef uint64_t vlong __attribute__((vector_size(sizeof v)));
-    vlong even, odd;
-    __asm__("vpmuldq %2, %1, %0" : "=${register}"(even) : "${register}"(v), "${register}"(multiplier));
-    __asm__("vpmuldq %2, %1, %0" : "=${register}"(odd) : "${register}"((vlong)v >> 32), "${register}"((vlong)multiplier >> 32));
-    even = (even + (1 << 30)) >> 31, odd = (odd + (1 << 30)) << 1;
-    return SHUFFLE(vint, (vint)even, (vint)odd, ${", ".join(str(i + i % 2 * design.lanes) for i in range(design.lanes))});
-% else:
-    for (int i = 0; i < LANES; i++) v[i] = (int32_t)(((int64_t)v[i] * multiplier[i] + (1 << 30)) >> 31);
-    return v;
-% endif
+    % if target.has("neon"):
+        __asm__("sqrdmulh %0.4s, %0.4s, %1.4s" : "+w"(v) : "w"(multiplier));
+        return v;
+    % elif target.has("avx2"):
+        typedef uint64_t vlong __attribute__((vector_size(sizeof v)));
+        vlong even, odd;
+        __asm__("vpmuldq %2, %1, %0" : "=${reg}"(even) : "${reg}"(v), "${reg}"(multiplier));
+        __asm__("vpmuldq %2, %1, %0" : "=${reg}"(odd) : "${reg}"((vlong)v >> 32), "${reg}"((vlong)multiplier >> 32));
+        even = (even + (1 << 30)) >> 31, odd = (odd + (1 << 30)) << 1;
+        return SHUFFLE(vint, (vint)even, (vint)odd, ${listed(alternating_lanes(schedule.lanes))});
+    % else:
+        for (int i = 0; i < LANES; i++) v[i] = (int32_t)(((int64_t)v[i] * multiplier[i] + (1 << 30)) >> 31);
+        return v;
+    % endif
 }
 
 /* v * multiplier * 2^(exponent - 31), rounded twice as the reference does. */
 INLINE vint rescale(vint v, vint multiplier, vint exponent) {
     const vint left = exponent & (exponent > 0), right = left - exponent;
-    /* Whatever this limit changes lies far outside the range of a byte before and after. */
+
+    /* The limit keeps the left shift from overflowing. A value that it changes would saturate the output anyway. */
     const vint limit = splat_int(INT32_MAX) >> left;
     const vint high = multiply_high((vint)((vuint)clamp_int(v, ~limit, limit) << (vuint)left), multiplier);
+
+    /* The right shift rounds halves away from zero. */
     const vint negative = high >> 31;
     const vuint half = (vuint)splat_int(1) << (vuint)right >> 1;
     return ((vint)(((vuint)((high ^ negative) - negative) + half) >> (vuint)right) ^ negative) - negative;
+}
+
+typedef vint results;
+
+/* The outputs for these sums: rescaled, moved to the output's zero point, and clamped to the activation's range. */
+INLINE results apply_epilogue(EPILOGUE_PARAMETERS, ptrdiff_t at, int channel, vec sums, int count) {
+    (void)y, (void)at, (void)count;
+    const vint scaled = rescale(
+        (vint)(sums + (vuint)PER_CHANNEL(bias)), PER_CHANNEL(multiplier), PER_CHANNEL(exponent));
+    const int zero = quant[2], low = quant[3], high = quant[4];
+    return clamp_int(scaled, splat_int(low - zero), splat_int(high - zero)) + zero;
 }
 </%def>

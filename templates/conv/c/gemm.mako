@@ -1,240 +1,140 @@
-## Implicit GEMM, and depthwise convolution on the same loops. See gen/conv/c/gemm.py.
-<%namespace name="words" file="arithmetic.mako"/>
+## Implicit GEMM. gen/conv/c/gemm.py gives the idea and the terms, and `schedule` is its GemmSchedule.
+## Start at `convolve`, at the end: it is one task. It calls the microkernel `multiply`, above it.
+<%! from kernelwright.gen.dialects.simd import listed %>
+
+## The parts that the C convolutions share.
+<%namespace name="arithmetic" file="arithmetic.mako"/>
+<%namespace name="task" file="task.mako"/>
 <%namespace name="panels" file="panels.mako"/>
-<%namespace name="inputs" file="patch.mako"/>
-<%namespace name="outputs" file="output.mako"/>
-<%
-    shape, patch = design.shape, design.patch
-    tile = [(m, v) for m in range(design.cells) for v in range(design.vectors)]
-    skips = design.live_share < 1
-    if design.in_place:
-        column_pitch, row_pitch = problem.input[1], shape.x.inputs * problem.input[1]
-        y_place = lambda offset: offset * row_pitch
-        x_place = lambda offset: offset * column_pitch
-    else:
-        y_place = lambda offset: patch.y.positions[offset] * patch.row_pitch
-        x_place = lambda offset: patch.x.positions[offset] * patch.pitch
-%>
-${words.vocabulary()}
-${inputs.sizes()}
-enum { CELLS = ${design.cells} }; /* the register tile is CELLS by PANEL */
+<%namespace name="register_tile" file="register_tile.mako"/>
+
+## The strategies. The schedule chooses one file under gemm/ for each.
+## Where the microkernel reads: from a patch (input_patch), or from x itself (input_in_place).
+<%namespace name="source" file="${context['schedule'].input_file}"/>
+## Where it puts its sums:
+##   output_direct    NHWC: through the epilogue, straight into y
+##   output_buffered  NHWC: into a small buffer, from which the pixels and channels that exist are written to y
+##   output_folded    NHWC: the same, for panels that span several phases
+##   output_planar    NCHW: into a buffer for a whole slice, which is then transposed into y
+<%namespace name="output" file="${context['schedule'].output_file}"/>
+## Two options, whose defs write nothing when they are off: to skip taps that read only padding, and to prefetch the
+## next task's inputs.
+<%namespace name="skipping" file="${context['schedule'].skipping_file}"/>
+<%namespace name="lookahead" file="${context['schedule'].lookahead_file}"/>
+
+## The types. A `scalar` is what one 32-bit lane holds: a float, or up to four channels of 8 bits. A `vec` is LANES
+## scalars.
+${arithmetic.vocabulary()}
+
+## The sizes, and tile_of(task): a task's box of images, rows and columns of positions, and its `part` of the channels.
+${task.sizes()}
+
+/* A register tile is the sums of MR positions by NR output channels. A task has at most MAX_POSITIONS positions. */
+enum { MR = ${schedule.mr}, MAX_POSITIONS = ${schedule.max_positions} };
+
+## The packed weights, and the launch `pack`, which fills them once. Their order is
+##   [group][slice][panel][vertical tap][horizontal tap][DEPTH scalars of input channels][NR output channels].
+## A group has SLICES slices, which PARTS tasks share. The taps of each axis are numbered through all phases:
+## y_first[py] is the first of the vertical phase py, and x_first[panel] the first of a panel.
 ${panels.layout()}
+${panels.initial_sums()}
 ${panels.packing()}
 
-/* Where each tap finds its inputs. */
-${words.table("y_place", (y_place(tap.offset) for phase in shape.y.phases for tap in phase))}
-${words.table("x_place", (x_place(offset) for step in design.steps for offset in step))}
-% if skips:
-${words.table("y_offset", (tap.offset for phase in shape.y.phases for tap in phase))}
-${words.table("x_offset", (offset for step in design.steps for offset in step))}
+## The strategies' own C functions.
+${source.functions()}
+${output.functions()}
+${skipping.functions()}
+${lookahead.functions()}
 
-/* A bit for each tap along an axis: whether it meets an input, rather than padding, for some cell. */
-struct live { uint32_t y, x; };
+/* For each vertical and each horizontal tap: how far its input lies from a position's own address. */
+static const int y_tap_at[] = {${listed(schedule.y_tap_at)}};
+static const int x_tap_at[] = {${listed(schedule.x_tap_at)}};
 
-INLINE uint32_t taps_inside(const int *offsets, int taps, ptrdiff_t from, ptrdiff_t inputs) {
-    uint32_t bits = 0;
-    for (int tap = 0; tap < taps; tap++) bits |= (uint32_t)(from + offsets[tap] >= 0 && from + offsets[tap] < inputs) << tap;
-    return bits;
-}
-% endif
+/* The microkernel: multiplies the inputs of MR positions by one panel. It also prefetches part of the next panel,
+ * from the address `ahead` on, if the weights are too many for the cache. Returns where that prefetching stopped. */
+NOINLINE uintptr_t multiply(
+    const scalar *inputs, const int *input_at,
+    ${skipping.parameters()}
+    const scalar *weights, const scalar *initial, int py, int panel, uintptr_t ahead,
+    ${output.parameters()}) {
+    /* The matrix of inputs is implicit: each of its rows is only a position's address. */
+    % for m in range(schedule.mr):
+        const scalar *position${m} = inputs + input_at[${m}];
+    % endfor
 
-% if not design.in_place:
-${inputs.staging(patch)}
-% endif
-% if design.lookahead:
-<%
-    lines = ceil_div(shape.x.reach(design.tile.columns) * problem.input[1] * (problem.inputs[0].nbytes // problem.inputs[0].size), 64) + 1
-    total = shape.y.reach(design.tile.rows) * lines
-    calls = design.task_strips * len(design.steps) * ceil_div(design.tile.size, design.cells)
-%>
-/* Fetches a register tile's share of the next task's inputs, after `done` cache lines. Returns the new count. */
-INLINE size_t look_ahead(uintptr_t first, size_t done) {
-    for (int i = 0; i < ${min(16, ceil_div(total, calls))} && done < ${total}; i++, done++)
-        __builtin_prefetch((const void *)(first + done / ${lines} * IN_WIDTH * IN_CHANNELS * sizeof(element) + done % ${lines} * 64), 0, 2);
-    return done;
-}
-% endif
-${outputs.writing()}
-% if design.planar_output:
-${outputs.transposing()}
-% endif
+    /* Start the sums, sum<position>_<vector>: at zero, or at `initial` where that cancels an 8-bit zero point. */
+    % for m, v in schedule.sums:
+        vec sum${m}_${v} = load_initial(initial, ${v * schedule.lanes});
+    % endfor
 
-/* One register tile: all taps of a step for CELLS cells. Returns how far it has prefetched. */
-static __attribute__((noinline)) uintptr_t multiply(
-    const word *inputs, const int *cell_place, ${"struct live live, " if skips else ""}const word *panel, ${"const word *start, " if design.math.raw_bytes else ""}int py, int step, uintptr_t ahead, ${"const int *cell_at, ptrdiff_t from_cell, int channel, EPILOGUE_PARAMETERS" if design.direct else "word *restrict sums"}) {
-% for m in range(design.cells):
-    const word *cell${m} = inputs + cell_place[${m}];
-% endfor
-% for m, v in tile:
-    vword sum${m}_${v} = ${f"load_words(start + {v * design.lanes})" if design.math.raw_bytes else "{0}"};
-% endfor
+    /* Add the products of each tap of this panel's phase. */
     for (int ty = y_first[py]; ty < y_first[py + 1]; ty++)
-    for (int tx = x_first[step]; tx < x_first[step + 1]; tx++) {
-    const ptrdiff_t tap = y_place[ty] + x_place[tx];
-% if skips:
-    if (!(live.y >> ty & live.x >> tx & 1)) {
-        panel += DEPTH * PANEL;
-        continue;
-    }
-% endif
-% if design.depthwise:
-% for v in range(design.vectors):
-    const vword w${v} = load_words(panel + ${v * design.lanes});
-% endfor
-% for m, v in tile:
-    sum${m}_${v} = multiply_add(sum${m}_${v}, load_words(cell${m} + tap + ${v * design.lanes}), w${v});
-% endfor
-    panel += PANEL;
-% else:
-${words.accumulate(design.depth, "(cell{m} + tap)", ceil_div(design.tile.size, design.cells))}\
-% endif
-    }
-% for m, v in tile:
-% if design.direct:
-    emit(EPILOGUE, cell_at[${m}] + from_cell + ${v * design.lanes}, channel + ${v * design.lanes}, sum${m}_${v}, LANES);
-% else:
-    store_words(sums + ${m * design.panel * (len(design.steps) if design.planar_output else 1) + v * design.lanes}, sum${m}_${v});
-% endif
-% endfor
+        for (int tx = x_first[panel]; tx < x_first[panel + 1]; tx++) {
+            const ptrdiff_t tap = y_tap_at[ty] + x_tap_at[tx];
+            ${skipping.skip_if_unneeded()}
+            ## depthwise.mako replaces this block.
+            <%block name="multiply_tap">
+                /* For k over the input channels: sum[m][v] += broadcast(position[m][tap + k]) * weights[k][v]. */
+                ${register_tile.accumulate(row="(position{m} + tap)")}
+            </%block>
+        }
+
+    /* Store the sums. */
+    % for m, v in schedule.sums:
+        ${output.store(m, v)}
+    % endfor
     return ahead;
 }
 
+/* One task: some slices of one group, for one tile of positions. */
 ${dialect.begin("convolve")}
-    enum { MOST_CELLS = ${round_up(design.tile.size, design.cells)} };
-    const struct tile tile = locate(task);
-    const int group = tile.part / PARTS, first_strip = tile.part % PARTS * TASK_STRIPS;
-% if design.lookahead:
-    const struct tile following = locate(task + 1);
-    const ptrdiff_t next_row = (ptrdiff_t)following.image * IN_HEIGHT + following.row * STEP_Y + ${shape.y.offsets[0]};
-    const uintptr_t next_inputs = (uintptr_t)x + sizeof *x * IN_CHANNELS * (next_row * IN_WIDTH + following.column * STEP_X + ${shape.x.offsets[0]});
-    size_t fetched = 0;
-% endif
-% if design.in_place:
-    const word *inputs = ${shape.source} + group * GROUP_INPUTS;
-% else:
-    stage(patch, ${shape.source}, tile, group * GROUP_INPUTS, ${"quant[0]" if problem.quantized else 0});
-    const word *inputs = patch;
-% endif
+    const struct tile tile = tile_of(task);
+    const int group = tile.part / PARTS, first_slice = tile.part % PARTS * TASK_SLICES;
+    ${lookahead.begin_task()}
 
-    /* Each cell's inputs${"" if design.planar_output else " and first output"}. The last register tile is filled up with the first cell. */
-    int cell_place[MOST_CELLS], cells = 0;
-% if skips:
-    struct live live[MOST_CELLS / CELLS] = {{0, 0}};
-% endif
-% if design.direct:
-    int cell_at[MOST_CELLS];
-% elif not design.planar_output:
-    struct { ptrdiff_t at; int oy, ox; } cell_output[MOST_CELLS];
-% endif
+    /* Make `inputs` point at this group's inputs: fill the patch, or find them in x. */
+    ${source.begin_task()}
+
+    /* List where each position's inputs start. If the last register tile has rows to spare, they repeat position 0. */
+    int input_at[MAX_POSITIONS], positions = 0;
     for (int n = 0; n < tile.images; n++)
         for (int i = 0; i < tile.rows; i++)
-            for (int j = 0; j < tile.columns; j++, cells++) {
-% if skips:
-                live[cells / CELLS].y |= taps_inside(y_offset, y_first[PHASES_Y], (ptrdiff_t)(tile.row + i) * STEP_Y, IN_HEIGHT);
-                live[cells / CELLS].x |= taps_inside(x_offset, x_first[STEPS], (ptrdiff_t)(tile.column + j) * STEP_X, IN_WIDTH);
-% endif
-% if design.in_place:
-                cell_place[cells] = (((tile.image + n) * IN_HEIGHT + (tile.row + i) * STEP_Y) * IN_WIDTH + (tile.column + j) * STEP_X) * IN_CHANNELS;
-% else:
-                cell_place[cells] = n * PATCH_IMAGE + i * PATCH_ROW + j * PATCH_PITCH;
-% endif
-% if design.direct:
-                cell_at[cells] = (int)output_at(tile.image + n, 0, (tile.row + i) * PHASES_Y, (tile.column + j) * PHASES_X);
-% elif not design.planar_output:
-                const int oy = (tile.row + i) * PHASES_Y - SHIFT_Y, ox = (tile.column + j) * PHASES_X - SHIFT_X;
-                cell_output[cells].at = output_at(tile.image + n, 0, oy, ox), cell_output[cells].oy = oy, cell_output[cells].ox = ox;
-% endif
-            }
-    for (int cell = cells; cell % CELLS; cell++) cell_place[cell] = cell ? cell_place[0] : 0${", cell_at[cell] = cell ? cell_at[0] : 0" if design.direct else ""};
-% if skips and design.direct:
-    /* Those copies write the first cell's outputs again, so they need its taps. */
-    if (cells % CELLS) live[cells / CELLS].y |= live[0].y, live[cells / CELLS].x |= live[0].x;
-% endif
+            for (int j = 0; j < tile.columns; j++) input_at[positions++] = position_at(tile, n, i, j);
+    for (int spare = positions; spare % MR; spare++) input_at[spare] = position_at(tile, 0, 0, 0);
 
-    const word *panel = packed + strip_at(group, first_strip);
-    for (int strip = first_strip; strip < MIN(STRIPS, first_strip + TASK_STRIPS); strip++) {
-        const int py = strip % PHASES_Y;
-% if not design.folded_panels:
-        const int within = strip / PHASES_Y * PANEL, channel = group * GROUP_OUTPUTS + within;
-% if not design.direct:
-        const int channels = MIN(PANEL, MIN(GROUP_OUTPUTS - within, OUT_CHANNELS - channel));
-% endif
-% endif
-        for (int step = 0; step < STEPS; step++) {
-            const word *next = panel + step_size(py, step);
-            uintptr_t ahead = (uintptr_t)next;
-<%
-    call = "ahead = multiply(inputs{}, cell_place + cell, {}panel, {}py, step, ahead, {{}});".format(
-        " + within" if design.depthwise else "",
-        "live[cell / CELLS], " if skips else "",
-        "starts + (((ptrdiff_t)group * STRIPS + strip) * STEPS + step) * PANEL, " if design.math.raw_bytes else "")
-    if design.lookahead:
-        call = "fetched = look_ahead(next_inputs, fetched), " + call
-%>\
-% if design.planar_output:
-            for (int cell = 0; cell < cells; cell += CELLS)
-                ${call.format("sums + ((ptrdiff_t)cell * STEPS + step) * PANEL")}
-% elif design.direct:
-            const ptrdiff_t from_cell = ((ptrdiff_t)py * OUT_WIDTH + step) * OUT_CHANNELS + channel;
-            for (int cell = 0; cell < cells; cell += CELLS) {
-% if not design.stream:
-                for (int m = 0; m < CELLS; m++)
-                    for (int j = 0; j < PANEL; j += 64 / sizeof *y) {
-                        __builtin_prefetch(y + cell_at[cell + m] + from_cell + j, 1);
-                        fetch_residuals(EPILOGUE, cell_at[cell + m] + from_cell + j);
-                    }
-% endif
-                ${call.format("cell_at + cell, from_cell, channel, EPILOGUE")}
+    ## The output strategy lists where each position's outputs go, and skipping lists which taps it needs.
+    ${output.begin_task()}
+    ${skipping.begin_task()}
+
+    /* Multiply each panel by all positions, MR at a time. The panel stays in the cache meanwhile. */
+    const scalar *weights = packed + slice_at(group, first_slice);
+    for (int slice = first_slice; slice < MIN(SLICES, first_slice + TASK_SLICES); slice++) {
+        const int py = slice % PHASES_Y;
+        ## Every slice reads all of the group's input channels. depthwise.mako replaces this block.
+        <%block name="slice_inputs">
+            const scalar *slice_inputs = inputs;
+        </%block>
+        for (int panel = 0; panel < SLICE_PANELS; panel++) {
+            const scalar *next_panel = weights + panel_size(py, panel);
+            uintptr_t ahead = (uintptr_t)next_panel;
+            ${output.begin_panel()}
+            for (int first = 0; first < positions; first += MR) {
+                ## An NHWC output prefetches its cache lines before the call. A buffered one is written after it.
+                ${output.before_multiply()}
+                ${lookahead.prefetch()}
+                ahead = multiply(
+                    slice_inputs, input_at + first,
+                    ${skipping.arguments()}
+                    weights, INITIAL_SUMS(group, slice, panel), py, panel, ahead,
+                    ${output.arguments()});
+                ${output.after_multiply()}
             }
-% else:
-% if design.folded_panels:
-            const int column = step * PANEL, channel = column % OUT_CHANNELS, channels = MIN(PANEL, PHASES_X * OUT_CHANNELS - column);
-% else:
-            const int column = step * OUT_CHANNELS + channel;
-% endif
-            const ptrdiff_t from_cell = (ptrdiff_t)py * OUT_WIDTH * OUT_CHANNELS + column;
-            for (int cell = 0; cell < cells; cell += CELLS) {
-                word sums[CELLS * PANEL + LANES] __attribute__((aligned(64)));
-                const int count = MIN(CELLS, cells - cell);
-% if not design.stream:
-                for (int m = 0; m < count; m++)
-                    for (int j = 0; j < PANEL; j += 64 / sizeof *y) {
-                        __builtin_prefetch((const void *)((uintptr_t)y + sizeof *y * (cell_output[cell + m].at + from_cell + j)), 1);
-                        fetch_residuals(EPILOGUE, cell_output[cell + m].at + from_cell + j);
-                    }
-% endif
-                ${call.format("sums")}
-                for (int m = 0; m < count; m++) {
-                    const int oy = cell_output[cell + m].oy + py, ox = cell_output[cell + m].ox;
-                    const ptrdiff_t at = cell_output[cell + m].at + from_cell;
-                    if (oy >= OUT_HEIGHT) continue;
-% if design.folded_panels:
-                    if (ox < 0 || ox + PHASES_X > OUT_WIDTH) {
-                        /* Some of this cell's phases lie outside the row. */
-                        const int first = MAX(MAX(-ox, 0) * OUT_CHANNELS - column, 0);
-                        const int end = MIN(MIN(OUT_WIDTH - ox, PHASES_X) * OUT_CHANNELS - column, channels);
-                        if (first < end) write_run(EPILOGUE, at + first, (column + first) % OUT_CHANNELS, sums + m * PANEL + first, end - first);
-                        continue;
-                    }
-% else:
-                    if (ox + step >= OUT_WIDTH) continue;
-% endif
-#pragma GCC unroll 8
-                    for (int j = 0; j < PANEL; j += LANES)
-                        if (j < channels) emit(EPILOGUE, at + j, ${"(channel + j) % OUT_CHANNELS" if design.folded_panels else "channel + j"}, load_words(sums + m * PANEL + j), ${"LANES" if shape.out_channels % design.lanes == 0 == problem.out_channels % design.lanes else "channels - j"});
-                }
-            }
-% endif
-            panel = next;
+            weights = next_panel;
         }
-% if design.planar_output:
-        for (int n = 0; n < tile.images; n++)
-            for (int i = 0; i < tile.rows; i++)
-                write_planes(EPILOGUE, tile.image + n, channel, channels, (ptrdiff_t)(tile.row + i) * PHASES_Y + py, (ptrdiff_t)tile.column * PHASES_X,
-                             sums + (ptrdiff_t)(n * tile.rows + i) * tile.columns * PHASES_X * PANEL, tile.columns * PHASES_X);
-% endif
+        ## A planar output is written here, when whole rows are complete.
+        ${output.end_slice()}
     }
-% if design.stream:
-    stream_fence();
-% endif
+
+    /* A fence, if the stores were non-temporal. */
+    finish_stores();
 }

@@ -1,78 +1,142 @@
-## The packed weights. Design in gen/conv/c/base.py explains panels, strips and steps.
-<%namespace name="words" file="arithmetic.mako"/>
+## The packed weights: their layout, and the launch that packs them. gen/conv/c/schedule.py defines panels and slices.
+<%! from kernelwright.gen.dialects.simd import listed %>
 
 <%def name="layout()">
-<% strides, kind = design.shape.weights, design.math %>\
+/* A panel holds the weights of NR output channels in one phase: for each tap, DEPTH rows of NR scalars.
+ * A slice is the panels of all horizontal phases, for the same channels and vertical phase.
+ * Each group's slices are shared among PARTS tasks. */
 enum {
-    PANEL = ${design.panel}, DEPTH = ${design.depth}, /* a tap's weights are DEPTH rows of PANEL output channels */
-    PANELS = ${design.panels}, STRIPS = PANELS * PHASES_Y, STEPS = ${len(design.steps)},
-    TASK_STRIPS = ${design.task_strips}, PARTS = (STRIPS + TASK_STRIPS - 1) / TASK_STRIPS,
+    NR = ${schedule.nr}, DEPTH = ${schedule.depth}, SLICE_PANELS = ${schedule.slice_panels},
+    CHANNEL_BLOCKS = ${schedule.channel_blocks}, SLICES = CHANNEL_BLOCKS * PHASES_Y,
+    TASK_SLICES = ${schedule.task_slices}, PARTS = (SLICES + TASK_SLICES - 1) / TASK_SLICES,
 };
 
-/* The first tap of each vertical phase and of each step. */
-${words.firsts("y_first", design.y_taps)}
-${words.firsts("x_first", design.steps)}
+/* Vertical phase py has the taps from y_first[py] up to y_first[py + 1]. Likewise x_first, for a slice's panels. */
+static const int y_first[] = {${listed(schedule.y_first)}};
+static const int x_first[] = {${listed(schedule.x_first)}};
 
-/* Weights lie in the order of use: [group][strip][step][y tap][x tap][DEPTH][PANEL]. */
-INLINE ptrdiff_t strip_at(int group, int strip) {
-    return (((ptrdiff_t)group * PANELS + strip / PHASES_Y) * y_first[PHASES_Y] + y_first[strip % PHASES_Y]) * x_first[STEPS] * DEPTH * PANEL;
+/* The weights lie in their order of use: [group][slice][panel][y tap][x tap][DEPTH][NR]. */
+INLINE ptrdiff_t slice_at(int group, int slice) {
+    const ptrdiff_t block = (ptrdiff_t)group * CHANNEL_BLOCKS + slice / PHASES_Y;
+    return (block * y_first[PHASES_Y] + y_first[slice % PHASES_Y]) * x_first[SLICE_PANELS] * DEPTH * NR;
 }
-INLINE ptrdiff_t step_size(int py, int step) {
-    return (ptrdiff_t)(y_first[py + 1] - y_first[py]) * (x_first[step + 1] - x_first[step]) * DEPTH * PANEL;
+INLINE ptrdiff_t panel_size(int py, int panel) {
+    return (ptrdiff_t)(y_first[py + 1] - y_first[py]) * (x_first[panel + 1] - x_first[panel]) * DEPTH * NR;
 }
 
-/* The word of the given weights that begins at the input channel `first`. */
-INLINE word weight_word(const ${dialect.type(problem.weight_dtype or problem.dtype)} *weights, int group, int output, int first, int ky, int kx, int zero) {
-    weights += (ptrdiff_t)group * ${strides.group} + (ptrdiff_t)output * ${strides.output} + ky * ${strides.row} + kx;
-% if not problem.quantized:
-    (void)zero;
-    return load_${problem.dtype}(weights + (ptrdiff_t)first * ${strides.input}, 1)[0];
-% else:
-    word value = 0;
-    for (int slot = 0; slot < WORD_CHANNELS && first + slot < GROUP_INPUTS; slot++) {
-        const word weight = weights[(ptrdiff_t)(first + slot) * ${strides.input}] - zero;
-        value |= (weight & ${hex((1 << 32 // kind.channels) - 1)}u) << ${32 // kind.channels} * slot;
-    }
-    return value;
-% endif
+/* A slice's first output channel, within its group. */
+INLINE int slice_channel(int slice) { return slice / PHASES_Y * NR; }
+
+${_weight_scalar()}
+</%def>
+
+<%def name="_weight_scalar()">
+<% strides, weight_type = schedule.shape.weights, dialect.type(problem.weight_dtype or problem.dtype) %>
+/* The strides of the weights as the caller gave them. */
+enum {
+    WEIGHT_GROUP = ${strides.group}, WEIGHT_OUTPUT = ${strides.output},
+    WEIGHT_INPUT = ${strides.input}, WEIGHT_ROW = ${strides.row},
+};
+
+/* One scalar of those weights, from the input channel `input` on. */
+INLINE scalar weight_scalar(const ${weight_type} *weights, int group, int output, int input, int ky, int kx, int zero) {
+    weights += (ptrdiff_t)group * WEIGHT_GROUP + (ptrdiff_t)output * WEIGHT_OUTPUT + ky * WEIGHT_ROW + kx;
+    % if problem.quantized:
+        enum { BITS = 32 / LANE_CHANNELS };
+        scalar value = 0;
+        for (int slot = 0; slot < LANE_CHANNELS && input + slot < GROUP_INPUTS; slot++) {
+            const scalar weight = weights[(ptrdiff_t)(input + slot) * WEIGHT_INPUT] - zero;
+            value |= (weight & UINT32_MAX >> (32 - BITS)) << BITS * slot;
+        }
+        return value;
+    % else:
+        (void)zero;
+        return load_${problem.dtype}(weights + (ptrdiff_t)input * WEIGHT_INPUT, 1)[0];
+    % endif
 }
 </%def>
 
-## Packs the weights as they are, with zeros for the channels and taps that a panel has in excess.
-<%def name="packing()">
-<% shape = design.shape %>\
-/* Each tap's place in the kernel${", for each horizontal phase from its step's first on; -1 where that has no such tap" if design.folded_panels else ""}. */
-${words.table("y_kernel", (tap.kernel_index for phase in shape.y.phases for tap in phase))}
-% if design.folded_panels:
-enum { STEP_PHASES = ${design.step_phases} };
-${words.table("x_kernel", design.folded_positions())}
+## What a sum starts from. INITIAL_SUMS(group, slice, panel) points at a panel's NR values.
+<%def name="initial_sums()">
+% if schedule.arithmetic.compensates:
+    /* The inputs keep their zero point. To compensate, a sum starts at -(zero point) * (the sum of its weights). */
+    #define INITIAL_SUMS(g, s, panel) (compensation + (((ptrdiff_t)(g) * SLICES + (s)) * SLICE_PANELS + (panel)) * NR)
+    INLINE vec load_initial(const scalar *initial, int at) { return load_vec(initial + at); }
+    INLINE vec broadcast_initial(const scalar *initial, int at) { return broadcast(initial[at]); }
 % else:
-${words.table("x_kernel", (tap.kernel_index for phase in shape.x.phases for tap in phase))}
+    /* Sums start at zero. */
+    #define INITIAL_SUMS(g, s, panel) NULL
+    INLINE vec load_initial(const scalar *initial, int at) { (void)initial, (void)at; return (vec){0}; }
+    INLINE vec broadcast_initial(const scalar *initial, int at) { return load_initial(initial, at); }
+% endif
+</%def>
+
+## The launch `pack`, for every algorithm but Winograd's, which also transforms the weights.
+<%def name="packing()">
+/* Each vertical tap's row in the kernel. */
+static const int y_kernel[] = {${listed(schedule.y_kernel)}};
+% if schedule.folded_panels:
+    ${_folded_columns()}
+% else:
+    ${_plain_columns()}
 % endif
 
+/* Packs one slice. Where a panel has a column or a tap that the kernel lacks, it gets zeros. */
 ${dialect.begin("pack")}
-    const int group = (int)(task / STRIPS), strip = (int)(task % STRIPS), py = strip % PHASES_Y;
-    word *to = packed + strip_at(group, strip);
-    for (int step = 0; step < STEPS; step++) {
-% if design.math.raw_bytes:
-        word *start = memset(starts + (task * STEPS + step) * PANEL, 0, PANEL * sizeof *starts);
-% endif
+    const int group = (int)(task / SLICES), slice = (int)(task % SLICES), py = slice % PHASES_Y;
+    scalar *to = packed + slice_at(group, slice);
+    for (int panel = 0; panel < SLICE_PANELS; panel++)
         for (int ty = y_first[py]; ty < y_first[py + 1]; ty++)
-            for (int tx = x_first[step]; tx < x_first[step + 1]; tx++)
+            for (int tx = x_first[panel]; tx < x_first[panel + 1]; tx++)
                 for (int k = 0; k < DEPTH; k++)
-                    for (int j = 0; j < PANEL; j++, to++) {
-% if design.folded_panels:
-                        const int px = (step * PANEL + j) / GROUP_OUTPUTS, output = (step * PANEL + j) % GROUP_OUTPUTS;
-                        const int kx = px < PHASES_X ? x_kernel[tx * STEP_PHASES + px - step * PANEL / GROUP_OUTPUTS] : -1;
-% else:
-                        const int output = strip / PHASES_Y * PANEL + j;
-                        const int kx = output < MIN(GROUP_OUTPUTS, OUT_CHANNELS - group * GROUP_OUTPUTS) ? x_kernel[tx] : -1;
-% endif
-                        *to = kx < 0 ? 0 : weight_word(weights, group, output, k * WORD_CHANNELS, y_kernel[ty], kx, ${"quant[1]" if problem.quantized else 0});
-% if design.math.raw_bytes:
-                        start[j] -= multiply_add((vword){0}, splat_word(padding_word(quant[0])), splat_word(*to))[0];
-% endif
+                    for (int j = 0; j < NR; j++, to++) {
+                        const struct column from = column_source(group, slice, panel, tx, j);
+                        *to = from.kx < 0 ? 0 : weight_scalar(
+                            weights, group, from.output, k * LANE_CHANNELS, y_kernel[ty], from.kx, WEIGHT_ZERO_POINT);
                     }
-    }
+    % if schedule.arithmetic.compensates:
+        ${_compensate()}
+    % endif
+}
+</%def>
+
+<%def name="_plain_columns()">
+/* Each horizontal tap's column in the kernel. */
+static const int x_kernel[] = {${listed(schedule.x_kernel)}};
+
+/* The output channel and the kernel column of a panel's column j at the tap tx. kx is -1 if there is none. */
+struct column { int output, kx; };
+INLINE struct column column_source(int group, int slice, int panel, int tx, int j) {
+    (void)panel;
+    const int output = slice_channel(slice) + j;
+    const int kx = output < MIN(GROUP_OUTPUTS, OUT_CHANNELS - group * GROUP_OUTPUTS) ? x_kernel[tx] : -1;
+    return (struct column){output, kx};
+}
+</%def>
+
+<%def name="_folded_columns()">
+/* The panels' columns run through the pairs (horizontal phase, channel). For each horizontal tap and each of the
+ * phases that its panel spans: the column in the kernel, or -1 if that phase has no such tap. */
+enum { PANEL_PHASES = ${schedule.panel_phases} };
+static const int x_kernel[] = {${listed(schedule.folded_x_kernel)}};
+
+/* The output channel and the kernel column of a panel's column j at the tap tx. kx is -1 if there is none. */
+struct column { int output, kx; };
+INLINE struct column column_source(int group, int slice, int panel, int tx, int j) {
+    (void)group, (void)slice;
+    const int px = (panel * NR + j) / GROUP_OUTPUTS, output = (panel * NR + j) % GROUP_OUTPUTS;
+    const int kx = px < PHASES_X ? x_kernel[tx * PANEL_PHASES + px - panel * NR / GROUP_OUTPUTS] : -1;
+    return (struct column){output, kx};
+}
+</%def>
+
+<%def name="_compensate()">
+/* A column's compensation is minus what its weights would sum to on inputs that are all padding. */
+const vec padding = broadcast(padding_scalar(INPUT_ZERO_POINT));
+const scalar *row = packed + slice_at(group, slice);
+for (int panel = 0; panel < SLICE_PANELS; panel++) {
+    scalar *initial = memset(INITIAL_SUMS(group, slice, panel), 0, NR * sizeof *initial);
+    for (const scalar *end = row + panel_size(py, panel); row < end; row += NR)
+        for (int j = 0; j < NR; j++) initial[j] -= multiply_add((vec){0}, padding, broadcast(row[j]))[0];
 }
 </%def>

@@ -1,173 +1,241 @@
-## Vectors along the width. See gen/conv/c/rows.py.
-<%namespace name="words" file="arithmetic.mako"/>
-<%namespace name="panels" file="panels.mako"/>
-<%namespace name="inputs" file="patch.mako"/>
-<%namespace name="outputs" file="output.mako"/>
-<%
-    shape, patch, lanes = design.shape, design.patch, design.lanes
-    phases = range(len(design.steps) if design.fold else 1)
-    channels, vectors = range(design.panel), range(design.vectors)
-    # Each load of inputs, with the (phase, tap of that phase) that multiply it.
-    if design.fold:
-        loads = {patch.x.positions[o]: [(p, step.index(o)) for p, step in enumerate(design.steps) if o in step] for o in shape.x.offsets}
-    else:
-        loads = {0: [(0, 0)]}
+## Direct convolution with vectors along the width. gen/conv/c/rows.py gives the idea; `schedule` is its RowsSchedule.
+<%!
+    from kernelwright.gen.dialects.simd import listed, zipped_lanes
+    from kernelwright.gen.expressions import Expr
 %>
-${words.vocabulary()}
-${inputs.sizes()}
-enum { VECTORS = ${design.vectors}, SUMS_PITCH = ${design.sums_pitch}, STREAMS = ${design.streams} };
+<%namespace name="arithmetic" file="arithmetic.mako"/>
+<%namespace name="task" file="task.mako"/>
+<%namespace name="panels" file="panels.mako"/>
+<%namespace name="patch" file="patch.mako"/>
+<%namespace name="output" file="output.mako"/>
+${arithmetic.vocabulary()}
+${task.sizes()}
 ${panels.layout()}
+${panels.initial_sums()}
 ${panels.packing()}
+${patch.filling()}
+${output.writing()}
 
-/* Where each tap finds its inputs. */
-${words.table("y_place", (patch.y.positions[tap.offset] * patch.row_pitch for phase in shape.y.phases for tap in phase))}
-% if not design.fold:
-${words.table("x_place", (patch.x.positions[offset] for step in design.steps for offset in step))}
-% endif
+/* A register tile is VECTORS vectors of positions by NR channels, in HELD_PHASES horizontal phases. */
+enum { VECTORS = ${schedule.vectors}, HELD_PHASES = ${schedule.held_phases}, MAX_VECTORS = ${schedule.max_vectors} };
 
-${inputs.staging(patch)}
-${outputs.writing()}
+/* The sums have a plane for each horizontal phase and channel. INTERLEAVED planes alternate in a row of the output,
+ * and they lie in that order. */
+enum { PLANE_PITCH = ${schedule.plane_pitch}, INTERLEAVED = ${schedule.interleaved} };
+enum { PHASE_STRIDE = ${schedule.phase_stride}, CHANNEL_STRIDE = ${schedule.channel_stride} };
+#define PLANE(px, channel) ((ptrdiff_t)((px) * PHASE_STRIDE + (channel) * CHANNEL_STRIDE) * PLANE_PITCH)
 
-/* The sums are streams of cells, in the order in which they alternate in the output. */
-% if design.planar_output:
-#define STREAM(px, channel) ((ptrdiff_t)((channel) * PHASES_X + (px)) * SUMS_PITCH)
-% else:
-#define STREAM(px, channel) ((ptrdiff_t)((px) * GROUP_OUTPUTS + (channel)) * SUMS_PITCH)
-% endif
+/* For each vertical tap: how far its inputs lie from a vector's own place in the patch. */
+static const int y_tap_at[] = {${listed(schedule.y_tap_at)}};
 
-/* One register tile: VECTORS vectors of cells by one panel, in ${"all horizontal phases" if design.fold else "the horizontal phase `step`"}. */
-static __attribute__((noinline)) void multiply(
-    const word *patch, const int *vector_place, const word *panel, ${"const word *start, " if design.math.raw_bytes else ""}int py, int step, int channels, word *restrict sums) {
-% for p in phases:
-% if not design.fold or design.steps[p]:
-    const word *weights${p} = panel + (ptrdiff_t)(y_first[py + 1] - y_first[py]) * x_first[step + ${p}] * DEPTH * PANEL;
-% endif
-% for c in channels:
-    vword ${", ".join(f"sum{p}_{c}_{v} = " + (f"splat_word(start[(step + {p}) * PANEL + {c}])" if design.math.raw_bytes else "{0}") for v in vectors)};
-% endfor
-% endfor
-    for (int ty = y_first[py]; ty < y_first[py + 1]; ty++)${"" if design.fold else "\n    for (int tx = x_first[step]; tx < x_first[step + 1]; tx++)"} {
-% for v in vectors:
-        const word *row${v} = patch + vector_place[${v}] + y_place[ty]${"" if design.fold else " + x_place[tx]"};
-% endfor
-#pragma GCC unroll ${1 if design.fold else 2}
-        for (ptrdiff_t k = 0; k < DEPTH; k++) {
-% for position, users in loads.items():
-<%
-    weight = {(p, c): f"splat_word(weights{p}[({tap} * DEPTH + k) * PANEL + {c}])" for p, tap in users for c in channels}
-    cells = {v: f"load_words(row{v} + k * PATCH_PITCH + {position})" for v in vectors}
-%>\
-            {
-## Whichever side is shorter stays in registers while the other passes by.
-% if len(cells) <= len(weight):
-% for v in vectors:
-                const vword x${v} = ${cells[v]};
-% endfor
-% for p, c in weight:
-                const vword w${p}_${c} = ${weight[p, c]};
-% for v in vectors:
-                sum${p}_${c}_${v} = multiply_add(sum${p}_${c}_${v}, x${v}, w${p}_${c});
-% endfor
-% endfor
-% else:
-% for p, c in weight:
-                const vword w${p}_${c} = ${weight[p, c]};
-% endfor
-% for v in vectors:
-                const vword x${v} = ${cells[v]};
-% for p, c in weight:
-                sum${p}_${c}_${v} = multiply_add(sum${p}_${c}_${v}, x${v}, w${p}_${c});
-% endfor
-% endfor
-% endif
-            }
-% endfor
-        }
-% for p in phases:
-% if not design.fold or design.steps[p]:
-        weights${p} += ${len(design.steps[p]) if design.fold else 1} * DEPTH * PANEL;
-% endif
-% endfor
-    }
-% for c in channels:
-    if (channels <= ${c}) return;
-% for p in phases:
-% for v in vectors:
-    store_words(sums + STREAM(step + ${p}, ${c}) + ${v * lanes}, sum${p}_${c}_${v});
-% endfor
-% endfor
-% endfor
+/* The microkernel: one register tile, from the horizontal phase px on. `weights` points at the slice. */
+NOINLINE void multiply(
+    const scalar *patch, const int *vector_at, const scalar *weights, const scalar *initial,
+    int py, int px, int channels, scalar *restrict sums) {
+    /* Start the sums: sum<phase>_<channel>_<vector>. */
+    % for p, c, v in schedule.sums:
+        vec sum${p}_${c}_${v} = broadcast_initial(initial, ${(Expr("px") + p) * "NR" + c});
+    % endfor
+
+    /* Add the products of each tap. */
+    % if schedule.fold:
+        ${multiply_all_phases()}
+    % else:
+        ${multiply_one_phase()}
+    % endif
+
+    /* Store the sums of the channels that exist. */
+    % for c in range(schedule.nr):
+        if (channels <= ${c}) return;
+        % for p in range(schedule.held_phases):
+            % for v in range(schedule.vectors):
+                store_vec(${Expr("sums") + f"PLANE({Expr('px') + p}, {c})" + v * schedule.lanes}, sum${p}_${c}_${v});
+            % endfor
+        % endfor
+    % endfor
 }
 
-% if design.streams > 1:
-/* line[cell][stream] = sums[stream][cell] */
-static __attribute__((noinline)) void interleave(word *restrict line, const word *restrict sums, int cells) {
-    for (int i = 0; i < cells; i += LANES, line += LANES * STREAMS) {
-% if design.streams == 2:
-        const vword even = load_words(sums + i), odd = load_words(sums + SUMS_PITCH + i);
-% for half in (0, 1):
-        store_words(line + ${half * lanes}, SHUFFLE(vint, even, odd, ${", ".join(str(half * lanes // 2 + i // 2 + i % 2 * lanes) for i in range(lanes))}));
-% endfor
+/* Returns one row of the output in order: the planes' rows from `sums` on, interleaved. */
+% if schedule.interleaved == 1:
+    #define INTERLEAVE(sums, positions) (sums)
 % else:
-        /* The last streams go first: their surplus lanes run into the next cell, which is written after them. */
-#pragma GCC unroll 2
-        for (int first = (STREAMS - 1) / LANES * LANES; first >= 0; first -= LANES) {
-            vfloat block[LANES];
-#pragma GCC unroll 16
-            for (int j = 0; j < LANES; j++) block[j] = load(sums + (ptrdiff_t)MIN(first + j, STREAMS - 1) * SUMS_PITCH + i);
-            transpose(block);
-#pragma GCC unroll 16
-            for (int j = 0; j < LANES; j++) store(line + j * STREAMS + first, block[j]);
+    #define INTERLEAVE(sums, positions) (interleave(line, sums, positions), line)
+    NOINLINE void interleave(scalar *restrict line, const scalar *restrict sums, int positions) {
+        for (int i = 0; i < positions; i += LANES, line += LANES * INTERLEAVED) {
+            % if schedule.interleaved == 2:
+                ${interleave_two()}
+            % else:
+                ${interleave_many()}
+            % endif
         }
-% endif
     }
-}
 % endif
 
+/* One task: some slices of one group, for one tile of positions. */
 ${dialect.begin("convolve")}
-    const struct tile tile = locate(task);
-    const int group = tile.part / PARTS, first_strip = tile.part % PARTS * TASK_STRIPS;
-    stage(patch, x, tile, group * GROUP_INPUTS, ${"quant[0]" if problem.quantized else 0});
+    const struct tile tile = tile_of(task);
+    const int group = tile.part / PARTS, first_slice = tile.part % PARTS * TASK_SLICES;
+    fill_patch(patch, x, tile, group * GROUP_INPUTS, INPUT_ZERO_POINT);
 
-    /* Each vector's inputs. The last register tile is filled up with the first vector. */
-    int vector_place[${round_up(design.vector_tile.size, design.vectors)}], vectors = 0;
-    const int row_cells = (tile.columns + LANES - 1) / LANES * LANES;
+    /* List where each vector of positions lies in the patch. Spare vectors of a register tile repeat the first. */
+    int vector_at[MAX_VECTORS], vectors = 0;
+    const int row_positions = (tile.columns + LANES - 1) / LANES * LANES;
     for (int i = 0; i < tile.rows; i++)
-        for (int j = 0; j < row_cells; j += LANES) vector_place[vectors++] = i * PATCH_ROW + j;
-    for (int v = vectors; v % VECTORS; v++) vector_place[v] = 0;
+        for (int j = 0; j < row_positions; j += LANES) vector_at[vectors++] = i * PATCH_ROW + j;
+    for (int spare = vectors; spare % VECTORS; spare++) vector_at[spare] = 0;
 
+    /* Multiply slice by slice, and write each output row as soon as its sums are complete. */
     const ptrdiff_t left = (ptrdiff_t)tile.column * PHASES_X;
-    const int row_outputs = (int)MIN(tile.columns * PHASES_X, OUT_WIDTH - left);
-    for (int index = first_strip; index < MIN(STRIPS, first_strip + TASK_STRIPS); index++) {
-% if design.planar_output:
-        const int strip = index;
-% else:
-        /* Whole pixels are written, so all panels of a vertical phase come together. */
-        const int strip = index % PANELS * PHASES_Y + index / PANELS;
-% endif
-        const int py = strip % PHASES_Y, within = strip / PHASES_Y * PANEL, channels = MIN(PANEL, GROUP_OUTPUTS - within);
-        for (int v = 0; v < vectors; v += VECTORS)
-            for (int step = 0; step < STEPS; step += ${len(phases)})
-                multiply(patch, vector_place + v, packed + strip_at(group, strip), ${"starts + ((ptrdiff_t)group * STRIPS + strip) * STEPS * PANEL, " if design.math.raw_bytes else ""}py, step, channels,
-                         sums + ${"" if design.planar_output else "STREAM(0, within) + "}v * LANES);
-% if design.planar_output:
-        for (int c = 0; c < channels; c++)
-% else:
-        for (int c = 0; c < 1 && within + PANEL >= GROUP_OUTPUTS; c++)
-% endif
-            for (int i = 0; i < tile.rows; i++) {
-                const ptrdiff_t oy = (ptrdiff_t)(tile.row + i) * PHASES_Y + py;
-                const int channel = ${"group * GROUP_OUTPUTS + within + c" if design.planar_output else 0};
-                const word *row = sums + STREAM(0, c) + i * row_cells;
-                if (oy >= OUT_HEIGHT) break;
-% if design.streams > 1:
-                interleave(line, row, row_cells);
-                row = line;
-% endif
-                write_run(EPILOGUE, output_at(tile.image, channel, oy, left), channel, row, row_outputs * (STREAMS / PHASES_X));
-            }
-    }
-% if design.stream:
-    stream_fence();
-% endif
+    const int row_pixels = (int)MIN(tile.columns * PHASES_X, OUT_WIDTH - left);
+    % if schedule.planar_output:
+        ${slices_to_planes()}
+    % else:
+        ${slices_to_pixels()}
+    % endif
+    finish_stores();
 }
+
+## The two forms of the microkernel's loops.
+
+<%def name="multiply_one_phase()">
+static const int x_tap_at[] = {${listed(schedule.x_tap_at)}};
+${find_panel(0)}
+for (int ty = y_first[py]; ty < y_first[py + 1]; ty++)
+    for (int tx = x_first[px]; tx < x_first[px + 1]; tx++) {
+        % for v in range(schedule.vectors):
+            const scalar *in${v} = patch + vector_at[${v}] + y_tap_at[ty] + x_tap_at[tx];
+        % endfor
+        #pragma GCC unroll 2
+        for (ptrdiff_t k = 0; k < DEPTH; k++) {
+            ${outer_product(schedule.single_load)}
+        }
+        weights0 += DEPTH * NR;
+    }
+</%def>
+
+## The horizontal taps are unrolled, and each vector of inputs is loaded once for all the phases that read it.
+<%def name="multiply_all_phases()">
+% for p in schedule.phases_with_taps:
+    ${find_panel(p)}
+% endfor
+for (int ty = y_first[py]; ty < y_first[py + 1]; ty++) {
+    % for v in range(schedule.vectors):
+        const scalar *in${v} = patch + vector_at[${v}] + y_tap_at[ty];
+    % endfor
+    #pragma GCC unroll 1
+    for (ptrdiff_t k = 0; k < DEPTH; k++) {
+        % for load in schedule.folded_loads:
+            {
+                ${outer_product(load)}
+            }
+        % endfor
+    }
+    % for p in schedule.phases_with_taps:
+        weights${p} += ${Expr("DEPTH * NR") * len(schedule.x_taps[p])};
+    % endfor
+}
+</%def>
+
+<%def name="find_panel(p)">
+const scalar *weights${p} = weights +
+    (ptrdiff_t)(y_first[py + 1] - y_first[py]) * x_first[${Expr("px") + p}] * DEPTH * NR;
+</%def>
+
+## Multiplies one column's vectors of inputs by each of its weights.
+## The shorter side stays in registers while the other is loaded piece by piece.
+<%def name="outer_product(load)">
+% if schedule.vectors <= len(load.weights):
+    % for v in range(schedule.vectors):
+        ${load_inputs(load, v)}
+    % endfor
+    % for weight in load.weights:
+        ${broadcast_weight(weight)}
+        % for v in range(schedule.vectors):
+            ${add_product(weight, v)}
+        % endfor
+    % endfor
+% else:
+    % for weight in load.weights:
+        ${broadcast_weight(weight)}
+    % endfor
+    % for v in range(schedule.vectors):
+        ${load_inputs(load, v)}
+        % for weight in load.weights:
+            ${add_product(weight, v)}
+        % endfor
+    % endfor
+% endif
+</%def>
+
+<%def name="load_inputs(load, v)">
+const vec x${v} = load_vec(in${v} + ${Expr("k * PATCH_PITCH") + load.column});
+</%def>
+
+<%def name="broadcast_weight(weight)">
+const vec w${weight.name} = broadcast(weights${weight.phase}[${Expr("k * NR") + weight.at}]);
+</%def>
+
+<%def name="add_product(weight, v)">
+sum${weight.name}_${v} = multiply_add(sum${weight.name}_${v}, x${v}, w${weight.name});
+</%def>
+
+## The two ways to interleave LANES positions: line[position][plane] = sums[plane][position].
+
+<%def name="interleave_two()">
+const vec even = load_vec(sums + i), odd = load_vec(sums + PLANE_PITCH + i);
+store_vec(line, SHUFFLE(vint, even, odd, ${listed(zipped_lanes(schedule.lanes, 0))}));
+store_vec(line + LANES, SHUFFLE(vint, even, odd, ${listed(zipped_lanes(schedule.lanes, 1))}));
+</%def>
+
+<%def name="interleave_many()">
+/* The last planes go first: their surplus lanes run into the next position, which is written after them. */
+#pragma GCC unroll 2
+for (int first = (INTERLEAVED - 1) / LANES * LANES; first >= 0; first -= LANES) {
+    vfloat block[LANES];
+    #pragma GCC unroll 16
+    for (int j = 0; j < LANES; j++)
+        block[j] = load(sums + (ptrdiff_t)MIN(first + j, INTERLEAVED - 1) * PLANE_PITCH + i);
+    transpose(block);
+    #pragma GCC unroll 16
+    for (int j = 0; j < LANES; j++) store(line + j * INTERLEAVED + first, block[j]);
+}
+</%def>
+
+## The task's loop over its slices, for each layout of the output.
+
+<%def name="slices_to_planes()">
+for (int slice = first_slice; slice < MIN(SLICES, first_slice + TASK_SLICES); slice++) {
+    ${multiply_slice(to="sums")}
+    for (int c = 0; c < channels; c++)
+        ${write_rows(channel="group * GROUP_OUTPUTS + within + c", planes="sums + PLANE(0, c)")}
+}
+</%def>
+
+<%def name="slices_to_pixels()">
+for (int index = first_slice; index < MIN(SLICES, first_slice + TASK_SLICES); index++) {
+    /* A pixel needs all channels, so the slices of a vertical phase go together, and are written after the last. */
+    const int slice = index % CHANNEL_BLOCKS * PHASES_Y + index / CHANNEL_BLOCKS;
+    ${multiply_slice(to="sums + PLANE(0, within)")}
+    if (within + NR >= GROUP_OUTPUTS)
+        ${write_rows(channel="0", planes="sums")}
+}
+</%def>
+
+<%def name="multiply_slice(to)">
+const int py = slice % PHASES_Y, within = slice_channel(slice), channels = MIN(NR, GROUP_OUTPUTS - within);
+for (int v = 0; v < vectors; v += VECTORS)
+    for (int px = 0; px < PHASES_X; px += HELD_PHASES)
+        multiply(
+            patch, vector_at + v, packed + slice_at(group, slice), INITIAL_SUMS(group, slice, 0),
+            py, px, channels, ${to} + v * LANES);
+</%def>
+
+<%def name="write_rows(channel, planes)">
+for (int i = 0; i < tile.rows; i++) {
+    const ptrdiff_t oy = (ptrdiff_t)(tile.row + i) * PHASES_Y + py;
+    const int channel = ${channel};
+    if (oy >= OUT_HEIGHT) break;
+    const scalar *row = INTERLEAVE(${planes} + i * row_positions, row_positions);
+    write_run(EPILOGUE, output_at(tile.image, channel, oy, left), channel, row, row_pixels * (INTERLEAVED / PHASES_X));
+}
+</%def>

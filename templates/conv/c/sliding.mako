@@ -1,83 +1,116 @@
-## Depthwise convolution straight from an NHWC input. See gen/conv/c/depthwise.py.
-<%namespace name="words" file="arithmetic.mako"/>
-<%namespace name="panels" file="panels.mako"/>
-<%namespace name="inputs" file="patch.mako"/>
-<%namespace name="outputs" file="output.mako"/>
-<%
-    shape, run, channels = design.shape, design.run, problem.out_channels
-    element_bytes = problem.inputs[0].nbytes // problem.inputs[0].size
-    # Where a kernel position's weights lie, given the rows of taps in the phase and the row at hand.
-    places, first = {}, 0
-    for phase in shape.x.phases:
-        places |= {tap.kernel_index: f"{first} * rows + row * {len(phase)} + {i}" for i, tap in enumerate(phase)}
-        first += len(phase)
-    # A run's inputs and outputs lie side by side. Each vector of channels fetches its share of the next run's.
-    input_share, output_share = (n * design.lanes * element_bytes for n in (run.positions * shape.x.step, run.outputs))
+## Depthwise convolution straight from an NHWC input. gen/conv/c/sliding.py gives the idea.
+<%!
+    from kernelwright.gen.dialects.simd import listed
+    from kernelwright.gen.expressions import Expr
 %>
-${words.vocabulary()}
-${inputs.sizes()}
-enum { CELLS = ${run.positions} }; /* in a run */
+<%namespace name="arithmetic" file="arithmetic.mako"/>
+<%namespace name="task" file="task.mako"/>
+<%namespace name="panels" file="panels.mako"/>
+<%namespace name="output" file="output.mako"/>
+<% run, axis = schedule.run, schedule.shape.x %>
+${arithmetic.vocabulary()}
+${task.sizes()}
 ${panels.layout()}
 ${panels.packing()}
-${outputs.writing()}
+${output.writing()}
 
-${words.table("y_offset", (tap.offset for phase in shape.y.phases for tap in phase))}
+/* A run is RUN neighbouring positions, which read REACH columns. The taps' offsets go from FIRST_DX to LAST_DX. */
+enum { RUN = ${run.positions}, REACH = ${axis.reach(run.positions)} };
+enum { FIRST_DX = ${axis.offsets[0]}, LAST_DX = ${axis.offsets[-1]} };
 
-/* `count` channels of one run, in one row of the output. Only at an `edge` are its columns tested. */
-INLINE void slide(const element *restrict x, const word *restrict packed, EPILOGUE_PARAMETERS,
-                  int image, int cell_y, int py, int cell_x, int channel, int count, int edge) {
-    const word *weights = packed + strip_at(0, channel / LANES * PHASES_Y + py);
+/* Each vertical tap's input offset. */
+static const int y_offset[] = {${listed(schedule.all_y_taps)}};
+
+/* Computes `count` channels of the run at (position_y, position_x), in the vertical phase py.
+ * Columns are tested against the image's sides only if `edge` is set. */
+INLINE void slide(
+    const element *restrict x, const scalar *restrict packed, EPILOGUE_PARAMETERS,
+    int image, int position_y, int py, int position_x, int channel, int count, int edge) {
+    const scalar *weights = packed + slice_at(0, channel / LANES * PHASES_Y + py);
     const int rows = y_first[py + 1] - y_first[py];
-    const ptrdiff_t left = (ptrdiff_t)cell_x * STEP_X;
-% for output in range(run.outputs):
-    vword sum${output} = {0};
-% endfor
-#pragma GCC unroll 1
+    const ptrdiff_t left = (ptrdiff_t)position_x * STEP_X;
+    % for out in range(run.outputs):
+        vec sum${out} = {0};
+    % endfor
+
+    /* Add the products of each row of taps, unless it reads padding. */
+    #pragma GCC unroll 1
     for (int row = 0; row < rows; row++) {
-        const ptrdiff_t iy = (ptrdiff_t)cell_y * STEP_Y + y_offset[y_first[py] + row];
+        const ptrdiff_t iy = (ptrdiff_t)position_y * STEP_Y + y_offset[y_first[py] + row];
         if (iy < 0 || iy >= IN_HEIGHT) continue;
         const element *from = x + (((ptrdiff_t)image * IN_HEIGHT + iy) * IN_WIDTH) * IN_CHANNELS + channel;
-% if design.prefetch:
-        if (row >= rows - STEP_Y)
-            for (int i = 0; i < ${input_share}; i += 64)
-                __builtin_prefetch((const void *)((uintptr_t)(from - channel) + sizeof *x * (left + ${run.positions * shape.x.step + shape.x.offsets[-1]}) * IN_CHANNELS + (size_t)channel / LANES * ${input_share} + i));
-% endif
-% for position, place in places.items():
-        const vword w${position} = load_words(weights + (${place}) * PANEL);
-% endfor
-% for offset, uses in run.uses.items():
-        if (!edge || (size_t)(left ${f"{offset:+}"}) < IN_WIDTH) {
-            const vword input = (vword)(load_${problem.dtype}(from + (left ${f"{offset:+}"}) * IN_CHANNELS, count)${" - quant[0]" if problem.quantized else ""});
-% for output, position in uses:
-            sum${output} = multiply_add(sum${output}, input, w${position});
-% endfor
-        }
-% endfor
+        % if schedule.prefetch:
+            ${prefetch_inputs()}
+        % endif
+
+        /* Load this row's weights: w<kernel column>. */
+        % for kx, index in schedule.weight_rows.items():
+            const vec w${kx} = load_vec(weights + ${index * "NR"});
+        % endfor
+
+        /* Load each input once, and add it to every sum that needs it. */
+        % for offset, uses in run.uses.items():
+            <% column = Expr("left") + offset %>
+            if (!edge || (size_t)(${column}) < IN_WIDTH) {
+                const element *pixel = from + ${column * "IN_CHANNELS"};
+                const vec input = (vec)(load_${problem.dtype}(pixel, count) - INPUT_ZERO_POINT);
+                % for out, kx in uses:
+                    sum${out} = multiply_add(sum${out}, input, w${kx});
+                % endfor
+            }
+        % endfor
     }
-    const ptrdiff_t ox = (ptrdiff_t)cell_x * PHASES_X, at = output_at(image, channel, (ptrdiff_t)cell_y * PHASES_Y + py, ox);
-% if design.prefetch:
-    for (int i = 0; i < ${output_share}; i += 64)
-        __builtin_prefetch((const void *)((uintptr_t)(y + at - channel) + sizeof *y * ${run.outputs} * OUT_CHANNELS + (size_t)channel / LANES * ${output_share} + i), 1);
-% endif
-% for output in range(run.outputs):
-    if (!edge || ox + ${output} < OUT_WIDTH) emit(EPILOGUE, at + (ptrdiff_t)${output} * OUT_CHANNELS, channel, sum${output}, count);
-% endfor
+
+    /* Write the run's outputs. */
+    const ptrdiff_t ox = (ptrdiff_t)position_x * PHASES_X;
+    const ptrdiff_t at = output_at(image, channel, (ptrdiff_t)position_y * PHASES_Y + py, ox);
+    % if schedule.prefetch:
+        ${prefetch_outputs()}
+    % endif
+    % for out in range(run.outputs):
+        if (!edge || ${Expr("ox") + out} < OUT_WIDTH)
+            write_vector(EPILOGUE, ${Expr("at") + Expr("(ptrdiff_t)OUT_CHANNELS") * out}, channel, sum${out}, count);
+    % endfor
 }
 
+/* One task: all channels of one tile, run by run. */
 ${dialect.begin("convolve")}
-    enum { WHOLE = OUT_CHANNELS / LANES * LANES };
-    const struct tile tile = locate(task);
-    for (int image = tile.image; image < tile.image + tile.images; image++)
-        for (int cell_y = tile.row; cell_y < tile.row + tile.rows; cell_y++)
-            for (int py = 0; py < PHASES_Y && (ptrdiff_t)cell_y * PHASES_Y + py < OUT_HEIGHT; py++)
-                for (int cell_x = tile.column; cell_x < tile.column + tile.columns; cell_x += CELLS) {
-                    const ptrdiff_t left = (ptrdiff_t)cell_x * STEP_X + ${shape.x.offsets[0]};
-                    if (left >= 0 && left + ${shape.x.reach(run.positions)} <= IN_WIDTH && ((ptrdiff_t)cell_x + CELLS) * PHASES_X <= OUT_WIDTH)
-                        for (int c = 0; c < WHOLE; c += LANES) slide(x, packed, EPILOGUE, image, cell_y, py, cell_x, c, LANES, 0);
+    enum { WHOLE = OUT_CHANNELS / LANES * LANES }; /* the channels that fill whole vectors */
+    const struct tile tile = tile_of(task);
+    for (int n = tile.image; n < tile.image + tile.images; n++)
+        for (int i = tile.row; i < tile.row + tile.rows; i++)
+            for (int py = 0; py < PHASES_Y && (ptrdiff_t)i * PHASES_Y + py < OUT_HEIGHT; py++)
+                for (int j = tile.column; j < tile.column + tile.columns; j += RUN) {
+                    /* A run that touches neither side gets a copy of `slide` without tests. */
+                    const ptrdiff_t left = (ptrdiff_t)j * STEP_X + FIRST_DX;
+                    if (left >= 0 && left + REACH <= IN_WIDTH && ((ptrdiff_t)j + RUN) * PHASES_X <= OUT_WIDTH)
+                        for (int c = 0; c < WHOLE; c += LANES) slide(x, packed, EPILOGUE, n, i, py, j, c, LANES, 0);
                     else
-                        for (int c = 0; c < WHOLE; c += LANES) slide(x, packed, EPILOGUE, image, cell_y, py, cell_x, c, LANES, 1);
-% if channels % design.lanes:
-                    slide(x, packed, EPILOGUE, image, cell_y, py, cell_x, WHOLE, OUT_CHANNELS - WHOLE, 1);
-% endif
+                        for (int c = 0; c < WHOLE; c += LANES) slide(x, packed, EPILOGUE, n, i, py, j, c, LANES, 1);
+                    % if problem.out_channels % schedule.lanes:
+                        slide(x, packed, EPILOGUE, n, i, py, j, WHOLE, OUT_CHANNELS - WHOLE, 1);
+                    % endif
                 }
 }
+
+## The next run's inputs in one row are contiguous, and so are its outputs. Each vector of channels prefetches an equal
+## share of those bytes.
+
+<%def name="prefetch_inputs()">
+/* Prefetch for the next run, in the rows that the positions above have not read. */
+enum { INPUT_SHARE = RUN * STEP_X * LANES * sizeof *x };
+if (row >= rows - STEP_Y)
+    for (int i = 0; i < INPUT_SHARE; i += CACHE_LINE) {
+        const uintptr_t next = (uintptr_t)(from - channel) +
+            sizeof *x * (left + (RUN * STEP_X + LAST_DX)) * IN_CHANNELS;
+        __builtin_prefetch((const void *)(next + (size_t)channel / LANES * INPUT_SHARE + i));
+    }
+</%def>
+
+<%def name="prefetch_outputs()">
+enum { OUTPUT_SHARE = RUN * PHASES_X * LANES * sizeof *y };
+for (int i = 0; i < OUTPUT_SHARE; i += CACHE_LINE) {
+    const uintptr_t next = (uintptr_t)(y + at - channel) + sizeof *y * RUN * PHASES_X * OUT_CHANNELS;
+    __builtin_prefetch((const void *)(next + (size_t)channel / LANES * OUTPUT_SHARE + i), 1);
+}
+</%def>

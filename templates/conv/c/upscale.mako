@@ -1,14 +1,20 @@
-## Zero insertion ahead of the GEMM. See gen/conv/c/upscale.py.
+## The GEMM, which here reads `upscaled`, and the launch that fills that buffer. See gen/conv/c/upscale.py.
 <%include file="gemm.mako"/>
-<% top, left = (problem.extent[axis] - 1 - problem.pads[axis] for axis in (0, 1)) %>
-/* One row of the upscaled input, of one plane or of whole pixels. */
+
+/* IN_HEIGHT and IN_WIDTH are the upscaled image's. Sample (iy, ix) of x lies at (TOP + iy * STRIDE_Y, LEFT + ...). */
+enum { X_HEIGHT = ${problem.input[2]}, X_WIDTH = ${problem.input[3]} };
+enum { STRIDE_Y = ${problem.stride[0]}, STRIDE_X = ${problem.stride[1]}, TOP = ${top}, LEFT = ${left} };
+enum { PIXEL = ${pixel} }; /* elements in one column of a row */
+
+/* One task fills one row of the upscaled image: of one plane in NCHW, and of whole pixels in NHWC. */
 ${dialect.begin("insert_zeros")}
-    enum { HEIGHT = ${problem.input[2]}, WIDTH = ${problem.input[3]}, PIXEL = ${"1" if problem.layout == "NCHW" else "IN_CHANNELS"} };
     element *to = upscaled + task * IN_WIDTH * PIXEL;
-    memset(to, ${"quant[0]" if problem.quantized else 0}, sizeof *to * IN_WIDTH * PIXEL);
-    const ptrdiff_t row = task % IN_HEIGHT - ${top}, iy = row / ${problem.stride[0]};
-    if (row < 0 || row % ${problem.stride[0]} || iy >= HEIGHT) return;
-    const element *from = x + (task / IN_HEIGHT * HEIGHT + iy) * WIDTH * PIXEL;
-    for (ptrdiff_t ix = 0, column = ${left}; ix < WIDTH && column < IN_WIDTH; ix++, column += ${problem.stride[1]})
+    memset(to, INPUT_ZERO_POINT, sizeof *to * IN_WIDTH * PIXEL);
+
+    /* Only every STRIDE_Y-th row holds samples. */
+    const ptrdiff_t row = task % IN_HEIGHT - TOP, iy = row / STRIDE_Y;
+    if (row < 0 || row % STRIDE_Y || iy >= X_HEIGHT) return;
+    const element *from = x + (task / IN_HEIGHT * X_HEIGHT + iy) * X_WIDTH * PIXEL;
+    for (ptrdiff_t ix = 0, column = LEFT; ix < X_WIDTH && column < IN_WIDTH; ix++, column += STRIDE_X)
         if (column >= 0) memcpy(to + column * PIXEL, from + ix * PIXEL, sizeof *to * PIXEL);
 }

@@ -1,44 +1,55 @@
-## Winograd's algorithm in three passes over all tiles. See gen/conv/c/winograd_points.py.
-<%namespace name="words" file="arithmetic.mako"/>
-<%include file="winograd_steps.mako"/>
+## Winograd's algorithm in three launches, one for each step of winograd/steps.mako. See gen/conv/c/winograd_points.py.
+<%! from kernelwright.gen.dialects.simd import listed %>
+<%namespace name="output" file="${context['schedule'].output_file}"/>
+<%include file="winograd/steps.mako"/>
 
-/* Each tile has MOST_BLOCKS of the slots in a plane. */
-enum { TILES = ${design.tiles.size}, SLOTS = ${design.slots}, TASK_PANELS = ${design.task_panels} };
+/* All threads share the planes. Each has PLANE_BLOCKS rows: TILE_BLOCKS for each tile, and a few spare ones. */
+enum { TILES = TILES_N * TILES_Y * TILES_X, PLANE_BLOCKS = ${schedule.plane_blocks} };
 
-/* One tile's inputs, in one chunk of channels. */
+/* Launch 1. A task transforms one tile's inputs, for one patch of channels. */
 ${dialect.begin("transform")}
-    const struct tile tile = locate(task);
-    const int channel = tile.part * PATCH_WORDS, first = (int)(task % TILES) * MOST_BLOCKS;
-    const int slots = task % TILES == TILES - 1 ? SLOTS - first : MOST_BLOCKS;
-    struct block blocks[MOST_BLOCKS];
+    const struct tile tile = tile_of(task);
+    const int channel = tile.part * PATCH_DEPTH, first = (int)(task % TILES) * TILE_BLOCKS;
+    const int rows = task % TILES == TILES - 1 ? PLANE_BLOCKS - first : TILE_BLOCKS;
+    struct block blocks[TILE_BLOCKS];
     const int count = list_blocks(tile, blocks);
-    stage(patch, x, tile, channel, 0);
-    /* Spare slots get the last block: stale numbers could be slow subnormals. */
-    for (int b = 0; b < slots; b++) transform_inputs(patch, blocks[MIN(b, count - 1)], transformed + (first + b) * INPUT_PITCH + channel);
-    if (channel == 0) memset(products + first * PANEL, 0, slots * PANEL * sizeof *products);
+    fill_patch(patch, x, tile, channel, 0);
+
+    /* Spare rows repeat the last block: stale numbers there could be subnormal, which is slow. */
+    for (int b = 0; b < rows; b++)
+        transform_inputs(patch, blocks[MIN(b, count - 1)], transformed + (first + b) * INPUT_PITCH + channel);
+
+    /* Plane 0 of the products holds zeros, for the points that are not live. */
+    if (channel == 0) memset(products + first * NR, 0, rows * NR * sizeof *products);
 }
 
-/* For each live point of each phase, in the order of the points: that point, and its place among a panel's taps. */
-${words.table("tap_point", (point for point, _ in design.taps_by_point))}
-${words.table("tap_index", (index for _, index in design.taps_by_point))}
+/* A block of NR output channels has TAPS taps: the live points of all phases. Sorted by point, these are each tap's
+ * point and its index in the packed weights. */
+enum { TAPS = ${schedule.taps}, TASK_CHANNEL_BLOCKS = ${schedule.task_channel_blocks} };
+static const int tap_point[] = {${listed(sorted(schedule.tap_points))}};
+static const int tap_index[] = {${listed(schedule.taps_by_point)}};
 
-/* One of those, over all slots, for some panels. */
+/* Launch 2. A task multiplies the whole image at one tap, for some blocks of channels. */
 ${dialect.begin("multiply_point")}
-    enum { TAPS = ${len(design.taps_by_point)}, SHARES = (PANELS + TASK_PANELS - 1) / TASK_PANELS };
-    const int tap = (int)(task / SHARES), first = (int)(task % SHARES) * TASK_PANELS;
-    for (int panel = first; panel < MIN(PANELS, first + TASK_PANELS); panel++) {
-        const ptrdiff_t index = (ptrdiff_t)panel * TAPS + tap_index[tap];
-        multiply(transformed + tap_point[tap] * INPUT_PLANE, SLOTS, packed + index * DEPTH * PANEL, (ptrdiff_t)TAPS * DEPTH * PANEL, products + (1 + index) * PRODUCT_PLANE);
+    enum { SHARES = (CHANNEL_BLOCKS + TASK_CHANNEL_BLOCKS - 1) / TASK_CHANNEL_BLOCKS };
+    const int tap = (int)(task / SHARES), first = (int)(task % SHARES) * TASK_CHANNEL_BLOCKS;
+    for (int block = first; block < MIN(CHANNEL_BLOCKS, first + TASK_CHANNEL_BLOCKS); block++) {
+        const ptrdiff_t index = (ptrdiff_t)block * TAPS + tap_index[tap];
+        multiply(
+            transformed + tap_point[tap] * INPUT_PLANE, PLANE_BLOCKS, packed + index * DEPTH * NR,
+            (ptrdiff_t)TAPS * DEPTH * NR, products + (1 + index) * PRODUCT_PLANE);
     }
 }
 
-/* One tile's outputs, in one strip. */
+/* Launch 3. A task finishes one tile's outputs in one slice. The planes lie in the order of the packed taps. */
 ${dialect.begin("finish")}
-    const struct tile tile = locate(task);
-    const int strip = tile.part;
-    struct block blocks[MOST_BLOCKS];
+    const struct tile tile = tile_of(task);
+    const int slice = tile.part;
+    struct block blocks[TILE_BLOCKS];
     const int count = list_blocks(tile, blocks);
-    ptrdiff_t at = strip_at(0, strip);
-    for (int px = 0; px < STEPS; at += step_size(strip % PHASES_Y, px++))
-        finish_step(EPILOGUE, tile, blocks, count, 0, strip, px, products + task % TILES * MOST_BLOCKS * PANEL, 1 + (int)(at / (DEPTH * PANEL))${", sums" if design.planar_output else ""});
+    ptrdiff_t at = slice_at(0, slice);
+    for (int px = 0; px < PHASES_X; at += panel_size(slice % PHASES_Y, px++))
+        finish_panel(
+            EPILOGUE, tile, blocks, count, 0, slice, px,
+            products + task % TILES * TILE_BLOCKS * NR, 1 + (int)(at / (DEPTH * NR))${output.arguments()});
 }

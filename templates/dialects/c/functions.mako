@@ -1,15 +1,17 @@
-## The exponential of a vfloat, the functions that are built on it, erf and the root, to a few units in the last place.
+## Math functions on a vfloat, accurate to a few units in the last place.
+<%! from kernelwright.gen.dialects.simd import x86_register %>
+
 <%def name="functions()">
+<% reg = x86_register(target) %>
 /* e^v - 1 + offset, as 2^n (e^r - 1) + 2^n - 1 + offset with |r| <= ln(2) / 2. NaN stays NaN.
- * A core overlaps only a few of these, so the length of the chain counts for more than the number of operations. */
+ * Its speed is bound by latency, so the polynomial is split into halves that are evaluated side by side. */
 INLINE vfloat exp_minus_one_plus(vfloat v, float offset) {
-% if target.has("avx2"):
-<% register = "v" if target.has("avx512f") else "x" %>\
-    /* Where either operand is NaN, these give the second. */
-    __asm__("vmaxps %0, %1, %0\n\tvminps %0, %2, %0" : "+&${register}"(v) : "${register}"(splat(-87)), "${register}"(splat(88)));
-% else:
-    v = pick(v < -87, splat(-87), pick(v > 88, splat(88), v));
-% endif
+    % if target.has("avx2"):
+        /* Where either operand is NaN, these give the second. */
+        __asm__("vmaxps %0, %1, %0\n\tvminps %0, %2, %0" : "+&${reg}"(v) : "${reg}"(splat(-87)), "${reg}"(splat(88)));
+    % else:
+        v = pick(v < -87, splat(-87), pick(v > 88, splat(88), v));
+    % endif
     const vfloat shifted = v * 1.44269504f + 0x1.8p23f, n = shifted - 0x1.8p23f;
     const vfloat r = v - n * 0.693359375f + n * 2.12194440e-4f;
     const vfloat power = (vfloat)(((vuint)shifted + 127) << 23);
@@ -23,7 +25,7 @@ INLINE vfloat tanh_lanes(vfloat v) {
     const vfloat grown = exp_minus_one(2 * v);
     return grown / (grown + 2);
 }
-/* The square of e^(|v| / 2), so that it overflows, and its reciprocal vanishes, where they should. */
+/* Squares e^(|v| / 2). Despite the clamp above, large arguments then give infinity, and very negative ones 0. */
 INLINE vfloat exp_lanes(vfloat v) {
     const vfloat root = exp_minus_one(pick(v < 0, -v, v) / 2) + 1;
     return pick(v < 0, 1 / (root * root), root * root);
@@ -37,23 +39,25 @@ INLINE vfloat softplus_lanes(vfloat v) {
 /* A rational function, fitted for the least relative error up to 3.92. Beyond that erf rounds to 1. */
 INLINE vfloat erf_lanes(vfloat v) {
     const vfloat t = v * v;
-    const vfloat above = 1.1283791f + t * (0.1904056f + t * (0.052748613f + t * (0.0037655805f + t * (2.8488194e-4f + t * 2.0500945e-6f))));
-    const vfloat below = 1 + t * (0.5020753f + t * (0.11410876f + t * (0.014969145f + t * (0.0011625267f + t * 3.8091748e-5f))));
+    const vfloat above = 1.1283791f + t * (0.1904056f + t * (0.052748613f +
+        t * (0.0037655805f + t * (2.8488194e-4f + t * 2.0500945e-6f))));
+    const vfloat below = 1 + t * (0.5020753f + t * (0.11410876f +
+        t * (0.014969145f + t * (0.0011625267f + t * 3.8091748e-5f))));
     return pick(v > 3.92f, splat(1), pick(v < -3.92f, splat(-1), v * above / below));
 }
 INLINE vfloat fabs_lanes(vfloat v) { return (vfloat)((vint)v & INT32_MAX); }
 /* The vector of a scalar expression's values, with `lane` running over the lanes. */
-#define EACH_LANE(value) __extension__({ vfloat each; for (int lane = 0; lane < LANES; lane++) each[lane] = value; each; })
+#define EACH_LANE(value) __extension__({ vfloat v_; for (int lane = 0; lane < LANES; lane++) v_[lane] = value; v_; })
 INLINE vfloat sqrt_lanes(vfloat v) {
-% if target.has("avx2"):
-    __asm__("vsqrtps %0, %0" : "+${"v" if target.has("avx512f") else "x"}"(v));
-% elif target.has("sse2"):
-    __asm__("sqrtps %0, %0" : "+x"(v));
-% elif target.has("neon"):
-    __asm__("fsqrt %0.4s, %0.4s" : "+w"(v));
-% else:
-    for (int i = 0; i < LANES; i++) v[i] = __builtin_sqrtf(v[i]);
-% endif
+    % if target.has("avx2"):
+        __asm__("vsqrtps %0, %0" : "+${reg}"(v));
+    % elif target.has("sse2"):
+        __asm__("sqrtps %0, %0" : "+x"(v));
+    % elif target.has("neon"):
+        __asm__("fsqrt %0.4s, %0.4s" : "+w"(v));
+    % else:
+        for (int i = 0; i < LANES; i++) v[i] = __builtin_sqrtf(v[i]);
+    % endif
     return v;
 }
 </%def>

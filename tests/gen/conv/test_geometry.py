@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import kernelwright as kw
-from kernelwright.gen.conv.c.tiling import Tile, fit_tile, window
+from kernelwright.gen.conv.c.tiling import Tile, fit_tile, patch_axis
 from kernelwright.gen.conv.geometry import geometry, upscaled_geometry
 from kernelwright.gen.conv.transforms import MAX_POINTS, transform
 
@@ -18,11 +18,11 @@ def products(axis):
     """(output, input, kernel position) of every product that lands inside both tensors."""
     return sorted(
         (output, source, tap.kernel_index)
-        for cell in range(axis.positions)
+        for position in range(axis.positions)
         for phase, taps in enumerate(axis.phases)
         for tap in taps
-        if 0 <= (output := cell * len(axis.phases) + phase - axis.shift) < axis.outputs
-        and 0 <= (source := cell * axis.step + tap.offset) < axis.inputs
+        if 0 <= (output := position * len(axis.phases) + phase - axis.shift) < axis.outputs
+        and 0 <= (source := position * axis.step + tap.offset) < axis.inputs
     )
 
 
@@ -61,10 +61,10 @@ def test_a_phase_with_fewer_taps_needs_fewer_products():
 
 
 @pytest.mark.parametrize(("offsets", "step", "length"), [((-1, 0, 1), 1, 6), ((-1, 0, 1), 2, 9), ((-36, 0, 36), 1, 12)])
-def test_a_window_holds_what_is_read_and_no_more(offsets, step, length):
-    one = window(offsets, step, 4)
+def test_a_patch_holds_what_is_read_and_no_more(offsets, step, length):
+    one = patch_axis(offsets, step, 4)
     assert one.length == length
-    assert all(one.offsets[one.positions[o] + cell] == o + cell * step for o in offsets for cell in range(4))
+    assert all(one.offsets[one.index[o] + position] == o + position * step for o in offsets for position in range(4))
 
 
 def test_tiles_divide_the_image_evenly_and_take_whole_small_images():

@@ -1,4 +1,4 @@
-"""The C GEMM passes over taps that meet only padding."""
+"""The C GEMM skips taps that read only padding."""
 
 import pytest
 
@@ -20,5 +20,5 @@ def test_a_layer_that_is_mostly_padding_is_right_with_fewer_products(problem, ch
     device, gemm = open_device("cpu"), Gemm()
     guess = next(gemm.guesses(problem, device.target))
     params = gemm.admit(problem, device.target, {**guess, "direct": False, "tile": 24, **chosen}).params
-    assert gemm.design(problem, device.target, params).live_share < 0.8
+    assert gemm.schedule(problem, device.target, params).needed_share < 0.8
     assert not fault(device, device.target, problem, Variant("gemm", params))

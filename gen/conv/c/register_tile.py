@@ -1,0 +1,104 @@
+"""The register tile of `gemm`, `depthwise` and Winograd's products: MR rows by NR output channels of sums.
+
+Its parameters are `cells`, which is MR, and `vectors`, which is NR counted in vectors.
+"""
+
+import itertools
+from typing import NamedTuple
+
+from kernelwright.gen.algorithm import Space
+from kernelwright.gen.conv.c.arithmetic import SCALAR_BYTES, Arithmetic, widest_lanes
+from kernelwright.gen.conv.c.base import worthwhile_lanes
+from kernelwright.gen.conv.c.schedule import Schedule, step_cycles
+from kernelwright.gen.conv.geometry import Geometry
+from kernelwright.gen.kernel import Params, ceil_div, round_up
+from kernelwright.gen.target import Target
+from kernelwright.ops.convolution import Convolution
+
+
+def register_tiles(target: Target, arithmetic: Arithmetic) -> list[tuple[int, int]]:
+    """Each (MR, vectors) that keeps the multipliers busy and fits in the registers."""
+    if target.registers == 32:
+        return [(6, 4), (5, 4), (4, 4), (8, 3), (7, 3), (4, 6), (5, 5), (12, 2), (10, 2), (8, 2), (12, 1), (8, 1)]
+    wide = [(3, 3)] if arithmetic.spare_registers else [(4, 3), (2, 5)]
+    return [(6, 2), (5, 2), (4, 2), *wide, (10, 1), (8, 1)]
+
+
+def register_tile_space(target: Target, arithmetic: Arithmetic) -> Space:
+    rows, vectors = zip(*register_tiles(target, arithmetic), strict=True)
+    return {"cells": sorted(set(rows)), "vectors": sorted(set(vectors))}
+
+
+def register_tile_fits(target: Target, arithmetic: Arithmetic, params: Params, columns: int) -> bool:
+    """Whether the parameters give a listed register tile that is no wider than the product's columns."""
+    return (
+        (params["cells"], params["vectors"]) in register_tiles(target, arithmetic)
+        and params["vectors"] <= ceil_div(columns, params["lanes"])
+        and worthwhile_lanes(target, params["lanes"], columns)
+    )
+
+
+def best_register_tile(target: Target, arithmetic: Arithmetic, columns: int) -> dict[str, int]:
+    """The parameters of the tile that takes the fewest cycles for each row of a product with this many columns."""
+    lanes = widest_lanes(target)
+
+    def cycles(tile: tuple[int, int]) -> float:
+        mr, vectors = tile
+        return step_cycles(arithmetic, target, mr, vectors, mr * vectors) * ceil_div(columns, vectors * lanes) / mr
+
+    fitting = [tile for tile in register_tiles(target, arithmetic) if tile[1] <= ceil_div(columns, lanes)]
+    mr, vectors = min(fitting, key=cycles)
+    return {"cells": mr, "vectors": vectors}
+
+
+class DepthLoop(NamedTuple):
+    """A loop over some rows of one tap's weights."""
+
+    start: int
+    end: int
+    unroll: int
+    prefetch_bytes: int = 0  # of the next panel, in each iteration
+
+
+class RegisterTileSchedule(Schedule):
+    """What templates/conv/c/register_tile.mako needs."""
+
+    def __init__(
+        self, problem: Convolution, target: Target, params: Params, shape: Geometry, across_channels: bool = True
+    ) -> None:
+        super().__init__(problem, target, params, shape, across_channels)
+        self.mr: int = params["cells"]
+        self.vectors: int = params["vectors"]
+        self.nr = self.vectors * self.lanes
+
+    @property
+    def panel_uses(self) -> int:
+        """How many register tiles are computed with one panel before the next is needed."""
+        raise NotImplementedError
+
+    @property
+    def sums(self) -> list[tuple[int, int]]:
+        """The (row, vector) of each vector of sums."""
+        return list(itertools.product(range(self.mr), range(self.vectors)))
+
+    @property
+    def depth_loops(self) -> list[DepthLoop]:
+        """An unrolled loop over the depth and a loop over the remainder, or just one of them."""
+        if self.depth < 8:
+            return [DepthLoop(0, self.depth, 1)]
+        unroll = 4
+        end = self.depth - self.depth % unroll
+        # Only weights that are too many for a core's cache are prefetched. The panel's uses share that work evenly.
+        prefetches = self.prefetch and self.packed_bytes > self.target.rates.l2_bytes // 2
+        share = SCALAR_BYTES * round_up(ceil_div(unroll * self.nr, self.panel_uses), 4) if prefetches else 0
+        remainder = [DepthLoop(end, self.depth, 1)] if end < self.depth else []
+        return [DepthLoop(0, end, unroll, share), *remainder]
+
+    def step_cycles(self) -> float:
+        """The cycles for one row of weights."""
+        return step_cycles(self.arithmetic, self.target, self.mr, self.vectors, self.mr * self.vectors)
+
+    def with_panel_fetch(self, step: float, panel_taps: float) -> float:
+        """`step`, slowed down if the panel is too large for the first-level cache."""
+        fits = SCALAR_BYTES * panel_taps * self.depth * self.nr <= self.target.rates.l1_bytes
+        return step if fits else max(1.02 * step, self.nr / 5)

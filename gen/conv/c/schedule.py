@@ -1,0 +1,163 @@
+"""A schedule holds every number of one variant: its tiles, its tasks, its buffers and its estimated time.
+
+A template gets it as `schedule`, and only lays it out as C. All C convolutions divide their work in the same way:
+
+- A *panel* holds the packed weights for `nr` output channels in one phase (py, px). Each of its taps has `depth` rows
+  of `nr` scalars.
+- A *slice* is a block of `nr` output channels in one vertical phase py. It has a panel for each horizontal phase, so
+  it yields whole rows of the output. In a plain convolution, which has one phase, a slice is one panel.
+- A *task* computes some slices of one group for one tile of positions.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from kernelwright.gen.conv.c.arithmetic import FLOAT, SCALAR_BYTES, Arithmetic, best_arithmetic
+from kernelwright.gen.conv.c.tiling import Tile, all_positions
+from kernelwright.gen.conv.geometry import Geometry
+from kernelwright.gen.kernel import Params, ceil_div
+from kernelwright.gen.target import Target
+from kernelwright.ops.convolution import Convolution
+
+CACHE_LINE = 64  # bytes
+
+# The taps of each phase, or of each panel. A tap is given by its input offset, or in Winograd's algorithm by its point.
+TapLists = Sequence[Sequence[int]]
+
+
+class TaskCost(NamedTuple):
+    """The estimated cycles of a task's three steps, and the memory that it uses."""
+
+    inputs: float
+    products: float
+    outputs: float
+    weight_bytes: int  # that it reads
+    reused_bytes: int  # that it reads many times, so they should fit in the cache
+
+
+def step_cycles(arithmetic: Arithmetic, target: Target, broadcasts: int, loads: float, products: int) -> float:
+    """The cycles to add one product to each sum of a register tile: bound by multiply-adds, loads or latency."""
+    if products + min(broadcasts, loads) + 1 + arithmetic.spare_registers > target.registers:
+        products += 4  # sums spill
+    latency = target.rates.sum_latency if arithmetic is FLOAT else 1
+    return max(products * arithmetic.cycles(target) + 0.3, (broadcasts + loads) * 0.55, latency)
+
+
+class Schedule:
+    """A subclass calls `lay_out_panels` and then `cut_into`, and adds its buffers to `scratch`."""
+
+    template: str
+    smallest: bool  # whether no task could be smaller
+    folded_panels = False  # whether a panel spans horizontal phases; see gemm.py
+
+    def __init__(
+        self, problem: Convolution, target: Target, params: Params, shape: Geometry, across_channels: bool = True
+    ) -> None:
+        self.problem, self.target, self.shape = problem, target, shape
+        self.lanes: int = params["lanes"]
+        self.stream: bool = params["stream"]
+        self.prefetch: bool = params.get("prefetch", False)
+        self.arithmetic = best_arithmetic(problem, target, across_channels)
+        self.input_depth = self.arithmetic.scalars(shape.in_channels)  # scalars in a pixel of one group
+        # Planar is NCHW. With one channel, both layouts are the same in memory, and the cheaper code is chosen.
+        self.planar_input = problem.layout == "NCHW" or problem.input[1] == 1
+        self.planar_output = problem.layout == "NCHW" and problem.out_channels > 1
+        self.scratch: dict[str, int] = {}  # the scalars in each of a thread's own buffers
+
+    def lay_out_panels(self, nr: int, depth: int, y_taps: TapLists, x_taps: TapLists, split: int) -> None:
+        """`y_taps` has a list for each vertical phase, and `x_taps` one for each panel of a slice.
+
+        The slices of a group are shared among `split` tasks.
+        """
+        self.nr, self.depth, self.y_taps, self.x_taps = nr, depth, y_taps, x_taps
+        self.channel_blocks = 1 if self.folded_panels else ceil_div(self.shape.out_channels, nr)
+        self.slices, self.slice_panels = self.channel_blocks * len(y_taps), len(x_taps)
+        self.task_slices = ceil_div(self.slices, split)
+        self.taps = sum(map(len, y_taps)) * sum(map(len, x_taps))  # of a channel block, over all its panels
+        self.task_taps = self.task_slices * self.taps / len(y_taps)  # on average
+        self.pack_tasks = self.shape.groups * self.slices
+        # The scalars in each buffer that the launch `pack` fills.
+        self.packed = {"packed": self.shape.groups * self.channel_blocks * self.taps * depth * nr}
+        if self.arithmetic.compensates:
+            self.packed["compensation"] = self.pack_tasks * self.slice_panels * nr
+
+    def cut_into(self, tile: Tile) -> None:
+        self.tile, self.tiles = tile, tile.counted_in(all_positions(self.shape))
+        self.tasks = self.shape.groups * ceil_div(self.slices, self.task_slices) * self.tiles.size
+
+    @property
+    def packed_bytes(self) -> int:
+        return SCALAR_BYTES * self.packed["packed"]
+
+    @property
+    def element_bytes(self) -> int:
+        return self.problem.inputs[0].nbytes // self.problem.inputs[0].size
+
+    @property
+    def writes_whole_lines(self) -> bool:
+        """Whether outputs are written in whole cache lines. Non-temporal stores are slow otherwise."""
+        return not self.planar_output and self.nr % 16 == 0 == self.shape.out_channels % 16
+
+    @property
+    def whole_output_vectors(self) -> bool:
+        """Whether a pixel's output channels fill whole vectors, in every group."""
+        return self.shape.out_channels % self.lanes == 0 == self.problem.out_channels % self.lanes
+
+    # A kernel numbers the taps of an axis through all phases, and looks them up in these tables.
+
+    @property
+    def y_first(self) -> list[int]:
+        """The number of each vertical phase's first tap, and then the total."""
+        return list(itertools.accumulate(map(len, self.y_taps), initial=0))
+
+    @property
+    def x_first(self) -> list[int]:
+        """The number of each panel's first horizontal tap, and then the total."""
+        return list(itertools.accumulate(map(len, self.x_taps), initial=0))
+
+    @property
+    def all_y_taps(self) -> list[int]:
+        return list(itertools.chain(*self.y_taps))
+
+    @property
+    def all_x_taps(self) -> list[int]:
+        return list(itertools.chain(*self.x_taps))
+
+    @property
+    def y_kernel(self) -> list[int]:
+        """Each vertical tap's row in the kernel."""
+        return [tap.kernel_index for phase in self.shape.y.phases for tap in phase]
+
+    @property
+    def x_kernel(self) -> list[int]:
+        """Each horizontal tap's column in the kernel."""
+        return [tap.kernel_index for phase in self.shape.x.phases for tap in phase]
+
+    # The estimate only ranks variants that have not been timed. Its bare numbers are rough cycle counts.
+
+    def task_cost(self) -> TaskCost:
+        raise NotImplementedError
+
+    def output_cycles(self, vectors: float, transposed: bool) -> float:
+        """The cycles to pass this many vectors through the epilogue."""
+        return vectors * (2 + (5 if transposed else 0) + (7 if self.problem.quantized else 0))
+
+    def seconds(self) -> float:
+        cost, cores, rates = self.task_cost(), self.target.cores, self.target.rates
+        cache, weights = rates.l2_bytes, self.packed_bytes
+        fetching = 0.0 if weights < cache else rates.fetch_cycles(cost.weight_bytes, weights)
+        crowding = 1 + (0.12 if self.target.has("avx512f") else 0.04) * math.log2(max(1, cost.reused_bytes / cache * 2))
+        products = cost.products * crowding
+        # Fetching weights and multiplying mostly overlap.
+        task = cost.inputs + max(products, fetching) + 0.3 * min(products, fetching) + cost.outputs + 300
+        output = self.problem.outputs[0].nbytes
+        # Non-temporal stores save reading the output's old content, but go to memory even if the cache has room.
+        if self.stream or output > rates.last_cache_bytes:
+            traffic = rates.memory_cycles(output / (3 if self.stream else 2))
+        else:
+            traffic = rates.cache_cycles(output / 2)
+        # Cores are never quite equal, so the last task tends to end alone.
+        rounds = ceil_div(self.tasks, cores) + 0.1
+        return (task * rounds + traffic / cores + (rates.launch_cycles if self.tasks > 1 else 0)) / rates.clock

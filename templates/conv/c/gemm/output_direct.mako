@@ -1,0 +1,52 @@
+## NHWC: the microkernel applies the epilogue and writes y itself. Nothing is tested, because every panel is full and
+## every phase of every position lies inside the output. Spare rows write position 0 again, with the same values.
+<%! from kernelwright.gen.expressions import Expr %>
+<%namespace name="output" file="../output.mako"/>
+
+<%def name="functions()">
+${output.writing()}
+
+/* The first output of the tile's position (n, i, j). */
+INLINE int first_output(struct tile tile, int n, int i, int j) {
+    return (int)output_at(tile.image + n, 0, (tile.row + i) * PHASES_Y, (tile.column + j) * PHASES_X);
+}
+</%def>
+
+## In the microkernel.
+
+<%def name="parameters()">const int *outputs, ptrdiff_t offset, int channel, EPILOGUE_PARAMETERS</%def>
+
+<%def name="store(m, v)">
+<% at, channel = Expr("offset") + v * schedule.lanes, Expr("channel") + v * schedule.lanes %>
+write_vector(EPILOGUE, outputs[${m}] + ${at}, ${channel}, sum${m}_${v}, LANES);
+</%def>
+
+## In the task.
+
+<%def name="begin_task()">
+/* List where each position's outputs start. */
+int outputs[MAX_POSITIONS];
+for (int n = 0, p = 0; n < tile.images; n++)
+    for (int i = 0; i < tile.rows; i++)
+        for (int j = 0; j < tile.columns; j++) outputs[p++] = first_output(tile, n, i, j);
+for (int spare = positions; spare % MR; spare++) outputs[spare] = first_output(tile, 0, 0, 0);
+</%def>
+
+<%def name="begin_panel()">
+/* This panel's outputs lie `offset` after a position's first. */
+const int channel = group * GROUP_OUTPUTS + slice_channel(slice);
+const ptrdiff_t offset = ((ptrdiff_t)py * OUT_WIDTH + panel) * OUT_CHANNELS + channel;
+</%def>
+
+<%def name="before_multiply()">
+if (PREFETCH_OUTPUTS)
+    for (int m = 0; m < MR; m++)
+        for (int j = 0; j < NR; j += CACHE_LINE / sizeof *y) {
+            __builtin_prefetch(y + outputs[first + m] + offset + j, 1);
+            prefetch_residuals(EPILOGUE, outputs[first + m] + offset + j);
+        }
+</%def>
+
+<%def name="arguments()">outputs + first, offset, channel, EPILOGUE</%def>
+<%def name="after_multiply()"/>
+<%def name="end_slice()"/>

@@ -1,0 +1,51 @@
+## The microkernel skips each tap that reads only padding for all of its MR positions.
+<%! from kernelwright.gen.dialects.simd import listed %>
+
+<%def name="functions()">
+/* Each tap's input offset. */
+static const int y_offset[] = {${listed(schedule.all_y_taps)}};
+static const int x_offset[] = {${listed(schedule.all_x_taps)}};
+
+/* A bit for each vertical and each horizontal tap. */
+struct tap_mask { uint32_t y, x; };
+
+/* The taps of one axis that read inside the image, for a position whose offset 0 is the input `from`. */
+INLINE uint32_t taps_inside(const int *offsets, int taps, ptrdiff_t from, ptrdiff_t inputs) {
+    uint32_t bits = 0;
+    for (int tap = 0; tap < taps; tap++)
+        bits |= (uint32_t)(from + offsets[tap] >= 0 && from + offsets[tap] < inputs) << tap;
+    return bits;
+}
+</%def>
+
+## In the microkernel.
+
+<%def name="parameters()">struct tap_mask needed,</%def>
+
+<%def name="skip_if_unneeded()">
+if (!(needed.y >> ty & needed.x >> tx & 1)) {
+    weights += DEPTH * NR;
+    continue;
+}
+</%def>
+
+## In the task.
+
+<%def name="begin_task()">
+/* List the taps that each register tile needs. */
+struct tap_mask needed[MAX_POSITIONS / MR] = {{0, 0}};
+for (int n = 0, p = 0; n < tile.images; n++)
+    for (int i = 0; i < tile.rows; i++)
+        for (int j = 0; j < tile.columns; j++, p++) {
+            const ptrdiff_t iy = (ptrdiff_t)(tile.row + i) * STEP_Y, ix = (ptrdiff_t)(tile.column + j) * STEP_X;
+            needed[p / MR].y |= taps_inside(y_offset, y_first[PHASES_Y], iy, IN_HEIGHT);
+            needed[p / MR].x |= taps_inside(x_offset, x_first[SLICE_PANELS], ix, IN_WIDTH);
+        }
+% if schedule.direct:
+
+    /* The spare rows write the outputs of position 0 again, so they need its taps too. */
+    if (positions % MR) needed[positions / MR].y |= needed[0].y, needed[positions / MR].x |= needed[0].x;
+% endif
+</%def>
+
+<%def name="arguments()">needed[first / MR],</%def>

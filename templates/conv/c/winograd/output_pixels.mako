@@ -1,0 +1,26 @@
+## NHWC: finish_panel() passes each block's sums through the epilogue, straight into y.
+<%namespace name="output" file="../output.mako"/>
+
+<%def name="functions()">
+${output.writing()}
+</%def>
+
+<%def name="parameters()"/>
+<%def name="arguments()"/>
+
+<%def name="store_block()">
+const ptrdiff_t top = (ptrdiff_t)(tile.row + blocks[b].row) * PHASES_Y + py - SHIFT_Y;
+const ptrdiff_t left = (ptrdiff_t)(tile.column + blocks[b].column) * PHASES_X + px - SHIFT_X;
+for (int i = 0; i < BLOCK_Y; i++)
+    for (int j = 0; j < BLOCK_X; j++) {
+        const ptrdiff_t oy = top + i * SPACING_Y * PHASES_Y, ox = left + j * SPACING_X * PHASES_X;
+        if (oy < 0 || oy >= OUT_HEIGHT || ox < 0 || ox >= OUT_WIDTH) continue;
+        const ptrdiff_t at = output_at(tile.image + blocks[b].image, channel + c, oy, ox);
+
+        /* Prefetch the place of the next NR channels. */
+        if (PREFETCH_OUTPUTS) __builtin_prefetch((const void *)((uintptr_t)(y + at) + NR * sizeof *y), 1, 2);
+        write_vector(EPILOGUE, at, channel + c, block_sums[i][j], ${output.lanes_to_write("channels - c")});
+    }
+</%def>
+
+<%def name="end_panel()"/>
