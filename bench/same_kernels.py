@@ -91,7 +91,7 @@ def drawn(options: argparse.Namespace) -> Iterator[Pair]:
             targets = [t for t in reversed(PROFILES.values()) if t.language == language]
             targets = [t for t in targets if not options.profile or t.profile in options.profile]
             preferred = sorted(targets, key=lambda target: target.has("neon"))
-            yield from map(Pair._make, covering.covering(path, preferred, options.seed)[0])
+            yield from map(Pair._make, covering.covering(path, preferred, seed=options.seed)[0])
             for number in range(options.draws if targets else 0):
                 rng = random.Random(f"{language} {name} {ops} {options.seed} {number}")
                 for turn in range(len(targets)):

@@ -1,32 +1,97 @@
-"""Whatever the registry lists is tested: random problems × random legal variants, on poisoned, guarded memory."""
+"""Whatever the registry lists is tested, with every value of every parameter, on poisoned and guarded memory.
+
+`--long 10` repeats that with ten seeds, and `--seed N` replays one. Kernels run on this machine's devices, and Arm's
+under QEMU. Where no NVIDIA GPU is present, those with tensor core instructions are only compiled, by clang; with either
+flag they run on stand-ins for the instructions, which takes many seconds for each.
+"""
 
 import random
+import subprocess
+from functools import cache
 
 import pytest
 
+from kernelwright.backends.cache import Cache
+from kernelwright.gen.registry import ALGORITHMS, algorithms, load
 from kernelwright.gen.render import render
 from kernelwright.gen.space import VariantSpace
 from kernelwright.gen.target import PROFILES
-from tests.support.draws import draw, fault, places
-from tests.support.problems import OPS, draw_pair, draw_problem, registered
+from kernelwright.tuner.check import Bench, Case
+from kernelwright.workloads import read_workload
+from tests.support.covering import covering
+from tests.support.draws import fault, places
+from tests.support.problems import OPS, draw_problem, registered
+from tests.support.ptx import emulated
+from tests.support.standalone import compile_fault, require, standalone_fault
 
-DRAWS = {"c": 4, "opencl": 2}
-LISTED = [(language, path) for language in DRAWS for path in registered(language)]
+LISTED = [(language, path) for language in ("c", "opencl") for path in registered(language)]
+# Offered because the space is another algorithm's, but legal for no problem.
+NEVER_LEGAL = {"conv.opencl.winograd.Winograd": {("cached", True)}}
 
 
+@cache
+def real_layers():
+    options = [{"layout": layout, "dtype": dtype} for layout in ("NCHW", "NHWC") for dtype in ("f32", "u8")]
+    return [problem for each in options for problem in read_workload("decoders", **each).problems]
+
+
+def offered_for_real_layers(path, target):
+    """A check on the random problems, which could all be too small to be offered some value."""
+    algorithm = load(path)
+    served = [problem for problem in real_layers() if algorithm in algorithms(problem, target).values()]
+    return {
+        (name, v) for problem in served for name, values in algorithm.space(problem, target).items() for v in values
+    }
+
+
+def foreign_c_fault(problem, target, variant, folder):
+    """For a processor that this is not: Arm's code runs under QEMU, and a better x86's is compiled."""
+    kernel = render(problem, target, variant)
+    if not target.has("neon"):
+        return compile_fault(["gcc"], kernel, kernel.source, "-c", "-o", folder / "kernel.o")
+    require("aarch64-linux-gnu-gcc", "qemu-aarch64")
+    tools = ["aarch64-linux-gnu-gcc"], ["-static"], ["qemu-aarch64", "-cpu", "max"]
+    return standalone_fault(kernel, Case.draw(problem), folder, *tools)
+
+
+def foreign_opencl_fault(problem, target, variant, device, emulate):
+    kernel = render(problem, target, variant)
+    if emulate and target.has("nvidia"):
+        wrong = Bench(device, Case.draw(problem)).check(device.build(emulated(kernel), Cache()))[1]
+        return wrong and kernel.header + wrong
+    require("clang")
+    command = "clang -x cl -cl-std=CL1.2 -target nvptx64-nvidia-nvcl -Xclang -cl-ext=+cl_khr_fp16 -fsyntax-only -"
+    run = subprocess.run(command.split(), input=kernel.source, text=True, capture_output=True)
+    return run.returncode and kernel.header + run.stderr[:3000]
+
+
+@pytest.mark.seeds(1)
 @pytest.mark.parametrize(("language", "path"), LISTED)
-def test_random_variants_match_the_reference(language, path, request):
+def test_every_value_of_every_parameter_gives_a_right_kernel(language, path, seed, request, tmp_path):
     where = places(language, request.getfixturevalue("opencl") if language == "opencl" else None)
-    for number in range(DRAWS[language]):
-        if drawn := draw(path, number, where):
-            assert not (wrong := fault(*drawn)), wrong
-            continue
-        # It needs instructions that no device here has. It must still render for one that has them.
-        targets = [target for target in PROFILES.values() if target.language == language]
-        pairs = ((target, draw_pair(random.Random(number), path, target)) for target in reversed(targets))
-        target, (problem, variant) = next((target, pair) for target, pair in pairs if pair)
-        kernel = render(problem, target, variant)
-        assert all(launch.function in kernel.body for launch in kernel.launches)
+    # Each seed prefers another of the targets that run here.
+    turn = seed % len(where)
+    devices = {target: device for device, target in where[turn:] + where[:turn]}
+    present = {target.profile for target in devices}
+    foreign = [t for t in reversed(PROFILES.values()) if t.language == language and t.profile not in present]
+    draws, unreached = covering(path, list(devices), foreign, seed)
+    reached = {pair for draw in draws for pair in draw.variant.params.items()}
+    assert draws
+    assert {*unreached, *offered_for_real_layers(path, where[0][1])} - reached <= NEVER_LEGAL.get(path, set())
+    assert not reached & NEVER_LEGAL.get(path, set())
+    emulate = request.config.getoption("long") > 1 or request.config.getoption("seed")
+    for problem, target, variant in draws:
+        if target in devices:
+            wrong = fault(devices[target], target, problem, variant)
+        elif language == "c":
+            wrong = foreign_c_fault(problem, target, variant, tmp_path)
+        else:
+            wrong = foreign_opencl_fault(problem, target, variant, where[0][0], emulate)
+        assert not wrong, wrong
+
+
+def test_every_operator_in_the_registry_has_random_problems():
+    assert {op for _, ops, _ in ALGORITHMS for op in ops} <= set(OPS)
 
 
 @pytest.mark.parametrize("profile", PROFILES)

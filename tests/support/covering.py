@@ -16,7 +16,7 @@ from kernelwright.gen.target import Target
 from kernelwright.ops import Problem, problem_from_dict
 from tests.support.problems import MAX_BYTES, MAX_FLOPS, draw_applicable
 
-POOL = 48  # small problems for each target; each also has an enlarged copy
+POOL = 48  # small problems for a target, each with an enlarged copy; fewer for further C targets, which are alike
 
 
 class Draw(NamedTuple):
@@ -58,15 +58,15 @@ def enlarged(rng, problem):
         return None
 
 
-def candidates(rng, path, targets):
+def candidates(rng, path, targets, foreign):
     algorithm = load(path)
-    for order, target in enumerate(targets):
-        for _ in range(POOL):
+    for order, target in enumerate([*targets, *foreign]):
+        for _ in range(POOL if order == 0 or target.language != "c" else POOL // 3):
             if not (small := draw_applicable(rng, path, target)):
                 break
             for problem in filter(None, (small, enlarged(rng, small))):
                 if size_class(problem) <= 3 and algorithm.applies(problem, target):
-                    rank = size_class(problem), problem is not small, order
+                    rank = target in foreign, size_class(problem), problem is not small, order
                     yield Candidate(rank, problem, target, algorithm.space(problem, target))
 
 
@@ -92,14 +92,15 @@ def _with_more(rng, algorithm, candidate, variant, missing):
     return variant
 
 
-def covering(path, targets, seed=0):
+def covering(path, targets, foreign=(), seed=0):
     """(draws, the (parameter, value) pairs that are offered but in no legal variant found).
 
-    Among problems of one size class, earlier targets are preferred.
+    Among problems of one size class, earlier targets are preferred. `foreign` ones, whose kernels cannot run here,
+    serve only for values that the others lack.
     """
     algorithm = load(path)
     rng = random.Random(f"{algorithm.name} {seed}")
-    pool = list(candidates(rng, path, targets))
+    pool = list(candidates(rng, path, targets, foreign))
     offers = Counter((name, value) for one in pool for name, values in one.space.items() for value in values)
     missing, draws, unreached = set(offers), [], []
 
