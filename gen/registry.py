@@ -12,6 +12,7 @@ from kernelwright.ops import CustomProblem, Problem
 
 C, OPENCL, BOTH = ("c",), ("opencl",), ("c", "opencl")
 CONVOLUTIONS = ("conv", "conv_transpose")
+REDUCTIONS = ("reduce", "softmax", "norm")
 GATHERS = ("upsample", "batch_to_space", "space_to_batch", "depth_to_space", "space_to_depth")
 
 # (class under kernelwright.gen, operators, languages). Modules load on first use, for a quick start.
@@ -47,8 +48,11 @@ ALGORITHMS: list[tuple[str, tuple[str, ...], tuple[str, ...]]] = [
     ("layers.arrays.PadSweep", ("pad",), BOTH),
     ("layers.arrays.CopySweep", ("copy",), BOTH),
     ("layers.averaging.AverageWindows", ("average_pool",), BOTH),
-    ("layers.averaging.AverageImage", ("average_pool",), BOTH),
-    ("layers.group_average.GroupAverage", ("average_pool",), OPENCL),
+    ("reduction.c.Rows", REDUCTIONS, C),
+    ("reduction.c.Columns", REDUCTIONS, C),
+    ("reduction.opencl.Teams", REDUCTIONS, OPENCL),
+    ("matmul.c.Blocked", ("matmul",), C),
+    ("matmul.opencl.Direct", ("matmul",), OPENCL),
 ]
 
 

@@ -30,7 +30,7 @@ MAX_BORROWED = 8
 MAX_SPEED_UP = 1.3
 
 # Fields that decide which code is generated at all, and fields that hardly bear on speed.
-_DECISIVE = ("op", "dtype", "layout", "mode", "precision")
+_DECISIVE = ("op", "dtype", "layout", "mode", "precision", "operation", "axes")
 _MINOR = ("activation", "fused", "padding", "output_padding", "crop")
 
 

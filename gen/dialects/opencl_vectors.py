@@ -48,7 +48,11 @@ ELEMENTS = {
 }
 
 # The functions that OpenCL has not built in.
-_COMPOSED = {"sigmoid": "1.0f / (1.0f + exp(-{0}))", "softplus": "fmax({0}, 0.0f) + log1p(exp(-fabs({0})))"}
+_COMPOSED = {
+    "exp_nonpositive": "exp({0})",
+    "sigmoid": "1.0f / (1.0f + exp(-{0}))",
+    "softplus": "fmax({0}, 0.0f) + log1p(exp(-fabs({0})))",
+}
 
 
 def _element(dtype: str) -> Element:

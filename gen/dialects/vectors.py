@@ -50,7 +50,10 @@ class Vectors(ABC):
 
     @abstractmethod
     def call(self, function: str, *arguments: str) -> str:
-        """A function of C's math library by its name there, or "sigmoid" or "softplus", on each lane."""
+        """A function of C's math library by its name there, on each lane.
+
+        There are also "sigmoid", "softplus" and "exp_nonpositive", a quicker exp for arguments of at most zero.
+        """
 
     @staticmethod
     def variable(operand: str) -> str:

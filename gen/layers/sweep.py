@@ -1,40 +1,43 @@
 """One way through memory for every operator whose outputs are independent.
 
 The output is a matrix. Each row is a few segments, such as the inputs of a join, and each segment is walked
-in vectors, with one shorter step at its end. In OpenCL a work item takes one step. In C a task takes a piece
+in vectors, with one shorter step at its end. A work item takes one step. A thread's task takes a piece
 of each of a few rows.
 """
 
-import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from kernelwright.gen.algorithm import Algorithm, Blueprint, P, Space
-from kernelwright.gen.kernel import Buffer, Launch, Params, ceil_div, round_up
+from kernelwright.gen.dialects import DIALECTS
+from kernelwright.gen.expressions import Expr, coordinates
+from kernelwright.gen.kernel import Launch, Params, ceil_div, round_up
 from kernelwright.gen.target import Target
 
 
 class Segment(NamedTuple):
     width: int
-    scalar: bool = False  # taken one element at a time, as a border is whose lanes would not act alike
+    scalar: bool = False  # taken one element at a time: at a border, neighbouring lanes need different code
 
 
-@dataclass(frozen=True)
-class Stage:
-    """One launch, as an algorithm describes it. Its function writes the last of `args`."""
+class Sweep(NamedTuple):
+    """An operator's output as a matrix, and what its template needs to compute one step."""
 
     function: str
-    args: tuple[str, ...]
     rows: int
     segments: Sequence[Segment]
+    context: Mapping[str, Any]
     work: int = 1  # elements read for each one written
     transposes: bool = False  # neighbouring rows read the same cache lines
-    context: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def width(self) -> int:
         return sum(segment.width for segment in self.segments)
+
+
+def row_coordinates(sizes: Sequence[int]) -> list[Expr]:
+    """The place of `row` on each of the axes that it counts through."""
+    return [place.cast("int") for place in coordinates("row", sizes)]
 
 
 class Run(NamedTuple):
@@ -46,12 +49,20 @@ class Run(NamedTuple):
     length: int
     first_step: int  # among those of the whole row
 
+    def column(self, step: str | Expr) -> Expr:
+        """Where the run's step of that number starts."""
+        return self.start + Expr(step) * self.length
 
-@dataclass(frozen=True)
-class Sweep:
-    """A stage divided among tasks or work items."""
+    @property
+    def item_column(self) -> Expr:
+        return self.column(Expr("step_in_row") - self.first_step)
 
-    stage: Stage
+
+class Schedule(NamedTuple):
+    """A sweep divided among work items or tasks."""
+
+    rows: int
+    width: int
     runs: tuple[Run, ...]
     task_rows: int
     pieces: int  # of a row
@@ -60,6 +71,27 @@ class Sweep:
     def steps(self) -> int:
         """In one row."""
         return sum(run.steps for run in self.runs)
+
+    @property
+    def item_row(self) -> Expr:
+        return Expr("item") // self.steps
+
+    @property
+    def step_in_row(self) -> Expr:
+        return Expr("item") % self.steps
+
+    @property
+    def task_piece(self) -> Expr:
+        return Expr("task") % self.pieces
+
+    @property
+    def task_first_row(self) -> Expr:
+        return Expr("task") // self.pieces * self.task_rows
+
+    def piece_steps(self, run: Run) -> tuple[Expr, str]:
+        """The first of a run's steps that a task's `piece` takes, and the end of them."""
+        share = ceil_div(run.steps, self.pieces)
+        return Expr("piece") * share, f"MIN({(Expr('piece') + 1) * share}, {run.steps})"
 
 
 def _runs(segments: Sequence[Segment], lanes: int) -> Iterator[Run]:
@@ -73,33 +105,28 @@ def _runs(segments: Sequence[Segment], lanes: int) -> Iterator[Run]:
                 column, step = column + steps * length, step + steps
 
 
-def _sweep(stage: Stage, params: Params) -> Sweep:
-    runs = tuple(_runs(stage.segments, params["lanes"]))
-    elements = max(params["lanes"], params.get("task", 0) // stage.work)
+def _schedule(sweep: Sweep, params: Params) -> Schedule:
+    elements = max(params["lanes"], params.get("task", 0) // sweep.work)
     # 16 rows use the whole of each cache line that a transposing task reads.
-    task_rows = min(stage.rows, max(16 if stage.transposes else 1, elements // stage.width))
-    return Sweep(stage, runs, task_rows, ceil_div(stage.width * task_rows, max(elements, task_rows * params["lanes"])))
+    task_rows = min(sweep.rows, max(16 if sweep.transposes else 1, elements // sweep.width))
+    pieces = ceil_div(sweep.width * task_rows, max(elements, task_rows * params["lanes"]))
+    return Schedule(sweep.rows, sweep.width, tuple(_runs(sweep.segments, params["lanes"])), task_rows, pieces)
 
 
 class Sweeping(Algorithm[P]):
-    """An algorithm of one or more stages, whose template gives the body of each."""
+    """An algorithm whose template gives the body of one step."""
 
     template: str
 
-    def stages(self, problem: P, params: Params) -> Sequence[Stage]:
+    def sweep(self, problem: P) -> Sweep:
         raise NotImplementedError
 
-    def scratch(self, problem: P, params: Params) -> tuple[Buffer, ...]:
-        return ()
-
     def space(self, problem: P, target: Target) -> Space:
-        if target.language == "c":
-            lanes = [count for count in (16, 8, 4) if 4 * count <= target.vector_bytes]
-            return {"lanes": lanes, "task": (8192, 1024, 2048, 32768, 131072)}
-        return {
-            "lanes": (4, 1, 2, 8, 16),
-            "local": [n for n in (64, 16, 128, 256) if n <= target.max_work_group] or [1],
-        }
+        if DIALECTS[target.language].work_groups:
+            sizes = [items for items in (64, 16, 128, 256) if items <= target.max_work_group]
+            return {"lanes": (4, 1, 2, 8, 16), "local": sizes or [1]}
+        lanes = [count for count in (16, 8, 4) if 4 * count <= target.vector_bytes]
+        return {"lanes": lanes, "task": (8192, 1024, 2048, 32768, 131072)}
 
     def guesses(self, problem: P, target: Target) -> Iterable[Params]:
         space = self.space(problem, target)
@@ -113,29 +140,22 @@ class Sweeping(Algorithm[P]):
         rates = target.rates
         # A step takes a work item about 11 instructions, and a core little more than a cycle.
         steps_a_second = rates.clock * (rates.lanes / 11 if target.has("gpu") else 1 / 1.2)
-        seconds = problem.bytes_moved / rates.bandwidth
-        for stage in self.stages(problem, params):
-            sweep = _sweep(stage, params)
-            steps = stage.rows * sweep.steps * stage.work * (1 + params["lanes"] / 64)
-            if target.has("gpu"):
-                steps *= max(1, params["lanes"] / 4) ** 2
-                seconds += stage.work * rates.load_latency
-            elif stage.transposes:
-                steps *= params["lanes"]  # each lane is a load of its own
-            seconds += rates.launch + steps / (steps_a_second * target.cores)
-        return seconds
+        sweep, seconds = self.sweep(problem), rates.launch + problem.bytes_moved / rates.bandwidth
+        steps = sweep.rows * _schedule(sweep, params).steps * sweep.work * (1 + params["lanes"] / 64)
+        if target.has("gpu"):
+            steps *= max(1, params["lanes"] / 4) ** 2
+            seconds += sweep.work * rates.load_latency
+        elif sweep.transposes:
+            steps *= params["lanes"]  # each lane is a load of its own
+        return float(seconds + steps / (steps_a_second * target.cores))
 
     def blueprint(self, problem: P, target: Target, params: Params) -> Blueprint:
-        sweeps = [_sweep(stage, params) for stage in self.stages(problem, params)]
-        launches = []
-        for sweep in sweeps:
-            stage, local = sweep.stage, params.get("local")
-            if local:
-                grid = round_up(stage.rows * sweep.steps, local)
-            else:
-                grid = ceil_div(stage.rows, sweep.task_rows) * sweep.pieces
-            launches.append(Launch(stage.function, stage.args, stage.args[-1:], (grid,), (local,) if local else None))
-        context = dict(itertools.chain.from_iterable(sweep.stage.context.items() for sweep in sweeps))
-        return Blueprint(
-            self.template, context | {"sweeps": sweeps}, tuple(launches), (), self.scratch(problem, params)
-        )
+        sweep = self.sweep(problem)
+        schedule, local = _schedule(sweep, params), params.get("local")
+        if local:
+            grid = round_up(sweep.rows * schedule.steps, local)
+        else:
+            grid = ceil_div(sweep.rows, schedule.task_rows) * schedule.pieces
+        arrays = tuple(tensor.name for tensor in problem.inputs + problem.constants + problem.outputs)
+        launch = Launch(sweep.function, arrays, ("y",), (grid,), (local,) if local else None)
+        return Blueprint(self.template, {**sweep.context, "function": sweep.function, "schedule": schedule}, (launch,))

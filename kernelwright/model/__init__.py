@@ -1,7 +1,9 @@
 """Whole networks: from an ONNX file to a list of kernels and the memory that they share.
 
-onnx_file, onnx_import   the file, as a graph of fixed shapes (graph)
-folding, fusion          fewer and larger nodes
-lowering, layout         problems, in the layout that is faster
-arena, runner            memory, and the callable Model
+onnx_*                            the file, as a graph of typed tensors (graph)
+norms, precision                  norms that the file spells out, and each tensor's dtype
+folding, fusion                   fewer and larger nodes
+lowering, array_problems, views   problems, in one layout
+workload                          all of the above, and the choice of the layout
+arena, runner                     memory, and the callable Model
 """

@@ -1,21 +1,23 @@
 """Rewrites that leave a graph less to do, or let more of it fuse."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
 
-from kernelwright.model.graph import Graph, Layer, Node, Padding, Pointwise, Reshape, per_channel
+from kernelwright.model.graph import Graph, Layer, Node, Norm, Padding, Pointwise, Reshape, is_convolution, per_channel
 from kernelwright.ops import Conv, ConvTranspose, DepthToSpace, MaxPool, MaxUnpool, Upsample
 from kernelwright.ops.convolution import Convolution
-from kernelwright.ops.dtypes import Array
+from kernelwright.ops.dtypes import DTYPES, Array
 
-# Below this slope, a leaky ReLU's negative results would lose digits among float16's subnormals.
-_LEAST_INVERTIBLE_SLOPE = 1 / 128
+# Undoing a leaky ReLU magnifies what its negative results lost among the subnormals, which f16 soon reaches.
+_LEAST_INVERTIBLE_SLOPE, _LEAST_INVERTIBLE_NARROW_SLOPE = 1 / 128, 1 / 16
 
 
 def fold(graph: Graph) -> None:
     for rewrite in (
         _merge_reshapes,
+        _normalize_groups_in_place,
         _hoist_before_reshaping,
         _merge_reshapes,
         _fold_padding,
@@ -28,10 +30,6 @@ def fold(graph: Graph) -> None:
     ):
         rewrite(graph)
         graph.prune()
-
-
-def is_convolution(node: Node | None) -> bool:
-    return isinstance(node, Layer) and isinstance(node.problem, Convolution)
 
 
 def _convolutions(graph: Graph) -> Iterator[tuple[Layer, Convolution]]:
@@ -51,6 +49,23 @@ def _merge_reshapes(graph: Graph) -> None:
             sources[node.outputs[0]] = node.inputs[0]
 
 
+def _normalize_groups_in_place(graph: Graph) -> None:
+    """PyTorch writes a group norm as a norm of the reshaped image, which in NHWC would take two copies."""
+    producers, after = graph.producers(), dict[Node, list[Node]]()
+    for norm in graph.nodes:
+        if not (isinstance(norm, Norm) and isinstance(reshape := producers.get(norm.inputs[0]), Reshape)):
+            continue
+        grouped, image = graph.shapes[norm.inputs[0]], graph.shapes[reshape.inputs[0]]
+        if norm.groups or norm.axes != tuple(range(2, len(grouped))) or len(image) < 3 or len(grouped) < 3:
+            continue
+        if image[0] == grouped[0] and image[1] % grouped[1] == 0:
+            result = graph.new_tensor(norm.outputs[0], image, graph.dtype_of(norm))
+            after[norm] = [Reshape(inputs=[result], outputs=norm.outputs)]
+            norm.inputs, norm.outputs = list(reshape.inputs), [result]
+            norm.axes, norm.groups = tuple(range(1, len(image))), grouped[1]
+    graph.rearrange((), {}, after)
+
+
 def _hoist_before_reshaping(graph: Graph) -> None:
     """A bias or an activation on a convolution's reshaped result goes before the reshaping, and so into the
     convolution. Every matrix product of more than two axes has such a result."""
@@ -62,14 +77,14 @@ def _hoist_before_reshaping(graph: Graph) -> None:
             sources[node.outputs[0]] = node.inputs[0]
         if not isinstance(node, Pointwise):
             continue
-        result, tensors = node.outputs[0], [name for name in node.inputs if name not in graph.constants]
+        result, tensors = node.outputs[0], graph.live_inputs(node)
         shapes = {(graph.shapes[name], graph.shapes[sources.get(name, name)]) for name in tensors}
         if len(shapes) != 1 or not all(name in sources for name in tensors):
             continue
         ((after, before),) = shapes
         alike = {(), (1,), before[-1:] if before[-1:] == after[-1:] else ()}
         if graph.shapes[result] == after and all(graph.shapes[n] in alike for n in node.inputs if n not in tensors):
-            sources[result] = graph.new_tensor(result, before)
+            sources[result] = graph.new_tensor(result, before, graph.dtypes[result])
             node.inputs, node.outputs = [sources.get(name, name) for name in node.inputs], [sources[result]]
             nodes.append(Reshape(inputs=[sources[result]], outputs=[result]))
     graph.nodes = nodes
@@ -120,19 +135,20 @@ def _enlarges(node: Node | None) -> bool:
 
 def _hoist_before_enlarging(graph: Graph) -> None:
     """An activation after a pixel shuffle or a nearest resize goes before it, where a convolution can take it in."""
-    readers = graph.readers()
+    readers, moved_nodes, before = graph.readers(), set[Node](), defaultdict[Node, list[Node]](list)
     for mover in [node for node in graph.nodes if _enlarges(node)]:
         while len(after := readers[mover.outputs[0]]) == 1 and isinstance(node := after[0], Pointwise):
             moved, source = mover.outputs[0], mover.inputs[0]
             others = [graph.constants.get(name) for name in node.inputs if name != moved]
             if any(other is None or other.size > 1 or other.ndim > len(graph.shapes[moved]) for other in others):
                 break
-            small = graph.new_tensor(moved, graph.shapes[source])
+            small = graph.new_tensor(moved, graph.shapes[source], graph.dtype_of(node))
             mover.inputs, mover.outputs = [small], node.outputs
             node.inputs, node.outputs = [source if name == moved else name for name in node.inputs], [small]
             readers[source] = [node if reader is mover else reader for reader in readers[source]]
-            graph.nodes.remove(node)
-            graph.nodes.insert(graph.nodes.index(mover), node)
+            moved_nodes.add(node)
+            before[mover].append(node)
+    graph.rearrange(moved_nodes, before, {})
 
 
 def _affine(graph: Graph, node: Node | None) -> tuple[str, Array, Array] | None:
@@ -156,39 +172,65 @@ def _affine(graph: Graph, node: Node | None) -> tuple[str, Array, Array] | None:
     return None if constant_first or np.abs(values).min() < 1e-30 else (x, 1 / values, 0 * ones)
 
 
-def _scale_weights(layer: Layer, problem: Convolution, scale: Array, *, outputs: bool) -> None:
-    """By a factor for each output channel, or for each input channel."""
+def _rounding_errors(rows: Array, dtype: str) -> Array:
+    """For each row, the relative error of storing it as `dtype`."""
+    with np.errstate(all="ignore"):
+        exact = rows.astype(np.float64)
+        lost: Array = np.linalg.norm(rows.astype(DTYPES[dtype].numpy) - exact, axis=1) / np.linalg.norm(exact, axis=1)
+    return np.nan_to_num(lost, nan=0, posinf=np.inf)
+
+
+def _scale_weights(layer: Layer, problem: Convolution, scale: Array, dtype: str, *, outputs: bool) -> bool:
+    """Multiplies them by a factor for each output channel, or for each input channel.
+
+    If a channel's weights would then overflow `dtype`, or lose digits among its subnormals, it changes nothing and
+    returns False. The scale then stays an f32 constant of a formula.
+    """
     if (scale == 1).all():
-        return
+        return True
     weights = layer.operands["weights"]
-    grouped = weights.reshape(problem.groups, -1, *weights.shape[1:])
-    outer = outputs != isinstance(problem, ConvTranspose)
-    factors = scale.reshape(problem.groups, *((-1, 1) if outer else (1, -1)), 1, 1)
-    layer.operands["weights"] = (grouped * factors).reshape(weights.shape)
+    axis = 1 if outputs != isinstance(problem, ConvTranspose) else 2
+    by_channel = np.moveaxis(weights.reshape(problem.groups, -1, *weights.shape[1:]), axis, 1)
+    rows = by_channel.reshape(len(scale), -1)
+    with np.errstate(all="ignore"):
+        scaled = rows * scale[:, None]
+    if (np.isinf(scaled) & np.isfinite(rows)).any():
+        return False
+    if DTYPES[dtype].is_narrow:
+        allowed = np.maximum(DTYPES[dtype].precision / 2, _rounding_errors(rows, dtype))
+        if (_rounding_errors(scaled, dtype) > allowed).any():
+            return False
+    layer.operands["weights"] = np.moveaxis(scaled.reshape(by_channel.shape), 1, axis).reshape(weights.shape)
+    return True
 
 
 def _fold_into_outputs(graph: Graph) -> None:
     """Batch norm, biases and constant scales after a convolution go into its weights and its bias."""
-    readers = graph.readers()
+    readers, folded = graph.readers(), set[Node]()
     for layer, problem in _convolutions(graph):
-        while len(after := readers[layer.outputs[0]]) == 1 and after[0] and (affine := _affine(graph, after[0])):
+        dtype = graph.dtype_of(layer)
+        while len(after := readers[layer.outputs[0]]) == 1 and (node := after[0]) and (affine := _affine(graph, node)):
             _, scale, shift = affine
-            _scale_weights(layer, problem, scale, outputs=True)
+            if graph.dtype_of(node) != dtype or not _scale_weights(layer, problem, scale, dtype, outputs=True):
+                break
             layer.operands["bias"] = layer.operands["bias"] * scale + shift
-            layer.outputs, layer.labels = after[0].outputs, layer.labels + after[0].labels
-            graph.nodes.remove(after[0])
+            layer.outputs, layer.labels = node.outputs, layer.labels + node.labels
+            folded.add(node)
+    graph.rearrange(folded, {}, {})
 
 
 def _fold_into_inputs(graph: Graph) -> None:
     """A constant scale before a convolution goes into its weights. A shift cannot: the padding stays zero."""
     producers, readers = graph.producers(), graph.readers()
     for layer, problem in _convolutions(graph):
-        while len(readers[layer.inputs[0]]) == 1 and (affine := _affine(graph, producers.get(layer.inputs[0]))):
+        dtype = graph.dtype_of(layer)
+        while len(readers[layer.inputs[0]]) == 1 and (affine := _affine(graph, node := producers.get(layer.inputs[0]))):
             x, scale, shift = affine
-            if shift.any():
+            if node is None or shift.any() or graph.dtype_of(node) != dtype:
                 break
-            _scale_weights(layer, problem, scale, outputs=False)
-            layer.inputs, layer.labels = [x], layer.labels + producers[layer.inputs[0]].labels
+            if not _scale_weights(layer, problem, scale, dtype, outputs=False):
+                break
+            layer.inputs, layer.labels = [x], layer.labels + node.labels
 
 
 def _keep_only_activated(graph: Graph) -> None:
@@ -198,23 +240,26 @@ def _keep_only_activated(graph: Graph) -> None:
     into the kernel before it, as in each block of a HiFi-GAN.
     """
     producers, readers = graph.producers(), graph.readers()
-    for leaky in list(graph.nodes):
+    before, after = defaultdict[Node, list[Node]](list), dict[Node, list[Node]]()
+    for leaky in graph.nodes:
         if not isinstance(leaky, Pointwise) or leaky.operator != "leaky_relu":
             continue
         x, producer = leaky.inputs[0], producers.get(leaky.inputs[0])
         others = [reader for reader in dict.fromkeys(readers[x]) if reader is not leaky]
         sums = [node for node in others if isinstance(node, Pointwise) and node.operator in ("add", "sub")]
         fusable = is_convolution(producer) or isinstance(producer, Pointwise)
-        if not (producer and fusable and sums and sums == others and _LEAST_INVERTIBLE_SLOPE <= leaky.numbers[0] <= 1):
+        dtype = graph.dtype_of(leaky)
+        least = _LEAST_INVERTIBLE_NARROW_SLOPE if DTYPES[dtype].is_narrow else _LEAST_INVERTIBLE_SLOPE
+        if not (producer and fusable and sums and sums == others and least <= leaky.numbers[0] <= 1):
             continue
-        graph.nodes.remove(leaky)
-        graph.nodes.insert(graph.nodes.index(producer) + 1, leaky)
+        after[producer] = [leaky]
         for node in sums:
-            recovered = graph.new_tensor(x, graph.shapes[x])
+            recovered = graph.new_tensor(x, graph.shapes[x], dtype)
             inverse = Pointwise(operator="leaky_relu", numbers=(1 / leaky.numbers[0],), outputs=[recovered])
             inverse.inputs = list(leaky.outputs)
             node.inputs = [recovered if name == x else name for name in node.inputs]
-            graph.nodes.insert(graph.nodes.index(node), inverse)
+            before[node].append(inverse)
+    graph.rearrange({leaky for (leaky,) in after.values()}, before, after)
 
 
 def _index_within_windows(graph: Graph) -> None:

@@ -1,16 +1,19 @@
-"""Gathers element-wise nodes into chains, and puts each chain into the convolution before it where it can."""
+"""Gathers element-wise nodes into chains, and makes each the epilogue of the convolution or norm before it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
-from kernelwright.model.folding import is_convolution
-from kernelwright.model.graph import Chain, Graph, Layer, Node, Pointwise, per_channel
+from kernelwright.model.graph import Chain, Graph, Layer, Node, Normalization, Pointwise, is_convolution, per_channel
 from kernelwright.ops import problem_from_dict
 from kernelwright.ops.activation import as_activation
-from kernelwright.ops.formula import Formula, Step
+from kernelwright.ops.formula import Formula, Step, sample_centres
 
 # Keeps a kernel's arguments, and the code of its epilogue, within bounds.
 MAX_STEPS = 16
+# A chain that is full or has its head still takes the rest of an operator that it has begun, up to this length.
+# What passes between one operator's steps is no tensor of the file's, and may be out of f16's range.
+MAX_STEPS_WITHIN_OPERATOR = 40
 
 
 @dataclass(eq=False)
@@ -18,7 +21,7 @@ class _Group:
     """Nodes of which only the last one's result is needed elsewhere."""
 
     nodes: list[Pointwise]
-    head: Layer | None  # a convolution whose result they read
+    head: Node | None  # a convolution or a normalization whose result they read
 
 
 def fuse(graph: Graph) -> None:
@@ -30,23 +33,33 @@ def fuse(graph: Graph) -> None:
         if head and not set(readers[head.outputs[0]]) <= set(group.nodes):
             head = None
         chain = _chain(graph, group.nodes, head.outputs if head else [])
-        layer = head and _absorb(graph, head, chain)
-        replacements |= dict.fromkeys([*group.nodes, *([head] if head and layer else [])])
-        replacements[group.nodes[-1]] = layer or chain
+        fused = head and _absorb(graph, head, chain)
+        replacements |= dict.fromkeys([*group.nodes, *([head] if head and fused else [])])
+        replacements[group.nodes[-1]] = fused or chain
     graph.nodes = [kept for node in graph.nodes if (kept := replacements.get(node, node))]
 
 
 def _groups(graph: Graph) -> list[_Group]:
     """From the outputs backwards, a node joins the group that all its readers are in, unless that would bring
-    a second convolution to it."""
+    a second head to it."""
     producers, readers = graph.producers(), graph.readers()
 
-    def head_of(node: Pointwise) -> Any:
-        for name in node.inputs:
-            fits = graph.shapes[name] == graph.shapes[node.outputs[0]]
-            if fits and is_convolution(producers.get(name)) and all(isinstance(r, Pointwise) for r in readers[name]):
-                return producers[name]
-        return None
+    @cache
+    def is_head(name: str) -> bool:
+        has_epilogue = is_convolution(producers.get(name)) or isinstance(producers.get(name), Normalization)
+        return has_epilogue and all(isinstance(reader, Pointwise) for reader in readers[name])
+
+    def alike(a: str, b: str) -> bool:
+        return (graph.shapes[a], graph.dtypes[a]) == (graph.shapes[b], graph.dtypes[b])
+
+    def head_of(node: Pointwise) -> Node | None:
+        return next((producers[name] for name in node.inputs if is_head(name) and alike(name, node.outputs[0])), None)
+
+    def joins(node: Pointwise, head: Node | None, group: _Group) -> bool:
+        if node.labels and all(reader and reader.labels == node.labels for reader in readers[node.outputs[0]]):
+            return len(group.nodes) < MAX_STEPS_WITHIN_OPERATOR
+        fits = len(group.nodes) < MAX_STEPS and alike(node.outputs[0], group.nodes[-1].outputs[0])
+        return fits and (head is None or group.head in (None, head))
 
     group_of: dict[Node | None, _Group] = {}
     for node in reversed(graph.nodes):
@@ -54,14 +67,9 @@ def _groups(graph: Graph) -> list[_Group]:
             continue
         head, candidates = head_of(node), {group_of.get(reader) for reader in readers[node.outputs[0]]}
         group = candidates.pop() if len(candidates) == 1 else None
-        if (
-            group
-            and len(group.nodes) < MAX_STEPS
-            and graph.shapes[node.outputs[0]] == graph.shapes[group.nodes[-1].outputs[0]]
-            and (head is None or group.head in (None, head))
-        ):
+        if group and joins(node, head, group):
             group.nodes.insert(0, node)
-            group.head = group.head or head
+            group.head = group.head or (head if alike(node.outputs[0], group.nodes[-1].outputs[0]) else None)
         else:
             group = _Group([node], head)
         group_of[node] = group
@@ -69,7 +77,7 @@ def _groups(graph: Graph) -> list[_Group]:
 
 
 def _chain(graph: Graph, nodes: list[Pointwise], first_inputs: list[str]) -> Chain:
-    chain = Chain(formula=Formula(), constants=[], inputs=list(first_inputs), outputs=nodes[-1].outputs)
+    chain = Chain(inputs=list(first_inputs), outputs=nodes[-1].outputs)
     words = {name: f"input{i}" for i, name in enumerate(first_inputs)}
     for position, node in enumerate(nodes):
         for name in node.inputs:
@@ -86,8 +94,22 @@ def _chain(graph: Graph, nodes: list[Pointwise], first_inputs: list[str]) -> Cha
     return chain
 
 
-def _absorb(graph: Graph, layer: Layer, chain: Chain) -> Layer | None:
-    """The convolution with the chain in its epilogue, which has whole tensors and values for each channel."""
+def _absorb(graph: Graph, head: Node, chain: Chain) -> Node | None:
+    """The head with the chain as its epilogue, if it can take it."""
+    if isinstance(head, Layer):
+        return _into_convolution(graph, head, chain)
+    assert isinstance(head, Normalization)
+    # No test data keeps a normalized value clear of zero, so a kernel that divided by one could not be checked.
+    if "input0" in sample_centres(chain.formula):
+        return None
+    inputs, labels = head.inputs + chain.inputs[1:], head.labels + chain.labels
+    return replace(
+        head, formula=chain.formula, constants=chain.constants, inputs=inputs, outputs=chain.outputs, labels=labels
+    )
+
+
+def _into_convolution(graph: Graph, layer: Layer, chain: Chain) -> Layer | None:
+    """A convolution's epilogue reads only whole tensors and values for each channel."""
     shape = graph.shapes[layer.outputs[0]]
     constants = {f"constant{i}": per_channel(constant, shape) for i, constant in enumerate(chain.constants)}
     operands = {name: values for name, values in constants.items() if values is not None}

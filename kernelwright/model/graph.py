@@ -1,18 +1,25 @@
-"""A network with fixed shapes and no layout yet. Tensors go by their names, and have ONNX's order of axes."""
+"""A network with no layout yet. Tensors go by their names, and each has a shape, in ONNX's order, and a dtype."""
 
 from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
+from kernelwright.ops.convolution import Convolution
 from kernelwright.ops.dtypes import Array
 from kernelwright.ops.formula import Formula
 from kernelwright.ops.problem import ImageProblem
 
 Shape: TypeAlias = tuple[int, ...]
 
+# ONNX's pooling indices are int64. No tensor has 2³¹ elements, so kernels store them in half that.
+INDEX_DTYPE = "u32"
+
 
 @dataclass(eq=False, kw_only=True)
 class Node:
+    """It runs in the dtype of its first output. Inputs of another float dtype are converted for it."""
+
     inputs: list[str] = field(default_factory=list)
     outputs: list[str] = field(default_factory=list)
     labels: list[str] = field(default_factory=list)  # of the file's nodes that this one does the work of
@@ -41,8 +48,45 @@ class Pointwise(Node):
 class Chain(Node):
     """Pointwise nodes that run as one kernel."""
 
-    formula: Formula
-    constants: list[Array]
+    formula: Formula = field(default_factory=Formula)
+    constants: list[Array] = field(default_factory=list)
+
+
+@dataclass(eq=False, kw_only=True)
+class Reduce(Node):
+    """The reduced axes stay, with the size 1."""
+
+    axes: Shape
+    operation: str
+
+
+@dataclass(eq=False, kw_only=True)
+class Normalization(Chain):
+    """Rescales its first input by a statistic over `axes`. That is input0 of the formula, if it has one."""
+
+    axes: Shape
+    groups: int | None = None  # axis 1 is split into this many groups, each with a statistic of its own
+
+
+@dataclass(eq=False, kw_only=True)
+class Softmax(Normalization):
+    pass
+
+
+@dataclass(eq=False, kw_only=True)
+class Norm(Normalization):
+    epsilon: float
+    centred: bool = True
+
+
+@dataclass(eq=False, kw_only=True)
+class MatMul(Node):
+    """Of two tensors with the output's rank, whose batches broadcast."""
+
+
+@dataclass(eq=False, kw_only=True)
+class Cast(Node):
+    pass
 
 
 @dataclass(eq=False, kw_only=True)
@@ -76,23 +120,31 @@ class Port(NamedTuple):
     """An input or output of the whole network."""
 
     tensor: str
-    dtype: str  # "f32", "f16", or "u32" for pooling indices
+    dtype: str  # of the caller's array, which the tensor inside need not have
 
 
 @dataclass
 class Graph:
     nodes: list[Node] = field(default_factory=list)  # each after those that it reads from
     shapes: dict[str, Shape] = field(default_factory=dict)
+    dtypes: dict[str, str] = field(default_factory=dict)  # the file's, until `precision` chooses those to run in
     constants: dict[str, Any] = field(default_factory=dict)
     inputs: dict[str, Port] = field(default_factory=dict)
     outputs: dict[str, Port] = field(default_factory=dict)
 
-    def new_tensor(self, hint: str, shape: Shape) -> str:
+    def new_tensor(self, hint: str, shape: Shape, dtype: str) -> str:
         name = f"{hint}#{len(self.shapes)}"
         while name in self.shapes:
             name += "#"
-        self.shapes[name] = shape
+        self.shapes[name], self.dtypes[name] = shape, dtype
         return name
+
+    def dtype_of(self, node: Node) -> str:
+        return self.dtypes[node.outputs[0]]
+
+    def live_inputs(self, node: Node) -> list[str]:
+        """Those that are not constants."""
+        return [name for name in node.inputs if name not in self.constants]
 
     def producers(self) -> dict[str, Node]:
         return {name: node for node in self.nodes for name in node.outputs}
@@ -107,6 +159,19 @@ class Graph:
             readers[port.tensor].append(None)
         return readers
 
+    def rearrange(
+        self, removed: Collection[Node], before: Mapping[Node, list[Node]], after: Mapping[Node, list[Node]]
+    ) -> None:
+        """Takes nodes from their places, and puts others next to those named. A node that moves is in both."""
+
+        def with_neighbours(node: Node) -> Iterator[Node]:
+            yield from before.get(node, ())
+            yield node
+            for follower in after.get(node, ()):
+                yield from with_neighbours(follower)
+
+        self.nodes = [placed for node in self.nodes if node not in removed for placed in with_neighbours(node)]
+
     def prune(self) -> None:
         """Drops the nodes that no output depends on."""
         needed, kept = {port.tensor for port in self.outputs.values()}, []
@@ -115,6 +180,10 @@ class Graph:
                 needed.update(node.inputs)
                 kept.append(node)
         self.nodes = kept[::-1]
+
+
+def is_convolution(node: Node | None) -> bool:
+    return isinstance(node, Layer) and isinstance(node.problem, Convolution)
 
 
 def per_channel(constant: Array, shape: Shape) -> Array | None:

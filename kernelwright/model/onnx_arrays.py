@@ -7,8 +7,8 @@ from collections.abc import Mapping
 import onnx
 
 from kernelwright.errors import InputError
-from kernelwright.model.graph import Join, Padding, View
-from kernelwright.model.onnx_node import Converter, Source
+from kernelwright.model.graph import Cast, Join, Padding, View
+from kernelwright.model.onnx_node import FLOAT_TYPES, Converter, Source
 from kernelwright.ops import fields
 from kernelwright.ops.arrays import PAD_MODES
 
@@ -134,12 +134,11 @@ def dropout(node: Source, x: str) -> str:
 
 
 def cast(node: Source, x: str) -> str:
-    """Between floats, where it marks the ends of a part in float16. The whole network has one dtype instead."""
     for only_for_float8 in ("saturate", "round_mode"):
         node.attribute(only_for_float8)
-    if (to := node.attribute("to")) not in (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16):
+    if (to := node.attribute("to")) not in FLOAT_TYPES:
         raise InputError(f"a cast to {onnx.TensorProto.DataType.Name(to).lower()} is not supported")
-    return x
+    return node.add(Cast(), node.shape(), FLOAT_TYPES[to])
 
 
 CONVERTERS: dict[str, Converter] = {

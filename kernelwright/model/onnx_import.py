@@ -16,14 +16,27 @@ from kernelwright.model import onnx_file  # first, because it explains a missing
 # isort: split
 import onnx
 
-from kernelwright.model import onnx_arrays, onnx_constants, onnx_formulas, onnx_layers, onnx_reductions, onnx_refusals
-from kernelwright.model.graph import Graph, Layer, Port, Shape
-from kernelwright.model.onnx_node import Source, UnknownShapeError
+from kernelwright.model import (
+    onnx_arrays,
+    onnx_constants,
+    onnx_formulas,
+    onnx_layers,
+    onnx_products,
+    onnx_reductions,
+    onnx_refusals,
+)
+from kernelwright.model.graph import INDEX_DTYPE, Graph, Port, Shape
+from kernelwright.model.onnx_node import FLOAT_TYPES, Source, UnknownShapeError
 from kernelwright.ops.dtypes import Array
 
-CONVERTERS = onnx_layers.CONVERTERS | onnx_arrays.CONVERTERS | onnx_formulas.CONVERTERS | onnx_reductions.CONVERTERS
+CONVERTERS = (
+    onnx_layers.CONVERTERS
+    | onnx_products.CONVERTERS
+    | onnx_arrays.CONVERTERS
+    | onnx_formulas.CONVERTERS
+    | onnx_reductions.CONVERTERS
+)
 
-_FLOATS: dict[int, str] = {onnx.TensorProto.FLOAT: "f32", onnx.TensorProto.FLOAT16: "f16"}
 # Constants up to this size may be shapes, axes or scales, whose values shape inference needs.
 _SHAPE_SIZED = 64
 
@@ -59,7 +72,6 @@ class _Importer:
         self.open_inputs: list[str] = []
         self.types: dict[str, onnx.TypeProto] = {}
         self.aliases: dict[str, str] = {}
-        self.indices: set[str] = set()  # int64 tensors that are, or may be, pooling indices
         self.declared = {value.name: value.type for value in model.graph.value_info}
 
         self._add_initializers(model.graph)
@@ -79,6 +91,8 @@ class _Importer:
 
     def _set_type(self, name: str, type_: onnx.TypeProto) -> None:
         self.types[name] = type_
+        if dtype := FLOAT_TYPES.get(self._element(name)):
+            self.graph.dtypes[name] = dtype
         if (shape := onnx_file.fixed_shape(type_)) is not None:
             self.graph.shapes[name] = shape
 
@@ -90,7 +104,8 @@ class _Importer:
         return int(self.types[name].tensor_type.elem_type) if name in self.types else 0
 
     def _dtype(self, name: str) -> str | None:
-        return "u32" if name in self.indices else _FLOATS.get(self._element(name))
+        """None for a type that no kernel takes. Of the int64 tensors, only pooling indices have one."""
+        return self.graph.dtypes.get(name, FLOAT_TYPES.get(self._element(name)))
 
     def _set_constant(self, name: str, value: Array) -> None:
         self.graph.constants[name] = value
@@ -107,7 +122,7 @@ class _Importer:
     def _add_input(self, name: str, type_: onnx.TypeProto) -> None:
         self.types[name] = type_
         if self._element(name) == onnx.TensorProto.INT64:
-            self.indices.add(name)
+            self.graph.dtypes[name] = INDEX_DTYPE
         elif not self._dtype(name):
             self.faults.append(f"input {name!r} has the type {_type_name(self._element(name))}; use float or float16")
         try:
@@ -182,7 +197,7 @@ class _Importer:
             if name in self.given and name not in self.graph.shapes:
                 self._set_shape(name, self.given[name], self._element(name) or onnx.TensorProto.FLOAT)
             if node.op_type == "MaxPool" and self._element(name) == onnx.TensorProto.INT64:
-                self.indices.add(name)
+                self.graph.dtypes[name] = INDEX_DTYPE
             self._add_port(self.graph.inputs, name)
 
     def _visit(self, node: onnx.NodeProto) -> None:
@@ -226,8 +241,8 @@ class _Importer:
         self.aliases[name] = tensor
         if tensor in self.graph.shapes:
             self._set_shape(name, self.graph.shapes[tensor])
-        if tensor in self.indices:
-            self.indices.add(name)
+        if tensor in self.graph.dtypes:
+            self.graph.dtypes[name] = self.graph.dtypes[tensor]
 
     def _infer(self, node: onnx.NodeProto) -> None:
         """Checks the node against its schema, and gives its outputs their types."""
@@ -268,10 +283,10 @@ class _Importer:
         source = Source(node, inputs, self.graph, self.opset)
         if not inputs or not self._element(node.input[0]):
             raise UnknownShapeError(next(iter(inputs), ""))
+        self._check_types(node, source)
         result = source.named(CONVERTERS[node.op_type](source, inputs[0]))
         if source.unread:
             raise InputError(f"the attribute {', '.join(map(repr, source.unread))} is not supported")
-        self._check_types(node, source)
         for position, name in enumerate(node.output):
             if name:
                 tensor = name if position else result
@@ -279,13 +294,15 @@ class _Importer:
                 self._set_type(name, onnx.helper.make_tensor_type_proto(element, self.graph.shapes.get(tensor)))
                 if tensor != name:
                     self._alias(name, tensor)
-                if position and isinstance(source.nodes[0], Layer):
-                    self.indices.add(name)
         self.graph.nodes += source.nodes
 
     def _check_types(self, node: onnx.NodeProto, source: Source) -> None:
-        if node.op_type == "MaxUnpool" and source.inputs[1] not in self.indices:
+        if self._dtype(source.inputs[0]) is None:
+            source.shape()  # where that is unknown too, an earlier fault is the cause
+        if node.op_type == "MaxUnpool" and self._dtype(source.inputs[1]) != INDEX_DTYPE:
             raise InputError(f"its indices ({node.input[1]!r}) must come straight from a MaxPool or from an input")
         element = self._element(node.input[0])
-        if element not in _FLOATS and not (node.op_type == "Identity" and source.inputs[0] in self.indices):
+        if element not in FLOAT_TYPES and not (
+            node.op_type == "Identity" and self._dtype(source.inputs[0]) == INDEX_DTYPE
+        ):
             raise InputError(f"it computes on {_type_name(element)}, but only float and float16 are supported")

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from kernelwright.errors import InputError
-from kernelwright.model.graph import Layer, Shape
+from kernelwright.model.graph import INDEX_DTYPE, Layer, Reduce, Shape
 from kernelwright.model.onnx_node import Converter, Source
-from kernelwright.model.onnx_reductions import maximum
 from kernelwright.ops import Conv, ConvTranspose, DepthToSpace, MaxPool, MaxUnpool, SpaceToDepth, Upsample, fields
 from kernelwright.ops.averaging import AveragePool
 from kernelwright.ops.convolution import Convolution
@@ -105,40 +104,6 @@ def conv_transpose(node: Source, x: str) -> str:
     return _add_convolution(node, ConvTranspose(**geometry, output_padding=extra), weights)
 
 
-def _product(node: Source, x: str, weights: Array) -> str:
-    """x times a matrix: a 1×1 convolution whose pixels are the rows of x."""
-    *outer, columns = node.shape(x) or (0,)
-    if weights.ndim != 2 or len(weights) != columns:
-        raise InputError(f"its weights must be one matrix of {columns} rows, not of the shape {weights.shape}")
-    rows, count = math.prod(outer), weights.shape[1]
-    problem = Conv(input=(1, columns, 1, rows), out_channels=count, kernel=1)
-    operands = {"weights": np.asarray(weights.T, np.float32)[..., None, None], "bias": np.zeros(count, np.float32)}
-    layer = Layer(problem=problem, operands=operands, inputs=[node.reshaped(x, (rows, columns))])
-    return node.reshaped(node.add(layer, (rows, count)), (*outer, count))
-
-
-def matmul(node: Source, x: str) -> str:
-    weights = node.constant(1, "second factor")
-    if math.prod(weights.shape[:-2]) == 1:
-        weights = weights.reshape(weights.shape[-2:] if weights.ndim > 1 else (-1, 1))
-    return node.reshaped(_product(node, x, weights), node.inferred_shape)
-
-
-def gemm(node: Source, x: str) -> str:
-    weights, axes = node.constant(1, "second factor"), list(range(len(node.shape())))
-    if node.attribute("transA"):
-        x = node.transposed(x, axes[:-2] + axes[:-3:-1])
-    product = _product(node, x, weights.T if node.attribute("transB") else weights)
-    alpha, beta = node.attribute("alpha", 1), node.attribute("beta", 1)
-    product = product if alpha == 1 else node.step("mul", product, alpha)
-    if not (beta and node.has_input(2)):
-        return product
-    addend: str | Array = node.inputs[2]
-    if beta != 1:
-        addend = beta * node.constant(2, "addend, with a beta other than 1,")
-    return node.step("add", product, addend)
-
-
 def _window(node: Source) -> dict[str, Any]:
     return {
         "input": _image(node),
@@ -152,14 +117,24 @@ def _sliding_window(node: Source) -> dict[str, Any]:
     return _window(node) | {"dilation": _spatial(node, "dilations", 1), "ceil_mode": bool(node.attribute("ceil_mode"))}
 
 
+def _is_global(pool: MaxPool) -> bool:
+    return pool.kernel == pool.input[2:] and not any(pool.pads) and pool.dilation == (1, 1)
+
+
+def _reduce_image(node: Source, pool: MaxPool, operation: str) -> str:
+    return node.add(Reduce(axes=tuple(range(2, len(node.shape()))), operation=operation), _result_shape(node, pool))
+
+
 def max_pool(node: Source, x: str) -> str:
     indices = node.has_output(1)
     if node.attribute("storage_order") and indices:
         raise InputError("storage_order 1 (indices in column-major order) is not supported")
     options: dict[str, Any] = {"indices": True, "index_mode": "tensor"} if indices else {}
     problem = MaxPool(**_sliding_window(node), **options)
-    if not indices and problem.kernel == problem.input[2:] and not any(problem.pads) and problem.dilation == (1, 1):
-        return maximum(node, x, range(2, len(node.shape())))
+    if indices:
+        node.graph.dtypes[node.outputs[1]] = INDEX_DTYPE
+    elif _is_global(problem):
+        return _reduce_image(node, problem, "max")
     return _add(node, problem, outputs=node.outputs[: 1 + indices])
 
 
@@ -175,7 +150,8 @@ def max_unpool(node: Source, x: str) -> str:
 
 
 def average_pool(node: Source, x: str) -> str:
-    return _add(node, AveragePool(**_sliding_window(node), count_padding=bool(node.attribute("count_include_pad"))))
+    problem = AveragePool(**_sliding_window(node), count_padding=bool(node.attribute("count_include_pad")))
+    return _reduce_image(node, problem.windows, "mean") if _is_global(problem.windows) else _add(node, problem)
 
 
 def _resize_conventions(node: Source) -> dict[str, Any]:
@@ -250,8 +226,6 @@ CONVERTERS: dict[str, Converter] = {
     "Conv": conv,
     "ConvTranspose": conv_transpose,
     "DepthToSpace": _blocks,
-    "Gemm": gemm,
-    "MatMul": matmul,
     "MaxPool": max_pool,
     "MaxUnpool": max_unpool,
     "Resize": resize,

@@ -11,6 +11,8 @@ from kernelwright.model.graph import Graph, Node, Pointwise, Reshape, Shape, Vie
 from kernelwright.model.onnx_file import node_label
 from kernelwright.ops.dtypes import Array
 
+FLOAT_TYPES: dict[int, str] = {onnx.TensorProto.FLOAT: "f32", onnx.TensorProto.FLOAT16: "f16"}
+
 
 class UnknownShapeError(Exception):
     """The node needs the shape of a tensor that a faulty node or input has left open."""
@@ -42,6 +44,11 @@ class Source:
         if name not in self.graph.shapes:
             raise UnknownShapeError(name)
         return self.graph.shapes[name]
+
+    @property
+    def dtype(self) -> str:
+        """Of the first input, and so of the tensors that a converter adds."""
+        return self.graph.dtypes[self.inputs[0]]
 
     @property
     def inferred_shape(self) -> Shape:
@@ -94,18 +101,20 @@ class Source:
         return [array.astype(np.float64).reshape(-1, *(1,) * (len(self.shape()) - 2)) for array in arrays]
 
     def new_constant(self, value: Array | float) -> str:
-        name = self.graph.new_tensor(self.outputs[0], np.shape(value))
+        name = self.graph.new_tensor(self.outputs[0], np.shape(value), "f32")
         self.graph.constants[name] = np.asarray(value, np.float32)
         return name
 
-    def add(self, node: Node, shape: Shape) -> str:
+    def add(self, node: Node, shape: Shape, dtype: str | None = None) -> str:
         """Adds a node, by default from the first input to a new tensor, and returns its first output."""
         node.inputs = node.inputs or self.inputs[:1]
-        node.outputs = node.outputs or [self.graph.new_tensor(self.outputs[0], shape)]
+        dtype = dtype or self.dtype
+        node.outputs = node.outputs or [self.graph.new_tensor(self.outputs[0], shape, dtype)]
         node.labels = [self.label]
         if 0 in shape:
             raise InputError(f"its output would be empty, with the shape {shape}")
         self.graph.shapes.update(dict.fromkeys(node.outputs, shape))
+        self.graph.dtypes[node.outputs[0]] = dtype
         self.nodes.append(node)
         return node.outputs[0]
 
@@ -114,6 +123,7 @@ class Source:
         if not self.nodes or self.nodes[-1].outputs[0] != result:
             return result
         self.nodes[-1].outputs[0], self.graph.shapes[self.outputs[0]] = self.outputs[0], self.shape(result)
+        self.graph.dtypes[self.outputs[0]] = self.graph.dtypes[result]
         return self.outputs[0]
 
     def step(self, operator: str, *operands: str | Array | float, numbers: tuple[float, ...] = ()) -> str:

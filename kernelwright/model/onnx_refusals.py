@@ -7,7 +7,9 @@ from collections.abc import Sequence
 import onnx
 
 from kernelwright.errors import InputError
-from kernelwright.model import onnx_file, onnx_layers
+from kernelwright.model import onnx_file, onnx_layers, onnx_products
+
+_LAYERS = {*onnx_layers.CONVERTERS, *onnx_products.CONVERTERS}
 
 # What differs between two nodes with the same cause: names, shapes and numbers.
 _PARTICULARS = re.compile(r"'[^']*'|\([^()]*\)|\[[^][]*\]|-?\b\d[\d.,e+-]*")
@@ -38,9 +40,9 @@ def consequences(blocked: Sequence[tuple[onnx.NodeProto, str]], dependent: Seque
         f"{_title(node)}: the shape of {tensor!r} is not known; to take this layer and those after it, "
         f"give that shape with --shape {tensor}=N,C,..."
         for node, tensor in blocked
-        if node.op_type in onnx_layers.CONVERTERS
+        if node.op_type in _LAYERS
     ]
-    if others := [(node, tensor) for node, tensor in blocked if node.op_type not in onnx_layers.CONVERTERS]:
+    if others := [(node, tensor) for node, tensor in blocked if node.op_type not in _LAYERS]:
         (first, tensor), count = others[0], len(others) - 1
         more = f", nor are the shapes for {count} more of the nodes between layers" if count else ""
         notes.append(f"{_title(first)}: the shape of {tensor!r} is not known{more}")

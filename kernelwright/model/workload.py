@@ -13,8 +13,10 @@ from kernelwright.model.fusion import fuse
 from kernelwright.model.graph import Graph
 from kernelwright.model.lowering import lower
 from kernelwright.model.network import Network
+from kernelwright.model.norms import recognize_norms
 from kernelwright.model.onnx_import import import_model
 from kernelwright.model.onnx_refusals import refusal
+from kernelwright.model.precision import choose_dtypes, narrow_kernels
 from kernelwright.ops import Problem, fields
 from kernelwright.ops.dtypes import FLOATS, dtype_name
 from kernelwright.ops.problem import LAYOUTS
@@ -87,6 +89,9 @@ def read_model(
         raise refusal(path, open_inputs)
     if (faults or blocked) and not (partial and graph.nodes):
         raise refusal(path, faults or blocked)
+    recognize_norms(graph)
+    choose_dtypes(graph, dtype)
     fold(graph)
     fuse(graph)
+    narrow_kernels(graph)
     return ModelWorkload(Path(path).name, graph, dtype, faults + blocked)

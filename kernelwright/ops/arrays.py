@@ -10,7 +10,7 @@ import numpy as np
 from kernelwright.errors import InputError
 from kernelwright.ops import fields, windows
 from kernelwright.ops.dtypes import DTYPES, FLOATS, Array, Rng, dtype_name, float_tolerance, random_array
-from kernelwright.ops.formula import checked_formula, sample_operand
+from kernelwright.ops.formula import Formula, checked_formula, sample_operand
 from kernelwright.ops.problem import Problem, Tensor
 from kernelwright.ops.windows import LazyArray, Window, WindowedReference
 
@@ -23,7 +23,7 @@ def _sequence(field: str, value: Any, length: int | None = None) -> tuple[Any, .
     return tuple(value)
 
 
-def _integers(field: str, value: Any, length: int | None = None, least: int = 1) -> tuple[int, ...]:
+def integers(field: str, value: Any, length: int | None = None, least: int = 1) -> tuple[int, ...]:
     return tuple(fields.integer(f"each number in {field}", item, least) for item in _sequence(field, value, length))
 
 
@@ -37,7 +37,7 @@ class ArrayProblem(Problem):
     dtype: str = "f32"
 
     def _validate(self) -> None:
-        self._set(input=_integers("input", self.input), dtype=_float_dtype("dtype", self.dtype))
+        self._set(input=integers("input", self.input), dtype=_float_dtype("dtype", self.dtype))
         fields.integer("the number of sizes in input", len(self.input))
 
     @property
@@ -54,33 +54,35 @@ class ArrayProblem(Problem):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Elementwise(ArrayProblem):
-    """A formula over arrays of one rank that broadcast. `others` has the shapes of the inputs after the first."""
+class Broadcasting(ArrayProblem):
+    """An operator that ends in a formula, whose operands have one rank and broadcast.
 
-    op: ClassVar[str] = "elementwise"
+    `others` has the shapes of the inputs after the first.
+    """
 
-    formula: Any
+    formula: Any = None
     others: Any = ()
     constant_shapes: Any = ()
 
     def _validate(self) -> None:
         super()._validate()
-        self._set(formula=checked_formula(self.formula))
-        counts = len(self.formula.other_inputs), len(self.formula.constants)
+        if self.formula is not None:
+            self._set(formula=checked_formula(self.formula))
+        counts = len(self.epilogue.other_inputs), len(self.epilogue.constants)
         for field, count in zip(("others", "constant_shapes"), counts, strict=True):
             shapes = _sequence(field, getattr(self, field), count)
-            self._set(**{field: tuple(_integers(field, shape, len(self.input)) for shape in shapes)})
+            self._set(**{field: tuple(integers(field, shape, len(self.input)) for shape in shapes)})
         for tensor in self.inputs + self.constants:
             if any(size not in (1, whole) for size, whole in zip(tensor.shape, self.output_shape, strict=True)):
                 raise InputError(f"the shape {tensor.shape} does not broadcast to {self.output_shape}")
 
     @property
-    def output_shape(self) -> tuple[int, ...]:
-        return tuple(map(max, zip(self.input, *self.others, *self.constant_shapes, strict=True)))
+    def epilogue(self) -> Formula:
+        return Formula(self.formula or ())
 
     @property
-    def inputs(self) -> tuple[Tensor, ...]:
-        return tuple(Tensor(f"input{i}", shape, self.dtype) for i, shape in enumerate((self.input, *self.others)))
+    def other_inputs(self) -> tuple[Tensor, ...]:
+        return tuple(Tensor(f"input{i}", shape, self.dtype) for i, shape in enumerate(self.others, 1))
 
     @property
     def constants(self) -> tuple[Tensor, ...]:
@@ -92,7 +94,7 @@ class Elementwise(ArrayProblem):
 
     @property
     def flushes_subnormals(self) -> bool:
-        wanted = {step.operator.subnormals for step in self.formula}
+        wanted = {step.operator.subnormals for step in self.epilogue}
         return "flush" in wanted and "keep" not in wanted
 
     def prepare(self, **operands: Any) -> dict[str, Array]:
@@ -104,15 +106,37 @@ class Elementwise(ArrayProblem):
         return constants | super().prepare(**operands)
 
     def sample_elements(self, rng: Rng, tensor: Tensor) -> Array:
-        return sample_operand(rng, self.formula, *tensor)
+        return sample_operand(rng, self.epilogue, *tensor)
 
     def sample_operands(self, rng: Rng) -> dict[str, Any]:
-        return {tensor.name: sample_operand(rng, self.formula, *tensor) for tensor in self.constants}
+        return {tensor.name: sample_operand(rng, self.epilogue, *tensor) for tensor in self.constants}
+
+    def _evaluate(self, inputs: Sequence[Array], constants: Mapping[str, Array]) -> list[Array]:
+        operands = dict(zip(self.epilogue.inputs, inputs, strict=True))
+        with np.errstate(over="ignore"):
+            return [self.epilogue.evaluate({**operands, **constants}).astype(DTYPES[self.dtype].numpy)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Elementwise(Broadcasting):
+    """A formula alone."""
+
+    op: ClassVar[str] = "elementwise"
+
+    def _validate(self) -> None:
+        self._set(formula=checked_formula(self.formula))
+        super()._validate()
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return tuple(map(max, zip(self.input, *self.others, *self.constant_shapes, strict=True)))
+
+    @property
+    def inputs(self) -> tuple[Tensor, ...]:
+        return Tensor("input0", self.input, self.dtype), *self.other_inputs
 
     def reference(self, inputs: Sequence[Array], constants: Mapping[str, Array]) -> list[Array]:
-        operands = {tensor.name: array for tensor, array in zip(self.inputs, inputs, strict=True)}
-        with np.errstate(over="ignore"):
-            return [self.formula.evaluate({**operands, **constants}).astype(DTYPES[self.dtype].numpy)]
+        return self._evaluate(inputs, constants)
 
     def input_windows(self, window: Window) -> list[Window]:
         return [windows.broadcast_window(window, tensor.shape) for tensor in self.inputs]
@@ -138,7 +162,7 @@ class Concat(ArrayProblem):
     def _validate(self) -> None:
         super()._validate()
         self._set(axis=fields.integer("axis", self.axis, 0, len(self.input) - 1))
-        self._set(others=_integers("others", self.others))
+        self._set(others=integers("others", self.others))
 
     def _with_length(self, length: int) -> tuple[int, ...]:
         return *self.input[: self.axis], length, *self.input[self.axis + 1 :]
@@ -184,8 +208,8 @@ class Pad(ArrayProblem):
     def _validate(self) -> None:
         super()._validate()
         self._set(
-            before=_integers("before", self.before, len(self.input), least=0),
-            after=_integers("after", self.after, len(self.input), least=0),
+            before=integers("before", self.before, len(self.input), least=0),
+            after=integers("after", self.after, len(self.input), least=0),
             mode=fields.choice("mode", self.mode, PAD_MODES),
         )
         # Kernels reflect and wrap by adding a multiple of twice the length.
@@ -243,8 +267,8 @@ class Copy(ArrayProblem):
     def _validate(self) -> None:
         super()._validate()
         self._set(
-            shape=_integers("shape", self.shape),
-            strides=_integers("strides", self.strides, len(self.shape), least=1 - 2**31),
+            shape=integers("shape", self.shape),
+            strides=integers("strides", self.strides, len(self.shape), least=1 - 2**31),
             start=fields.integer("start", self.start, 0),
             output_dtype=_float_dtype("output_dtype", self.output_dtype or self.dtype),
         )

@@ -1,4 +1,4 @@
-"""Average pooling. A window as large as the image makes it global."""
+"""Average pooling."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,9 +19,10 @@ _WINDOW_FIELDS = ("kernel", "stride", "padding", "dilation", "ceil_mode")
 
 @dataclass(frozen=True, kw_only=True)
 class AveragePool(ImageProblem):
-    """With `count_padding` padded cells count as zeros; those that `ceil_mode` adds beyond them never count.
+    """With `count_padding` padded positions count as zeros; those that `ceil_mode` adds beyond them never count.
 
-    If `quadratic`, the result is the root of the mean of the squares.
+    If `quadratic`, the result is the root of the mean of the squares. No model launches that, but tables and
+    generated folders of format 1 hold such problems.
     """
 
     op: ClassVar[str] = "average_pool"
@@ -52,10 +53,6 @@ class AveragePool(ImageProblem):
     @property
     def output(self) -> tuple[int, int, int, int]:
         return self.windows.output
-
-    @property
-    def is_global(self) -> bool:
-        return bool(self.kernel == self.input[2:] and self.output[2:] == (1, 1) and not any(self.windows.pads))
 
     @property
     def tolerance(self) -> float:

@@ -30,6 +30,11 @@ class DType:
         return self.kind == "float"
 
     @property
+    def is_narrow(self) -> bool:
+        """Whether it holds less than kernels compute in."""
+        return self.wide != self.name
+
+    @property
     def bits(self) -> str:
         """The unsigned dtype of the same size, for code that moves elements without reading them."""
         return f"u{8 * self.itemsize}"

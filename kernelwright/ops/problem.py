@@ -264,7 +264,17 @@ class ImageProblem(Problem):
 
 def operators() -> dict[str, type[Problem]]:
     """Every operator by name. OPERATORS has only those whose modules have been loaded."""
-    for module in ("convolution", "pooling", "upsample", "blocks", "arrays", "averaging", "fused"):
+    for module in (
+        "convolution",
+        "pooling",
+        "upsample",
+        "blocks",
+        "arrays",
+        "averaging",
+        "reduction",
+        "matmul",
+        "fused",
+    ):
         import_module(f"kernelwright.ops.{module}")
     return dict(sorted(OPERATORS.items()))
 

@@ -1,24 +1,28 @@
-<%namespace name="walk" file="/layers/sweep.mako"/>
-<%namespace name="mean" file="/layers/mean.mako"/>
-<%
-    (height, width), (top, left, _, _) = problem.input[2:], problem.windows.pads
-    rows, columns = problem.counted(0), problem.counted(1)
-%>
-${walk.vocabulary()}
-${mean.vocabulary()}
-<%walk:function sweep="${sweeps[0]}" args="vectors, run">
-const int image = ${places[0]} * ${height * width * pixel}${" + column" if problem.layout == "NHWC" else ""};
-vfloat sum = ${vectors.splat("0.0f")};
-int cells = 0;
-for (int ky = 0; ky < ${problem.kernel[0]}; ky++) {
-    const int iy = ${places[1]} * ${problem.stride[0]} + ky * ${problem.dilation[0]} - ${top};
-    for (int kx = 0; kx < ${problem.kernel[1]}; kx++) {
-        const int ix = ${places[2]} * ${problem.stride[1]} + kx * ${problem.dilation[1]} - ${left};
-        cells += iy >= ${rows.start} && iy < ${rows.stop} && ix >= ${columns.start} && ix < ${columns.stop};
-        if (iy < 0 || iy >= ${height} || ix < 0 || ix >= ${width}) continue;
-        const int from = image + (iy * ${width} + ix) * ${pixel};
-        sum += ${mean.term(vectors.load("x", "from", run.length, lane_stride))};
+## Each lane sums one window. Taps in the padding add nothing, but may count towards the divisor.
+<%namespace name="sweep" file="sweep.mako"/>
+<% rows, columns = problem.counted(0), problem.counted(1) %>
+<%sweep:kernel functions="${problem.quadratic}" args="vectors, run">
+    const int image = ${image_start};
+    vfloat sum = ${vectors.splat("0.0f")};
+    int divisor = 0;
+    % if block:
+        vfloat earlier_blocks = sum;
+        int taps = 0;
+    % endif
+    for (int ky = 0; ky < ${problem.kernel[0]}; ky++) {
+        const int iy = ${tap_y};
+        for (int kx = 0; kx < ${problem.kernel[1]}; kx++) {
+            const int ix = ${tap_x};
+            divisor += iy >= ${rows.start} && iy < ${rows.stop} && ix >= ${columns.start} && ix < ${columns.stop};
+            if (iy < 0 || iy >= ${problem.input[2]} || ix < 0 || ix >= ${problem.input[3]}) continue;
+            const int from = ${tap_index};
+            const vfloat tap = ${vectors.load("x", "from", run.length, lane_stride)};
+            sum += ${"tap * tap" if problem.quadratic else "tap"};
+            % if block:
+                if (++taps % ${block} == 0) earlier_blocks += sum, sum = ${vectors.splat("0.0f")};
+            % endif
+        }
     }
-}
-const vfloat result = ${mean.result("sum / (float)cells")};
-</%walk:function>
+    const vfloat mean = ${"(earlier_blocks + sum)" if block else "sum"} / (float)divisor;
+    const vfloat result = ${vectors.call("sqrt", "mean") if problem.quadratic else "mean"};
+</%sweep:kernel>

@@ -1,6 +1,6 @@
-<%namespace name="walk" file="/layers/sweep.mako"/>
-${walk.vocabulary()}
-<%walk:function sweep="${sweeps[0]}" args="vectors, run">
-const int from = ${reads[run.segment]};
-const vfloat result = ${vectors.load(f"input{run.segment}", "from", run.length)};
-</%walk:function>
+## Each input is one segment of a row.
+<%namespace name="sweep" file="sweep.mako"/>
+<%sweep:kernel args="vectors, run">
+    const int from = ${reads[run.segment]};
+    const vfloat result = ${vectors.load(problem.inputs[run.segment].name, "from", run.length)};
+</%sweep:kernel>

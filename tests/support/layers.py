@@ -2,6 +2,8 @@
 
 from kernelwright.ops.arrays import PAD_MODES
 from kernelwright.ops.elementwise import OPERATORS
+from kernelwright.ops.formula import checked_formula, sample_centres
+from kernelwright.ops.reduction import OPERATIONS
 
 _NUMBERS = {"leaky_relu": [[0.1], [10.0]], "clip": [[0, 6], [-0.5, 1e99]], "hard_sigmoid": [[0.2, 0.5]], "elu": [[1.5]]}
 
@@ -86,5 +88,47 @@ def _average_pool(rng):
     }
 
 
-ARRAY_DRAWERS = {"elementwise": _elementwise, "concat": _concat, "pad": _pad, "copy": _copy}
+def _sets(rng):
+    """A shape and its reduced axes: contiguous sets, columns or groups of columns, now and then long ones."""
+    short, long = rng.choice([1, 2, 3, rng.randint(4, 40)]), rng.choice([16, 64, rng.randint(1, 300), 4096, 70001])
+    outer, channels = rng.randint(1, 3), rng.choice([1, 3, 16, 48, rng.randint(1, 150)])
+    shape, axes = rng.choice(
+        [
+            ([outer, short, long], [2]),
+            ([outer, short, long], [1, 2]),
+            ([outer, long, channels], [1]),
+            ([outer, short, rng.randint(1, 5), channels], [1]),
+            ([outer, long, rng.randint(2, 20), rng.choice([2, 4, 10, 16])], [1, 3]),
+            (shape := _shape(rng), [axis for axis in range(len(shape)) if rng.random() < 0.5]),
+        ]
+    )
+    return {"input": shape, "axes": axes}
+
+
+def _normalization(rng):
+    fields = _sets(rng)
+    steps, inputs, constants = formula(rng)
+    if rng.random() < 0.3 or "input0" in sample_centres(checked_formula(steps)):
+        return fields
+    shapes = [[size if rng.random() < 0.6 else 1 for size in fields["input"]] for _ in range(inputs - 1 + constants)]
+    return fields | {"formula": steps, "others": shapes[constants:], "constant_shapes": shapes[:constants]}
+
+
+def _matmul(rng):
+    batch = [rng.randint(1, 3) for _ in range(rng.randint(0, 2))]
+    rows, depth, columns = (rng.choice([1, 8, rng.randint(1, 70), rng.randint(1, 300)]) for _ in range(3))
+    a, b = ([size if rng.random() < 0.7 else 1 for size in batch] for _ in range(2))
+    return {"input": [*a, rows, depth], "other": [*b, depth, columns]}
+
+
+ARRAY_DRAWERS = {
+    "elementwise": _elementwise,
+    "concat": _concat,
+    "pad": _pad,
+    "copy": _copy,
+    "reduce": lambda rng: _sets(rng) | {"operation": rng.choice(OPERATIONS)},
+    "softmax": _normalization,
+    "norm": lambda rng: _normalization(rng) | {"centred": rng.random() < 0.7, "epsilon": rng.choice([1e-5, 1e-3])},
+    "matmul": _matmul,
+}
 DRAWERS = ARRAY_DRAWERS | {"average_pool": _average_pool}

@@ -1,4 +1,4 @@
-## What a template that is shared between languages may use: vfloat, a vector of `lanes` floats, and MIN and MAX.
+## What a template that is shared between languages may use: vfloat, a vector of `lanes` floats, INLINE, MIN and MAX.
 ## With `functions`, also what `Vectors.call` spells.
 <%page args="lanes, functions=False"/>
 <%namespace name="vector" file="vector.mako"/>

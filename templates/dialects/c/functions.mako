@@ -20,6 +20,7 @@ INLINE vfloat exp_minus_one_plus(vfloat v, float offset) {
     return power * (low + square * square * high) + (power + (offset - 1));
 }
 INLINE vfloat exp_minus_one(vfloat v) { return exp_minus_one_plus(v, 0); }
+INLINE vfloat exp_nonpositive(vfloat v) { return pick(v < -87, splat(0), exp_minus_one_plus(v, 1)); }
 INLINE vfloat sigmoid_lanes(vfloat v) { return 1 / exp_minus_one_plus(-v, 2); }
 INLINE vfloat tanh_lanes(vfloat v) {
     const vfloat grown = exp_minus_one(2 * v);

@@ -1,0 +1,85 @@
+"""The problem for each node that is not a layer. These take their arrays as they lie in memory."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from kernelwright.model.graph import Chain, Join, MatMul, Node, Norm, Normalization, Padding, Reduce, Shape
+from kernelwright.model.views import Order, Strided, order_of, permuted
+from kernelwright.ops import Problem, arrays, matmul, reduction
+
+# Kernels keep a summary for each column of a set, which pays only while it has fewer columns than rows, or few.
+_MAX_SET_COLUMNS = 256
+
+
+def memory_orders(node: Node, first: Strided, layout: str) -> list[Order]:
+    """The orders in which the node's kernel can take its arrays, the preferred one first."""
+    if isinstance(node, MatMul):
+        return [None]
+    orders = [order_of(layout, len(first.shape)), None]
+    if not isinstance(node, Reduce | Normalization) or (isinstance(node, Normalization) and node.groups):
+        return orders
+
+    def suits(order: Order) -> bool:
+        sets = reduction.Sets.of(permuted(first.shape, order), _positions(node.axes, order))
+        return sets is not None and (sets.contiguous or sets.run <= max(sets.length, _MAX_SET_COLUMNS))
+
+    reduced_last = tuple(sorted(range(len(first.shape)), key=lambda axis: axis in node.axes))
+    return [order for order in (*orders, first.order, reduced_last) if suits(order)]
+
+
+def _positions(axes: Sequence[int], order: Order) -> list[int]:
+    """Where the axes lie in memory."""
+    return [axis if order is None else order.index(axis) for axis in axes]
+
+
+def array_problem(node: Node, shapes: Sequence[Shape], order: Order, dtype: str) -> tuple[Problem, dict[str, Any]]:
+    """The problem and its operands. `shapes` are those of the node's inputs in memory."""
+    first, *others = shapes
+    match node:
+        case Join():
+            (axis,) = _positions([node.axis], order)
+            return arrays.Concat(input=first, dtype=dtype, axis=axis, others=[shape[axis] for shape in others]), {}
+        case Padding():
+            before, after = permuted(node.before, order), permuted(node.after, order)
+            operands = {"fill": node.fill} if node.mode == "constant" else {}
+            return arrays.Pad(input=first, dtype=dtype, before=before, after=after, mode=node.mode), operands
+        case MatMul():
+            return matmul.MatMul(input=first, dtype=dtype, other=others[0]), {}
+        case Reduce():
+            axes = _positions(node.axes, order)
+            return reduction.Reduce(input=first, dtype=dtype, axes=axes, operation=node.operation), {}
+        case Chain():
+            return _formula_problem(node, shapes, order, dtype)
+    raise AssertionError(f"{type(node).__name__} nodes have no kernel")
+
+
+def _formula_problem(node: Chain, shapes: Sequence[Shape], order: Order, dtype: str) -> tuple[Problem, dict[str, Any]]:
+    constants = [np.array(constant, ndmin=len(shapes[0])) for constant in node.constants]
+    constants = [constant if order is None else constant.transpose(order) for constant in constants]
+    kind: type[arrays.Broadcasting] = arrays.Elementwise
+    fields: dict[str, Any] = {}
+    if isinstance(node, Normalization):
+        kind, fields = reduction.Softmax, {"axes": _positions(node.axes, order)}
+        if isinstance(node, Norm):
+            kind, fields = reduction.Norm, fields | {"epsilon": node.epsilon, "centred": node.centred}
+        if node.groups:  # the channels become two axes, of which the first is kept and the second reduced
+            (channels,) = _positions([1], order)
+            shapes = [_split(shape, channels, node.groups) for shape in shapes]
+            constants = [constant.reshape(_split(constant.shape, channels, node.groups)) for constant in constants]
+            fields["axes"] = [axis + (axis >= channels) for axis in fields["axes"]]
+    problem = kind(
+        input=shapes[0],
+        dtype=dtype,
+        formula=node.formula or None,
+        others=shapes[1:],
+        constant_shapes=[constant.shape for constant in constants],
+        **fields,
+    )
+    return problem, {f"constant{i}": constant for i, constant in enumerate(constants)}
+
+
+def _split(shape: Shape, axis: int, groups: int) -> Shape:
+    parts = (1, 1) if shape[axis] == 1 else (groups, shape[axis] // groups)
+    return *shape[:axis], *parts, *shape[axis + 1 :]

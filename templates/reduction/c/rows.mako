@@ -1,0 +1,155 @@
+## Sets that are contiguous. A vector holds neighbours of one set, and a summary is the same in all its lanes.
+<%namespace name="statistics" file="/reduction/statistics.mako"/>
+<%namespace name="output" file="output.mako"/>
+${statistics.declarations()}
+
+/* A set has LENGTH elements, in PARTS parts. A piece is one part of one set, and a task takes BATCH pieces. */
+enum { LENGTH = ${sets.run}, PARTS = ${tiling.parts}, PART = ${tiling.part}, BLOCK = ${tiling.block} };
+enum { PIECES = ${tiling.pieces}, BATCH = ${tiling.batch}, LINE = ${tiling.line}, ACCUMULATORS = ${tiling.vectors} };
+typedef ${dialect.type(problem.dtype)} element;
+
+% if has_centre:
+${fold("centre", keeps=False)}
+% endif
+${fold("total", keeps=tiling.keeps_terms)}
+${summarize_part()}
+% if normalizes:
+${output.emit()}
+${normalize_part()}
+% endif
+% if split:
+${two_launches()}
+% else:
+${one_launch()}
+% endif
+
+<%def name="fold(name, keeps)">
+INLINE vfloat ${name}_step(const element *x, int at, int count, vfloat reference, float *terms) {
+    const vfloat term = ${name}_term(load_${problem.dtype}(x + at, count), reference);
+    % if keeps:
+    store(terms + at, term);
+    % else:
+    (void)terms;
+    % endif
+    return count >= LANES ? term : pick((vint){${tiling.lane_numbers}} < count, term, ${name}_start());
+}
+
+/* One pass over a block: along it with several accumulators, and then across the lanes. */
+INLINE vfloat ${name}_pass(const element *x, int count, vfloat reference, float *terms) {
+    vfloat combined[ACCUMULATORS];
+#pragma GCC unroll 4
+    for (int i = 0; i < ACCUMULATORS; i++) combined[i] = ${name}_start();
+    int at = 0;
+    for (; at + ACCUMULATORS * LANES <= count; at += ACCUMULATORS * LANES) {
+#pragma GCC unroll 4
+        for (int i = 0; i < ACCUMULATORS; i++)
+            combined[i] = ${name}_combine(combined[i], ${name}_step(x, at + i * LANES, LANES, reference, terms));
+    }
+    vfloat all = combined[0];
+#pragma GCC unroll 4
+    for (int i = 1; i < ACCUMULATORS; i++) all = ${name}_combine(all, combined[i]);
+    for (; at + LANES <= count; at += LANES) all = ${name}_combine(all, ${name}_step(x, at, LANES, reference, terms));
+    if (at < count) all = ${name}_combine(all, ${name}_step(x, at, count - at, reference, terms));
+    % for swap in tiling.swaps:
+    all = ${name}_combine(all, SHUFFLE(vint, all, all, ${swap}));
+    % endfor
+    return all;
+}
+</%def>
+
+<%def name="summarize_part()">
+INLINE summary summarize_block(const element *x, int count, float *terms) {
+    summary s = {splat(0), splat(0), splat((float)count)};
+    % if has_centre:
+    const vfloat first = splat(${dialect.vectors(lanes).element("x", 0)});
+    s.centre = centre_of(centre_pass(x, count, first, terms), first, s.count);
+    % endif
+    s.total = total_pass(x, count, s.centre, terms);
+    return s;
+}
+
+INLINE summary summarize_part(const element *x, int count, float *terms) {
+    if (PART <= BLOCK) return summarize_block(x, count, terms);
+    summary s = no_elements();
+    for (int at = 0; at < count; at += BLOCK) s = merge(s, summarize_block(x + at, MIN(BLOCK, count - at), terms));
+    return s;
+}
+</%def>
+
+<%def name="normalize_part()">
+/* Normalizes a set's elements from `begin` to `end`, line by line. */
+INLINE void normalize_part(ARRAY_PARAMETERS, ptrdiff_t set, int begin, int end, summary s) {
+    const vfloat factor = result(s);
+    while (begin < end) {
+        const int count = MIN(end - begin, LINE - begin % LINE);
+        const uint32_t at = (uint32_t)(set * LENGTH + begin);
+        int along = 0;
+        for (; along + LANES <= count; along += LANES)
+            emit(ARRAYS, at, along, ${deviation("LANES")} * factor, LANES);
+        if (along < count)
+            emit(ARRAYS, at, along, ${deviation("count - along")} * factor, count - along);
+        begin += count;
+    }
+}
+</%def>
+
+<%def name="deviation(count)" filter="trim">
+    % if tiling.keeps_terms:
+load(terms + begin + along)
+    % else:
+deviation(load_${problem.dtype}(x + at + along, ${count}), s.centre)
+    % endif
+</%def>
+
+<%def name="one_launch()">
+${dialect.begin("finish")}
+    for (ptrdiff_t set = task * BATCH; set < MIN((task + 1) * BATCH, PIECES); set++) {
+        const summary s = summarize_part(x + set * LENGTH, LENGTH, ${"terms" if tiling.keeps_terms else "NULL"});
+    % if normalizes:
+        normalize_part(ARRAYS, set, 0, LENGTH, s);
+    % else:
+        store_${problem.dtype}(y + set, result(s), 1);
+    % endif
+    }
+}
+</%def>
+
+<%def name="two_launches()">
+INLINE int part_length(ptrdiff_t piece) { return (int)MIN(PART, LENGTH - piece % PARTS * PART); }
+
+/* The first launch stores a summary of each piece. */
+${dialect.begin("summarize")}
+    for (ptrdiff_t piece = task * BATCH; piece < MIN((task + 1) * BATCH, PIECES); piece++) {
+        const summary s = summarize_part(x + piece / PARTS * LENGTH + piece % PARTS * PART, part_length(piece), NULL);
+    % if has_centre:
+        centres[piece] = s.centre[0];
+    % endif
+        totals[piece] = s.total[0];
+    }
+}
+
+INLINE summary merge_parts(const float *centres, const float *totals, ptrdiff_t set) {
+    summary s = no_elements();
+    for (ptrdiff_t piece = set * PARTS; piece < (set + 1) * PARTS; piece++) {
+        const summary part = {splat(centres[piece]), splat(totals[piece]), splat((float)part_length(piece))};
+        s = merge(s, part);
+    }
+    return s;
+}
+
+/* The second merges a set's summaries, and writes the output. */
+${dialect.begin("finish")}
+    % if not has_centre:
+    const float *centres = totals; /* which this statistic ignores */
+    % endif
+    % if normalizes:
+    for (ptrdiff_t piece = task * BATCH; piece < MIN((task + 1) * BATCH, PIECES); piece++) {
+        const ptrdiff_t set = piece / PARTS;
+        const int begin = (int)(piece % PARTS * PART);
+        normalize_part(ARRAYS, set, begin, begin + part_length(piece), merge_parts(centres, totals, set));
+    }
+    % else:
+    store_${problem.dtype}(y + task, result(merge_parts(centres, totals, task)), 1);
+    % endif
+}
+</%def>
