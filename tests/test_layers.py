@@ -19,6 +19,8 @@ SECTION = (ROOT / "docs/architecture.md").read_text().split("## Packages")[1].sp
 LAYERS = re.findall(r"^\| `(\w+)`", SECTION, re.MULTILINE)
 # Modules that import no layer, and that any layer may import.
 BASICS = {"errors", "files"}
+# Top-level folders too, but to be imported only through the package.
+LINKED = {"gen", "templates", "tuned", "tuner"}
 DRIVERS = {"pyopencl", "ctypes", "_ctypes"}
 LANGUAGES = set(DIALECTS)
 # Folders and modules of these names may know a language. In `gen` and `templates`, "c" and "opencl" hold
@@ -59,7 +61,7 @@ def test_a_package_imports_none_above_it(layer):
     for path, module in MODULES.items():
         for name in imported_names(module) if path.parts[0] == layer else ():
             top, package, *_ = f"{name}.".split(".")
-            if top in LAYERS or (top == "kernelwright" and package not in allowed):
+            if top in LINKED or (top == "kernelwright" and package not in allowed):
                 upward.add(f"{path} imports {name}")
     assert not upward
 
