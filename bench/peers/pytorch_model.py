@@ -39,8 +39,11 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "DepthToSpace": lambda x, blocksize, mode: functional.pixel_shuffle(x, blocksize),
     "Div": torch.div,
     "GlobalAveragePool": lambda x: functional.adaptive_avg_pool2d(x, 1),
+    "GroupNormalization": lambda x, scale, bias, num_groups: functional.group_norm(x, num_groups, scale, bias),
     "HardSigmoid": lambda x, alpha: functional.hardsigmoid(x),
     "HardSwish": functional.hardswish,
+    "InstanceNormalization": lambda x, scale, bias: functional.instance_norm(x, weight=scale, bias=bias),
+    "LayerNormalization": lambda x, scale, bias: functional.layer_norm(x, scale.shape, scale, bias),
     "LeakyRelu": lambda x, alpha: functional.leaky_relu(x, alpha),
     "MaxPool": lambda x, kernel_shape, strides, **more: functional.max_pool2d(x, kernel_shape, strides, **more),
     "MaxUnpool": lambda x, indices, kernel_shape, strides: functional.max_unpool2d(x, indices, kernel_shape, strides),
@@ -49,6 +52,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "Relu": torch.relu,
     "Resize": _resize,
     "Sigmoid": torch.sigmoid,
+    "Softmax": lambda x, axis=-1: torch.softmax(x, axis),
     "Tanh": torch.tanh,
 }
 

@@ -10,7 +10,7 @@ from kernelwright.gen.target import X86_FEATURES, Target
 # The functions that templates/dialects/c/functions.mako has for whole vectors.
 _VECTOR_FUNCTIONS = {
     **{name: f"{name}_lanes" for name in ("erf", "exp", "fabs", "sigmoid", "softplus", "sqrt", "tanh")},
-    "exp_nonpositive": "exp_nonpositive",
+    **{name: name for name in ("exp_nonpositive", "larger")},
     "expm1": "exp_minus_one",
 }
 

@@ -50,6 +50,7 @@ ELEMENTS = {
 # The functions that OpenCL has not built in.
 _COMPOSED = {
     "exp_nonpositive": "exp({0})",
+    "larger": "({0} > {1} ? {0} : {1})",
     "sigmoid": "1.0f / (1.0f + exp(-{0}))",
     "softplus": "fmax({0}, 0.0f) + log1p(exp(-fabs({0})))",
 }

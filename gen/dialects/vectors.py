@@ -52,7 +52,8 @@ class Vectors(ABC):
     def call(self, function: str, *arguments: str) -> str:
         """A function of C's math library by its name there, on each lane.
 
-        There are also "sigmoid", "softplus" and "exp_nonpositive", a quicker exp for arguments of at most zero.
+        There are also "sigmoid", "softplus", "exp_nonpositive" (a quicker exp for arguments of at most zero) and
+        "larger" (a maximum that gives its second argument where either is NaN).
         """
 
     @staticmethod

@@ -13,6 +13,7 @@ from kernelwright.backends.ports import Ports
 from kernelwright.errors import DeviceError, InputError, suggestion
 from kernelwright.gen.kernel import Variant
 from kernelwright.model.arena import plan_arena
+from kernelwright.model.graph import INDEX_DTYPE
 from kernelwright.model.network import Network
 from kernelwright.ops import MaxUnpool, Problem, Tensor, fields
 from kernelwright.ops.dtypes import DTYPES, Array, is_finite, random_array
@@ -51,6 +52,8 @@ class Model:
             )
         self._ports = Ports([network.buffers[i] for i in network.inputs], [network.buffers[i] for i in network.outputs])
         self._sequence = self._record(programs)
+        simple = len(self._ports.tensors) == 2 and all(DTYPES[t.dtype].is_float for t in self._ports.tensors)
+        self._only_names = tuple(tensor.name for tensor in self._ports.tensors) if simple and network.inputs else None
         # The layers that take their indices from the caller, by that input.
         self._unpoolings: dict[Tensor, list[MaxUnpool]] = {}
         for step in network.steps:
@@ -101,6 +104,13 @@ class Model:
 
     def __call__(self, inputs: Mapping[str, Any], *, out: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """The outputs by name. With device arrays in, they are device arrays too, and nothing is awaited."""
+        # The usual call, with one array each way, skips the general checks, which take longer than a small model.
+        if self._only_names and type(inputs) is dict and len(inputs) == 1:
+            x, y = self._only_names
+            if out is None or (type(out) is dict and len(out) == 1 and out.get(y) is not None):
+                result = self._sequence.run_simple(inputs.get(x), out and out[y])
+                if result is not None:
+                    return {y: result}
         arrays = list(map(self._input, self._ports.inputs, _in_order("input", inputs, self._ports.inputs)))
         results = self._sequence.run(arrays, None if out is None else _in_order("output", out, self._ports.outputs))
         if out is None:  # ONNX's indices are int64
@@ -115,10 +125,10 @@ class Model:
                 f"input {tensor.name!r} has shape {tuple(value.shape)}, but the model was loaded for {tensor.shape}; "
                 "for other sizes, load it again with those shapes"
             )
-        if isinstance(value, np.ndarray) and tensor.dtype == "u32":
+        if isinstance(value, np.ndarray) and tensor.dtype == INDEX_DTYPE:
             for problem in self._unpoolings.get(tensor, ()):
                 problem.checked_indices(value.reshape(problem.input_shape))
-            return value.astype(DTYPES["u32"].numpy) if value.dtype.kind in "iu" else value
+            return value.astype(DTYPES[INDEX_DTYPE].numpy) if value.dtype.kind in "iu" else value
         # Widening loses nothing, and a model that runs in f16 may well be fed f16.
         if isinstance(value, np.ndarray) and value.dtype == DTYPES["f16"].numpy:
             return value.astype(DTYPES[tensor.dtype].numpy, copy=False)

@@ -80,7 +80,7 @@ ${_inverse_deviation()}
 /* The centre is the maximum, so no exponential overflows. It is never minus infinity, even in a masked block. */
 INLINE vfloat centre_start(void) { return all_lanes(-0x1.fffffep127f); }
 INLINE vfloat centre_term(vfloat x, vfloat first) { (void)first; return x; }
-INLINE vfloat centre_combine(vfloat a, vfloat b) { return ${dialect.vectors(lanes).pick("b > a", "b", "a")}; }
+INLINE vfloat centre_combine(vfloat a, vfloat b) { return ${dialect.vectors(lanes).call("larger", "b", "a")}; }
 INLINE vfloat centre_of(vfloat combined, vfloat first, vfloat count) { (void)first, (void)count; return combined; }
 
 INLINE vfloat deviation(vfloat x, vfloat centre) {

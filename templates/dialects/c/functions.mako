@@ -20,7 +20,22 @@ INLINE vfloat exp_minus_one_plus(vfloat v, float offset) {
     return power * (low + square * square * high) + (power + (offset - 1));
 }
 INLINE vfloat exp_minus_one(vfloat v) { return exp_minus_one_plus(v, 0); }
-INLINE vfloat exp_nonpositive(vfloat v) { return pick(v < -87, splat(0), exp_minus_one_plus(v, 1)); }
+/* Gives b where either is NaN. */
+INLINE vfloat larger(vfloat a, vfloat b) {
+    % if target.has("avx2"):
+        __asm__("vmaxps %2, %1, %0" : "=${reg}"(a) : "${reg}"(a), "${reg}"(b));
+        return a;
+    % else:
+        return pick(a > b, a, b);
+    % endif
+}
+/* e^v for v <= 0, in the fewest operations. Near the clamp n is -127, for which `power` is exactly 0. */
+INLINE vfloat exp_nonpositive(vfloat v) {
+    v = larger(splat(-88), v);
+    const vfloat shifted = v * 1.44269504f + (0x1.8p23f + 127), n = shifted - (0x1.8p23f + 127);
+    const vfloat r = v - n * 0.693359375f + n * 2.12194440e-4f, power = (vfloat)((vuint)shifted << 23);
+    return power * (1 + r * (0.9999997f + r * (0.4999915f + r * (0.1666764f + r * (0.04189785f + r * 0.008290248f)))));
+}
 INLINE vfloat sigmoid_lanes(vfloat v) { return 1 / exp_minus_one_plus(-v, 2); }
 INLINE vfloat tanh_lanes(vfloat v) {
     const vfloat grown = exp_minus_one(2 * v);
