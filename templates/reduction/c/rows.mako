@@ -8,6 +8,9 @@ enum { LENGTH = ${sets.run}, PARTS = ${tiling.parts}, PART = ${tiling.part}, BLO
 enum { PIECES = ${tiling.pieces}, BATCH = ${tiling.batch}, LINE = ${tiling.line}, ACCUMULATORS = ${tiling.vectors} };
 typedef ${dialect.type(problem.dtype)} element;
 
+/* For a softmax that keeps its exponentials: where they go, and where the set's output will. */
+typedef struct { float *terms; element *output; } extras;
+
 % if has_centre:
 ${fold("centre", keeps=False)}
 % endif
@@ -24,18 +27,21 @@ ${one_launch()}
 % endif
 
 <%def name="fold(name, keeps)">
-INLINE vfloat ${name}_step(const element *x, int at, int count, vfloat reference, float *terms) {
+INLINE vfloat ${name}_step(const element *x, int at, int count, vfloat reference, extras e) {
     const vfloat term = ${name}_term(load_${problem.dtype}(x + at, count), reference);
     % if keeps:
-    store(terms + at, term);
+    store(e.terms + at, term);
+    /* The exponentials take long enough to hide the fetching of the next set, and of this one's output. */
+    __builtin_prefetch((const void *)((uintptr_t)(x + at) + LENGTH * sizeof *x));
+    __builtin_prefetch(e.output + at, 1);
     % else:
-    (void)terms;
+    (void)e;
     % endif
     return count >= LANES ? term : pick((vint){${tiling.lane_numbers}} < count, term, ${name}_start());
 }
 
 /* One pass over a block: along it with several accumulators, and then across the lanes. */
-INLINE vfloat ${name}_pass(const element *x, int count, vfloat reference, float *terms) {
+INLINE vfloat ${name}_pass(const element *x, int count, vfloat reference, extras e) {
     vfloat combined[ACCUMULATORS];
 #pragma GCC unroll 4
     for (int i = 0; i < ACCUMULATORS; i++) combined[i] = ${name}_start();
@@ -43,13 +49,13 @@ INLINE vfloat ${name}_pass(const element *x, int count, vfloat reference, float 
     for (; at + ACCUMULATORS * LANES <= count; at += ACCUMULATORS * LANES) {
 #pragma GCC unroll 4
         for (int i = 0; i < ACCUMULATORS; i++)
-            combined[i] = ${name}_combine(combined[i], ${name}_step(x, at + i * LANES, LANES, reference, terms));
+            combined[i] = ${name}_combine(combined[i], ${name}_step(x, at + i * LANES, LANES, reference, e));
     }
     vfloat all = combined[0];
 #pragma GCC unroll 4
     for (int i = 1; i < ACCUMULATORS; i++) all = ${name}_combine(all, combined[i]);
-    for (; at + LANES <= count; at += LANES) all = ${name}_combine(all, ${name}_step(x, at, LANES, reference, terms));
-    if (at < count) all = ${name}_combine(all, ${name}_step(x, at, count - at, reference, terms));
+    for (; at + LANES <= count; at += LANES) all = ${name}_combine(all, ${name}_step(x, at, LANES, reference, e));
+    if (at < count) all = ${name}_combine(all, ${name}_step(x, at, count - at, reference, e));
     % for swap in tiling.swaps:
     all = ${name}_combine(all, SHUFFLE(vint, all, all, ${swap}));
     % endfor
@@ -58,20 +64,20 @@ INLINE vfloat ${name}_pass(const element *x, int count, vfloat reference, float 
 </%def>
 
 <%def name="summarize_part()">
-INLINE summary summarize_block(const element *x, int count, float *terms) {
+INLINE summary summarize_block(const element *x, int count, extras e) {
     summary s = {splat(0), splat(0), splat((float)count)};
     % if has_centre:
     const vfloat first = splat(${dialect.vectors(lanes).element("x", 0)});
-    s.centre = centre_of(centre_pass(x, count, first, terms), first, s.count);
+    s.centre = centre_of(centre_pass(x, count, first, e), first, s.count);
     % endif
-    s.total = total_pass(x, count, s.centre, terms);
+    s.total = total_pass(x, count, s.centre, e);
     return s;
 }
 
-INLINE summary summarize_part(const element *x, int count, float *terms) {
-    if (PART <= BLOCK) return summarize_block(x, count, terms);
+INLINE summary summarize_part(const element *x, int count, extras e) {
+    if (PART <= BLOCK) return summarize_block(x, count, e);
     summary s = no_elements();
-    for (int at = 0; at < count; at += BLOCK) s = merge(s, summarize_block(x + at, MIN(BLOCK, count - at), terms));
+    for (int at = 0; at < count; at += BLOCK) s = merge(s, summarize_block(x + at, MIN(BLOCK, count - at), e));
     return s;
 }
 </%def>
@@ -104,7 +110,8 @@ deviation(load_${problem.dtype}(x + at + along, ${count}), s.centre)
 <%def name="one_launch()">
 ${dialect.begin("finish")}
     for (ptrdiff_t set = task * BATCH; set < MIN((task + 1) * BATCH, PIECES); set++) {
-        const summary s = summarize_part(x + set * LENGTH, LENGTH, ${"terms" if tiling.keeps_terms else "NULL"});
+        const extras e = {${"terms, y + set * LENGTH" if tiling.keeps_terms else "NULL, NULL"}};
+        const summary s = summarize_part(x + set * LENGTH, LENGTH, e);
     % if normalizes:
         normalize_part(ARRAYS, set, 0, LENGTH, s);
     % else:
@@ -120,7 +127,8 @@ INLINE int part_length(ptrdiff_t piece) { return (int)MIN(PART, LENGTH - piece %
 /* The first launch stores a summary of each piece. */
 ${dialect.begin("summarize")}
     for (ptrdiff_t piece = task * BATCH; piece < MIN((task + 1) * BATCH, PIECES); piece++) {
-        const summary s = summarize_part(x + piece / PARTS * LENGTH + piece % PARTS * PART, part_length(piece), NULL);
+        const element *part = x + piece / PARTS * LENGTH + piece % PARTS * PART;
+        const summary s = summarize_part(part, part_length(piece), (extras){NULL, NULL});
     % if has_centre:
         centres[piece] = s.centre[0];
     % endif
