@@ -192,7 +192,7 @@ def device_for(language: str) -> Any:
     return open_device("cpu" if language == "c" else language)
 
 
-def results(kernel: Kernel, pair: Pair, case: Case, emulate: bool) -> list[Any] | None:
+def results(kernel: Kernel, pair: Pair, case: Case, emulate: bool, stand_ins: str) -> list[Any] | None:
     """The outputs; None if the kernel cannot run here."""
     device = device_for(kernel.language)
     if not device.target.runs(pair.target):
@@ -202,7 +202,7 @@ def results(kernel: Kernel, pair: Pair, case: Case, emulate: bool) -> list[Any] 
             return list(standalone.standalone_outputs(kernel, case, folder("emulated"), *tools))
         if not pair.target.has("nvidia") or ("mma" in kernel.body and not emulate):
             return None
-        kernel = ptx.emulated(kernel) if "asm" in kernel.body else kernel
+        kernel = ptx.emulated(kernel, stand_ins) if "asm" in kernel.body else kernel
     _, arrays = Bench(device, case).first_results(device.build(kernel, Cache()))
     if arrays is None:
         raise RuntimeError("a kernel wrote outside its buffers")
@@ -228,14 +228,17 @@ def compare_code(pair: Pair, theirs: Any, ours: Any) -> tuple[str, str]:
     return ("identical", "") if old.read_text() == new.read_text() else ("", f"object code: diff {old} {new}")
 
 
-def compare_results(pair: Pair, theirs: Any, ours: Any, emulate: bool) -> tuple[str, str]:
+def compare_results(pair: Pair, theirs: Any, ours: Any, emulate: bool, checkout: Path) -> tuple[str, str]:
     rng, problem = np.random.default_rng(0), pair.problem
     inputs, constants = problem.sample_inputs(rng), problem.prepare(**problem.sample_operands(rng))
     # The kernels are compared with each other, so the reference, which is slow for large layers, is not computed.
     blank = [random_array(rng, tensor.shape, tensor.dtype) for tensor in problem.outputs]
     case = Case(inputs, constants, blank, 0)
     try:
-        old, new = (results(Kernel.from_dict(answer["kernel"]), pair, case, emulate) for answer in (theirs, ours))
+        # Each checkout has its own stand-ins for the PTX instructions.
+        their_stand_ins = (checkout / "tests/support/ptx.cl").read_text()
+        old = results(Kernel.from_dict(theirs["kernel"]), pair, case, emulate, their_stand_ins)
+        new = results(Kernel.from_dict(ours["kernel"]), pair, case, emulate, ptx.PRELUDE)
     except Exception as error:
         return "different", f"failed to run: {str(error)[:1500]}"
     if old is None or new is None:
@@ -283,7 +286,7 @@ def main() -> int:
                 verdict, outcome = (
                     ("not comparable", "not run")
                     if options.no_run
-                    else compare_results(pair, old, new, options.emulate)
+                    else compare_results(pair, old, new, options.emulate, options.checkout)
                 )
             if verdict in ("different", "not comparable") or (options.verbose and verdict == "bit-equal"):
                 explain(pair, verdict, [outcome, code], [old, new])

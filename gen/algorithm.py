@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -26,6 +26,15 @@ class Blueprint:
     setup: tuple[Launch, ...] = ()
     buffers: tuple[Buffer, ...] = ()  # packed and scratch; the renderer adds the problem's tensors
     text: str | None = None  # a user's own template; `template` is then only its name in messages
+    includes: tuple["Include", ...] = ()  # kernels whose source goes above the template's
+
+
+class Include(NamedTuple):
+    """Another problem's kernel, whose functions a blueprint launches on its own buffers."""
+
+    problem: Problem
+    params: Params
+    blueprint: Blueprint
 
 
 class Algorithm(Generic[P]):

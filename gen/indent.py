@@ -38,7 +38,8 @@ def indented(source: str) -> str:
             level = _follow(brackets, code.strip())
             in_comment = line.startswith("*") and not code.strip()
             in_macro = bool(lines) and lines[-1].endswith("\\")
-            lines.append(line if line.startswith("#") else "    " * (level + in_macro) + " " * in_comment + line)
+            at_margin = line.startswith("#") and not line.startswith("#pragma")  # a pragma belongs to its loop
+            lines.append(line if at_margin else "    " * (level + in_macro) + " " * in_comment + line)
     return "\n".join(lines) + "\n"
 
 

@@ -13,9 +13,9 @@ from mako.template import Template
 
 from kernelwright.errors import BuildError, InputError
 from kernelwright.gen.algorithm import Blueprint
-from kernelwright.gen.dialects import DIALECTS
+from kernelwright.gen.dialects import DIALECTS, Dialect
 from kernelwright.gen.indent import indented
-from kernelwright.gen.kernel import Buffer, Kernel, Role, Variant, ceil_div, round_up
+from kernelwright.gen.kernel import Buffer, Kernel, Launch, Params, Role, Variant, ceil_div, round_up
 from kernelwright.gen.space import VariantSpace
 from kernelwright.gen.target import Target
 from kernelwright.ops import Problem
@@ -67,6 +67,23 @@ def render(problem: Problem, target: Target, variant: Variant) -> Kernel:
 
 def assemble(problem: Problem, target: Target, variant: Variant, version: int, blueprint: Blueprint) -> Kernel:
     """The blueprint's template, rendered and wrapped for its language."""
+    dialect, setup, launches = _bind(problem, target, blueprint)
+    if blueprint.text is None:
+        body = indented(_render_body(problem, variant.params, blueprint, dialect))
+    else:
+        given = {"target": target, "dialect": dialect, "signature": dialect.signature(launches[0].function)}
+        body = _render_own(blueprint.template, blueprint.text, {**given, **variant.params, **blueprint.context})
+    entries = {"setup": setup, "run": launches}
+    body = render_template(dialect.unit, problem=problem, target=target, dialect=dialect, body=body, entries=entries)
+    header, buffers = _header(problem, target, variant), tuple(dialect.buffers.values())
+    flags, flushes = dialect.flags(target), problem.flushes_subnormals
+    return Kernel(variant, version, target.language, flags, header, body, buffers, setup, launches, flushes)
+
+
+def _bind(
+    problem: Problem, target: Target, blueprint: Blueprint
+) -> tuple[Dialect, tuple[Launch, ...], tuple[Launch, ...]]:
+    """The dialect that knows the kernel's buffers, and the setup and other launches as its language makes them."""
     tensors: dict[Role, Any] = {
         "input": problem.inputs,
         "output": problem.outputs,
@@ -78,19 +95,18 @@ def assemble(problem: Problem, target: Target, variant: Variant, version: int, b
     setup, launches = blueprint.setup, blueprint.launches
     if blueprint.text is None:  # a user's own kernel has just the arguments that it declares
         setup, launches = (tuple(language.with_offsets(one, buffers) for one in group) for group in (setup, launches))
-    dialect = language(target, buffers, setup + launches)
-    shared = {"problem": problem, "target": target, "dialect": dialect}
-    context = {**variant.params, **blueprint.context}
-    if blueprint.text is None:
-        body = indented(render_template(blueprint.template, **shared | context))
-    else:
-        signature = dialect.signature(launches[0].function)
-        given = {"target": target, "dialect": dialect, "signature": signature}
-        body = _render_own(blueprint.template, blueprint.text, given | context)
-    body = render_template(dialect.unit, **shared, body=body, entries={"setup": setup, "run": launches})
-    header = _header(problem, target, variant)
-    flags, flushes = dialect.flags(target), problem.flushes_subnormals
-    return Kernel(variant, version, target.language, flags, header, body, buffers, setup, launches, flushes)
+    return language(target, buffers, setup + launches), setup, launches
+
+
+def _render_body(problem: Problem, params: Params, blueprint: Blueprint, dialect: Dialect) -> str:
+    """The source of the kernels that the blueprint includes, and then its own."""
+    parts = []
+    for include in blueprint.includes:
+        included, _, _ = _bind(include.problem, dialect.target, include.blueprint)
+        parts.append(_render_body(include.problem, include.params, include.blueprint, included))
+        dialect.helpers |= included.helpers
+    context = {"problem": problem, "target": dialect.target, "dialect": dialect, **params, **blueprint.context}
+    return "\n".join([*parts, render_template(blueprint.template, **context)])
 
 
 def _header(problem: Problem, target: Target, variant: Variant) -> str:

@@ -24,23 +24,22 @@ WORD_BYTES = 4
 
 
 class Element(NamedTuple):
-    """How OpenCL reads and writes one dtype."""
+    """How OpenCL reads and writes one dtype. In the names of functions, {} is the number of lanes."""
 
     type: str
     # For a float that is only stored: the ends of the names of the vload and vstore functions that convert it.
-    # {} is the number of lanes.
     load: str = ""
     store: str = ""
-    # Functions in templates/dialects/opencl/ptx.mako, which convert between 32-bit words and lanes of the wide dtype.
-    ptx_unpack: str = ""  # {} is the number of lanes
-    ptx_pack: str = ""  # gives one word
+    # Functions in templates/dialects/opencl/ptx.mako, from 32-bit words to lanes of the wide dtype, and back.
+    ptx_unpack: str = ""
+    ptx_pack: str = ""
 
 
 ELEMENTS = {
     "f32": Element("float"),
-    "f16": Element("half", load="_half{}", store="_half{}_rte", ptx_unpack="widen{}", ptx_pack="narrow2"),
-    "u8": Element("uchar", ptx_pack="saturate_u8"),
-    "i8": Element("char", ptx_pack="saturate_i8"),
+    "f16": Element("half", load="_half{}", store="_half{}_rte", ptx_unpack="widen{}", ptx_pack="narrow{}"),
+    "u8": Element("uchar", ptx_pack="saturate{}_u8"),
+    "i8": Element("char", ptx_pack="saturate{}_i8"),
     "u16": Element("ushort"),
     "i16": Element("short"),
     "u32": Element("uint"),
@@ -71,6 +70,8 @@ class OpenCLVectors(Vectors):
         self.suffix = str(lanes) if lanes > 1 else ""
         self.scalar = _element(dtype).type
         self.type = self.scalar + self.suffix
+        # What follows a vector's name to select each of its lanes.
+        self.selectors = [f".s{lane:x}" for lane in range(lanes)] if lanes > 1 else [""]
 
     # Values in registers.
 
@@ -82,7 +83,7 @@ class OpenCLVectors(Vectors):
         return parts[0] if len(parts) == 1 else self.splat(", ".join(parts))
 
     def lane(self, vector: str, index: int) -> str:
-        return f"{vector}.s{index:x}" if self.lanes > 1 else vector
+        return vector + self.selectors[index]
 
     def pick(self, condition: str, yes: str, no: str) -> str:
         return f"{condition} ? {yes} : {no}"
@@ -103,6 +104,22 @@ class OpenCLVectors(Vectors):
             return f"const {bits.type} {name} = as_{bits.type}({self._as(dtype)._convert(value, self.dtype)});"
         function = f"vstore{'a' if self.lanes > 1 else ''}{stored.store.format(self.suffix)}"
         return f"{bits.type} {name}; {function}({value}, 0, ({stored.type} *)&{name});"
+
+    # In a work item's own arrays and in local memory, where elements have the dtype of the lanes.
+
+    def from_array(self, array: str, first: Term, parts: int | None = None) -> str:
+        """The vector of `parts` adjacent items of a private array. By default each item is one lane."""
+        return self.join([f"{array}[{Expr(first) + part}]" for part in range(parts or self.lanes)])
+
+    def to_array(self, array: str, index: int, value: str) -> str:
+        """The statement that makes `value` the `index`th vector of a private array of scalars."""
+        return f"vstore{self.lanes}({value}, {index}, {array});" if self.lanes > 1 else f"{array}[{index}] = {value};"
+
+    def load_local(self, pointer: Term) -> str:
+        """From a __local pointer, in reads of up to four lanes, to whose size it must be aligned."""
+        part = OpenCLVectors(self.dialect, min(self.lanes, 4), self.dtype)
+        starts = range(0, self.lanes, part.lanes)
+        return self.join([f"*(__local const {part.type} *)({Expr(pointer) + start})" for start in starts])
 
     # At any index of a buffer.
 
@@ -136,7 +153,7 @@ class OpenCLVectors(Vectors):
 
     # At a pointer that is a multiple of `lanes` elements into its buffer.
 
-    def load_aligned(self, dtype: str, pointer: str, *, words: bool = False) -> str:
+    def load_aligned(self, dtype: str, pointer: Term, *, words: bool = False) -> str:
         """The elements of `dtype` at a __global pointer.
 
         NVIDIA's compiler splits vloadn into single elements, because it cannot know their alignment, so there the
@@ -148,8 +165,7 @@ class OpenCLVectors(Vectors):
             if words and self._casts_pointers(words):
                 return f"vloada{stored.load.format(self.suffix)}(0, {pointer})"
             if self._uses_ptx(dtype, stored.ptx_unpack):
-                self.dialect.helpers.add(stored.ptx_unpack.format(""))
-                unpack = stored.ptx_unpack.format(self.lanes)
+                unpack = self._helper(stored.ptx_unpack)
                 return f"{unpack}(*(__global const {self._words(dtype).type} *)({pointer}))"
             return self._vload(dtype, pointer)
         raw = self._as(dtype)
@@ -160,16 +176,11 @@ class OpenCLVectors(Vectors):
         unit = self._words(dtype) if words else raw
         return self._convert(raw._reinterpret(f"*(__global const {unit.type} *)({pointer})", unit), dtype)
 
-    def store_aligned(self, dtype: str, pointer: str, value: str, *, words: bool = False) -> str:
+    def store_aligned(self, dtype: str, pointer: Term, value: str, *, words: bool = False) -> str:
         """The statement that stores `value` as `dtype`. Integers must be in range, unless `store_saturates`."""
         stored = _element(dtype)
         if self._uses_ptx(dtype, stored.ptx_pack):
-            self.dialect.helpers.add(stored.ptx_pack)
-            unit, lanes = self._words(dtype), "0123456789abcdef"[: self.lanes]
-            per_word = self.lanes // unit.lanes
-            parts = [f"({value}).s{lanes[first : first + per_word]}" for first in range(0, self.lanes, per_word)]
-            packed = [f"{stored.ptx_pack}({part if unit.lanes > 1 else value})" for part in parts]
-            return f"*(__global {unit.type} *)({pointer}) = {unit.join(packed)};"
+            return f"*(__global {self._words(dtype).type} *)({pointer}) = {self._helper(stored.ptx_pack)}({value});"
         if stored.store:
             return self._vstore(dtype, pointer, value)
         raw = self._as(dtype)
@@ -179,6 +190,12 @@ class OpenCLVectors(Vectors):
             return self._vstore(dtype, pointer, value)
         unit = self._words(dtype) if words else raw
         return f"*(__global {unit.type} *)({pointer}) = {unit._reinterpret(raw._convert(value, self.dtype), raw)};"
+
+    def gather(self, dtype: str, pointer: Term, stride: Term) -> str:
+        """Elements of `dtype` that lie `stride` apart, from any __global pointer."""
+        scalar = OpenCLVectors(self.dialect, 1, self.dtype)
+        addresses = (Expr(pointer) + Expr(stride) * lane for lane in range(self.lanes))
+        return self.join([scalar.load_aligned(dtype, address) for address in addresses])
 
     def store_saturates(self, dtype: str) -> bool:
         """Whether `store_aligned` clamps to the range of the integer `dtype` at no cost."""
@@ -192,6 +209,11 @@ class OpenCLVectors(Vectors):
         """Whether the PTX function exists and applies: it converts whole words from or to the wide dtype."""
         whole_words = self.lanes * DTYPES[dtype].itemsize >= WORD_BYTES
         return bool(function) and whole_words and self.dtype == DTYPES[dtype].wide and self.dialect.target.has("sm_80")
+
+    def _helper(self, function: str) -> str:
+        """The name of a PTX function for these lanes. The kernel's source will define it."""
+        self.dialect.helpers.add(function.format(""))
+        return function.format(self.lanes)
 
     def _as(self, dtype: str) -> "OpenCLVectors":
         return OpenCLVectors(self.dialect, self.lanes, dtype)
@@ -207,12 +229,12 @@ class OpenCLVectors(Vectors):
     def _reinterpret(self, value: str, source: "OpenCLVectors") -> str:
         return value if source.type == self.type else f"as_{self.type}({value})"
 
-    def _vload(self, dtype: str, pointer: str) -> str:
+    def _vload(self, dtype: str, pointer: Term) -> str:
         if ending := _element(dtype).load:
             return self._convert(f"vload{ending.format(self.suffix)}(0, {pointer})", DTYPES[dtype].wide)
         return self._convert(f"vload{self.suffix}(0, {pointer})", dtype)
 
-    def _vstore(self, dtype: str, pointer: str, value: str) -> str:
+    def _vstore(self, dtype: str, pointer: Term, value: str) -> str:
         if ending := _element(dtype).store:
             return f"vstore{ending.format(self.suffix)}({value}, 0, {pointer});"
         return f"vstore{self.suffix}({self._as(dtype)._convert(value, self.dtype)}, 0, {pointer});"

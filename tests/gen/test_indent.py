@@ -10,7 +10,7 @@ static void scale(
     float *x,
     int n) {
     for (int i = 0; i < n; i++)
-#pragma GCC unroll 2
+        #pragma GCC unroll 2
         for (int j = 0; j < n; j++) {
             __asm__("add %0%{" : "+r"(j));
             *x = 1 +

@@ -39,8 +39,8 @@ INLINE void land_copies(Copies *copies, __local uint4 *memory, uint newest)
 
 #define copy_cached(to, from, wanted) start_copy(&copies, memory, to, (__global const uint4 *)(from), wanted)
 #define copy_streamed copy_cached
-#define end_batch_of_copies() (++copies.batches)
-#define await_batches_but(newest) land_copies(&copies, memory, newest)
+#define commit_copy_group() (++copies.batches)
+#define wait_for_copy_groups(newest) land_copies(&copies, memory, newest)
 
 INLINE void trade(__local Exchange *exchange, uint4 a, uint2 b)
 {
@@ -64,8 +64,8 @@ static uint round_to_tf32(float value) { return (as_uint(value) + 0x1000) & 0xff
 static uint to_bf16(float value) { return (as_uint(value) + 0x7fff + (as_uint(value) >> 16 & 1)) >> 16; }
 static uint pair_of_bf16(float low, float high) { return to_bf16(low) | to_bf16(high) << 16; }
 static int high_word(int a, int b, uint low, int high) { return ((long)a * b + upsample(high, low)) >> 32; }
-static uint saturate_u8(int4 values) { return as_uint(convert_uchar4_sat(values)); }
-static uint saturate_i8(int4 values) { return as_uint(convert_char4_sat(values)); }
+static uint saturate4_u8(int4 values) { return as_uint(convert_uchar4_sat(values)); }
+static uint saturate4_i8(int4 values) { return as_uint(convert_char4_sat(values)); }
 
 // The elements of one register.
 static float4 of_tf32(uint word) { return (float4)(as_float(word & 0xffffe000), 0, 0, 0); }

@@ -1,8 +1,12 @@
-"""Convolutions whose groups have one input channel, where there is no depth to make a matrix product of.
+"""Convolutions whose groups have one input channel, which leaves no depth to make a matrix product of.
 
-A work item computes all the phases of `rows` × `columns` cells, in NHWC for `width` channels at once: of as many
-groups, or all of one group, as in a network's first layer. Its taps are written out, so it loads each input and each
-weight once.
+A work item computes a small tile of the window's positions, with all their phases (see gen/conv/geometry.py). Its taps
+are written out in the source, so it loads each input and each weight once.
+
+    rows, columns   the positions of a work item
+    width           in NHWC, the output channels that it computes as one vector. They belong to as many groups, or else
+                    all to one group, as in the first layer of a network for grey images
+    local           the work items of a group
 """
 
 import math
@@ -11,13 +15,14 @@ from itertools import product
 
 from kernelwright.gen.algorithm import Algorithm, Blueprint, Space
 from kernelwright.gen.conv.geometry import Span, geometry
-from kernelwright.gen.conv.opencl.gemm import Strides
+from kernelwright.gen.conv.opencl.context import convolution_context
+from kernelwright.gen.conv.opencl.images import Image
 from kernelwright.gen.conv.opencl.launches import epilogue_reads, flat_launch, packed_weights, zero_points
 from kernelwright.gen.kernel import Launch, Params, ceil_div, round_up
 from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import Convolution
 
-# Limits on what is written out for one work item.
+# Limits on the multiplications that are written out for one work item, and on the sums that it holds.
 MAX_PRODUCTS = 256
 MAX_SUMS = 64
 
@@ -59,10 +64,11 @@ class Depthwise(Algorithm[Convolution]):
 
     def guesses(self, problem: Convolution, target: Target) -> Iterable[Params]:
         space = self.space(problem, target)
-        shared = [(2, 4)] if problem.out_channels > problem.groups else []  # its inputs take fewer registers
+        # Lanes that share one input leave registers for a larger tile.
+        larger = [(2, 4)] if problem.out_channels > problem.groups else []
         options = [
             {"width": width, "rows": rows, "columns": columns, "local": space["local"][:3][-1]}
-            for width, (rows, columns) in product(space["width"], [(1, 1), (1, 2), (2, 2), (1, 4), *shared])
+            for width, (rows, columns) in product(space["width"], [(1, 1), (1, 2), (2, 2), (1, 4), *larger])
         ]
         legal = [params for params in options if self.legal(problem, target, params)]
         return sorted(legal, key=lambda params: self.cost(problem, target, params))[:3]
@@ -83,14 +89,15 @@ class Depthwise(Algorithm[Convolution]):
     def blueprint(self, problem: Convolution, target: Target, params: Params) -> Blueprint:
         (y, x), items, local = _spans(problem, params), _items(problem, params), params["local"]
         size = math.prod(problem.weights_shape)
-        context = {
-            "ys": y,
-            "xs": x,
-            "items": items,
-            "source": Strides.of(problem.layout, *problem.input[1:]),
-            "out": Strides.of(problem.layout, *problem.output[1:]),
-            # In NCHW a store takes neighbours along x instead.
-            "run": math.gcd(4, x.outputs, x.axis.outputs) if problem.layout == "NCHW" else 1,
+        context = convolution_context(problem, target) | {
+            "shape": geometry(problem),
+            "source": Image(problem.layout, *problem.input[1:]),
+            "result": Image(problem.layout, *problem.output[1:]),
+            "span_y": y,
+            "span_x": x,
+            "taps": list(product(*map(range, problem.kernel))),
+            "input_lanes": 1 if problem.out_channels > problem.groups else params["width"],
+            "store_pixels": math.gcd(4, x.outputs, x.axis.outputs) if problem.layout == "NCHW" else 1,
         }
         args = "x", "packed", *epilogue_reads(problem), "y"
         return Blueprint(

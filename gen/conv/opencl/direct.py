@@ -1,15 +1,22 @@
-"""The implicit product with no local memory, for mobile GPUs and CPU drivers. It computes every convolution.
+"""The implicit GEMM with no local memory, for mobile GPUs and CPU drivers. It computes every convolution.
 
-A work item keeps `rows` cells by `vectors` × `width` columns in registers, and leaves all other reuse to
-the caches. With the phases folded into the columns it is also the kernel for narrow outputs.
+A work item keeps a small block of sums in registers, and leaves all other reuse to the caches. With the phases folded
+into the columns it is also the kernel for outputs with few channels. gemm.py explains the terms.
+
+    fold                        the axes whose phases become columns
+    rows                        a work item's rows
+    vectors, width              a work item's columns: `vectors` vectors of `width` lanes
+    local_rows, local_columns   the work items of a group, along the rows and along the columns
 """
 
 from collections.abc import Iterable
 from itertools import product
 
 from kernelwright.gen.algorithm import Algorithm, Blueprint, Space
+from kernelwright.gen.conv.opencl.context import gemm_context
 from kernelwright.gen.conv.opencl.gemm import Gemm, Tiling, foldings
-from kernelwright.gen.conv.opencl.launches import pack_launch, packed_weights, product_launches
+from kernelwright.gen.conv.opencl.launches import gemm_launches, pack_launch, packed_weights
+from kernelwright.gen.conv.opencl.output import Stores
 from kernelwright.gen.kernel import Params, ceil_div
 from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import Convolution
@@ -20,6 +27,7 @@ class Direct(Algorithm[Convolution]):
     template = "conv/opencl/direct.mako"
 
     def forms(self, problem: Convolution) -> dict[str, Gemm]:
+        """The products for each value of `fold`."""
         return foldings(problem)
 
     def space(self, problem: Convolution, target: Target) -> Space:
@@ -40,13 +48,12 @@ class Direct(Algorithm[Convolution]):
 
     def legal(self, problem: Convolution, target: Target, params: Params) -> bool:
         items = params["local_rows"] * params["local_columns"]
-        vectors = params["rows"] * params["vectors"]
+        sum_vectors, limit = params["rows"] * params["vectors"], target.max_work_group
         if target.has("cpu"):
-            if vectors > 24 or items > target.max_work_group:
-                return False
-        elif vectors * params["width"] > 64 or not min(32, target.max_work_group) <= items <= min(
-            256, target.max_work_group
-        ):
+            fits = sum_vectors <= 24 and items <= limit
+        else:
+            fits = sum_vectors * params["width"] <= 64 and min(32, limit) <= items <= min(256, limit)
+        if not fits:
             return False
         tiling = self.tiling(problem, params)
         return tiling.columns < 2 * tiling.gemm.columns + 2 and tiling.is_sound(target.cores)
@@ -78,7 +85,7 @@ class Direct(Algorithm[Convolution]):
             step = max(rows * registers / 2 * spilled, rows + registers / 2, 4)
             cycles = items * (depth * step + 4 * stores + 10 * rows * tiling.mean_steps)
         else:
-            # A load costs by the cache lines that a wave's work items touch.
+            # A load costs in proportion to the cache lines that a warp touches with it.
             lines = min(params["local_rows"], max(1, 32 // params["local_columns"])) if gemm.layout == "NHWC" else 1
             loads = rows * max(2, lines) / gemm.load_lanes(4) + vectors * max(1, params["local_columns"] * width / 16)
             step = max(rows * vectors * width * (2 if problem.quantized else 1) + rows + vectors, 4 * loads)
@@ -89,15 +96,22 @@ class Direct(Algorithm[Convolution]):
         return float(speed.launch + cycles / speed.clock + problem.bytes_moved / speed.bandwidth)
 
     def blueprint(self, problem: Convolution, target: Target, params: Params) -> Blueprint:
-        tiling = self.tiling(problem, params)
-        # A GPU's neighbouring work items should touch neighbouring addresses.
-        columns_first = problem.layout == "NHWC" and not target.has("cpu")
-        local = (params["local_rows"], params["local_columns"])[:: -1 if columns_first else 1]
-        launches, _ = product_launches(problem, target, tiling, (tiling.gemm.shape.source, "packed"), local)
-        return Blueprint(
-            self.template,
-            {"gemm": tiling.gemm, "tiling": tiling, "columns_first": columns_first},
-            launches,
-            (pack_launch(problem, target, tiling),),
-            (packed_weights(problem, tiling.packed_size),),
-        )
+        tiling, cpu = self.tiling(problem, params), target.has("cpu")
+        rows, columns = params["rows"], params["width"] * params["vectors"]
+        # On a GPU, neighbouring work items (dimension 0) should touch neighbouring addresses.
+        row_dimension, column_dimension = (1, 0) if problem.layout == "NHWC" and not cpu else (0, 1)
+        sizes = {row_dimension: params["local_rows"], column_dimension: params["local_columns"]}
+        reads = tiling.gemm.shape.source, "packed"
+        launches, _ = gemm_launches(problem, target, tiling, reads, (sizes[0], sizes[1]))
+
+        load_lanes = 1 if cpu else tiling.gemm.load_lanes(4)
+        unrolled_channels = 1 if cpu else 8 if rows * columns <= 16 else 4
+        run = 8 if columns % 16 == 0 and not cpu else columns  # a GPU stores at most 8 lanes at once
+        context = gemm_context(problem, target, tiling, Stores.of(tiling, rows, columns, run)) | {
+            "row_dimension": row_dimension,
+            "column_dimension": column_dimension,
+            "load_lanes": load_lanes,
+            "unroll": unrolled_channels // load_lanes,
+        }
+        setup, buffers = (pack_launch(problem, target, tiling),), (packed_weights(problem, tiling.packed_size),)
+        return Blueprint(self.template, context, launches, setup, buffers)

@@ -1,8 +1,17 @@
-"""A convolution as matrix products, one for each group and each pass over the output's phases.
+"""A convolution as implicit GEMMs: matrix products whose left operand is never stored, but read from the image.
 
-A row is a cell of the grid, a column is an output channel, and the depth runs over taps and input channels.
-Folding an axis moves its phases into the columns. That widens a narrow product and lets the phases share
-their loads, at the price of zero weights where a phase lacks a tap that another has.
+    sums[row][column] = Σ (depth) input[row][depth] · weights[depth][column]
+
+A *row* (M) is a position of the window in one image, a *column* (N) is an output channel, and the *depth* (K) runs
+over the taps and the input channels. gen/conv/geometry.py explains positions, phases and taps.
+
+There is one *product* for each group of channels and each *pass*. A plain convolution has one pass. A transposed one
+has a pass for each phase, because each phase has its own taps. *Folding* an axis computes all its phases in one pass,
+as further columns. That widens a narrow product and lets the phases share their loads, at the price of zero weights
+where a phase lacks a tap that another has.
+
+A work group computes one *tile* of rows by columns. It walks the depth in *steps*, each of one tap and one *chunk* of
+the channels. With split-K, several work groups share a tile and each takes a *slice* of its steps.
 """
 
 import math
@@ -11,124 +20,124 @@ from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from kernelwright.gen.conv.geometry import Axis, Geometry, geometry
+from kernelwright.gen.conv.opencl.images import Image
 from kernelwright.gen.kernel import ceil_div
 from kernelwright.ops.convolution import Convolution
 from kernelwright.ops.problem import MAX_ELEMENTS
 
 # Folding is not offered where it multiplies the work by more than this.
 MAX_FOLDING_WASTE = 2.5
-# A folded axis's weights' positions are a table in constant memory, of which a device need have only 64 KiB.
+# A folded axis's kernel indices are a table in constant memory, of which a device may have as little as 64 KiB.
 MAX_FOLDED_TAPS = 4096
 
 
 class Pass(NamedTuple):
-    phase: int  # the first of those that it computes
-    first: int  # the input offset of its first tap
-    taps: int
-    start: int  # how many taps the passes before it have
+    """On one axis: the phases that one product computes, and their evenly spaced taps."""
+
+    phase: int  # the first of them
+    first_offset: int  # in the input, of the first tap
+    tap_count: int
+    taps_before: int  # in the passes before this one
 
 
 @dataclass(frozen=True)
-class Walk:
-    """How the products cover one axis."""
+class GemmAxis:
+    """Height or width, divided into passes."""
 
     axis: Axis
-    folded: int  # phases in the columns
-    pitch: int  # between the input offsets of a pass's taps
+    folded: int  # the phases of one pass: all or one
+    tap_spacing: int  # in the input, between the taps of a pass
     passes: tuple[Pass, ...]  # the longest first, so that short ones fill the device's last wave
 
     @classmethod
-    def of(cls, axis: Axis, fold: bool) -> "Walk":
-        offsets = [axis.offsets] if fold else [tuple(tap.offset for tap in phase) for phase in axis.phases]
-        pitch = math.gcd(*(offset - run[0] for run in offsets for offset in run)) or 1
-        passes, start = [], 0
-        for phase, run in sorted(enumerate(offsets), key=lambda item: -len(item[1])):
-            taps = (run[-1] - run[0]) // pitch + 1 if run else 0
-            passes.append(Pass(phase, run[0] if run else 0, taps, start))
-            start += taps
-        return cls(axis, len(axis.phases) if fold else 1, pitch, tuple(passes))
+    def of(cls, axis: Axis, fold: bool) -> "GemmAxis":
+        pass_offsets = [axis.offsets] if fold else [tuple(tap.offset for tap in phase) for phase in axis.phases]
+        spacing = math.gcd(*(offset - offsets[0] for offsets in pass_offsets for offset in offsets)) or 1
+        passes, taps_before = [], 0
+        for phase, offsets in sorted(enumerate(pass_offsets), key=lambda item: -len(item[1])):
+            taps = (offsets[-1] - offsets[0]) // spacing + 1 if offsets else 0
+            passes.append(Pass(phase, offsets[0] if offsets else 0, taps, taps_before))
+            taps_before += taps
+        return cls(axis, len(axis.phases) if fold else 1, spacing, tuple(passes))
 
     @cached_property
     def taps(self) -> int:
-        """Over all passes."""
-        return sum(one.taps for one in self.passes)
+        """The number of taps in all passes."""
+        return sum(one.tap_count for one in self.passes)
 
     @property
     def work(self) -> int:
+        """This axis's factor in the number of multiplications, those by zero weights included."""
         return self.axis.positions * self.taps * self.folded
 
     @property
-    def positions(self) -> list[int]:
-        """Along the kernel, for each tap of each pass and then each folded phase; -1 where there is no weight."""
-        weights = [{tap.offset: tap.kernel_index for tap in phase} for phase in self.axis.phases]
+    def kernel_indices(self) -> list[int]:
+        """The kernel index for each pass, each of its taps and each of its phases; -1 where there is no weight."""
+        by_offset = [{tap.offset: tap.kernel_index for tap in phase} for phase in self.axis.phases]
         return [
-            weights[one.phase + phase].get(one.first + tap * self.pitch, -1)
+            by_offset[one.phase + phase].get(one.first_offset + tap * self.tap_spacing, -1)
             for one in self.passes
-            for tap in range(one.taps)
+            for tap in range(one.tap_count)
             for phase in range(self.folded)
         ]
 
     @property
-    def first_positions(self) -> list[int]:
-        """Unfolded, each phase's taps are evenly spaced along the kernel: these are where they start."""
+    def first_kernel_indices(self) -> list[int]:
+        """The kernel index of each phase's first tap. With `kernel_step`, it is all that an unfolded axis needs."""
         return [phase[0].kernel_index if phase else 0 for phase in self.axis.phases]
 
     @property
-    def position_step(self) -> int:
-        """And this is their spacing."""
+    def kernel_step(self) -> int:
+        """From the kernel index of one tap of a phase to that of the next."""
         return next((phase[1].kernel_index - phase[0].kernel_index for phase in self.axis.phases if len(phase) > 1), 0)
 
 
-class Strides(NamedTuple):
-    """Of an image tensor, in elements."""
-
-    image: int
-    channel: int
-    y: int
-    x: int
-
-    @classmethod
-    def of(cls, layout: str, channels: int, height: int, width: int) -> "Strides":
-        if layout == "NHWC":
-            return cls(height * width * channels, 1, width * channels, channels)
-        return cls(channels * height * width, height * width, width, 1)
-
-
 class Gemm:
-    """The products' sizes. Columns lie as the output does: channels are adjacent in NHWC, phases of x in NCHW."""
+    """The sizes of a convolution's products.
+
+    Columns are ordered as the output is in memory: channels are adjacent in NHWC, and folded phases of x in NCHW.
+    """
 
     def __init__(self, shape: Geometry, layout: str, fold_y: bool = False, fold_x: bool = False) -> None:
         self.shape, self.layout = shape, layout
-        self.y, self.x = Walk.of(shape.y, fold_y), Walk.of(shape.x, fold_x)
+        self.y, self.x = GemmAxis.of(shape.y, fold_y), GemmAxis.of(shape.x, fold_x)
         self.rows = shape.batch * shape.y.positions * shape.x.positions
         self.columns = self.y.folded * self.x.folded * shape.out_channels
         self.passes = len(self.y.passes) * len(self.x.passes)
         self.products = shape.groups * self.passes
-        self.taps = self.y.taps * self.x.taps
-        self.most_taps = self.y.passes[0].taps * self.x.passes[0].taps
-        self.even = self.most_taps * self.passes == self.taps
-        self.input = Strides.of(layout, shape.groups * shape.in_channels, shape.y.inputs, shape.x.inputs)
-        self.output = Strides.of(layout, shape.groups * shape.out_channels, shape.y.outputs, shape.x.outputs)
+        self.taps = self.y.taps * self.x.taps  # in all passes
+        self.most_taps = self.y.passes[0].tap_count * self.x.passes[0].tap_count  # in one pass
+        self.input = Image(layout, shape.groups * shape.in_channels, shape.y.inputs, shape.x.inputs)
+        self.output = Image(layout, shape.groups * shape.out_channels, shape.y.outputs, shape.x.outputs)
+
+    @property
+    def has_equal_passes(self) -> bool:
+        return self.most_taps * self.passes == self.taps
+
+    @property
+    def fills_width(self) -> bool:
+        """Whether the positions of x yield exactly the output's width, with none to drop at either end."""
+        return self.shape.x.positions * len(self.shape.x.phases) == self.shape.x.outputs
 
     def store_lanes(self, most: int) -> int:
-        """How many neighbouring columns, a power of two that divides `most`, make one aligned store."""
+        """How many adjacent columns make one aligned store: a power of two that divides `most`."""
         if self.layout == "NHWC":
             return math.gcd(most, 16, self.shape.out_channels)
         return math.gcd(most, 16, self.x.folded, self.shape.x.shift, self.shape.x.outputs)
 
     def load_lanes(self, most: int) -> int:
-        """The same for neighbouring input channels."""
+        """How many adjacent input channels make one aligned load: a power of two that divides `most`."""
         return math.gcd(most, 16, self.shape.in_channels) if self.layout == "NHWC" else 1
 
 
 class Tiling(NamedTuple):
-    """The share of one work group, and the blocks that the weights are packed in."""
+    """How work groups divide the products. The weights are packed in blocks of `channels` × `columns`."""
 
     gemm: Gemm
-    rows: int
-    columns: int
-    channels: int  # of one step along the depth, which covers one tap
-    split: int = 1  # work groups that share the depth
+    rows: int  # of a tile
+    columns: int  # of a tile
+    channels: int  # of a chunk
+    split: int = 1  # the slices of a tile's steps
 
     @property
     def row_tiles(self) -> int:
@@ -140,7 +149,6 @@ class Tiling(NamedTuple):
 
     @property
     def chunks(self) -> int:
-        """Steps for each tap."""
         return ceil_div(self.gemm.shape.in_channels, self.channels)
 
     @property
@@ -149,6 +157,7 @@ class Tiling(NamedTuple):
 
     @property
     def most_steps(self) -> int:
+        """The steps of a work group in the longest pass."""
         return ceil_div(self.gemm.most_taps * self.chunks, self.split)
 
     @property
@@ -157,15 +166,22 @@ class Tiling(NamedTuple):
 
     @property
     def packed_size(self) -> int:
+        """The elements of the packed weights."""
         blocks = self.gemm.shape.groups * self.column_tiles * self.gemm.taps * self.chunks
         return blocks * self.channels * self.columns
 
     @property
+    def padded_columns(self) -> int:
+        """The columns of all products, in whole tiles."""
+        return self.gemm.products * self.column_tiles * self.columns
+
+    @property
     def padded_outputs(self) -> int:
-        return self.gemm.products * self.row_tiles * self.rows * self.column_tiles * self.columns
+        """The sums of all products, in whole tiles."""
+        return self.row_tiles * self.rows * self.padded_columns
 
     def is_sound(self, cores: int) -> bool:
-        """Whether its buffers' offsets fit, and any split has idle cores to fill and steps to give them."""
+        """Whether offsets into its buffers fit in 32 bits, and any split has idle cores and enough steps to share."""
         if self.split > 1:
             useful = self.most_steps >= 2 and self.work_groups <= max(5 * cores, 32)
             if not useful or self.split * self.padded_outputs > MAX_ELEMENTS:
@@ -175,23 +191,21 @@ class Tiling(NamedTuple):
 
 @lru_cache(maxsize=256)
 def foldings(problem: Convolution) -> dict[str, Gemm]:
-    """The problem's forms, by the value of the parameter `fold`."""
-    own, shared = geometry(problem), geometry(problem, True, True)
+    """The problem's products for each value of the parameter `fold`: "none", and "x" and "xy" where they may pay."""
+    # A folded axis takes whichever of the two geometries leaves it fewer zero weights.
+    fewest, shared = geometry(problem), geometry(problem, True, True)
     share_y, share_x = (
-        Walk.of(b, True).work < Walk.of(a, True).work for a, b in ((own.y, shared.y), (own.x, shared.x))
+        GemmAxis.of(shared_axis, True).work < GemmAxis.of(axis, True).work
+        for axis, shared_axis in ((fewest.y, shared.y), (fewest.x, shared.x))
     )
-    plain = Gemm(own, problem.layout)
-    forms = {"none": plain}
-    if len(own.x.phases) > 1:
-        forms["x"] = Gemm(geometry(problem, False, share_x), problem.layout, False, True)
-    if len(own.y.phases) > 1:
-        forms["xy"] = Gemm(geometry(problem, share_y, share_x), problem.layout, True, True)
-    return {
+    plain, folded = Gemm(fewest, problem.layout), {}
+    if len(fewest.x.phases) > 1:
+        folded["x"] = Gemm(geometry(problem, False, share_x), problem.layout, fold_x=True)
+    if len(fewest.y.phases) > 1:
+        folded["xy"] = Gemm(geometry(problem, share_y, share_x), problem.layout, fold_y=True, fold_x=True)
+    return {"none": plain} | {
         fold: gemm
-        for fold, gemm in forms.items()
-        if gemm is plain
-        or (
-            gemm.y.work * gemm.x.work <= MAX_FOLDING_WASTE * plain.y.work * plain.x.work
-            and max(walk.taps * walk.folded for walk in (gemm.y, gemm.x)) <= MAX_FOLDED_TAPS
-        )
+        for fold, gemm in folded.items()
+        if gemm.y.work * gemm.x.work <= MAX_FOLDING_WASTE * plain.y.work * plain.x.work
+        and max(axis.taps * axis.folded for axis in (gemm.y, gemm.x)) <= MAX_FOLDED_TAPS
     }

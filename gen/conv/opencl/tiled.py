@@ -1,23 +1,31 @@
-"""The implicit product through local memory, in portable OpenCL.
+"""The implicit GEMM through local memory, in portable OpenCL. gemm.py explains the terms.
 
-A work group copies `depth` channels of one tap, for its rows and its columns, into local memory, where each
-value serves a whole line of work items. The next step's loads wait in registers while this one is multiplied,
-and with two buffers a step needs only one barrier. A small image is split along the depth to fill the device.
+In each step a work group copies the inputs of its rows and the weights of its columns into local memory, where each
+value serves a whole line of work items. The next step's loads wait in registers while this step is multiplied.
+
+    fold                        the axes whose phases become columns
+    rows, columns               a work item's sums
+    local_rows, local_columns   the work items of a group, along the rows and along the columns
+    depth                       the channels of a step
+    buffers                     the steps that local memory holds. With two, a step needs one barrier instead of two
+    split                       split-K: the work groups that share a tile's steps, so that a small image fills the GPU
+    staged                      whether the sums leave through local memory, to coalesce stores
 """
 
 from collections.abc import Iterable
 from itertools import product
 
 from kernelwright.gen.algorithm import Algorithm, Blueprint, Space
+from kernelwright.gen.conv.opencl.context import gemm_context
 from kernelwright.gen.conv.opencl.gemm import Tiling, foldings
-from kernelwright.gen.conv.opencl.launches import pack_launch, packed_weights, product_launches
-from kernelwright.gen.conv.opencl.staging import Staging
+from kernelwright.gen.conv.opencl.launches import gemm_launches, pack_launch, packed_weights
+from kernelwright.gen.conv.opencl.output import Staging, Stores
 from kernelwright.gen.kernel import Params, ceil_div
 from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import Convolution
 from kernelwright.ops.dtypes import DTYPES
 
-# A work item's rows and columns come in runs of this many, each one vector read from local memory.
+# A work item's rows and columns come in runs of this many. A run is one vector in local memory.
 RUN = 4
 
 
@@ -35,6 +43,7 @@ def _staging(problem: Convolution, tiling: Tiling, params: Params) -> Staging | 
 
 
 def _local_bytes(problem: Convolution, tiling: Tiling, params: Params) -> int:
+    """The buffers of operands, or the staged sums that later take their place."""
     staging = _staging(problem, tiling, params)
     operands: int = 4 * params["buffers"] * tiling.channels * (tiling.rows + RUN + tiling.columns)
     return max(operands, staging.nbytes if staging else 0)
@@ -66,8 +75,10 @@ class Tiled(Algorithm[Convolution]):
         return (
             items <= min(256, target.max_work_group)
             and tiling.channels * (tiling.rows + tiling.columns) <= 32 * items  # registers for the loads in flight
+            # Less than half of a step and of a tile is padding.
             and tiling.channels < 2 * gemm.shape.in_channels
             and (tiling.columns < 2 * gemm.columns or tiling.columns == 16)
+            # Staging gains nothing for partial sums, or where stores are already wide.
             and not (params["staged"] and (tiling.split > 1 or (gemm.layout == "NHWC" and gemm.store_lanes(4) == 4)))
             and tiling.is_sound(target.cores)
             and _local_bytes(problem, tiling, params) <= target.local_memory
@@ -79,7 +90,9 @@ class Tiled(Algorithm[Convolution]):
         for (fold, gemm), tile, depth, split in product(foldings(problem).items(), tiles, (16, 8, 4), (1, 4)):
             options = {"fold": fold, "depth": depth, "buffers": 2, "split": split}
             params = options | dict(zip(names, tile, strict=True)) | {"staged": gemm.store_lanes(4) < 4}
-            if self.legal(problem, target, params) or self.legal(problem, target, params := params | {"staged": False}):
+            if params["staged"] and not self.legal(problem, target, params):
+                params["staged"] = False
+            if self.legal(problem, target, params):
                 yield params
 
     def guesses(self, problem: Convolution, target: Target) -> Iterable[Params]:
@@ -97,19 +110,18 @@ class Tiled(Algorithm[Convolution]):
         cycles = max(per_unit * items / speed.lanes, 1.5) * (tiling.mean_steps * step + stores + 200)
         if not target.has("local_memory"):
             cycles *= 8 if target.has("cpu") else 2  # local memory is only a detour through the same caches
-        slices = (tiling.split > 1) * (speed.launch + 8 * tiling.split * tiling.padded_outputs / speed.bandwidth)
-        return float(speed.launch + slices + cycles / speed.clock + problem.bytes_moved / speed.bandwidth)
+        partial_sums = 0.0
+        if tiling.split > 1:
+            partial_sums = speed.launch + 8 * tiling.split * tiling.padded_outputs / speed.bandwidth
+        return float(speed.launch + partial_sums + cycles / speed.clock + problem.bytes_moved / speed.bandwidth)
 
     def blueprint(self, problem: Convolution, target: Target, params: Params) -> Blueprint:
         tiling = _tiling(problem, params)
         local = params["local_columns"], params["local_rows"]
-        launches, scratch = product_launches(problem, target, tiling, ("x", "packed"), local)
-        context = {
-            "gemm": tiling.gemm,
-            "tiling": tiling,
-            "staging": _staging(problem, tiling, params),
-            "local_bytes": _local_bytes(problem, tiling, params),
-        }
+        launches, scratch = gemm_launches(problem, target, tiling, ("x", "packed"), local)
+        stores = Stores.of(tiling, params["rows"], params["columns"], RUN, _staging(problem, tiling, params))
+        context = gemm_context(problem, target, tiling, stores)
+        context["local_vectors"] = _local_bytes(problem, tiling, params) // (4 * RUN)
         setup = (pack_launch(problem, target, tiling),)
         buffers = packed_weights(problem, tiling.packed_size), *scratch
         return Blueprint("conv/opencl/tiled.mako", context, launches, setup, buffers)

@@ -1,6 +1,7 @@
 """The transposed convolution by its definition: flip the weights, put zeros between the samples, convolve.
 
-It multiplies every inserted zero, and is the baseline that the other algorithms are shown against.
+It multiplies every inserted zero, and is the baseline that the other algorithms are compared with. The convolution is
+the `direct` kernel, and the parameters are that kernel's.
 """
 
 import dataclasses
@@ -10,10 +11,12 @@ from kernelwright.gen.algorithm import Blueprint
 from kernelwright.gen.conv.geometry import upscaled_geometry
 from kernelwright.gen.conv.opencl.direct import Direct
 from kernelwright.gen.conv.opencl.gemm import Gemm
+from kernelwright.gen.conv.opencl.images import Image
 from kernelwright.gen.conv.opencl.launches import flat_launch, zero_points
 from kernelwright.gen.kernel import Buffer, Params
 from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import Convolution
+from kernelwright.ops.dtypes import DTYPES
 from kernelwright.ops.problem import MAX_ELEMENTS
 
 
@@ -23,7 +26,7 @@ def _upscaled(problem: Convolution) -> Gemm:
 
 
 def _scratch(problem: Convolution) -> Buffer:
-    return Buffer("upscaled", problem.dtype, problem.input[0] * _upscaled(problem).input.image, "scratch")
+    return Buffer("upscaled", problem.dtype, problem.input[0] * _upscaled(problem).input.size, "scratch")
 
 
 class Upscale(Direct):
@@ -43,4 +46,11 @@ class Upscale(Direct):
     def blueprint(self, problem: Convolution, target: Target, params: Params) -> Blueprint:
         direct, scratch = super().blueprint(problem, target, params), _scratch(problem)
         fill = flat_launch("insert_zeros", ("x", *zero_points(problem)), scratch.name, scratch.size, target)
-        return dataclasses.replace(direct, launches=(fill, *direct.launches), buffers=(*direct.buffers, scratch))
+        context = {
+            **direct.context,
+            "original": Image(problem.layout, *problem.input[1:]),
+            "first_sample": [problem.extent[axis] - 1 - problem.pads[axis] for axis in (0, 1)],
+            "element_bits": DTYPES[problem.dtype].bits,
+        }
+        launches, buffers = (fill, *direct.launches), (*direct.buffers, scratch)
+        return dataclasses.replace(direct, context=context, launches=launches, buffers=buffers)

@@ -1,39 +1,49 @@
 """Winograd's minimal filtering, in three launches: transform the input, multiply, transform back.
 
-The phases share the input's transform. Each point of the transform is a group of a 1 × 1 convolution in f32, which
-the device's best matrix kernel computes. It pays where channels are many: the transforms' traffic is then small
-beside the products that they save.
+    outputs of a tile = Aᵀ [(G g Gᵀ) ⊙ (Bᵀ d B)] A        for the kernel g and the tile's inputs d
+
+gen/conv/transforms.py makes the matrices. The elements of a transformed tile are its *points*. Summed over the input
+channels, the products at one point are a matrix product of tiles by channels. So all points together are a grouped
+1 × 1 convolution in f32, with a group for each point and a pixel for each tile, and the device's best implicit GEMM
+computes that. The phases of a transposed convolution share the input's transform, and are further output channels.
+
+It pays where channels are many, because the transforms' memory traffic is then small beside the products they save.
+
+    outputs_y, outputs_x   the window's positions in a tile. The other parameters are those of the implicit GEMM
 """
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import product, zip_longest
 from typing import NamedTuple
 
 from kernelwright.errors import InputError
-from kernelwright.gen.algorithm import Algorithm, Blueprint, Space
+from kernelwright.gen.algorithm import Algorithm, Blueprint, Include, Space
 from kernelwright.gen.conv.geometry import Axis, geometry
+from kernelwright.gen.conv.opencl.context import convolution_context
 from kernelwright.gen.conv.opencl.direct import Direct
-from kernelwright.gen.conv.opencl.gemm import Strides
+from kernelwright.gen.conv.opencl.images import Image
 from kernelwright.gen.conv.opencl.launches import epilogue_reads, flat_launch
 from kernelwright.gen.conv.opencl.tensor import TensorCores
 from kernelwright.gen.conv.opencl.tiled import Tiled
 from kernelwright.gen.conv.transforms import Transform, can_transform, transform
+from kernelwright.gen.dialects import Dialect
 from kernelwright.gen.kernel import Buffer, Launch, Params, Variant, ceil_div
 from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import CHANNEL_OVERHANG, Conv, Convolution
 
 MIN_CHANNELS, MAX_PHASES = 16, 16
-# Rounding errors grow with the points. The tensor cores start from larger ones, so they get fewer.
+# Rounding errors grow with the number of points. The tensor cores' own errors are larger, so they get fewer points.
 MAX_POINTS_ON_AXIS, MAX_POINTS, MAX_TENSOR_POINTS = 6, 25, 16
 
-_OWN = "outputs_y", "outputs_x"
-# The 1 × 1 convolution's tensors, among this kernel's buffers.
-_RENAMED = {"x": "transformed", "y": "products", "weights": "transformed_weights", "bias": "no_bias"}
+_TILE_PARAMS = "outputs_y", "outputs_x"
+# The buffers of this kernel that stand for the 1 × 1 convolution's tensors.
+_RENAMED = {"x": "transformed", "y": "products", "weights": "transformed_weights", "bias": "zero_bias"}
 
 
-class Cut(NamedTuple):
-    """An axis in tiles."""
+class TiledAxis(NamedTuple):
+    """Height or width, divided into tiles."""
 
     axis: Axis
     transform: Transform
@@ -44,13 +54,13 @@ class Cut(NamedTuple):
 
     @property
     def offsets(self) -> list[int]:
-        """Of a tile's inputs."""
+        """The offsets of a tile's inputs, as those of a tap are counted."""
         if self.transform.outputs == 1:
             return list(self.axis.offsets)
         return [self.axis.offsets[0] + point * self.transform.spacing for point in range(self.transform.points)]
 
-    def shares(self, kernel: int) -> list[float]:
-        """For each phase, each point and each position along the kernel: that weight's share in the point's."""
+    def weight_transform(self, kernel: int) -> list[float]:
+        """The matrix G for each phase: by phase, point and kernel index. It is 0 where a phase lacks the tap."""
         columns = [
             {tap.kernel_index: self.axis.offsets.index(tap.offset) for tap in phase} for phase in self.axis.phases
         ]
@@ -58,50 +68,54 @@ class Cut(NamedTuple):
         return [row[column[k]] if k in column else 0.0 for column in columns for row in rows for k in range(kernel)]
 
 
-class Plan(NamedTuple):
-    y: Cut
-    x: Cut
-    inner: Conv
+class Decomposition(NamedTuple):
+    """The problem for one size of tile."""
+
+    y: TiledAxis
+    x: TiledAxis
+    pointwise: Conv  # the 1 × 1 convolution between the transforms
 
 
-def _multiplier(target: Target) -> Algorithm[Convolution]:
+def _gemm_algorithm(target: Target) -> Algorithm[Convolution]:
+    """The implicit GEMM that computes the 1 × 1 convolution."""
     return TensorCores() if target.has("sm_80") else Tiled() if target.has("local_memory") else Direct()
 
 
 @lru_cache(maxsize=256)
-def _plans(problem: Convolution, target: Target) -> dict[tuple[int, int], Plan]:
-    """By the outputs of a tile on each axis: those that are accurate enough and save a quarter of the products."""
-    shape, plans = geometry(problem, True, True), {}
+def _decompositions(problem: Convolution, target: Target) -> dict[tuple[int, int], Decomposition]:
+    """By (outputs_y, outputs_x): the tiles that are accurate enough, and save at least a quarter of the products."""
+    shape, options = geometry(problem, True, True), {}
     columns = shape.phases * shape.out_channels
     if problem.quantized or min(shape.in_channels, columns) < MIN_CHANNELS or shape.phases > MAX_PHASES:
         return {}
 
-    def cuts(axis: Axis) -> list[Cut]:
+    def tilings(axis: Axis) -> list[TiledAxis]:
         sizes = (1, 2, 3, 4) if can_transform(axis) else (1,)
-        return [Cut(axis, transform(axis, n)) for n in sizes if n + len(axis.offsets) - 1 <= MAX_POINTS_ON_AXIS]
+        return [TiledAxis(axis, transform(axis, n)) for n in sizes if n + len(axis.offsets) - 1 <= MAX_POINTS_ON_AXIS]
 
-    for y, x in product(cuts(shape.y), cuts(shape.x)):
+    for y, x in product(tilings(shape.y), tilings(shape.x)):
         points, tiles = y.transform.points * x.transform.points, shape.batch * y.tiles * x.tiles
         saves = 2 * points * tiles * problem.input[1] * columns <= 0.75 * problem.flops
         if saves and points <= (MAX_TENSOR_POINTS if target.has("sm_80") else MAX_POINTS):
             groups = points * shape.groups
             image = 1, groups * shape.in_channels, 1, tiles
             try:
-                inner = Conv(input=image, out_channels=groups * columns, kernel=1, groups=groups, layout="NHWC")
+                pointwise = Conv(input=image, out_channels=groups * columns, kernel=1, groups=groups, layout="NHWC")
             except InputError:  # its tensors are too large
                 continue
-            if _multiplier(target).applies(inner, target):
-                plans[y.transform.outputs, x.transform.outputs] = Plan(y, x, inner)
-    return plans
+            if _gemm_algorithm(target).applies(pointwise, target):
+                options[y.transform.outputs, x.transform.outputs] = Decomposition(y, x, pointwise)
+    return options
 
 
-def _divide(problem: Convolution, target: Target, params: Params) -> tuple[Plan, Params]:
-    plan = _plans(problem, target)[params["outputs_y"], params["outputs_x"]]
-    return plan, {name: value for name, value in params.items() if name not in _OWN}
+def _split_params(problem: Convolution, target: Target, params: Params) -> tuple[Decomposition, Params]:
+    """The decomposition that the parameters choose, and the implicit GEMM's own parameters."""
+    option = _decompositions(problem, target)[params["outputs_y"], params["outputs_x"]]
+    return option, {name: value for name, value in params.items() if name not in _TILE_PARAMS}
 
 
-def _joined(outputs: tuple[int, int], rest: Params) -> Params:
-    return {**dict(zip(_OWN, outputs, strict=True)), **rest}
+def _join_params(outputs: tuple[int, int], rest: Params) -> Params:
+    return {**dict(zip(_TILE_PARAMS, outputs, strict=True)), **rest}
 
 
 def _renamed(launches: Iterable[Launch]) -> Iterator[Launch]:
@@ -110,82 +124,94 @@ def _renamed(launches: Iterable[Launch]) -> Iterator[Launch]:
         yield launch._replace(args=args, writes=writes)
 
 
+def _weighted_sum(dialect: Dialect, factors: Sequence[float], term: str) -> str:
+    """A row of a transform as a C expression. `term` has {} for the index of a factor."""
+    text = ""
+    for index, factor in enumerate(factors):
+        if factor:
+            scale = "" if abs(factor) == 1 else f"{dialect.number(abs(factor))} * "
+            text += f" {'-' if factor < 0 else '+'} {scale}{term.format(index)}"
+    return text.strip().removeprefix("+ ")
+
+
 class Winograd(Algorithm[Convolution]):
     name = "winograd"
 
     def applies(self, problem: Convolution, target: Target) -> bool:
-        # Against the tensor cores' own f16 and TF32, products in f32 cannot win.
-        outrun = target.has("sm_80") and (problem.dtype != "f32" or problem.precision == "tf32")
-        return not outrun and bool(_plans(problem, target))
+        # Its products are in f32, so it cannot win where the tensor cores may use f16 or TF32.
+        outclassed = target.has("sm_80") and (problem.dtype != "f32" or problem.precision == "tf32")
+        return not outclassed and bool(_decompositions(problem, target))
 
     def space(self, problem: Convolution, target: Target) -> Space:
-        plans = _plans(problem, target)
-        own = {name: sorted({outputs[axis] for outputs in plans}) for axis, name in enumerate(_OWN)}
-        return {**own, **_multiplier(target).space(next(iter(plans.values())).inner, target)}
+        options = _decompositions(problem, target)
+        own = {name: sorted({outputs[axis] for outputs in options}) for axis, name in enumerate(_TILE_PARAMS)}
+        return {**own, **_gemm_algorithm(target).space(next(iter(options.values())).pointwise, target)}
 
     def legal(self, problem: Convolution, target: Target, params: Params) -> bool:
-        if (params["outputs_y"], params["outputs_x"]) not in _plans(problem, target):
+        if (params["outputs_y"], params["outputs_x"]) not in _decompositions(problem, target):
             return False
-        plan, rest = _divide(problem, target, params)
-        return _multiplier(target).legal(plan.inner, target, rest)
+        option, rest = _split_params(problem, target, params)
+        return _gemm_algorithm(target).legal(option.pointwise, target, rest)
 
     def variants(self, problem: Convolution, target: Target) -> Iterator[Variant]:
-        for outputs, plan in _plans(problem, target).items():
-            for variant in _multiplier(target).variants(plan.inner, target):
-                yield Variant(self.name, _joined(outputs, variant.params))
+        for outputs, option in _decompositions(problem, target).items():
+            for variant in _gemm_algorithm(target).variants(option.pointwise, target):
+                yield Variant(self.name, _join_params(outputs, variant.params))
 
     def shuffled(self, problem: Convolution, target: Target) -> Iterator[Variant | None]:
-        plans = _plans(problem, target)
-        for turn in zip_longest(*(_multiplier(target).shuffled(plan.inner, target) for plan in plans.values())):
-            for outputs, variant in zip(plans, turn, strict=True):
-                yield variant and Variant(self.name, _joined(outputs, variant.params))
+        options = _decompositions(problem, target)
+        walks = [_gemm_algorithm(target).shuffled(option.pointwise, target) for option in options.values()]
+        for turn in zip_longest(*walks):
+            for outputs, variant in zip(options, turn, strict=True):
+                yield variant and Variant(self.name, _join_params(outputs, variant.params))
 
     def guesses(self, problem: Convolution, target: Target) -> Iterator[Params]:
-        for outputs, plan in sorted(_plans(problem, target).items(), key=lambda item: item[1].inner.flops)[:2]:
-            for params in list(_multiplier(target).guesses(plan.inner, target))[:4]:
-                yield _joined(outputs, params)
+        by_work = sorted(_decompositions(problem, target).items(), key=lambda item: item[1].pointwise.flops)
+        for outputs, option in by_work[:2]:
+            for params in list(_gemm_algorithm(target).guesses(option.pointwise, target))[:4]:
+                yield _join_params(outputs, params)
 
     def cost(self, problem: Convolution, target: Target, params: Params) -> float:
-        (plan, rest), speed = _divide(problem, target, params), target.rates
-        traffic = sum(tensor.nbytes for side in (problem, plan.inner) for tensor in side.inputs + side.outputs)
+        (option, rest), speed = _split_params(problem, target, params), target.rates
+        traffic = sum(tensor.nbytes for side in (problem, option.pointwise) for tensor in side.inputs + side.outputs)
         transforms = 2 * speed.launch + traffic * (1 if problem.layout == "NHWC" else 2) / speed.bandwidth
-        return _multiplier(target).cost(plan.inner, target, rest) + transforms
+        return _gemm_algorithm(target).cost(option.pointwise, target, rest) + transforms
 
     def blueprint(self, problem: Convolution, target: Target, params: Params) -> Blueprint:
-        (y, x, inner), rest = _divide(problem, target, params)
-        multiplier, shape = _multiplier(target), geometry(problem, True, True)
-        multiplying = multiplier.blueprint(inner, target, rest)
-        widths = (8, 4, 2, 1) if target.has("cpu") else (4, 2, 1)
-        in_lanes, out_lanes = (next(w for w in widths if n % w == 0) for n in (shape.in_channels, shape.out_channels))
-        tiles, weights = inner.input[3], inner.constants[0].size
-        counts = {
-            "weights": weights,
-            "input": tiles * problem.input[1] // in_lanes,
-            "output": tiles * shape.phases * problem.out_channels // out_lanes,
-        }
-        prepare = flat_launch("transform_weights", ("weights", "no_bias"), "transformed_weights", weights, target)
+        (y, x, pointwise), rest = _split_params(problem, target, params)
+        gemm, shape = _gemm_algorithm(target).blueprint(pointwise, target, rest), geometry(problem, True, True)
+        widest = 8 if target.has("cpu") else 4
+        in_lanes, out_lanes = math.gcd(widest, shape.in_channels), math.gcd(widest, shape.out_channels)
+        tiles, weights = pointwise.input[3], pointwise.constants[0].size
+        input_items = tiles * problem.input[1] // in_lanes
+        output_items = tiles * shape.phases * problem.out_channels // out_lanes
+
+        prepare = flat_launch("transform_weights", ("weights", "zero_bias"), "transformed_weights", weights, target)
+        setup = prepare._replace(writes=("zero_bias", "transformed_weights")), *_renamed(gemm.setup)
         launches = (
-            flat_launch("transform_input", ("x",), "transformed", counts["input"], target),
-            *_renamed(multiplying.launches),
-            flat_launch("transform_output", ("products", *epilogue_reads(problem)), "y", counts["output"], target),
+            flat_launch("transform_input", ("x",), "transformed", input_items, target),
+            *_renamed(gemm.launches),
+            flat_launch("transform_output", ("products", *epilogue_reads(problem)), "y", output_items, target),
         )
         buffers = (
             Buffer("transformed_weights", "f32", weights, "packed"),
-            Buffer("no_bias", "f32", inner.out_channels + CHANNEL_OVERHANG, "packed"),
-            Buffer("transformed", "f32", inner.inputs[0].size, "scratch"),
-            Buffer("products", "f32", inner.outputs[0].size, "scratch"),
-            *multiplying.buffers,
+            Buffer("zero_bias", "f32", pointwise.out_channels + CHANNEL_OVERHANG, "packed"),
+            Buffer("transformed", "f32", pointwise.inputs[0].size, "scratch"),
+            Buffer("products", "f32", pointwise.outputs[0].size, "scratch"),
+            *gemm.buffers,
         )
-        context = {
+        context = convolution_context(problem, target) | {
             "shape": shape,
-            "ys": y,
-            "xs": x,
-            "counts": counts,
+            "source": Image(problem.layout, *problem.input[1:]),
+            "result": Image(problem.layout, *problem.output[1:]),
+            "y": y,
+            "x": x,
             "in_lanes": in_lanes,
             "out_lanes": out_lanes,
-            "source": Strides.of(problem.layout, *problem.input[1:]),
-            "out": Strides.of(problem.layout, *problem.output[1:]),
-            "multiplication": (inner, target, Variant(multiplier.name, rest), multiplier.version, multiplying),
+            "store_lanes": out_lanes if problem.layout == "NHWC" else 1,
+            "weight_transform_y": y.weight_transform(problem.kernel[0]),
+            "weight_transform_x": x.weight_transform(problem.kernel[1]),
+            "weighted_sum": _weighted_sum,
         }
-        setup = prepare._replace(writes=("no_bias", "transformed_weights")), *_renamed(multiplying.setup)
-        return Blueprint("conv/opencl/winograd.mako", context, launches, setup, buffers)
+        includes = (Include(pointwise, rest, gemm),)
+        return Blueprint("conv/opencl/winograd.mako", context, launches, setup, buffers, includes=includes)

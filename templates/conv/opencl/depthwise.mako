@@ -1,65 +1,97 @@
-<%inherit file="unit.mako"/>
-<%namespace name="v" file="vector.mako"/>
-<%namespace name="epilogue" file="epilogue.mako"/>
-<%
-    channels, taps = problem.out_channels, problem.kernel[0] * problem.kernel[1]
-    vector, packed = capture(v.sum, width), dialect.buffers["packed"].dtype
-    counts = {"tile_x": xs.tiles, "tile_y": ys.tiles}
-    channel_runs = {"channel_run": channels // width}
-    counts = channel_runs | counts if problem.layout == "NHWC" else counts | channel_runs
-    inner = 1
-%>
-// From each channel's taps to each tap's channels.
+## Convolution with one input channel in each group. gen/conv/opencl/depthwise.py explains the method.
+<%! from kernelwright.gen.expressions import Expr %>
+<%namespace name="sizes" file="sizes.mako"/>
+<%namespace name="epilogue" file="${context['epilogue_file']}"/>
+<% scalar, vector = dialect.vectors(1, sum_dtype), dialect.vectors(width, sum_dtype) %>
+
+${sizes.convolution(shape, source, result)}
+
+// The output channels of all groups, and the elements of a kernel.
+enum { CHANNELS = GROUPS * OUT_CHANNELS, TAPS = ${len(taps)} };
+
+// A work item computes a tile of positions, which yields TILE_HEIGHT x TILE_WIDTH outputs, for LANES channels.
+enum { TILE_POSITIONS_Y = ${rows}, TILE_POSITIONS_X = ${columns}, LANES = ${width}, VECTORS = CHANNELS / LANES };
+enum { TILE_HEIGHT = TILE_POSITIONS_Y * PHASES_Y, TILE_WIDTH = TILE_POSITIONS_X * PHASES_X };
+enum { TILES_Y = ${span_y.tiles}, TILES_X = ${span_x.tiles} };
+
+// From one input to that dy rows and dx columns on. Either may be negative, and the result wraps.
+#define DISTANCE(dy, dx) ((uint)(dy) * IN_STRIDE_H + (uint)(dx) * IN_STRIDE_W)
+
+${epilogue.definitions()}
+
+// Transposes the weights, so that the channels of a tap are adjacent.
 ${dialect.begin("pack_weights")}
     const uint item = get_global_id(0);
-    if (item >= ${taps * channels})
+    if (item >= TAPS * CHANNELS)
         return;
-    const ${v.sum()} weight = ${v.load(1, dialect.buffers["weights"].dtype, f"weights + item % {channels} * {taps} + item / {channels}")};
-    ${v.store(1, packed, "packed + item", f"weight - {capture(epilogue.quant, 'weight_zero')}" if problem.quantized else "weight")}
+    __global const ${dialect.type(weight_dtype)} *from = weights + item % CHANNELS * TAPS + item / CHANNELS;
+    const ${scalar.type} weight = ${scalar.load_aligned(weight_dtype, "from")};
+    ${scalar.store_aligned(packed_dtype, "packed + item", f"weight{minus_weight_zero}")}
 }
 
 ${dialect.begin("convolve")}
+    // 1. Find the work item's tile and channels. Neighbouring work items write neighbouring addresses.
     const uint item = get_global_id(0);
-    if (item >= ${items})
+    if (item >= BATCH * TILES_Y * TILES_X * VECTORS)
         return;
-% for name, count in counts.items():
-    const uint ${name} = item / ${inner} % ${count};
-<% inner *= count %>\
-% endfor
-    const uint image = item / ${inner}, channel = channel_run * ${width};
-    const uint top = tile_y * ${rows * ys.axis.step}, left = tile_x * ${columns * xs.axis.step};
-    const uint corner = image * ${source.image} + channel / ${channels // problem.groups} * ${source.channel} + top * ${source.y} + left * ${source.x};
-% for ky in range(problem.kernel[0]):
-% for kx in range(problem.kernel[1]):
-    const ${vector} weight${ky}_${kx} = ${v.load(width, packed, f"packed + channel + {(ky * problem.kernel[1] + kx) * channels}")};
-% endfor
-% endfor
-    ${vector} sums[${ys.outputs}][${xs.outputs}] = {{0}}, input;
+    % if problem.layout == "NHWC":
+        const uint vector = item % VECTORS;
+        const uint tile_x = item / VECTORS % TILES_X, tile_y = item / (VECTORS * TILES_X) % TILES_Y;
+    % else:
+        const uint tile_x = item % TILES_X, tile_y = item / TILES_X % TILES_Y;
+        const uint vector = item / (TILES_X * TILES_Y) % VECTORS;
+    % endif
+    const uint image = item / (VECTORS * TILES_X * TILES_Y), channel = vector * LANES;
+    const uint top = tile_y * (TILE_POSITIONS_Y * WINDOW_STEP_Y), left = tile_x * (TILE_POSITIONS_X * WINDOW_STEP_X);
+    const uint plane = image * IN_STRIDE_N + channel / OUT_CHANNELS * IN_STRIDE_C;
+    const uint corner = plane + top * IN_STRIDE_H + left * IN_STRIDE_W;
 
-    // Unsigned numbers wrap, so one comparison tests both ends of an axis.
-% for dy, row_uses in ys.uses.items():
-% for dx, column_uses in xs.uses.items():
-    input = 0;
-    if (top ${f"{dy:+}"} < ${ys.axis.inputs} && left ${f"{dx:+}"} < ${xs.axis.inputs})
-        input = ${v.load(1 if channels > problem.groups else width, problem.dtype, f"x + (uint)(corner {dy * source.y + dx * source.x:+})")}${f" - {capture(epilogue.quant, 'input_zero')}" if problem.quantized else ""};
-% for i, ky in row_uses:
-% for j, kx in column_uses:
-    sums[${i}][${j}] = ${v.multiply_add("input", f"weight{ky}_{kx}", f"sums[{i}][{j}]")};
-% endfor
-% endfor
-% endfor
-% endfor
+    // 2. Load all the weights.
+    % for tap, (ky, kx) in enumerate(taps):
+        <% address = Expr("packed + channel") + Expr("CHANNELS") * tap %>\
+        const ${vector.type} weight${ky}_${kx} = ${vector.load_aligned(packed_dtype, address)};
+    % endfor
 
-    ${epilogue.channel_terms(width * run, "channel")}
-    ${v.unroll_on_gpu()}
-    for (int i = 0; i < ${ys.outputs}; ++i) {
-        ${v.unroll_on_gpu()}
-        for (int j = 0; j < ${xs.outputs}; j += ${run}) {
-            const uint row = tile_y * ${ys.outputs} + i, column = tile_x * ${xs.outputs} + j;
-            if (row < ${ys.axis.outputs} && column < ${xs.axis.outputs}) {
-                const uint offset = image * ${out.image} + channel * ${out.channel} + row * ${out.y} + column * ${out.x};
-                ${epilogue.store(width * run, capture(v.gather, [f"sums[i][j + {lane}]" for lane in range(run)]), "offset")}
-            }
+    // 3. Load each input once, and add it to every sum that it reaches. The padding is 0. Coordinates are unsigned, so
+    // that -1 is large and one comparison tests both ends of an axis.
+    ${vector.type} sums[TILE_HEIGHT][TILE_WIDTH] = {{0}}, input;
+    % for dy, row_uses in span_y.uses.items():
+        % for dx, column_uses in span_x.uses.items():
+            ${load_input(dy, dx)}
+            % for i, ky in row_uses:
+                % for j, kx in column_uses:
+                    sums[${i}][${j}] = ${vector.multiply_add("input", f"weight{ky}_{kx}", f"sums[{i}][{j}]")};
+                % endfor
+            % endfor
+        % endfor
+    % endfor
+
+    // 4. Store the sums, through the epilogue.
+    ${store_sums()}
+}
+
+## If the lanes are channels of one group, they share one input, which the assignment copies to each.
+<%def name="load_input(dy, dx)" filter="trim">
+<% loaded = dialect.vectors(input_lanes, sum_dtype) %>
+input = 0;
+if (${Expr("top") + dy} < IN_HEIGHT && ${Expr("left") + dx} < IN_WIDTH)
+    input = ${loaded.load_aligned(problem.dtype, f"x + (corner + DISTANCE({dy}, {dx}))")}${minus_input_zero};
+</%def>
+
+## A store takes the LANES channels of one pixel in NHWC, and `store_pixels` neighbours in a row in NCHW.
+<%def name="store_sums()" filter="trim">
+<% stored = dialect.vectors(width * store_pixels, sum_dtype) %>
+${epilogue.load_constants(stored.lanes)}
+${unroll_on_gpu}
+for (int i = 0; i < TILE_HEIGHT; ++i) {
+    ${unroll_on_gpu}
+    for (int j = 0; j < TILE_WIDTH; j += ${store_pixels}) {
+        const uint row = tile_y * TILE_HEIGHT + i, column = tile_x * TILE_WIDTH + j;
+        if (row < OUT_HEIGHT && column < OUT_WIDTH) {
+            const uint out_plane = image * OUT_STRIDE_N + channel * OUT_STRIDE_C;
+            const uint offset = out_plane + row * OUT_STRIDE_H + column * OUT_STRIDE_W;
+            ${epilogue.store(stored.lanes, stored.from_array("sums[i]", "j", parts=store_pixels))}
         }
     }
 }
+</%def>

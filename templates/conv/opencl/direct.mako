@@ -1,61 +1,90 @@
-<%inherit file="unit.mako"/>
-<%namespace name="v" file="vector.mako"/>
-<%namespace name="epilogue" file="epilogue.mako"/>
-<%namespace name="products" file="gemm.mako"/>
-<%namespace name="results" file="results.mako"/>
-<%
-    vector, source = capture(v.sum, width), gemm.input
-    lanes = 1 if target.has("cpu") else gemm.load_lanes(4)
-%>
-${products.indexing(source, gemm.shape.in_channels)}
-${products.pack_weights_by_channel()}
+## The implicit GEMM with no local memory. gen/conv/opencl/direct.py explains the method and the parameters.
+<%! from kernelwright.gen.expressions import Expr %>
+<%namespace name="implicit_gemm" file="gemm.mako"/>
+<%namespace name="pack_weights" file="pack_weights.mako"/>
+<%namespace name="output" file="${context['output_file']}"/>
+<%namespace name="epilogue" file="${context['epilogue_file']}"/>
+<% row_vector, channel_vector = dialect.vectors(width, sum_dtype), dialect.vectors(load_lanes, sum_dtype) %>
+
+${implicit_gemm.definitions()}
+
+// A work item computes ITEM_COLUMNS adjacent columns of every LOCAL_ROWS-th row. It loads LOAD_LANES channels at once.
+enum { LOCAL_ROWS = ${local_rows}, ITEM_COLUMNS = ${stores.columns}, LOAD_LANES = ${load_lanes} };
+enum { LOAD_WEIGHTS = LOAD_LANES * TILE_COLUMNS };  // the packed weights of those channels
+
+${epilogue.definitions()}
+
+${pack_weights.by_channel()}
 
 ${dialect.begin("convolve")}
-    ${products.work_group()}
-    const uint item_row = get_local_id(${int(columns_first)}), item_column = get_local_id(${int(not columns_first)}) * ${width * vectors};
-% if problem.quantized:
-    const int input_zero = ${epilogue.quant("input_zero")};
-% endif
-% for i in range(rows):
-    const Place place${i} = input_place(product, row_tile * ${tiling.rows} + item_row + ${i * local_rows});
-    ${vector} ${", ".join(f"sum{i}_{j} = 0" for j in range(vectors))};
-% endfor
+    // 1. Find the work group's tile, and this work item's rows and columns in it.
+    ${implicit_gemm.find_tile()}
+    const uint item_row = get_local_id(${row_dimension});
+    const uint item_column = get_local_id(${column_dimension}) * ITEM_COLUMNS;
+    % if problem.quantized:
+        const int input_zero = quant[INPUT_ZERO];
+    % endif
 
-    uint panel = first_block(product, column_tile) * ${tiling.channels * tiling.columns} + item_column;
-    for (uint dy = 0; dy < product.taps_y * ${gemm.y.pitch}; dy += ${gemm.y.pitch}) {
-        for (uint dx = 0; dx < product.taps_x * ${gemm.x.pitch}; dx += ${gemm.x.pitch}) {
-            // A tap in the padding reads the first pixel instead, and drops what it read.
-% for i in range(rows):
-            const bool inside${i} = in_input(place${i}, dy, dx);
-            __global const ${dialect.type(problem.dtype)} *pixel${i} = ${gemm.shape.source} + (inside${i} ? place${i}.offset + dy * ${source.y} + dx * ${source.x} : 0);
-% endfor
-            #pragma unroll ${1 if target.has("cpu") else 8 // lanes if rows * vectors * width <= 16 else 4 // lanes}
-            for (uint channel = 0; channel < ${tiling.channels}; channel += ${lanes}, panel += ${lanes * tiling.columns}) {
-% for i in range(rows):
-                const ${v.sum(lanes)} read${i} = ${v.load(lanes, problem.dtype, f"pixel{i} + channel * {source.channel}")};
-                const ${v.sum(lanes)} input${i} = inside${i} ? read${i}${" - input_zero" if problem.quantized else ""} : (${v.sum(lanes)})0;
-% endfor
-% for lane in range(lanes):
-% for j in range(vectors):
-                const ${vector} weights${lane}_${j} = ${v.load(width, dialect.buffers["packed"].dtype, f"packed + panel + {lane * tiling.columns + j * width}")};
-% for i in range(rows):
-                sum${i}_${j} = ${v.multiply_add(f"({vector}){capture(v.lane, f'input{i}', lanes, lane)}", f"weights{lane}_{j}", f"sum{i}_{j}")};
-% endfor
-% endfor
-% endfor
+    // 2. Find the input pixel of each row, and clear its sums.
+    % for i in range(rows):
+        const Pixel pixel${i} = input_pixel(product, ${Expr("row_tile * TILE_ROWS + item_row") + i * local_rows});
+        % for j in range(vectors):
+            ${row_vector.type} sum${i}_${j} = 0;
+        % endfor
+    % endfor
+
+    // 3. Sum over the taps and the input channels. The packed weights lie in that order.
+    uint weights_at = first_block(product, column_tile) * (IN_CHANNELS * TILE_COLUMNS) + item_column;
+    for (uint dy = 0; dy < product.taps_y * TAP_SPACING_Y; dy += TAP_SPACING_Y) {
+        for (uint dx = 0; dx < product.taps_x * TAP_SPACING_X; dx += TAP_SPACING_X) {
+            ${find_tap_inputs()}
+            #pragma unroll ${unroll}
+            for (uint channel = 0; channel < IN_CHANNELS; channel += LOAD_LANES, weights_at += LOAD_WEIGHTS) {
+                ${load_inputs(channel_vector)}
+                ${multiply(row_vector, channel_vector)}
             }
         }
     }
 
-    ${v.sum()} sums[${rows}][${width * vectors}];
-% for i in range(rows):
-% for j in range(vectors):
-% if width > 1:
-    vstore${width}(sum${i}_${j}, ${j}, sums[${i}]);
-% else:
-    sums[${i}][${j}] = sum${i}_${j};
-% endif
-% endfor
-% endfor
-    ${results.from_registers(rows, width * vectors, width * vectors, f"item_row + i * {local_rows}", "item_column + j")}
+    // 4. Store the sums, through the epilogue.
+    Sum sums[${rows}][ITEM_COLUMNS];
+    % for i in range(rows):
+        % for j in range(vectors):
+            ${row_vector.to_array(f"sums[{i}]", j, f"sum{i}_{j}")}
+        % endfor
+    % endfor
+    ${output.store(row="item_row + i * LOCAL_ROWS", column="item_column + j")}
 }
+
+<%def name="find_tap_inputs()" filter="trim">
+// A tap in the padding reads the first pixel instead, and drops what it read. That spares the inner loop a branch.
+% for i in range(rows):
+    const bool inside${i} = in_input(pixel${i}, dy, dx);
+    const uint offset${i} = inside${i} ? pixel${i}.offset + dy * IN_STRIDE_H + dx * IN_STRIDE_W : 0;
+    __global const ${dialect.type(problem.dtype)} *from${i} = ${gemm.shape.source} + offset${i};
+% endfor
+</%def>
+
+<%def name="load_inputs(vector)" filter="trim">
+% for i in range(rows):
+    const ${vector.type} read${i} = ${vector.load_aligned(problem.dtype, f"from{i} + channel * IN_STRIDE_C")};
+    % if problem.quantized:
+        const ${vector.type} input${i} = inside${i} ? read${i} - input_zero : (${vector.type})0;
+    % else:
+        const ${vector.type} input${i} = inside${i} ? read${i} : (${vector.type})0;
+    % endif
+% endfor
+</%def>
+
+## For each channel c that was loaded: its weights for the work item's columns, times each row's input.
+<%def name="multiply(vector, channel_vector)" filter="trim">
+% for c, s in enumerate(channel_vector.selectors):
+    % for j in range(vectors):
+        <% address = Expr("packed + weights_at") + (c * tiling.columns + j * width) %>\
+        const ${vector.type} weights${c}_${j} = ${vector.load_aligned(packed_dtype, address)};
+        % for i in range(rows):
+            sum${i}_${j} = ${vector.multiply_add(vector.splat(f"input{i}{s}"), f"weights{c}_{j}", f"sum{i}_{j}")};
+        % endfor
+    % endfor
+% endfor
+</%def>

@@ -1,251 +1,222 @@
-<%inherit file="unit.mako"/>
-<%namespace name="v" file="vector.mako"/>
-<%namespace name="epilogue" file="epilogue.mako"/>
-<%namespace name="products" file="gemm.mako"/>
-<%namespace name="results" file="results.mako"/>
-<%namespace name="ptx" file="ptx.mako"/>
-<%namespace name="operands" file="tensor_operands.mako"/>
-<%
-    down, across, deep, items = tiles.down, tiles.across, tiles.deep, tiles.items
-    pieces, paired = step_bytes // 16, 2 - across % 2
-    refills = tiling.most_steps >= stages
-    asymmetric = problem.quantized and not problem.weight_symmetric
-    mma = f"mma_{problem.dtype}_{problem.weight_dtype}" if problem.quantized else "mma_f16" if problem.dtype == "f16" else "mma_tf32"
-%>
+## Convolution on NVIDIA's tensor cores. gen/conv/opencl/tensor.py explains the method and the parameters.
+##
+## The kernel comes first, and the defs of its steps follow it. It uses these other files:
+##   implicit_gemm    from rows, columns and steps to addresses; shared with `direct` and `tiled`
+##   ptx              the instructions: asynchronous copies, load_matrices (ldmatrix) and mma
+##   packing          the kernels that bring the weights and the input into the form that this kernel reads
+<%namespace name="implicit_gemm" file="gemm.mako"/>
+<%namespace name="ptx" file="tensor/ptx.mako"/>
+<%namespace name="packing" file="tensor/packing.mako"/>
+## For each of these, the module chooses one file:
+##   weights          the weights' way to the registers: straight from global memory, or through local memory
+##   arithmetic       what depends on the dtype: f16, TF32, full f32, or 8 bits
+##   output           the sums' way out: from registers, through local memory, or as partial sums
+##   epilogue         bias, activation, and rounding or requantization; `output` applies it
+<%namespace name="weights" file="${context['weights_file']}"/>
+<%namespace name="arithmetic" file="${context['arithmetic_file']}"/>
+<%namespace name="output" file="${context['output_file']}"/>
+<%namespace name="epilogue" file="${context['epilogue_file']}"/>
 
-## Declares where the next step's operands come from, and the `stage` that they go to.
-<%def name="begin_fetch(buffer)" filter="trim">
-<% source, pieces = tiles.source, step_bytes // 16 %>
-__local uint4 *stage = memory + ${buffer} * ${tiles.stage_bytes // 16};
-const uint channel = chunk * ${tiling.channels} + item % ${pieces} * ${16 // tiles.element_bytes}, tap = dy * ${source.y} + dx * ${source.x} + channel;
-% if local_weights:
-__global const uint4 *filters = (__global const uint4 *)packed + (block * ${tiling.columns * pieces} + item);
-% endif
-</%def>
+${implicit_gemm.definitions()}
 
-## Starts those copies c, of `count`, for which `due(count)` holds.
-<%def name="copy(due)" filter="trim">
-<%
-    items, pieces = tiles.items, step_bytes // 16
-    input_pieces, weight_pieces = tiling.rows * pieces, tiling.columns * pieces
-    tail = f" & (channel < {tiles.group_channels})" if tiles.group_channels % tiling.channels else ""
-    start = "copy_cached" if cached else "copy_streamed"
-%>
-#pragma unroll
-for (int c = 0; c < ${tiles.input_copies}; ++c) {
-    __local uint4 *to = stage + swizzled(item / ${pieces} + c * ${items // pieces}, item % ${pieces});
-    __global const ${dialect.type(problem.dtype)} *from = ${source_name} + (places[c].offset + tap);
-    const bool inside = in_input(places[c], dy, dx)${tail};
-    if (${due(tiles.input_copies)}${f" && item < {input_pieces}" if input_pieces < items else ""}) {
-% if problem.quantized:
-        ${start}(to, inside ? from : padding, true);
-% else:
-        ${start}(to, from, inside);
-% endif
-    }
+// A work group is WARPS_DOWN x WARPS_ACROSS x WARPS_DEEP warps of 32 work items (lanes). Each warp computes WARP_ROWS
+// by WARP_COLUMNS of the tile, over its part of each step's depth.
+enum { WARPS_DOWN = ${warps_down}, WARPS_ACROSS = ${warps_across}, WARPS_DEEP = ${warps_deep} };
+enum { WARP_ROWS = ${warp_rows}, WARP_COLUMNS = ${warp_columns}, ITEMS = 32 * WARPS_DOWN * WARPS_ACROSS * WARPS_DEEP };
+
+// One mma multiplies 16 rows by 8 columns over 32 bytes of depth. This many of them cover a warp's share of a step.
+enum { MMA_ROWS = 16, MMA_COLUMNS = 8, MMA_BYTES = 32, STEP_BYTES = ${step_bytes} };
+enum { MMAS_DOWN = WARP_ROWS / MMA_ROWS, MMAS_ACROSS = WARP_COLUMNS / MMA_COLUMNS };
+enum { MMAS_DEEP = STEP_BYTES / MMA_BYTES / WARPS_DEEP };
+
+// One copy moves a vector of 16 bytes. A step's input is TILE_ROWS rows of ROW_VECTORS vectors, and each work item
+// copies INPUT_COPIES of them: the same vector of every ROWS_PER_COPY-th row.
+enum { ELEMENT_BYTES = ${tiles.element_bytes}, VECTOR_CHANNELS = 16 / ELEMENT_BYTES, ROW_VECTORS = STEP_BYTES / 16 };
+enum { INPUT_VECTORS = TILE_ROWS * ROW_VECTORS, INPUT_COPIES = (INPUT_VECTORS + ITEMS - 1) / ITEMS };
+enum { ROWS_PER_COPY = ITEMS / ROW_VECTORS };
+
+// Local memory is a ring of STAGES buffers. Each holds the input of one step, and its weights if they go this way.
+// No work group takes more than MAX_STEPS steps.
+enum { STAGES = ${stages}, STAGE_VECTORS = ${tiles.stage_vectors}, MAX_STEPS = ${tiling.most_steps} };
+
+// Where a vector of the input lies in a stage. load_matrices reads the same vector of 8 successive rows at once.
+// The XOR spreads those over all memory banks, which repeat every 8 vectors, so that the reads do not conflict.
+static inline uint swizzled(uint row, uint vector)
+{
+    enum { ROWS_PER_PERIOD = ROW_VECTORS < 8 ? 8 / ROW_VECTORS : 1 };
+    return row * ROW_VECTORS + (vector ^ row / ROWS_PER_PERIOD % (8 / ROWS_PER_PERIOD));
 }
-% if local_weights:
-#pragma unroll
-for (int c = 0; c < ${ceil_div(weight_pieces, items)}; ++c) {
-    if (${due(ceil_div(weight_pieces, items))}${f" && item + c * {items} < {weight_pieces}" if weight_pieces % items else ""})
-        copy_streamed(stage + ${input_pieces} + item + c * ${items}, filters + c * ${items}, true);
-}
-% endif
-</%def>
 
-## Row i of the instructions, with the operands a and b.
-<%def name="multiply(mma)" filter="trim">
-% if tiles.compensated:
-const uint4 terms = (uint4)(${", ".join(f"input_terms(a[i].{lane})" for lane in "xyzw")});
-% elif problem.precision == "tf32":
-a[i] = (uint4)(${", ".join(f"round_to_tf32(as_float(a[i].{lane}))" for lane in "xyzw")});
-% elif problem.quantized and not problem.weight_symmetric:
-input_totals[i] = ${mma}(a[i], (uint2)0x01010101, input_totals[i]);
-% endif
-#pragma unroll
-for (int j = 0; j < ${tiles.across}; ++j) {
-% if tiles.compensated:
-    // The tensor cores' own additions truncate, which over a long sum would lose what was gained.
-    const float4 lost = mma_bf16(terms, (uint2)(weight_terms(b[j].x), weight_terms(b[j].y)), (float4)0);
-    totals[i][j] += mma_tf32(a[i], b[j], lost);
-% else:
-    totals[i][j] = ${mma}(a[i], b[j], totals[i][j]);
-% endif
-}
-</%def>
+// A turn is one row of a warp's mmas, so a step has MMAS_DEEP * MMAS_DOWN turns. In the main loop a work item spreads
+// its `count` copies evenly over the first COPY_TURNS of them. These two say whether its copy c is due to start.
+enum { COPY_TURNS = ${tiles.copy_turns} };
+#define IN_ITS_TURN(c, count) (steps_remain && (c) * COPY_TURNS / (count) == turn)
+#define AT_ONCE(c, count) true
 
-## Reads the warp's weights for the kth 32 bytes of a step from `weights`, into the array `to`.
-<%def name="load_weights(to, paired)" filter="trim">
-#pragma unroll
-for (int j = 0; j < ${tiles.across}; j += ${paired}) {
-    const uint${2 * paired} loaded = weights[(k * ${tiling.columns} + j * 8) * ${4 // paired}];
-    ${to}[j] = loaded.xy;
-% if paired == 2:
-    ${to}[j + 1] = loaded.zw;
-% endif
-}
-</%def>
+// Whether a work item has a vector to copy: if ITEMS does not divide `count`, the last round leaves some without.
+#define HAS_VECTOR(vector, count) ((count) % ITEMS == 0 || (vector) < (count))
 
-<%def name="prefetch_weights(paired)" filter="trim">
-#pragma unroll
-for (int k = 0; k < ${tiles.deep}; ++k) {
-    ${load_weights("coming[k]", paired)}
-}
-weights += ${tiling.columns * step_bytes // (8 * paired)};
-</%def>
+${ptx.instructions()}
 
-<%def name="take_operands()" filter="trim">
-#pragma unroll
-for (int i = 0; i < ${tiles.down}; ++i)
-    a[i] = next_a[i];
-#pragma unroll
-for (int j = 0; j < ${tiles.across}; ++j)
-    b[j] = next_b${"" if local_weights else "[k]"}[j];
-</%def>
+${epilogue.definitions()}
 
-${ptx.primitives([mma, "mma_bf16"] if tiles.compensated else [mma])}
-${products.indexing(tiles.source, tiles.group_channels)}
-${operands.pack(paired)}
-% if tiles.repacks:
-${operands.repack_input()}
-% endif
+${arithmetic.definitions()}
 
-// Where a piece of 16 bytes lies in a stage. The same piece of eight successive rows must span all the banks.
-static inline uint swizzled(uint row, uint piece) { return row * ${pieces} + (piece ^ row / ${max(1, 8 // pieces)} % ${min(8, pieces)}); }
-
-% if tiles.compensated:
-// The tensor cores ignore a float's last 13 bits. The two terms that this loses, rest(x) * w + x * rest(w),
-// are so small that one product in bf16 gives them both.
-static inline float rest(uint bits) { return as_float(bits) - as_float(bits & 0xffffe000); }
-static inline uint input_terms(uint bits) { return pair_of_bf16(rest(bits), as_float(bits)); }
-static inline uint weight_terms(uint bits) { return pair_of_bf16(as_float(bits), rest(bits)); }
-% endif
+${packing.kernels()}
 
 ${dialect.begin("convolve")}
-    __local uint4 memory[${tiles.local_bytes // 16}];
-    ${products.work_group()}
-    ${products.first_step()}
+    __local uint4 memory[${tiles.local_vectors}];
+
+    // 1. Find the work group's tile: a matrix product, and row_tile and column_tile within it. It takes `steps` steps.
+    // A cursor points at the next step to copy: the tap (dy, dx), the chunk of channels and the block of weights.
+    ${implicit_gemm.find_tile()}
+    ${implicit_gemm.start_cursor()}
+
+    // 2. Find the warp's part of the tile, and the input pixel of each row that this work item copies.
     const uint lane = get_local_id(0), warp = get_local_id(1), item = warp * 32 + lane;
-    const uint warp_column = warp % ${warps_across} * ${warp_columns}, warp_row = warp / ${warps_across} % ${warps_down} * ${warp_rows};
-    const uint part = ${f"warp / {warps_across * warps_down}" if warps_deep > 1 else 0};
-% if problem.quantized:
-    __global const int ${", ".join(f"*{name} = corrections + {span.start}" for name, span in gathered.items())};
-    __global const ${dialect.type(problem.dtype)} *padding = (__global const ${dialect.type(problem.dtype)} *)(corrections + ${tiles.all_columns});
-% endif
-    Place places[${tiles.input_copies}];
+    const uint warp_column = warp % WARPS_ACROSS * WARP_COLUMNS;
+    const uint warp_row = warp / WARPS_ACROSS % WARPS_DOWN * WARP_ROWS;
+    const uint depth_part = WARPS_DEEP > 1 ? warp / (WARPS_ACROSS * WARPS_DOWN) : 0;
+    ${arithmetic.find_constants()}
+    Pixel pixels[INPUT_COPIES];
     #pragma unroll
-    for (int i = 0; i < ${tiles.input_copies}; ++i)
-        places[i] = input_place(product, row_tile * ${tiling.rows} + item / ${pieces} + i * ${items // pieces});
-    const uint own_weights = (part * ${deep * tiling.columns} + warp_column) * ${4 // paired} + lane;
-% if not local_weights:
-    __global const uint${2 * paired} *weights = (__global const uint${2 * paired} *)packed + (block * ${tiling.columns * step_bytes // (8 * paired)} + own_weights);
-    uint2 coming[${deep}][${across}];
-    if (steps > 0) {
-        ${prefetch_weights(paired)}
-    }
-% endif
+    for (int c = 0; c < INPUT_COPIES; ++c)
+        pixels[c] = input_pixel(product, row_tile * TILE_ROWS + item / ROW_VECTORS + c * ROWS_PER_COPY);
 
-    // Every step ends a batch, even an empty one, so that waiting can count them.
+    // 3. Fill the pipeline: start the loads of the first weights, and the copies of the first STAGES - 1 steps.
+    ${weights.start()}
+
+    // Each step commits one group of copies, even an empty one, so that counting groups is counting steps.
     #pragma unroll
-    for (int step = 0; step < ${stages - 1}; ++step) {
+    for (int step = 0; step < STAGES - 1; ++step) {
         if (step < steps) {
-            ${begin_fetch("step")}
-            ${copy(lambda count: "true")}
-            ${products.next_step()}
+            ${prepare_copies(stage="step")}
+            ${start_copies(due="AT_ONCE")}
+            ${implicit_gemm.advance_cursor()}
         }
-        end_batch_of_copies();
+        commit_copy_group();
     }
 
-    ${v.sum(4)} totals[${down}][${across}] = {{0}}${f", input_totals[{down}] = {{0}}" if asymmetric else ""};
-% if problem.quantized:
-    if (part == 0 && slice == 0) {
-        const uint first = (product_index * ${tiling.column_tiles} + column_tile) * ${tiling.columns} + warp_column + lane % 4 * 2;
-        #pragma unroll
-        for (int j = 0; j < ${across}; ++j) {
-            const int2 correction = ${v.load(2, "i32", "corrections + first + j * 8")};
-            #pragma unroll
-            for (int i = 0; i < ${down}; ++i)
-                totals[i][j] = correction.xyxy;
-        }
-    }
-% endif
+    // 4. Clear the accumulators. Of each mma's 16 x 8 sums, a lane holds four.
+    Sum4 accumulators[MMAS_DOWN][MMAS_ACROSS] = {{0}};
+    ${arithmetic.start_sums()}
 
-    uint4 a[${down}] = {0};
-    uint2 b[${across}] = {0};
-    uint reading = 0, writing = ${stages - 1};
+    // 5. The main loop multiplies the stage `reading`, while it copies a later step into the stage `writing`.
+    // a and b are this lane's fragments of the input and of the weights: the operands of the mmas.
+    uint4 a[MMAS_DOWN] = {0};
+    uint2 b[MMAS_ACROSS] = {0};
+    uint reading = 0, writing = STAGES - 1;
     for (int step = 0; step < steps; ++step) {
-% if not local_weights:
-        uint2 next_b[${deep}][${across}];
-        #pragma unroll
-        for (int n = 0; n < ${deep * across}; ++n)
-            next_b[n / ${across}][n % ${across}] = coming[n / ${across}][n % ${across}];
-        if (step + 1 < steps) {
-            ${prefetch_weights(paired)}
-        }
-% endif
-        // Past the barrier this step's copies have all landed, and the last step's buffer is free.
-        await_batches_but(${stages - 2});
+        ${weights.prefetch()}
+
+        // Wait for this work item's copies of this step. After the barrier everyone's have arrived, and no warp
+        // still reads the stage of the step before, which is now `writing`.
+        wait_for_copy_groups(${tiles.pending_groups});  // all but the newest STAGES - 2
         barrier(CLK_LOCAL_MEM_FENCE);
-        __local const uint4 *inputs = memory + reading * ${tiles.stage_bytes // 16};
-% if local_weights:
-        __local const uint${2 * paired} *weights = (__local const uint${2 * paired} *)(inputs + ${tiling.rows * pieces}) + own_weights;
-% endif
-% if refills:
-        const bool more = step + ${stages - 1} < steps;
-        ${begin_fetch("writing")}
-% endif
+        __local const uint4 *inputs = memory + reading * STAGE_VECTORS;
+        ${weights.find_in_stage()}
+        const bool steps_remain = MAX_STEPS >= STAGES && step + (STAGES - 1) < steps;
+        ${prepare_copies(stage="writing")}
 
         #pragma unroll
-        for (int k = 0; k < ${deep}; ++k) {
-            uint4 next_a[${down}];
-            #pragma unroll
-            for (int i = 0; i < ${down}; ++i)
-                next_a[i] = load_matrices(inputs + swizzled(warp_row + lane % 16, (part * ${deep} + k) * 2 + lane / 16) + i * ${16 * pieces});
-% if local_weights:
-            uint2 next_b[${across}];
-            ${load_weights("next_b", paired)}
-% endif
-% if pipelined:
-            // The operands that were loaded a turn ago are multiplied while these arrive.
-% else:
-            ${take_operands()}
-% endif
-            #pragma unroll
-            for (int i = 0; i < ${down}; ++i) {
-% if refills:
-                // Copies that were started all at once would hold up the multiplications behind them.
-                ${copy(lambda count: f"more && c * {tiles.copy_turns} / {count} == k * {down} + i")}
-% endif
-                ${multiply(mma)}
-            }
-% if pipelined:
-            ${take_operands()}
-% endif
+        for (int k = 0; k < MMAS_DEEP; ++k) {
+            // Load the fragments for the warp's kth 32 bytes of this step.
+            ${load_input_fragments()}
+            ${weights.load_fragments()}
+            % if pipelined:
+                // While they arrive, multiply those that were loaded before. The very first are zeros.
+                ${multiply_and_copy()}
+                ${take_loaded_fragments()}
+            % else:
+                ${take_loaded_fragments()}
+                ${multiply_and_copy()}
+            % endif
         }
-        end_batch_of_copies();
-        ${products.next_step()}
+
+        commit_copy_group();
+        ${implicit_gemm.advance_cursor()}
         writing = reading;
-        reading = reading == ${stages - 1} ? 0 : reading + 1;
+        reading = reading == STAGES - 1 ? 0 : reading + 1;
     }
-% if pipelined:
-    #pragma unroll
-    for (int i = 0; i < ${down}; ++i) {
-        ${multiply(mma)}
-    }
-% endif
-
-    ${v.sum()} sums[${2 * down}][${2 * across}];
-    #pragma unroll
-    for (int i = 0; i < ${down}; ++i) {
+    % if pipelined:
+        // The last fragments are still to be multiplied.
         #pragma unroll
-        for (int j = 0; j < ${across}; ++j) {
-            const ${v.sum(4)} total = totals[i][j]${f" - input_totals[i] * {capture(epilogue.quant, 'weight_zero')}" if asymmetric else ""};
-            sums[2 * i][2 * j] = total.x;
-            sums[2 * i][2 * j + 1] = total.y;
-            sums[2 * i + 1][2 * j] = total.z;
-            sums[2 * i + 1][2 * j + 1] = total.w;
+        for (int i = 0; i < MMAS_DOWN; ++i) {
+            ${arithmetic.multiply_row()}
+        }
+    % endif
+
+    // 6. Lay the accumulators out as a matrix. Those of one mma are two columns of two rows that lie 8 apart.
+    Sum sums[2 * MMAS_DOWN][2 * MMAS_ACROSS];
+    #pragma unroll
+    for (int i = 0; i < MMAS_DOWN; ++i) {
+        #pragma unroll
+        for (int j = 0; j < MMAS_ACROSS; ++j) {
+            const Sum4 four = ${arithmetic.finished("accumulators[i][j]")};
+            sums[2 * i][2 * j] = four.x;
+            sums[2 * i][2 * j + 1] = four.y;
+            sums[2 * i + 1][2 * j] = four.z;
+            sums[2 * i + 1][2 * j + 1] = four.w;
         }
     }
-    ${results.store(2 * down, 2 * across, tiles.run, "warp_row + i * 8 + lane / 4", "warp_column + dealt_column(j, lane)", warps_deep)}
+
+    // 7. Store sums[i][j], through the epilogue. Four successive lanes share a row. Packing has permuted the columns
+    // so that each lane holds runs of adjacent ones, for wide stores; sum_column gives the true column of a sum.
+    ${output.store(row="warp_row + i * 8 + lane / 4", column="warp_column + sum_column(j, lane)")}
 }
-${results.add_slices()}
+
+${output.kernels()}
+
+## Declares where the step at the cursor goes, and this work item's distance from a row's pixel to its vector.
+<%def name="prepare_copies(stage)" filter="trim">
+__local uint4 *stage = memory + ${stage} * STAGE_VECTORS;
+const uint channel = chunk * CHUNK_CHANNELS + item % ROW_VECTORS * VECTOR_CHANNELS;
+const uint tap_offset = dy * IN_STRIDE_H + dx * IN_STRIDE_W + channel;
+${weights.prepare_copies()}
+</%def>
+
+## Starts the copies that the macro `due` selects. This gather is what makes the GEMM implicit: it builds a step of the
+## input matrix straight from the image. A vector that is not `inside` the image gets the padding's value.
+<%def name="start_copies(due)" filter="trim">
+#pragma unroll
+for (int c = 0; c < INPUT_COPIES; ++c) {
+    __local uint4 *to = stage + swizzled(item / ROW_VECTORS + c * ROWS_PER_COPY, item % ROW_VECTORS);
+    __global const ${dialect.type(problem.dtype)} *from = ${source_buffer} + (pixels[c].offset + tap_offset);
+    const bool inside = in_input(pixels[c], dy, dx) & HAS_CHANNEL(channel);
+    if (${due}(c, INPUT_COPIES) && HAS_VECTOR(item, INPUT_VECTORS))
+        ${arithmetic.copy_input("copy_cached" if cached else "copy_streamed")}
+}
+${weights.start_copies(due)}
+</%def>
+
+## A fragment is 16 rows by two vectors. Lanes 0 to 15 give the addresses of the first vector of each row, and lanes
+## 16 to 31 those of the second.
+<%def name="load_input_fragments()" filter="trim">
+uint4 loaded_a[MMAS_DOWN];
+#pragma unroll
+for (int i = 0; i < MMAS_DOWN; ++i) {
+    const uint row = warp_row + lane % 16, vector = (depth_part * MMAS_DEEP + k) * 2 + lane / 16;
+    loaded_a[i] = load_matrices(inputs + swizzled(row, vector) + i * (MMA_ROWS * ROW_VECTORS));
+}
+</%def>
+
+## Makes the fragments that were just loaded the operands, a and b.
+<%def name="take_loaded_fragments()" filter="trim">
+#pragma unroll
+for (int i = 0; i < MMAS_DOWN; ++i)
+    a[i] = loaded_a[i];
+#pragma unroll
+for (int j = 0; j < MMAS_ACROSS; ++j)
+    b[j] = ${weights.loaded_fragment("j")};
+</%def>
+
+## accumulators[i][j] += a[i] * b[j], for all i and j.
+<%def name="multiply_and_copy()" filter="trim">
+#pragma unroll
+for (int i = 0; i < MMAS_DOWN; ++i) {
+    // A few copies start before each row of mmas. All at once, they would hold up the mmas behind them.
+    const int turn = k * MMAS_DOWN + i;
+    ${start_copies(due="IN_ITS_TURN")}
+    ${arithmetic.multiply_row()}
+}
+</%def>

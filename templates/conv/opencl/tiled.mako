@@ -1,97 +1,147 @@
-<%inherit file="unit.mako"/>
-<%namespace name="v" file="vector.mako"/>
-<%namespace name="epilogue" file="epilogue.mako"/>
-<%namespace name="products" file="gemm.mako"/>
-<%namespace name="results" file="results.mako"/>
-<%
-    items, source, lanes = local_rows * local_columns, gemm.input, gemm.load_lanes(4)
-    pitch = tiling.rows + 4
-    input_pieces, weight_pieces = tiling.rows * depth // lanes, tiling.columns * depth // 4
-    input_loads, weight_loads = ceil_div(input_pieces, items), ceil_div(weight_pieces, items)
-    tail = f" && channel < {gemm.shape.in_channels}" if gemm.shape.in_channels % depth else ""
-%>
-${products.indexing(source, gemm.shape.in_channels)}
-${products.pack_weights_by_channel()}
+## The implicit GEMM through local memory. gen/conv/opencl/tiled.py explains the method and the parameters.
+<%! from kernelwright.gen.expressions import Expr %>
+<%namespace name="implicit_gemm" file="gemm.mako"/>
+<%namespace name="pack_weights" file="pack_weights.mako"/>
+<%namespace name="output" file="${context['output_file']}"/>
+<%namespace name="epilogue" file="${context['epilogue_file']}"/>
+<% input_vector = dialect.vectors(gemm.load_lanes(4), sum_dtype) %>
 
-// A step's input is loaded in pieces of ${lanes}, numbered in the order of their addresses.
+${implicit_gemm.definitions()}
+
+// A work group is LOCAL_ROWS x LOCAL_COLUMNS work items, and each computes ITEM_ROWS x ITEM_COLUMNS sums. Its rows and
+// its columns come in runs of 4, which alternate with those of the other work items.
+enum { LOCAL_ROWS = ${local_rows}, LOCAL_COLUMNS = ${local_columns}, ITEMS = LOCAL_ROWS * LOCAL_COLUMNS };
+enum { ITEM_ROWS = ${rows}, ITEM_COLUMNS = ${columns} };
+
+// A step's input is loaded in vectors of LOAD_LANES channels, and its weights in vectors of 4 columns.
+// Each work item loads every ITEMS-th vector.
+enum { LOAD_LANES = ${input_vector.lanes}, ROW_VECTORS = CHUNK_CHANNELS / LOAD_LANES };
+enum { INPUT_VECTORS = TILE_ROWS * ROW_VECTORS, INPUT_LOADS = (INPUT_VECTORS + ITEMS - 1) / ITEMS };
+enum { WEIGHT_VECTORS = CHUNK_CHANNELS * TILE_COLUMNS / 4, WEIGHT_LOADS = (WEIGHT_VECTORS + ITEMS - 1) / ITEMS };
+
+// A buffer in local memory holds one step: all rows of each channel, and then all columns of each channel.
+// The gap after a channel's rows avoids bank conflicts. WEIGHTS_START and BUFFER_SIZE count vectors of 4.
+enum { BUFFERS = ${buffers}, INPUT_PITCH = TILE_ROWS + 4 };
+enum { WEIGHTS_START = CHUNK_CHANNELS * INPUT_PITCH / 4, BUFFER_SIZE = WEIGHTS_START + WEIGHT_VECTORS };
+
+// The input's vectors are numbered in the order of their addresses, so that a work group's loads coalesce.
 % if gemm.layout == "NHWC":
-static inline uint piece_row(uint piece) { return piece / ${depth // lanes}; }
-static inline uint piece_channel(uint piece) { return piece % ${depth // lanes} * ${lanes}; }
+    static inline uint vector_row(uint vector) { return vector / ROW_VECTORS; }
+    static inline uint vector_channel(uint vector) { return vector % ROW_VECTORS * LOAD_LANES; }
 % else:
-static inline uint piece_row(uint piece) { return piece % ${tiling.rows}; }
-static inline uint piece_channel(uint piece) { return piece / ${tiling.rows}; }
+    static inline uint vector_row(uint vector) { return vector % TILE_ROWS; }
+    static inline uint vector_channel(uint vector) { return vector / TILE_ROWS; }
 % endif
+
+// Whether a work item has any of `count` vectors to load: a small tile has fewer than there are work items.
+#define HAS_VECTOR(item, count) ((count) >= ITEMS || (item) < (count))
+
+${epilogue.definitions()}
+
+${pack_weights.by_channel()}
 
 ${dialect.begin("convolve")}
-    __local ${v.sum(4)} memory[${local_bytes // 16}];
-    ${products.work_group()}
-    ${products.first_step()}
-    const uint item_row = get_local_id(1), item_column = get_local_id(0), item = item_row * ${local_columns} + item_column;
-    Place places[${input_loads}];
+    __local Sum4 memory[${local_vectors}];
+
+    // 1. Find the work group's tile. It takes `steps` steps. A cursor points at the next one to load: the tap (dy, dx),
+    // the chunk of channels and the block of weights.
+    ${implicit_gemm.find_tile()}
+    ${implicit_gemm.start_cursor()}
+
+    // 2. Find the input pixel of each vector that this work item loads.
+    const uint item_row = get_local_id(1), item_column = get_local_id(0), item = item_row * LOCAL_COLUMNS + item_column;
+    Pixel pixels[INPUT_LOADS];
     #pragma unroll
-    for (int i = 0; i < ${input_loads}; ++i)
-        places[i] = input_place(product, row_tile * ${tiling.rows} + piece_row(item + i * ${items}));
-    ${v.sum()} sums[${rows}][${columns}] = {{0}};
+    for (int i = 0; i < INPUT_LOADS; ++i)
+        pixels[i] = input_pixel(product, row_tile * TILE_ROWS + vector_row(item + i * ITEMS));
 
-    // Each turn loads one step while it multiplies the one before.
+    // 3. Each round loads the next step into registers, multiplies this one, and writes the next to local memory.
+    // The first round has nothing to multiply, and the last nothing to load.
+    Sum sums[ITEM_ROWS][ITEM_COLUMNS] = {{0}};
     for (int step = -1; step < steps; ++step) {
-        ${v.sum(lanes)} next_inputs[${input_loads}];
-        ${v.sum(4)} next_weights[${weight_loads}];
+        ${input_vector.type} next_inputs[INPUT_LOADS];
+        Sum4 next_weights[WEIGHT_LOADS];
         if (step + 1 < steps) {
-            #pragma unroll
-            for (int i = 0; i < ${input_loads}; ++i) {
-                const uint channel = chunk * ${depth} + piece_channel(item + i * ${items});
-                const uint offset = places[i].offset + dy * ${source.y} + dx * ${source.x} + channel * ${source.channel};
-                next_inputs[i] = 0;
-                if (in_input(places[i], dy, dx)${tail}${f" && item < {input_pieces}" if input_pieces < items else ""})
-                    next_inputs[i] = ${v.load(lanes, problem.dtype, "x + offset")}${f" - {capture(epilogue.quant, 'input_zero')}" if problem.quantized else ""};
-            }
-            #pragma unroll
-            for (int i = 0; i < ${weight_loads}; ++i)
-                next_weights[i] = ${v.load(4, dialect.buffers["packed"].dtype, f"packed + block * {4 * weight_pieces} + (item % {weight_pieces} + i * {items}) * 4")};
-            ${products.next_step()}
+            ${load_next_step(input_vector)}
+            ${implicit_gemm.advance_cursor()}
         }
-
         if (step >= 0) {
-            __local const ${v.sum(4)} *inputs = memory + (uint)step % ${buffers} * ${depth * (pitch + tiling.columns) // 4};
-            __local const ${v.sum(4)} *filters = inputs + ${depth * pitch // 4};
-            ${v.unroll_on_gpu()}
-            for (int channel = 0; channel < ${depth}; ++channel) {
-% for i in range(rows // 4):
-                const ${v.sum(4)} input${i} = inputs[channel * ${pitch // 4} + item_row + ${i * local_rows}];
-% endfor
-% for j in range(columns // 4):
-                const ${v.sum(4)} weights${j} = filters[channel * ${tiling.columns // 4} + item_column + ${j * local_columns}];
-% endfor
-% for i in range(rows):
-% for j in range(columns):
-                sums[${i}][${j}] = ${v.multiply_add(f"input{i // 4}.s{i % 4}", f"weights{j // 4}.s{j % 4}", f"sums[{i}][{j}]")};
-% endfor
-% endfor
-            }
+            ${multiply_step()}
         }
-% if buffers == 1:
-        barrier(CLK_LOCAL_MEM_FENCE);
-% endif
-
+        % if buffers == 1:
+            // The next step overwrites this one, so all must have finished reading.
+            barrier(CLK_LOCAL_MEM_FENCE);
+        % endif
         if (step + 1 < steps) {
-            __local ${v.sum(4)} *buffer = memory + (uint)(step + 1) % ${buffers} * ${depth * (pitch + tiling.columns) // 4};
-            #pragma unroll
-            for (int i = 0; i < ${input_loads}; ++i) {
-                const uint piece = item + i * ${items};
-                ${f"if (item < {input_pieces}) " if input_pieces < items else ""}{
-% for lane in range(lanes):
-                    ((__local ${v.sum()} *)buffer)[(piece_channel(piece) + ${lane}) * ${pitch} + piece_row(piece)] = ${v.lane("next_inputs[i]", lanes, lane)};
-% endfor
-                }
-            }
-            #pragma unroll
-            for (int i = 0; i < ${weight_loads}; ++i)
-                ${f"if (item < {weight_pieces}) " if weight_pieces < items else ""}buffer[${depth * pitch // 4} + item + i * ${items}] = next_weights[i];
+            ${write_next_step(input_vector)}
         }
         barrier(CLK_LOCAL_MEM_FENCE);
     }
 
-    ${results.store(rows, columns, 4, f"(i / 4 * {local_rows} + item_row) * 4 + i % 4", f"(j / 4 * {local_columns} + item_column) * 4 + j % 4")}
+    // 4. Store the sums, through the epilogue.
+    ${output.store(
+        row="(i / 4 * LOCAL_ROWS + item_row) * 4 + i % 4",
+        column="(j / 4 * LOCAL_COLUMNS + item_column) * 4 + j % 4",
+    )}
 }
-${results.add_slices()}
+
+${output.kernels()}
+
+## From global memory to next_inputs and next_weights. The padding is 0.
+<%def name="load_next_step(input_vector)" filter="trim">
+#pragma unroll
+for (int i = 0; i < INPUT_LOADS; ++i) {
+    const uint channel = chunk * CHUNK_CHANNELS + vector_channel(item + i * ITEMS);
+    const uint offset = pixels[i].offset + dy * IN_STRIDE_H + dx * IN_STRIDE_W + channel * IN_STRIDE_C;
+    next_inputs[i] = 0;
+    if (in_input(pixels[i], dy, dx) && HAS_CHANNEL(channel) && HAS_VECTOR(item, INPUT_VECTORS))
+        next_inputs[i] = ${input_vector.load_aligned(problem.dtype, "x + offset")}${minus_input_zero};
+}
+#pragma unroll
+for (int i = 0; i < WEIGHT_LOADS; ++i) {
+    __global const ${dialect.type(packed_dtype)} *from =
+        packed + block * (4 * WEIGHT_VECTORS) + (item % WEIGHT_VECTORS + i * ITEMS) * 4;
+    next_weights[i] = ${dialect.vectors(4, sum_dtype).load_aligned(packed_dtype, "from")};
+}
+</%def>
+
+## For each channel, adds the outer product of the work item's rows and columns to its sums.
+<%def name="multiply_step()" filter="trim">
+<% scalar = dialect.vectors(1, sum_dtype) %>
+__local const Sum4 *inputs = memory + (uint)step % BUFFERS * BUFFER_SIZE;
+__local const Sum4 *weights = inputs + WEIGHTS_START;
+${unroll_on_gpu}
+for (int channel = 0; channel < CHUNK_CHANNELS; ++channel) {
+    % for run in range(rows // 4):
+        const Sum4 a${run} = inputs[${Expr("channel * (INPUT_PITCH / 4) + item_row") + run * local_rows}];
+    % endfor
+    % for run in range(columns // 4):
+        const Sum4 b${run} = weights[${Expr("channel * (TILE_COLUMNS / 4) + item_column") + run * local_columns}];
+    % endfor
+    % for i in range(rows):
+        % for j in range(columns):
+            sums[${i}][${j}] = ${scalar.multiply_add(f"a{i // 4}.s{i % 4}", f"b{j // 4}.s{j % 4}", f"sums[{i}][{j}]")};
+        % endfor
+    % endfor
+}
+</%def>
+
+## From next_inputs and next_weights to local memory. This transposes the input: its rows become adjacent.
+<%def name="write_next_step(input_vector)" filter="trim">
+__local Sum4 *buffer = memory + (uint)(step + 1) % BUFFERS * BUFFER_SIZE;
+__local Sum *inputs = (__local Sum *)buffer;
+#pragma unroll
+for (int i = 0; i < INPUT_LOADS; ++i) {
+    const uint vector = item + i * ITEMS;
+    if (HAS_VECTOR(item, INPUT_VECTORS)) {
+        % for c, s in enumerate(input_vector.selectors):
+            inputs[${(Expr("vector_channel(vector)") + c) * "INPUT_PITCH"} + vector_row(vector)] = next_inputs[i]${s};
+        % endfor
+    }
+}
+#pragma unroll
+for (int i = 0; i < WEIGHT_LOADS; ++i) {
+    if (HAS_VECTOR(item, WEIGHT_VECTORS))
+        buffer[WEIGHTS_START + item + i * ITEMS] = next_weights[i];
+}
+</%def>

@@ -1,24 +1,27 @@
-<%namespace name="v" file="vector.mako"/>
-<%namespace name="epilogue" file="epilogue.mako"/>
-<%
-    shape, wide = gemm.shape, gemm.input
-    images, channels, height, width = problem.input
-    narrow = wide.of(problem.layout, channels, height, width)
-    bits = dialect.type("u16" if problem.dtype == "f16" else problem.dtype)
-%>
+## The textbook transposed convolution: insert_zeros writes the buffer `upscaled`, and the direct kernel convolves it.
+<%namespace name="sizes" file="sizes.mako"/>
+<% bits = dialect.type(element_bits) %>
 <%include file="direct.mako"/>
 
+// x, which is spread over the upscaled input: its samples lie STRIDE apart, from FIRST on.
+${sizes.image("X", original)}
+enum { STRIDE_Y = ${problem.stride[0]}, STRIDE_X = ${problem.stride[1]} };
+enum { FIRST_Y = ${first_sample[0]}, FIRST_X = ${first_sample[1]} };
+
+// A work item writes one element of the upscaled input: a sample of x, or else zero.
 ${dialect.begin("insert_zeros")}
     const uint item = get_global_id(0);
-    if (item >= ${images * wide.image})
+    if (item >= BATCH * IN_STRIDE_N)
         return;
-    // The distance from the first sample, which lies at dilation * (kernel - 1) - padding.
-    const int dy = (int)(item / ${wide.y} % ${shape.y.inputs}) - (${problem.extent[0] - 1 - problem.pads[0]});
-    const int dx = (int)(item / ${wide.x} % ${shape.x.inputs}) - (${problem.extent[1] - 1 - problem.pads[1]});
-    const int row = dy / ${problem.stride[0]}, column = dx / ${problem.stride[1]};
-    const uint plane = item / ${wide.image} * ${narrow.image} + item / ${wide.channel} % ${channels} * ${narrow.channel};
-    ${bits} value = ${capture(epilogue.quant, "input_zero") if problem.quantized else 0};
-    if (dy >= 0 && dx >= 0 && dy % ${problem.stride[0]} == 0 && dx % ${problem.stride[1]} == 0 && row < ${height} && column < ${width})
-        value = ((__global const ${bits} *)x)[plane + row * ${narrow.y} + column * ${narrow.x}];
+    const int dy = (int)(item / IN_STRIDE_H % IN_HEIGHT) - FIRST_Y, dx = (int)(item / IN_STRIDE_W % IN_WIDTH) - FIRST_X;
+    const int row = dy / STRIDE_Y, column = dx / STRIDE_X;
+    const uint plane = item / IN_STRIDE_N * X_STRIDE_N + item / IN_STRIDE_C % (GROUPS * IN_CHANNELS) * X_STRIDE_C;
+    % if problem.quantized:
+        ${bits} value = quant[INPUT_ZERO];
+    % else:
+        ${bits} value = 0;
+    % endif
+    if (dy >= 0 && dx >= 0 && dy % STRIDE_Y == 0 && dx % STRIDE_X == 0 && row < X_HEIGHT && column < X_WIDTH)
+        value = ((__global const ${bits} *)x)[plane + row * X_STRIDE_H + column * X_STRIDE_W];
     ((__global ${bits} *)upscaled)[item] = value;
 }

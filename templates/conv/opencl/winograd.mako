@@ -1,133 +1,182 @@
-<%inherit file="unit.mako"/>
-<%! from kernelwright.gen.render import assemble %>
-<%namespace name="v" file="vector.mako"/>
-<%namespace name="epilogue" file="epilogue.mako"/>
-<%
-    ty, tx = ys.transform, xs.transform
-    points, columns, channels = ty.points * tx.points, shape.phases * shape.out_channels, shape.groups * shape.in_channels
-    kernel_y, kernel_x = problem.kernel
+## The three transforms of a Winograd convolution. gen/conv/opencl/winograd.py explains the method.
+##
+## The source of the matrix kernel that runs between them stands above this. It has the plain names, such as IN_HEIGHT,
+## for its own 1 x 1 convolution, so the names of the real convolution start with CONV_.
+<%! from kernelwright.gen.expressions import Expr %>
+<%namespace name="sizes" file="sizes.mako"/>
+<%namespace name="epilogue" file="${context['epilogue_file']}"/>
 
-    def combination(factors, term):
-        signed = [
-            ("- " if factor < 0 else "+ ") + ("" if abs(factor) == 1 else f"{dialect.number(abs(factor))} * ") + term(i)
-            for i, factor in enumerate(factors) if factor
-        ]
-        return " ".join(signed).removeprefix("+ ")
-%>
+// The Winograd transforms. Above is the product between them: a grouped 1 x 1 convolution whose pixels are the tiles.
 
-## Declares the work item's `run` of `runs`, its `tile`, and that tile's image and first cell.
-<%def name="locate(runs, count)" filter="trim">
-const uint item = get_global_id(0);
-if (item >= ${count})
-    return;
-% if problem.layout == "NHWC":
-const uint run = item % ${runs}, tile = item / ${runs};
-% else:
-const uint tile = item % ${count // runs}, run = item / ${count // runs};
-% endif
-const uint image = tile / ${ys.tiles * xs.tiles}, tile_y = tile / ${xs.tiles} % ${ys.tiles}, tile_x = tile % ${xs.tiles};
-% for axis, cut in (("y", ys), ("x", xs)):
-const uint cell_${axis} = tile_${axis} / ${cut.transform.spacing} * ${cut.transform.span} + tile_${axis} % ${cut.transform.spacing};
-% endfor
-</%def>
+${sizes.convolution(shape, source, result, prefix="CONV_")}
 
-// The products of all points, as a grouped 1 x 1 convolution whose pixels are the tiles.
-${assemble(*multiplication).body}
+${sizes.weights(shape.weights, prefix="CONV_")}
+enum { KERNEL_HEIGHT = ${problem.kernel[0]}, KERNEL_WIDTH = ${problem.kernel[1]} };
 
-// By phase, point and position along the kernel: that weight's share in the point's.
-__constant float shares_y[] = {${", ".join(map(dialect.number, ys.shares(kernel_y)))}};
-__constant float shares_x[] = {${", ".join(map(dialect.number, xs.shares(kernel_x)))}};
+// A tile turns POINTS inputs on an axis into as many points, and those into the sums of TILE_POSITIONS positions.
+// With a dilated kernel its inputs and its positions lie SPACING apart, and that many tiles interleave.
+enum { POINTS_Y = ${y.transform.points}, POINTS_X = ${x.transform.points}, POINTS = POINTS_Y * POINTS_X };
+enum { TILE_POSITIONS_Y = ${y.transform.outputs}, TILE_POSITIONS_X = ${x.transform.outputs} };
+enum { SPACING_Y = ${y.transform.spacing}, SPACING_X = ${x.transform.spacing} };
+enum { TILES_Y = ${y.tiles}, TILES_X = ${x.tiles}, TILES = CONV_BATCH * TILES_Y * TILES_X };
 
+// At each point a tile has POINT_INPUTS transformed inputs and POINT_PRODUCTS products. A group has FILTERS of the
+// latter: one for each phase and output channel.
+enum { CONV_PHASES = CONV_PHASES_Y * CONV_PHASES_X, FILTERS = CONV_PHASES * CONV_OUT_CHANNELS };
+enum { POINT_INPUTS = CONV_GROUPS * CONV_IN_CHANNELS, POINT_PRODUCTS = CONV_GROUPS * FILTERS };
+
+// The matrix G of each axis, by phase, point and kernel index.
+__constant float weight_transform_y[] = {${listed(map(dialect.number, weight_transform_y))}};
+__constant float weight_transform_x[] = {${listed(map(dialect.number, weight_transform_x))}};
+
+${transform_weights()}
+
+${transform_input()}
+
+${transform_output()}
+
+<%def name="transform_weights()" filter="trim">
+<% scalar = dialect.vectors(1) %>
+// G g G^T. A work item computes one weight of the 1 x 1 convolution, whose bias is zero.
 ${dialect.begin("transform_weights")}
-    const uint item = get_global_id(0), channel = item % ${shape.in_channels}, filter = item / ${shape.in_channels};
-    if (item >= ${counts["weights"]})
+    const uint item = get_global_id(0), channel = item % CONV_IN_CHANNELS, filter = item / CONV_IN_CHANNELS;
+    if (item >= POINTS * POINT_PRODUCTS * CONV_IN_CHANNELS)
         return;
-    const uint output = filter % ${shape.out_channels}, phase = filter / ${shape.out_channels} % ${shape.phases};
-    const uint group = filter / ${columns} % ${shape.groups}, point = filter / ${columns * shape.groups};
-    const uint first_y = (phase / ${len(shape.x.phases)} * ${ty.points} + point / ${tx.points}) * ${kernel_y};
-    const uint first_x = (phase % ${len(shape.x.phases)} * ${tx.points} + point % ${tx.points}) * ${kernel_x};
-    const uint first = group * ${shape.weights.group} + channel * ${shape.weights.input} + output * ${shape.weights.output};
+    const uint output = filter % CONV_OUT_CHANNELS, phase = filter / CONV_OUT_CHANNELS % CONV_PHASES;
+    const uint group = filter / FILTERS % CONV_GROUPS, point = filter / POINT_PRODUCTS;
+    const uint first_y = (phase / CONV_PHASES_X * POINTS_Y + point / POINTS_X) * KERNEL_HEIGHT;
+    const uint first_x = (phase % CONV_PHASES_X * POINTS_X + point % POINTS_X) * KERNEL_WIDTH;
+    const uint first =
+        group * CONV_WEIGHT_STRIDE_GROUP + channel * CONV_WEIGHT_STRIDE_IN + output * CONV_WEIGHT_STRIDE_OUT;
+
     float sum = 0;
-    for (uint ky = 0; ky < ${kernel_y}; ++ky) {
-        for (uint kx = 0; kx < ${kernel_x}; ++kx)
-            sum += shares_y[first_y + ky] * shares_x[first_x + kx] * ${v.load(1, problem.dtype, f"weights + first + ky * {kernel_x} + kx")};
+    for (uint ky = 0; ky < KERNEL_HEIGHT; ++ky) {
+        for (uint kx = 0; kx < KERNEL_WIDTH; ++kx) {
+            const float factor = weight_transform_y[first_y + ky] * weight_transform_x[first_x + kx];
+            sum += factor * ${scalar.load_aligned(weight_dtype, "weights + first + ky * KERNEL_WIDTH + kx")};
+        }
     }
     transformed_weights[item] = sum;
     if (channel == 0)
-        no_bias[filter] = 0;
+        zero_bias[filter] = 0;
 }
+</%def>
 
+<%def name="transform_input()" filter="trim">
+<% vector = dialect.vectors(in_lanes) %>
+// B^T d B. A work item transforms one tile for LANES channels.
 ${dialect.begin("transform_input")}
-<%
-    vector = capture(v.sum, in_lanes)
-    if problem.layout == "NHWC":
-        load = capture(v.load, in_lanes, problem.dtype, "x + offset")
-    else:
-        load = capture(v.gather, [capture(v.load, 1, problem.dtype, f"x + offset + {lane * source.channel}") for lane in range(in_lanes)])
-%>
-    ${locate(channels // in_lanes, counts["input"])}
-    const uint channel = run * ${in_lanes};
-    const int offsets_y[] = {${", ".join(map(str, ys.offsets))}}, offsets_x[] = {${", ".join(map(str, xs.offsets))}};
-    ${vector} rows[${ty.points}][${tx.points}];
+    enum { LANES = ${vector.lanes}, VECTORS = POINT_INPUTS / LANES };
+    ${find_tile()}
+    const uint channel = vector * LANES;
+
+    // Load each row of the tile, and transform it along x. The padding is 0.
+    const int offsets_y[] = {${listed(y.offsets)}}, offsets_x[] = {${listed(x.offsets)}};
+    ${vector.type} rows[POINTS_Y][POINTS_X];
     #pragma unroll
-    for (int i = 0; i < ${ty.points}; ++i) {
-        ${vector} inputs[${tx.points}] = {0};
+    for (int i = 0; i < POINTS_Y; ++i) {
+        ${vector.type} inputs[POINTS_X] = {0};
         #pragma unroll
-        for (int j = 0; j < ${tx.points}; ++j) {
-            const uint row = cell_y * ${shape.y.step} + offsets_y[i], column = cell_x * ${shape.x.step} + offsets_x[j];
-            const uint offset = image * ${source.image} + channel * ${source.channel} + row * ${source.y} + column * ${source.x};
-            if (row < ${shape.y.inputs} && column < ${shape.x.inputs})
-                inputs[j] = ${load};
+        for (int j = 0; j < POINTS_X; ++j) {
+            const uint row = position_y * CONV_WINDOW_STEP_Y + offsets_y[i];
+            const uint column = position_x * CONV_WINDOW_STEP_X + offsets_x[j];
+            const uint plane = image * CONV_IN_STRIDE_N + channel * CONV_IN_STRIDE_C;
+            const uint offset = plane + row * CONV_IN_STRIDE_H + column * CONV_IN_STRIDE_W;
+            if (row < CONV_IN_HEIGHT && column < CONV_IN_WIDTH)
+                % if problem.layout == "NHWC":
+                    inputs[j] = ${vector.load_aligned(problem.dtype, "x + offset")};
+                % else:
+                    inputs[j] = ${vector.gather(problem.dtype, "x + offset", stride="CONV_IN_STRIDE_C")};
+                % endif
         }
-% for j, factors in enumerate(tx.input_matrix):
-        rows[i][${j}] = ${combination(factors, "inputs[{}]".format)};
-% endfor
+        % for j, factors in enumerate(x.transform.input_matrix):
+            rows[i][${j}] = ${weighted_sum(dialect, factors, "inputs[{}]")};
+        % endfor
     }
-    __global float *to = transformed + (tile * ${points * channels} + channel);
+
+    // Transform each column along y, and store its points.
+    __global float *to = transformed + (tile * (POINTS * POINT_INPUTS) + channel);
     #pragma unroll
-    for (int j = 0; j < ${tx.points}; ++j) {
-% for i, factors in enumerate(ty.input_matrix):
-        ${v.store(in_lanes, "f32", f"to + ({i * tx.points} + j) * {channels}", combination(factors, "rows[{}][j]".format))}
-% endfor
+    for (int j = 0; j < POINTS_X; ++j) {
+        % for i, factors in enumerate(y.transform.input_matrix):
+            <% point = Expr("POINTS_X") * i + "j" %>\
+            const ${vector.type} point${i} = ${weighted_sum(dialect, factors, "rows[{}][j]")};
+            ${vector.store_aligned("f32", Expr("to") + point * "POINT_INPUTS", f"point{i}")}
+        % endfor
     }
 }
+</%def>
 
+<%def name="transform_output()" filter="trim">
+<% vector = dialect.vectors(out_lanes) %>
+// A^T m A. A work item transforms one tile for LANES output channels of one phase.
 ${dialect.begin("transform_output")}
-<% vector, lanes = capture(v.sum, out_lanes), out_lanes if problem.layout == "NHWC" else 1 %>
-    ${locate(shape.groups * columns // out_lanes, counts["output"])}
-    __global const float *from = products + (tile * ${points * shape.groups * columns} + run * ${out_lanes});
-    ${vector} rows[${ty.points}][${tx.outputs}], sums[${ty.outputs}][${tx.outputs}];
+    enum { LANES = ${vector.lanes}, VECTORS = POINT_PRODUCTS / LANES };
+    ${find_tile()}
+
+    // Load each row of the tile's products, and transform it along x.
+    __global const float *from = products + (tile * (POINTS * POINT_PRODUCTS) + vector * LANES);
+    ${vector.type} rows[POINTS_Y][TILE_POSITIONS_X], sums[TILE_POSITIONS_Y][TILE_POSITIONS_X];
     #pragma unroll
-    for (int i = 0; i < ${ty.points}; ++i) {
-% for j in range(tx.points):
-        const ${vector} point${j} = ${v.load(out_lanes, "f32", f"from + (i * {tx.points} + {j}) * {shape.groups * columns}")};
-% endfor
-% for j, factors in enumerate(tx.output_matrix):
-        rows[i][${j}] = ${combination(factors, "point{}".format)};
-% endfor
-    }
-    #pragma unroll
-    for (int j = 0; j < ${tx.outputs}; ++j) {
-% for i, factors in enumerate(ty.output_matrix):
-        sums[${i}][j] = ${combination(factors, "rows[{}][j]".format)};
-% endfor
+    for (int i = 0; i < POINTS_Y; ++i) {
+        % for j in range(x.transform.points):
+            <% point = Expr("i * POINTS_X") + j %>\
+            const ${vector.type} point${j} = ${vector.load_aligned("f32", Expr("from") + point * "POINT_PRODUCTS")};
+        % endfor
+        % for j, factors in enumerate(x.transform.output_matrix):
+            rows[i][${j}] = ${weighted_sum(dialect, factors, "point{}")};
+        % endfor
     }
 
-    const uint first = run * ${out_lanes}, phase = first / ${shape.out_channels} % ${shape.phases};
-    const uint top = cell_y * ${len(shape.y.phases)} + phase / ${len(shape.x.phases)} - ${shape.y.shift};
-    const uint left = cell_x * ${len(shape.x.phases)} + phase % ${len(shape.x.phases)} - ${shape.x.shift};
-    ${v.unroll_on_gpu()}
-    for (int lane = 0; lane < ${out_lanes}; lane += ${lanes}) {
-        const uint channel = first / ${columns} * ${shape.out_channels} + first % ${shape.out_channels} + lane;
-        ${epilogue.channel_terms(lanes, "channel")}
-        ${v.unroll_on_gpu()}
-        for (int n = 0; n < ${ty.outputs * tx.outputs}; ++n) {
-            const int i = n / ${tx.outputs}, j = n % ${tx.outputs};
-            const uint row = top + i * ${ty.spacing * len(shape.y.phases)}, column = left + j * ${tx.spacing * len(shape.x.phases)};
-            if (row < ${shape.y.outputs} && column < ${shape.x.outputs}) {
-                const uint offset = image * ${out.image} + channel * ${out.channel} + row * ${out.y} + column * ${out.x};
-                ${epilogue.store(lanes, "sums[i][j]" if lanes == out_lanes else "((float *)&sums[i][j])[lane]", "offset")}
-            }
+    // Transform each column along y.
+    #pragma unroll
+    for (int j = 0; j < TILE_POSITIONS_X; ++j) {
+        % for i, factors in enumerate(y.transform.output_matrix):
+            sums[${i}][j] = ${weighted_sum(dialect, factors, "rows[{}][j]")};
+        % endfor
+    }
+
+    ${store_sums()}
+}
+</%def>
+
+## Declares the work item's `vector` of channels, its `tile`, and that tile's image and first position.
+<%def name="find_tile()" filter="trim">
+const uint item = get_global_id(0);
+if (item >= TILES * VECTORS)
+    return;
+% if problem.layout == "NHWC":
+    const uint vector = item % VECTORS, tile = item / VECTORS;
+% else:
+    const uint tile = item % TILES, vector = item / TILES;
+% endif
+const uint image = tile / (TILES_Y * TILES_X), tile_y = tile / TILES_X % TILES_Y, tile_x = tile % TILES_X;
+const uint position_y = tile_y / SPACING_Y * (TILE_POSITIONS_Y * SPACING_Y) + tile_y % SPACING_Y;
+const uint position_x = tile_x / SPACING_X * (TILE_POSITIONS_X * SPACING_X) + tile_x % SPACING_X;
+</%def>
+
+<%def name="store_sums()" filter="trim">
+// Store the sums, through the epilogue: all lanes at once in NHWC, and one by one in NCHW.
+const uint first = vector * LANES, phase = first / CONV_OUT_CHANNELS % CONV_PHASES;
+const uint top = position_y * CONV_PHASES_Y + phase / CONV_PHASES_X - CONV_SHIFT_Y;
+const uint left = position_x * CONV_PHASES_X + phase % CONV_PHASES_X - CONV_SHIFT_X;
+${unroll_on_gpu}
+for (int lane = 0; lane < LANES; lane += ${store_lanes}) {
+    const uint channel = first / FILTERS * CONV_OUT_CHANNELS + first % CONV_OUT_CHANNELS + lane;
+    ${epilogue.load_constants(store_lanes)}
+    ${unroll_on_gpu}
+    for (int n = 0; n < TILE_POSITIONS_Y * TILE_POSITIONS_X; ++n) {
+        const int i = n / TILE_POSITIONS_X, j = n % TILE_POSITIONS_X;
+        const uint row = top + i * (SPACING_Y * CONV_PHASES_Y), column = left + j * (SPACING_X * CONV_PHASES_X);
+        if (row < CONV_OUT_HEIGHT && column < CONV_OUT_WIDTH) {
+            const uint plane = image * CONV_OUT_STRIDE_N + channel * CONV_OUT_STRIDE_C;
+            const uint offset = plane + row * CONV_OUT_STRIDE_H + column * CONV_OUT_STRIDE_W;
+            % if store_lanes == out_lanes:
+                ${epilogue.store(store_lanes, "sums[i][j]")}
+            % else:
+                ${epilogue.store(store_lanes, "((float *)&sums[i][j])[lane]")}
+            % endif
         }
     }
 }
+</%def>

@@ -18,7 +18,7 @@ static inline float8 widen8(uint4 pairs) { return (float8)(widen4(pairs.lo), wid
 static inline float16 widen16(uint8 pairs) { return (float16)(widen8(pairs.lo), widen8(pairs.hi)); }
 </%def>
 
-<%def name="narrow2()">
+<%def name="narrow()">
 #ifndef PTX_PROVIDED
 // Rounds two floats to halves, in one word.
 static inline uint narrow2(float2 values)
@@ -28,12 +28,15 @@ static inline uint narrow2(float2 values)
     return pair;
 }
 #endif
+static inline uint2 narrow4(float4 values) { return (uint2)(narrow2(values.lo), narrow2(values.hi)); }
+static inline uint4 narrow8(float8 values) { return (uint4)(narrow4(values.lo), narrow4(values.hi)); }
+static inline uint8 narrow16(float16 values) { return (uint8)(narrow8(values.lo), narrow8(values.hi)); }
 </%def>
 
 <%def name="saturate(dtype, ptx_type)">
 #ifndef PTX_PROVIDED
 // Clamps four integers to the range of ${dtype}, and packs them into one word.
-static inline uint saturate_${dtype}(int4 values)
+static inline uint saturate4_${dtype}(int4 values)
 {
     uint bytes;
     __asm__("{.reg .b32 upper; cvt.pack.sat.${ptx_type}.s32.b32 upper, %4, %3, 0; "
@@ -42,6 +45,8 @@ static inline uint saturate_${dtype}(int4 values)
     return bytes;
 }
 #endif
+static inline uint2 saturate8_${dtype}(int8 v) { return (uint2)(saturate4_${dtype}(v.lo), saturate4_${dtype}(v.hi)); }
+static inline uint4 saturate16_${dtype}(int16 v) { return (uint4)(saturate8_${dtype}(v.lo), saturate8_${dtype}(v.hi)); }
 </%def>
 
 <%def name="saturate_u8()">${saturate("u8", "u8")}</%def>

@@ -59,5 +59,5 @@ def test_only_the_ptx_that_a_kernel_uses_is_written():
     dialect = dialect_of("nvidia")
     dialect.vectors(8, "i32").store_aligned("u8", "y", "value")
     source = render_template("dialects/opencl/ptx.mako", dialect=dialect)
-    assert "saturate_u8" in source
+    assert "saturate8_u8" in source
     assert "widen" not in source

@@ -12,8 +12,7 @@ import pytest
 import kernelwright as kw
 from kernelwright.gen.conv.opencl.direct import Direct
 from kernelwright.gen.conv.opencl.gemm import Tiling, foldings
-from kernelwright.gen.conv.opencl.indent import indented
-from kernelwright.gen.conv.opencl.staging import Staging
+from kernelwright.gen.conv.opencl.output import Staging
 from kernelwright.gen.conv.opencl.tensor import TensorCores
 from kernelwright.gen.kernel import Variant
 from kernelwright.gen.render import render
@@ -22,26 +21,26 @@ from kernelwright.gen.target import PROFILES
 from kernelwright.tuned.lookup import Lookup
 from kernelwright.tuned.table import Hardware
 from kernelwright.workloads import read_workload
-from tests.support.problems import draw_pair, draw_problem
+from tests.support.problems import draw_pair, draw_problem, registered
 
 LAYER = kw.ConvTranspose(input=(1, 256, 32, 32), out_channels=128, kernel=4, stride=2, padding=1, layout="NHWC")
 
 
-def walked(walk, x, weights):
-    """One axis, computed as the kernels walk it."""
-    axis, positions = walk.axis, np.reshape(walk.positions, (-1, walk.folded))
-    if walk.folded == 1:
-        steps = [
-            walk.first_positions[one.phase] + n * walk.position_step for one in walk.passes for n in range(one.taps)
-        ]
-        assert steps == walk.positions
+def convolved(gemm_axis, x, weights):
+    """One axis, computed pass by pass as the kernels do."""
+    axis, passes = gemm_axis.axis, gemm_axis.passes
+    indices = np.reshape(gemm_axis.kernel_indices, (-1, gemm_axis.folded))
+    if gemm_axis.folded == 1:
+        firsts, step = gemm_axis.first_kernel_indices, gemm_axis.kernel_step
+        stepped = [firsts[one.phase] + n * step for one in passes for n in range(one.tap_count)]
+        assert stepped == gemm_axis.kernel_indices
     y = np.full(axis.outputs, np.nan)
-    for one, cell, folded in itertools.product(walk.passes, range(axis.positions), range(walk.folded)):
-        if 0 <= (output := cell * len(axis.phases) + one.phase + folded - axis.shift) < axis.outputs:
+    for one, position, folded in itertools.product(passes, range(axis.positions), range(gemm_axis.folded)):
+        if 0 <= (output := position * len(axis.phases) + one.phase + folded - axis.shift) < axis.outputs:
             assert np.isnan(y[output])
+            first = position * axis.step + one.first_offset
             taps = [
-                (cell * axis.step + one.first + n * walk.pitch, positions[one.start + n, folded])
-                for n in range(one.taps)
+                (first + n * gemm_axis.tap_spacing, indices[one.taps_before + n, folded]) for n in range(one.tap_count)
             ]
             y[output] = sum(x[at] * weights[k] for at, k in taps if k >= 0 and 0 <= at < axis.inputs)
     return y
@@ -62,7 +61,7 @@ def test_every_folding_writes_each_output_once_with_the_right_taps(op):
         x, weights = (np.outer(*pair).astype(np.float32)[None, None] for pair in (xs, ws))
         (expected,) = problem.reference([x], problem.prepare(weights=weights))
         for gemm in foldings(problem).values():
-            got = np.outer(*map(walked, (gemm.y, gemm.x), xs, ws))
+            got = np.outer(*map(convolved, (gemm.y, gemm.x), xs, ws))
             np.testing.assert_array_equal(got, expected[0, 0], err_msg=problem.key)
 
 
@@ -145,9 +144,13 @@ def test_the_quick_walks_list_the_legal_tensor_core_variants():
     assert all(algorithm.admit(problem, target, variant.params) == variant for variant in listed)
 
 
-def test_source_is_indented_by_its_code_alone():
-    lines = ["if (a) {", '    b("{");  // }', "    for (;;)", "        c();", "} else {", "    d();", "}"]
-    assert indented("\n".join(line.strip() for line in lines)).splitlines() == lines
+@pytest.mark.parametrize("path", [path for path in registered("opencl") if path.startswith("conv.")])
+def test_generated_source_has_no_trivial_terms(path):
+    rng = random.Random(path)
+    for layout in ("NCHW", "NHWC"):
+        problem, variant = draw_pair(rng, path, PROFILES["nvidia"], layout=layout)
+        code = re.sub(r"//.*", "", render(problem, PROFILES["nvidia"], variant).body)
+        assert not re.findall(r".*(?:[/%*] 1|[+-] 0|&& 1)(?![\w.]).*", code)
 
 
 @pytest.mark.parametrize(("name", "origin"), [("NVIDIA H100 80GB HBM3", "tuned"), ("NVIDIA H200", "similar")])

@@ -1,0 +1,26 @@
+## Each work item finishes and stores its own sums. This is fastest where its adjacent columns make wide stores.
+<%inherit file="base.mako"/>
+<%namespace name="epilogue" file="../${context['epilogue_file']}"/>
+
+<%def name="store(row, column)" filter="trim">
+<% vector = dialect.vectors(stores.lanes, sum_dtype) %>
+Pixel row_parts[${stores.rows}];
+${unroll_on_gpu}
+for (int i = 0; i < ${stores.rows}; ++i)
+    row_parts[i] = output_row(row_tile * TILE_ROWS + ${row});
+${unroll_on_gpu}
+for (int j = 0; j < ${stores.columns}; j += ${stores.lanes}) {
+    const uint column = column_tile * TILE_COLUMNS + ${column};
+    const Pixel column_part = output_column(product, column);
+    const uint channel = output_channel(product, column);
+    ${epilogue.load_constants(stores.lanes)}
+    ${unroll_on_gpu}
+    for (int i = 0; i < ${stores.rows}; ++i) {
+        if (in_output(row_parts[i], column_part)) {
+            const uint offset = row_parts[i].offset + column_part.offset;
+            const ${vector.type} total = ${self.sums_vector(stores.lanes)};
+            ${epilogue.store(stores.lanes, "total")}
+        }
+    }
+}
+</%def>
