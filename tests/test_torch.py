@@ -105,7 +105,7 @@ def test_changed_weights_are_packed_again():
 @pytest.mark.parametrize(
     ("mode", "change"),
     [
-        (torch.inference_mode, lambda layer: layer.weight[3, 1].add_(1)),
+        (torch.inference_mode, lambda layer: layer.weight[3, 1, 1, 1].add_(1)),
         (torch.inference_mode, lambda layer: layer.weight[3, 1].copy_(layer.weight[3, 1].flip(0))),
         (torch.no_grad, lambda layer: layer.weight.data[3, 1, 1, 1].add_(1)),
         (torch.no_grad, lambda layer: layer.weight.detach().numpy()[3, 1, 1, 1:2].fill(5)),
