@@ -9,19 +9,33 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 HAS_OPENCL := $(BIN)/python -c 'from kernelwright.backends import open_device; open_device("opencl")' 2>/dev/null
 DEMO := build/demo
+SHOT := build/screenshot
+CHROMIUM ?= chromium
 
-.PHONY: demo test lint clean
+.PHONY: demo screenshot test lint clean
 
 demo: $(VENV)/.installed
 	rm -rf $(DEMO)
 	$(BIN)/kernelwright devices
 	$(BIN)/kernelwright tune demo --device cpu --budget 35s --tables $(DEMO)
+	$(BIN)/python examples/demo_gains.py cpu $(DEMO)
 	$(BIN)/python examples/demo.py cpu $(DEMO)
 	@if $(HAS_OPENCL); then set -ex; \
 		$(BIN)/kernelwright tune demo --device opencl --only fsrcnn.x3 --budget 20s --tables $(DEMO); \
+		$(BIN)/python examples/demo_gains.py opencl $(DEMO); \
 		$(BIN)/python examples/demo.py opencl $(DEMO); \
 	fi
 	$(BIN)/kernelwright report --tables $(DEMO) --out $(DEMO)/report.html
+
+# Remakes the README's picture from a real run. It needs Chromium, and an idle machine for two minutes.
+screenshot: $(VENV)/.installed
+	rm -rf $(SHOT)
+	$(BIN)/kernelwright tune demo --device cpu --budget 90s --tables $(SHOT)
+	$(BIN)/kernelwright report --tables $(SHOT) --out $(SHOT)/report.html
+	$(CHROMIUM) --headless --disable-gpu --hide-scrollbars --no-first-run --disable-background-networking \
+		--host-resolver-rules='MAP * ~NOTFOUND' --user-data-dir=$(SHOT)/browser \
+		$(if $(filter 0,$(shell id -u)),--no-sandbox) \
+		--window-size=1240,1250 --screenshot=docs/report.png "$(abspath $(SHOT))/report.html"
 
 test: $(VENV)/.installed-test
 	$(BIN)/python -m pytest $(PYTEST_FLAGS)

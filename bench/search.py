@@ -148,7 +148,7 @@ def record(workload: str, name: str, folder: Path, device: str, layout: str, sec
     problem = read_workload(workload, layout=layout, only=[name]).problems[0]
     hardware, tables = open_device(device).hardware, folder / "tables"
     kw.tune([problem], device, tables=tables, preset="exhaustive", budget=seconds, sampler="random")
-    candidates = TemplateSpace(problem, hardware.target)
+    candidates = TemplateSpace(problem, hardware)
     measured = {trial.digest: trial.time for trial in read_history(tables, hardware, problem.to_dict())}
     candidates.extend(math.inf)
     sources = {variant: candidates.kernel(variant).digest for variant in candidates.listed}

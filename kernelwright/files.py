@@ -77,12 +77,21 @@ def _share(path: Path) -> None:
 
 
 class FolderLock:
-    """Lets one writer at a time change a shared folder. The system releases it if its holder is killed."""
+    """Lets one writer at a time change a shared folder. The system releases it if its holder is killed.
+
+    The holder may acquire it again, as Optuna does for a journal. An instance is for one thread at a time.
+    """
 
     def __init__(self, folder: Path) -> None:
-        self._path = folder / ".lock"
+        self._path, self._depth = folder / ".lock", 0
 
     def acquire(self) -> bool:
+        if not self._depth:
+            self._descriptor = self._open_locked()
+        self._depth += 1
+        return True
+
+    def _open_locked(self) -> int:
         import fcntl
 
         make_shared_folder(self._path.parent)
@@ -95,11 +104,12 @@ class FolderLock:
         except BaseException:
             os.close(descriptor)
             raise
-        self._descriptor = descriptor
-        return True
+        return descriptor
 
     def release(self) -> None:
-        os.close(self._descriptor)
+        self._depth -= 1
+        if not self._depth:
+            os.close(self._descriptor)
 
     def __enter__(self) -> None:
         self.acquire()

@@ -1,4 +1,4 @@
-"""The most that a device can do, measured: f32 multiply-adds in registers, and a copy through memory."""
+"""A device's ceilings, as in the roofline model: its measured rates of f32 multiply-adds and of copying memory."""
 
 import json
 from contextlib import suppress
@@ -14,13 +14,13 @@ from kernelwright.gen.dialects import DIALECTS, compiler_flags
 from kernelwright.gen.kernel import Buffer, Kernel, Launch, Variant
 from kernelwright.tuned.table import Hardware
 
-# Each side of the copy: well beyond the caches.
+# The size of the copied array, which must be far larger than the caches.
 COPY_BYTES = 2**27
 
 
 class Ceilings(NamedTuple):
-    flops: float  # a second; a multiply-add is two
-    bandwidth: float  # bytes a second, read and written together
+    flops: float  # per second, counting a multiply-add as two
+    bandwidth: float  # bytes read plus bytes written, per second
 
 
 def _seconds(device: Device, function: str, items: int, floats: tuple[int, int], **context: int) -> float:
@@ -34,7 +34,7 @@ def _seconds(device: Device, function: str, items: int, floats: tuple[int, int],
     local = (group,) if DIALECTS[target.language].work_groups else None
     launches = (Launch(function, ("x", "y"), ("y",), (items,), local),)
     dialect = DIALECTS[target.language](target, buffers, launches)
-    body = render_template("ceilings.mako", dialect=dialect, function=function, **context)
+    body = render_template("ceilings.mako", target=target, dialect=dialect, function=function, **context)
     body = render_template(
         dialect.unit, target=target, dialect=dialect, body=body, entries={"setup": (), "run": launches}
     )
@@ -56,15 +56,13 @@ def measure_ceilings(device: Device) -> Ceilings:
         lanes = device.float_lanes
         chains, steps, items = 24 if target.has("neon") else 12, 16384, 32 * target.cores
     floats = lanes * (2 + chains), lanes * items
-    seconds = _seconds(device, "multiply_add", items, floats, lanes=lanes, chains=chains, steps=steps)
+    seconds = _seconds(device, "multiply_add", items, floats, lanes=lanes, chains=chains, steps=steps, unroll=8)
     flops = 2 * lanes * chains * steps * items / seconds
 
     # A power of two, so that it divides into tasks and groups.
     size = min(COPY_BYTES * (4 if gpu else 1), 1 << (min(device.max_allocation, device.memory // 8).bit_length() - 1))
     lanes, steps = (4, 1) if gpu else (lanes, 4096)
-    seconds = _seconds(
-        device, "copy", size // (4 * lanes * steps), (size // 4, size // 4), lanes=lanes, steps=steps, chains=0
-    )
+    seconds = _seconds(device, "copy", size // (4 * lanes * steps), (size // 4, size // 4), lanes=lanes, steps=steps)
     return Ceilings(flops, 2 * size / seconds)
 
 
@@ -73,7 +71,7 @@ def ceilings_path(tables: Path, hardware: Hardware) -> Path:
 
 
 def stored_ceilings(tables: Path, hardware: Hardware) -> Ceilings | None:
-    """As a tuning run recorded them, for a report that is made away from the device."""
+    """The ceilings that were recorded in a tables folder, so that a report can be made without the device."""
     try:
         stored = json.loads(ceilings_path(tables, hardware).read_bytes())
         ceilings = Ceilings(*(float(stored[name]) for name in Ceilings._fields))
@@ -85,4 +83,4 @@ def stored_ceilings(tables: Path, hardware: Hardware) -> Ceilings | None:
 def record_ceilings(tables: Path, device: Device) -> None:
     with suppress(OSError):
         content = json.dumps(measure_ceilings(device)._asdict()).encode()
-        write_atomically(ceilings_path(tables, device.hardware), content, durable=False)
+        write_atomically(ceilings_path(tables, device.hardware), content, durable=False, shared=True)

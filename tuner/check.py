@@ -12,7 +12,7 @@ from kernelwright.ops import Problem
 from kernelwright.ops.dtypes import Array, dtype_name
 
 GUARD_BYTES = 4096
-# As a float of either size this is a NaN, so a read outside an input or of stale scratch shows as well.
+# Bytes of this value form a NaN in f16 and f32, so reading outside an input or from unwritten scratch shows too.
 POISON = 0xFF
 
 # The inputs and the outputs after a call, on the host; None if a guard was overwritten.
@@ -21,7 +21,7 @@ Results: TypeAlias = list[Array] | None
 
 @dataclass(frozen=True)
 class Case:
-    """Random data for a problem, with the right answer. Plain data."""
+    """A test case: random operands for a problem, and the reference's outputs."""
 
     inputs: list[Array]
     constants: dict[str, Array]
@@ -85,7 +85,7 @@ class Guarded:
 
 
 class Bench:
-    """A case on a device, for any number of programs to be checked and timed on."""
+    """A test bench: one case in guarded device memory, on which any number of programs are checked and timed."""
 
     def __init__(self, device: Device, case: Case) -> None:
         self.device, self.case = device, case
@@ -94,11 +94,11 @@ class Bench:
         self.arrays = [guarded.like(tensor) for guarded, tensor in zip(self._guarded, tensors, strict=True)]
         for array, tensor in zip(self.arrays, case.inputs, strict=False):
             device.to_device(tensor, array)
-        # No element that a kernel leaves unwritten may pass for right.
+        # Outputs are filled with these wrong values first, so that an element that a kernel leaves unwritten fails.
         self._poison = [np.full_like(e, np.nan) if e.dtype.kind == "f" else ~e for e in case.expected]
 
     def check(self, program: Program) -> tuple[LaunchSequence, str | None]:
-        """An instance bound to this bench's arrays, and what is wrong with it, if anything.
+        """Runs the program once. Returns its instance, bound to this bench's arrays, and its fault or None.
 
         After a fault the bench's own memory may be damaged: make a new one.
         """

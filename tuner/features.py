@@ -17,15 +17,15 @@ from kernelwright.ops.dtypes import Array
 
 Config: TypeAlias = Mapping[str, Any]
 
-# How much a column is expected to matter before anything is measured.
+# A column's weight in the model before anything is measured: for a size, and for any other column.
 _SIZE_WEIGHT, _MINOR_WEIGHT = 1.0, 0.3
 
 
 class Parameter(NamedTuple):
     name: str
     numbers: Array  # its distinct numeric values, ascending
-    levels: int  # those, then its other values
-    codes: Array  # each configuration's level
+    levels: int  # the number of its distinct values, numeric or not
+    codes: Array  # for each configuration, the index of its value: the numbers come first
 
     @property
     def values(self) -> Array:
@@ -67,7 +67,7 @@ def _unit(values: Array) -> Array:
 
 
 def _columns(parameters: Sequence[Parameter]) -> Iterator[tuple[Array, float, tuple[str, ...]]]:
-    """Each column, its expected weight and the parameters that it speaks for."""
+    """Each column, its expected weight and the parameters that it is computed from."""
     for p in parameters:
         for level in range(len(p.numbers), p.levels):
             yield (p.codes == level) * 1.0, _MINOR_WEIGHT, (p.name,)
@@ -90,7 +90,7 @@ class Features:
         distinct: dict[bytes, tuple[Array, float, tuple[str, ...]]] = {}
         for column, weight, owners in _columns(self.parameters):
             if np.ptp(column):
-                # An algorithm's flag and the absence of each of its parameters all say the same.
+                # Equal columns are kept once: an algorithm's flag equals the presence of each of its parameters.
                 distinct.setdefault(np.abs(column - column[0]).tobytes(), (column, weight, owners))
         columns = list(distinct.values())
         self.points = np.array([c[0] for c in columns], np.float32).reshape(len(columns), len(configs)).T.copy()

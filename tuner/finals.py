@@ -1,34 +1,41 @@
-"""Choosing a problem's winner, and storing it.
+"""The finals: choosing a problem's winner among its best trials, and storing it.
 
-The best of many noisy times is usually a lucky one. So the finalists, the default and the stored entry are
-timed afresh, side by side, and the stored entry stays unless it is beaten.
+The best of many noisy times is usually a lucky one. So the fastest trials, the default and the incumbent (the variant
+that the table already holds) are timed again in a race of interleaved rounds. The incumbent stays unless it is beaten.
 
-Side by side is not enough while other work holds a core: that slows some kernels far more than others. Such a
-spell shows when a kernel of known speed runs slow, and then the race is run again. One during the search shows
-when the leaders fall short of their times, and then those that they kept out get a race too.
+Interleaving is not enough while other work occupies a core, because that slows some kernels far more than others.
+Two signs of it lead to another race:
+- A kernel of known speed runs slowly. The race was disturbed, so it is repeated.
+- The finalists are slower than in the search. The search was disturbed, so the next best trials are raced too.
 """
 
 import math
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from kernelwright.errors import Error
 from kernelwright.gen.kernel import Kernel, Variant
 from kernelwright.tuned.table import Entry, Hardware, problem_key, read_folder, store
+from kernelwright.tuner.finals_record import Finalist, FinalsRecord, finals_path, write_finals
 from kernelwright.tuner.pool import WorkerPool
 from kernelwright.tuner.process import Failure, OutOfTime
 from kernelwright.tuner.results import Trial
 from kernelwright.tuner.search_state import SearchState
+from kernelwright.tuner.settings import Settings
 from kernelwright.tuner.timing import Race, Timer
-from kernelwright.tuner.trial_loop import FINALISTS, failed
+from kernelwright.tuner.trial_loop import FINALISTS, failed_trial
 
-# A trial this many times slower than the best cannot owe that to noise.
+T = TypeVar("T")
+
+# A trial is no finalist if it takes this many times as long as the best: noise cannot explain that gap.
 _FINALIST_RATIO = 1.25
-# A race is disturbed if it finds a kernel this many times slower than it is known to be.
+# A race is disturbed if a kernel takes this many times its known time.
 _DISTURBED_RATIO = 1.5
-# A trial that was left out gets a race after all if its time is this much ahead of the winner's.
+# A trial that was left out is raced after all if the race's winner takes this many times the trial's search time.
 _OVERLOOKED_RATIO = 1.1
 
 
@@ -43,29 +50,27 @@ def stored_entry(tables: Path, hardware: Hardware, key: str) -> Entry | None:
 
 
 class Finals:
-    """A race takes about `seconds`, and further ones up to `spare` in all. Nothing goes on past `last_chance`."""
+    """The first race takes about `race_seconds`. Further races take at most `retry_seconds` together."""
 
     def __init__(
-        self,
-        state: SearchState,
-        pool: WorkerPool,
-        tables: Path,
-        seconds: float,
-        retry_seconds: float,
-        hard_deadline: float,
+        self, state: SearchState, pool: WorkerPool, settings: Settings, race_seconds: float, retry_seconds: float
     ) -> None:
-        self._retry_seconds, self.retry_seconds_used = retry_seconds, 0.0  # the part of `spare` that was used
         self._state, self._space, self._pool = state, state.space, pool
-        self._tables, self._seconds, self._hard_deadline = tables, seconds, hard_deadline
+        self._tables, self._hard_deadline = settings.tables, settings.budget.hard_deadline
+        self._race_seconds, self._retry_seconds, self.retry_seconds_used = race_seconds, retry_seconds, 0.0
         self._kernels: dict[Variant, Kernel] = {}
         self._failed: set[Variant] = set()
+        self._earlier_races: list[Race[Variant]] = []  # those that only chose who goes on to the deciding race
+        self._incumbent: Variant | None = None
+        self._incumbent_retried = self._incumbent_killed = False
+        # The worker that has built the most finalists saves the most builds.
         leaders = {trial.digest for trial in state.ranking()[:FINALISTS]}
         self._worker = max(pool.workers, key=lambda worker: len(worker.checked & leaders))
-        self._worker.deadline = lambda: hard_deadline
+        self._worker.deadline = lambda: self._hard_deadline
 
     def run(self) -> Winner | None:
-        """None if nothing works."""
-        # These have worked before: it takes more to call one hung, which would cost it its place in the table.
+        """Returns None if no variant works."""
+        # These kernels have worked before, and a false timeout could cost one its place in the table.
         self._worker.timeout_factor = 4
         try:
             with self._pool.lock.held(self._worker.deadline):
@@ -75,69 +80,55 @@ class Finals:
         finally:
             self._worker.timeout_factor = 1
 
-    def _stored(self) -> tuple[Entry | None, Variant | None]:
-        key = problem_key(self._space.problem.to_dict())
-        entry = stored_entry(self._tables, self._pool.device.hardware, key)
-        return entry, self._space.admit(entry.variant, entry.version) if entry else None
+    def _stored_entry(self) -> Entry | None:
+        return stored_entry(self._tables, self._space.hardware, problem_key(self._space.problem.to_dict()))
 
     def _decide(self) -> Winner | None:
-        stored, incumbent = self._stored()
-        while finalists := self._finalists(incumbent):
-            known = self._known_times(stored, incumbent)
-            race = self._repeat_if_needed(self._race(finalists), incumbent, known)
-            for variant in self._preferences(race, incumbent, race.slowdown(known) > _DISTURBED_RATIO):
-                if self._attempt(variant, recheck=True):
-                    default = self._space.default
-                    seconds = race.time(variant)
-                    baseline = seconds * race.ratio(default, variant) if default in race.samples else None
-                    entry = self._entry(variant, seconds, race.spread(variant), baseline)
-                    with suppress(Failure, OutOfTime):
-                        self._worker.cache_binary(self._kernels[variant])
-                    if stored and variant == incumbent:
-                        # The entry stays as it is, unless its times are another compiler's or driver's.
-                        return self._store(entry, stored if stored.toolchain != entry.toolchain else None)
-                    lost = incumbent is not None or (stored is not None and self._space.outranks(stored))
-                    return self._store(entry, stored if lost else None, if_faster=True)
-        return None
+        stored = self._stored_entry()
+        self._incumbent = self._space.admit(stored.variant, stored.version) if stored else None
+        while not self._incumbent_killed and (finalists := self._finalists()):
+            known = self._known_times(stored)
+            race = self._repeat_if_needed(self._race(finalists), known)
+            disturbed = race.slowdown(known) > _DISTURBED_RATIO
+            winner = next((v for v in self._preferences(race, disturbed) if self._passes(v, recheck=True)), None)
+            if winner is not None and not self._incumbent_killed:
+                self._keep_record(winner, race, disturbed)
+                return self._store_winner(winner, race, stored)
+        # An incumbent that was killed from outside at every attempt has not lost to anything.
+        return self._store(stored, None) if stored and self._incumbent_killed else None
 
-    def _finalists(self, incumbent: Variant | None) -> list[Variant]:
-        """Those that run in the race, built and checked."""
+    def _finalists(self) -> list[Variant]:
+        """Builds and checks the best trial, the incumbent and the default, and then the next best as time allows."""
         while ranking := self._state.ranking():
-            if self._attempt(ranking[0].variant):
+            if self._passes(ranking[0].variant):
                 break
         best = ranking[0].time or 0 if ranking else 0
         default = [trial.variant for trial in ranking if trial.variant == self._space.default]
-        needed = [trial.variant for trial in ranking[:1]] + ([incumbent] if incumbent else []) + default
-        finalists = [variant for variant in dict.fromkeys(needed) if self._attempt(variant)]
-        until = time.monotonic() + min(2 * self._seconds, (self._hard_deadline - time.monotonic()) / 4)
+        needed = [trial.variant for trial in ranking[:1]] + ([self._incumbent] if self._incumbent else []) + default
+        finalists = [variant for variant in dict.fromkeys(needed) if self._passes(variant)]
+        until = time.monotonic() + min(2 * self._race_seconds, (self._hard_deadline - time.monotonic()) / 4)
         for trial in ranking[1:FINALISTS]:
-            wanted = (
-                trial.variant not in finalists
-                and (trial.time or 0) < _FINALIST_RATIO * best
-                and time.monotonic() < until
-            )
-            if wanted and self._attempt(trial.variant):
+            wanted = trial.variant not in finalists and (trial.time or 0) < _FINALIST_RATIO * best
+            if wanted and time.monotonic() < until and self._passes(trial.variant):
                 finalists.append(trial.variant)
         return finalists
 
     def _race(self, finalists: list[Variant]) -> Race[Variant]:
         race = Race({variant: self._timer(variant) for variant in finalists})
         now = time.monotonic()
-        race.run(now + self._seconds, now + min(4 * self._seconds + 1, (self._hard_deadline - now) / 2))
+        race.run(now + self._race_seconds, now + min(4 * self._race_seconds + 1, (self._hard_deadline - now) / 2))
         return race
 
-    def _known_times(self, stored: Entry | None, incumbent: Variant | None) -> dict[Variant, float]:
-        """Times that were read off the clock. Those of later trials are scaled to the first's, and may be lucky."""
+    def _known_times(self, stored: Entry | None) -> dict[Variant, float]:
+        """The default's and the incumbent's earlier times. Other trials' times are relative, and may be lucky."""
         default = self._state.trials.get(self._space.default)
         known = {default.variant: default.time} if default and default.time else {}
-        if stored and incumbent and stored.toolchain == self._pool.device.toolchain:
-            known[incumbent] = min(stored.time, known.get(incumbent, math.inf))
+        if stored and self._incumbent and stored.toolchain == self._pool.device.toolchain:
+            known[self._incumbent] = min(stored.time, known.get(self._incumbent, math.inf))
         return known
 
-    def _repeat_if_needed(
-        self, race: Race[Variant], incumbent: Variant | None, known: dict[Variant, float]
-    ) -> Race[Variant]:
-        """The race that decides: this one, unless it was disturbed or lacked a contender and there is time."""
+    def _repeat_if_needed(self, race: Race[Variant], known: dict[Variant, float]) -> Race[Variant]:
+        """Races again while there is time and a race was disturbed or lacked a contender. Returns the deciding race."""
         start, entered = time.monotonic(), set(race.samples)
         until = start + min(self._retry_seconds - self.retry_seconds_used, (self._hard_deadline - start) / 3)
         while race.samples and time.monotonic() < until:
@@ -147,36 +138,38 @@ class Finals:
                 race = min(again, race, key=lambda one: one.slowdown(known))
             elif overlooked := self._overlooked(race, entered):
                 entered.update(overlooked)
-                staying = [v for v in race.samples if v in (race.ranking()[0], incumbent, self._space.default)]
-                race = self._race(staying + [v for v in overlooked if time.monotonic() < until and self._attempt(v)])
+                self._earlier_races.append(race)
+                staying = [v for v in race.samples if v in (race.ranking()[0], self._incumbent, self._space.default)]
+                race = self._race(staying + [v for v in overlooked if time.monotonic() < until and self._passes(v)])
             else:
                 break
         self.retry_seconds_used += time.monotonic() - start
         return race
 
     def _overlooked(self, race: Race[Variant], entered: set[Variant]) -> list[Variant]:
-        """The next few trials whose times promise more than the race's winner has shown."""
+        """The next few trials that have not raced, although their search times are well ahead of the race's winner."""
         winner, default = race.ranking()[0], self._state.trials.get(self._space.default)
-        shown = race.time(winner)
+        seconds = race.time(winner)
         if default and default.time and default.variant in race.samples:
-            shown = default.time * race.ratio(winner, default.variant)  # as the search would have timed it
-        ahead = (trial.variant for trial in self._state.ranking() if (trial.time or 0) * _OVERLOOKED_RATIO < shown)
+            seconds = default.time * race.ratio(winner, default.variant)  # on the scale of the search's times
+        ahead = (trial.variant for trial in self._state.ranking() if (trial.time or 0) * _OVERLOOKED_RATIO < seconds)
         return [variant for variant in ahead if variant not in entered][:FINALISTS]
 
-    def _preferences(self, race: Race[Variant], incumbent: Variant | None, disturbed: bool) -> list[Variant]:
-        """The ranking, except that the stored entry, or else the default, must be beaten clearly."""
+    def _preferences(self, race: Race[Variant], disturbed: bool) -> list[Variant]:
+        """The race's ranking, with the default and the incumbent moved ahead of all that do not clearly beat them."""
         ranking = race.ranking()
-        for preferred in (self._space.default, incumbent):
+        for preferred in (self._space.default, self._incumbent):
             if preferred is not None and preferred in ranking:
-                # Against the default a narrow lead is enough: there is no entry to disturb.
-                standard_errors = 2 if preferred == incumbent else 0
+                # A narrow lead is enough against the default. To replace a table entry it must be significant.
+                standard_errors = 2 if preferred == self._incumbent else 0
                 ahead = [v for v in ranking[: ranking.index(preferred)] if race.beats(v, preferred, standard_errors)]
-                if disturbed and preferred == incumbent:
+                if disturbed and preferred == self._incumbent:
                     ahead = [v for v in ahead if race.ratio(preferred, v) > _DISTURBED_RATIO]
                 ranking = list(dict.fromkeys([*ahead, preferred, *ranking]))
         return ranking
 
-    def _attempt(self, variant: Variant, recheck: bool = False) -> bool:
+    def _passes(self, variant: Variant, recheck: bool = False) -> bool:
+        """Builds and checks a variant. If that fails, the failure is recorded and the variant is out."""
         if variant in self._failed:
             return False
         try:
@@ -186,32 +179,77 @@ class Finals:
             self._failed.add(variant)
             self._state.record(Trial(variant, None, "build", str(error)))
             return False
-        try:
-            (self._worker.recheck if recheck else self._worker.check)(self._kernels[variant])
-        except Failure as failure:
-            self._disqualify(variant, failure)
+        check = self._worker.recheck if recheck else self._worker.check
+        self._attempt(variant, partial(check, self._kernels[variant]))
         return variant not in self._failed
 
-    def _disqualify(self, variant: Variant, failure: Failure) -> None:
-        self._failed.add(variant)
-        self._state.record(failed(self._kernels[variant], failure))
-
     def _timer(self, variant: Variant) -> Timer:
-        sample = self._worker.timer(self._kernels[variant])
+        timer = self._worker.timer(self._kernels[variant])
+        return lambda: self._attempt(variant, timer) or math.inf
 
-        def guarded() -> float:
-            try:
-                return sample()
-            except Failure as failure:
-                self._disqualify(variant, failure)
-                return math.inf
+    def _attempt(self, variant: Variant, step: Callable[[], T]) -> T | None:
+        """Runs a step, or records its failure. The incumbent gets one more try, unless its result was wrong."""
+        try:
+            return step()
+        except Failure as failure:
+            if variant == self._incumbent:
+                if failure.kind != "wrong" and not self._incumbent_retried:
+                    self._incumbent_retried = True
+                    return self._attempt(variant, step)
+                self._incumbent_killed = failure.killed
+            self._failed.add(variant)
+            self._state.record(failed_trial(self._kernels[variant], failure))
+            return None
 
-        return guarded
+    def _keep_record(self, winner: Variant, deciding: Race[Variant], disturbed: bool) -> None:
+        """Writes down each finalist's times, from the last race that it ran in."""
+        finalists: dict[Variant, Finalist] = {}
+        for race in reversed([*self._earlier_races, deciding]):
+            # The winner may have missed an earlier race. Those in it are then compared through one that ran in both.
+            link = next((variant for variant in (winner, *finalists) if variant in race.samples), None)
+            if link is None:
+                continue
+            scale = finalists[link].ratio if link in finalists else 1.0
+            for variant, samples in race.samples.items():
+                ratio = scale * race.ratio(variant, link)
+                finalists.setdefault(
+                    variant, Finalist(variant, race.time(variant), race.spread(variant), len(samples), ratio)
+                )
+        own = self._state.trials.get(winner)
+        limit = own.time if own and own.time else deciding.time(winner)
+        ahead = [trial.variant for trial in self._state.ranking() if (trial.time or 0) < limit]
+        record = FinalsRecord(
+            winner=winner,
+            default=self._space.default,
+            incumbent=self._incumbent,
+            disturbed=disturbed,
+            finalists=[finalist for finalist in finalists.values() if finalist.variant not in self._failed],
+            left_out=[variant for variant in ahead if variant not in finalists],
+        )
+        write_finals(finals_path(self._tables, self._space.hardware, self._space.problem.to_dict()), record)
+
+    def _store_winner(self, winner: Variant, race: Race[Variant], stored: Entry | None) -> Winner:
+        default = self._space.default
+        gain = race.ratio(default, winner) if default in race.samples else None
+        entry = self._entry(winner, race.time(winner), race.spread(winner), gain and gain * race.time(winner))
+        with suppress(Failure, OutOfTime):
+            self._worker.cache_binary(self._kernels[winner])
+        if stored is None:
+            return self._store(entry, None, if_faster=True)
+        if winner != self._incumbent:
+            lost = self._incumbent is not None or self._space.is_stale(stored)
+            return self._store(entry, stored if lost else None, if_faster=True)
+        # The incumbent's entry keeps its times, unless they are from another compiler or driver.
+        if stored.toolchain != entry.toolchain:
+            return self._store(entry, stored)
+        if gain and stored.default_time is None:  # the default failed then, but works now
+            return self._store(stored._replace(default_time=_rounded(gain * stored.time)), stored)
+        return self._store(entry, None)
 
     def _without_a_race(self) -> Winner | None:
-        """With no time left, the best trial may fill an empty place, but displaces nothing."""
-        (stored, _), ranking = self._stored(), self._state.ranking()
-        if stored and not self._space.outranks(stored):
+        """With no time left for a race, the best trial is stored only if the table has no usable entry."""
+        stored, ranking = self._stored_entry(), self._state.ranking()
+        if stored and not self._space.is_stale(stored):
             return self._store(stored, None)
         if not ranking or not ranking[0].time:
             return None
@@ -220,17 +258,22 @@ class Finals:
         return self._store(self._entry(ranking[0].variant, ranking[0].time, 0, default and default.time), stored)
 
     def _entry(self, variant: Variant, seconds: float, spread: float, default_time: float | None) -> Entry:
-        problem, version = self._space.problem, self._kernels[variant].version
-        seconds, default_time = float(f"{seconds:.4g}"), default_time and float(f"{default_time:.4g}")
-        toolchain = self._pool.device.toolchain
         return Entry(
-            problem.to_dict(), problem.name, variant, version, seconds, round(spread, 4), default_time, toolchain
+            problem=self._space.problem.to_dict(),
+            name=self._space.problem.name,
+            variant=variant,
+            version=self._kernels[variant].version,
+            time=_rounded(seconds),
+            spread=round(spread, 4),
+            default_time=default_time and _rounded(default_time),
+            toolchain=self._pool.device.toolchain,
         )
 
     def _store(self, entry: Entry, beaten: Entry | None, if_faster: bool = False) -> Winner:
-        """An entry that could not be raced, having come from elsewhere, is judged by its recorded time.
+        """Stores `entry` in place of `beaten`, and returns the entry that the table holds afterwards.
 
-        The winner is what the table holds afterwards, with the table's times.
+        The table may hold another entry, which could not be raced: another tuner stored it meanwhile, or its variant
+        is not among a generated folder's sources. With `if_faster`, that one is replaced if its recorded time is worse.
         """
         kept = [entry]
 
@@ -240,7 +283,11 @@ class Finals:
             kept[0] = old
             return False
 
-        table = store(self._tables, self._pool.device.hardware, [entry], replaces)
+        table = store(self._tables, self._space.hardware, [entry], replaces)
         if kept[0].variant == entry.variant and entry.variant in self._kernels:
-            self._space.keep(entry.variant)
+            self._space.cache_source(entry.variant)
         return Winner(kept[0], table)
+
+
+def _rounded(seconds: float) -> float:
+    return float(f"{seconds:.4g}")

@@ -1,9 +1,10 @@
 """A problem's finished trials, as an Optuna study in a journal file beside the tables.
 
-Each trial is one line that depends on no other, so a kill or a full disk can spoil no more than that line.
+Each trial is one line that depends on no other, so a kill or a full disk can damage only that line.
 """
 
 import json
+import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,13 +12,12 @@ from pathlib import Path
 from typing import Any
 
 import optuna
-from filelock import FileLock
 from optuna.storages import JournalStorage
 from optuna.storages.journal import JournalFileBackend
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from kernelwright.backends.cache import digest
-from kernelwright.files import write_atomically
+from kernelwright.files import FolderLock, write_atomically
 from kernelwright.gen.kernel import Variant
 from kernelwright.tuned.table import Hardware, problem_key
 from kernelwright.tuner.results import FAILURES, Trial
@@ -61,24 +61,24 @@ def _replay(lines: list[bytes]) -> list[tuple[Trial, dict[str, Any]]]:
 
 
 def _readable_part(content: bytes) -> tuple[list[bytes], list[tuple[Trial, dict[str, Any]]]]:
-    """The sound lines, and their trials. The first line opens the study."""
+    """Returns the undamaged lines and their trials. The first line creates the study, so all others need it."""
     lines = content.split(b"\n")[:-1]
     with suppress(*_DAMAGE):
         return lines, _replay(lines)
-    sound, trials = lines[:1], []
+    undamaged, trials = lines[:1], []
     try:
-        _replay(sound)
+        _replay(undamaged)
     except _DAMAGE:
         return [], []
     for line in lines[1:]:
         with suppress(*_DAMAGE):
             trials += _replay([lines[0], line])
-            sound.append(line)
-    return sound, trials
+            undamaged.append(line)
+    return undamaged, trials
 
 
 def read_history(tables: Path, hardware: Hardware, problem: dict[str, Any]) -> list[Trial]:
-    """A problem's trials in order, with only the latest of any variant that was measured again."""
+    """A problem's trials in order. A variant that was measured more than once appears with its latest result."""
     try:
         content = journal_path(tables, hardware, problem).read_bytes()
     except OSError:
@@ -87,31 +87,44 @@ def read_history(tables: Path, hardware: Hardware, problem: dict[str, Any]) -> l
 
 
 class Journal:
-    """`earlier` has the trials of former runs under the same conditions, each with the stamp of its sources.
+    """Appends trials to a journal. If the file cannot be written, it warns, and the run only loses its resumption.
 
-    A journal that cannot be written costs only the ability to resume, and is warned of.
+    `earlier` has each variant's latest trial under the same conditions, with the id of the generator that made its
+    source. `failed_twice` has the variants whose last two trials failed in the same way.
     """
 
     def __init__(self, path: Path, conditions: str, generator_id: str | None) -> None:
         self._path, self._notes = path, {"conditions": conditions, "stamp": generator_id}
         self._study: optuna.Study | None = None
         self.earlier: list[tuple[Trial, str | None]] = []
+        self.failed_twice: set[Variant] = set()
         with self._warn_on_failure():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            # Optuna's own lock is a file that outlives a killed process; this one goes with its holder.
-            lock: Any = FileLock(path.with_name(".lock"))
+            # Optuna's own lock would stay locked after a kill.
+            lock: Any = FolderLock(path.parent)
             with lock, quietly():
                 content = path.read_bytes() if path.exists() else b""
                 lines, trials = _readable_part(content)
-                current = {t.variant: (t, n.get("stamp")) for t, n in trials if n.get("conditions") == conditions}
-                self.earlier = list(current.values())
-                if (sound := b"".join(line + b"\n" for line in lines)) != content:
-                    write_atomically(path, sound)
+                self._load([(trial, notes) for trial, notes in trials if notes.get("conditions") == conditions])
+                # Replacing the file drops damaged lines. It also makes a new journal, or another user's, writable.
+                undamaged = b"".join(line + b"\n" for line in lines)
+                if undamaged != content or not os.access(path, os.W_OK, effective_ids=True):
+                    write_atomically(path, undamaged, durable=bool(lines), shared=True)
                 storage = JournalStorage(JournalFileBackend(str(path), lock))
                 if lines:
                     self._study = optuna.load_study(study_name=STUDY, storage=storage)
                 else:
                     self._study = optuna.create_study(study_name=STUDY, storage=storage)
+
+    def _load(self, trials: list[tuple[Trial, dict[str, Any]]]) -> None:
+        latest: dict[Variant, tuple[Trial, str | None]] = {}
+        for trial, notes in trials:
+            before, _ = latest.get(trial.variant, (None, None))
+            if before and trial.failure and (before.failure, before.digest) == (trial.failure, trial.digest):
+                self.failed_twice.add(trial.variant)
+            else:
+                self.failed_twice.discard(trial.variant)
+            latest[trial.variant] = trial, notes.get("stamp")
+        self.earlier = list(latest.values())
 
     def add(self, trial: Trial) -> None:
         if self._study is None:
@@ -130,6 +143,6 @@ class Journal:
             self._study = None
             warnings.warn(
                 f"cannot keep trials in {self._path.parent} ({getattr(error, 'strerror', None) or error}); "
-                "tuning goes on, but could not resume from here",
+                "tuning goes on, but a later run cannot resume it",
                 stacklevel=1,
             )

@@ -1,4 +1,4 @@
-"""One measurement at a time on a device, among all the tuners that a user runs on a host."""
+"""The device lock, which lets only one of a user's tuners on a host measure on a device at a time."""
 
 import os
 import tempfile
@@ -18,6 +18,7 @@ from kernelwright.tuner.process import OutOfTime
 
 @contextmanager
 def temporary_files() -> Iterator[None]:
+    """Turns an OSError into an Error that says what to do about the temporary folder."""
     try:
         yield
     except OSError as error:
@@ -27,7 +28,7 @@ def temporary_files() -> Iterator[None]:
 
 
 def resource_name(device: Device) -> str:
-    """Equal for the devices of a host that would disturb each other's timings."""
+    """Names what a device runs on. Devices with the same name would disturb each other's timings."""
     return "cores" if device.on_host else digest(device.spec, device.hardware.name)
 
 
@@ -40,7 +41,7 @@ class DeviceLock:
     @contextmanager
     def held(self, deadline: Callable[[], float]) -> Iterator[None]:
         with self._threads:
-            # Whoever waits holds the door, so that a tuner which leaves cannot come straight back in.
+            # A waiting tuner holds the queue lock, so one that releases the device cannot take it again at once.
             self._acquire(self._queue, deadline)
             try:
                 self._acquire(self._device, deadline)

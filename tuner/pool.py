@@ -1,4 +1,4 @@
-"""A run's workers on one device, and the steps that they take a kernel through, each with a time limit."""
+"""The pool of worker processes that build, check and time a run's kernels. Each step has a time limit."""
 
 import math
 import pickle
@@ -12,9 +12,8 @@ from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, TypeVar
 
-from kernelwright.backends.compiler import KILLED
 from kernelwright.backends.cores import available_cores
 from kernelwright.backends.cpu import available_memory
 from kernelwright.backends.device import Device
@@ -25,17 +24,21 @@ from kernelwright.tuner.check import Case
 from kernelwright.tuner.locks import DeviceLock, temporary_files
 from kernelwright.tuner.process import Failure, Process
 
+T = TypeVar("T")
+
 MAX_WORKERS = 14
-# References are kept on disk for a problem's next visit, up to this many bytes.
+# A step whose worker or compiler is killed from outside is tried this many times in all.
+ATTEMPTS_IF_KILLED = 3
+# Test cases are kept on disk for a problem's next time slice, up to this many bytes.
 MAX_CASE_BYTES = 2**30
 
-# Takes the device for a while, on behalf of a caller who does not hold it yet.
+# Acquires the device lock. A caller that already holds it passes `nullcontext`.
 AcquireDevice: TypeAlias = Callable[[], AbstractContextManager[object]]
 
 
 def require_room_to_check(problem: Problem) -> None:
-    """Refuses a problem for which the system would kill the tuner, rather than fail an allocation."""
-    # A worker holds the case, its guarded copy, poison and a comparison. Sums are referenced in doubles.
+    """Refuses a problem that is too large to check. Linux would kill the tuner rather than fail an allocation."""
+    # A worker holds four copies: the case, its guarded copy, the poison and a comparison. References sum in doubles.
     doubles = sum(tensor.size for tensor in problem.inputs + 2 * problem.outputs + problem.constants)
     needed, memory = max(4 * problem.bytes_moved, 8 * doubles if problem.flops else 0), available_memory()
     if needed > memory:
@@ -50,7 +53,8 @@ class Timeouts:
 
     def __init__(self, problem: Problem, device: Device) -> None:
         self._seen: dict[str, list[float]] = defaultdict(list)
-        # Until then, what the slowest of devices might need. A CPU's OpenCL driver compiles at the first launch.
+        # Until a step has succeeded once, its limit is what the slowest device might need.
+        # A CPU's OpenCL driver compiles at the first launch, which is part of the check.
         run = 20 + problem.flops / 2e8 + problem.bytes_moved / 2e7
         self._unknown = {"build": 300.0, "check": run + (120 if device.target.has("cpu") else 0), "sample": run}
         self._least = {"build": 20.0, "check": 6.0 if device.target.has("cpu") else 2.0, "sample": 2.0}
@@ -62,13 +66,13 @@ class Timeouts:
         if step not in self._unknown:
             return self._unknown["check"] + 60
         seen = self._seen[step][-15:]
-        # A kernel that passed its check ran in less time than that took.
+        # A check includes a launch, so a kernel that passed its check can be sampled in about as long.
         least = self._least[step] + (2 * max(self._seen["check"], default=0) if step == "sample" else 0)
         return max(least, 10 * statistics.median(seen)) if seen else self._unknown[step]
 
 
 class Worker:
-    """A place for a process, which is started when needed and replaced after any failure but a build's."""
+    """Builds, checks and times kernels in a subprocess. That starts on demand, and anew after a kernel has failed."""
 
     def __init__(self, pool: "WorkerPool") -> None:
         self._pool = pool
@@ -76,7 +80,7 @@ class Worker:
         self._opened, self._case = False, Path()
         self._built: set[str] = set()
         self.checked: set[str] = set()
-        self.timeout_factor = 1.0  # a factor on the limits
+        self.timeout_factor = 1.0  # multiplies each time limit
         self.deadline: Callable[[], float] = lambda: math.inf
 
     def start(self) -> Process:
@@ -111,7 +115,7 @@ class Worker:
         return answer
 
     def _prepare(self) -> None:
-        """A process that has the device open and the problem's data on it."""
+        """Makes sure that the process runs, with the device open and the problem's test case loaded."""
         pool = self._pool
         for pause in (0.2, 1, 3, None):  # a driver takes a moment to recover from a reset
             try:
@@ -129,48 +133,56 @@ class Worker:
                     raise DeviceError(f"a worker cannot use {pool.device.hardware.name}: {failure}") from None
                 time.sleep(pause)
 
-    def build(self, kernel: Kernel) -> None:
+    def _build(self, kernel: Kernel) -> None:
         self._prepare()
         if (key := kernel.digest) in self._built:
             return
         try:
             self._call("build", key, kernel)
         except Failure as failure:
-            # These are no fault of the candidate, and would fail every other too.
+            # A compiler that cannot run or a full disk would fail every candidate, so they end the run.
             compiler_failed = failure.kind == "device" and not self._pool.device.driver_builds
-            if (compiler_failed and KILLED not in str(failure)) or "No space left on device" in str(failure):
+            if (compiler_failed and not failure.killed) or "No space left on device" in str(failure):
                 raise DeviceError(f"cannot build kernels in {self._pool.folder.parent}: {failure}") from None
             raise
         self._built.add(key)
 
-    def check(self, kernel: Kernel, acquire_device: AcquireDevice = nullcontext) -> None:
-        """Makes the kernel ready to be sampled, if it gives the reference's answer."""
-        self.build(kernel)
+    def _check(self, kernel: Kernel, acquire_device: AcquireDevice = nullcontext) -> None:
+        self._build(kernel)
         if (key := kernel.digest) not in self.checked:
             with acquire_device():
                 self._call("check", key)
             self._call("compare")
             self.checked.add(key)
 
+    def check(self, kernel: Kernel, acquire_device: AcquireDevice = nullcontext) -> None:
+        """Builds the kernel and compares its result with the reference's. After that it can be timed."""
+        _retry_if_killed(lambda: self._check(kernel, acquire_device))
+
     def recheck(self, kernel: Kernel, acquire_device: AcquireDevice = nullcontext) -> None:
-        """A kernel must also be right on a later call than its first."""
-        self.check(kernel, acquire_device)
-        with acquire_device():
-            self._call("recheck", kernel.digest)
-        self._call("compare")
+        """Checks a later call than the kernel's first, to catch one that depends on state left by earlier calls."""
+
+        def step() -> None:
+            self._check(kernel, acquire_device)
+            with acquire_device():
+                self._call("recheck", kernel.digest)
+            self._call("compare")
+
+        _retry_if_killed(step)
 
     def timer(self, kernel: Kernel) -> Callable[[], float]:
+        """Returns a function that takes one sample of the kernel's time."""
         key = kernel.digest
 
         def sample() -> float:
             if key not in self.checked or self._case != self._pool.case:
-                self.check(kernel)
+                self._check(kernel)
             return float(self._call("sample", key))
 
-        return sample
+        return lambda: _retry_if_killed(sample)
 
     def retain(self, keys: Collection[str]) -> None:
-        """Frees the memory of the other kernels."""
+        """Frees all kernels but those with these digests."""
         if self._built - set(keys):
             self._built &= set(keys)
             self.checked &= self._built
@@ -179,18 +191,29 @@ class Worker:
 
     def cache_binary(self, kernel: Kernel) -> None:
         """Copies the kernel's binary to the user's cache."""
-        self.build(kernel)
+        self._build(kernel)
         self._call("cache_binary", kernel.digest)
 
 
+def _retry_if_killed(step: Callable[[], T]) -> T:
+    """A kill from outside says nothing about the kernel, so the step runs again in a new process."""
+    for _ in range(ATTEMPTS_IF_KILLED - 1):
+        try:
+            return step()
+        except Failure as failure:
+            if not failure.killed:
+                raise
+    return step()
+
+
 class WorkerPool:
-    """Leaving it ends every process and thread that it started, and removes its temporary files."""
+    """A context manager. Its exit ends every process and thread that it started, and removes its temporary files."""
 
     def __init__(self, device: Device, most_workers: int | None) -> None:
         self.device, self.on_host = device, device.on_host
         self.threads = device.threads
         self.cancelled = threading.Event()
-        # Beside a GPU, one core launches the kernel that is being timed and one chooses the next.
+        # With a GPU, two cores stay free: one launches the kernel that is being timed, and one runs the sampler.
         cores = available_cores() if self.on_host else max(available_cores() - 2, 1)
         self._all = [Worker(self) for _ in range(min(cores, MAX_WORKERS, most_workers or cores))]
         self.workers = self._all
@@ -214,8 +237,8 @@ class WorkerPool:
             shutil.rmtree(self.folder, ignore_errors=True)
 
     def load_problem(self, problem: Problem, timeouts: Timeouts) -> None:
-        """Turns the workers to a problem."""
-        # Each holds the tensors several times over: the case, its copy on the device, poison and scratch.
+        """Makes this the problem that the workers check and time kernels on."""
+        # Memory may limit their number. Each holds the case, its copy on the device, the poison and the scratch.
         memory = min(self.device.memory, available_memory())
         self.workers = self._all[: max(1, memory // (16 * problem.bytes_moved + 2**29))]
         for worker in self._all:

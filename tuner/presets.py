@@ -1,4 +1,4 @@
-"""How hard a run tries."""
+"""The limits of a run's search: its budget, its number of trials and the presets for that number."""
 
 import math
 from typing import NamedTuple
@@ -13,7 +13,7 @@ PRESETS = {"rapid": 16, "normal": 60, "exhaustive": None}
 class Effort(NamedTuple):
     budget: float  # seconds for the whole run, or inf
     trials: int | None  # for each problem
-    exhaustive_up_to: int  # a space of up to this size is measured whole
+    exhaustive_up_to: int  # a space with at most this many variants is measured completely
 
     @classmethod
     def of(cls, budget: float | None, trials: int | None, preset: str | None) -> "Effort":

@@ -1,7 +1,7 @@
 """The parent's handle on a worker process.
 
-Workers are plain subprocesses. `multiprocessing` would run the user's script again in each, and may not
-be used inside a Dask worker; a fork would hang in a driver that the parent has used.
+Workers are plain subprocesses. `multiprocessing` would run the user's script again in each, and is not allowed
+inside a Dask worker. A fork would hang in any driver that the parent has already used.
 """
 
 import math
@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any
 
 from kernelwright.backends.cores import unbound
-from kernelwright.tuner.results import FailureKind
+from kernelwright.tuner.results import FailureKind, was_killed
 
 # No request may take longer, whatever its own limit.
 LONGEST_REQUEST = 3600.0
@@ -31,19 +31,19 @@ class Failure(Exception):
 
     def __init__(self, kind: FailureKind, message: str) -> None:
         super().__init__(message)
-        self.kind = kind
+        self.kind, self.killed = kind, was_killed(message)
 
 
 class OutOfTime(Exception):
-    """The run, and not the candidate, had no more time."""
+    """The run's time is up. That says nothing about the candidate."""
 
 
 class Process:
-    """For one thread at a time; but any thread may set `cancelled`."""
+    """Only one thread may use it at a time, but any thread may set `cancelled`."""
 
     def __init__(self, folder: Path, cancelled: threading.Event) -> None:
         self._cancelled = cancelled
-        # What kernels and drivers print would garble the terminal. Its end helps to explain a crash.
+        # What kernels and drivers print would garble the terminal, so it goes to a file. That helps to explain a crash.
         self._log = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
         ours, theirs = socket.socketpair()
         path = [str(Path(__file__).parents[2]), *map(os.path.abspath, sys.path)]
@@ -56,7 +56,7 @@ class Process:
                 stderr=self._log,
                 pass_fds=[theirs.fileno()],
                 env=os.environ | environment,
-                start_new_session=True,  # a group of its own, to be killed as one and not by Ctrl-C
+                start_new_session=True,  # Ctrl-C does not reach it, and `kill` ends its children too
             )
             ours.setblocking(True)
             theirs.setblocking(True)
@@ -69,7 +69,11 @@ class Process:
     def call(
         self, method: str, *arguments: Any, limit: Callable[[], float], deadline: Callable[[], float] = lambda: math.inf
     ) -> Any:
-        """A request's answer. `limit` is in seconds and `deadline` on the clock; both may change meanwhile."""
+        """Sends a request and returns its answer.
+
+        Raises Failure after `limit()` seconds, and OutOfTime once time.monotonic passes `deadline()`. Both are
+        functions because they may change during the wait.
+        """
         start = time.monotonic()
         if start > deadline() or self._cancelled.is_set():
             raise OutOfTime

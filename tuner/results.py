@@ -1,10 +1,12 @@
 """What a tuning run reports."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias, get_args
 
+from kernelwright.backends.compiler import KILLED
 from kernelwright.gen.kernel import Variant
 from kernelwright.ops import Problem
 from kernelwright.tuned.table import Entry, Hardware
@@ -12,6 +14,29 @@ from kernelwright.tuned.table import Entry, Hardware
 FailureKind: TypeAlias = Literal["build", "crash", "timeout", "device", "wrong"]
 FAILURES: tuple[FailureKind, ...] = get_args(FailureKind)
 OUT_OF_BUDGET = "the budget ran out before it was measured; give the run more time"
+
+# No difference below this share of a time is taken seriously, however steady the samples were.
+LEAST_NOISE = 0.02
+# The noise that is assumed of a time whose spread was not measured, such as a trial's in the search.
+UNMEASURED_NOISE = 0.1
+
+# How a failure's message says that a worker or its compiler was ended by a signal that no kernel raises.
+_KILLED = re.compile(rf"^the worker ended \((Killed|Terminated|Interrupt|Hangup|Quit|Alarm clock)|^.* {KILLED},")
+
+
+def was_killed(message: str) -> bool:
+    """Whether a failure came from outside: from a user, a job scheduler or the system's out-of-memory killer."""
+    return _KILLED.search(message) is not None
+
+
+def noise(spread: float | None) -> float:
+    """The share by which two times must differ for the difference to count, given the spread of their samples."""
+    return max(spread, LEAST_NOISE) if spread else UNMEASURED_NOISE
+
+
+def within_noise(ratio: float, spread: float | None) -> bool:
+    """Whether a ratio of two times is too near 1 to be told from it."""
+    return max(ratio, 1 / ratio) <= 1 + noise(spread)
 
 
 class Trial(NamedTuple):
@@ -37,15 +62,21 @@ class Result:
     time: float | None = None
     spread: float | None = None  # the interquartile range of the time's samples, as a share of it
     default_time: float | None = None  # None if the default failed
-    trials: int = 0  # with those of the runs that this one resumed
+    trials: int = 0  # including those of the runs that this one resumed
     failures: Mapping[FailureKind, int] = field(default_factory=dict)
     table: Path | None = None
     error: str | None = None
+    _search_times: tuple[float, ...] = field(default=(), repr=False)  # of the trials that worked
 
     @property
     def speedup(self) -> float | None:
-        """Over the default."""
+        """The default's time over the winner's."""
         return self.default_time / self.time if self.default_time and self.time else None
+
+    @property
+    def within_noise(self) -> bool:
+        """Whether the speed-up is too small to be told from the noise of the measurement."""
+        return self.speedup is not None and within_noise(self.speedup, self.spread)
 
 
 def with_entry(result: Result, entry: Entry, table: Path) -> Result:

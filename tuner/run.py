@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
+from kernelwright.backends import open_device
 from kernelwright.backends.device import Device
 from kernelwright.errors import Error
 from kernelwright.runtime.loader import require_memory
@@ -22,24 +23,24 @@ from kernelwright.tuner.search_state import SearchState
 from kernelwright.tuner.settings import Settings
 from kernelwright.tuner.trial_loop import TrialLoop
 
-# The finals take this share of a visit, within these bounds in seconds.
+# The finals take this share of a time slice, within these bounds in seconds.
 _FINALS_SHARE, _FINALS_LEAST, _FINALS_MOST = 0.1, 0.2, 2.0
-# Seconds for further races on a disturbed machine: in one visit, and in a run, up to this share of its budget.
+# The most seconds for further races on a disturbed machine: in a time slice, in a run, and as a share of the budget.
 RETRY_SECONDS_PER_SLICE, _RETRY_SECONDS_PER_RUN, _RETRY_SHARE = 5.0, 60.0, 0.1
-# A run of this many seconds can spare the time to measure the device's ceilings.
+# Only a run longer than this spends a second on measuring the device's ceilings.
 _LEAST_SECONDS_FOR_CEILINGS = 45
 
 
 class _Task:
-    """One distinct problem's part in the run."""
+    """One distinct problem, with the state of its tuning."""
 
     def __init__(self, item: Item, device: Device) -> None:
         self.problem = problem_of(item)
         require_memory(self.problem, device)
         require_room_to_check(self.problem)
-        self.space = search_space_of(item, device.target)
+        self.space = search_space_of(item, device.hardware)
         self.timeouts = Timeouts(self.problem, device)
-        self.count = 0  # how often the workload has it
+        self.count = 0  # how often the workload lists it
         self.state: SearchState | None = None
         self.winner: Winner | None = None
         self.overhead = 0.0
@@ -49,27 +50,27 @@ class _Task:
         if self.state and self.state.finished:
             return 0.0
         if not self.state or not self.winner:
-            # One that had no turn comes first. One on which all has failed gets what the others leave.
+            # A problem with no trial yet comes first. One whose trials have all failed comes last.
             return 1e-9 if self.state and self.state.trials else 1.0
         # A problem that has had many trials, in this run or before, has less left to gain.
         return self.count * self.winner.entry.time / (1 + len(self.state.trials) / 50) ** 2
 
 
 class Run:
-    def __init__(self, items: Sequence[Item], device: Device, settings: Settings) -> None:
-        self._device, self._settings = device, settings
+    def __init__(self, items: Sequence[Item], settings: Settings) -> None:
+        self._device, self._settings = open_device(settings.device, threads=settings.threads), settings
         self._tables, self._budget = settings.tables, settings.budget
         self._tasks: dict[str, _Task] = {}
         for item in items:
             key = problem_of(item).key
             if key not in self._tasks:
-                self._tasks[key] = _Task(item, device)
+                self._tasks[key] = _Task(item, self._device)
             self._tasks[key].count += 1
         self._slices_done = 0
         self._retry_seconds = min(_RETRY_SECONDS_PER_RUN, _RETRY_SHARE * self._budget.seconds)
 
     def results(self) -> dict[str, Result]:
-        """Tunes. The results are by the problems' keys."""
+        """Tunes all problems, and returns their results by the problems' keys."""
         self._device.require_compiler()
         store(self._tables, self._device.hardware, [])  # finds a damaged or read-only table before any work
         with WorkerPool(self._device, self._settings.effort.trials) as pool:
@@ -86,7 +87,7 @@ class Run:
         return {key: self._result(task) for key, task in self._tasks.items()}
 
     def _record_ceilings(self, pool: WorkerPool) -> None:
-        """Only the report needs them, so no failure here may cost a tuning run."""
+        """Measures the ceilings unless they are stored. Only the report needs them, so a failure is ignored."""
         has_templates = any(isinstance(task.space, TemplateSpace) for task in self._tasks.values())
         if has_templates and not stored_ceilings(self._tables, self._device.hardware):
             until = time.monotonic() + 3
@@ -104,32 +105,17 @@ class Run:
             state = self._load_problem(task, pool)
         race_seconds = min(max(_FINALS_SHARE * (time_slice.soft_deadline - start), _FINALS_LEAST), _FINALS_MOST)
         race_seconds = 1.0 if math.isinf(time_slice.soft_deadline) else race_seconds
-        # Even a problem on which nothing works yet must leave time for those after it.
-        ahead = len(self._tasks) - self._slices_done - 1
-        limit = (
-            min(hard_deadline - 0.3, time_slice.cutoff + self._budget.left / 3 + 2)
-            if ahead > 0
-            else hard_deadline - 0.3
-        )
+        search_slice = TimeSlice(time_slice.soft_deadline - race_seconds, time_slice.cutoff - race_seconds)
+        limit = hard_deadline - 0.3
+        if self._slices_done + 1 < len(self._tasks):
+            # Even a problem with no working variant yet must leave time for those that have had no slice.
+            limit = min(limit, time_slice.cutoff + self._budget.left / 3 + 2)
         before, searching = len(state.trials), time.monotonic()
-        TrialLoop(
-            state,
-            pool,
-            lambda: self._report(task),
-            time_slice.soft_deadline - race_seconds,
-            time_slice.cutoff - race_seconds,
-            limit,
-        ).run()
+        TrialLoop(state, pool, lambda: self._report(task), search_slice, limit).run()
         tried, searched = len(state.trials) - before, time.monotonic() - searching
         if tried or not task.winner:
-            finals = Finals(
-                state,
-                pool,
-                self._tables,
-                race_seconds,
-                min(self._retry_seconds, RETRY_SECONDS_PER_SLICE),
-                hard_deadline,
-            )
+            retry_seconds = min(self._retry_seconds, RETRY_SECONDS_PER_SLICE)
+            finals = Finals(state, pool, self._settings, race_seconds, retry_seconds)
             task.winner = finals.run()
             self._retry_seconds -= finals.retry_seconds_used
         task.overhead = 2 * _FINALS_LEAST + 2 * len(pool.workers) * searched / max(tried, 1)
@@ -138,12 +124,13 @@ class Run:
         pool.load_problem(task.problem, task.timeouts)
         if task.state is None:
             task.state = SearchState(task.space, self._device, self._settings)
-        task.state.warm_up(Lookup.open(self._device.hardware, self._tables))
+        task.state.warm_up(Lookup.open(task.space.hardware, self._tables))
         return task.state
 
     def _result(self, task: _Task) -> Result:
         trials, failures = (task.state.trials, task.state.failures) if task.state else ({}, {})
-        result = Result(task.problem, self._device.hardware, trials=len(trials), failures=failures)
+        times = tuple(trial.time for trial in trials.values() if trial.time)
+        result = Result(task.problem, task.space.hardware, trials=len(trials), failures=failures, _search_times=times)
         if task.winner:
             return with_entry(result, *task.winner)
         error = OUT_OF_BUDGET

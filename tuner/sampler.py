@@ -1,4 +1,4 @@
-"""Searching a finite space with Optuna: the surrogate's sampler, and stock samplers held to legal points."""
+"""Searching a finite space with Optuna: the surrogate's sampler, and Optuna's own, restricted to legal points."""
 
 import copy
 import math
@@ -31,7 +31,7 @@ def sampler_choice(sampler: SamplerChoice) -> str | BaseSampler:
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """Without Optuna's announcement of each study. The caller's own studies keep theirs."""
+    """Silences Optuna's message about each new study, without changing the logging of the caller's own studies."""
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(max(verbosity, optuna.logging.WARNING))
     try:
@@ -71,10 +71,10 @@ class SurrogateSampler(BaseSampler):
 
 
 class Search:
-    """Ask and tell over the indices of distinct configurations. Several may be out at once.
+    """Ask and tell over the indices of distinct configurations. Several may be pending at once.
 
-    A stock sampler chooses each parameter by itself, and so often a point that is illegal or already
-    measured. It gets the nearest free configuration instead.
+    Optuna's own samplers choose each parameter separately, so they often choose a point that is illegal or already
+    measured. The nearest untried configuration is used in its place.
     """
 
     def __init__(
@@ -86,7 +86,7 @@ class Search:
     ) -> None:
         features, sampler = Features(configs), sampler_choice(sampler)
         self._free = np.ones(len(configs), bool)
-        self._out: dict[int, optuna.Trial] = {}
+        self._pending: dict[int, optuna.Trial] = {}
         self._distributions: dict[str, BaseDistribution]
         if sampler in ("surrogate", "random") or not features.parameters:
             self._distributions = {"index": IntDistribution(0, len(configs) - 1)}
@@ -100,8 +100,8 @@ class Search:
             }
             self._codes = np.column_stack([p.codes for p in features.parameters])
         if isinstance(sampler, str):
-            stock: dict[str, Any] = {"tpe": optuna.samplers.TPESampler, "random": optuna.samplers.RandomSampler}
-            sampler = stock[sampler](seed=seed) if sampler in stock else SurrogateSampler(features, seed, costs)
+            builtin: dict[str, Any] = {"tpe": optuna.samplers.TPESampler, "random": optuna.samplers.RandomSampler}
+            sampler = builtin[sampler](seed=seed) if sampler in builtin else SurrogateSampler(features, seed, costs)
         else:
             # A sampler keeps what it has seen of one study's space, and may fail on the next study's.
             with suppress(TypeError):  # it holds a lock, as the genetic ones do
@@ -110,7 +110,7 @@ class Search:
             self._study = optuna.create_study(sampler=sampler)
 
     def ask(self, index: int | None = None) -> int | None:
-        """A configuration that was never out before, or None if there is none. `index` dictates it."""
+        """Returns an untried configuration, or None if none is left. With `index`, the caller chooses it."""
         if index is not None:
             self._study.enqueue_trial(self._params(index))
         elif not self._free.any():
@@ -119,13 +119,13 @@ class Search:
         if index is None:
             free, wanted = np.flatnonzero(self._free), [trial.params[name] for name in self._distributions]
             index = int(free[(np.abs(self._codes[free] - wanted) / (self._codes.max(0) + 1)).sum(1).argmin()])
-        self._free[index], self._out[index] = False, trial
+        self._free[index], self._pending[index] = False, trial
         return index
 
     def tell(self, index: int, time: float | None) -> None:
         """`time` is inf for a failure, and None for no result. The configuration need not have been asked for."""
         state = TrialState.PRUNED if time is None else TrialState.COMPLETE
-        if index not in self._out:
+        if index not in self._pending:
             self._free[index] = False
             params = self._params(index)
             self._study.add_trial(
@@ -133,7 +133,7 @@ class Search:
             )
             return
         try:
-            self._study.tell(self._out.pop(index), time, state)
+            self._study.tell(self._pending.pop(index), time, state)
         except RuntimeError:
             # Grid and brute-force samplers call Study.stop at their last point, which only `optimize` allows.
             if not isinstance(self._study.sampler, optuna.samplers.GridSampler | optuna.samplers.BruteForceSampler):

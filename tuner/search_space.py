@@ -1,5 +1,6 @@
-"""Where a problem's candidates come from: the generator, or a list of kernels that it made earlier."""
+"""A problem's search space: the variants that the templates can render, or those that a generated folder holds."""
 
+import dataclasses
 import itertools
 import time
 from abc import ABC, abstractmethod
@@ -9,26 +10,29 @@ from typing import NamedTuple, TypeAlias
 
 from kernelwright.backends.cache import Cache, digest
 from kernelwright.errors import BuildError, Error, InputError
-from kernelwright.gen.dialects import compiler_flags
 from kernelwright.gen.kernel import Kernel, Variant
 from kernelwright.gen.space import VariantSpace
 from kernelwright.gen.target import Target
 from kernelwright.ops import Problem
 from kernelwright.runtime.kernels import cached_kernel, generator_digest
 from kernelwright.tuned.lookup import Lookup
-from kernelwright.tuned.table import Entry
+from kernelwright.tuned.table import Entry, Hardware
 
-# How many winners of other problems and devices, and how many of the algorithms' guesses, open a search.
+# A search starts with this many winners of other problems and devices, and this many of the algorithms' guesses.
 BORROWED, GUESSES = 3, 6
-# Beside a GPU many are built at once, before the sampler has heard of any.
+# For a GPU, many kernels are built at once before the sampler has any result to learn from.
 GPU_GUESSES = 14
 
 
 class Prerendered(NamedTuple):
-    """A problem with its kernels, the default first. They are measured as they are, without templates."""
+    """A problem with kernels that were rendered earlier. They are measured as they are, without templates."""
 
     problem: Problem
     kernels: Sequence[Kernel]
+    target: Target  # what they were rendered for
+    default: Variant | None = None  # if it is not the first kernel's. It need not be among the kernels
+    # Whether the target is an instruction set. On a processor with a better one, the kernels get a table of their own.
+    for_instruction_set: bool = False
 
 
 Item: TypeAlias = Problem | Prerendered
@@ -41,8 +45,9 @@ def problem_of(item: Item) -> Problem:
 class SearchSpace(ABC):
     default: Variant
 
-    def __init__(self, problem: Problem, target: Target) -> None:
-        self.problem, self.target = problem, target
+    def __init__(self, problem: Problem, hardware: Hardware) -> None:
+        self.problem, self.target = problem, hardware.target
+        self.hardware = hardware  # whose table and journals get the results
         self.listed: dict[Variant, float] = {}  # with their estimated times
         self.all_listed = False
 
@@ -50,39 +55,39 @@ class SearchSpace(ABC):
         return self.listed[variant]
 
     def extend(self, seconds: float, leaders: Sequence[Variant] = ()) -> None:  # noqa: B027
-        """Lists the favourites and their neighbours, and then more of the space for a while."""
+        """Adds the leaders and their neighbours to `listed`, and then other variants for about `seconds`."""
 
     @abstractmethod
     def kernel(self, variant: Variant) -> Kernel: ...
 
     @abstractmethod
     def admit(self, variant: Variant, version: int | None = None) -> Variant | None:
-        """A variant from a table or a journal, if it is one of these."""
+        """Completes a variant from a table or a journal. Returns None if it is not in this space."""
 
     @abstractmethod
     def warm_starts(self, lookup: Lookup) -> list[Variant]:
-        """What to try before the sampler chooses, the default first."""
+        """The variants to try before the sampler chooses any, the default first."""
 
     @property
     def generator_id(self) -> str | None:
-        """Equal between runs whose variants have the same sources. None if only the sources can tell."""
+        """A digest that changes whenever any variant's source could. None means that sources must be compared."""
         return None
 
-    def outranks(self, entry: Entry) -> bool:
-        """Whether the runtime would pass over the entry, so that any working variant may replace it."""
+    def is_stale(self, entry: Entry) -> bool:
+        """Whether the runtime would ignore the entry. Then any working variant may replace it."""
         try:
             return VariantSpace(self.problem, self.target).admit(entry.variant, entry.version) is None
         except InputError:
             return False
 
-    def keep(self, variant: Variant) -> None:  # noqa: B027
-        """Saves the runtime the work of rendering the winner."""
+    def cache_source(self, variant: Variant) -> None:  # noqa: B027
+        """Puts the winner's source in the user's cache, so that the runtime need not render it."""
 
 
 class TemplateSpace(SearchSpace):
-    def __init__(self, problem: Problem, target: Target) -> None:
-        super().__init__(problem, target)
-        self._variants = VariantSpace(problem, target)
+    def __init__(self, problem: Problem, hardware: Hardware) -> None:
+        super().__init__(problem, hardware)
+        self._variants = VariantSpace(problem, self.target)
 
     @cached_property
     def _guesses(self) -> list[Variant]:
@@ -110,7 +115,7 @@ class TemplateSpace(SearchSpace):
             self.listed[variant] = self._variants.cost(variant)
 
     def _neighbours(self, variant: Variant) -> Iterator[Variant]:
-        """Those that differ in at most one parameter."""
+        """The legal variants that differ from this one in at most one parameter."""
         algorithm = self._variants.algorithms[variant.algorithm]
         yield variant
         for name, values in algorithm.space(self.problem, self.target).items():
@@ -120,7 +125,7 @@ class TemplateSpace(SearchSpace):
 
     @cached_property
     def _unlisted(self) -> Iterator[Variant | None]:
-        """The algorithms take turns, so that the small ones are whole however early the listing stops."""
+        """All variants in random order. The algorithms alternate, so a small space is not crowded out by a large."""
         walks = (algorithm.shuffled(self.problem, self.target) for algorithm in self._variants.algorithms.values())
         return itertools.chain.from_iterable(itertools.zip_longest(*walks))
 
@@ -139,36 +144,36 @@ class TemplateSpace(SearchSpace):
 
     def warm_starts(self, lookup: Lookup) -> list[Variant]:
         borrowed = [choice.variant for choice in itertools.islice(lookup.choices(self._variants), BORROWED)]
-        # Estimates compare variants of one algorithm better than they compare algorithms: each gets a turn,
-        # unless it is hopeless.
+        # Estimates rank one algorithm's variants better than they rank algorithms. So the guesses are taken from
+        # each algorithm in turn, without those that are estimated to be far slower than the default.
         count, leeway = (GPU_GUESSES, 2) if self.target.has("gpu") else (GUESSES, 4)
         bound = leeway * self._variants.cost(self.default)
         guesses = [variant for variant in self._guesses if self._variants.cost(variant) <= bound]
-        rows = itertools.zip_longest(*([v for v in guesses if v.algorithm == name] for name in self._ranking()))
-        spread = [variant for row in rows for variant in row if variant]
-        return list(dict.fromkeys([self.default, *borrowed, *spread[:count]]))
-
-    def _ranking(self) -> list[str]:
-        return list(dict.fromkeys(variant.algorithm for variant in self._guesses))
+        algorithms = dict.fromkeys(variant.algorithm for variant in self._guesses)
+        rows = itertools.zip_longest(*([v for v in guesses if v.algorithm == name] for name in algorithms))
+        alternating = [variant for row in rows for variant in row if variant]
+        return list(dict.fromkeys([self.default, *borrowed, *alternating[:count]]))
 
     @cached_property
     def generator_id(self) -> str | None:
-        # A user's own template is no part of the generator.
+        # The generator's digest does not cover a user's own template.
         built_in = type(self.problem).__module__.startswith("kernelwright.")
         return digest(generator_digest(), self.target.to_dict()) if built_in else None
 
-    def keep(self, variant: Variant) -> None:
+    def cache_source(self, variant: Variant) -> None:
         cached_kernel(self.problem, self.target, variant, Cache())
 
 
 class PrerenderedSpace(SearchSpace):
-    def __init__(self, sources: Prerendered, target: Target) -> None:
-        super().__init__(sources.problem, target)
+    def __init__(self, sources: Prerendered, hardware: Hardware) -> None:
+        target, made_for = hardware.target, sources.target
+        if not sources.kernels or not target.runs(made_for):
+            raise InputError(f"{sources.problem.label} was not generated for {target.profile} devices")
+        if sources.for_instruction_set and made_for.profile != target.profile:
+            hardware = hardware._replace(target=dataclasses.replace(made_for, cores=target.cores))
+        super().__init__(sources.problem, hardware)
         self._kernels = {kernel.variant: kernel for kernel in sources.kernels}
-        fits = [k.language == target.language and set(k.flags) <= set(compiler_flags(target)) for k in sources.kernels]
-        if not fits or not all(fits):
-            raise InputError(f"{self.problem.label} was not generated for {target.profile} devices")
-        self.default = sources.kernels[0].variant
+        self.default = sources.default or sources.kernels[0].variant
         self.listed, self.all_listed = dict.fromkeys(self._kernels, 1.0), True
 
     def kernel(self, variant: Variant) -> Kernel:
@@ -179,8 +184,8 @@ class PrerenderedSpace(SearchSpace):
         return kernel.variant if kernel and version in (None, kernel.version) else None
 
     def warm_starts(self, lookup: Lookup) -> list[Variant]:
-        return [self.default]
+        return [self.default] if self.default in self._kernels else []
 
 
-def search_space_of(item: Item, target: Target) -> SearchSpace:
-    return PrerenderedSpace(item, target) if isinstance(item, Prerendered) else TemplateSpace(item, target)
+def search_space_of(item: Item, hardware: Hardware) -> SearchSpace:
+    return PrerenderedSpace(item, hardware) if isinstance(item, Prerendered) else TemplateSpace(item, hardware)

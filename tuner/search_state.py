@@ -1,4 +1,4 @@
-"""What is known about one problem's candidates, and which to try next."""
+"""The state of one problem's search: its trials so far, and which variant to try next."""
 
 import math
 import time
@@ -10,17 +10,17 @@ from kernelwright.gen.kernel import Kernel, Variant
 from kernelwright.tuned.lookup import Lookup
 from kernelwright.tuner.features import Config
 from kernelwright.tuner.journal import Journal, journal_path
-from kernelwright.tuner.results import FailureKind, Trial
+from kernelwright.tuner.results import FailureKind, Trial, was_killed
 from kernelwright.tuner.sampler import Search
 from kernelwright.tuner.search_space import SearchSpace
 from kernelwright.tuner.settings import Settings
 
-# A space is listed for this long at a time, after every so many trials.
+# A large space is listed in steps: for LISTING_SECONDS, after every RELIST_TRIALS trials.
 LISTING_SECONDS, RELIST_TRIALS = 0.5, 16
 
 
 def as_config(variant: Variant) -> Config:
-    """Under a key that no parameter can have, the algorithm is one more parameter."""
+    """The variant as the sampler sees it. The algorithm is one more parameter, under a name that no other can have."""
     return {"(algorithm)": variant.algorithm, **variant.params}
 
 
@@ -35,24 +35,31 @@ class SearchState:
         self._search: Search | None = None
         self._index: dict[Variant, int] = {}
         self._listed_at = 0
-        path = journal_path(settings.tables, device.hardware, space.problem.to_dict())
+        path = journal_path(settings.tables, space.hardware, space.problem.to_dict())
         self._journal = Journal(path, f"{device.toolchain}, tolerance {space.problem.tolerance}", space.generator_id)
         self._resume()
         self._sources = {trial.digest: variant for variant, trial in self.trials.items()}
 
     def _resume(self) -> None:
-        """Takes over the earlier trials whose source is still the same."""
+        """Loads the earlier trials whose source is unchanged. Failures that may not recur are queued for a retry."""
         earlier = self._journal.earlier
-        # A lost device says nothing about a candidate; nor, if nothing at all worked, may other failures.
         if not any(trial.time for trial, _ in earlier):
-            return
+            return  # if nothing at all worked, the machine may have been at fault
         for trial, generator_id in earlier:
-            if trial.failure == "device" or self.space.admit(trial.variant) != trial.variant:
+            if self.space.admit(trial.variant) != trial.variant:
                 continue
-            if (generator_id and generator_id == self.space.generator_id) or self._digest(
-                trial.variant
-            ) == trial.digest:
+            same_generator = generator_id is not None and generator_id == self.space.generator_id
+            if trial.failure and not self._is_conclusive(trial):
+                self._queue.append(trial.variant)
+            elif same_generator or self._digest(trial.variant) == trial.digest:
                 self.trials[trial.variant] = trial
+
+    def _is_conclusive(self, trial: Trial) -> bool:
+        """Whether a failure was the variant's own fault, rather than the machine's at that moment."""
+        if trial.failure == "device" or was_killed(trial.message):
+            return False
+        # A compiler can run out of memory, and a busy machine can miss a time limit. These count once they recur.
+        return trial.failure in ("wrong", "crash") or trial.variant in self._journal.failed_twice
 
     def _digest(self, variant: Variant) -> str:
         try:
@@ -62,7 +69,7 @@ class SearchState:
 
     @property
     def planned(self) -> int | None:
-        """How many trials the problem gets, as far as is known yet."""
+        """How many trials the problem will get, as far as is known. None means that only the budget limits them."""
         most, size = self._effort.trials, len(self._index) - len(self._duplicates)
         if self._index and self.space.all_listed and (most is None or size <= max(most, self._effort.exhaustive_up_to)):
             return size if most or math.isinf(self._effort.budget) else None
@@ -84,7 +91,7 @@ class SearchState:
         self._queue = self.space.warm_starts(lookup) + self._queue
 
     def propose(self, deadline: float) -> Kernel | None:
-        """A kernel whose source is new. It must come back through `record` or `withdraw`."""
+        """The next kernel to try, whose source no earlier trial had. The caller must `record` or `withdraw` it."""
         while (variant := self._next(deadline)) is not None:
             try:
                 kernel = self.space.kernel(variant)
@@ -118,9 +125,10 @@ class SearchState:
         return None if index is None else self._variants[index]
 
     def _current_search(self) -> Search:
-        """Listing a large space takes seconds. So it waits until the warm starts are used up, and goes in steps.
+        """The sampler's search over the variants that are listed so far.
 
-        Until it is done, the search is over a random part of the space and the neighbours of the best so far.
+        Listing a large space takes seconds, so it starts only after the warm starts, and goes in steps. Until it is
+        complete, the search covers a random part of the space and the neighbours of the best variants.
         """
         outdated = not self.space.all_listed and len(self.trials) >= self._listed_at + RELIST_TRIALS
         if self._search is None or outdated:
@@ -150,14 +158,14 @@ class SearchState:
             self._search.tell(self._index[variant], value)
 
     def record(self, trial: Trial) -> None:
-        """A second trial of a variant, such as a finalist's failure, replaces the first."""
+        """Adds a trial. It replaces an earlier trial of the same variant, as when a finalist fails."""
         self._pending.pop(trial.variant, None)
         self._tell(trial.variant, trial.time or math.inf)
         self.trials[trial.variant] = trial
         self._journal.add(trial)
 
     def withdraw(self, kernel: Kernel) -> None:
-        """A candidate for which the time ran out is proposed again when there is more."""
+        """Takes back a kernel for which the time ran out. It is proposed again in a later time slice."""
         del self._pending[kernel.variant]
         self._tell(kernel.variant, None)
         self._queue.append(kernel.variant)

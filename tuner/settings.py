@@ -1,4 +1,4 @@
-"""What the caller of a run has asked for, on this host and on a cluster alike."""
+"""The options of a tuning run. A run on this host, a run on a cluster and each Dask task all take this one object."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -11,6 +11,8 @@ from kernelwright.tuner.sampler import SamplerChoice
 
 
 class Settings(NamedTuple):
+    device: str | None
+    threads: int | None
     tables: Path
     effort: Effort
     budget: Budget  # its clock is already running

@@ -22,15 +22,15 @@ RANDOM_TRIALS = 8
 MAX_FITTED, NEAR_BEST, ELSEWHERE = 128, 1000, 1500
 
 _NOISE = 0.01
-# How far the log of a weight is expected to stray from its first guess.
+# The standard deviation of the prior on the log of each weight.
 _PRIOR_DEVIATION = 1.3
-# Kernel spaces have sharp peaks, which a smooth model underrates: its doubt is widened by this factor.
+# Kernel spaces have sharp peaks, which a smooth model underrates, so its standard deviation is multiplied by this.
 _EXPLORATION = 1.6
 
 
 @cache
 def _blas() -> Any:
-    """Its threads only slow matrices this small, and go on spinning while the next kernel is timed."""
+    """Controls BLAS's threads. They do not help such small matrices, and would spin while the next kernel is timed."""
     return ThreadpoolController()
 
 
@@ -51,7 +51,7 @@ def _expected_excess(mean: Array, deviation: Array) -> Array:
 
 
 def _relative_speed(times: Array) -> Array:
-    """Speed, with the best at 1. A failure counts as a poor result, short of a cliff."""
+    """Speed, with the best at 1. A failure counts as the lower quartile: a zero would distort its neighbours."""
     worked = np.isfinite(times)
     speed: Array = times.min() / times
     speed[~worked] = np.quantile(speed[worked], 0.25)
@@ -101,7 +101,7 @@ class Surrogate:
         return int(pool[(np.log(gain + 1e-300) + fading * self._log_prior[pool]).argmax()])
 
     def fit(self, measured: Array, times: Array, steps: int) -> None:
-        """Moves the weights and the noise uphill on their posterior, from where the last fit left them."""
+        """Takes gradient steps on the posterior of the weights and the noise, starting from the last fit."""
         x, y = self._points[measured].astype(np.float64), self._residuals(measured, times)
         for _ in range(steps):
             covariance, decay = self._covariance(measured, measured, np.float64)
@@ -119,12 +119,12 @@ class Surrogate:
             self._logs[-1] = max(self._logs[-1], math.log(1e-4))
 
     def _residuals(self, measured: Array, times: Array) -> Array:
-        """Merit, less the half of the trend that is believed without evidence, about its mean."""
+        """What the process models: relative speed minus its prior mean, which is half the trend, centred on 0."""
         residuals: Array = _relative_speed(times) - self._trend[measured] / 2
         return residuals - float(residuals.mean())
 
     def _covariance(self, a: Array, b: Array, dtype: Any) -> tuple[Array, Array]:
-        """Matérn, a constant and a multiple of the trend; and the exponential, which the gradient needs."""
+        """Returns the covariance (Matérn, plus a constant, plus the trend's) and exp(-r), which the gradient needs."""
         scale = np.sqrt(3 * self.weights).astype(dtype)
         r = _distances(self._points[a] * scale, self._points[b] * scale)
         decay = np.exp(-r)
@@ -139,7 +139,7 @@ class Surrogate:
         return np.append(near, self._rng.choice(indices, ELSEWHERE))
 
     def _expected_gain(self, measured: Array, times: Array, pending: Array, pool: Array) -> Array:
-        # A pending configuration is taken to turn out as predicted: it removes doubt, and moves no mean.
+        # A pending configuration is assumed to turn out as predicted: it lowers the variance and leaves the mean.
         known, n = np.append(measured, pending), len(measured)
         covariance = self._covariance(known, known, np.float64)[0] + math.exp(self._logs[-1]) * np.eye(len(known))
         whiten = np.linalg.inv(np.linalg.cholesky(covariance))
@@ -152,7 +152,7 @@ class Surrogate:
         return _expected_excess(overlap[:, :n] @ evidence + self._trend[pool] / 2 - record, _EXPLORATION * deviation)
 
     def _chance(self, measured: Array, times: Array, pool: Array) -> Array:
-        """That each configuration of the pool works."""
+        """For each configuration of the pool, the probability that it works."""
         worked = np.isfinite(times)
         if worked.all():
             return np.ones(len(pool))
@@ -162,7 +162,7 @@ class Surrogate:
         return chance
 
     def effects(self, measured: Array, times: Array, groups: Sequence[Array]) -> list[float]:
-        """For each group of columns, the mean squared change in predicted merit when it is shuffled."""
+        """For each group of columns, the mean squared change in predicted speed when it is shuffled."""
         with _blas().limit(limits=1):
             self.fit(measured, times, steps=40)
             x = self._points[measured] * np.sqrt(3 * self.weights)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Generic, TypeVar
 
 K = TypeVar("K", bound=Hashable)
-Timer = Callable[[], float]
+Timer = Callable[[], float]  # takes one sample, in seconds
 
 MAX_SAMPLES = 8
 # A candidate is dropped at these multiples of the best time, after one sample, two, three and more.
@@ -28,14 +28,15 @@ def _typical(samples: Sequence[float]) -> float:
 
 
 def measure(timer: Timer, best: float, control: tuple[Timer, float] | None = None) -> float:
-    """A warm candidate's time, repeated until it is stable or clearly worse than `best`.
+    """Samples a candidate until its time is stable or clearly worse than `best`, and returns that time.
 
-    `anchor` is another kernel and its recorded time. The result is then scaled by how fast that runs now.
+    `control` is another kernel's timer and recorded time. If the control now runs 20% slower than recorded, the
+    candidate's time is divided by 1.2.
     """
     own: list[float] = []
     other: list[float] = []
     while True:
-        # The anchor goes first, and takes the brunt of threads that still spin in another worker.
+        # The control runs first, so that threads still spinning in another worker do not slow the candidate.
         if control:
             other.append(control[0]())
         own.append(timer())
@@ -49,7 +50,7 @@ def measure(timer: Timer, best: float, control: tuple[Timer, float] | None = Non
 
 
 class Race(Generic[K]):
-    """Finalists timed in interleaved rounds. A sampler returns inf once its kernel has failed."""
+    """Finalists timed in interleaved rounds. A timer returns inf once its kernel has failed."""
 
     def __init__(self, timers: Mapping[K, Timer]) -> None:
         self._timers = timers
@@ -57,9 +58,12 @@ class Race(Generic[K]):
         self._running = list(timers)
 
     def run(self, until: float, latest: float = math.inf) -> None:
-        """Until one is left or the clock passes `until`; for the fewest useful rounds, `latest`."""
+        """Runs rounds and drops clear losers, until one finalist is left or time.monotonic passes `until`.
+
+        The first MIN_ROUNDS rounds may go on up to `latest`.
+        """
         for done in range(1, MAX_ROUNDS + 1):
-            # The order turns, so that none always finds the caches as a certain other left them.
+            # The order rotates, so that no finalist always runs first.
             first = done % max(len(self._running), 1)
             for key in self._running[first:] + self._running[:first]:
                 self.samples[key].append(self._timers[key]())
@@ -82,15 +86,15 @@ class Race(Generic[K]):
         return statistics.median(self._ratios(a, b))
 
     def beats(self, a: K, b: K, standard_errors: float = 2) -> bool:
-        """Whether a is faster than b by the margin, and by `sureness` standard errors."""
+        """Whether a is faster than b by at least MARGIN, and by that many standard errors."""
         logs = [math.log(ratio) for ratio in self._ratios(b, a)]
         lead = statistics.median(logs)
-        # The standard error of a median, from the median deviation. A few rounds can agree by luck.
+        # The standard error of a median, from the median deviation, plus a term for a few rounds that agree by luck.
         error = 1.86 * statistics.median(abs(x - lead) for x in logs) / math.sqrt(len(logs)) + 0.15 / len(logs) ** 2
         return lead > max(MARGIN, standard_errors * error)
 
     def ranking(self, keys: Sequence[K] | None = None) -> list[K]:
-        """Those that did not fail, the fastest first."""
+        """The finalists that did not fail, the fastest first."""
         listed = list(self.samples if keys is None else keys)
         return sorted(listed, key=lambda a: (a not in self._running, math.prod(self.ratio(a, b) for b in listed)))
 
@@ -98,7 +102,7 @@ class Race(Generic[K]):
         return statistics.median(self.samples[key])
 
     def slowdown(self, known: Mapping[K, float]) -> float:
-        """The most that any kernel took, as a multiple of the time that it is known for."""
+        """The largest ratio of a finalist's time in this race to its known time."""
         return max((self.time(key) / known[key] for key in self.samples if key in known), default=1.0)
 
     def spread(self, key: K) -> float:

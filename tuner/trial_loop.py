@@ -1,7 +1,8 @@
-"""The search for one problem: candidates go through the workers until its trials or its time are spent.
+"""The loop that sends one problem's candidates to the workers, until its trials or its time slice are used up.
 
-Where kernels run on the host's cores, a batch is built and checked in parallel and then timed one by one
-with nothing else running. Beside a GPU the builds never pause, and only the use of the device takes turns.
+If kernels run on the host's cores, a batch is built and checked in parallel, and then timed one by one with nothing
+else running. Each is timed in alternation with a control, an earlier leader, which cancels drift in the machine's
+speed. With a GPU the builds never pause, and the workers take turns only on the device.
 """
 
 import math
@@ -15,6 +16,7 @@ from functools import partial
 from kernelwright.errors import Error
 from kernelwright.gen.kernel import Kernel
 from kernelwright.tuner import timing
+from kernelwright.tuner.budget import TimeSlice
 from kernelwright.tuner.pool import Worker, WorkerPool
 from kernelwright.tuner.process import Failure, OutOfTime
 from kernelwright.tuner.results import Trial
@@ -23,44 +25,43 @@ from kernelwright.tuner.search_state import SearchState
 FINALISTS = 4
 
 
-def failed(kernel: Kernel, failure: Failure) -> Trial:
+def failed_trial(kernel: Kernel, failure: Failure) -> Trial:
     return Trial(kernel.variant, None, failure.kind, str(failure), kernel.digest)
 
 
 class TrialLoop:
-    """It aims to end at `aim`, and cuts work off at `cutoff`; or at `last_chance`, while nothing has worked."""
+    """Keeps to `time_slice` once a variant has worked. Until then it may go on to `hard_deadline`."""
 
     def __init__(
         self,
         state: SearchState,
         pool: WorkerPool,
         report: Callable[[], None],
-        soft_deadline: float,
-        cutoff: float,
+        time_slice: TimeSlice,
         hard_deadline: float,
     ) -> None:
         self._state, self._pool, self._report = state, pool, report
-        self._soft_deadline, self._cutoff, self._hard_deadline = soft_deadline, cutoff, hard_deadline
+        (self._soft_deadline, self._cutoff), self._hard_deadline = time_slice, hard_deadline
         self._idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
         for worker in pool.workers:
             self._idle.put(worker)
         self._control: tuple[Kernel, float] | None = None
-        self._some_passed = False  # whether some candidate is known to be right
+        self._some_passed = False  # whether a candidate of the current batch has passed its check
         self._update_leaders()
 
     def _update_leaders(self) -> None:
-        """Updates what the workers' threads read, as they may not look into the ledger."""
+        """Copies what the pool's threads need from the search state, which is not thread-safe."""
         ranking = self._state.ranking()
         self._best = ranking[0].time if ranking and ranking[0].time else math.inf
         default = self._state.trials.get(self._state.space.default)
         self._finalists = {trial.digest for trial in (*ranking[:FINALISTS], default) if trial}
-        # Each change of anchor adds its error to all later times, so it stays until it is dear to run.
+        # A new control adds its error to all later times, so the old one stays until it is far slower than the best.
         if ranking and self._pool.on_host and (not self._control or self._control[1] > 1.5 * self._best):
             with suppress(Error):
                 self._control = self._state.space.kernel(ranking[0].variant), self._best
 
     def _deadline(self, kernel: Kernel | None = None) -> float:
-        # Without the default's time there is no telling whether tuning did harm.
+        # The default gets extra time: without it, a winner that is slower than the default would go unnoticed.
         is_default = kernel is not None and kernel.variant == self._state.space.default
         if self._best < math.inf or self._some_passed:
             return min(self._hard_deadline, self._cutoff + (3 if is_default else 0))
@@ -111,7 +112,7 @@ class TrialLoop:
     def _run_batched(self) -> None:
         width, pace = len(self._pool.workers), 0.0  # seconds for each candidate
         while self._has_time(pace * width / 2):
-            # Two for each worker even out the builds' lengths, but the sampler hears of them later.
+            # Two kernels for each worker balance the builds better, but delay the results that the sampler learns from.
             size = width * (2 if pace and width <= 4 and self._has_time(2 * pace * width) else 1)
             with self._pool.lock.held(self._deadline):
                 start = time.monotonic()
@@ -131,7 +132,7 @@ class TrialLoop:
             worker.check(kernel)
             self._some_passed = True
             if self._control:
-                with suppress(Failure):  # it is blamed when it fails again, at the timing
+                with suppress(Failure):  # recorded if it fails again during the timing
                     worker.check(self._control[0])
             return worker
         finally:
@@ -142,16 +143,16 @@ class TrialLoop:
             trial = None
             try:
                 worker = future.result()
-                # What is built deserves its timing, which is short beside that.
+                # Timing is short compared with building, so a kernel that is built gets a second past the cutoff.
                 grace = min(self._hard_deadline, max(self._cutoff, time.monotonic()) + 1)
                 worker.deadline = (lambda: self._hard_deadline) if self._best == math.inf else grace.__float__
                 trial = Trial(kernel.variant, self._time(worker, kernel), digest=kernel.digest)
             except Failure as failure:
-                trial = failed(kernel, failure)
+                trial = failed_trial(kernel, failure)
             except _ControlFailed as lost:
                 assert self._control
                 control, self._control = self._control[0], None
-                self._record(control, failed(control, lost.args[0]))
+                self._record(control, failed_trial(control, lost.args[0]))
             except OutOfTime:
                 pass
             self._record(kernel, trial)
@@ -165,7 +166,7 @@ class TrialLoop:
         first: list[Future[float]] = []  # the default, which the others wait for once they are built
         latency = 0.0
         while True:
-            # One at a time between looks at the results, so that the sampler's choices are well informed.
+            # Results are collected after each proposal, so that the sampler always knows the latest.
             room = len(out) < len(self._pool.workers) and self._has_time(latency / 2)
             if room and (kernel := self._state.propose(self._deadline())):
                 future = self._pool.executor.submit(self._build_and_time, kernel, first)
@@ -181,7 +182,7 @@ class TrialLoop:
                     trial = Trial(kernel.variant, future.result(), digest=kernel.digest)
                     latency += (time.monotonic() - start - latency) / 4
                 except Failure as failure:
-                    trial = failed(kernel, failure)
+                    trial = failed_trial(kernel, failure)
                 except OutOfTime:
                     pass
                 self._record(kernel, trial)
@@ -204,4 +205,4 @@ class TrialLoop:
 
 
 class _ControlFailed(Exception):
-    """The kernel that a candidate was being compared with failed, and not the candidate."""
+    """The control kernel failed, and not the candidate that was being timed with it."""

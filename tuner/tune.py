@@ -4,7 +4,6 @@ import dataclasses
 import os
 from collections.abc import Callable, Iterable
 
-from kernelwright.backends import open_device
 from kernelwright.errors import InputError
 from kernelwright.files import tables_folder
 from kernelwright.ops import Problem
@@ -43,17 +42,14 @@ def tune(
     effort, sampler = Effort.of(budget, trials, preset), sampler_choice(sampler)
     if progress is not None and not callable(progress):
         raise InputError(f"progress must be a function of one argument, such as print, not {progress!r}")
-    clock = Budget(effort.budget)
     items = _listed(problems)
-    folder = tables_folder(tables)
-    settings = Settings(folder, effort, clock, sampler, progress)
+    settings = Settings(device, threads, tables_folder(tables), effort, Budget(effort.budget), sampler, progress)
     if cluster is None:
-        opened = open_device(device, threads=threads)
-        outcomes = [Run(items, opened, settings).results()]
+        outcomes = [Run(items, settings).results()]
     else:
         from kernelwright.tuner.cluster import tune_on_cluster
 
-        outcomes = tune_on_cluster(cluster, items, device, threads, settings)
+        outcomes = tune_on_cluster(cluster, items, settings)
     listed = list(map(problem_of, items))
     return [dataclasses.replace(results[p.key], problem=p) for results in outcomes for p in listed if p.key in results]
 

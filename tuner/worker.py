@@ -1,6 +1,6 @@
-"""The process in which candidates are built and run, so that one that crashes or hangs harms nothing else.
+"""The worker process. It builds and runs candidates, so that one that crashes or hangs harms nothing else.
 
-It gets plain data and answers one request at a time. All decisions are its parent's.
+It receives plain data and answers one request at a time. Its parent makes all decisions.
 """
 
 import math
@@ -28,7 +28,7 @@ SAMPLE_SECONDS = 0.002
 
 
 class _TemporaryCache(Cache):
-    """A temporary cache over the user's, which only the winners enter."""
+    """Reads from the user's cache too, but writes to a temporary folder. Only the winners are copied to the user's."""
 
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
@@ -68,19 +68,19 @@ class _Service:
         self._results = self._bench.results(self._instances[key])
 
     def compare(self) -> str | None:
-        """The last check's results. A step of its own, because it takes long and needs no device."""
+        """Returns what is wrong with the last check's results. It is slow, and so runs without the device lock."""
         results, self._results = self._results, None
         return self._bench.compare(results)
 
     def sample(self, key: str) -> float:
-        """The seconds of one launch, from enough of them back to back."""
+        """Returns the seconds of one launch, as the mean of enough launches to fill SAMPLE_SECONDS."""
         instance = self._instances[key]
-        # Another kernel has had the caches since the last sample. That tells only on a short one.
+        # Another kernel has used the processor's caches since the last sample, so a short kernel first warms them.
         if self._fastest.get(key, 0) < SAMPLE_SECONDS:
             seconds = instance.time()
             self._fastest[key] = min(seconds, self._fastest.get(key, seconds))
             if seconds > 10 * SAMPLE_SECONDS and seconds == self._fastest[key]:
-                return seconds  # its check warmed it enough
+                return seconds  # a long kernel's first sample, for which its check was the warm-up
         seconds = instance.time(math.ceil(SAMPLE_SECONDS / self._fastest[key]))
         self._fastest[key] = min(seconds, self._fastest[key])
         return seconds
@@ -97,7 +97,7 @@ class _Service:
 
 
 def _die_with_parent(folder: Path) -> None:
-    """Only the parent can write to standard input, which therefore ends when the parent does."""
+    """Waits for the end of standard input, a pipe that closes when the parent ends. Then cleans up and exits."""
     os.read(0, 1)
     shutil.rmtree(folder, ignore_errors=True)
     os.killpg(0, signal.SIGKILL)  # with any compiler that is running
@@ -107,13 +107,14 @@ def main() -> None:
     connection, folder = Connection(int(sys.argv[1])), Path(sys.argv[2])
     watchdog = threading.Thread(target=_die_with_parent, args=(folder,))
     watchdog.start()
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # a KeyboardInterrupt would leave the watchdog waiting
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     service = None
     reply: tuple[str | None, object]
     with suppress(EOFError, OSError):
         while True:
             method, arguments, limit = connection.recv()
-            # A driver that hangs while it holds the interpreter's lock would stop the watchdog too.
+            # A driver that hangs while it holds the GIL would block the watchdog. The alarm then ends the process.
             signal.alarm(math.ceil(limit) + 5)
             try:
                 if method == "open":

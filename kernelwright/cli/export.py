@@ -57,7 +57,7 @@ def export(
 
 
 def export_devices(specs: Sequence[str], folder: Path | None, threads: int | None, fallback: bool) -> list["Device"]:
-    """What the --device options stand for, each with its view of the tables."""
+    """The devices that the --device options name, followed by the fallback devices."""
     from kernelwright.gen.export import library
 
     lookups = named_devices(specs, folder, threads)

@@ -1,11 +1,13 @@
-"""Problems and measurements in words, for the terminal and the report."""
+"""Formats problems and measurements as text, for the terminal and the report."""
 
-from collections.abc import Mapping
+import statistics
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from kernelwright.errors import Error
 from kernelwright.ops import Problem, problem_from_dict
 from kernelwright.tuned.table import Entry, Table
+from kernelwright.tuner.results import noise, within_noise
 
 MISSING = "-"
 
@@ -21,12 +23,32 @@ def three_digits(value: float) -> str:
     return f"{value:.{0 if value >= 99.95 else 1 if value >= 9.995 else 2}f}"
 
 
-def speedup(default_time: float | None, time: float | None) -> str:
-    return f"{default_time / time:.2f}×" if default_time and time else MISSING
+def gain(ratio: float, spread: float | None) -> str:
+    """A ratio of two times. Every gain is shown through this, so that one within the noise is always called that."""
+    return f"{ratio:.2f}× (within noise)" if within_noise(ratio, spread) else f"{ratio:.2f}×"
+
+
+def speedup(baseline: float | None, time: float | None, spread: float | None) -> str:
+    return gain(baseline / time, spread) if baseline and time else MISSING
+
+
+def mean_speedup(comparisons: Iterable[tuple[float | None, float | None, float | None]]) -> str | None:
+    """The geometric mean over (baseline, time, spread), or None if no comparison has both times."""
+    known = [(baseline / time, noise(spread)) for baseline, time, spread in comparisons if baseline and time]
+    if not known:
+        return None
+    # The noise does not average out, because picking winners biases every gain in the same direction.
+    text = gain(statistics.geometric_mean(ratio for ratio, _ in known), statistics.fmean(share for _, share in known))
+    return text if len(known) == 1 else f"{text}, as a geometric mean"
+
+
+def with_spread(seconds: float, spread: float) -> str:
+    """The middle half of the samples lies about this far on either side of the time."""
+    return f"{duration(seconds)} ± {spread / 2:.1%}" if spread else duration(seconds)
 
 
 def rate(problem: Problem | None, time: float | None) -> str:
-    """Arithmetic per second or, for an operator that only moves data, traffic."""
+    """GFLOP/s, or GB/s for an operator that only moves data."""
     if problem is None or not time:
         return MISSING
     work, unit = (problem.flops, "GFLOP/s") if problem.flops else (problem.bytes_moved, "GB/s")
@@ -34,7 +56,7 @@ def rate(problem: Problem | None, time: float | None) -> str:
 
 
 def label(entry: Entry) -> str:
-    """As `tune` showed it. The problems of an operator that is not loaded are told apart by their fields."""
+    """The entry's name, or else its problem's label. For an operator that is not loaded, it lists the fields."""
     if entry.name:
         return entry.name
     if problem := known_problem(entry.problem):
@@ -43,6 +65,7 @@ def label(entry: Entry) -> str:
 
 
 def form(problem: Mapping[str, Any]) -> str:
+    """The problem's dtype and layout."""
     return " ".join(str(problem[key]) for key in ("dtype", "layout") if key in problem) or MISSING
 
 
@@ -51,7 +74,7 @@ def by_name(table: Table) -> list[Entry]:
 
 
 def known_problem(problem: Mapping[str, Any]) -> Problem | None:
-    """None for a user's kernel that is not loaded, or an operator of a later release."""
+    """Returns None for a user's kernel that is not loaded, or an operator of a later release."""
     try:
         return problem_from_dict(problem)
     except Error:

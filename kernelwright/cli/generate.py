@@ -16,7 +16,7 @@ from kernelwright.gen.target import PROFILES, Target
 from kernelwright.gen.target import profile as named_profile
 from kernelwright.ops import Problem, fields
 
-# An algorithm that is estimated at this many times the default's time gets one source, while others have more to give.
+# An algorithm that is estimated at this many times the default's time gets one source, until the others have run out.
 _SLOW_RATIO = 4
 _BATCH = 16
 
@@ -99,7 +99,7 @@ def _distinct_kernels(space: VariantSpace) -> Iterator[Kernel]:
 
 
 def _spread(space: VariantSpace) -> Iterator[Variant]:
-    """Every variant, some twice, in an order of which any beginning is worth measuring."""
+    """Yields every variant, some twice, so that the first N are a promising and diverse sample for any N."""
     guesses = space.guesses()
     ranked = {name: [g for g in guesses if g.algorithm == name] for name in (g.algorithm for g in guesses)}
     yield from (own[0] for own in ranked.values())
@@ -110,7 +110,7 @@ def _spread(space: VariantSpace) -> Iterator[Variant]:
 
 
 def _cheap_first(space: VariantSpace, algorithm: str) -> Iterator[Variant]:
-    """The cheapest of each random handful, which is diverse and needs no walk of the whole space. Then the rest."""
+    """Yields the cheapest of each random batch, and then the rest. Unlike sorting, that needs no list of the space."""
     shuffled = filter(None, space.algorithms[algorithm].shuffled(space.problem, space.target))
     rest = []
     while batch := sorted(itertools.islice(shuffled, _BATCH), key=space.cost):

@@ -35,6 +35,6 @@ def merge(
 
 
 def _replaces(target: Target, new: Entry, old: Entry) -> bool:
-    """An entry that plans would pass over, such as one of an earlier release, never beats one in force."""
+    """The faster entry wins, but a stale one, which plans would ignore, never replaces a usable one."""
     problem = formatting.known_problem(new.problem)
     return (not in_force(new, problem, target), new.time) < (not in_force(old, problem, target), old.time)

@@ -32,7 +32,7 @@ def _built(workload: "ModelWorkload", runtime: Runtime, layout: str) -> "Model":
 
 
 def race_layouts(models: Mapping[str, "Model"]) -> dict[str, float]:
-    """Each one's seconds. They take turns and each layer's best time counts, so that a slow spell decides nothing."""
+    """Returns each layout's seconds. The runs alternate and each layer's best time counts, to cancel out noise."""
     runs: dict[str, list[list[float]]] = {layout: [] for layout in models}
     end = time.monotonic() + _RACE_SECONDS
     for done in range(_MOST_ROUNDS):
@@ -53,8 +53,10 @@ class ModelTuning:
     def __init__(self, device: str | None, threads: int | None, tables: Path) -> None:
         self._runtime, self._tables = partial(Runtime, device, tables=tables, threads=threads), tables
 
-    def narrow(self, work: Workload, only: Sequence[str] | None, budget: float | None) -> tuple[Workload, float | None]:
-        """The layers in the faster layout, and what is left of the budget after running the network in both."""
+    def choose_layout(
+        self, work: Workload, only: Sequence[str] | None, budget: float | None
+    ) -> tuple[Workload, float | None]:
+        """Runs the network in both layouts. Returns its layers in the faster one, and what is left of the budget."""
         model, runtime, start = work.model, self._runtime(), time.monotonic()
         building = len(set(work.problems)) * runtime._device.build_seconds
         # Comparing the layouts may take up to a third of a budget.
@@ -85,7 +87,7 @@ def exported(
     devices: Sequence["Device"],
     prefix: str,
 ) -> tuple["Library", dict[str, bytes]]:
-    """The whole network or, if some of it is left out, its layers alone."""
+    """Exports the whole network. If some of its layers are left out, it exports only the others' kernels."""
     from kernelwright.gen.export.library import Library, by_name
     from kernelwright.gen.export.project import project_files
     from kernelwright.model.export import model_project
@@ -124,7 +126,7 @@ def profile_summary(profile: "Profile") -> str:
 
 
 def show_profile(profile: "Profile", tables: Path) -> None:
-    """Prints it, and keeps it for the report."""
+    """Prints the profile, and stores it for the report."""
     terminal.table(PROFILE_HEADINGS, profile_rows(profile), f"{profile.model} on {profile.device}")
     terminal.say(profile_summary(profile))
     try:

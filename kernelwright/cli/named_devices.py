@@ -1,4 +1,4 @@
-"""The devices of the commands that build for another machine: present ones, stored tables and profiles."""
+"""Resolves --device for `export` and `precompile`, where it may name a present device, a stored table or a profile."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ DevicesOption = Annotated[
 
 
 def named_devices(specs: Sequence[str], folder: Path | None, threads: int | None) -> dict[str, Lookup]:
-    """Each distinct device's view of the tables, by the text that named it."""
+    """Returns a table lookup for each distinct device, by the text that named the device."""
     if folder is not None:
         options.existing_tables(folder)  # refuses a folder that is not there
     own = read_folder(tables_folder(folder))
@@ -56,7 +56,7 @@ def usual_device(work: Workload) -> str:
 
 
 def _resolve(spec: str, stored: dict[Path, Table]) -> tuple[Hardware, list[Table]]:
-    """The device, and a table that was named by its file and so comes before all others."""
+    """Returns the device. If `spec` is a table's file, it also returns that table, which takes precedence."""
     word = spec.lower()
     if backend_of(spec):
         return open_device(spec).hardware, []

@@ -15,7 +15,7 @@ def report(
     tables: options.TablesOption = None,
     kernels: options.KernelsOption = None,
 ) -> None:
-    """Write one self-contained HTML page on the tuned entries: gains, ceilings, search, failures and sources."""
+    """Write one self-contained HTML page on the tuned entries: gains, finals, every trial and the sources."""
     from kernelwright.cli.report_page import report_page
     from kernelwright.model.profiles import read_profiles
 

@@ -4,7 +4,7 @@ import base64
 import io
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import matplotlib
@@ -13,8 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, PercentFormatter
 
 from kernelwright.cli import formatting
-from kernelwright.tuned.table import Entry
-from kernelwright.tuner.results import Trial
+from kernelwright.cli.evidence import Evidence
 
 BLUE, GREY, RED = "#1f6feb", "#8c959f", "#cf222e"
 _OTHER_ALGORITHMS = ("#bf8700", "#1a7f37", "#8250df", "#bc4c00", "#1b7c83")
@@ -33,17 +32,18 @@ _STYLE: Any = {
 }
 
 
-def entry_chart(entry: Entry, history: Sequence[Trial], importance: Mapping[str, float]) -> str:
+def entry_chart(evidence: Evidence, importance: Mapping[str, float]) -> str:
     with matplotlib.rc_context(_STYLE):
         figure = Figure(figsize=(11, 2.8))
-        _draw_search(figure.add_axes((0.07, 0.17, 0.44, 0.71)), entry, history)
+        _draw_search(figure.add_axes((0.07, 0.17, 0.44, 0.71)), evidence)
         _draw_importance(figure.add_axes((0.76, 0.17, 0.22, 0.71)), importance)
         svg = io.BytesIO()
         figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None, "Format": None, "Type": None})
     return f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
 
 
-def _draw_search(axes: Axes, entry: Entry, history: Sequence[Trial]) -> None:
+def _draw_search(axes: Axes, evidence: Evidence) -> None:
+    entry, history = evidence.entry, evidence.history
     timed = [(n, trial.time, trial.variant.algorithm) for n, trial in enumerate(history, 1) if trial.time]
     algorithms = dict.fromkeys([entry.variant.algorithm, *(algorithm for _, _, algorithm in timed)])
     for name, colour in zip(algorithms, itertools.chain([BLUE], itertools.cycle(_OTHER_ALGORITHMS)), strict=False):
@@ -53,7 +53,13 @@ def _draw_search(axes: Axes, entry: Entry, history: Sequence[Trial]) -> None:
     numbers, times = [n for n, _, _ in timed], [time for _, time, _ in timed]
     best = list(itertools.accumulate(times, min))
     axes.step([*numbers, len(history)], [*best, best[-1]], where="post", color="#24292f", label="best so far")
-    if entry.default_time:
+    # The default's line is at its search time, like the points, if the finals' record says which trial that is.
+    for row in evidence.rows:
+        if row.number and row.search_time and "default" in evidence.roles(row.variant):
+            axes.axhline(row.search_time, color=GREY, linestyle="--", linewidth=1, label="default")
+        if row.number and row.search_time and row.variant == evidence.winner:
+            axes.plot(row.number, row.search_time, "o", color="#24292f", fillstyle="none", ms=10, label="winner")
+    if entry.default_time and not evidence.record:
         axes.axhline(entry.default_time, color=GREY, linestyle="--", linewidth=1, label="default")
     if failed := [n for n, trial in enumerate(history, 1) if trial.failure]:
         top = axes.get_xaxis_transform()

@@ -1,129 +1,174 @@
-"""What the report says of each device and each entry."""
+"""Gathers what the report says of each model, device and entry, and fills in the page."""
 
+import base64
+import hashlib
 import json
 import math
-import statistics
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from mako.template import Template
 
 from kernelwright.backends import backend_for, present_devices
-from kernelwright.backends.device import Device
-from kernelwright.cli import formatting, models, report_charts, terminal
+from kernelwright.cli import formatting, models, report_charts, report_tables, terminal
+from kernelwright.cli.evidence import Evidence
+from kernelwright.cli.report_tables import Grid
 from kernelwright.errors import Error
 from kernelwright.gen.render import render
-from kernelwright.model.profiles import read_profiles
+from kernelwright.model.profiles import Profile, read_profiles
 from kernelwright.ops import Problem
 from kernelwright.tuned.lookup import in_force
 from kernelwright.tuned.table import Entry, Hardware, Table
 from kernelwright.tuner.ceilings import Ceilings, record_ceilings, stored_ceilings
-from kernelwright.tuner.journal import read_history
-from kernelwright.tuner.results import Trial
+from kernelwright.tuner.results import LEAST_NOISE, Trial
 from kernelwright.tuner.search_state import as_config
 from kernelwright.tuner.surrogate import importance
 
-_PAGE = Path(__file__).with_name("report.html.mako")
+_COLUMNS_NOTE = (
+    "Slowest and Median are among the working variants that the search tried. A speed-up is within noise if it is "
+    f"under {LEAST_NOISE:.0%}, or under the spread of the winner's samples: their interquartile range, shown as ± half."
+)
+_SHARE_NOTE = (
+    "A share can exceed 100%: Winograd saves products, f16 and 8-bit units outrun f32, and small tensors stay in cache."
+)
+
+
+@dataclass(frozen=True)
+class ProfileView:
+    model: str
+    device: str
+    summary: str
+    layers: Grid
 
 
 @dataclass(frozen=True)
 class EntryView:
-    entry: Entry
+    anchor: str
     label: str
-    form: str
+    time: str
     fields: str
-    rate: str
-    share: float | None  # of the ceiling that bounds the problem
-    ceiling: str  # "FMA" or "copy"
-    trials: int
-    failures: dict[str, list[Trial]]
+    winner: str
     chart: str | None
+    explanation: list[str]
+    finals: Grid
+    trials: Grid
+    failures: dict[str, list[Trial]]
     source: str | None
-    no_source: str  # why there is none
+    why_no_source: str
 
 
 @dataclass(frozen=True)
 class DeviceView:
     hardware: Hardware
-    toolchains: str
-    ceilings: Ceilings | None
-    speedup: float | None
+    summary: str
+    overview: Grid
+    notes: list[str]
     entries: list[EntryView]
 
 
 def report_page(folder: Path, tables: Sequence[Table]) -> str:
     with terminal.progress_bars() as bars:
         task = bars.add_task("Drawing", total=sum(len(table.entries) for table in tables), status="")
-        devices = []
-        for table in tables:
-            ceilings, views = _ceilings(folder, table.hardware), []
-            for entry in formatting.by_name(table):
-                views.append(_entry_view(folder, table.hardware, entry, ceilings))
-                bars.advance(task)
-            gains = [e.default_time / e.time for e in table.entries.values() if e.default_time]
-            toolchains = "; ".join(sorted({entry.toolchain for entry in table.entries.values()}))
-            mean = statistics.geometric_mean(gains) if gains else None
-            devices.append(DeviceView(table.hardware, toolchains, ceilings, mean, views))
-    # Every expression in the page is escaped, so names stay text.
-    template = Template(_PAGE.read_text(encoding="utf-8"), default_filters=["str", "h"], strict_undefined=True)
-    return str(template.render(devices=devices, profiles=read_profiles(folder), formatting=formatting, models=models))
+        devices = [_device_view(folder, table, n, lambda: bars.advance(task)) for n, table in enumerate(tables)]
+    profiles = list(map(_profile_view, read_profiles(folder)))
+    page, style, script = (
+        Path(__file__).with_name(name).read_text(encoding="utf-8")
+        for name in ("report.html.mako", "report.css", "report.js")
+    )
+    # Users' text is escaped. In addition, the browser is told to load nothing and to run no script but this one.
+    checksum = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    policy = f"default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-{checksum}'"
+    template = Template(page, default_filters=["str", "h"], strict_undefined=True)
+    text = template.render(devices=devices, profiles=profiles, policy=policy, style=style, script=script)
+    return str(text).rstrip() + "\n"
+
+
+def _profile_view(profile: Profile) -> ProfileView:
+    inputs = ", ".join(f"{name}: {'×'.join(map(str, shape))}" for name, shape in profile.inputs.items())
+    summary = f"{inputs}. {models.profile_summary(profile)}"
+    return ProfileView(profile.model, profile.device, summary, report_tables.layers_grid(profile))
+
+
+def _device_view(folder: Path, table: Table, number: int, advance: Callable[[], None]) -> DeviceView:
+    hardware, ceilings = table.hardware, _ceilings(folder, table.hardware)
+    rows, views, notes = [], [], [_COLUMNS_NOTE]
+    for index, entry in enumerate(formatting.by_name(table)):
+        evidence, problem = Evidence(folder, hardware, entry), formatting.known_problem(entry.problem)
+        anchor, share = f"entry-{number}-{index}", report_tables.ceiling_share(problem, entry.time, ceilings)
+        rows.append(report_tables.overview_row(evidence, problem, share, anchor))
+        views.append(_entry_view(evidence, problem, hardware, anchor))
+        if (share.value or 0) > 1:
+            notes = [_COLUMNS_NOTE, _SHARE_NOTE]
+        advance()
+    overview = Grid(report_tables.OVERVIEW_COLUMNS, rows)
+    return DeviceView(hardware, _device_summary(table, ceilings), overview, notes, views)
+
+
+def _device_summary(table: Table, ceilings: Ceilings | None) -> str:
+    entries = table.entries.values()
+    sentences = ["; ".join(sorted({entry.toolchain for entry in entries}))]
+    if ceilings:
+        flops, bandwidth = (formatting.three_digits(rate / 1e9) for rate in ceilings)
+        sentences.append(f"Measured ceilings: {flops} GFLOP/s of f32 FMA, {bandwidth} GB/s of copy")
+    else:
+        sentences.append("No ceilings were measured: make the report on that device, or bring its trials folder")
+    if mean := formatting.mean_speedup((entry.default_time, entry.time, entry.spread) for entry in entries):
+        sentences.append(f"Speed-up over the default: {mean}")
+    return ". ".join(sentences) + "."
 
 
 def _ceilings(folder: Path, hardware: Hardware) -> Ceilings | None:
-    """As tuning recorded them. A short run records none: then they are measured now, if the device is here."""
-    if stored_ceilings(folder, hardware) is None:
-        try:
-            if device := _present(hardware):
-                record_ceilings(folder, device)
-        except Error as error:
-            terminal.notice(f"the ceilings of {hardware} could not be measured: {error}")
-    return stored_ceilings(folder, hardware)
+    """The recorded ceilings. A short tuning run records none; they are then measured now, if the device is here."""
+    if ceilings := stored_ceilings(folder, hardware):
+        return ceilings
+    try:
+        present, _ = present_devices(backend_for(hardware.target.language), hardware.target.cores)
+        for device in present:
+            # The table may be for a lesser instruction set than the device's best.
+            same = (device.hardware.name, device.target.cores) == (hardware.name, hardware.target.cores)
+            if device.hardware.identity == hardware.identity or (same and device.target.runs(hardware.target)):
+                if not stored_ceilings(folder, device.hardware):
+                    record_ceilings(folder, device)
+                return stored_ceilings(folder, device.hardware)
+    except Error as error:
+        terminal.notice(f"the ceilings of {hardware} could not be measured: {error}")
+    return None
 
 
-def _present(hardware: Hardware) -> Device | None:
-    found, _ = present_devices(backend_for(hardware.target.language), hardware.target.cores)
-    return next((device for device in found if device.hardware.identity == hardware.identity), None)
-
-
-def _entry_view(folder: Path, hardware: Hardware, entry: Entry, ceilings: Ceilings | None) -> EntryView:
-    problem = formatting.known_problem(entry.problem)
-    history = read_history(folder, hardware, entry.problem)
+def _entry_view(evidence: Evidence, problem: Problem | None, hardware: Hardware, anchor: str) -> EntryView:
+    entry, history = evidence.entry, evidence.history
     failures: dict[str, list[Trial]] = defaultdict(list)
     for trial in history:
         if trial.failure:
             failures[trial.failure].append(trial)
     times = [math.inf if trial.time is None else trial.time for trial in history]
     weights = importance([as_config(trial.variant) for trial in history], times)
-    share, ceiling = None, ""
-    if problem and ceilings:
-        floors = {"FMA": problem.flops / ceilings.flops, "copy": problem.bytes_moved / ceilings.bandwidth}
-        ceiling = max(floors, key=floors.__getitem__)
-        share = floors[ceiling] / entry.time
-    source, no_source = _winning_source(problem, hardware, entry)
+    source, why_no_source = _winning_source(problem, hardware, entry)
     return EntryView(
-        entry=entry,
+        anchor=anchor,
         label=terminal.printable(formatting.label(entry)),
-        form=formatting.form(entry.problem),
+        time=formatting.with_spread(entry.time, entry.spread),
         fields="  ".join(f"{key}={json.dumps(value, separators=(',', ':'))}" for key, value in entry.problem.items()),
-        rate=formatting.rate(problem, entry.time),
-        share=share,
-        ceiling=ceiling,
-        trials=len(history),
+        winner=str(entry.variant),
+        chart=report_charts.entry_chart(evidence, weights) if evidence.slowest_time else None,
+        explanation=evidence.explanation(),
+        finals=report_tables.finals_grid(evidence),
+        trials=report_tables.trials_grid(evidence),
         failures=dict(failures),
-        chart=report_charts.entry_chart(entry, history, weights) if any(map(math.isfinite, times)) else None,
         source=source,
-        no_source=no_source,
+        why_no_source=why_no_source,
     )
 
 
 def _winning_source(problem: Problem | None, hardware: Hardware, entry: Entry) -> tuple[str | None, str]:
+    """Returns the source, or else None and the reason."""
     if problem is None:
         return None, "This operator is not built in. Name the file that defines it with --kernels."
     try:
         if not in_force(entry, problem, hardware.target):
-            return None, "The kernel has changed since this entry was tuned, so plans pass it over. Tune it again."
+            return None, "The kernel has changed since this entry was tuned, so plans ignore it. Tune it again."
         return render(problem, hardware.target, entry.variant).source, ""
     except Error as error:
         return None, str(error)

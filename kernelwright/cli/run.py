@@ -102,7 +102,7 @@ def _read_array(path: Path) -> Array:
 
 
 def _archive(arrays: Mapping[str, Array]) -> bytes:
-    """As numpy.savez, which would take an output named "file" for its own argument."""
+    """Writes the format of numpy.savez. That function cannot store an array named "file", which is its own argument."""
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
         for name, array in arrays.items():

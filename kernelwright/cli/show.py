@@ -7,6 +7,7 @@ import typer
 
 from kernelwright.cli import formatting, terminal
 from kernelwright.cli.options import KernelsOption, TablesOption, existing_tables, load_kernels
+from kernelwright.errors import InputError
 from kernelwright.files import tables_folder
 from kernelwright.tuned.lookup import in_force
 from kernelwright.tuned.table import SHIPPED, Entry, Table, read_folder
@@ -17,11 +18,19 @@ _ROOM_FOR_PARAMETERS = 120
 def show(
     tables: TablesOption = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print a list with one object for each entry.")] = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print every trial of your entries as CSV.")] = False,
     kernels: KernelsOption = None,
 ) -> None:
     """List tuned entries: those in --tables, or else your own and then the shipped ones."""
+    if as_json and as_csv:
+        raise InputError("--json lists entries and --csv lists trials; give only one of them")
     load_kernels(kernels)
     own = existing_tables(tables)
+    if as_csv:
+        from kernelwright.cli.trials_csv import write_trials
+
+        write_trials(tables_folder(tables), own)
+        return
     shipped = list(read_folder(SHIPPED).values()) if tables is None else []
     listed = [(table, False) for table in own] + [(table, True) for table in shipped]
     if as_json:
@@ -36,28 +45,30 @@ def show(
     if not own:
         terminal.say(f"There are no tables in {tables_folder(tables)}. `kernelwright tune` makes them.")
     for table, is_shipped in listed:
-        headings = ["Problem", "Data", ">Default", ">Tuned", ">Speed-up", ">Rate", "Variant"]
+        headings = ["Problem", "Data", ">Default", ">Tuned", "Speed-up", ">Rate", "Variant"]
         terminal.table(
             headings, map(_row, formatting.by_name(table)), f"{table.hardware}{' (shipped)' if is_shipped else ''}"
         )
-        if not is_shipped and (stale := _passed_over(table)):
-            terminal.notice(f"plans pass over these, whose kernels have changed; tune them again: {', '.join(stale)}")
+        if not is_shipped and (stale := _stale(table)):
+            terminal.notice(
+                f"plans ignore these entries, whose kernels have changed; tune them again: {', '.join(stale)}"
+            )
         terminal.say("")
 
 
-def _passed_over(table: Table) -> list[str]:
+def _stale(table: Table) -> list[str]:
     known = ((entry, formatting.known_problem(entry.problem)) for entry in formatting.by_name(table))
     return [formatting.label(e) for e, problem in known if problem and not in_force(e, problem, table.hardware.target)]
 
 
 def _row(entry: Entry) -> list[str]:
-    narrow = terminal.out.is_terminal and terminal.out.width < _ROOM_FOR_PARAMETERS
+    narrow = terminal.is_narrower_than(_ROOM_FOR_PARAMETERS)
     return [
         formatting.label(entry),
         formatting.form(entry.problem),
         formatting.duration(entry.default_time),
         formatting.duration(entry.time),
-        formatting.speedup(entry.default_time, entry.time),
+        formatting.speedup(entry.default_time, entry.time, entry.spread),
         formatting.rate(formatting.known_problem(entry.problem), entry.time),
         entry.variant.algorithm if narrow else str(entry.variant),
     ]

@@ -10,12 +10,16 @@ from rich.table import Column, Table
 out = Console(markup=False, emoji=False, highlight=False)
 err = Console(markup=False, emoji=False, highlight=False, stderr=True)
 
-# For a file or a pipe, where a table has no reason to wrap.
+# The width of a table in a file or a pipe, where it need not wrap.
 _UNBOUNDED = 1000
 
 
 def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def is_narrower_than(columns: int) -> bool:
+    return out.is_terminal and out.width < columns
 
 
 def _print(console: Console, text: str, style: str | None = None) -> None:
@@ -50,7 +54,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]], title: str = "
 
 
 def progress_bars() -> Progress:
-    """Tasks need the field `status`. They redraw rarely, as they share the cores with the timing."""
+    """Each task needs the field `status`. The bars redraw rarely, so that they do not disturb the timing."""
     return Progress(
         TextColumn("{task.description}", markup=False, table_column=Column(max_width=32, no_wrap=True)),
         BarColumn(bar_width=20),

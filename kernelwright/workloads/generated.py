@@ -60,6 +60,11 @@ class _Source(BaseModel):
     buffers: list[_Buffer]
     setup: list[_Launch]
     launches: list[_Launch]
+    checksum: str | None = None  # of the variant, the buffers and the launches. The first release wrote none
+
+    def fields_checksum(self) -> str:
+        fields = self.model_dump(exclude={"file", "sha256", "checksum"}, exclude_unset=True)
+        return _checksum(json.dumps(fields, sort_keys=True).encode())[:16]
 
     @model_validator(mode="after")
     def _launches_name_buffers(self) -> "_Source":
@@ -81,20 +86,20 @@ class _Version(BaseModel):
 
 class _Manifest(_Version):
     target: Target
-    flags: tuple[str, ...]  # for the reader: a build takes its flags from the target
+    flags: tuple[str, ...]  # for people to read: a build derives its flags from the target
     kernels: list[_File]
     problems: list[_Row] = Field(min_length=1)
 
 
 def file_stem(text: str) -> str:
-    """Enough of a user's text to know it by, in characters that every file system and shell takes."""
+    """A recognisable start of a user's text, in characters that every file system and shell accepts."""
     return re.sub(r"[^A-Za-z0-9.]+", "_", text).strip("._")[:60]
 
 
 def write_generated(
     folder: Path, workload: Workload, target: Target, rendered: Iterable[tuple[Problem, Sequence[Kernel]]]
 ) -> Path:
-    """Writes the sources and then the manifest, and removes what only an earlier manifest there listed."""
+    """Writes the sources and then the manifest, and removes the unedited sources that are no longer listed."""
     earlier = _earlier_sources(folder)
     suffix = DIALECTS[target.language].extension
     rows = []
@@ -119,7 +124,7 @@ def write_generated(
 
 
 def _earlier_sources(folder: Path) -> dict[str, str]:
-    """Each file's checksum as it was generated."""
+    """The files that an earlier `generate` wrote into the folder, with their checksums at that time."""
     if not (folder / MANIFEST).exists():
         return {}
     try:
@@ -140,11 +145,13 @@ def _write_source(folder: Path, name: str, kernel: Kernel, earlier: Mapping[str,
     write_atomically(path, content, durable=False)
     parts = {key: [row._asdict() for row in getattr(kernel, key)] for key in ("buffers", "setup", "launches")}
     variant = {"algorithm": kernel.variant.algorithm, "version": kernel.version, "params": kernel.variant.params}
-    return _Source.model_validate({"file": name, "sha256": _checksum(content), **variant, **parts})
+    source = _Source.model_validate({"file": name, "sha256": _checksum(content), **variant, **parts})
+    source.checksum = source.fields_checksum()
+    return source
 
 
 def _copy_script(folder: Path, number: int, script: Path, workload: Workload) -> str:
-    """The target needs the NumPy reference of a user's kernel. Its template travels with it."""
+    """Copies a user's kernel file and its templates into the folder: tuning there needs the NumPy reference."""
     script = script.resolve()
     home, copy = script.parent, Path("kernels", str(number))
     templates = {p.template for p in workload.problems if isinstance(p, CustomProblem)}
@@ -156,7 +163,7 @@ def _copy_script(folder: Path, number: int, script: Path, workload: Workload) ->
 
 
 def _to_json(value: Any, indent: str = "") -> str:
-    """Indented down to the objects that hold no others, which keep to one line."""
+    """Indented JSON, in which an object or a list that contains no object stays on one line."""
     children = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
     if not any(isinstance(child, dict) for child in children):
         return json.dumps(value)
@@ -186,17 +193,29 @@ def read_generated(folder: Path) -> Workload:
     scripts = [folder / name for name in manifest.kernels]
     problems = read_problems(folder / MANIFEST, [r.problem | {"name": r.name} for r in manifest.problems], scripts)
     kernels: dict[Problem, list[Kernel]] = {problem: [] for problem in problems}
-    notices = []
+    notices, edited = [], {}
     for problem, row in zip(problems, manifest.problems, strict=True):
         for source in row.variants:
             text = read_text(folder / source.file, 8 * MAX_FILE_BYTES)
-            if _checksum(text.encode()) != source.sha256:
+            kernels[problem].append(kernel := _kernel(problem, manifest.target, source, text))
+            if what := _edited_part(source, text):
+                edited[kernel] = source.file
                 notices.append(
-                    f"{source.file} was edited. It is measured as it is, but a table keeps only its parameters, "
-                    "and plans render those from the templates"
+                    f"{what} was edited. The edit will not ship, because plans and exports render their kernels from "
+                    "the templates. `tune` times it but stores no time for it; to ship it, make it your own kernel"
                 )
-            kernels[problem].append(_kernel(problem, manifest.target, source, text))
-    return Workload(folder.resolve().name, problems, notices, scripts, target=manifest.target, kernels=kernels)
+    return Workload(
+        folder.resolve().name, problems, notices, scripts, target=manifest.target, kernels=kernels, edited=edited
+    )
+
+
+def _edited_part(source: _Source, text: str) -> str | None:
+    """Compares with the manifest's checksums. Rendering again would not do: later templates give other text."""
+    if _checksum(text.encode()) != source.sha256:
+        return source.file
+    if source.checksum not in (None, source.fields_checksum()):
+        return f"the entry for {source.file} in {MANIFEST}"
+    return None
 
 
 def _kernel(problem: Problem, target: Target, source: _Source, text: str) -> Kernel:
@@ -207,7 +226,7 @@ def _kernel(problem: Problem, target: Target, source: _Source, text: str) -> Ker
             f"{source.file} was not generated for {problem.label} as {MANIFEST} now has it; generate again"
         )
     setup, launches = (tuple(Launch(**dict(row)) for row in rows) for rows in (source.setup, source.launches))
-    # Apart from its opening comment, so that the binary is cached under the key that a plan looks for.
+    # The opening comment is split off, so that the binary is cached under the key that a plan looks for.
     header = text[: text.find(" */\n") + 4] if text.startswith("/* Generated") and " */\n" in text else ""
     variant = Variant(source.algorithm, source.params)
     body = text.removeprefix(header)

@@ -1,4 +1,7 @@
-"""Why a workload is not valid TOML. The parser tells only where, and the cause is often invisible or a habit."""
+"""Explains why a workload is not valid TOML.
+
+The parser gives only the place. The cause is often an invisible character, or the syntax of another language.
+"""
 
 import re
 import unicodedata
@@ -20,7 +23,7 @@ _MOST_SHOWN = 100
 
 
 def explain(text: str, message: str) -> str:
-    """The parser's message with the cause, where that is a known one, and the line."""
+    """Adds the faulty line to the parser's message, and the cause if it is a known one."""
     place = re.search(r"\(at line (\d+), column (\d+)\)$", message)
     lines = text.rstrip().split("\n") if place is None else text.split("\n")
     line = lines[int(place[1]) - 1 if place else -1]

@@ -19,7 +19,7 @@ _MOST_FAULTS_SHOWN = 10
 
 
 def read_text(path: Path, limit: int) -> str:
-    """A file that people may have edited."""
+    """Reads a UTF-8 file that people may have edited, with or without a BOM, of at most `limit` characters."""
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(limit + 1)
@@ -61,7 +61,7 @@ def _listed(value: Any) -> list[Any]:
 
 
 def read_problems(path: Path, rows: Sequence[Mapping[str, Any]], scripts: Sequence[Path]) -> list[Problem]:
-    """The rows of the file at `path` as problems, some of which the scripts define. Names every row at fault."""
+    """Runs the scripts, which may define operators, and turns the rows into problems. An error lists the bad rows."""
     if len(rows) > MAX_PROBLEMS:
         raise InputError(f"{path} has {len(rows):,} problems; the limit is {MAX_PROBLEMS:,}. Split the workload")
     for script in scripts:
@@ -81,7 +81,7 @@ def read_problems(path: Path, rows: Sequence[Mapping[str, Any]], scripts: Sequen
 
 
 def run_script(script: Path) -> None:
-    """Defining a kernel's class makes its operator known."""
+    """Runs a user's Python file. Each kernel class that it defines registers its operator."""
     if not script.is_file():
         raise InputError(f"the kernel file {script} does not exist")
     filename = str(script.absolute())

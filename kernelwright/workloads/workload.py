@@ -1,4 +1,4 @@
-"""A workload: problems, and what else their source knows about them."""
+"""A workload: a list of problems, with the model or the generated sources that they come from."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -25,13 +25,14 @@ class Workload:
     notices: Sequence[str] = ()  # for the user, such as the layers of a model that were left out
     scripts: Sequence[Path] = ()  # the Python files that define the user's own kernels
     model: Any = None  # of an ONNX file
-    # Of a generated folder: what its sources were made for, and each problem's, the default first.
-    target: Target | None = None
-    kernels: Mapping[Problem, Sequence[Kernel]] = field(default_factory=dict)
+    # The rest is only for a generated folder.
+    target: Target | None = None  # what its sources were made for
+    kernels: Mapping[Problem, Sequence[Kernel]] = field(default_factory=dict)  # the default first
+    edited: Mapping[Kernel, str] = field(default_factory=dict)  # the kernels that were edited, with their files
 
     @property
     def language(self) -> str | None:
-        """The language, if all the problems are bound to one, as generated sources and own kernels are."""
+        """The language that all the problems are written in, as generated sources and own kernels are; else None."""
         if self.target:
             return self.target.language
         languages = {p.language if isinstance(p, CustomProblem) else None for p in self.problems}
@@ -47,7 +48,7 @@ class Workload:
         return dataclasses.replace(self, problems=chosen) if patterns else self
 
     def recast(self, layouts: Sequence[str], dtype: str | None) -> "Workload":
-        """Each problem in each of the layouts and in the dtype, where these are given and it has such a field."""
+        """Gives each problem the dtype and a copy in each layout. A problem without such a field is left as it is."""
         problems: list[Problem] = []
         for problem in self.problems:
             data = problem.to_dict() | {"name": problem.name}
@@ -60,7 +61,7 @@ class Workload:
                 raise InputError(f"{problem.label}: {error}") from error
         if self.target is None:
             return dataclasses.replace(self, problems=problems)
-        # Sources have their layout and dtype baked in, so in a generated folder these only select.
+        # A generated source's layout and dtype cannot change, so there the options only select among the problems.
         if not (present := [problem for problem in self.problems if problem in problems]):
             raise InputError(f"{self.name} has no sources in that layout and dtype; give those to `generate`")
         return dataclasses.replace(self, problems=present)

@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 import shutil
 
@@ -6,11 +7,15 @@ import numpy as np
 import pytest
 
 import kernelwright as kw
+from kernelwright.backends import open_device
 from kernelwright.cli.tune import parse_duration
 from kernelwright.gen import render
 from kernelwright.gen.space import VariantSpace
 from kernelwright.gen.target import PROFILES
+from kernelwright.tuned.table import read_folder
+from kernelwright.tuner.journal import read_history
 from kernelwright.workloads import read_workload
+from tests.support.checkout import ROOT
 from tests.support.cli import run, succeed
 
 ODD_NAME = '../[bold]é "x" */ ${1/0} :smile: \x1b[2J\n'
@@ -91,11 +96,54 @@ def test_a_generated_folder_is_tuned_elsewhere_without_templates(workload, tmp_p
     assert plan.variant in [kernel.variant for kernel in read_workload(moved).kernels[LAYER]]
 
 
-def test_an_edited_source_is_measured_as_it_is(workload, tmp_path):
+def test_an_edited_source_that_does_not_build_is_reported(workload, tmp_path):
     succeed("generate", workload, "--variants", 1, "--out", tmp_path / "g")
     next(tmp_path.glob("g/*/*.c")).write_text("#error edited")
     outcome = run("tune", tmp_path / "g")
     assert outcome.status == 1 and "was edited" in outcome.err and "1 build" in outcome.out
+
+
+def test_an_edited_source_is_timed_but_no_time_is_stored_for_it(workload, tmp_path):
+    succeed("generate", workload, "--variants", 2, "--out", tmp_path / "g")
+    edited, untouched = manifest(tmp_path / "g")["problems"][0]["variants"]
+    with (tmp_path / "g" / edited["file"]).open("a") as file:
+        file.write("int my_edit;\n")
+    outcome = succeed("tune", tmp_path / "g", "--tables", tmp_path / "t")
+    assert "will not ship" in outcome.err
+    assert re.search(rf"{re.escape(edited['file'])} +[\d.]+ [µm]s", outcome.out)
+    (table,) = read_folder(tmp_path / "t").values()
+    (entry,), history = table.entries.values(), read_history(tmp_path / "t", table.hardware, LAYER.to_dict())
+    assert [trial.variant for trial in history] == [entry.variant]
+    # The default is the edited one, so the table has no time for it.
+    assert (entry.variant.params, entry.default_time) == (untouched["params"], None)
+
+
+def test_an_edit_to_a_launch_in_the_manifest_counts_as_an_edit(workload, tmp_path):
+    succeed("generate", workload, "--variants", 1, "--out", tmp_path / "g")
+    content = manifest(tmp_path / "g")
+    content["problems"][0]["variants"][0]["launches"] *= 2
+    (tmp_path / "g" / "manifest.json").write_text(json.dumps(content))
+    assert "will not ship" in succeed("tune", tmp_path / "g", "--tables", tmp_path / "t").err
+    assert not read_folder(tmp_path / "t")
+
+
+def test_the_first_releases_folder_tunes_although_its_sources_are_not_todays(tmp_path):
+    outcome = succeed("tune", ROOT / "tests/fixtures/format1/generated", "--tables", tmp_path)
+    (table,) = read_folder(tmp_path).values()
+    assert "edited" not in outcome.err and [entry.name for entry in table.entries.values()] == ["shuffle"]
+
+
+def test_sources_for_a_lesser_processor_are_stored_for_their_own_profile(tmp_path):
+    own = open_device().target
+    lesser = next((p for p in ("sse2", "neon") if own.runs(PROFILES[p]) and p != own.profile), "portable")
+    succeed("generate", "demo", "--only", "dcgan.rgb", "--profile", lesser, "--variants", 2, "--out", tmp_path / "g")
+    succeed("tune", tmp_path / "g", "--tables", tmp_path / "t")
+    ((path, table),) = read_folder(tmp_path / "t").items()
+    (entry,) = table.entries.values()
+    assert (table.hardware.target.profile, table.hardware.target.cores) == (lesser, own.cores)
+    assert len(read_history(tmp_path / "t", table.hardware, entry.problem)) == 2
+    exported = succeed("export", "demo", "--only", "dcgan.rgb", "--device", path, "--out", tmp_path / "c")
+    assert re.search(rf"tuned +{entry.variant}", exported.out)
 
 
 def test_a_folder_for_another_device_is_refused_with_the_profile_to_use(workload, tmp_path):

@@ -18,11 +18,11 @@ class Page(HTMLParser):
     def __init__(self, folder):
         super().__init__()
         succeed("report", "--tables", folder, "--out", folder / "pages" / "report.html")
-        self.tags, self.links, self.text = set(), [], ""
+        self.tags, self.links, self.text = [], [], ""
         self.feed((folder / "pages" / "report.html").read_text(encoding="utf-8"))
 
     def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
+        self.tags.append(tag)
         self.links += [value for name, value in attributes if name in ("src", "href")]
 
     def handle_data(self, data):
@@ -59,7 +59,7 @@ def test_a_tuned_problem_gets_its_search_failures_and_source_in_one_file(tmp_pat
     (result,) = kw.tune([Repeat(name=MARKUP, size=4096)], tables=tmp_path, threads=1)
     set_ceilings(tmp_path, result.hardware, 1e11, 1e10)
     page = Page(tmp_path)
-    assert MARKUP in page.text and "script" not in page.tags
+    assert MARKUP in page.text and page.tags.count("script") == 1  # the page's own
     assert "Failures of the kind “wrong”: 1" in page.text
     assert f"i < {4096 * result.variant.params['passes']};" in page.text
     (chart,) = [link for link in page.links if not link.startswith("#")]
@@ -75,7 +75,7 @@ def test_a_table_from_elsewhere_is_set_against_the_ceiling_that_bounds_each_prob
     set_ceilings(tmp_path, board, 10e9, 100e9)
     page = Page(tmp_path)
     assert "40% of FMA" in page.text and "25% of copy" in page.text and "--kernels" in page.text
-    assert "script" not in page.tags
+    assert page.tags.count("script") == 1
 
 
 def test_a_report_replaces_an_earlier_page_but_no_other_file(tmp_path):

@@ -23,7 +23,7 @@ def test_show_gives_times_gain_and_rate(tmp_path):
     assert " ".join(row.split()).startswith("up f32 NCHW 26.2 µs 10.5 µs 2.50× 50.0 GFLOP/s")
 
 
-def test_show_names_the_entries_that_plans_pass_over(tmp_path):
+def test_show_names_the_entries_that_plans_ignore(tmp_path):
     unknown = [entry(layer(), CHIP)._replace(problem={"op": "own", "size": size}) for size in (1, 2)]
     store(tmp_path, CHIP, [entry(layer(8, name="old"), CHIP, version=0), entry(layer(name="new"), CHIP), *unknown])
     outcome = succeed("show", "--tables", tmp_path)
@@ -44,7 +44,7 @@ def test_merge_keeps_every_device_and_the_faster_of_two_entries(tmp_path):
     assert times(tmp_path / "out") == {("Chip", "one"): 2.0, ("Chip", "two"): 1.0, ("Board", "one"): 9.0}
 
 
-def test_merge_prefers_an_entry_in_force_to_a_faster_one_that_plans_pass_over(tmp_path):
+def test_merge_prefers_a_usable_entry_to_a_faster_one_that_plans_ignore(tmp_path):
     store(tmp_path / "old", CHIP, [entry(layer(name="up"), CHIP, time=1.0, version=0)])
     store(tmp_path / "new", CHIP, [entry(layer(name="up"), CHIP, time=2.0)])
     for order in (("old", "new"), ("new", "old")):

@@ -10,7 +10,7 @@ import pytest
 
 import kernelwright as kw
 from kernelwright.tuner.dask_task import _stop_if_cancelled
-from tests.tuner.toy import entries, history, wait_until, workers_under
+from tests.tuner.toy import Fatal, entries, history, wait_until, workers_under
 
 distributed = pytest.importorskip("distributed", reason="needs the cluster extra")
 
@@ -19,7 +19,7 @@ PROBLEMS = [kw.Upsample(input=(1, 8, 8, width), scale=2) for width in (8, 16, 24
 
 @pytest.fixture
 def running_cluster(tmp_path):
-    """A stock scheduler and two stock workers on loopback: its address, and the workers by their pids."""
+    """An ordinary scheduler and two workers on loopback: its address, and the workers by their pids."""
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
     processes = []
 
@@ -71,6 +71,20 @@ def test_a_lost_workers_problem_goes_to_another_and_the_table_is_complete(runnin
     assert history(tables, PROBLEMS[0])[:-1] == before
     with pytest.raises(kw.DeviceError, match="none of the cluster's 1 workers"):
         kw.tune(PROBLEMS, "opencl:name=no such card", tables=tables, cluster=address)
+
+
+def test_a_problem_that_kills_its_dask_worker_fails_and_the_others_are_tuned(tables, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
+    monkeypatch.setattr("kernelwright.tuner.cluster.MAX_LOSSES", 2, raising=False)
+    monkeypatch.setattr("kernelwright.tuner.cluster.WAIT_SECONDS", 60, raising=False)
+    options = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(n_workers=1, threads_per_worker=1, **options) as restarting:
+        # The budget only keeps the test from hanging if the task is retried for ever.
+        fatal, other = kw.tune(
+            [Fatal(), PROBLEMS[0]], "cpu", tables=tables, trials=1, budget=120, cluster=restarting.scheduler_address
+        )
+    assert "Dask worker died 2 times" in fatal.error
+    assert other.variant and len(entries(tables)) == 1
 
 
 def test_an_address_with_no_scheduler_is_named(tables, monkeypatch):

@@ -7,9 +7,12 @@ import numpy as np
 import pytest
 
 import kernelwright as kw
+from kernelwright.backends.cpu import CpuDevice
 from kernelwright.tuner import pool
+from kernelwright.tuner.budget import Budget
 from kernelwright.tuner.dask_task import TaskInput, run_task
 from kernelwright.tuner.presets import Effort
+from kernelwright.tuner.settings import Settings
 from tests.tuner.toy import TEMPLATE, Toy, entries, history, workers_under
 
 KINDS = {
@@ -41,7 +44,7 @@ def test_every_kind_of_fault_is_recorded_and_a_right_kernel_wins(variants, table
     assert np.array_equal(plan(x), 2 * x)
 
 
-def test_kernels_that_give_the_right_answer_by_foul_means_do_not_win(variants, tables):
+def test_kernels_that_overrun_change_their_input_or_work_only_once_do_not_win(variants, tables):
     variants(50, "overrun", "vandal", "once")
     (result,) = kw.tune([Toy()], tables=tables)
     assert result.variant.params == {"how": 50}
@@ -71,7 +74,7 @@ def test_a_stored_entry_that_no_longer_works_is_replaced(variants, tables):
 
 
 def test_builds_beside_a_gpu_go_on_through_faults(variants, tables, monkeypatch):
-    monkeypatch.setattr(pool, "runs_on_host", lambda device: False)
+    monkeypatch.setattr(CpuDevice, "on_host", False)
     monkeypatch.setattr(pool, "available_cores", lambda: 4)
     variants(200, 100, 5, 300, "segfault", "misbuild", "wrong")
     (result,) = kw.tune([Toy()], tables=tables)
@@ -108,6 +111,6 @@ def test_a_problem_that_runs_but_is_too_large_to_check_is_refused_by_name(monkey
 
 def test_a_dask_worker_with_no_room_for_files_says_so(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
-    order = TaskInput(kw.Upsample(input=(1, 1, 2, 2), scale=2), "cpu", 1, Effort.of(5, 1, None), 5, None, [], {})
+    settings = Settings("cpu", 1, tmp_path, Effort.of(5, 1, None), Budget(5), None, None)
     with pytest.raises(kw.Error, match="name another folder in TMPDIR"):
-        run_task(order)
+        run_task(TaskInput(kw.Upsample(input=(1, 1, 2, 2), scale=2), settings, [], {}))

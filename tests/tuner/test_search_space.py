@@ -3,6 +3,7 @@ import math
 import kernelwright as kw
 from kernelwright.gen.space import VariantSpace
 from kernelwright.gen.target import PROFILES
+from kernelwright.tuned.table import Hardware
 from kernelwright.tuner import search_state
 from kernelwright.tuner.search_space import TemplateSpace
 from tests.tuner.toy import Toy
@@ -12,7 +13,7 @@ PROBLEM = kw.ConvTranspose(input=(1, 8, 6, 6), out_channels=8, kernel=2, stride=
 
 def test_a_space_listed_in_steps_is_the_whole_legal_space():
     target = PROFILES["desktop-gpu"]
-    space, whole = TemplateSpace(PROBLEM, target), set(VariantSpace(PROBLEM, target).all())
+    space, whole = TemplateSpace(PROBLEM, Hardware("GPU", target)), set(VariantSpace(PROBLEM, target).all())
     default = space.default
     space.extend(0, [default])
     near = {v for v in whole if v.algorithm == default.algorithm and len(v.params.items() - default.params.items()) < 2}

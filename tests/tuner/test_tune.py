@@ -83,7 +83,7 @@ def test_ready_kernels_are_measured_as_they_are(variants, tables):
     variants(200, 5, 1)
     kernels = [render(Toy(), open_device().target, Variant("twice", {"how": how})) for how in (200, 5)]
     variants(200, 5, 1, template="${not_to_be_rendered}")
-    (result,) = kw.tune([Prerendered(Toy(), kernels)], tables=tables)
+    (result,) = kw.tune([Prerendered(Toy(), kernels, open_device().target)], tables=tables)
     assert (result.variant.params, result.trials) == ({"how": 5}, 2)
 
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import kernelwright as kw
 from kernelwright.backends import open_device
 from kernelwright.gen import render, space
 from kernelwright.gen.algorithm import Algorithm, Blueprint
@@ -17,7 +18,7 @@ from kernelwright.tuned.table import read_folder
 from kernelwright.tuner.journal import read_history
 
 TEMPLATE = """
-<% space = "__global " if dialect.opencl else "" %>
+<% space = dialect.global_ %>
 % if how == "misrender":
 ${1 // 0}
 % endif
@@ -63,6 +64,22 @@ class Toy(Problem):
 
 
 Toy.op = "toy"  # set afterwards, which keeps it out of the list of operators
+
+
+class Fatal(kw.CustomProblem):
+    """Computing its reference ends the process, as running out of memory would."""
+
+    op, language, parameters = "fatal", "c", {"unused": (1,)}
+    template = "${signature} { y[0] = x[0]; }"
+
+    def arguments(self):
+        return [kw.Argument("x", 1), kw.Argument("y", 1, role="output")]
+
+    def launch(self, p):
+        return 1
+
+    def expected(self, x):
+        os._exit(1)
 
 
 class Twice(Algorithm):
