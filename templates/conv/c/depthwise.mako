@@ -8,7 +8,7 @@
 </%block>
 
 <%block name="multiply_tap">
-    /* Each channel has one weight for this tap, so vectors of inputs and of weights are multiplied lane by lane. */
+    /* Each channel has one weight for this tap, so inputs and weights are multiplied lane by lane. */
     % for v in range(schedule.vectors):
         const vec w${v} = load_vec(${Expr("weights") + v * schedule.lanes});
     % endfor

@@ -236,6 +236,8 @@ for (int i = 0; i < tile.rows; i++) {
     const int channel = ${channel};
     if (oy >= OUT_HEIGHT) break;
     const scalar *row = INTERLEAVE(${planes} + i * row_positions, row_positions);
-    write_run(EPILOGUE, output_at(tile.image, channel, oy, left), channel, row, row_pixels * (INTERLEAVED / PHASES_X));
+    write_run(
+        EPILOGUE, output_at(tile.image, channel, oy, left), channel, row,
+        row_pixels * (INTERLEAVED / PHASES_X));
 }
 </%def>

@@ -70,7 +70,8 @@ ${write_vectors("channel + j")}
 for (int j = 0; j < NR; j += LANES)
     if (j < channels)
         write_vector(
-            EPILOGUE, at + j, ${channel}, load_vec(sums + m * NR + j), ${output.lanes_to_write("channels - j")});
+            EPILOGUE, at + j, ${channel},
+            load_vec(sums + m * NR + j), ${output.lanes_to_write("channels - j")});
 </%def>
 
 <%def name="end_slice()"/>

@@ -18,7 +18,8 @@ for (int i = 0; i < BLOCK_Y; i++)
         const ptrdiff_t at = output_at(tile.image + blocks[b].image, channel + c, oy, ox);
 
         /* Prefetch the place of the next NR channels. */
-        if (PREFETCH_OUTPUTS) __builtin_prefetch((const void *)((uintptr_t)(y + at) + NR * sizeof *y), 1, 2);
+        if (PREFETCH_OUTPUTS)
+            __builtin_prefetch((const void *)((uintptr_t)(y + at) + NR * sizeof *y), 1, 2);
         write_vector(EPILOGUE, at, channel + c, block_sums[i][j], ${output.lanes_to_write("channels - c")});
     }
 </%def>
