@@ -88,6 +88,11 @@ class Schedule:
         self.tasks = self.shape.groups * ceil_div(self.slices, self.task_slices) * self.tiles.size
 
     @property
+    def start_file(self) -> str:
+        """The template for the values that sums start from."""
+        return "start/compensated.mako" if self.arithmetic.compensates else "start/zero.mako"
+
+    @property
     def packed_bytes(self) -> int:
         return SCALAR_BYTES * self.packed["packed"]
 

@@ -8,9 +8,11 @@
 <%namespace name="panels" file="panels.mako"/>
 <%namespace name="register_tile" file="register_tile.mako"/>
 
-## The strategies. The schedule chooses one file under gemm/ for each.
+## The strategies. The schedule chooses one file for each, under gemm/ or start/.
 ## Where the microkernel reads: from a patch (input_patch), or from x itself (input_in_place).
 <%namespace name="source" file="${context['schedule'].input_file}"/>
+## What its sums start from: zero, or values that cancel the zero point of 8-bit inputs (compensated).
+<%namespace name="start" file="${context['schedule'].start_file}"/>
 ## Where it puts its sums:
 ##   output_direct    NHWC: through the epilogue, straight into y
 ##   output_buffered  NHWC: into a small buffer, from which the pixels and channels that exist are written to y
@@ -37,7 +39,6 @@ enum { MR = ${schedule.mr}, MAX_POSITIONS = ${schedule.max_positions} };
 ## A group has SLICES slices, which PARTS tasks share. The taps of each axis are numbered through all phases:
 ## y_first[py] is the first of the vertical phase py, and x_first[panel] the first of a panel.
 ${panels.layout()}
-${panels.initial_sums()}
 ${panels.packing()}
 
 ## The strategies' own C functions.
@@ -55,16 +56,18 @@ static const int x_tap_at[] = {${listed(schedule.x_tap_at)}};
 NOINLINE uintptr_t multiply(
     const scalar *inputs, const int *input_at,
     ${skipping.parameters()}
-    const scalar *weights, const scalar *initial, int py, int panel, uintptr_t ahead,
+    const scalar *weights,
+    ${start.parameters()}
+    int py, int panel, uintptr_t ahead,
     ${output.parameters()}) {
     /* The matrix of inputs is implicit: each of its rows is only a position's address. */
     % for m in range(schedule.mr):
         const scalar *position${m} = inputs + input_at[${m}];
     % endfor
 
-    /* Start the sums, sum<position>_<vector>: at zero, or at `initial` where that cancels an 8-bit zero point. */
+    /* Start the sums, sum<position>_<vector>. */
     % for m, v in schedule.sums:
-        vec sum${m}_${v} = load_initial(initial, ${v * schedule.lanes});
+        vec sum${m}_${v} = ${start.load(v * schedule.lanes)};
     % endfor
 
     /* Add the products of each tap of this panel's phase. */
@@ -125,7 +128,9 @@ ${dialect.begin("convolve")}
                 ahead = multiply(
                     slice_inputs, input_at + first,
                     ${skipping.arguments()}
-                    weights, INITIAL_SUMS(group, slice, panel), py, panel, ahead,
+                    weights,
+                    ${start.arguments("panel")}
+                    py, panel, ahead,
                     ${output.arguments()});
                 ${output.after_multiply()}
             }

@@ -56,21 +56,6 @@ INLINE scalar weight_scalar(const ${weight_type} *weights, int group, int output
 }
 </%def>
 
-## What a sum starts from. INITIAL_SUMS(group, slice, panel) points at a panel's NR values.
-<%def name="initial_sums()">
-% if schedule.arithmetic.compensates:
-    /* The inputs keep their zero point. To compensate, a sum starts at -(zero point) * (the sum of its weights). */
-    #define INITIAL_SUMS(g, s, panel) (compensation + (((ptrdiff_t)(g) * SLICES + (s)) * SLICE_PANELS + (panel)) * NR)
-    INLINE vec load_initial(const scalar *initial, int at) { return load_vec(initial + at); }
-    INLINE vec broadcast_initial(const scalar *initial, int at) { return broadcast(initial[at]); }
-% else:
-    /* Sums start at zero. */
-    #define INITIAL_SUMS(g, s, panel) NULL
-    INLINE vec load_initial(const scalar *initial, int at) { (void)initial, (void)at; return (vec){0}; }
-    INLINE vec broadcast_initial(const scalar *initial, int at) { return load_initial(initial, at); }
-% endif
-</%def>
-
 ## The launch `pack`, for every algorithm but Winograd's, which also transforms the weights.
 <%def name="packing()">
 /* Each vertical tap's row in the kernel. */
@@ -135,7 +120,7 @@ INLINE struct column column_source(int group, int slice, int panel, int tx, int 
 const vec padding = broadcast(padding_scalar(INPUT_ZERO_POINT));
 const scalar *row = packed + slice_at(group, slice);
 for (int panel = 0; panel < SLICE_PANELS; panel++) {
-    scalar *initial = memset(INITIAL_SUMS(group, slice, panel), 0, NR * sizeof *initial);
+    scalar *initial = memset(compensation + (task * SLICE_PANELS + panel) * NR, 0, NR * sizeof *initial);
     for (const scalar *end = row + panel_size(py, panel); row < end; row += NR)
         for (int j = 0; j < NR; j++) initial[j] -= multiply_add((vec){0}, padding, broadcast(row[j]))[0];
 }

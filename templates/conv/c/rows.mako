@@ -8,10 +8,11 @@
 <%namespace name="panels" file="panels.mako"/>
 <%namespace name="patch" file="patch.mako"/>
 <%namespace name="output" file="output.mako"/>
+## What the sums start from: zero, or values that cancel the zero point of 8-bit inputs.
+<%namespace name="start" file="${context['schedule'].start_file}"/>
 ${arithmetic.vocabulary()}
 ${task.sizes()}
 ${panels.layout()}
-${panels.initial_sums()}
 ${panels.packing()}
 ${patch.filling()}
 ${output.writing()}
@@ -30,11 +31,12 @@ static const int y_tap_at[] = {${listed(schedule.y_tap_at)}};
 
 /* The microkernel: one register tile, from the horizontal phase px on. `weights` points at the slice. */
 NOINLINE void multiply(
-    const scalar *patch, const int *vector_at, const scalar *weights, const scalar *initial,
+    const scalar *patch, const int *vector_at, const scalar *weights,
+    ${start.parameters()}
     int py, int px, int channels, scalar *restrict sums) {
     /* Start the sums: sum<phase>_<channel>_<vector>. */
     % for p, c, v in schedule.sums:
-        vec sum${p}_${c}_${v} = broadcast_initial(initial, ${(Expr("px") + p) * "NR" + c});
+        vec sum${p}_${c}_${v} = ${start.broadcast((Expr("px") + p) * "NR" + c)};
     % endfor
 
     /* Add the products of each tap. */
@@ -226,7 +228,8 @@ const int py = slice % PHASES_Y, within = slice_channel(slice), channels = MIN(N
 for (int v = 0; v < vectors; v += VECTORS)
     for (int px = 0; px < PHASES_X; px += HELD_PHASES)
         multiply(
-            patch, vector_at + v, packed + slice_at(group, slice), INITIAL_SUMS(group, slice, 0),
+            patch, vector_at + v, packed + slice_at(group, slice),
+            ${start.arguments(0)}
             py, px, channels, ${to} + v * LANES);
 </%def>
 

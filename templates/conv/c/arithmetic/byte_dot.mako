@@ -1,5 +1,5 @@
 ## A scalar is four bytes, for the dot product instructions of VNNI and Arm. Inputs keep their zero point, since
-## subtracting it would overflow a byte; the compensation in panels.mako takes it out of the sums.
+## subtracting it would overflow a byte; start/compensated.mako takes it out of the sums.
 
 /* The instruction takes unsigned inputs on x86 and signed ones on Arm. Flipping the top bit converts the others. */
 % if target.has("neon"):
