@@ -74,7 +74,8 @@ class Depthwise(Algorithm[Convolution]):
         return sorted(legal, key=lambda params: self.cost(problem, target, params))[:3]
 
     def cost(self, problem: Convolution, target: Target, params: Params) -> float:
-        (y, x), speed, taps = _spans(problem, params), target.rates, math.prod(problem.kernel)
+        (y, x), rates, taps = _spans(problem, params), target.rates, math.prod(problem.kernel)
+        # One work item's loads and stores, and its multiplications.
         accesses = len(y.uses) * len(x.uses) + taps + y.outputs * x.outputs
         products = y.positions * x.positions * taps
         if target.has("cpu"):
@@ -83,8 +84,8 @@ class Depthwise(Algorithm[Convolution]):
         else:
             single = len(y.uses) * len(x.uses) * (problem.out_channels > problem.groups)  # loads of one value
             each = (products + 3 * (accesses - single)) * params["width"] + 3 * single + 4 * accesses + 40
-            cycles = each * (_items(problem, params) / (speed.lanes * target.cores) + 4)
-        return float(speed.launch + cycles / speed.clock + problem.bytes_moved / speed.bandwidth)
+            cycles = each * (_items(problem, params) / (rates.lanes * target.cores) + 4)
+        return float(rates.launch + cycles / rates.clock + problem.bytes_moved / rates.bandwidth)
 
     def blueprint(self, problem: Convolution, target: Target, params: Params) -> Blueprint:
         (y, x), items, local = _spans(problem, params), _items(problem, params), params["local"]

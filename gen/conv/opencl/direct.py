@@ -22,6 +22,32 @@ from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import Convolution
 
 
+def _item_stores(tiling: Tiling, params: Params) -> float:
+    columns = params["width"] * params["vectors"]
+    return float(params["rows"] * columns / tiling.gemm.store_lanes(columns))
+
+
+def _cpu_group_cycles(tiling: Tiling, params: Params) -> float:
+    """A core runs the work items of a group one after another, with 16 registers of 8 lanes."""
+    rows, items = params["rows"], params["local_rows"] * params["local_columns"]
+    row_registers = params["vectors"] * ceil_div(params["width"], 8)
+    spilled = 1.6 if row_registers * (rows + 1) > 15 else 1
+    per_channel = max(rows * row_registers / 2 * spilled, rows + row_registers / 2, 4)
+    multiplying = tiling.mean_steps * tiling.channels * per_channel
+    return float(items * (multiplying + 4 * _item_stores(tiling, params) + 10 * rows * tiling.mean_steps))
+
+
+def _gpu_group_cycles(problem: Convolution, target: Target, tiling: Tiling, params: Params) -> float:
+    """A channel takes its arithmetic or its loads, whichever is more. A load costs by the cache lines of a warp."""
+    gemm, rows, vectors, width = tiling.gemm, params["rows"], params["vectors"], params["width"]
+    items = params["local_rows"] * params["local_columns"]
+    lines = min(params["local_rows"], max(1, 32 // params["local_columns"])) if gemm.layout == "NHWC" else 1
+    loads = rows * max(2, lines) / gemm.load_lanes(4) + vectors * max(1, params["local_columns"] * width / 16)
+    arithmetic = rows * vectors * width * (2 if problem.quantized else 1) + rows + vectors
+    multiplying = tiling.mean_steps * tiling.channels * max(arithmetic, 4 * loads)
+    return float(1.5 * items / target.rates.lanes * (multiplying + 40 * _item_stores(tiling, params) + 40 * rows))
+
+
 class Direct(Algorithm[Convolution]):
     name = "direct"
     template = "conv/opencl/direct.mako"
@@ -74,26 +100,14 @@ class Direct(Algorithm[Convolution]):
         return sorted(legal, key=lambda params: self.cost(problem, target, params))[:4]
 
     def cost(self, problem: Convolution, target: Target, params: Params) -> float:
-        tiling, speed = self.tiling(problem, params), target.rates
-        gemm, rows, vectors, width = tiling.gemm, params["rows"], params["vectors"], params["width"]
-        items = params["local_rows"] * params["local_columns"]
-        depth = tiling.mean_steps * tiling.channels
-        stores = rows * vectors * width / gemm.store_lanes(width * vectors)
+        tiling, rates = self.tiling(problem, params), target.rates
+        waves = ceil_div(tiling.work_groups, target.cores)
         if target.has("cpu"):
-            registers = vectors * ceil_div(width, 8)
-            spilled = 1.6 if registers * (rows + 1) > 15 else 1
-            step = max(rows * registers / 2 * spilled, rows + registers / 2, 4)
-            cycles = items * (depth * step + 4 * stores + 10 * rows * tiling.mean_steps)
+            cycles = _cpu_group_cycles(tiling, params) * waves
         else:
-            # A load costs in proportion to the cache lines that a warp touches with it.
-            lines = min(params["local_rows"], max(1, 32 // params["local_columns"])) if gemm.layout == "NHWC" else 1
-            loads = rows * max(2, lines) / gemm.load_lanes(4) + vectors * max(1, params["local_columns"] * width / 16)
-            step = max(rows * vectors * width * (2 if problem.quantized else 1) + rows + vectors, 4 * loads)
-            cycles = 1.5 * items / speed.lanes * (depth * step + 40 * stores + 40 * rows)
-        cycles *= ceil_div(tiling.work_groups, target.cores)
-        if not target.has("cpu"):
-            cycles += tiling.most_steps * tiling.channels * 60  # a work item waits for its own loads
-        return float(speed.launch + cycles / speed.clock + problem.bytes_moved / speed.bandwidth)
+            waiting = tiling.most_steps * tiling.channels * 60  # a work item waits for its own loads
+            cycles = _gpu_group_cycles(problem, target, tiling, params) * waves + waiting
+        return rates.launch + cycles / rates.clock + problem.bytes_moved / rates.bandwidth
 
     def blueprint(self, problem: Convolution, target: Target, params: Params) -> Blueprint:
         tiling, cpu = self.tiling(problem, params), target.has("cpu")

@@ -101,16 +101,17 @@ class TensorTiles:
 
     @property
     def repacks(self) -> bool:
-        return self.problem.layout != "NHWC" or self.has_short_last_vector
-
-    @property
-    def has_short_last_vector(self) -> bool:
-        return self.stored_channels != self.gemm.shape.in_channels
+        return self.problem.layout != "NHWC" or self.stored_channels != self.gemm.shape.in_channels
 
     @property
     def last_vector_channels(self) -> int:
         """The channels in a group's last vector that are not padding."""
         return self.gemm.shape.in_channels - (self.stored_channels - self.vector_channels)
+
+    @property
+    def lanes_past_last_vector(self) -> range:
+        """The lanes that are padding in a group's last vector, but channels in its others."""
+        return range(self.last_vector_channels, min(self.vector_channels, self.gemm.shape.in_channels))
 
     @property
     def repack_items(self) -> int:

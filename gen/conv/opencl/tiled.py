@@ -99,21 +99,22 @@ class Tiled(Algorithm[Convolution]):
         return sorted(self._candidates(problem, target), key=lambda params: self.cost(problem, target, params))[:3]
 
     def cost(self, problem: Convolution, target: Target, params: Params) -> float:
-        tiling, speed, items = _tiling(problem, params), target.rates, _items(params)
+        tiling, rates, items = _tiling(problem, params), target.rates, _items(params)
         rows, columns = params["rows"], params["columns"]
+        # One work item's cycles, for a step and for its stores.
         arithmetic = rows * columns * (2 if problem.quantized else 1)
         loads = tiling.channels * (tiling.rows / tiling.gemm.load_lanes(4) + tiling.columns / 4) / items
         step = tiling.channels * (arithmetic + 1.5 * (rows + columns)) + 12 * loads + 40
         lanes = tiling.gemm.store_lanes(4)
         stores = rows * columns / lanes * (16 if params["staged"] or lanes == 4 else 60)
         per_unit = ceil_div(tiling.work_groups, target.cores)
-        cycles = max(per_unit * items / speed.lanes, 1.5) * (tiling.mean_steps * step + stores + 200)
+        cycles = max(per_unit * items / rates.lanes, 1.5) * (tiling.mean_steps * step + stores + 200)
         if not target.has("local_memory"):
             cycles *= 8 if target.has("cpu") else 2  # local memory is only a detour through the same caches
         partial_sums = 0.0
         if tiling.split > 1:
-            partial_sums = speed.launch + 8 * tiling.split * tiling.padded_outputs / speed.bandwidth
-        return float(speed.launch + partial_sums + cycles / speed.clock + problem.bytes_moved / speed.bandwidth)
+            partial_sums = rates.launch + 8 * tiling.split * tiling.padded_outputs / rates.bandwidth
+        return float(rates.launch + partial_sums + cycles / rates.clock + problem.bytes_moved / rates.bandwidth)
 
     def blueprint(self, problem: Convolution, target: Target, params: Params) -> Blueprint:
         tiling = _tiling(problem, params)

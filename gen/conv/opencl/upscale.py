@@ -40,8 +40,8 @@ class Upscale(Direct):
         return {"none": _upscaled(problem)}
 
     def cost(self, problem: Convolution, target: Target, params: Params) -> float:
-        speed = target.rates
-        return super().cost(problem, target, params) + speed.launch + 4 * _scratch(problem).nbytes / speed.bandwidth
+        rates = target.rates
+        return super().cost(problem, target, params) + rates.launch + 4 * _scratch(problem).nbytes / rates.bandwidth
 
     def blueprint(self, problem: Convolution, target: Target, params: Params) -> Blueprint:
         direct, scratch = super().blueprint(problem, target, params), _scratch(problem)

@@ -172,9 +172,9 @@ class Winograd(Algorithm[Convolution]):
                 yield _join_params(outputs, params)
 
     def cost(self, problem: Convolution, target: Target, params: Params) -> float:
-        (option, rest), speed = _split_params(problem, target, params), target.rates
+        (option, rest), rates = _split_params(problem, target, params), target.rates
         traffic = sum(tensor.nbytes for side in (problem, option.pointwise) for tensor in side.inputs + side.outputs)
-        transforms = 2 * speed.launch + traffic * (1 if problem.layout == "NHWC" else 2) / speed.bandwidth
+        transforms = 2 * rates.launch + traffic * (1 if problem.layout == "NHWC" else 2) / rates.bandwidth
         return _gemm_algorithm(target).cost(option.pointwise, target, rest) + transforms
 
     def blueprint(self, problem: Convolution, target: Target, params: Params) -> Blueprint:

@@ -1,6 +1,7 @@
 ## Convolution on NVIDIA's tensor cores. gen/conv/opencl/tensor.py explains the method and the parameters.
 ##
-## The kernel comes first, and the defs of its steps follow it. It uses these other files:
+## Read `convolve`, steps 1 to 7, with the constants above it. The defs that it calls are at the end of this file, or in
+## these others:
 ##   implicit_gemm    from rows, columns and steps to addresses; shared with `direct` and `tiled`
 ##   ptx              the instructions: asynchronous copies, load_matrices (ldmatrix) and mma
 ##   packing          the kernels that bring the weights and the input into the form that this kernel reads
@@ -17,6 +18,14 @@
 <%namespace name="output" file="${context['output_file']}"/>
 <%namespace name="epilogue" file="${context['epilogue_file']}"/>
 
+## This declares the sizes of the convolution, and these names that the kernel uses:
+##   TILE_ROWS, TILE_COLUMNS      a work group's tile
+##   CHUNK_CHANNELS               the channels of one step, which take STEP_BYTES
+##   IN_STRIDE_H, IN_STRIDE_W     the input's strides in elements. It is NHWC, so a pixel's channels are adjacent
+##   Sum, Sum4                    float and float4, or int and int4 for 8-bit data
+##   input_pixel(product, row)    the Pixel (offset, y, x) under the first tap of a row
+##   in_input(pixel, dy, dx)      false if the tap lies in the padding, or the row is past the product's last
+##   HAS_CHANNEL(channel)         false past the end of a short last chunk
 ${implicit_gemm.definitions()}
 
 // A work group is WARPS_DOWN x WARPS_ACROSS x WARPS_DEEP warps of 32 work items (lanes). Each warp computes WARP_ROWS
@@ -35,8 +44,8 @@ enum { ELEMENT_BYTES = ${tiles.element_bytes}, VECTOR_CHANNELS = 16 / ELEMENT_BY
 enum { INPUT_VECTORS = TILE_ROWS * ROW_VECTORS, INPUT_COPIES = (INPUT_VECTORS + ITEMS - 1) / ITEMS };
 enum { ROWS_PER_COPY = ITEMS / ROW_VECTORS };
 
-// Local memory is a ring of STAGES buffers. Each holds the input of one step, and its weights if they go this way.
-// No work group takes more than MAX_STEPS steps.
+// Local memory is a ring of STAGES buffers. Each holds the input of one step, and with local_weights its weights too.
+// No work group takes more than MAX_STEPS steps. If that is less than STAGES, the main loop needs no code for copies.
 enum { STAGES = ${stages}, STAGE_VECTORS = ${tiles.stage_vectors}, MAX_STEPS = ${tiling.most_steps} };
 
 // Where a vector of the input lies in a stage. load_matrices reads the same vector of 8 successive rows at once.
@@ -44,14 +53,15 @@ enum { STAGES = ${stages}, STAGE_VECTORS = ${tiles.stage_vectors}, MAX_STEPS = $
 static inline uint swizzled(uint row, uint vector)
 {
     enum { ROWS_PER_PERIOD = ROW_VECTORS < 8 ? 8 / ROW_VECTORS : 1 };
-    return row * ROW_VECTORS + (vector ^ row / ROWS_PER_PERIOD % (8 / ROWS_PER_PERIOD));
+    return row * ROW_VECTORS + (vector ^ (row / ROWS_PER_PERIOD % (8 / ROWS_PER_PERIOD)));
 }
 
-// A turn is one row of a warp's mmas, so a step has MMAS_DEEP * MMAS_DOWN turns. In the main loop a work item spreads
-// its `count` copies evenly over the first COPY_TURNS of them. These two say whether its copy c is due to start.
+// When a work item starts copy c of the `count` that it has in a step. While the pipeline is first filled, at once.
+// In the main loop, between its mmas: a turn is MMAS_ACROSS mmas side by side, a step has MMAS_DEEP * MMAS_DOWN turns,
+// and the copies are spread evenly over the first COPY_TURNS of them.
 enum { COPY_TURNS = ${tiles.copy_turns} };
-#define IN_ITS_TURN(c, count) (steps_remain && (c) * COPY_TURNS / (count) == turn)
 #define AT_ONCE(c, count) true
+#define IN_ITS_TURN(c, count) (steps_remain && (c) * COPY_TURNS / (count) == turn)
 
 // Whether a work item has a vector to copy: if ITEMS does not divide `count`, the last round leaves some without.
 #define HAS_VECTOR(vector, count) ((count) % ITEMS == 0 || (vector) < (count))
@@ -65,6 +75,7 @@ ${arithmetic.definitions()}
 ${packing.kernels()}
 
 ${dialect.begin("convolve")}
+    // The stages. If the sums leave through local memory, they reuse it at the end.
     __local uint4 memory[${tiles.local_vectors}];
 
     // 1. Find the work group's tile: a matrix product, and row_tile and column_tile within it. It takes `steps` steps.
@@ -102,11 +113,12 @@ ${dialect.begin("convolve")}
     ${arithmetic.start_sums()}
 
     // 5. The main loop multiplies the stage `reading`, while it copies a later step into the stage `writing`.
-    // a and b are this lane's fragments of the input and of the weights: the operands of the mmas.
+    // The cursor is STAGES - 1 steps ahead of `step`. a and b are this lane's fragments of the input and the weights.
     uint4 a[MMAS_DOWN] = {0};
     uint2 b[MMAS_ACROSS] = {0};
     uint reading = 0, writing = STAGES - 1;
     for (int step = 0; step < steps; ++step) {
+        ## Weights that bypass local memory are loaded a step ahead.
         ${weights.prefetch()}
 
         // Wait for this work item's copies of this step. After the barrier everyone's have arrived, and no warp
@@ -115,6 +127,8 @@ ${dialect.begin("convolve")}
         barrier(CLK_LOCAL_MEM_FENCE);
         __local const uint4 *inputs = memory + reading * STAGE_VECTORS;
         ${weights.find_in_stage()}
+
+        // Prepare the copies of the step at the cursor, if there is one. They start between the mmas below.
         const bool steps_remain = MAX_STEPS >= STAGES && step + (STAGES - 1) < steps;
         ${prepare_copies(stage="writing")}
 
@@ -133,12 +147,14 @@ ${dialect.begin("convolve")}
             % endif
         }
 
+        // Close this step's group of copies, and turn the ring.
         commit_copy_group();
         ${implicit_gemm.advance_cursor()}
         writing = reading;
         reading = reading == STAGES - 1 ? 0 : reading + 1;
     }
     % if pipelined:
+
         // The last fragments are still to be multiplied.
         #pragma unroll
         for (int i = 0; i < MMAS_DOWN; ++i) {
@@ -162,6 +178,7 @@ ${dialect.begin("convolve")}
 
     // 7. Store sums[i][j], through the epilogue. Four successive lanes share a row. Packing has permuted the columns
     // so that each lane holds runs of adjacent ones, for wide stores; sum_column gives the true column of a sum.
+    // Warps that shared the depth add up their sums on the way.
     ${output.store(row="warp_row + i * 8 + lane / 4", column="warp_column + sum_column(j, lane)")}
 }
 
@@ -210,11 +227,11 @@ for (int j = 0; j < MMAS_ACROSS; ++j)
     b[j] = ${weights.loaded_fragment("j")};
 </%def>
 
-## accumulators[i][j] += a[i] * b[j], for all i and j.
+## accumulators[i][j] += a[i] * b[j], for all i and j. multiply_row does one i, with an mma for each j.
 <%def name="multiply_and_copy()" filter="trim">
 #pragma unroll
 for (int i = 0; i < MMAS_DOWN; ++i) {
-    // A few copies start before each row of mmas. All at once, they would hold up the mmas behind them.
+    // A few copies start before each turn of mmas. All at once, they would hold up the mmas behind them.
     const int turn = k * MMAS_DOWN + i;
     ${start_copies(due="IN_ITS_TURN")}
     ${arithmetic.multiply_row()}

@@ -76,9 +76,9 @@ ${dialect.begin("repack_input")}
     % for lane in range(tiles.last_vector_channels):
         ${bits.lane("values", lane)} = from[${Expr("X_STRIDE_C") * lane}];
     % endfor
-    % if tiles.has_short_last_vector:
+    % if tiles.lanes_past_last_vector:
         // A group's last vector ends here, and keeps zeros in its other lanes.
-        % for lane in range(tiles.last_vector_channels, bits.lanes):
+        % for lane in tiles.lanes_past_last_vector:
             if (vector < GROUP_VECTORS - 1)
                 ${bits.lane("values", lane)} = from[${Expr("X_STRIDE_C") * lane}];
         % endfor
