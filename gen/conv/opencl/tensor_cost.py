@@ -77,7 +77,7 @@ def _output_cycles(tiles: TensorTiles) -> float:
         per_sum += 9 * tiles.params["warps_deep"]
     elif lanes * tiles.element_bytes < 8:
         per_sum += 66 / lanes  # narrow, scattered stores
-    return tiles.tiling.rows * tiles.tiling.columns * per_sum / 128 + tiles.items / 5
+    return float(tiles.tiling.rows * tiles.tiling.columns * per_sum / 128 + tiles.items / 5)
 
 
 def _soft_maximum(sharpness: float, *cycles: float) -> float:
