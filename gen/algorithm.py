@@ -43,6 +43,9 @@ class Algorithm(Generic[P]):
     name: str
     # Raise it when stored parameters would no longer mean the same: older entries are then passed over.
     version = 1
+    # Whether it also takes problems with open sizes. Every method then gets those: a legal variant must be right at
+    # every size, `at_typical_sizes` is for estimates and guesses, and packed weights may not depend on an open size.
+    open_sizes = False
 
     def applies(self, problem: P, target: Target) -> bool:
         """Whether the problem has any legal variant here; if so, `guesses` gives at least one."""

@@ -4,19 +4,22 @@
     >>> print((index // 1 % 8 + 0) * 4 + index // 8 % 1)
     index % 8 * 4
 
-`//` and `%` are C's, so their operands must not be negative.
+`//` and `%` are C's, so their operands must not be negative. A term may be an open size, and a division by one
+becomes a multiplication.
 """
 
 import math
 import re
 from collections.abc import Iterable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
+
+from kernelwright.ops.sizes import Extent, Size, reciprocal
 
 # How tightly an expression binds, as in C.
 _LOOSE, _SUM, _PRODUCT, _ATOM = range(4)
-_INNERMOST = re.compile(r"\([^()]*\)|\[[^\[\]]*\]")
+_INNERMOST = re.compile(r"⟨[^⟩]*⟩|\([^()]*\)|\[[^\[\]]*\]")
 
-Term: TypeAlias = "Expr | int | str"
+Term: TypeAlias = "Expr | Extent | str"
 
 
 def _binding(text: str) -> int:
@@ -34,7 +37,10 @@ class Expr:
 
     def __init__(self, term: Term) -> None:
         self.text = str(term)
-        self.value = int(self.text) if re.fullmatch(r"-?[0-9]+", self.text) else None
+        # The number or the open size that it is, if it is no more than that.
+        self.value: Any = term.value if isinstance(term, Expr) else term if isinstance(term, Size) else None
+        if re.fullmatch(r"-?[0-9]+", self.text):
+            self.value = int(self.text)
 
     def __str__(self) -> str:
         return self.text
@@ -42,7 +48,7 @@ class Expr:
     __repr__ = __str__
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Expr | int | str) and self.text == str(other)
+        return isinstance(other, Expr | int | Size | str) and self.text == str(other)
 
     def __hash__(self) -> int:
         return hash(self.text)
@@ -59,13 +65,13 @@ class Expr:
             return Expr(self.value + other.value)
         if 0 in (self.value, other.value):
             return other if self.value == 0 else self
-        if other.value is not None and other.value < 0:
+        if isinstance(other.value, int) and other.value < 0:
             return self - -other.value
         return Expr(f"{self._within(_SUM)} + {other._within(_SUM)}")
 
     def __sub__(self, term: Term) -> "Expr":
         other = Expr(term)
-        if other.value is not None and (self.value is not None or other.value <= 0):
+        if other.value is not None and (self.value is not None or (isinstance(other.value, int) and other.value <= 0)):
             return self + -other.value
         return Expr(f"{self._within(_SUM)} - {other._within(_PRODUCT)}")
 
@@ -83,6 +89,8 @@ class Expr:
         other = Expr(term)
         if self.value is not None and other.value is not None:
             return Expr(self.value // other.value)
+        if isinstance(other.value, Size) and self.value != 0:
+            return Expr("QUOTIENT({}, {}, {})".format(self, *reciprocal(other.value)))
         return (
             self if self.value == 0 or other.value == 1 else Expr(f"{self._within(_PRODUCT)} / {other._within(_ATOM)}")
         )
@@ -93,6 +101,8 @@ class Expr:
             return Expr(self.value % other.value)
         if self.value == 0 or other.value == 1:
             return Expr(0)
+        if isinstance(other.value, Size):
+            return Expr("REMAINDER({}, {}, {}, {})".format(self, other, *reciprocal(other.value)))
         return Expr(f"{self._within(_PRODUCT)} % {other._within(_ATOM)}")
 
     def __radd__(self, term: Term) -> "Expr":
@@ -105,20 +115,22 @@ class Expr:
         return Expr(term) * self
 
 
-def contiguous_strides(shape: Sequence[int]) -> list[int]:
+def contiguous_strides(shape: Sequence[Any]) -> list[Any]:
     return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
 
 
-def coordinates(index: Term, sizes: Sequence[int]) -> list[Expr]:
+def coordinates(index: Term, sizes: Sequence[Extent]) -> list[Expr]:
     """The place on each axis of an index that counts through all of them, the last axis fastest."""
     places = []
     for axis, (size, below) in enumerate(zip(sizes, contiguous_strides(sizes), strict=True)):
         quotient = Expr(index) // below
-        places.append(Expr(0) if size == 1 else quotient % size if math.prod(sizes[:axis]) > 1 else quotient)
+        places.append(
+            Expr(0) if size == 1 else quotient % size if any(outer != 1 for outer in sizes[:axis]) else quotient
+        )
     return places
 
 
-def offset(places: Sequence[Term], strides: Sequence[int], start: Term = 0) -> Expr:
+def offset(places: Sequence[Term], strides: Sequence[Extent], start: Term = 0) -> Expr:
     """start + Σ place · stride."""
     return sum((Expr(place) * stride for place, stride in zip(places, strides, strict=True)), Expr(start))
 

@@ -5,9 +5,11 @@ import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias, overload
 
 from kernelwright.ops.dtypes import DTYPES
+from kernelwright.ops.requirements import Requirement, assume, gathering
+from kernelwright.ops.sizes import Extent, parsed, substituted
 
 Value: TypeAlias = int | str | bool
 Params: TypeAlias = Mapping[str, Any]
@@ -20,12 +22,20 @@ Role: TypeAlias = Literal["input", "output", "constant", "packed", "scratch", "t
 ALIGNMENT = 64
 
 
-def round_up(value: int, multiple: int) -> int:
+@overload
+def round_up(value: int, multiple: int) -> int: ...
+@overload
+def round_up(value: Extent, multiple: Extent) -> Extent: ...
+def round_up(value: Extent, multiple: Extent) -> Extent:
     return ceil_div(value, multiple) * multiple
 
 
-def ceil_div(value: int, divisor: int) -> int:
-    return -(-value // divisor)
+@overload
+def ceil_div(value: int, divisor: int) -> int: ...
+@overload
+def ceil_div(value: Extent, divisor: Extent) -> Extent: ...
+def ceil_div(value: Extent, divisor: Extent) -> Extent:
+    return (value + divisor - 1) // divisor
 
 
 @dataclass(frozen=True)
@@ -45,15 +55,15 @@ class Variant:
 class Buffer(NamedTuple):
     name: str
     dtype: str
-    size: int  # in elements
+    size: Any  # in elements: an Extent. Only the problem's inputs and outputs, and scratch, may have an open size
     role: Role
 
     @property
-    def nbytes(self) -> int:
+    def nbytes(self) -> Any:
         return self.size * DTYPES[self.dtype].itemsize
 
     @property
-    def thread_stride(self) -> int:
+    def thread_stride(self) -> Any:
         """Bytes from one thread's copy to the next. Without a gap, a core's prefetcher would run on into
         the lines that its neighbour is writing."""
         return round_up(self.nbytes, ALIGNMENT) + 4096
@@ -72,14 +82,19 @@ class Launch(NamedTuple):
     function: str
     args: tuple[str, ...]
     writes: tuple[str, ...]
-    grid: tuple[int, ...]
+    grid: tuple[Any, ...]  # of Extents, each at least 1
     local: tuple[int, ...] | None = None
     offsets: tuple[str, ...] = ()
+    takes_sizes: bool = False  # the kernel's `extents`, as one more argument
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """A variant rendered for a problem and a target, with its shapes baked in."""
+    """A variant rendered for a problem and a target. Its fixed sizes are literals, and its open ones arguments.
+
+    `extents` are those arguments, as int32 in one struct. In C a pointer to it follows the buffers. In OpenCL it is a
+    function's last argument, by value.
+    """
 
     variant: Variant
     version: int  # of the algorithm
@@ -91,6 +106,7 @@ class Kernel:
     setup: tuple[Launch, ...]  # run once for each plan, to pack the constants
     launches: tuple[Launch, ...]
     flushes_subnormals: bool = False  # as its problem says; the back end sets the mode
+    extents: tuple[Any, ...] = ()
 
     @property
     def source(self) -> str:
@@ -99,8 +115,26 @@ class Kernel:
     @property
     def digest(self) -> str:
         """Equal for kernels that build and run alike, whatever variants they came from."""
-        parts = [self.language, self.flags, self.body, self.buffers, self.setup, self.launches]
-        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
+        parts = [self.language, self.flags, self.body, self.buffers, self.setup, self.launches, self.extents]
+        return hashlib.sha256(json.dumps(parts, default=repr).encode()).hexdigest()[:32]
+
+    def at(self, values: Mapping[str, int]) -> "Kernel":
+        """The same source, with the buffers, grids and arguments for these values of its symbols."""
+        return dataclasses.replace(
+            self,
+            buffers=tuple(buffer._replace(size=substituted(buffer.size, values)) for buffer in self.buffers),
+            launches=tuple(launch._replace(grid=substituted(launch.grid, values)) for launch in self.launches),
+            extents=substituted(self.extents, values),
+        )
+
+    @property
+    def requirements(self) -> list[Requirement]:
+        """Its arguments, its grids and its indices into scratch have 32 bits."""
+        grids = [length for launch in self.launches for length in launch.grid]
+        with gathering() as requirements:
+            for extent in (*self.extents, *grids, *(b.size for b in self.with_role("scratch", "thread_scratch"))):
+                assume(extent, "<=", 2**31 - 1, "an index in its kernel")
+        return requirements
 
     def with_role(self, *roles: Role) -> list[Buffer]:
         return [buffer for buffer in self.buffers if buffer.role in roles]
@@ -116,22 +150,21 @@ class Kernel:
         return spans, end
 
     def to_dict(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
+        data: dict[str, Any] = json.loads(json.dumps(dataclasses.asdict(self), default=repr))
+        return data
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Kernel":
         def launches(rows: list[list[Any]]) -> tuple[Launch, ...]:
             return tuple(
-                Launch(
-                    function, tuple(args), tuple(writes), tuple(grid), tuple(local) if local else None, tuple(offsets)
-                )
-                for function, args, writes, grid, local, offsets in rows
+                Launch(*(tuple(part) if isinstance(part, list) else part for part in parsed(row))) for row in rows
             )
 
         typed = {
             "variant": Variant(**data["variant"]),
             "flags": tuple(data["flags"]),
-            "buffers": tuple(Buffer(*row) for row in data["buffers"]),
+            "buffers": tuple(Buffer(*parsed(row)) for row in data["buffers"]),
+            "extents": tuple(parsed(data.get("extents", []))),
             "setup": launches(data["setup"]),
             "launches": launches(data["launches"]),
         }

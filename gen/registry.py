@@ -69,4 +69,5 @@ def algorithms(problem: Problem, target: Target) -> dict[str, Algorithm[Any]]:
     listed = [load(path) for path, ops, languages in ALGORITHMS if problem.op in ops and family in languages]
     if isinstance(problem, CustomProblem):
         listed = [Custom(problem)]
+    listed = [algorithm for algorithm in listed if algorithm.open_sizes or not problem.has_open_sizes]
     return {algorithm.name: algorithm for algorithm in listed if algorithm.applies(problem, target)}

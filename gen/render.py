@@ -14,11 +14,13 @@ from mako.template import Template
 from kernelwright.errors import BuildError, InputError
 from kernelwright.gen.algorithm import Blueprint
 from kernelwright.gen.dialects import DIALECTS, Dialect
+from kernelwright.gen.extents import with_arguments, without_sizes
 from kernelwright.gen.indent import indented
 from kernelwright.gen.kernel import Buffer, Kernel, Launch, Params, Role, Variant, ceil_div, round_up
 from kernelwright.gen.space import VariantSpace
 from kernelwright.gen.target import Target
 from kernelwright.ops import Problem
+from kernelwright.ops.sizes import Extent
 
 TEMPLATES = Path(__file__).parent.parent / "templates"
 
@@ -70,14 +72,18 @@ def assemble(problem: Problem, target: Target, variant: Variant, version: int, b
     dialect, setup, launches = _bind(problem, target, blueprint)
     if blueprint.text is None:
         body = indented(_render_body(problem, variant.params, blueprint, dialect))
+        body = body if problem.has_open_sizes else without_sizes(body)
     else:
         given = {"target": target, "dialect": dialect, "signature": dialect.signature(launches[0].function)}
         body = _render_own(blueprint.template, blueprint.text, {**given, **variant.params, **blueprint.context})
     entries = {"setup": setup, "run": launches}
     body = render_template(dialect.unit, problem=problem, target=target, dialect=dialect, body=body, entries=entries)
+    extents: tuple[Extent, ...] = ()
+    if problem.has_open_sizes:
+        body, extents = with_arguments(body)
     header, buffers = _header(problem, target, variant), tuple(dialect.buffers.values())
     flags, flushes = dialect.flags(target), problem.flushes_subnormals
-    return Kernel(variant, version, target.language, flags, header, body, buffers, setup, launches, flushes)
+    return Kernel(variant, version, target.language, flags, header, body, buffers, setup, launches, flushes, extents)
 
 
 def _bind(
@@ -95,6 +101,7 @@ def _bind(
     setup, launches = blueprint.setup, blueprint.launches
     if blueprint.text is None:  # a user's own kernel has just the arguments that it declares
         setup, launches = (tuple(language.with_offsets(one, buffers) for one in group) for group in (setup, launches))
+    launches = tuple(launch._replace(takes_sizes=problem.has_open_sizes) for launch in launches)
     return language(target, buffers, setup + launches), setup, launches
 
 

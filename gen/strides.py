@@ -1,28 +1,29 @@
 """Walking several arrays together, where some of them broadcast."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from kernelwright.gen.expressions import Expr, Term, contiguous_strides, coordinates, offset
 
 
-def broadcast_strides(shape: Sequence[int]) -> list[int]:
+def broadcast_strides(shape: Sequence[Any]) -> list[Any]:
     """A dense array's strides, with 0 on the axes along which it may be repeated."""
-    return [stride * (size > 1) for size, stride in zip(shape, contiguous_strides(shape), strict=True)]
+    return [stride * (size != 1) for size, stride in zip(shape, contiguous_strides(shape), strict=True)]
 
 
-def merge_axes(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> tuple[list[int], list[list[int]]]:
+def merge_axes(shape: Sequence[Any], strides: Sequence[Sequence[Any]]) -> tuple[list[Any], list[list[Any]]]:
     """The same walk over several arrays in the fewest axes, which makes the rows as long as they can be."""
-    axes: list[tuple[int, tuple[int, ...]]] = []
+    axes: list[tuple[Any, tuple[Any, ...]]] = []
     for size, steps in zip(shape, zip(*strides, strict=True), strict=True):
         if axes and axes[-1][1] == tuple(step * size for step in steps):
             axes[-1] = axes[-1][0] * size, steps
-        elif size > 1:
+        elif size != 1:
             axes.append((size, steps))
     axes = axes or [(1, (1,) * len(strides))]
     return [size for size, _ in axes], [[steps[array] for _, steps in axes] for array in range(len(strides))]
 
 
-def broadcast_index(index: Term, whole: Sequence[int], shape: Sequence[int]) -> Expr:
+def broadcast_index(index: Term, whole: Sequence[Any], shape: Sequence[Any]) -> Expr:
     """Where an array of `shape` has the element that broadcasting puts at `index` in an array of the shape `whole`."""
     sizes, (strides,) = merge_axes(whole, [broadcast_strides(shape)])
     return offset(coordinates(index, sizes), strides)

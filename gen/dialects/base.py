@@ -10,6 +10,7 @@ import numpy as np
 from kernelwright.gen.kernel import Buffer, Launch
 from kernelwright.gen.target import Target
 from kernelwright.ops.dtypes import DTYPES
+from kernelwright.ops.sizes import Extent, Size
 
 if TYPE_CHECKING:
     from kernelwright.gen.dialects.vectors import Vectors
@@ -40,6 +41,22 @@ class Dialect(ABC):
     @property
     def opencl(self) -> bool:
         return self.family == "opencl"
+
+    @property
+    def open_sizes(self) -> bool:
+        """Whether the kernel takes sizes at run time."""
+        return any(launch.takes_sizes for launch in self.launches.values())
+
+    @staticmethod
+    def constants(**values: Extent) -> str:
+        """Declares named integers: the fixed ones in an enum, and each open one as a macro for its argument."""
+        fixed = ", ".join(f"{name} = {value}" for name, value in values.items() if not isinstance(value, Size))
+        macros = [f"#define {name} {value}" for name, value in values.items() if isinstance(value, Size)]
+        return "\n".join([f"enum {{ {fixed} }};"] * bool(fixed) + macros)
+
+    @abstractmethod
+    def multiply_high(self, a: str, b: str) -> str:
+        """The upper half of the product of two 32-bit unsigned integers."""
 
     @property
     def dtypes(self) -> list[str]:

@@ -76,9 +76,16 @@ class CDialect(Dialect):
     def vectors(self, lanes: int) -> CVectors:
         return CVectors(self, lanes)
 
+    def multiply_high(self, a: str, b: str) -> str:
+        return f"(uint32_t)((uint64_t)({a}) * {b} >> 32)"
+
     def signature(self, function: str) -> str:
         launch = self.launches[function]
-        parameters = [*self.parameters(launch.args, launch.writes), "ptrdiff_t task"]
+        parameters = [
+            *self.parameters(launch.args, launch.writes),
+            *["SIZES_PARAMETER"] * launch.takes_sizes,
+            "ptrdiff_t task",
+        ]
         return f"static void {function}(\n    " + ",\n    ".join(parameters) + ")"
 
     def arguments(self, function: str) -> str:
@@ -89,4 +96,4 @@ class CDialect(Dialect):
             if buffer.role == "thread_scratch":
                 pointer = f"(void *)((char *){pointer} + (size_t)thread * {buffer.thread_stride})"
             pointers.append(pointer)
-        return ", ".join(pointers)
+        return ", ".join(pointers + ["SIZES"] * self.launches[function].takes_sizes)

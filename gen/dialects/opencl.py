@@ -38,9 +38,13 @@ class OpenCLDialect(Dialect):
         """`dtype` is that of the lanes in registers."""
         return OpenCLVectors(self, lanes, dtype)
 
+    def multiply_high(self, a: str, b: str) -> str:
+        return f"mul_hi({a}, {b})"
+
     def signature(self, function: str) -> str:
         launch, head = self.launches[function], "__kernel void"
         parameters = self.parameters(launch.args, launch.writes) + [f"ulong {name}_at" for name in launch.offsets]
+        parameters += ["SIZES_PARAMETER"] * launch.takes_sizes
         if launch.local:
             sizes = ", ".join(map(str, (*launch.local, 1, 1)[:3]))
             head = f"__kernel __attribute__((reqd_work_group_size({sizes})))\nvoid"

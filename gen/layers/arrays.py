@@ -3,23 +3,24 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kernelwright.gen.expressions import Expr, all_of, contiguous_strides, offset
 from kernelwright.gen.kernel import round_up
 from kernelwright.gen.layers.sweep import Segment, Sweep, Sweeping, row_coordinates
 from kernelwright.gen.strides import broadcast_strides, merge_axes
 from kernelwright.ops.arrays import Concat, Copy, Elementwise, Pad
+from kernelwright.ops.sizes import Extent, larger
 
 
 class Read(NamedTuple):
     """Where a step's first lane reads, and how far apart its lanes do."""
 
     at: Expr
-    stride: int
+    stride: Any
 
 
-def _read(shape: Sequence[int], strides: Sequence[int], start: int = 0) -> Read:
+def _read(shape: Sequence[Extent], strides: Sequence[Extent], start: Extent = 0) -> Read:
     return Read(offset([*row_coordinates(shape[:-1]), "column"], strides, start), strides[-1])
 
 
@@ -56,13 +57,13 @@ class ConcatSweep(Sweeping[Concat]):
 
 
 class PaddedAxis(NamedTuple):
-    before: int
-    size: int
-    after: int
+    before: Extent
+    size: Extent
+    after: Extent
 
     @property
     def padded(self) -> bool:
-        return bool(self.before or self.after)
+        return self.before != 0 or self.after != 0
 
     def source(self, mode: str, place: str) -> str:
         """The input coordinate that stands for `place`, which may lie outside the input."""
@@ -70,9 +71,9 @@ class PaddedAxis(NamedTuple):
             return place
         if mode == "edge" or self.size == 1:
             return f"MIN(MAX({place}, 0), {self.size - 1})"
-        period = self.size if mode == "wrap" else 2 * (self.size - 1)
+        period = self.size if mode == "wrap" else larger(1, 2 * (self.size - 1))
         phase = (Expr(place) + round_up(self.before, period)) % period
-        return str(phase) if mode == "wrap" else f"MIN({phase}, {period - phase})"
+        return str(phase) if mode == "wrap" else f"MIN({phase}, {Expr(period) - phase})"
 
 
 def _padded_axes(problem: Pad) -> list[PaddedAxis]:

@@ -16,6 +16,7 @@ class AverageWindows(Sweeping[AveragePool]):
 
     name = "windows"
     template = "layers/average_windows.mako"
+    open_sizes = False
 
     def sweep(self, problem: AveragePool) -> Sweep:
         (n, channels, height, width), (top, left, _, _) = problem.output, problem.windows.pads

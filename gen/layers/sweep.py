@@ -1,8 +1,8 @@
 """One way through memory for every operator whose outputs are independent.
 
 The output is a matrix. Each row is a few segments, such as the inputs of a join, and each segment is walked
-in vectors, with one shorter step at its end. A work item takes one step. A thread's task takes a piece
-of each of a few rows.
+in vectors, with one shorter step at its end, or single elements if its width is open.
+A work item takes one step. A thread's task takes a piece of each of a few rows.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,10 +13,11 @@ from kernelwright.gen.dialects import DIALECTS
 from kernelwright.gen.expressions import Expr, coordinates
 from kernelwright.gen.kernel import Launch, Params, ceil_div, round_up
 from kernelwright.gen.target import Target
+from kernelwright.ops.sizes import Extent, Size, larger, smaller
 
 
 class Segment(NamedTuple):
-    width: int
+    width: Extent
     scalar: bool = False  # taken one element at a time: at a border, neighbouring lanes need different code
 
 
@@ -24,18 +25,18 @@ class Sweep(NamedTuple):
     """An operator's output as a matrix, and what its template needs to compute one step."""
 
     function: str
-    rows: int
+    rows: Extent
     segments: Sequence[Segment]
     context: Mapping[str, Any]
     work: int = 1  # elements read for each one written
     transposes: bool = False  # neighbouring rows read the same cache lines
 
     @property
-    def width(self) -> int:
+    def width(self) -> Extent:
         return sum(segment.width for segment in self.segments)
 
 
-def row_coordinates(sizes: Sequence[int]) -> list[Expr]:
+def row_coordinates(sizes: Sequence[Extent]) -> list[Expr]:
     """The place of `row` on each of the axes that it counts through."""
     return [place.cast("int") for place in coordinates("row", sizes)]
 
@@ -44,14 +45,14 @@ class Run(NamedTuple):
     """`steps` equal steps of `length` elements within a segment, from the row's column `start`."""
 
     segment: int
-    start: int
-    steps: int
+    start: Extent
+    steps: Extent
     length: int
-    first_step: int  # among those of the whole row
+    first_step: Extent  # among those of the whole row
 
     def column(self, step: str | Expr) -> Expr:
         """Where the run's step of that number starts."""
-        return self.start + Expr(step) * self.length
+        return Expr(self.start) + Expr(step) * self.length
 
     @property
     def item_column(self) -> Expr:
@@ -61,14 +62,14 @@ class Run(NamedTuple):
 class Schedule(NamedTuple):
     """A sweep divided among work items or tasks."""
 
-    rows: int
-    width: int
+    rows: Extent
+    width: Extent
     runs: tuple[Run, ...]
-    task_rows: int
-    pieces: int  # of a row
+    task_rows: Extent
+    pieces: Extent  # of a row
 
     @property
-    def steps(self) -> int:
+    def steps(self) -> Extent:
         """In one row."""
         return sum(run.steps for run in self.runs)
 
@@ -95,12 +96,13 @@ class Schedule(NamedTuple):
 
 
 def _runs(segments: Sequence[Segment], lanes: int) -> Iterator[Run]:
-    column = step = 0
+    column: Extent = 0
+    step: Extent = 0
     for index, segment in enumerate(segments):
         count = 1 if segment.scalar else lanes
-        whole, rest = divmod(segment.width, count)
-        for steps, length in ((whole, count), (1, rest)):
-            if steps and length:
+        whole, rest = segment.width // count, segment.width % count
+        for steps, length in ((whole, count), (rest, 1) if isinstance(rest, Size) else (1, rest)):
+            if steps != 0 and length:
                 yield Run(index, column, steps, length, step)
                 column, step = column + steps * length, step + steps
 
@@ -108,8 +110,8 @@ def _runs(segments: Sequence[Segment], lanes: int) -> Iterator[Run]:
 def _schedule(sweep: Sweep, params: Params) -> Schedule:
     elements = max(params["lanes"], params.get("task", 0) // sweep.work)
     # 16 rows use the whole of each cache line that a transposing task reads.
-    task_rows = min(sweep.rows, max(16 if sweep.transposes else 1, elements // sweep.width))
-    pieces = ceil_div(sweep.width * task_rows, max(elements, task_rows * params["lanes"]))
+    task_rows = smaller(sweep.rows, larger(16 if sweep.transposes else 1, elements // sweep.width))
+    pieces = ceil_div(sweep.width * task_rows, larger(elements, task_rows * params["lanes"]))
     return Schedule(sweep.rows, sweep.width, tuple(_runs(sweep.segments, params["lanes"])), task_rows, pieces)
 
 
@@ -117,6 +119,7 @@ class Sweeping(Algorithm[P]):
     """An algorithm whose template gives the body of one step."""
 
     template: str
+    open_sizes = True
 
     def sweep(self, problem: P) -> Sweep:
         raise NotImplementedError
@@ -137,7 +140,7 @@ class Sweeping(Algorithm[P]):
 
     def cost(self, problem: P, target: Target, params: Params) -> float:
         """The memory traffic, and the steps. On a GPU, steps beyond 16 bytes no longer coalesce."""
-        rates = target.rates
+        rates, problem = target.rates, problem.at_typical_sizes
         # A step takes a work item about 11 instructions, and a core little more than a cycle.
         steps_a_second = rates.clock * (rates.lanes / 11 if target.has("gpu") else 1 / 1.2)
         sweep, seconds = self.sweep(problem), rates.launch + problem.bytes_moved / rates.bandwidth

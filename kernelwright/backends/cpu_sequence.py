@@ -47,6 +47,7 @@ class CpuProgram(Program):
     def __init__(self, device: Device, kernel: Kernel, cache: Cache) -> None:
         super().__init__(device, kernel)
         self._library = load_library(kernel.body, kernel.flags, cache)
+        self._extents = np.array(kernel.extents, np.int32)
         self.runtime = Threads.library(cache)
 
     def _set_up(self, arrays: Mapping[str, Array]) -> None:
@@ -60,6 +61,7 @@ class CpuProgram(Program):
     def _c_step(self, entry: str, arrays: Mapping[str, Array], ports: Mapping[str, int]) -> _Step:
         buffers = self.kernel.buffers
         addresses = [address(arrays[b.name]) if b.name in arrays else None for b in buffers]
+        addresses += [address(self._extents)] * bool(self.kernel.extents)
         bindings = [_Binding(index, ports[b.name]) for index, b in enumerate(buffers) if b.name in ports]
         return _Step(
             # A function that ctypes looked up by name would be part of a reference cycle, and keep the library

@@ -34,11 +34,15 @@ def _enqueue_function() -> Any:
 class Enqueue:
     """A launch with a pyopencl.Kernel of its own, so that its arguments stay set."""
 
-    def __init__(self, program: Any, launch: Launch, arrays: Mapping[str, DeviceArray]) -> None:
+    def __init__(
+        self, program: Any, launch: Launch, arrays: Mapping[str, DeviceArray], extents: Sequence[int] = ()
+    ) -> None:
         self.launch, self.function = launch, cl.Kernel(program, launch.function)
         self._buffers: dict[str, Any] = {}  # a pyopencl.Kernel does not keep its arguments alive
         for name in arrays.keys() & launch.args:
             self.set_argument(name, arrays[name])
+        if launch.takes_sizes:
+            self.function.set_arg(len(launch.args) + len(launch.offsets), np.array(extents, np.int32))
 
     def set_argument(self, name: str, array: DeviceArray) -> None:
         launch, memory = self.launch, array.base_data
@@ -74,7 +78,7 @@ class OpenCLSequence(LaunchSequence):
         for step in steps:
             program: Any = step.program
             for launch in program.kernel.launches:
-                self._enqueues.append(enqueue := Enqueue(program.built, launch, step.arrays))
+                self._enqueues.append(enqueue := Enqueue(program.built, launch, step.arrays, program.kernel.extents))
                 for name in step.ports.keys() & launch.args:
                     self._users[step.ports[name]].append((enqueue, name))
             self._step_starts.append(len(self._enqueues))

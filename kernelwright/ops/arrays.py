@@ -12,6 +12,8 @@ from kernelwright.ops import fields, windows
 from kernelwright.ops.dtypes import DTYPES, FLOATS, Array, Rng, dtype_name, float_tolerance, random_array
 from kernelwright.ops.formula import Formula, checked_formula, sample_operand
 from kernelwright.ops.problem import Problem, Tensor
+from kernelwright.ops.requirements import assume
+from kernelwright.ops.sizes import larger, smaller
 from kernelwright.ops.windows import LazyArray, Window, WindowedReference
 
 PAD_MODES = ("constant", "reflect", "edge", "wrap")
@@ -27,8 +29,18 @@ def integers(field: str, value: Any, length: int | None = None, least: int = 1) 
     return tuple(fields.integer(f"each number in {field}", item, least) for item in _sequence(field, value, length))
 
 
+def extents(field: str, value: Any, length: int | None = None, least: int = 1) -> tuple[Any, ...]:
+    """As `integers`, but each may be an open size."""
+    return tuple(fields.extent(f"each number in {field}", item, least) for item in _sequence(field, value, length))
+
+
 def _float_dtype(field: str, value: object) -> str:
     return fields.choice(field, dtype_name(value, field), FLOATS)
+
+
+def broadcast_shape(*shapes: Sequence[Any]) -> tuple[Any, ...]:
+    """Of shapes of one rank: on each axis the first size that is not 1. An open size never counts as 1."""
+    return tuple(next((size for size in sizes if size != 1), 1) for sizes in zip(*shapes, strict=True))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +49,7 @@ class ArrayProblem(Problem):
     dtype: str = "f32"
 
     def _validate(self) -> None:
-        self._set(input=integers("input", self.input), dtype=_float_dtype("dtype", self.dtype))
+        self._set(input=extents("input", self.input), dtype=_float_dtype("dtype", self.dtype))
         fields.integer("the number of sizes in input", len(self.input))
 
     @property
@@ -71,7 +83,13 @@ class Broadcasting(ArrayProblem):
         counts = len(self.epilogue.other_inputs), len(self.epilogue.constants)
         for field, count in zip(("others", "constant_shapes"), counts, strict=True):
             shapes = _sequence(field, getattr(self, field), count)
-            self._set(**{field: tuple(integers(field, shape, len(self.input)) for shape in shapes)})
+            self._set(
+                **{
+                    field: tuple(
+                        (extents if field == "others" else integers)(field, shape, len(self.input)) for shape in shapes
+                    )
+                }
+            )
         for tensor in self.inputs + self.constants:
             if any(size not in (1, whole) for size, whole in zip(tensor.shape, self.output_shape, strict=True)):
                 raise InputError(f"the shape {tensor.shape} does not broadcast to {self.output_shape}")
@@ -129,7 +147,7 @@ class Elementwise(Broadcasting):
 
     @property
     def output_shape(self) -> tuple[int, ...]:
-        return tuple(map(max, zip(self.input, *self.others, *self.constant_shapes, strict=True)))
+        return broadcast_shape(self.input, *self.others, *self.constant_shapes)
 
     @property
     def inputs(self) -> tuple[Tensor, ...]:
@@ -162,7 +180,7 @@ class Concat(ArrayProblem):
     def _validate(self) -> None:
         super()._validate()
         self._set(axis=fields.integer("axis", self.axis, 0, len(self.input) - 1))
-        self._set(others=integers("others", self.others))
+        self._set(others=extents("others", self.others))
 
     def _with_length(self, length: int) -> tuple[int, ...]:
         return *self.input[: self.axis], length, *self.input[self.axis + 1 :]
@@ -208,12 +226,13 @@ class Pad(ArrayProblem):
     def _validate(self) -> None:
         super()._validate()
         self._set(
-            before=integers("before", self.before, len(self.input), least=0),
-            after=integers("after", self.after, len(self.input), least=0),
+            before=extents("before", self.before, len(self.input), least=0),
+            after=extents("after", self.after, len(self.input), least=0),
             mode=fields.choice("mode", self.mode, PAD_MODES),
         )
         # Kernels reflect and wrap by adding a multiple of twice the length.
-        fields.integer("each padded length", max(self.output_shape), most=2**29)
+        for length in self.output_shape:
+            fields.extent("each padded length", length, most=2**29)
 
     @property
     def output_shape(self) -> tuple[int, ...]:
@@ -267,15 +286,18 @@ class Copy(ArrayProblem):
     def _validate(self) -> None:
         super()._validate()
         self._set(
-            shape=integers("shape", self.shape),
-            strides=integers("strides", self.strides, len(self.shape), least=1 - 2**31),
-            start=fields.integer("start", self.start, 0),
+            shape=extents("shape", self.shape),
+            strides=extents("strides", self.strides, len(self.shape), least=1 - 2**31),
+            start=fields.extent("start", self.start, 0),
             output_dtype=_float_dtype("output_dtype", self.output_dtype or self.dtype),
         )
         fields.integer("the number of sizes in shape", len(self.shape))
         reaches = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
-        lowest, highest = (self.start + sum(side(0, reach) for reach in reaches) for side in (min, max))
-        if lowest < 0 or highest >= math.prod(self.input):
+        lowest, highest = (self.start + sum(side(0, reach) for reach in reaches) for side in (smaller, larger))
+        last = math.prod(self.input) - 1
+        if not (
+            assume(lowest, ">=", 0, "the first element read") and assume(highest, "<=", last, "the last element read")
+        ):
             raise InputError(f"copy would read the elements {lowest} to {highest} of an input of shape {self.input}")
 
     @property

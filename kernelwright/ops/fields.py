@@ -8,6 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from kernelwright.errors import InputError, suggestion
+from kernelwright.ops.requirements import assume
+from kernelwright.ops.sizes import Size
 
 Pair: TypeAlias = tuple[int, int]
 Sides: TypeAlias = tuple[int, int, int, int]  # top, left, bottom, right
@@ -26,6 +28,15 @@ def integer(field: str, value: object, least: int = 1, most: int = 2**31 - 1) ->
         rule = f"at least {least}" if int(value) < least else f"at most {most}"
         raise InputError(f"{field} must be {rule}, not {value}")
     return int(value)
+
+
+def extent(field: str, value: object, least: int = 1, most: int = 2**31 - 1) -> Any:
+    """As `integer`, for a field that may be an open size. Its limits then become requirements."""
+    if not isinstance(value, Size):
+        return integer(field, value, least, most)
+    if not (assume(value, ">=", least, field) and assume(value, "<=", most, field)):
+        raise InputError(f"{field} must be from {least} to {most}, not {value}")
+    return value
 
 
 def number(field: str, value: object) -> float:

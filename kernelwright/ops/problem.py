@@ -14,6 +14,8 @@ import numpy as np
 from kernelwright.errors import InputError, suggestion
 from kernelwright.ops import fields
 from kernelwright.ops.dtypes import DTYPES, Array, Rng, dtype_name, random_array
+from kernelwright.ops.requirements import Requirement, assume, gathering
+from kernelwright.ops.sizes import Extent, Size, parsed, substituted, symbols
 from kernelwright.ops.windows import LazyArray, Period, Window, WindowedReference, relative, shape_of, whole
 
 LAYOUTS = ("NCHW", "NHWC")
@@ -31,15 +33,15 @@ class Tensor(NamedTuple):
     """One array that a kernel reads or writes. `name` is also its name in generated code."""
 
     name: str
-    shape: tuple[int, ...]
+    shape: tuple[Any, ...]  # of Extents
     dtype: str
 
     @property
-    def size(self) -> int:
+    def size(self) -> Any:
         return math.prod(self.shape)
 
     @property
-    def nbytes(self) -> int:
+    def nbytes(self) -> Any:
         return self.size * DTYPES[self.dtype].itemsize
 
 
@@ -58,13 +60,15 @@ class Problem:
     def __post_init__(self) -> None:
         if not isinstance(self.name, str):
             raise InputError(f"name must be text, not {self.name!r}")
-        self._validate()
-        for tensor in self.inputs + self.outputs + self.constants:
-            if tensor.size > MAX_ELEMENTS:
-                raise InputError(
-                    f"{self.op}: {tensor.name} of shape {tensor.shape} has {tensor.size:,} elements; "
-                    f"the limit is {MAX_ELEMENTS:,}. Split the batch or the image"
-                )
+        with gathering() as requirements:
+            self._validate()
+            for tensor in self.inputs + self.outputs + self.constants:
+                if not assume(tensor.size, "<=", MAX_ELEMENTS, "the number of elements in a tensor"):
+                    raise InputError(
+                        f"{self.op}: {tensor.name} of shape {tensor.shape} has {tensor.size:,} elements; "
+                        f"the limit is {MAX_ELEMENTS:,}. Split the batch or the image"
+                    )
+        self._set(_requirements=tuple(requirements))
 
     def _validate(self) -> None:
         """Checks the fields and stores their canonical forms with `_set`."""
@@ -150,6 +154,40 @@ class Problem:
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)
 
+    def _fields(self) -> dict[str, Any]:
+        return {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if f.compare}
+
+    @cached_property
+    def size_symbols(self) -> dict[str, int]:
+        """The typical value of each symbol in its open sizes, by name. Empty if all sizes are fixed."""
+        found: dict[str, int] = {}
+        waiting = list(self._fields().values())
+        while waiting:
+            if isinstance(value := waiting.pop(), Size):
+                found |= symbols(value)
+            elif type(value) is tuple:
+                waiting += value
+        return dict(sorted(found.items()))
+
+    @property
+    def has_open_sizes(self) -> bool:
+        return bool(self.size_symbols)
+
+    @property
+    def size_requirements(self) -> tuple[Requirement, ...]:
+        """What its open sizes must meet for it to be a valid problem."""
+        requirements: tuple[Requirement, ...] = vars(self)["_requirements"]
+        return requirements
+
+    def at_sizes(self, values: Mapping[str, Extent]) -> Self:
+        """The problem with these values for its symbols."""
+        return self.replace(**{name: substituted(value, values) for name, value in self._fields().items()})
+
+    @cached_property
+    def at_typical_sizes(self) -> Self:
+        """The fixed problem that stands for it in estimates. A fixed problem stands for itself."""
+        return self.at_sizes(self.size_symbols) if self.has_open_sizes else self
+
     def to_dict(self) -> dict[str, Any]:
         """The problem as JSON data, less its name and unset fields. `problem_from_dict` reverses it."""
         data: dict[str, Any] = json.loads(self.key)
@@ -158,8 +196,7 @@ class Problem:
     @cached_property
     def key(self) -> str:
         """Text that two problems share only if they are equal."""
-        values = {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if f.compare}
-        return json.dumps({"op": self.op} | {k: v for k, v in values.items() if v is not None})
+        return json.dumps({"op": self.op} | {k: v for k, v in self._fields().items() if v is not None}, default=repr)
 
     @property
     def label(self) -> str:
@@ -184,7 +221,10 @@ class ImageProblem(Problem):
                 "and 3-D data is not supported"
             )
         self._set(
-            input=tuple(fields.integer("each size in input", size) for size in self.input),
+            input=tuple(
+                (fields.integer if axis == "C" else fields.extent)("each size in input", size)
+                for axis, size in zip("NCHW", self.input, strict=True)
+            ),
             dtype=dtype_name(self.dtype),
             layout=fields.choice("layout", self.layout, LAYOUTS),
         )
@@ -299,4 +339,6 @@ def problem_from_dict(data: Mapping[str, Any]) -> Problem:
     for key, declared in known.items():
         if key not in values and declared.default is declared.default_factory is dataclasses.MISSING:
             raise InputError(f"{cls.op} needs the key {key!r}")
+    if cls.__module__.startswith(__package__):  # in a user's own kernel, and in a name, text stays text
+        values |= {key: parsed(value) for key, value in values.items() if key != "name"}
     return cls(**values)

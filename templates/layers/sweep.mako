@@ -6,7 +6,7 @@
 <%def name="kernel(functions=False)">
     <%include file="${dialect.vocabulary}" args="lanes=lanes, functions=functions"/>
 
-    enum { ROWS = ${schedule.rows}, WIDTH = ${schedule.width} };
+    ${dialect.constants(ROWS=schedule.rows, WIDTH=schedule.width)}
 
     ${dialect.begin(function)}
     % if dialect.work_groups:
@@ -21,7 +21,7 @@
     ## Signed, or the branches below may become a switch on a 2-bit integer, which Oclgrind gets wrong.
     const int item = ${dialect.grid_index}, step_in_row = ${schedule.step_in_row};
     const uint row = ${schedule.item_row};
-    if (row >= ROWS) return;
+    if (row >= (uint)ROWS) return;
     % for run in schedule.runs:
         ${"if" if loop.first else "} else if"} (step_in_row < ${run.first_step + run.steps}) {
             const int column = ${run.item_column};

@@ -1,9 +1,11 @@
 """Random problems of the operators that only models use."""
 
+from kernelwright.gen.expressions import contiguous_strides
 from kernelwright.ops.arrays import PAD_MODES
 from kernelwright.ops.elementwise import OPERATORS
 from kernelwright.ops.formula import checked_formula, sample_centres
 from kernelwright.ops.reduction import OPERATIONS
+from kernelwright.ops.sizes import symbol
 
 _NUMBERS = {"leaky_relu": [[0.1], [10.0]], "clip": [[0, 6], [-0.5, 1e99]], "hard_sigmoid": [[0.2, 0.5]], "elu": [[1.5]]}
 
@@ -132,3 +134,35 @@ ARRAY_DRAWERS = {
     "matmul": _matmul,
 }
 DRAWERS = ARRAY_DRAWERS | {"average_pool": _average_pool}
+
+
+def opened(rng, problem):
+    """An array problem with some of its axes open, where no constant runs along them."""
+    rank, constants = len(problem.input), getattr(problem, "constant_shapes", ())
+    whole = problem.output_shape if problem.op == "elementwise" else problem.input
+    free = [axis for axis in range(rank) if all(shape[axis] == 1 for shape in constants) and rng.random() < 0.7]
+    sizes = [symbol(f"axis{axis}", n) if axis in free else n for axis, n in enumerate(whole)]
+
+    def alike(shape):
+        return [size if n == own else n for n, own, size in zip(shape, whole, sizes, strict=True)]
+
+    if problem.op == "copy":
+        order, (flipped, cropped) = rng.sample(range(rank), rank), (rng.randrange(rank + 2) for _ in range(2))
+        strides, shape = contiguous_strides(sizes), [size - (axis == cropped) for axis, size in enumerate(sizes)]
+        start = (sizes[flipped] - 1) * strides[flipped] if flipped < rank else 0
+        steps = [-strides[axis] if axis == flipped else strides[axis] for axis in order]
+        return problem.replace(input=sizes, shape=[shape[axis] for axis in order], strides=steps, start=start)
+    if problem.op == "concat":
+        others = [symbol(f"other{i}", n) if rng.random() < 0.3 else n for i, n in enumerate(problem.others)]
+        return problem.replace(input=sizes, others=others)
+    if problem.op == "pad":
+        sides = {
+            side: [symbol(f"{side}{i}", n + 1) - 1 if rng.random() < 0.3 else n for i, n in enumerate(lengths)]
+            for side, lengths in (("before", problem.before), ("after", problem.after))
+        }
+        return problem.replace(input=sizes, **sides)
+    if problem.op == "matmul":
+        columns = symbol("columns", problem.other[-1]) if rng.random() < 0.7 else problem.other[-1]
+        return problem.replace(input=sizes, other=[*alike(problem.other)[:-2], sizes[-1], columns])
+    others = {"others": list(map(alike, problem.others))} if hasattr(problem, "others") else {}
+    return problem.replace(input=alike(problem.input), **others)

@@ -8,4 +8,7 @@
 #define ADVANCE(p, type, bytes) p = (__global type *)((__global const char *)p + bytes)
 % endif
 <%include file="ptx.mako"/>
+% if dialect.open_sizes:
+<%include file="/dialects/sizes.mako"/>
+% endif
 ${body}

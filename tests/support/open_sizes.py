@@ -1,0 +1,119 @@
+"""One open kernel at many sizes, checked against the reference.
+
+python -m tests.support.open_sizes conv.c.gemm --draws 10 [--sizes 8] [--first 100] [--set dtype=u8]
+"""
+
+import argparse
+import random
+import sys
+
+import kernelwright as kw
+from kernelwright.backends.cache import Cache
+from kernelwright.gen.registry import ALGORITHMS, load
+from kernelwright.gen.render import render
+from kernelwright.ops.dtypes import FLOATS
+from kernelwright.ops.problem import ImageProblem, problem_from_dict
+from kernelwright.ops.size_programs import SizeProgram
+from kernelwright.ops.sizes import symbol
+from kernelwright.tuner.check import Bench, Case
+from tests.support import layers
+from tests.support.draws import places
+from tests.support.problems import MAX_BYTES, MAX_FLOPS, draw_problem, draw_variant, registered
+
+
+def opened(rng, problem):
+    """The problem with some of its sizes open. Their typical values are its own."""
+    if not isinstance(problem, ImageProblem):
+        return layers.opened(rng, problem)
+    axes = rng.choice(["NHW", "NHW", "HW", "HW", "W", "N"])
+    sizes = [symbol(axis.lower(), n) if axis in axes else n for axis, n in zip("NCHW", problem.input, strict=True)]
+    changes = {"input": sizes}
+    if getattr(problem, "size", None) and "W" in axes:
+        changes["size"] = [symbol(f"to_{axis}", n) for axis, n in zip("hw", problem.size, strict=True)]
+    return problem.replace(**changes)
+
+
+def draw_open_pair(rng, path, target, **fixed):
+    """(open problem, variant) for the algorithm registered as `path`, or None if it never applies on the target."""
+    (ops,), algorithm = [ops for listed, ops, _ in ALGORITHMS if listed == path], load(path)
+    for _ in range(1000 if algorithm.open_sizes else 0):
+        problem = draw_problem(rng, rng.choice(ops), **fixed)
+        if problem.op.startswith("conv") and problem.dtype in FLOATS and not fixed and rng.random() < 0.25:
+            problem = problem_from_dict(problem.to_dict() | {"activation": None, "fused": layers.formula(rng)[0]})
+        try:
+            problem = opened(rng, problem)
+        except kw.InputError:
+            continue
+        if problem.has_open_sizes and algorithm.applies(problem, target):
+            return problem, draw_variant(rng, algorithm, problem, target)
+    return None
+
+
+def draw_sizes(rng, problem, count):
+    """Values for the symbols at which the problem is valid: the typical ones, the smallest, and odd ones."""
+    typical, found = problem.size_symbols, []
+    check = SizeProgram(typical, problem.size_requirements, [])
+    small = [dict.fromkeys(typical, n) for n in range(1, 40)]
+    for attempt in range(-1, 400):
+        values = {
+            name: rng.choice([1, 2, rng.randint(1, 9), rng.randint(1, 2 * n + 40)]) for name, n in typical.items()
+        }
+        values = typical if attempt < 0 else small.pop(0) if len(found) == 1 and small else values
+        try:
+            fixed = problem.at_sizes(values)
+        except kw.InputError:
+            fixed = None
+        try:
+            check(values)
+        except kw.InputError:
+            continue
+        assert fixed, f"the requirements of {problem.key} let {values} pass"
+        if values not in found and fixed.flops <= 2 * MAX_FLOPS and fixed.bytes_moved <= 2 * MAX_BYTES:
+            found.append(values)
+        if len(found) == count:
+            break
+    return found
+
+
+def open_fault(rng, device, target, problem, variant, count):
+    """What is wrong with the kernel at some size, with all that it takes to repeat it; or None."""
+    kernel = render(problem, target, variant)
+    for values in draw_sizes(rng, problem, count):
+        program = device.build(kernel.at(values), Cache())
+        if wrong := Bench(device, Case.draw(problem.at_sizes(values))).check(program)[1]:
+            return f"{wrong}\n  {problem.to_dict()} at {values}\n  {variant} on {target.profile}"
+    return None
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("algorithm", help="part of a path in the registry")
+    parser.add_argument("--draws", type=int, default=10)
+    parser.add_argument("--sizes", type=int, default=6, help="for each draw")
+    parser.add_argument("--first", type=int, default=0, help="the number of the first draw")
+    parser.add_argument("--set", action="append", default=[], metavar="FIELD=TEXT", help="such as layout=NHWC")
+    parser.add_argument("--language", choices=["c", "opencl"])
+    parser.add_argument("--device", default="opencl", help="for OpenCL algorithms")
+    options, passed, failed = parser.parse_args(), 0, 0
+    fixed = dict(setting.split("=") for setting in options.set)
+    for language in [options.language] if options.language else ["c", "opencl"]:
+        for path in (path for path in registered(language) if options.algorithm.lower() in path.lower()):
+            where = places(language, options.device)
+            for number in range(options.first, options.first + options.draws):
+                rng = random.Random(f"open {path} {number}")
+                turns = where[:1] + where if number % 2 == 0 else rng.sample(where, len(where))
+                drawn = ((*place, draw_open_pair(rng, path, place[1], **fixed)) for place in turns)
+                device, target, pair = next((one for one in drawn if one[2]), (None, None, None))
+                if not pair:
+                    print(f"{path}: takes no such open problem here")
+                    break
+                wrong = open_fault(rng, device, target, *pair, options.sizes)
+                passed, failed = passed + (not wrong), failed + bool(wrong)
+                if wrong:
+                    print(f"{path}, draw {number}: {wrong}", flush=True)
+    print(f"{passed} passed, {failed} failed")
+    return int(failed > 0 or not passed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
