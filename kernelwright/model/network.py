@@ -1,7 +1,7 @@
 """A network that is ready to be built: problems in the order of running, and the buffers between them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +9,9 @@ import numpy as np
 from kernelwright.errors import InputError
 from kernelwright.ops import Problem, Tensor
 from kernelwright.ops.dtypes import DTYPES, Array
+from kernelwright.ops.requirements import Requirement
+from kernelwright.ops.size_programs import SizeProgram
+from kernelwright.ops.sizes import substituted
 
 
 class Step(NamedTuple):
@@ -31,7 +34,10 @@ class Step(NamedTuple):
 
 @dataclass
 class Network:
-    """Inputs and outputs are as the file has them; `layout` and `dtype` are those of the images between them."""
+    """Inputs and outputs are as the file has them; `layout` and `dtype` are those of the images between them.
+
+    Each open dimension of an input is one of `symbols`. The buffers' shapes and the problems hold sizes of those.
+    """
 
     layout: str
     dtype: str
@@ -40,10 +46,23 @@ class Network:
     inputs: list[int] = field(default_factory=list)
     outputs: list[int] = field(default_factory=list)
     constants: dict[int, Array] = field(default_factory=dict)  # buffers that hold a constant of the graph
+    symbols: dict[str, int] = field(default_factory=dict)  # the typical value of each, by name
+    requirements: list[Requirement] = field(default_factory=list)  # in the order of the nodes, which they name
 
     @property
     def problems(self) -> list[Problem]:
         return [step.problem for step in self.steps]
+
+    def at(self, values: Mapping[str, int]) -> "Network":
+        """The fixed network with a value for each symbol. It raises InputError with the first requirement not met."""
+        SizeProgram(list(self.symbols), self.requirements, ())(values)
+        return replace(
+            self,
+            steps=[step._replace(problem=step.problem.at_sizes(values)) for step in self.steps],
+            buffers=[buffer._replace(shape=substituted(buffer.shape, values)) for buffer in self.buffers],
+            symbols={},
+            requirements=[],
+        )
 
     def reference(self, inputs: Sequence[Array]) -> list[Array]:
         """The outputs, computed with each problem's NumPy reference."""
