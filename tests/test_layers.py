@@ -107,6 +107,18 @@ def test_the_check_sees_each_way_to_name_a_language(code):
     assert names_a_language(ast.parse(code, mode="eval").body)
 
 
+def test_shared_code_does_not_ask_which_language_it_is():
+    # `ops` lies below the dialects, so it lists for itself the languages that users may write kernels in.
+    shared = {path: module for path, module in MODULES.items() if is_shared(path) and path != Path("ops/custom.py")}
+    assert not {f"{path}:{node.lineno}" for path in shared for node in ast.walk(shared[path]) if names_a_language(node)}
+
+
+def test_shared_templates_do_not_ask_which_language_it_is():
+    asking = re.compile(r"dialect\.opencl|\.(language|family)\s*(==|!=|(not )?in\b)")
+    shared = {path: text for path, text in sources(".mako").items() if is_shared(path)}
+    assert shared and not {str(path) for path, text in shared.items() if asking.search(text)}
+
+
 @pytest.fixture
 def serial(monkeypatch):
     """The spec of a third back end's device. Its two table entries are all that is patched."""
