@@ -10,12 +10,13 @@ Usage: python examples/demo_gains.py DEVICE TABLES
 import math
 import sys
 import time
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
 from kernelwright.backends import open_device
 from kernelwright.backends.cache import Cache
-from kernelwright.backends.device import Device
+from kernelwright.backends.device import Device, LaunchSequence
 from kernelwright.cli import formatting, terminal
 from kernelwright.gen.kernel import Variant
 from kernelwright.gen.render import render
@@ -26,8 +27,9 @@ from kernelwright.tuner.check import Bench, Case
 from kernelwright.tuner.journal import read_history
 from kernelwright.tuner.timing import Race
 
-# Each problem's variants run for about this long, and each sample lasts at least SAMPLE_SECONDS.
-RACE_SECONDS, SAMPLE_SECONDS = 2.0, 0.005
+# A race lasts about RACE_SECONDS, and each sample at least SAMPLE_SECONDS.
+RACE_SECONDS, SAMPLE_SECONDS = 1.0, 0.005
+TEXTBOOK = "textbook method"
 
 
 def contenders(problem: Problem, entry: Entry, device: Device, tables: Path) -> dict[str, Variant]:
@@ -36,21 +38,26 @@ def contenders(problem: Problem, entry: Entry, device: Device, tables: Path) -> 
     ranking = [trial.variant for trial in sorted((t for t in history if t.time), key=lambda trial: trial.time or 0)]
     chosen = {"winner": entry.variant, "default": space.default()}
     if ranking:
-        chosen |= {"median tried": ranking[len(ranking) // 2], "slowest tried": ranking[-1]}
+        chosen |= {"median tried": ranking[(len(ranking) - 1) // 2], "slowest tried": ranking[-1]}
     # The textbook method gets its fastest trial, or else the generator's best guess for it.
     if upscale := [variant for variant in (*ranking, *space.guesses()) if variant.algorithm == "upscale"]:
-        chosen["textbook method"] = upscale[0]
+        chosen[TEXTBOOK] = upscale[0]
     return chosen
 
 
-def race(problem: Problem, variants: set[Variant], device: Device) -> Race[Variant]:
+def sample(instance: LaunchSequence) -> float:
+    seconds = instance.time()  # for a short kernel this only warms the caches
+    return seconds if seconds > 10 * SAMPLE_SECONDS else instance.time(math.ceil(SAMPLE_SECONDS / seconds))
+
+
+def race(problem: Problem, variants: Iterable[Variant], bench: Bench) -> Race[Variant]:
     """Checks each variant against the reference, and times them in interleaved rounds."""
-    bench, timers = Bench(device, Case.draw(problem)), {}
-    for variant in variants:
+    device, timers = bench.device, {}
+    for variant in dict.fromkeys(variants):
         instance, fault = bench.check(device.build(render(problem, device.target, variant), Cache()))
         if fault:
             sys.exit(f"{variant} is wrong: {fault}")
-        timers[variant] = partial(instance.time, math.ceil(SAMPLE_SECONDS / instance.time()))
+        timers[variant] = partial(sample, instance)
     result, end = Race(timers), time.monotonic() + RACE_SECONDS
     result.run(end, end)
     return result
@@ -64,8 +71,11 @@ def main(spec: str, tables: str) -> None:
     for entry in formatting.by_name(own[0]):
         problem = problem_from_dict(entry.problem)
         chosen = contenders(problem, entry, device, Path(tables))
-        times, winner = race(problem, set(chosen.values()), device), entry.variant
+        bench, winner = Bench(device, Case.draw(problem)), entry.variant
+        # The textbook method can be so slow that it would leave the others only one round, so it races apart.
+        others = race(problem, (variant for role, variant in chosen.items() if role != TEXTBOOK), bench)
         for role, variant in chosen.items():
+            times = others if variant in others.samples else race(problem, (winner, variant), bench)
             gain = formatting.gain(times.ratio(variant, winner), times.spread(winner))
             name = formatting.label(entry) if role == "winner" else ""
             comparison = "" if role == "winner" else "the same variant" if variant == winner else gain

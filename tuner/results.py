@@ -1,7 +1,7 @@
 """What a tuning run reports."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias, get_args
@@ -66,7 +66,7 @@ class Result:
     failures: Mapping[FailureKind, int] = field(default_factory=dict)
     table: Path | None = None
     error: str | None = None
-    _search_times: tuple[float, ...] = field(default=(), repr=False)  # of the trials that worked
+    _search_times: tuple[float, ...] = field(default=(), repr=False)  # as `comparable_times` gives them
 
     @property
     def speedup(self) -> float | None:
@@ -77,6 +77,18 @@ class Result:
     def within_noise(self) -> bool:
         """Whether the speed-up is too small to be told from the noise of the measurement."""
         return self.speedup is not None and within_noise(self.speedup, self.spread)
+
+
+def comparable_times(trials: Iterable[Trial], default: Variant | None, entry: Entry) -> tuple[float, ...]:
+    """The working trials' times, scaled so that they can stand beside an entry's.
+
+    The machine's speed may differ between the search and the finals. The default ran in both, and so gives the
+    factor. If it did not, the winner does.
+    """
+    times = {trial.variant: trial.time for trial in trials if trial.time}
+    links = ((default, entry.default_time), (entry.variant, entry.time))
+    scale = next((stored / times[variant] for variant, stored in links if stored and variant and variant in times), 1.0)
+    return tuple(time * scale for time in times.values())
 
 
 def with_entry(result: Result, entry: Entry, table: Path) -> Result:

@@ -17,7 +17,7 @@ from kernelwright.tuner.ceilings import record_ceilings, stored_ceilings
 from kernelwright.tuner.finals import Finals, Winner
 from kernelwright.tuner.pool import Timeouts, WorkerPool, require_room_to_check
 from kernelwright.tuner.process import OutOfTime
-from kernelwright.tuner.results import OUT_OF_BUDGET, Progress, Result, with_entry
+from kernelwright.tuner.results import OUT_OF_BUDGET, Progress, Result, comparable_times, with_entry
 from kernelwright.tuner.search_space import Item, TemplateSpace, problem_of, search_space_of
 from kernelwright.tuner.search_state import SearchState
 from kernelwright.tuner.settings import Settings
@@ -129,10 +129,10 @@ class Run:
 
     def _result(self, task: _Task) -> Result:
         trials, failures = (task.state.trials, task.state.failures) if task.state else ({}, {})
-        times = tuple(trial.time for trial in trials.values() if trial.time)
-        result = Result(task.problem, task.space.hardware, trials=len(trials), failures=failures, _search_times=times)
+        result = Result(task.problem, task.space.hardware, trials=len(trials), failures=failures)
         if task.winner:
-            return with_entry(result, *task.winner)
+            times = comparable_times(trials.values(), task.space.default, task.winner.entry)
+            return with_entry(dataclasses.replace(result, _search_times=times), *task.winner)
         error = OUT_OF_BUDGET
         if first := next((trial for trial in trials.values() if trial.failure), None):
             error = f"none of the {len(trials)} variants that were tried works; {first.variant} "

@@ -9,7 +9,7 @@ from kernelwright.gen.kernel import Variant
 from kernelwright.tuned.table import Entry, Hardware
 from kernelwright.tuner.finals_record import Finalist, finals_path, read_finals
 from kernelwright.tuner.journal import read_history
-from kernelwright.tuner.results import Trial, within_noise
+from kernelwright.tuner.results import Trial, comparable_times, within_noise
 from kernelwright.tuner.trial_loop import FINALISTS
 
 
@@ -42,9 +42,11 @@ class Evidence:
         self.finalists = sorted((row for row in self.rows if row.final), key=lambda row: ratios[row.variant])
         self._own_search_time = next((row.search_time for row in self.rows if row.variant == self.winner), None)
         own_final = next((row.final for row in self.finalists if row.variant == self.winner), None)
-        self._spread = own_final.spread if own_final else None
+        self._own_final_time, self._spread = (own_final.time, own_final.spread) if own_final else (None, None)
 
-        times = [trial.time for trial in self.history if trial.time]
+        # Without a record, the default is known only as the variant that a search tries first.
+        default = self.record.default if self.record else next((trial.variant for trial in self.history), None)
+        times = comparable_times(self.history, default, entry)
         self.median_time = statistics.median(times) if times else None
         self.slowest_time = max(times, default=None)
 
@@ -131,7 +133,8 @@ class Evidence:
             if row.final:
                 paragraphs.append(
                     f"{_name(row).capitalize()} took {duration(row.search_time)} in the search. In the finals it took "
-                    f"{duration(row.final.time)}: {self.against_winner(row.final)} the winner's time."
+                    f"{duration(row.final.time)} to the winner's {duration(self._own_final_time)}, a ratio of "
+                    f"{self.against_winner(row.final)} round by round."
                 )
         if self.record:
             left_out = [row for row in ahead if row.variant in self.record.left_out]

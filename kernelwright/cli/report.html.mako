@@ -32,7 +32,7 @@ ${table(profile.layers, "layers")}
 
 ## A device's table, with a row for each entry.
 <%def name="overview(device)">
-<h2>${device.hardware} <span class="faint">${device.hardware.target.language}</span></h2>
+<h2>${device.hardware}</h2>
 <p class="faint">${device.summary}</p>
 ${table(device.overview, "overview")}
     % for note in device.notes:

@@ -27,8 +27,9 @@ from kernelwright.tuner.search_state import as_config
 from kernelwright.tuner.surrogate import importance
 
 _COLUMNS_NOTE = (
-    "Slowest and Median are among the working variants that the search tried. A speed-up is within noise if it is "
-    f"under {LEAST_NOISE:.0%}, or under the spread of the winner's samples: their interquartile range, shown as ± half."
+    "Slowest and Median are among the working variants that the search tried, scaled by how the default's time changed "
+    f"between the search and the finals. A speed-up is within noise if it is under {LEAST_NOISE:.0%}, or under the "
+    "spread of the winner's samples. The spread is their interquartile range; ± gives half of it."
 )
 _SHARE_NOTE = (
     "A share can exceed 100%: Winograd saves products, f16 and 8-bit units outrun f32, and small tensors stay in cache."

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import os
+import runpy
 import shutil
 
 import pytest
@@ -66,6 +67,12 @@ def test_the_closing_table_sets_the_winner_beside_the_default_the_median_and_the
     assert "over the slowest working variant: 1666.67×" in printed and "noise" not in printed
 
 
+def test_a_machine_that_slows_down_after_the_search_does_not_make_the_winner_look_slowest(tmp_path, capsys):
+    search = {1: 2e-3, 2: 1e-3, 3: 2.2e-3}
+    summarize([tune_toy(tmp_path, search, {how: 1.4 * time for how, time in search.items()})])
+    assert "3.08 ms 2.80 ms 2.80 ms 1.40 ms 2.00×" in " ".join(capsys.readouterr().out.split())
+
+
 def test_the_csv_has_every_trial_with_its_final_and_keeps_names_as_text(result):
     rows = {json.loads(row["params"])["how"]: row for row in trials(result.table.parent)}
     assert {how: float(row["time"]) for how, row in rows.items() if row["time"]} == pytest.approx(IN_THE_SEARCH)
@@ -81,7 +88,7 @@ def test_the_csv_has_every_trial_with_its_final_and_keeps_names_as_text(result):
 def test_the_report_says_why_a_lucky_trial_lost(result):
     page = report(result.table.parent).read_text(encoding="utf-8")
     assert "the fastest of 3 finalists" in page
-    assert "took 800 µs in the search. In the finals it took 1.20 ms: 1.33× the winner" in page
+    assert "took 800 µs in the search. In the finals it took 1.20 ms to the winner&#39;s 900 µs" in page
 
 
 def test_finals_that_are_damaged_or_of_another_winner_explain_nothing(result, tmp_path):
@@ -143,3 +150,11 @@ def test_a_click_on_a_heading_sorts_the_trials_in_a_browser(result, browser):
     assert sorted_by("Trial", 1) == list("123456")
     assert browser.find_element("css selector", "h3").text.startswith(NAME)
     assert browser.title == "kernelwright tuning report"
+
+
+def test_the_demo_times_the_winner_beside_the_textbook_method(tmp_path, capsys):
+    kw.tune([layer(4, name="small")], tables=tmp_path, trials=2)
+    runpy.run_path(str(ROOT / "examples/demo_gains.py"))["main"]("cpu", str(tmp_path))
+    printed = " ".join(capsys.readouterr().out.split())
+    for role in ("small winner", "default", "median tried", "slowest tried", "textbook method upscale"):
+        assert role in printed
