@@ -5,8 +5,6 @@ from importlib import import_module
 from typing import Any
 
 from kernelwright.gen.algorithm import Algorithm
-from kernelwright.gen.custom import Custom
-from kernelwright.gen.dialects import DIALECTS
 from kernelwright.gen.target import Target
 from kernelwright.ops import CustomProblem, Problem
 
@@ -65,6 +63,10 @@ def load(path: str) -> Algorithm[Any]:
 
 def algorithms(problem: Problem, target: Target) -> dict[str, Algorithm[Any]]:
     """The algorithms that can compute the problem on the target, by name."""
+    # A warm start never gets here, and need not load these.
+    from kernelwright.gen.custom import Custom
+    from kernelwright.gen.dialects import DIALECTS
+
     family = DIALECTS[target.language].family
     listed = [load(path) for path, ops, languages in ALGORITHMS if problem.op in ops and family in languages]
     if isinstance(problem, CustomProblem):

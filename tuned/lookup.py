@@ -13,7 +13,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from kernelwright.gen.dialects import DIALECTS
 from kernelwright.gen.kernel import Variant
 from kernelwright.gen.space import VariantSpace
 from kernelwright.gen.target import Target
@@ -81,7 +80,7 @@ def in_force(entry: Entry, problem: Problem | None, target: Target) -> bool:
 def _similar(a: Hardware, b: Hardware) -> bool:
     """Whether two devices have the same SIMD registers (C) or the same profile (OpenCL)."""
     x, y = a.target, b.target
-    if x.language == y.language and not DIALECTS[x.language].work_groups:
+    if x.language == y.language and not x.max_work_group:
         return (x.vector_bytes, x.registers) == (y.vector_bytes, y.registers)
     return (x.language, x.profile) == (y.language, y.profile)
 

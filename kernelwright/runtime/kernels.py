@@ -7,7 +7,6 @@ from functools import cache
 from pathlib import Path
 
 from kernelwright.backends.cache import Cache, digest
-from kernelwright.gen.custom import fingerprint
 from kernelwright.gen.kernel import Kernel, Variant
 from kernelwright.gen.registry import ALGORITHMS
 from kernelwright.gen.target import Target
@@ -23,7 +22,8 @@ def generator_digest() -> str:
     checksum = hashlib.sha256()
     for top in ("ops", "gen", "templates", "tuned"):
         # This runs at every start, and os.walk is faster than pathlib.
-        for folder, _, names in sorted(os.walk(_PACKAGE / top)):
+        for folder, subfolders, names in os.walk(_PACKAGE / top):
+            subfolders[:] = sorted(set(subfolders) - {"export", "__pycache__"})
             for name in sorted(name for name in names if name.endswith((".py", ".mako"))):
                 with open(os.path.join(folder, name), "rb", buffering=0) as file:
                     checksum.update(file.read())
@@ -44,7 +44,11 @@ def cached_choice(problem: Problem, lookup: Lookup, cache: Cache) -> Choice:
 
 
 def cached_kernel(problem: Problem, target: Target, variant: Variant, cache: Cache) -> Kernel:
-    own = fingerprint(problem, target, variant.params) if isinstance(problem, CustomProblem) else None
+    own = None
+    if isinstance(problem, CustomProblem):
+        from kernelwright.gen.custom import fingerprint
+
+        own = fingerprint(problem, target, variant.params)
     key = digest(problem.key, target.to_dict(), str(variant), generator_digest(), own)
     name = f"kernels/{key}"
     if stored := cache.read(name):

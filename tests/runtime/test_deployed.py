@@ -70,7 +70,8 @@ def test_a_warm_start_imports_nothing_heavy_and_starts_no_compiler(device):
     assert python("", device).returncode == 0
     _, modules = light_start(device)
     assert ("pyopencl" in modules) == (device == "opencl")
-    assert not [name for name in modules if name.startswith(("kernelwright.gen.conv", "kernelwright.ops.pool"))]
+    unused = "kernelwright.gen.conv", "kernelwright.gen.dialects", "kernelwright.ops.pool", "kernelwright.model"
+    assert not [name for name in modules if name.startswith(unused)]
 
 
 def test_a_remembered_choice_gives_way_to_a_new_table(tmp_path):
