@@ -3,20 +3,24 @@
 A window slides over the input and stops at *positions*. On each axis, position q yields one output for each
 *phase* r, and each phase has its own *taps* (elements of the kernel):
 
-    output[q·len(phases) + r − shift] = Σ (taps of phase r) kernel[tap.kernel_index] · input[q·step + tap.offset]
+    output[q·len(phases) + r − shift] = Σ (r's taps) kernel[tap.kernel_index] · input[q·step + origin + tap.offset]
 
 A convolution has one phase, so a position is an output pixel, and the step is the stride.
 A transposed convolution of stride s has s phases and step 1: it is s small convolutions whose outputs interleave
 (the sub-pixel or polyphase form), so none of the zeros that the textbook method inserts is multiplied.
+
+The batch and an axis's inputs, outputs and positions may be open sizes. Steps, shifts, phases and taps are always
+fixed. `origin` is 0 unless the padding itself is open, as "same" with a stride makes it: then it is minus that padding.
 """
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kernelwright.gen.kernel import ceil_div
 from kernelwright.ops.convolution import Convolution, ConvTranspose
+from kernelwright.ops.sizes import Size
 
 # An axis with a single input gets a phase for each tap, if its kernel's extent is at most this.
 MAX_LONE_PHASES = 64
@@ -24,21 +28,22 @@ MAX_LONE_PHASES = 64
 
 class Tap(NamedTuple):
     kernel_index: int  # along this axis of the kernel
-    offset: int  # position q reads the input q·step + offset
+    offset: int  # position q reads the input q·step + origin + offset
 
 
 @dataclass(frozen=True, eq=False)  # hashed by identity, which keeps the caches that it keys quick
 class Axis:
     """Height or width, in the terms of the formula above."""
 
-    inputs: int
-    outputs: int
+    inputs: Any  # an Extent, like `outputs` and `origin`
+    outputs: Any
     step: int
     shift: int
     phases: tuple[tuple[Tap, ...], ...]  # taps by rising offset; a phase with none holds the bias alone
+    origin: Any = 0
 
     @cached_property
-    def positions(self) -> int:
+    def positions(self) -> Any:
         """How many positions it takes to cover the outputs."""
         return ceil_div(self.outputs + self.shift, len(self.phases))
 
@@ -52,7 +57,7 @@ class Axis:
         """The number of taps, over all phases."""
         return sum(map(len, self.phases))
 
-    def reach(self, positions: int) -> int:
+    def reach(self, positions: Any) -> Any:
         """How many inputs, from offsets[0] on, this many positions read."""
         return (positions - 1) * self.step + self.offsets[-1] - self.offsets[0] + 1
 
@@ -68,7 +73,7 @@ class Span(NamedTuple):
         return self.positions * len(self.axis.phases)
 
     @property
-    def tiles(self) -> int:
+    def tiles(self) -> Any:
         return ceil_div(self.axis.positions, self.positions)
 
     @property
@@ -95,7 +100,7 @@ class WeightStrides(NamedTuple):
 class Geometry:
     """A whole convolution: its channels and its two axes."""
 
-    batch: int
+    batch: Any  # an Extent
     groups: int
     in_channels: int  # of one group
     out_channels: int  # of one group
@@ -130,7 +135,8 @@ def _axis(problem: Convolution, axis: int, transposed: bool, share: bool) -> Axi
     stride, dilation, pad = problem.stride[axis], problem.dilation[axis], problem.pads[axis]
     inputs, outputs, kernel = problem.input[2 + axis], problem.output[2 + axis], range(problem.kernel[axis])
     if not transposed:
-        return Axis(inputs, outputs, stride, 0, (tuple(Tap(k, k * dilation - pad) for k in kernel),))
+        origin, pad = (-pad, 0) if isinstance(pad, Size) else (0, pad)
+        return Axis(inputs, outputs, stride, 0, (tuple(Tap(k, k * dilation - pad) for k in kernel),), origin)
     if inputs == 1 and stride < problem.extent[axis] <= MAX_LONE_PHASES:
         # The stride of a lone input is arbitrary. This one gives each tap a phase, and no tap reads padding.
         stride, share = problem.extent[axis], False

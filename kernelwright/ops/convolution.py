@@ -14,6 +14,8 @@ from kernelwright.ops.dtypes import DTYPES, FLOATS, QUANTIZED, Array, Rng, dtype
 from kernelwright.ops.formula import Formula, sample_centres, sample_operand
 from kernelwright.ops.problem import MAX_ELEMENTS, ImageProblem, Tensor
 from kernelwright.ops.quant import Quant, checked_quant, fixed_point, requantize
+from kernelwright.ops.requirements import assume
+from kernelwright.ops.sizes import Extent, larger
 from kernelwright.ops.windows import Period
 
 # Generated code holds a table entry for each tap and each phase.
@@ -68,13 +70,16 @@ class Convolution(ImageProblem):
                 f"and the {self.out_channels} output channels"
             )
         self._validate_arithmetic()
-        if min(self.output) < 1:
+        sides = zip(self.output[2:], ("the output's height", "the output's width"), strict=True)
+        if not all(assume(length, ">=", 1, subject) for length, subject in sides):
             raise InputError(
                 f"{self.op}: the output would be empty ({self.output[2]} × {self.output[3]}) for input "
                 f"{self.input}, kernel {self.kernel} and padding {self.padding}"
             )
         # Kernels hold positions in the padding in 32 bits too.
-        if any(self.pads) and (padded := max(self._span(0), self._span(1))) > MAX_ELEMENTS:
+        spans = [self._span(axis) for axis in (0, 1) if self.pads != (0, 0, 0, 0)]
+        if not all(assume(span, "<=", MAX_ELEMENTS, "the length of an axis with its padding") for span in spans):
+            padded = larger(*spans)
             raise InputError(
                 f"padding {self.padding} makes an axis {padded:,} long; the limit is {MAX_ELEMENTS:,}. Split the image"
             )
@@ -123,7 +128,7 @@ class Convolution(ImageProblem):
         """`padding` as (top, left, bottom, right)."""
         raise NotImplementedError
 
-    def _span(self, axis: int) -> int:
+    def _span(self, axis: int) -> Extent:
         """The length, with its padding, of the tensor that the strides step over."""
         raise NotImplementedError
 
@@ -227,7 +232,8 @@ class Convolution(ImageProblem):
     def sample_operands(self, rng: Rng) -> dict[str, Any]:
         weights = random_array(rng, self.weights_shape, self.weight_dtype or self.dtype)
         # Scaled so that results neither saturate nor vanish, which would hide errors.
-        spread = math.sqrt(max(1, self.flops / 2 / math.prod(self.output)))
+        typical = self.at_typical_sizes
+        spread = math.sqrt(max(1, typical.flops / 2 / math.prod(typical.output)))
         if not self.quantized:
             weights = (weights * (3 / spread)).astype(weights.dtype)
             bias = random_array(rng, (self.out_channels,), self.dtype)
@@ -312,13 +318,16 @@ class Conv(Convolution):
     def pads(self) -> fields.Sides:
         return fields.window_padding(self.padding, self.input[2:], self.extent, self.stride)
 
-    def _span(self, axis: int) -> int:
-        size: int = self.input[2 + axis]
-        return size + sum(self.pads[axis::2])
+    def _span(self, axis: int) -> Extent:
+        span: Extent = self.input[2 + axis] + sum(self.pads[axis::2])
+        return span
 
     @property
     def output(self) -> tuple[int, int, int, int]:
-        h, w = ((self._span(a) - self.extent[a]) // self.stride[a] + 1 for a in (0, 1))
+        # The last input at which a window starts. With "same" it does not involve the pads, which may be open.
+        same = isinstance(self.padding, str)
+        last = [self.input[2 + a] - 1 if same else self._span(a) - self.extent[a] for a in (0, 1)]
+        h, w = (last[a] // self.stride[a] + 1 for a in (0, 1))
         return self.input[0], self.out_channels, h, w
 
     @property
@@ -360,8 +369,8 @@ class ConvTranspose(Convolution):
                 f"the stride {self.stride} or the dilation {self.dilation} on each axis"
             )
 
-    def _span(self, axis: int) -> int:
-        span: int = (self.input[2 + axis] - 1) * self.stride[axis] + self.output_padding[axis]
+    def _span(self, axis: int) -> Extent:
+        span: Extent = (self.input[2 + axis] - 1) * self.stride[axis] + self.output_padding[axis]
         return span + self.extent[axis]
 
     @property
@@ -370,7 +379,7 @@ class ConvTranspose(Convolution):
         if not isinstance(self.padding, str):
             return fields.sides("padding", self.padding)
         totals = [self._span(a) - self.input[2 + a] * self.stride[a] for a in (0, 1)]
-        top, left, _, _ = fields.split_padding(self.padding, [max(0, total) for total in totals])
+        top, left, _, _ = fields.split_padding(self.padding, [larger(0, total) for total in totals])
         return top, left, totals[0] - top, totals[1] - left
 
     @property

@@ -9,10 +9,10 @@ import numpy as np
 
 from kernelwright.errors import InputError, suggestion
 from kernelwright.ops.requirements import assume
-from kernelwright.ops.sizes import Size
+from kernelwright.ops.sizes import Extent, Size, larger
 
 Pair: TypeAlias = tuple[int, int]
-Sides: TypeAlias = tuple[int, int, int, int]  # top, left, bottom, right
+Sides: TypeAlias = tuple[Any, Any, Any, Any]  # top, left, bottom, right; "same" padding may make them open sizes
 
 SAME_PADDINGS = ("same_upper", "same_lower")
 
@@ -85,15 +85,15 @@ def padding(value: object) -> Sides | str:
     return choice("padding", value, SAME_PADDINGS) if isinstance(value, str) else sides("padding", value)
 
 
-def split_padding(mode: str, totals: Sequence[int]) -> Sides:
-    """Each axis's total as sides. The odd cell goes after the data in "same_upper", before it otherwise."""
+def split_padding(mode: str, totals: Sequence[Extent]) -> Sides:
+    """Each axis's total as sides. The odd element goes after the data in "same_upper", before it otherwise."""
     top, left = (total // 2 if mode == "same_upper" else total - total // 2 for total in totals)
     return top, left, totals[0] - top, totals[1] - left
 
 
-def window_padding(given: Sides | str, size: Pair, extent: Pair, stride: Pair) -> Sides:
+def window_padding(given: Sides | str, size: Sequence[Extent], extent: Pair, stride: Pair) -> Sides:
     """The sides of a sliding window's padding; "same" makes the output ceil(size / stride)."""
     if not isinstance(given, str):
         return given
-    totals = [max(0, (-(-i // s) - 1) * s + k - i) for i, k, s in zip(size, extent, stride, strict=True)]
+    totals = [larger(0, k - 1 - (i - 1) % s) for i, k, s in zip(size, extent, stride, strict=True)]
     return split_padding(given, totals)
