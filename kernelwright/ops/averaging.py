@@ -12,6 +12,8 @@ from kernelwright.ops import fields
 from kernelwright.ops.dtypes import FLOATS, Array, float_tolerance
 from kernelwright.ops.pooling import MaxPool
 from kernelwright.ops.problem import ImageProblem
+from kernelwright.ops.requirements import assume
+from kernelwright.ops.sizes import Extent
 from kernelwright.ops.windows import Period
 
 _WINDOW_FIELDS = ("kernel", "stride", "padding", "dilation", "ceil_mode")
@@ -39,6 +41,8 @@ class AveragePool(ImageProblem):
     def _validate(self) -> None:
         super()._validate()
         self._set(**{field: getattr(self.windows, field) for field in _WINDOW_FIELDS})
+        for requirement in self.windows.size_requirements:
+            assume(*requirement)
         self._set(count_padding=fields.flag("count_padding", self.count_padding))
         self._set(quadratic=(self.quadratic is not None and fields.flag("quadratic", self.quadratic)) or None)
 
@@ -66,18 +70,18 @@ class AveragePool(ImageProblem):
     def periods(self) -> Sequence[Period | None]:
         return self.windows.periods
 
-    def counted(self, axis: int) -> range:
-        """The rows (axis 0) or columns (axis 1) that add to a window's divisor."""
+    def counted(self, axis: int) -> tuple[Extent, Extent]:
+        """The first of the rows (axis 0) or columns (axis 1) that add to a window's divisor, and their end."""
         before, after = self.windows.pads[axis::2] if self.count_padding else (0, 0)
-        return range(-before, self.input[2 + axis] + after)
+        return -before, self.input[2 + axis] + after
 
     def reference(self, inputs: Sequence[Array], constants: Mapping[str, Array]) -> list[Array]:
         y = self.to_nchw(inputs[0]).astype(np.float64) ** (2 if self.quadratic else 1)
         for axis in (0, 1):
             starts = np.arange(self.output[2 + axis]) * self.stride[axis] - self.windows.pads[axis]
             cells = starts[:, None] + np.arange(self.kernel[axis]) * self.dilation[axis]
-            inside, counted = (cells >= 0) & (cells < self.input[2 + axis]), self.counted(axis)
-            divisors = ((cells >= counted.start) & (cells < counted.stop)).sum(1)
+            inside, (first, end) = (cells >= 0) & (cells < self.input[2 + axis]), self.counted(axis)
+            divisors = ((cells >= first) & (cells < end)).sum(1)
             gathered = np.moveaxis(y, 2 + axis, -1).take(cells, -1, mode="clip")
             y = np.moveaxis(np.where(inside, gathered, 0).sum(-1) / divisors, -1, 2 + axis)
         return [self.from_nchw((np.sqrt(y) if self.quadratic else y).astype(inputs[0].dtype))]

@@ -12,6 +12,7 @@ from kernelwright.ops import fields
 from kernelwright.ops.dtypes import Array, Rng
 from kernelwright.ops.movement import Movement
 from kernelwright.ops.problem import MAX_ELEMENTS, Tensor
+from kernelwright.ops.requirements import assume
 from kernelwright.ops.windows import Period
 
 ORDERS = ("DCR", "CRD")
@@ -39,7 +40,10 @@ class Blocks(Movement):
         return tuple(self.input if self.to_space else self.output)
 
     def _require_multiple(self, what: str, sizes: Sequence[int], divisors: Sequence[int]) -> None:
-        if any(size % divisor for size, divisor in zip(sizes, divisors, strict=True)):
+        if not all(
+            assume(size % divisor, "==", 0, f"the remainder of {what} divided by the block's {divisor}")
+            for size, divisor in zip(sizes, divisors, strict=True)
+        ):
             found, needed = (" × ".join(map(str, values)) for values in (sizes, divisors))
             raise InputError(f"{self.op} with block {self.block}: {what} ({found}) must be a multiple of {needed}")
 
@@ -143,7 +147,8 @@ class SpaceToBatch(BatchBlocks):
         super()._validate()
         self._set(padding=fields.padding(self.padding))
         self._require_multiple("the padded size", [self._padded(0), self._padded(1)], self.block)
-        fields.integer("the padded size", max(self._padded(0), self._padded(1)), most=MAX_ELEMENTS)
+        for axis in (0, 1):
+            fields.extent("the padded size", self._padded(axis), most=MAX_ELEMENTS)
 
     @property
     def margins(self) -> fields.Sides:
@@ -151,10 +156,14 @@ class SpaceToBatch(BatchBlocks):
 
     @property
     def fills(self) -> bool:
-        return any(self.margins)
+        return any(margin != 0 for margin in self.margins)
 
     def _padded(self, axis: int) -> int:
-        return int(self.input[2 + axis] + self.margins[axis] + self.margins[2 + axis])
+        size: int = self.input[2 + axis]
+        side: int = self.block[axis]
+        if isinstance(self.padding, str):
+            return (size + side - 1) // side * side
+        return size + self.margins[axis] + self.margins[2 + axis]
 
     @property
     def output(self) -> tuple[int, int, int, int]:

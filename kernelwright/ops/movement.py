@@ -7,9 +7,19 @@ from typing import Any
 import numpy as np
 
 from kernelwright.errors import InputError
+from kernelwright.ops import fields
 from kernelwright.ops.dtypes import DTYPES, FLOATS, Array, Rng, random_array
 from kernelwright.ops.problem import ImageProblem, Tensor
 from kernelwright.ops.quant import Quant, checked_quant
+from kernelwright.ops.requirements import assume
+
+
+def checked_size(value: Any) -> tuple[Any, ...]:
+    """An output's (H, W), from one size or two. They may be open."""
+    sides = tuple(value) if fields.is_sequence(value) else (value, value)
+    if len(sides) != 2:
+        raise InputError(f"size must be one whole number or two (h, w), not {value!r}")
+    return tuple(fields.extent("size", side) for side in sides)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +51,8 @@ class Movement(ImageProblem):
         return np.full(shape, constants["zero_point"][0] if self.constants else 0, DTYPES[self.dtype].numpy)
 
     def _require_output(self, cause: str) -> None:
-        if min(self.output) < 1:
+        sides = zip(("height", "width"), self.output[2:], strict=True)
+        if not all(assume(size, ">=", 1, f"the output's {side}") for side, size in sides):
             raise InputError(
                 f"{self.op}: the output would be empty ({self.output[2]} × {self.output[3]}) "
                 f"for input {self.input} with {cause}"

@@ -3,15 +3,17 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
 from kernelwright.errors import InputError
 from kernelwright.ops import fields, windows
 from kernelwright.ops.dtypes import DTYPES, FLOATS, QUANTIZED, Array, Rng, random_array
-from kernelwright.ops.movement import Movement
+from kernelwright.ops.movement import Movement, checked_size
 from kernelwright.ops.problem import Tensor
+from kernelwright.ops.requirements import assume
+from kernelwright.ops.sizes import bounds, larger
 from kernelwright.ops.temporary import TemporaryArray
 from kernelwright.ops.windows import LazyArray, Period, Window, WindowedReference
 
@@ -74,7 +76,8 @@ class Pooling(Movement):
     def index_limit(self) -> int:
         """Indices are below this."""
         first_axis = {"tensor": 0, "image": 1, "plane": 2}.get(self.index_mode)
-        return int(math.prod(self.kernel if first_axis is None else self.full[first_axis:]))
+        limit: int = math.prod(self.kernel if first_axis is None else self.full[first_axis:])
+        return limit
 
     def _index(self, y: Array, x: Array) -> Array:
         """The indices of rows y and columns x, which broadcast to the pooled tensor's NCHW shape."""
@@ -115,10 +118,25 @@ class MaxPool(Pooling):
 
     def _windows_reach_input(self, axis: int) -> bool:
         size, count, pad, stride = self.input[2 + axis], self.output[2 + axis], self.pads[axis], self.stride[axis]
-        # A window that starts in the padding may step over a narrow input.
-        early = np.arange(-pad, 0, stride)[:count]
-        inside = pad < self.extent[axis] and (count - 1) * stride - pad < size
-        return bool(inside and np.all(early % self.dilation[axis] < size))
+        extent, dilation, side = self.extent[axis], self.dilation[axis], ("height", "width")[axis]
+        if not isinstance(self.padding, str):
+            if pad >= extent:
+                return False
+            last_start = (count - 1) * stride - pad
+            if self.pads[2 + axis] >= extent and not assume(
+                size, ">=", last_start + 1, f"for the last window to reach the input, its {side}"
+            ):
+                return False
+        if dilation <= max(1, bounds(size)[0]):
+            return True
+        # A dilated window that starts in the padding may step over a narrow input.
+        for window in range(int(min(dilation, bounds(count)[1], bounds(pad)[1] // stride + 1, extent))):
+            start = window * stride - pad
+            # It is positive if the window does not exist, does not start in the padding, or has a tap inside.
+            reach = larger(window + 1 - count, start + 1, size - start % dilation)
+            if not assume(reach, ">=", 1, f"the reach of a dilated window into the input's {side}"):
+                return False
+        return True
 
     @property
     def full(self) -> tuple[int, int, int, int]:
@@ -130,11 +148,16 @@ class MaxPool(Pooling):
         return self.dilation[0] * (self.kernel[0] - 1) + 1, self.dilation[1] * (self.kernel[1] - 1) + 1
 
     def _windows(self, axis: int) -> int:
-        stride, before_end = self.stride[axis], self.input[2 + axis] + self.pads[axis]
-        room = before_end + self.pads[2 + axis] - self.extent[axis]
-        count: int = (room + (stride - 1) * self.ceil_mode) // stride + 1
+        size, stride, extent = self.input[2 + axis], self.stride[axis], self.extent[axis]
+        if isinstance(self.padding, str):
+            return cast(int, (size + stride - 1) // stride)
+        before_end, after = size + self.pads[axis], self.pads[2 + axis]
+        count: int = (before_end + after - extent + (stride - 1) * self.ceil_mode) // stride + 1
+        if not self.ceil_mode or after + stride <= extent:
+            return count
         # Rounding up adds no window that would start beyond the input.
-        return count - bool(self.ceil_mode and (count - 1) * stride >= before_end)
+        starts_inside = (before_end + stride - 1) // stride
+        return cast(int, starts_inside if after <= extent else larger(starts_inside, count - 1))
 
     @property
     def output(self) -> tuple[int, int, int, int]:
@@ -213,10 +236,10 @@ class MaxUnpool(Pooling):
     def _validate(self) -> None:
         super()._validate()
         if self.size is not None:
-            self._set(size=fields.pair("size", self.size))
+            self._set(size=checked_size(self.size))
         self._require_output(f"kernel {self.kernel}, stride {self.stride} and padding {self.padding}")
         for axis in (0, 1):
-            fields.integer("input size × stride", self.input[2 + axis] * self.stride[axis], most=2**31 - 2 * MAX_REACH)
+            fields.extent("input size × stride", self.input[2 + axis] * self.stride[axis], most=2**31 - 2 * MAX_REACH)
 
     @property
     def fills(self) -> bool:

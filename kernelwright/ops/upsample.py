@@ -11,7 +11,9 @@ import numpy as np
 from kernelwright.errors import InputError
 from kernelwright.ops import fields
 from kernelwright.ops.dtypes import DTYPES, FLOATS, QUANTIZED, Array
-from kernelwright.ops.movement import Movement
+from kernelwright.ops.movement import Movement, checked_size
+from kernelwright.ops.requirements import assume
+from kernelwright.ops.sizes import Size, UndecidedError, larger, smaller, typical
 from kernelwright.ops.windows import LazyArray, Window, WindowedReference, positions, shape_of, span_of, whole
 
 MODES = ("nearest", "bilinear", "zeros")
@@ -31,13 +33,18 @@ _PYTORCH_COORDINATES = {"nearest": "asymmetric", "bilinear": "half_pixel"}
 class Sampling(NamedTuple):
     """Along one axis, output i reads the input at (step·i + start) / divisor, clamped to 0 … last.
 
-    Nearest rounds that down: its own rounding is already in `start`.
+    Nearest rounds that down: its own rounding is already in `start`. With open sizes, any of the four may be open.
     """
 
-    step: int
-    start: int
-    divisor: int
-    last: int
+    step: Any
+    start: Any
+    divisor: Any
+    last: Any
+
+    @property
+    def is_literal(self) -> bool:
+        """Whether an output's position is the same at every size, except for the clamp at the end."""
+        return not any(isinstance(number, Size) for number in self[:3])
 
     def positions(self, count: int, first: int = 0) -> tuple[Array, Array]:
         """The whole and the fractional part, for `count` outputs from the `first` on."""
@@ -54,6 +61,28 @@ def exact_scale(scale: float) -> Fraction:
     if abs(simple - ratio) > ratio / 2**23:
         simple = ratio.limit_denominator(2**24)  # small enough for kernels' 64-bit products
     return simple if scale >= 1 else 1 / simple
+
+
+def _scaled(size: Any, scale: float) -> Any:
+    """floor(size × scale), where the product is rounded to float64 as PyTorch rounds it."""
+    if not isinstance(size, Size):
+        return math.floor(size * scale)
+    ratio = Fraction(scale)
+    if ratio.numerator >= 2**31:
+        # Such a product is rounded. That gives the result of the fraction that was meant, if the two are this close.
+        ratio = exact_scale(scale)
+        if not -(2.0**-54) <= Fraction(scale) / ratio - 1 <= 2.0**-52:
+            raise UndecidedError(
+                f"with scale {scale}, the output's size depends on how float64 rounds each product, "
+                "so the input's size cannot be open; give size instead, or fix the input's size"
+            )
+    assume(size, "<=", 2**50 // ratio.numerator, f"with scale {scale}, each size in input")
+    return size * ratio.numerator // ratio.denominator
+
+
+def _common_factor(*extents: Any) -> int:
+    """The largest number that divides them all at every size."""
+    return math.gcd(*(k for one in extents for k in (one.terms.values() if isinstance(one, Size) else [one])))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,7 +111,7 @@ class Upsample(Movement):
         if self.size is None:
             self._set(scale=self._checked_scale())
         else:
-            self._set(size=fields.pair("size", self.size))
+            self._set(size=checked_size(self.size))
         self._require_output(f"scale {self.scale}")
         if self.mode == "zeros":
             self._validate_zeros()
@@ -104,7 +133,8 @@ class Upsample(Movement):
                 raise InputError(f"{name} is not supported with mode 'zeros', which only spreads the samples")
         if self.scale and self.scale != self.spacing:
             raise InputError(f"mode 'zeros' needs a whole scale, not {self.scale}")
-        if any((self.input[2 + a] - 1) * self.spacing[a] >= self.output[2 + a] for a in (0, 1)):
+        spans = ((self.input[2 + axis] - 1) * self.spacing[axis] + 1 for axis in (0, 1))
+        if not all(assume(self.output[2 + a], ">=", span, "in mode 'zeros', size") for a, span in enumerate(spans)):
             raise InputError(
                 f"mode 'zeros' cannot spread {self.input[2:]} samples evenly over size {self.size}; "
                 "for a whole scale s, each side must lie between (I - 1)·s + 1 and I·s"
@@ -122,13 +152,14 @@ class Upsample(Movement):
         if self.align_corners and coordinates != "align_corners":
             raise InputError(f"align_corners contradicts coordinates {coordinates!r}; give one of them")
         # Equal problems get one key. ONNX and PyTorch part ways only where input × scale is not whole.
-        whole = all(self._ratio(axis) * self.input[2 + axis] == self.output[2 + axis] for axis in (0, 1))
+        ratios = enumerate(map(self._ratio, (0, 1)), 2)
+        whole = all(self.input[axis] * outputs == self.output[axis] * inputs for axis, (outputs, inputs) in ratios)
         implied = coordinates == "align_corners" or (whole and coordinates == _PYTORCH_COORDINATES[self.mode])
         self._set(align_corners=coordinates == "align_corners", coordinates=None if implied else coordinates)
 
     @property
     def output(self) -> tuple[int, int, int, int]:
-        h, w = self.size or (math.floor(self.input[2 + axis] * self.scale[axis]) for axis in (0, 1))
+        h, w = self.size or (_scaled(self.input[2 + axis], self.scale[axis]) for axis in (0, 1))
         return self.input[0], self.input[1], h, w
 
     @property
@@ -136,9 +167,9 @@ class Upsample(Movement):
         return self.mode == "zeros"
 
     @property
-    def spacing(self) -> fields.Pair:
+    def spacing(self) -> tuple[Any, ...]:
         """How far apart "zeros" puts the samples."""
-        return -(-self.output[2] // self.input[2]), -(-self.output[3] // self.input[3])
+        return tuple(larger(1, -(-self.output[axis] // self.input[axis])) for axis in (2, 3))
 
     @property
     def tolerance(self) -> float:
@@ -150,35 +181,46 @@ class Upsample(Movement):
     def flushes_subnormals(self) -> bool:
         return self.mode == "bilinear"
 
-    def _ratio(self, axis: int) -> Fraction:
-        return exact_scale(self.scale[axis]) if self.scale else Fraction(self.size[axis], self.input[2 + axis])
+    def _ratio(self, axis: int) -> tuple[Any, Any]:
+        """So many outputs for so many inputs. They are numbers unless the ratio itself depends on an open size."""
+        if self.scale:
+            return exact_scale(self.scale[axis]).as_integer_ratio()
+        count, size = self.size[axis], self.input[2 + axis]
+        outputs, inputs = Fraction(max(1, typical(count)), max(1, typical(size))).as_integer_ratio()
+        return (outputs, inputs) if size * outputs == count * inputs else (count, size)
 
-    def _line(self, axis: int) -> tuple[Fraction, Fraction]:
-        """The input coordinate of output 0, and its growth with each output."""
-        size, count, ratio, half = self.input[2 + axis], self.output[2 + axis], self._ratio(axis), Fraction(1, 2)
-        coordinates = self.coordinates or _PYTORCH_COORDINATES[self.mode]
+    def _line(self, axis: int) -> tuple[Any, Any, Any]:
+        """(start, step, unit): output i lies at the input coordinate (start + step·i) / (2·unit)."""
+        size, count, (outputs, inputs) = self.input[2 + axis], self.output[2 + axis], self._ratio(axis)
+        several: Any = smaller(count - 1, 1)  # 0 if there is one output, else 1
         if self.align_corners:
-            return Fraction(0), Fraction(size - 1, count - 1) if count > 1 else Fraction(0)
-        if self.coordinates is None and self.mode == "bilinear" and count == size:
-            return Fraction(0), Fraction(1)  # PyTorch copies an axis whose length stays
-        centred = half / ratio - half
+            return (0, 2, 1) if count == size != 1 else (0, 2 * (size - 1) * several, larger(count - 1, 1))
+        if self.coordinates is None and self.mode == "bilinear":
+            # PyTorch copies an axis whose length stays. That matters where a scale is too small to add an output.
+            if count == size:
+                return 0, 2, 1
+            if self.scale and 1 < self.scale[axis] < 1.5:
+                grows = smaller(count - size, 1)
+                inputs = outputs + (inputs - outputs) * grows
+        centred = inputs - outputs
         starts = {
-            "asymmetric": Fraction(0),
+            "asymmetric": 0,
             "half_pixel": centred,
-            "half_pixel_symmetric": centred + (size - count / ratio) / 2,
-            "pytorch_half_pixel": centred if count > 1 else Fraction(0),
-            "tf_half_pixel_for_nn": half / ratio,
+            "half_pixel_symmetric": centred + size * outputs - count * inputs,
+            "pytorch_half_pixel": centred * several,
+            "tf_half_pixel_for_nn": inputs,
         }
-        return starts[coordinates], 1 / ratio
+        return starts[self.coordinates or _PYTORCH_COORDINATES[self.mode]], 2 * inputs, outputs
 
     def sampling(self, axis: int) -> Sampling:
         """Where the outputs along axis 0 (rows) or 1 (columns) read, in exact integers."""
-        start, step = self._line(axis)
+        start, step, unit = self._line(axis)
         if self.rounding in ("round_prefer_floor", "round_prefer_ceil"):
-            start += Fraction(1 if self.rounding == "round_prefer_ceil" else -1, 2)
-        divisor = math.lcm(start.denominator, step.denominator)
+            start += unit if self.rounding == "round_prefer_ceil" else -unit
+        common = _common_factor(step, start, 2 * unit)
+        divisor = 2 * unit // common
         upwards = divisor - 1 if self.rounding in ("ceil", "round_prefer_floor") else 0
-        return Sampling(int(step * divisor), int(start * divisor) + upwards, divisor, self.input[2 + axis] - 1)
+        return Sampling(step // common, start // common + upwards, divisor, self.input[2 + axis] - 1)
 
     def reference(self, inputs: Sequence[Array], constants: Mapping[str, Array]) -> list[Array]:
         x = self.to_nchw(inputs[0])

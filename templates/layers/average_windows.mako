@@ -1,6 +1,6 @@
 ## Each lane sums one window. Taps in the padding add nothing, but may count towards the divisor.
 <%namespace name="sweep" file="sweep.mako"/>
-<% rows, columns = problem.counted(0), problem.counted(1) %>
+<% (top, bottom), (left, right) = problem.counted(0), problem.counted(1) %>
 <%sweep:kernel functions="${problem.quadratic}" args="vectors, run">
     const int image = ${image_start};
     vfloat sum = ${vectors.splat("0.0f")};
@@ -13,7 +13,7 @@
         const int iy = ${tap_y};
         for (int kx = 0; kx < ${problem.kernel[1]}; kx++) {
             const int ix = ${tap_x};
-            divisor += iy >= ${rows.start} && iy < ${rows.stop} && ix >= ${columns.start} && ix < ${columns.stop};
+            divisor += iy >= ${top} && iy < ${bottom} && ix >= ${left} && ix < ${right};
             if (iy < 0 || iy >= ${problem.input[2]} || ix < 0 || ix >= ${problem.input[3]}) continue;
             const int from = ${tap_index};
             const vfloat tap = ${vectors.load("x", "from", run.length, lane_stride)};
