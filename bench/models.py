@@ -164,7 +164,7 @@ def table(rows: Sequence[Row]) -> str:
             f"{row.error:.0e}",
             row.model.layout,
             figure(row.model.arena_bytes, 2**-20),
-            ratio(row.model.arena_bytes / max(1, row.model._arena.peak)),
+            ratio(row.model.arena_bytes / max(1, row.model._peak_bytes)),
             f"{row.load_seconds:.1f}",
         ]
         for row, ratios in zip(rows, speedups, strict=True)

@@ -139,14 +139,14 @@ class Kernel:
     def with_role(self, *roles: Role) -> list[Buffer]:
         return [buffer for buffer in self.buffers if buffer.role in roles]
 
-    def scratch_layout(self, threads: int, alignment: int = ALIGNMENT) -> tuple[dict[str, range], int]:
-        """The bytes that each scratch buffer takes within one allocation, and that allocation's size."""
+    def scratch_layout(self, threads: int, alignment: int = ALIGNMENT) -> tuple[dict[str, tuple[Any, Any]], Any]:
+        """Each scratch buffer's start and size within one allocation, and that allocation's size: bytes, as Extents."""
         spans, end = {}, 0
         for buffer in self.with_role("scratch", "thread_scratch"):
             size = buffer.thread_stride * threads if buffer.role != "scratch" else buffer.nbytes
             start = round_up(end, alignment)
             end = start + size
-            spans[buffer.name] = range(start, end)
+            spans[buffer.name] = start, size
         return spans, end
 
     def to_dict(self) -> dict[str, Any]:

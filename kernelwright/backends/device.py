@@ -133,8 +133,8 @@ class Program(ABC):
         arrays |= {b.name: device.empty((b.size,), b.dtype) for b in kernel.with_role("packed")}
         if self.scratch_bytes:
             memory, start = scratch or (device.empty((self.scratch_bytes,), "u8"), 0)
-            for name, span in self._scratch_spans.items():
-                arrays[name] = device.view(memory, start + span.start, (len(span),), "u8")
+            for name, (offset, size) in self._scratch_spans.items():
+                arrays[name] = device.view(memory, start + offset, (size,), "u8")
         self._set_up(arrays)
         needed = {name for launch in kernel.launches for name in launch.args}
         arrays = {name: array for name, array in arrays.items() if name in needed}

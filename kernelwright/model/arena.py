@@ -1,6 +1,7 @@
 """One allocation for all of a network's intermediate tensors and scratch, shared by lifetime.
 
-Planning takes O(n log n) for n blocks, however many of them are alive together.
+The plan is made once, and says only which blocks lie on which. The offsets follow from it in one loop, for any sizes
+of the blocks. The search visits O(n) blocks for n blocks, however many of them are alive together.
 """
 
 import bisect
@@ -11,11 +12,16 @@ from typing import NamedTuple
 
 from kernelwright.gen.kernel import round_up
 from kernelwright.model.network import Network
+from kernelwright.ops.size_programs import SizeProgram
+from kernelwright.ops.sizes import Extent
+from kernelwright.runtime.sizing import Stack
 
 # The search for a small arena ends after this many passes, or once it is this close to the peak.
 _MAX_PASSES, _CLOSE_ENOUGH = 61, 1.02
 # All its passes together may visit this many blocks, and this many more for each block.
 _BASE_VISITS, _VISITS_PER_BLOCK = 500_000, 30
+# Blocks grow at different rates, so a plan is also judged with every symbol at this multiple of its typical value.
+_LARGE = 8
 
 
 class Block(NamedTuple):
@@ -24,32 +30,58 @@ class Block(NamedTuple):
     last: int
 
 
-class Arena(NamedTuple):
-    size: int
-    peak: int  # the most bytes that are alive at once; no arena can be smaller
-    buffers: dict[int, int]  # the offset of each intermediate buffer
-    scratch: list[int]  # the offset of each step's scratch
-    tops: list[int]  # for each step, the end of the highest block that is alive
+class ArenaPlan(NamedTuple):
+    """Its blocks are numbered: first those of `buffers`, then each step's scratch.
+
+    A step that was planned with no scratch has that block above all that is alive, so it may have any size too.
+    """
+
+    buffers: list[int]  # the network's intermediate ones
+    lifetimes: list[tuple[int, int]]  # of each block
+    stack: Stack
+
+    def peak(self, sizes: Sequence[int]) -> int:
+        """The most bytes that are alive at once, with blocks of these sizes. No arena can be smaller."""
+        return max(_live_bytes(_blocks(sizes, self.lifetimes, self.stack.alignment)), default=0)
 
 
-def plan_arena(network: Network, scratch_bytes: Sequence[int], alignment: int) -> Arena:
+def plan_arena(network: Network, scratch_bytes: Sequence[Extent], alignment: int) -> ArenaPlan:
     outside = {*network.inputs, *network.outputs, *network.constants}
     uses: dict[int, list[int]] = {}
     for position, step in enumerate(network.steps):
         for buffer in step.buffers:
             if buffer not in outside:
                 uses.setdefault(buffer, []).append(position)
-    blocks = [Block(network.buffers[buffer].nbytes, steps[0], steps[-1]) for buffer, steps in uses.items()]
-    blocks += [Block(size, position, position) for position, size in enumerate(scratch_bytes)]
-    blocks = [block._replace(size=round_up(block.size, alignment)) for block in blocks]
-    offsets = place(blocks)
-    return Arena(
-        extent(blocks, offsets),
-        max(_live_bytes(blocks), default=0),
-        dict(zip(uses, offsets, strict=False)),
-        offsets[len(uses) :],
-        _tops(blocks, offsets, len(network.steps)),
-    )
+    lifetimes = [(steps[0], steps[-1]) for steps in uses.values()] + [(i, i) for i in range(len(scratch_bytes))]
+    program = SizeProgram(list(network.symbols), (), [*(network.buffers[i].nbytes for i in uses), *scratch_bytes])
+    samples = [
+        [max(0, size) for size in program({name: factor * value for name, value in network.symbols.items()})]
+        for factor in ((_LARGE, 1) if network.symbols else (1,))
+    ]
+    plans = [
+        ArenaPlan(list(uses), lifetimes, _stacked(_blocks(sizes, lifetimes, alignment), alignment)) for sizes in samples
+    ]
+    peaks = [max(1, plans[0].peak(sizes)) for sizes in samples]
+
+    def waste(plan: ArenaPlan) -> float:
+        return sum(plan.stack.offsets(sizes)[1] / peak for sizes, peak in zip(samples, peaks, strict=True))
+
+    return min(plans, key=waste)
+
+
+def _blocks(sizes: Sequence[int], lifetimes: Sequence[tuple[int, int]], alignment: int) -> list[Block]:
+    return [Block(round_up(size, alignment), *steps) for size, steps in zip(sizes, lifetimes, strict=True)]
+
+
+def _stacked(blocks: Sequence[Block], alignment: int) -> Stack:
+    """The blocks from the bottom up, as `place` puts them. Each lies on the highest ones of its steps."""
+    offsets, order = place(blocks), []
+    highest = [-1] * (1 + max((block.last for block in blocks), default=0))  # for each step
+    for number in sorted(range(len(blocks)), key=lambda i: (not blocks[i].size, offsets[i])):
+        _, first, last = blocks[number]
+        order.append((number, tuple(sorted(set(highest[first : last + 1]) - {-1}))))
+        highest[first : last + 1] = [number] * (last + 1 - first)
+    return Stack(order, alignment)
 
 
 def extent(blocks: Sequence[Block], offsets: Sequence[int]) -> int:
@@ -63,21 +95,6 @@ def _live_bytes(blocks: Sequence[Block]) -> list[int]:
         changes[block.first] += block.size
         changes[block.last + 1] -= block.size
     return list(accumulate(changes[:-1]))
-
-
-def _tops(blocks: Sequence[Block], offsets: Sequence[int], steps: int) -> list[int]:
-    starting: list[list[tuple[int, int]]] = [[] for _ in range(steps)]
-    for block, offset in zip(blocks, offsets, strict=True):
-        starting[block.first].append((-(offset + block.size), block.last))
-    tops = []
-    highest = [(0, steps)]  # a heap of (negated end, last step); a dead block leaves when it reaches the top
-    for step in range(steps):
-        for entry in starting[step]:
-            heapq.heappush(highest, entry)
-        while highest[0][1] < step:
-            heapq.heappop(highest)
-        tops.append(-highest[0][0])
-    return tops
 
 
 def place(blocks: Sequence[Block]) -> list[int]:

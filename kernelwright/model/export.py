@@ -46,12 +46,13 @@ def _model_part(network: Network, alignment: int) -> ModelPart:
 
     # Scratch is sized at start-up, with the variant and the threads. It lies above the tensors alive in its step.
     arena = plan_arena(network, [0] * len(network.steps), alignment)
-    places = {buffer: Place("IN_ARENA", resident_bytes + offset) for buffer, offset in arena.buffers.items()}
+    starts, _ = arena.stack.offsets([network.buffers[i].nbytes for i in arena.buffers] + [0] * len(network.steps))
+    places = {i: Place("IN_ARENA", resident_bytes + start) for i, start in zip(arena.buffers, starts, strict=False)}
     places |= {buffer: Place("IN_ARENA", offset) for buffer, offset in resident.items()}
     places |= {buffer: Place("IN_CALLERS_ARRAY", i) for i, buffer in enumerate([*network.inputs, *network.outputs])}
     layers = [
         Layer([places[buffer] for buffer in step.buffers], offsets, resident_bytes + top)
-        for step, offsets, top in zip(network.steps, stored, arena.tops, strict=True)
+        for step, offsets, top in zip(network.steps, stored, starts[len(arena.buffers) :], strict=True)
     ]
 
     structure = repr([alignment, [(step.problem.key, step.buffers) for step in network.steps]])

@@ -45,7 +45,7 @@ class Profile(pydantic.BaseModel):
             dtype=model._network.dtype,
             layout=model.layout,
             arena_bytes=model.arena_bytes,
-            peak_bytes=model._arena.peak,
+            peak_bytes=model._peak_bytes,
             layers=layers,
         )
 

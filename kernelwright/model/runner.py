@@ -45,9 +45,12 @@ class Model:
         programs = [built[problem][0] for problem in network.problems]
         self._choices: list[Choice] = [built[problem][1] for problem in network.problems]
         self._arena = plan_arena(network, [program.scratch_bytes for program in programs], self._device.alignment)
-        if self._arena.size > self._device.max_allocation:
+        sizes = [network.buffers[i].nbytes for i in self._arena.buffers] + [p.scratch_bytes for p in programs]
+        self._offsets, self._arena_bytes = self._arena.stack.offsets(sizes)
+        self._peak_bytes = self._arena.peak(sizes)
+        if self._arena_bytes > self._device.max_allocation:
             raise DeviceError(
-                f"the model needs {self._arena.size / 2**30:.1f} GiB in one piece, but {self._device.hardware.name} "
+                f"the model needs {self._arena_bytes / 2**30:.1f} GiB in one piece, but {self._device.hardware.name} "
                 f"allows {self._device.max_allocation / 2**30:.1f} GiB; use a smaller batch or image"
             )
         self._ports = Ports([network.buffers[i] for i in network.inputs], [network.buffers[i] for i in network.outputs])
@@ -63,15 +66,18 @@ class Model:
     def _record(self, programs: Sequence[Program]) -> LaunchSequence:
         """Packs the weights, and places every tensor but the caller's in the arena."""
         network, device, arena = self._network, self._device, self._arena
-        memory = device.empty((max(1, arena.size),), "u8")
+        memory = device.empty((max(1, self._arena_bytes),), "u8")
         places: dict[int, DeviceArray | int] = {
-            **{i: device.view(memory, offset, *network.buffers[i][1:]) for i, offset in arena.buffers.items()},
+            **{
+                i: device.view(memory, offset, *network.buffers[i][1:])
+                for i, offset in zip(arena.buffers, self._offsets, strict=False)
+            },
             **{i: device.to_device(array) for i, array in network.constants.items()},
             **{i: port for port, i in enumerate(network.inputs + network.outputs)},
         }
         steps = [
             program.step(step.constants(), [places[i] for i in step.buffers], (memory, offset))
-            for step, program, offset in zip(network.steps, programs, arena.scratch, strict=True)
+            for step, program, offset in zip(network.steps, programs, self._offsets[len(arena.buffers) :], strict=True)
         ]
         return device.record(steps, self._ports)
 
@@ -92,7 +98,7 @@ class Model:
     @property
     def arena_bytes(self) -> int:
         """The one allocation that holds all intermediate tensors and scratch."""
-        return self._arena.size
+        return self._arena_bytes
 
     @property
     def problems(self) -> list[Problem]:

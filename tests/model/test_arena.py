@@ -7,6 +7,7 @@ import pytest
 from kernelwright.model.arena import Block, _linear_scan, extent, place, plan_arena
 from kernelwright.model.network import Network, Step
 from kernelwright.ops import Tensor
+from kernelwright.ops.sizes import substituted, symbol
 
 
 def assert_apart(blocks, offsets):
@@ -46,13 +47,39 @@ def chain(steps, nested):
     return network
 
 
-def test_nothing_that_is_alive_lies_above_a_steps_top():
+def block_sizes(network, arena, scratch):
+    return [network.buffers[buffer].nbytes for buffer in arena.buffers] + scratch
+
+
+def test_a_plan_holds_for_blocks_of_any_sizes():
+    arena, rng = plan_arena(chain(40, nested=True), [0, 640] * 20, 64), random.Random(0)
+    for _ in range(10):
+        blocks = [Block(rng.choice([0, 1, 100, 5000]), *steps) for steps in arena.lifetimes]
+        offsets, size = arena.stack.offsets([block.size for block in blocks])
+        assert_apart(blocks, offsets)
+        assert extent(blocks, offsets) <= size and not any(offset % 64 for offset in offsets)
+
+
+def test_a_plan_stays_near_the_peak_as_the_tensors_outgrow_the_scratch():
+    network, length = chain(40, nested=True), symbol("length", 32)
+    network.symbols = {"length": 32}
+    network.buffers = [tensor._replace(shape=(length, *tensor.shape)) for tensor in network.buffers]
+    scratch = [20_000 * (step % 3) for step in range(40)]
+    arena = plan_arena(network, scratch, 64)
+    for value in (32, 100, 1000, 100_000):
+        sizes = substituted(block_sizes(network, arena, scratch), {"length": value})
+        assert arena.stack.offsets(sizes)[1] <= 1.2 * arena.peak(sizes)
+
+
+def test_nothing_that_is_alive_lies_above_an_empty_scratch():
     network = chain(40, nested=True)
     arena = plan_arena(network, [0] * 40, 64)
-    for position, top in enumerate(arena.tops):
+    offsets, _ = arena.stack.offsets(block_sizes(network, arena, [0] * 40))
+    starts = dict(zip(arena.buffers, offsets, strict=False))
+    for position, top in enumerate(offsets[len(starts) :]):
         begun = {buffer for step in network.steps[: position + 1] for buffer in step.buffers}
-        alive = begun & {buffer for step in network.steps[position:] for buffer in step.buffers} & arena.buffers.keys()
-        assert top == max(arena.buffers[buffer] + network.buffers[buffer].nbytes for buffer in alive)
+        alive = begun & {buffer for step in network.steps[position:] for buffer in step.buffers} & starts.keys()
+        assert top == max(starts[buffer] + network.buffers[buffer].nbytes for buffer in alive)
 
 
 @pytest.mark.parametrize("nested", [False, True], ids=["chain", "half alive at once"])
@@ -70,4 +97,5 @@ def test_planning_runs_a_bounded_number_of_lines_for_each_step(nested):
         arena = plan_arena(network, [64] * steps, 64)
     finally:
         sys.settrace(tracer)
-    assert arena.size <= 1.2 * arena.peak
+    sizes = block_sizes(network, arena, [64] * steps)
+    assert arena.stack.offsets(sizes)[1] <= 1.2 * arena.peak(sizes)

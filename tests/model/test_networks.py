@@ -59,8 +59,10 @@ def test_f16_inside_keeps_the_files_dtype_outside(device, tmp_path):
 @pytest.mark.parametrize("name", SMALL)
 def test_arena_of_the_full_size_network_is_near_the_live_peak(name, tmp_path):
     network = read_model(saved(getattr(networks, name)(), tmp_path)).network("NHWC")
-    arena = plan_arena(network, [problem.outputs[0].nbytes // 7 for problem in network.problems], 64)
-    assert arena.peak <= arena.size <= 1.2 * arena.peak
+    scratch = [problem.outputs[0].nbytes // 7 for problem in network.problems]
+    arena = plan_arena(network, scratch, 64)
+    sizes = [network.buffers[buffer].nbytes for buffer in arena.buffers] + scratch
+    assert arena.peak(sizes) <= arena.stack.offsets(sizes)[1] <= 1.2 * arena.peak(sizes)
 
 
 @pytest.fixture(scope="module")
