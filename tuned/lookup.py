@@ -3,21 +3,28 @@
 The problem's own entry decides, if it was measured on this device or on a twin: one with the same features and size.
 Otherwise the default competes with variants borrowed from near problems and similar devices. The lowest estimate
 wins, after each borrowed variant is credited with part of the speed-up that its entry measured.
+
+A layer with open sizes has an entry for each size at which it was tuned. Each serves the sizes that are nearest to it.
+For borrowing, in either direction, an open problem counts as the fixed one at its typical sizes.
 """
 
 import hashlib
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from kernelwright.errors import InputError
 from kernelwright.gen.kernel import Variant
 from kernelwright.gen.space import VariantSpace
 from kernelwright.gen.target import Target
-from kernelwright.ops import Problem
-from kernelwright.tuned.table import SHIPPED, Entry, Hardware, Table, problem_key, read_folder
+from kernelwright.ops import Problem, problem_from_dict
+from kernelwright.ops.sizes import typical
+from kernelwright.tuned.layers import at_typical_sizes, elements, layer_key
+from kernelwright.tuned.table import SHIPPED, Entry, Hardware, Table, read_folder
 
 Origin: TypeAlias = Literal["tuned", "nearest", "similar", "default"]
 
@@ -38,10 +45,27 @@ class Choice(NamedTuple):
     origin: Origin
 
 
-class _Candidate(NamedTuple):
+class SizeRange(NamedTuple):
+    """`choice` serves the sizes at which `layers.elements(problem)` is at least `start`, up to the next range's start.
+
+    The first range starts at 0. Every range's variant is correct at all sizes; only its speed suits the range.
+    """
+
+    start: int
     choice: Choice
-    decisive: bool = False  # chosen whatever its estimate
-    credit: float = 1.0  # its estimate is divided by this
+
+
+def choice_at(ranges: Sequence[SizeRange], size: int) -> Choice:
+    return next(choice for start, choice in reversed(ranges) if start <= size)
+
+
+def _ranges(measured: Sequence[tuple[int, Choice]]) -> list[SizeRange]:
+    """Where the winners of two neighbouring sizes differ, their ranges meet at the geometric mean of those sizes."""
+    ranges = [SizeRange(0, measured[0][1])]
+    for (smaller, _), (larger, choice) in itertools.pairwise(measured):
+        if choice != ranges[-1].choice and smaller < larger:
+            ranges.append(SizeRange(math.isqrt(smaller * larger) + 1, choice))
+    return ranges
 
 
 def _credit(entry: Entry, apart: float) -> float:
@@ -70,6 +94,16 @@ def _apart(a: Any, b: Any) -> float:
     if isinstance(a, int | float) and isinstance(b, int | float) and min(a, b) > 0:
         return abs(math.log2(a / b))
     return 1.0
+
+
+def by_size(problem: Problem, entries: Iterable[Entry]) -> list[tuple[int, Entry]]:
+    """Entries of the problem's layer, each with its number of elements where it was measured, the smallest first."""
+    sized = []
+    for entry in entries:
+        with suppress(InputError):  # an edited entry may have sizes that the layer cannot take
+            measured = problem_from_dict(at_typical_sizes(entry.problem)) if problem.has_open_sizes else problem
+            sized.append((typical(elements(measured)), entry))
+    return sorted(sized, key=lambda pair: pair[0])
 
 
 def in_force(entry: Entry, problem: Problem | None, target: Target) -> bool:
@@ -124,44 +158,77 @@ class Lookup:
     def _tables(self) -> list[Table]:
         return self._given + self._relevant(self.hardware, read_folder(SHIPPED).values() if self._shipped else ())
 
+    @cached_property
+    def _layers(self) -> list[tuple[Table, dict[str, list[Entry]]]]:
+        """Each table with its entries by layer, the most similar device first."""
+        found = []
+        for table in sorted(self._tables, key=lambda table: _device_distance(table.hardware, self.hardware)):
+            layers: dict[str, list[Entry]] = {}
+            for entry in table.entries.values():
+                layers.setdefault(layer_key(entry.problem), []).append(entry)
+            found.append((table, layers))
+        return found
+
+    @cached_property
+    def _lenders(self) -> list[tuple[Hardware, Entry, dict[str, Any]]]:
+        """Every entry with its device, and with its problem at the sizes that were measured."""
+        return [(t.hardware, e, at_typical_sizes(e.problem)) for t, _ in self._layers for e in t.entries.values()]
+
     def choose(self, problem: Problem) -> Choice:
+        """For open sizes, the choice at their typical values."""
+        return choice_at(self.ranges(problem), typical(elements(problem)))
+
+    def ranges(self, problem: Problem) -> list[SizeRange]:
+        """The choice for each range of sizes, in rising order. A fixed or untuned problem has one range."""
         space = VariantSpace(problem, self.hardware.target)
-        borrowed = []
-        for candidate in itertools.islice(self._candidates(space), MAX_BORROWED):
-            if candidate.decisive:
-                return candidate.choice
-            borrowed.append((space.cost(candidate.choice.variant) / candidate.credit, candidate.choice))
+        if measured := next(self._decisive(space), None):
+            return _ranges(measured)
+        borrowed = [
+            (space.cost(choice.variant) / credit, choice)
+            for choice, credit in itertools.islice(self._borrowed(space), MAX_BORROWED)
+        ]
         default = space.default()
         # Of equal estimates the first wins: the default, and then the nearest entry.
-        return min([(space.cost(default), Choice(default, "default")), *borrowed], key=lambda pair: pair[0])[1]
+        _, best = min([(space.cost(default), Choice(default, "default")), *borrowed], key=lambda pair: pair[0])
+        return [SizeRange(0, best)]
 
     def measured(self, problem: Problem) -> Entry | None:
-        """The entry of this problem on this device, if there is one."""
-        key = problem_key(problem.to_dict())
-        own = (table for table in self._tables if table.hardware.identity == self.hardware.identity)
-        return next((table.entries[key] for table in own if key in table.entries), None)
+        """The entry of this problem on this device, if any. For open sizes, the one nearest to their typical values."""
+        key, size = layer_key(problem.to_dict()), typical(elements(problem))
+        for table, layers in self._layers:
+            if table.hardware.identity == self.hardware.identity and (sized := by_size(problem, layers.get(key, ()))):
+                return min(sized, key=lambda pair: _apart(pair[0], size))[1]
+        return None
 
     def choices(self, space: VariantSpace) -> Iterator[Choice]:
         """Every stored variant that is legal for the problem and may suit it, the nearest first."""
-        return (candidate.choice for candidate in self._candidates(space))
+        size = typical(elements(space.problem))
+        for measured in self._decisive(space):
+            yield from (choice for _, choice in sorted(measured, key=lambda pair: _apart(pair[0], size)))
+        yield from (choice for choice, _ in self._borrowed(space))
 
-    def _candidates(self, space: VariantSpace) -> Iterator[_Candidate]:
-        """The legal entries: those that decide, and then the others by their distance."""
-        problem = space.problem.to_dict()
-        key = problem_key(problem)
-        tables = sorted(self._tables, key=lambda table: _device_distance(table.hardware, self.hardware))
-        for table in tables:
-            own, entry = table.hardware.identity == self.hardware.identity, table.entries.get(key)
-            twin = table.hardware.target == self.hardware.target
-            if entry and (own or twin) and (variant := space.admit(entry.variant, entry.version)):
-                yield _Candidate(Choice(variant, "tuned" if own else "similar"), decisive=True)
+    def _decisive(self, space: VariantSpace) -> Iterator[list[tuple[int, Choice]]]:
+        """The layer's own legal entries with their sizes, from each table of this device or a twin that has some."""
+        key = layer_key(space.problem.to_dict())
+        for table, layers in self._layers:
+            own = table.hardware.identity == self.hardware.identity
+            if own or table.hardware.target == self.hardware.target:
+                measured = [
+                    (size, Choice(variant, "tuned" if own else "similar"))
+                    for size, entry in by_size(space.problem, layers.get(key, ()))
+                    if (variant := space.admit(entry.variant, entry.version))
+                ]
+                if measured:
+                    yield measured
 
+    def _borrowed(self, space: VariantSpace) -> Iterator[tuple[Choice, float]]:
+        """The legal entries of near problems, the nearest first, each with the credit that divides its estimate."""
+        problem = at_typical_sizes(space.problem.to_dict())
         near: list[tuple[float, Entry, Origin]] = []
-        for table in tables:
-            origin: Origin = "nearest" if table.hardware.identity == self.hardware.identity else "similar"
-            for entry in table.entries.values():
-                if (apart := distance(problem, entry.problem)) <= MAX_DISTANCE:
-                    near.append((apart + _device_distance(table.hardware, self.hardware), entry, origin))
+        for hardware, entry, measured in self._lenders:
+            if (apart := distance(problem, measured)) <= MAX_DISTANCE:
+                origin: Origin = "nearest" if hardware.identity == self.hardware.identity else "similar"
+                near.append((apart + _device_distance(hardware, self.hardware), entry, origin))
         for apart, entry, origin in sorted(near, key=lambda item: item[0]):
             if variant := space.admit(entry.variant, entry.version):
-                yield _Candidate(Choice(variant, origin), credit=_credit(entry, apart))
+                yield Choice(variant, origin), _credit(entry, apart)

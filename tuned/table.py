@@ -15,6 +15,7 @@ from kernelwright.errors import TableError
 from kernelwright.files import FolderLock, write_atomically
 from kernelwright.gen.kernel import Variant
 from kernelwright.gen.target import Target
+from kernelwright.tuned.layers import problem_key
 
 FORMAT = 1
 SHIPPED = Path(__file__).parent
@@ -82,10 +83,6 @@ class Entry(NamedTuple):
                 raise ValueError(f"{key!r} cannot be {values[key]}")
         variant = Variant(values.pop("algorithm"), values.pop("params"))
         return cls(variant=variant, **values)
-
-
-def problem_key(problem: dict[str, Any]) -> str:
-    return json.dumps(problem, sort_keys=True)
 
 
 def _typed(data: Any, types: dict[str, Any]) -> dict[str, Any]:

@@ -16,7 +16,8 @@ from typing import Any
 
 from kernelwright.errors import DeviceError, Error, InputError
 from kernelwright.files import write_atomically
-from kernelwright.tuned.table import Entry, Hardware, problem_key, read_folder, store
+from kernelwright.tuned.layers import problem_key
+from kernelwright.tuned.table import Entry, Hardware, read_folder, store
 from kernelwright.tuner.budget import Budget
 from kernelwright.tuner.ceilings import ceilings_path
 from kernelwright.tuner.dask_task import TaskInput, TaskOutput, WorkerDevice, list_worker_devices, run_task

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from kernelwright.backends import BACKENDS, open_device, present_devices
 from kernelwright.errors import DeviceError
 from kernelwright.files import write_atomically
-from kernelwright.tuned.table import Entry, Hardware, Table, problem_key, store
+from kernelwright.tuned.layers import problem_key
+from kernelwright.tuned.table import Entry, Hardware, Table, store
 from kernelwright.tuner.finals import stored_entry
 from kernelwright.tuner.locks import resource_name, temporary_files
 from kernelwright.tuner.results import Progress, Result

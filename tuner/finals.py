@@ -19,7 +19,8 @@ from typing import NamedTuple, TypeVar
 
 from kernelwright.errors import Error
 from kernelwright.gen.kernel import Kernel, Variant
-from kernelwright.tuned.table import Entry, Hardware, problem_key, read_folder, store
+from kernelwright.tuned.layers import problem_key
+from kernelwright.tuned.table import Entry, Hardware, read_folder, store
 from kernelwright.tuner.finals_record import Finalist, FinalsRecord, finals_path, write_finals
 from kernelwright.tuner.pool import WorkerPool
 from kernelwright.tuner.process import Failure, OutOfTime

@@ -19,7 +19,8 @@ from optuna.trial import FrozenTrial, TrialState, create_trial
 from kernelwright.backends.cache import digest
 from kernelwright.files import FolderLock, write_atomically
 from kernelwright.gen.kernel import Variant
-from kernelwright.tuned.table import Hardware, problem_key
+from kernelwright.tuned.layers import problem_key
+from kernelwright.tuned.table import Hardware
 from kernelwright.tuner.results import FAILURES, Trial
 from kernelwright.tuner.sampler import quietly
 

@@ -11,7 +11,9 @@ from kernelwright.gen.kernel import Kernel, Variant
 from kernelwright.gen.registry import ALGORITHMS
 from kernelwright.gen.target import Target
 from kernelwright.ops import CustomProblem, Problem
-from kernelwright.tuned.lookup import Choice, Lookup
+from kernelwright.ops.sizes import typical
+from kernelwright.tuned.layers import elements
+from kernelwright.tuned.lookup import Choice, Lookup, SizeRange, choice_at
 
 _PACKAGE = Path(__file__).parent.parent
 
@@ -30,17 +32,25 @@ def generator_digest() -> str:
     return checksum.hexdigest()
 
 
-def cached_choice(problem: Problem, lookup: Lookup, cache: Cache) -> Choice:
-    """The lookup's choice, cached: choosing imports every algorithm, which would take half of a warm start."""
+def cached_ranges(problem: Problem, lookup: Lookup, cache: Cache) -> list[SizeRange]:
+    """The lookup's choice for each range of sizes. Choosing imports every algorithm: half of a warm start."""
     if isinstance(problem, CustomProblem):  # its space is the user's code, which no digest covers
-        return lookup.choose(problem)
+        return lookup.ranges(problem)
     key = digest(problem.key, lookup.hardware.target.to_dict(), lookup.fingerprint, ALGORITHMS, generator_digest())
     if stored := cache.read(name := f"choices/{key}"):
-        algorithm, params, origin = json.loads(stored)
-        return Choice(Variant(algorithm, params), origin)
-    variant, origin = choice = lookup.choose(problem)
-    cache.write(name, json.dumps([variant.algorithm, dict(variant.params), origin]).encode(), warn=False)
-    return choice
+        return [
+            SizeRange(start, Choice(Variant(algorithm, params), origin))
+            for start, algorithm, params, origin in json.loads(stored)
+        ]
+    ranges = lookup.ranges(problem)
+    rows = [[start, variant.algorithm, dict(variant.params), origin] for start, (variant, origin) in ranges]
+    cache.write(name, json.dumps(rows).encode(), warn=False)
+    return ranges
+
+
+def cached_choice(problem: Problem, lookup: Lookup, cache: Cache) -> Choice:
+    """For open sizes, the choice at their typical values."""
+    return choice_at(cached_ranges(problem, lookup, cache), typical(elements(problem)))
 
 
 def cached_kernel(problem: Problem, target: Target, variant: Variant, cache: Cache) -> Kernel:

@@ -1,0 +1,59 @@
+from kernelwright.backends.cache import Cache
+from kernelwright.gen.space import VariantSpace
+from kernelwright.ops.arrays import Concat
+from kernelwright.ops.sizes import symbol
+from kernelwright.runtime.kernels import cached_choice, cached_ranges
+from kernelwright.tuned.layers import elements
+from kernelwright.tuned.lookup import Lookup, choice_at
+from kernelwright.tuned.table import Table, read_table, store
+from tests.support.entries import entry, hardware
+
+CHIP = hardware()
+
+
+def join(rows, width=32):
+    return Concat(input=(rows, width), axis=1, others=(width,))
+
+
+def with_task(task):
+    default = VariantSpace(join(64), CHIP.target).default()
+    return type(default)(default.algorithm, {**default.params, "task": task})
+
+
+def lookup_of(*problems_and_tasks):
+    entries = [entry(problem, CHIP, with_task(task)) for problem, task in problems_and_tasks]
+    return Lookup(CHIP, [Table(CHIP, {e.key: e for e in entries})])
+
+
+def test_an_open_entry_is_found_whatever_the_symbols_and_their_typical_values():
+    lookup = lookup_of((join(symbol("height", 64)), 1024))
+    for rows in (symbol("h", 64), symbol("length", 100_000), (symbol("h", 9) + 1) // 2 * symbol("w", 3)):
+        assert lookup.ranges(join(rows)) == [(0, (with_task(1024), "tuned"))]
+        assert lookup.measured(join(rows)).variant == with_task(1024)
+    assert lookup.choose(join(symbol("height", 64), width=48)).origin != "tuned"
+
+
+def test_ranges_meet_between_the_sizes_whose_winners_differ():
+    lookup = lookup_of(*((join(symbol("n", n)), task) for n, task in ((1600, 2048), (10, 1024), (100, 1024))))
+    problem = join(symbol("rows", 1000))
+    ranges = lookup.ranges(problem)
+    assert len(ranges) == 2
+    tasks = [choice_at(ranges, elements(join(rows))).variant.params["task"] for rows in (1, 400, 401, 10**6)]
+    assert tasks == [1024, 1024, 2048, 2048]
+    for _ in ("computed", "read back"):
+        assert cached_ranges(problem, lookup, Cache()) == ranges
+        assert cached_choice(problem, lookup, Cache()) == lookup.choose(problem) == (with_task(2048), "tuned")
+
+
+def test_fixed_and_open_entries_lend_to_each_other_at_the_typical_sizes():
+    near, far = symbol("n", 70), symbol("n", 2**20)
+    assert lookup_of((join(64), 1024)).ranges(join(near)) == [(0, (with_task(1024), "nearest"))]
+    assert lookup_of((join(64), 1024)).choose(join(far)).origin == "default"
+    assert lookup_of((join(near), 1024)).choose(join(70)) == (with_task(1024), "nearest")
+    assert lookup_of((join(far), 1024)).choose(join(70)).origin == "default"
+
+
+def test_a_table_has_one_entry_for_a_layer_at_one_size(tmp_path):
+    sizes = symbol("a", 64), symbol("b", 32) * 2, 64, symbol("a", 65)
+    path = store(tmp_path, CHIP, [entry(join(rows), CHIP, with_task(1024)) for rows in sizes])
+    assert len(read_table(path).entries) == 3

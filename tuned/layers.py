@@ -1,0 +1,53 @@
+"""How tables identify a problem with open sizes, and how they order its sizes.
+
+The same layer has other symbols in every model, and other expressions at every depth. So tables look only at which
+of a problem's sizes are open, and at their typical values. Each entry was measured at those values.
+"""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from kernelwright.errors import InputError
+from kernelwright.ops import Problem
+from kernelwright.ops.sizes import OPENING, Extent, parse, typical
+
+
+def _with_sizes(value: Any, form: Callable[[int], Any]) -> Any:
+    """JSON data in which `form` of its typical value replaces each open size."""
+    if isinstance(value, dict):
+        return {key: _with_sizes(item, form) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_sizes(item, form) for item in value]
+    if isinstance(value, str) and value.startswith(OPENING):
+        with suppress(InputError):  # a user's own kernel may have any text in a field
+            return form(typical(parse(value)))
+    return value
+
+
+def _key(problem: dict[str, Any], form: Callable[[int], str]) -> str:
+    text = json.dumps(problem, sort_keys=True)
+    # Every start reads the user's tables, so a fixed problem is not walked.
+    return json.dumps(_with_sizes(problem, form), sort_keys=True) if "\\u27e8" in text else text
+
+
+def problem_key(problem: dict[str, Any]) -> str:
+    """Identifies an entry and its journal: the layer, and the sizes at which it is measured."""
+    return _key(problem, "any({})".format)
+
+
+def layer_key(problem: dict[str, Any]) -> str:
+    """Equal for problems that differ only in their open sizes. For a fixed problem it is the `problem_key`."""
+    return _key(problem, lambda _: "any")
+
+
+def at_typical_sizes(problem: dict[str, Any]) -> dict[str, Any]:
+    fixed: dict[str, Any] = _with_sizes(problem, int)
+    return fixed
+
+
+def elements(problem: Problem) -> Extent:
+    """The number of elements in all its inputs and outputs. A layer's ranges of sizes are ranges of this number."""
+    total: Extent = sum(tensor.size for tensor in problem.inputs + problem.outputs)
+    return total
