@@ -3,12 +3,13 @@
 import pytest
 
 import kernelwright as kw
+from kernelwright.model.onnx_import import CONVERTERS
 from kernelwright.model.workload import read_model
 from tests.support.graphs import RandomGraph, distance
 from tests.support.models import expected, saved
 from tests.support.motifs import MOTIFS
 
-MODES = {"f32": {"dtype": "f32"}, "f16": {"dtype": "f16"}}
+MODES = {"f32": {"dtype": "f32"}, "f16": {"dtype": "f16"}, "f16-wide": {"dtype": "f16", "wide": True}}
 
 
 def drawn(seed, mode, folder, **options):
@@ -37,6 +38,14 @@ def test_lowered_graph_agrees_with_onnx_runtime(mode, seed, tmp_path):
         results = network.reference([graph.feeds[network.buffers[i].name] for i in network.inputs])
         names = [network.buffers[i].name for i in network.outputs]
         assert_close(graph, dict(zip(names, results, strict=True)), wanted, layout)
+
+
+def test_graphs_hold_every_operator_that_is_converted():
+    """A new converter needs a motif."""
+    wanted, seeds = set(CONVERTERS), iter(range(2000))
+    while wanted and (seed := next(seeds, None)) is not None:
+        wanted -= {node.op_type for node in RandomGraph(seed, MOTIFS, ("f32", "f16")[seed % 2]).nodes}
+    assert not wanted
 
 
 @pytest.mark.seeds(1)

@@ -14,7 +14,7 @@ import numpy as np
 
 from tests.support.models import Builder, onnx, session
 
-OPSETS = (11, 12, 13, 14, 17, 18, 19, 20, 21, 22)
+OPSETS = (11, 12, 13, 14, 17, 18, 19, 20, 21, 22, 23, 24)
 ROUNDED_RUNS = 4
 LARGEST_VALUE = 60000
 LARGEST_TENSOR = 20000

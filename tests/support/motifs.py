@@ -13,7 +13,7 @@ from tests.support.models import onnx
 # Operators with their first opset.
 ACTIVATIONS = {
     **dict.fromkeys(("Relu", "Sigmoid", "Tanh", "Abs", "Neg", "Erf", "Softplus", "Elu", "Selu", "HardSigmoid"), 11),
-    **{"LeakyRelu": 11, "Identity": 11, "Dropout": 11, "HardSwish": 14, "Mish": 18, "Gelu": 20},
+    **{"LeakyRelu": 11, "Identity": 11, "Dropout": 11, "HardSwish": 14, "Mish": 18, "Gelu": 20, "Swish": 24},
 }
 REDUCTIONS = ("ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin", "ReduceL2")
 
@@ -286,23 +286,33 @@ def softmax(net, x):
     return net("Div", powers, _with_axes(net, "ReduceSum", powers, [axis]))
 
 
+def _instance_norm(net, x, scale, bias, epsilon):
+    """Not of a nearly constant channel: ONNX Runtime scales before it subtracts the mean, and loses the digits."""
+    rows = net.value(x).reshape(*net.shape(x)[:2], -1)
+    need((np.abs(rows.mean(-1)) <= 50 * np.sqrt(rows.var(-1) + epsilon)).all())
+    return net("InstanceNormalization", x, scale, bias, epsilon=epsilon)
+
+
 def norm(net, x):
     need(len(shape := net.shape(x)) > 1)
     epsilon, groups = net.pick(1e-5, 1e-3), math.gcd(shape[1], net.pick(2, 3, 4))
-    match net.draw.randrange(4):
+    match net.draw.randrange(5):
         case 0 if net.opset >= 17:
             axis = net.pick(-1, -1, 1)
             scale, bias = net.random(2, *shape[axis:])
             return net("LayerNormalization", x, scale, *[bias] * net.chance(0.7), axis=axis, epsilon=epsilon)
         case 1 if net.opset >= 21 and len(shape) > 2:
             return net("GroupNormalization", x, *net.random(2, shape[1]), num_groups=groups, epsilon=epsilon)
-        case 2:  # PyTorch's GroupNorm
+        case 2 if net.opset >= 23:
+            axis = net.pick(-1, -1, 1)
+            return net("RMSNormalization", x, net.random(*shape[axis:]), axis=axis, epsilon=epsilon)
+        case 3:  # PyTorch's GroupNorm
             grouped = net("Reshape", x, np.int64([0, groups, -1]))
-            grouped = net("InstanceNormalization", grouped, np.ones(groups), np.zeros(groups), epsilon=epsilon)
+            grouped = _instance_norm(net, grouped, np.ones(groups), np.zeros(groups), epsilon)
             scale, bias = net.random(2, shape[1], *(1,) * (len(shape) - 2))
             return net("Add", net("Mul", net("Reshape", grouped, net("Shape", x)), scale), bias)
     need(len(shape) > 2)
-    return net("InstanceNormalization", x, *net.random(2, shape[1]), epsilon=epsilon)
+    return _instance_norm(net, x, *net.random(2, shape[1]), epsilon)
 
 
 def spelled_out_norm(net, x):
@@ -324,6 +334,9 @@ def product(net, x):
     need(shape := net.shape(x))
     columns = net.pick(1, 3, 8, shape[-1])
     if len(shape) != 2 or net.chance(0.3):
+        if len(shape) > 1 and net.chance(0.3):  # as in attention
+            rows = list(range(len(shape)))
+            return net("MatMul", x, net("Transpose", activation(net, x), perm=rows[:-2] + rows[:-3:-1]))
         return net("MatMul", x, _weights(net, (shape[-1], columns), shape[-1]))
     flags = {
         "transA": net.pick(0, 0, 1),
