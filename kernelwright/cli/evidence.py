@@ -42,7 +42,8 @@ class Evidence:
         self.finalists = sorted((row for row in self.rows if row.final), key=lambda row: ratios[row.variant])
         self._own_search_time = next((row.search_time for row in self.rows if row.variant == self.winner), None)
         own_final = next((row.final for row in self.finalists if row.variant == self.winner), None)
-        self._own_final_time, self._spread = (own_final.time, own_final.spread) if own_final else (None, None)
+        self._own_final_time = own_final.time if own_final else None
+        self._spread = own_final.spread if own_final else None
 
         # Without a record, the default is known only as the variant that a search tries first.
         default = self.record.default if self.record else next((trial.variant for trial in self.history), None)
