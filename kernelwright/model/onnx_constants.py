@@ -77,7 +77,7 @@ def _reference(node: _Node, *inputs: Array | None, **attributes: Any) -> list[Ar
     outputs = [f"output{i}" for i in range(len(node.proto.output))]
     alone = onnx.helper.make_node(node.proto.op_type, names, outputs, **attributes)
     alone.attribute.extend(() if attributes else node.proto.attribute)
-    feeds = {name: value for name, value in zip(names, inputs, strict=True) if name}
+    feeds = {name: value for name, value in zip(names, inputs, strict=True) if value is not None}
     given = [
         onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
         for name, value in feeds.items()
@@ -170,12 +170,13 @@ def _loop(node: _Node, trips: Any = None, condition: Any = None, *state: Array, 
     """The final state, and then each of the body's further outputs, stacked over the trips."""
     if trips is None and condition is None:
         raise InputError("it has neither a trip count nor a condition, so it never ends")
-    going, scanned = np.asarray(True if condition is None else condition), []
+    going, scanned = np.asarray(True if condition is None else condition), list[list[Array]]()
     for trip in itertools.count() if trips is None else range(trips.item()):
         if not going.item():
             break
         going, *results = _run(node, body, [np.int64(trip), going, *state])
-        state, scanned = tuple(results[: len(state)]), [*scanned, results[len(state) :]]
+        state = tuple(results[: len(state)])
+        scanned.append(results[len(state) :])
     if not scanned and len(body.output) > 1 + len(state):
         raise InputError("it makes no trip, so the shapes of its outputs are not known")
     return [*state, *map(np.stack, zip(*scanned, strict=True))]

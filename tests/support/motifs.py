@@ -196,6 +196,7 @@ def resize(net, x):
     if net.chance(0.5):
         conventions = net.pick({}, {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"})
         return net("Resize", x, unused, net.exact([1, 1, net.pick(1, 2, 3), 2]), **conventions)
+    need(max(net.shape(x)[2:]) <= 32)  # ONNX Runtime's coordinates are f32, so its error grows with the image
     coordinates = net.pick("half_pixel", "align_corners", "asymmetric", "pytorch_half_pixel")
     sizes = np.int64([*net.shape(x)[:2], net.draw.randint(2, 14), net.draw.randint(2, 14)])
     return net("Resize", x, unused, unused, sizes, mode="linear", coordinate_transformation_mode=coordinates)
