@@ -110,7 +110,7 @@ def _conv_transpose(
 ) -> list[Array]:
     if tuple(geometry.pop("kernel_shape", weights.shape[2:])) != weights.shape[2:]:
         raise InputError(f"kernel_shape differs from the weights' shape {weights.shape}")
-    axes, unpadded, kept = _axes(x, weights.shape[2:], **geometry), [], []
+    axes, unpadded, kept = _axes(x, weights.shape[2:], **geometry), [], [slice(None)] * 2
     for index, axis in enumerate(axes):
         size = (axis.size - 1) * axis.stride + axis.extent + (output_padding[index] if output_padding else 0)
         if output_shape:
@@ -125,8 +125,8 @@ def _conv_transpose(
     for tap in np.ndindex(weights.shape[2:]):
         starts = [k * axis.dilation for k, axis in zip(tap, axes, strict=True)]
         places = [slice(i, i + (a.size - 1) * a.stride + 1, a.stride) for i, a in zip(starts, axes, strict=True)]
-        y[..., *places] += np.einsum("ngc...,gco->ngo...", inputs, filters[..., *tap])
-    y = y.reshape(len(x), -1, *unpadded)[..., *kept]
+        y[(slice(None),) * 3 + tuple(places)] += np.einsum("ngc...,gco->ngo...", inputs, filters[..., *tap])
+    y = y.reshape(len(x), -1, *unpadded)[tuple(kept)]
     return [(y if bias is None else y + bias.reshape(-1, *(1,) * len(axes))).astype(x.dtype)]
 
 
