@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from kernelwright.gen.conv.geometry import Axis
+from kernelwright.ops.sizes import typical
 
 Matrix = tuple[tuple[float, ...], ...]
 
@@ -42,7 +43,7 @@ class Transform:
 def can_transform(axis: Axis) -> bool:
     """Whether tiles of several outputs exist: the taps must be evenly spaced, and the inputs not strided."""
     gaps = {b - a for a, b in itertools.pairwise(axis.offsets)}
-    return axis.step == 1 and len(gaps) == 1 and len(axis.offsets) < MAX_POINTS and axis.positions > min(gaps)
+    return axis.step == 1 and len(gaps) == 1 and len(axis.offsets) < MAX_POINTS and typical(axis.positions) > min(gaps)
 
 
 @lru_cache(maxsize=256)

@@ -112,7 +112,7 @@ class Problem:
 
         By default, those with rounded arithmetic do. A kernel that only moves or compares data must keep every bit.
         """
-        return self.flops > 0 and self.tolerance > 0
+        return self.flops != 0 and self.tolerance > 0
 
     def prepare(self, **operands: Any) -> dict[str, Array]:
         """Checks what the caller gave to `Runtime.plan` and turns it into `constants`, by name."""

@@ -2,4 +2,7 @@
 
 `direct`, `tiled` and `tensor` are implicit GEMMs, and gemm.py has what they share. `winograd` and `upscale` put
 transforms around one of those. `depthwise` stands alone.
+
+All take open sizes. Tiles, unrolling and local memory stay literal; only counts of tiles, strides and bounds become
+arguments. Legality is judged at the typical sizes, and estimates.py says how the default is chosen.
 """

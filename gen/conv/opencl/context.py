@@ -11,6 +11,7 @@ from kernelwright.gen.expressions import Expr
 from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import QUANT_FIELDS, Convolution
 from kernelwright.ops.dtypes import DTYPES
+from kernelwright.ops.sizes import Extent, Size, larger, smaller, typical
 
 # Up to this many passes are told apart by comparisons. A table would be a load from memory, and delay the start.
 MAX_COMPARED_PASSES = 8
@@ -20,6 +21,11 @@ def listed(values: Iterable[object]) -> str:
     """The items of a C initialiser. A long one gets lines of its own."""
     text = ", ".join(map(str, values))
     return text if len(text) <= 70 else f"\n{textwrap.fill(text, 110)}\n"
+
+
+def divisor(name: str, size: Extent) -> Expr:
+    """A named size to divide by. A fixed one appears by its name, and division by an open one is a multiplication."""
+    return Expr(size if isinstance(size, Size) else name)
 
 
 class Lookup(NamedTuple):
@@ -53,6 +59,28 @@ def _by_comparisons(values: Sequence[int]) -> str:
     return "".join(f"pass == {index} ? {value} : " for index, value in enumerate(values[:-1])) + str(values[-1])
 
 
+def _tile_order(tiling: Tiling, cores: int) -> dict[str, Expr]:
+    """The coordinates of the tile that `work_group` computes, the one that changes fastest first.
+
+    A tile's passes read the same input, so they are neighbours, and the cache serves them. But if passes differ in
+    length and there are few waves of work groups, the long ones all start first, and the short ones fill the last wave.
+    With open sizes that choice is made for each size.
+    """
+    gemm = tiling.gemm
+    longest_first = 0 if gemm.has_equal_passes else smaller(1, (16 * cores - 1) // tiling.work_groups)  # 0 or 1
+    slice_stride = tiling.column_tiles * larger(1, (1 - longest_first) * gemm.passes)
+    row_stride = slice_stride * tiling.split
+    pass_stride = larger(tiling.column_tiles, longest_first * (tiling.work_groups // gemm.passes))
+    axes: list[tuple[str, Extent, Expr]] = [
+        ("column_tile", 1, Expr("COLUMN_TILES")),
+        ("slice", slice_stride, Expr("SLICES")),
+        ("row_tile", row_stride, divisor("ROW_TILES", tiling.row_tiles)),
+        ("group", row_stride * tiling.row_tiles, Expr("GROUPS")),
+    ]
+    axes.insert(len(axes) if typical(longest_first) else 1, ("pass", pass_stride, Expr("PASSES")))
+    return {name: Expr("work_group") // stride % count for name, stride, count in axes}
+
+
 def convolution_context(problem: Convolution, target: Target) -> dict[str, Any]:
     """For every template here."""
     epilogue = "float" if not problem.quantized else "quantized_ptx" if target.has("sm_80") else "quantized"
@@ -68,6 +96,7 @@ def convolution_context(problem: Convolution, target: Target) -> dict[str, Any]:
         # A CPU driver gains little from unrolling some loops, and takes long to build them.
         "unroll_on_gpu": "#pragma unroll 1" if target.has("cpu") else "#pragma unroll",
         "listed": listed,
+        "divisor": divisor,
     }
 
 
@@ -79,8 +108,7 @@ def gemm_context(problem: Convolution, target: Target, tiling: Tiling, stores: S
         "tiling": tiling,
         "source": gemm.input,
         "lookups": [Lookup.of(gemm, name) for name in Pass._fields],
-        # With many waves of work groups the last matters little, and it is better to keep a tile's passes together.
-        "longest_first": not gemm.has_equal_passes and tiling.work_groups < 16 * target.cores,
+        "tile_order": _tile_order(tiling, target.cores),
         "stores": stores,
         "output_file": stores.template,
     }

@@ -16,11 +16,13 @@ from itertools import product
 from kernelwright.gen.algorithm import Algorithm, Blueprint, Space
 from kernelwright.gen.conv.geometry import Span, geometry
 from kernelwright.gen.conv.opencl.context import convolution_context
-from kernelwright.gen.conv.opencl.images import Image
+from kernelwright.gen.conv.opencl.estimates import bytes_moved, scales
+from kernelwright.gen.conv.opencl.images import Image, common_divisor
 from kernelwright.gen.conv.opencl.launches import epilogue_reads, flat_launch, packed_weights, zero_points
 from kernelwright.gen.kernel import Launch, Params, ceil_div, round_up
 from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import Convolution
+from kernelwright.ops.sizes import typical
 
 # Limits on the multiplications that are written out for one work item, and on the sums that it holds.
 MAX_PRODUCTS = 256
@@ -32,13 +34,19 @@ def _spans(problem: Convolution, params: Params) -> tuple[Span, Span]:
     return Span(shape.y, params["rows"]), Span(shape.x, params["columns"])
 
 
-def _items(problem: Convolution, params: Params) -> int:
-    y, x = _spans(problem, params)
-    return int(problem.input[0] * y.tiles * x.tiles * problem.out_channels // params["width"])
+def _store_pixels(problem: Convolution, x: Span) -> int:
+    """The neighbours in a row that one aligned store takes."""
+    return common_divisor(4, x.outputs, x.axis.outputs) if problem.layout == "NCHW" else 1
+
+
+def _typical_items(problem: Convolution, y: Span, x: Span, width: int) -> int:
+    tiles = math.prod(ceil_div(typical(span.axis.positions), span.positions) for span in (y, x))
+    return typical(problem.input[0]) * tiles * problem.out_channels // width
 
 
 class Depthwise(Algorithm[Convolution]):
     name = "depthwise"
+    open_sizes = True
 
     def applies(self, problem: Convolution, target: Target) -> bool:
         small = math.prod(problem.kernel) <= MAX_PRODUCTS and geometry(problem).phases <= MAX_SUMS
@@ -59,16 +67,18 @@ class Depthwise(Algorithm[Convolution]):
         return (
             y.positions * x.positions * math.prod(problem.kernel) <= MAX_PRODUCTS
             and y.outputs * x.outputs * (1 if target.has("cpu") else params["width"]) <= MAX_SUMS
-            and all(span.positions < 2 * span.axis.positions for span in (y, x))
+            and all(span.positions < 2 * typical(span.axis.positions) for span in (y, x))
         )
 
     def guesses(self, problem: Convolution, target: Target) -> Iterable[Params]:
         space = self.space(problem, target)
         # Lanes that share one input leave registers for a larger tile.
         larger = [(2, 4)] if problem.out_channels > problem.groups else []
+        # Rows of an open width may not be aligned, and then only a tile of one column has coalesced stores.
+        tall = [(2, 1), (4, 1)] if problem.has_open_sizes and problem.layout == "NCHW" else []
         options = [
             {"width": width, "rows": rows, "columns": columns, "local": space["local"][:3][-1]}
-            for width, (rows, columns) in product(space["width"], [(1, 1), (1, 2), (2, 2), (1, 4), *larger])
+            for width, (rows, columns) in product(space["width"], [(1, 1), (1, 2), (2, 2), (1, 4), *larger, *tall])
         ]
         legal = [params for params in options if self.legal(problem, target, params)]
         return sorted(legal, key=lambda params: self.cost(problem, target, params))[:3]
@@ -76,19 +86,27 @@ class Depthwise(Algorithm[Convolution]):
     def cost(self, problem: Convolution, target: Target, params: Params) -> float:
         (y, x), rates, taps = _spans(problem, params), target.rates, math.prod(problem.kernel)
         # One work item's loads and stores, and its multiplications.
-        accesses = len(y.uses) * len(x.uses) + taps + y.outputs * x.outputs
+        loads, stores = len(y.uses) * len(x.uses), y.outputs * x.outputs
+        if problem.has_open_sizes and problem.layout == "NCHW" and not target.has("cpu"):
+            stores *= x.outputs // _store_pixels(problem, x)  # narrow stores each touch all of a warp's cache lines
+        accesses = loads + taps + stores
         products = y.positions * x.positions * taps
         if target.has("cpu"):
             each = (products / 2 + accesses) * ceil_div(params["width"], 8) + 20
-            cycles = _items(problem, params) * each / target.cores
+            at_once, waiting = target.cores, 0
         else:
-            single = len(y.uses) * len(x.uses) * (problem.out_channels > problem.groups)  # loads of one value
+            single = loads * (problem.out_channels > problem.groups)  # loads of one value
             each = (products + 3 * (accesses - single)) * params["width"] + 3 * single + 4 * accesses + 40
-            cycles = each * (_items(problem, params) / (rates.lanes * target.cores) + 4)
-        return float(rates.launch + cycles / rates.clock + problem.bytes_moved / rates.bandwidth)
+            at_once, waiting = rates.lanes * target.cores, 4
+        seconds, items = 0.0, _typical_items(problem, y, x, params["width"])
+        for scale, weight in scales(problem).items():
+            cycles = each * (scale * items / at_once + waiting)
+            seconds += weight * (rates.launch + cycles / rates.clock + bytes_moved(problem, scale) / rates.bandwidth)
+        return seconds
 
     def blueprint(self, problem: Convolution, target: Target, params: Params) -> Blueprint:
-        (y, x), items, local = _spans(problem, params), _items(problem, params), params["local"]
+        (y, x), local = _spans(problem, params), params["local"]
+        items = problem.input[0] * y.tiles * x.tiles * (problem.out_channels // params["width"])
         size = math.prod(problem.weights_shape)
         context = convolution_context(problem, target) | {
             "shape": geometry(problem),
@@ -98,7 +116,7 @@ class Depthwise(Algorithm[Convolution]):
             "span_x": x,
             "taps": list(product(*map(range, problem.kernel))),
             "input_lanes": 1 if problem.out_channels > problem.groups else params["width"],
-            "store_pixels": math.gcd(4, x.outputs, x.axis.outputs) if problem.layout == "NCHW" else 1,
+            "store_pixels": _store_pixels(problem, x),
         }
         args = "x", "packed", *epilogue_reads(problem), "y"
         return Blueprint(

@@ -14,6 +14,7 @@ from itertools import product
 
 from kernelwright.gen.algorithm import Algorithm, Blueprint, Space
 from kernelwright.gen.conv.opencl.context import gemm_context
+from kernelwright.gen.conv.opencl.estimates import bytes_moved, scales
 from kernelwright.gen.conv.opencl.gemm import Gemm, Tiling, foldings
 from kernelwright.gen.conv.opencl.launches import gemm_launches, pack_launch, packed_weights
 from kernelwright.gen.conv.opencl.output import Stores
@@ -50,6 +51,7 @@ def _gpu_group_cycles(problem: Convolution, target: Target, tiling: Tiling, para
 
 class Direct(Algorithm[Convolution]):
     name = "direct"
+    open_sizes = True
     template = "conv/opencl/direct.mako"
 
     def forms(self, problem: Convolution) -> dict[str, Gemm]:
@@ -101,13 +103,16 @@ class Direct(Algorithm[Convolution]):
 
     def cost(self, problem: Convolution, target: Target, params: Params) -> float:
         tiling, rates = self.tiling(problem, params), target.rates
-        waves = ceil_div(tiling.work_groups, target.cores)
         if target.has("cpu"):
-            cycles = _cpu_group_cycles(tiling, params) * waves
+            group_cycles, waiting = _cpu_group_cycles(tiling, params), 0
         else:
+            group_cycles = _gpu_group_cycles(problem, target, tiling, params)
             waiting = tiling.most_steps * tiling.channels * 60  # a work item waits for its own loads
-            cycles = _gpu_group_cycles(problem, target, tiling, params) * waves + waiting
-        return rates.launch + cycles / rates.clock + problem.bytes_moved / rates.bandwidth
+        seconds = 0.0
+        for scale, weight in scales(problem).items():
+            cycles = group_cycles * ceil_div(tiling.scaled(scale).work_groups, target.cores) + waiting
+            seconds += weight * (rates.launch + cycles / rates.clock + bytes_moved(problem, scale) / rates.bandwidth)
+        return seconds
 
     def blueprint(self, problem: Convolution, target: Target, params: Params) -> Blueprint:
         tiling, cpu = self.tiling(problem, params), target.has("cpu")

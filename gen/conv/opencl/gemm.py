@@ -14,16 +14,18 @@ A work group computes one *tile* of rows by columns. It walks the depth in *step
 the channels. With split-K, several work groups share a tile and each takes a *slice* of its steps.
 """
 
+import copy
 import math
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kernelwright.gen.conv.geometry import Axis, Geometry, geometry
-from kernelwright.gen.conv.opencl.images import Image
+from kernelwright.gen.conv.opencl.images import Image, common_divisor
 from kernelwright.gen.kernel import ceil_div
 from kernelwright.ops.convolution import Convolution
 from kernelwright.ops.problem import MAX_ELEMENTS
+from kernelwright.ops.sizes import Size, typical
 
 # Folding is not offered where it multiplies the work by more than this.
 MAX_FOLDING_WASTE = 2.5
@@ -68,7 +70,7 @@ class GemmAxis:
     @property
     def work(self) -> int:
         """This axis's factor in the number of multiplications, those by zero weights included."""
-        return self.axis.positions * self.taps * self.folded
+        return typical(self.axis.positions) * self.taps * self.folded
 
     @property
     def kernel_indices(self) -> list[int]:
@@ -101,7 +103,7 @@ class Gemm:
     def __init__(self, shape: Geometry, layout: str, fold_y: bool = False, fold_x: bool = False) -> None:
         self.shape, self.layout = shape, layout
         self.y, self.x = GemmAxis.of(shape.y, fold_y), GemmAxis.of(shape.x, fold_x)
-        self.rows = shape.batch * shape.y.positions * shape.x.positions
+        self.rows: Any = shape.batch * shape.y.positions * shape.x.positions  # an Extent
         self.columns = self.y.folded * self.x.folded * shape.out_channels
         self.passes = len(self.y.passes) * len(self.x.passes)
         self.products = shape.groups * self.passes
@@ -109,6 +111,18 @@ class Gemm:
         self.most_taps = self.y.passes[0].tap_count * self.x.passes[0].tap_count  # in one pass
         self.input = Image(layout, shape.groups * shape.in_channels, shape.y.inputs, shape.x.inputs)
         self.output = Image(layout, shape.groups * shape.out_channels, shape.y.outputs, shape.x.outputs)
+        adjacent = (shape.out_channels,) if layout == "NHWC" else (self.x.folded, shape.x.shift, shape.x.outputs)
+        self._widest_store = common_divisor(16, *adjacent)
+        self._scaled: dict[float, Gemm] = {}
+
+    def scaled(self, scale: float) -> "Gemm":
+        """For estimates: with open sizes, the same products with `scale` times their typical number of rows."""
+        if not isinstance(self.rows, Size):
+            return self
+        if scale not in self._scaled:
+            self._scaled[scale] = copy.copy(self)
+            self._scaled[scale].rows = math.ceil(scale * self.rows.typical)
+        return self._scaled[scale]
 
     @property
     def has_equal_passes(self) -> bool:
@@ -117,13 +131,11 @@ class Gemm:
     @property
     def fills_width(self) -> bool:
         """Whether the positions of x yield exactly the output's width, with none to drop at either end."""
-        return self.shape.x.positions * len(self.shape.x.phases) == self.shape.x.outputs
+        return bool(self.shape.x.positions * len(self.shape.x.phases) == self.shape.x.outputs)
 
     def store_lanes(self, most: int) -> int:
         """How many adjacent columns make one aligned store: a power of two that divides `most`."""
-        if self.layout == "NHWC":
-            return math.gcd(most, 16, self.shape.out_channels)
-        return math.gcd(most, 16, self.x.folded, self.shape.x.shift, self.shape.x.outputs)
+        return math.gcd(most, self._widest_store)
 
     def load_lanes(self, most: int) -> int:
         """How many adjacent input channels make one aligned load: a power of two that divides `most`."""
@@ -139,8 +151,13 @@ class Tiling(NamedTuple):
     channels: int  # of a chunk
     split: int = 1  # the slices of a tile's steps
 
+    def scaled(self, scale: float = 1) -> "Tiling":
+        """For estimates. The properties that follow from the rows may be open sizes; in the result they are ints."""
+        gemm = self.gemm.scaled(scale)
+        return self if gemm is self.gemm else Tiling(gemm, *self[1:])
+
     @property
-    def row_tiles(self) -> int:
+    def row_tiles(self) -> Any:
         return ceil_div(self.gemm.rows, self.rows)
 
     @property
@@ -152,8 +169,8 @@ class Tiling(NamedTuple):
         return ceil_div(self.gemm.shape.in_channels, self.channels)
 
     @property
-    def work_groups(self) -> int:
-        return self.gemm.products * self.row_tiles * self.column_tiles * self.split
+    def work_groups(self) -> Any:
+        return self.row_tiles * (self.gemm.products * self.column_tiles * self.split)
 
     @property
     def most_steps(self) -> int:
@@ -176,15 +193,21 @@ class Tiling(NamedTuple):
         return self.gemm.products * self.column_tiles * self.columns
 
     @property
-    def padded_outputs(self) -> int:
+    def padded_outputs(self) -> Any:
         """The sums of all products, in whole tiles."""
         return self.row_tiles * self.rows * self.padded_columns
+
+    @property
+    def partial_bytes(self) -> Any:
+        """The scratch that split-K needs."""
+        return 4 * self.split * self.padded_outputs if self.split > 1 else 0
 
     def is_sound(self, cores: int) -> bool:
         """Whether offsets into its buffers fit in 32 bits, and any split has idle cores and enough steps to share."""
         if self.split > 1:
-            useful = self.most_steps >= 2 and self.work_groups <= max(5 * cores, 32)
-            if not useful or self.split * self.padded_outputs > MAX_ELEMENTS:
+            usual = self.scaled()
+            useful = self.most_steps >= 2 and usual.work_groups <= max(5 * cores, 32)
+            if not useful or self.split * usual.padded_outputs > MAX_ELEMENTS:
                 return False
         return self.packed_size <= MAX_ELEMENTS
 

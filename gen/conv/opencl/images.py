@@ -1,14 +1,24 @@
 """The sizes and strides of the image tensors that a kernel reads and writes."""
 
+import math
 from typing import NamedTuple
+
+from kernelwright.ops.sizes import Extent, Size
+
+
+def common_divisor(*extents: Extent) -> int:
+    """The greatest number that divides them all at every size. It bounds the width of an aligned access."""
+    return math.gcd(
+        *(k for extent in extents for k in (extent.terms.values() if isinstance(extent, Size) else [extent]))
+    )
 
 
 class Strides(NamedTuple):
     """In elements: from one image, channel, row and column to the next."""
 
-    n: int
-    c: int
-    h: int
+    n: Extent
+    c: Extent
+    h: Extent
     w: int
 
 
@@ -17,11 +27,11 @@ class Image(NamedTuple):
 
     layout: str
     channels: int  # of all groups
-    height: int
-    width: int
+    height: Extent
+    width: Extent
 
     @property
-    def size(self) -> int:
+    def size(self) -> Extent:
         return self.channels * self.height * self.width
 
     @property

@@ -7,6 +7,7 @@ from kernelwright.gen.kernel import Buffer, Launch, round_up
 from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import Convolution
 from kernelwright.ops.dtypes import DTYPES
+from kernelwright.ops.sizes import Extent
 
 
 def weight_dtype(problem: Convolution) -> str:
@@ -28,7 +29,7 @@ def epilogue_reads(problem: Convolution) -> tuple[str, ...]:
     return tuple(tensor.name for tensor in problem.inputs + problem.constants if tensor.name not in ("x", "weights"))
 
 
-def flat_launch(function: str, reads: Iterable[str], output: str, items: int, target: Target) -> Launch:
+def flat_launch(function: str, reads: Iterable[str], output: str, items: Extent, target: Target) -> Launch:
     """A launch of `items` work items, rounded up to whole work groups. The function must return from the extra ones."""
     local = min(128, target.max_work_group)
     return Launch(function, (*reads, output), (output,), (round_up(items, local),), (local,))

@@ -6,6 +6,7 @@ The bare numbers are cycles, fitted to some 3,000 timings of 18 layers on an H10
 import math
 from typing import NamedTuple
 
+from kernelwright.gen.conv.opencl.estimates import bytes_moved, scales, scratch_penalty
 from kernelwright.gen.conv.opencl.tensor_tiles import MAX_REGISTERS, VECTOR_BYTES, TensorTiles
 from kernelwright.gen.kernel import ceil_div
 from kernelwright.gen.target import Target
@@ -15,34 +16,41 @@ class StepCycles(NamedTuple):
     """The cost of one step of one work group."""
 
     throughput: float  # what it takes from its multiprocessor when other work groups fill the waits
+    warm_throughput: float  # the same, if other work groups have brought the weights into the L1 cache
     latency: float  # how long it lasts with nothing beside it
 
 
 def estimated_seconds(tiles: TensorTiles, target: Target) -> float:
     """A multiprocessor is bound by its throughput, or else by the latency of its work groups, wave after wave."""
     tiling, rates = tiles.tiling, target.rates
-    groups = ceil_div(tiling.work_groups, target.cores)  # on one multiprocessor
     resident = min(
         rates.shared_memory // (tiles.local_bytes + 1024),
         rates.register_file // (tiles.items * min(tiles.registers, MAX_REGISTERS)),
     )
-    step, output = _step_cycles(tiles, groups), _output_cycles(tiles)
-    throughput = groups * (tiling.mean_steps * step.throughput + output)
-    if resident <= 1 < groups:
-        throughput *= 1.25  # nothing else runs while a work group starts and ends
-    waves = ceil_div(groups, max(resident, 1))
-    latency = waves * (tiling.most_steps * step.latency + output * 8 / min(tiles.warps, 4) + 200)
+    step, output, mean_steps = _step_cycles(tiles), _output_cycles(tiles), tiling.mean_steps
+    wave = tiling.most_steps * step.latency + output * 8 / min(tiles.warps, 4) + 200
+    repacked_bytes = tiles.typical_source_size * tiles.element_bytes if tiles.repacks else 0
 
-    seconds = rates.launch + _soft_maximum(4.5, throughput, latency) / rates.clock
-    traffic = 0.6 * tiles.problem.bytes_moved
-    if tiling.split > 1:
-        seconds, traffic = seconds + rates.launch, traffic + 4 * tiling.split * tiling.padded_outputs
-    if tiles.repacks:
-        seconds, traffic = seconds + rates.launch, traffic + 2 * tiles.source_size * tiles.element_bytes
-    return seconds + traffic / rates.bandwidth
+    total = 0.0
+    for scale, weight in scales(tiles.problem).items():
+        sized = tiling.scaled(scale)
+        groups = ceil_div(sized.work_groups, target.cores)  # on one multiprocessor
+        throughput = groups * (mean_steps * (step.warm_throughput if groups > 1 else step.throughput) + output)
+        if resident <= 1 < groups:
+            throughput *= 1.25  # nothing else runs while a work group starts and ends
+        latency = ceil_div(groups, max(resident, 1)) * wave
+
+        seconds = rates.launch + _soft_maximum(4.5, throughput, latency) / rates.clock
+        traffic = 0.6 * bytes_moved(tiles.problem, scale)
+        if tiling.split > 1:
+            seconds, traffic = seconds + rates.launch, traffic + sized.partial_bytes
+        if repacked_bytes:
+            seconds, traffic = seconds + rates.launch, traffic + 2 * scale * repacked_bytes
+        total += weight * (seconds + traffic / rates.bandwidth)
+    return total * scratch_penalty(tiles.problem, tiling.scaled().partial_bytes)
 
 
-def _step_cycles(tiles: TensorTiles, groups: int) -> StepCycles:
+def _step_cycles(tiles: TensorTiles) -> StepCycles:
     params, tiling, warps, deep = tiles.params, tiles.tiling, tiles.warps, tiles.mmas_deep
     mmas = tiles.mmas_down * tiles.mmas_across * deep
     fragment_words = (4 * tiles.mmas_down + 2 * tiles.mmas_across) * deep
@@ -55,15 +63,17 @@ def _step_cycles(tiles: TensorTiles, groups: int) -> StepCycles:
 
     # The work group's bytes from the L2 cache. The L1 cache serves neighbouring taps, and weights that fit in it.
     reuse = min(max(tiles.gemm.taps / tiles.gemm.passes, 1), 4) if params["cached"] else 1
-    weights_stay = not params["local_weights"] and groups > 1 and tiling.packed_size * tiles.element_bytes < 200_000
+    weights_stay = not params["local_weights"] and tiling.packed_size * tiles.element_bytes < 200_000
     input_bytes = tiling.rows * (tiles.step_bytes + 180) / reuse
-    weight_bytes = tiling.columns * tiles.step_bytes * (0.1 if weights_stay else 1)
-    fetching = (input_bytes + weight_bytes) / 80
+    weight_bytes = tiling.columns * tiles.step_bytes
     local_memory = 1.1 * (warps * fragment_words + tiles.stage_vectors * VECTOR_BYTES / 128)
 
+    busy = warps * multiplying, warps * issuing / 4, local_memory
+    cold = _soft_maximum(2.3, *busy, (input_bytes + weight_bytes) / 80)
     stalls = 150 + (0 if params["pipelined"] else 25 * deep)
     return StepCycles(
-        throughput=_soft_maximum(2.3, warps * multiplying, warps * issuing / 4, local_memory, fetching),
+        throughput=cold,
+        warm_throughput=_soft_maximum(2.3, *busy, (input_bytes + weight_bytes * 0.1) / 80) if weights_stay else cold,
         latency=math.hypot((multiplying + issuing) * max(1, warps / 4) + stalls, 300 / (params["stages"] - 1)),
     )
 

@@ -20,6 +20,7 @@ from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import Convolution
 from kernelwright.ops.dtypes import DTYPES
 from kernelwright.ops.problem import MAX_ELEMENTS
+from kernelwright.ops.sizes import typical
 
 _Point: TypeAlias = dict[str, Any]
 
@@ -85,7 +86,7 @@ def _layout_suits(gemm: Gemm, layout: WarpLayout) -> bool:
     return (
         2 <= across * down * deep <= 8
         # The tile has little more padding than it must.
-        and 16 <= rows * down <= max(64, min(256, 2 * gemm.rows))
+        and 16 <= rows * down <= max(64, min(256, 2 * typical(gemm.rows)))
         and round_up(gemm.columns, columns * across) <= max(1.3 * least_columns, least_columns + MMA_COLUMNS)
         # Widths other than powers of two, and narrow tiles, are only for the products that need them.
         and (columns.bit_count() == 1 or gemm.columns % 64 != 0 or gemm.store_lanes(4) < 4)
@@ -113,12 +114,12 @@ def _rest_fits(problem: Convolution, target: Target, params: Params) -> bool:
         and (tiles.step_bytes > MMA_BYTES or channel_bytes % 64 != 0 or channel_bytes <= 64)
         and params["stages"] <= tiling.most_steps + 1
         # Warps share the depth only where there are few tiles.
-        and (deep == 1 or tiling.work_groups <= 4 * target.cores)
+        and (deep == 1 or tiling.scaled().work_groups <= 4 * target.cores)
         and tiles.input_copies <= 16
         and tiles.registers <= MAX_REGISTERS
         and tiles.local_bytes <= target.local_memory
         and tiling.is_sound(target.cores // 2)
-        and tiles.source_size <= MAX_ELEMENTS
+        and tiles.typical_source_size <= MAX_ELEMENTS
     )
 
 

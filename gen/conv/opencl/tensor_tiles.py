@@ -11,6 +11,7 @@ from kernelwright.gen.conv.opencl.output import Staging, Stores
 from kernelwright.gen.kernel import Params, ceil_div, round_up
 from kernelwright.ops.convolution import Convolution
 from kernelwright.ops.dtypes import DTYPES
+from kernelwright.ops.sizes import Extent
 
 WARP = 32
 # One mma multiplies 16 rows by 8 columns over 32 bytes of depth.
@@ -96,8 +97,14 @@ class TensorTiles:
         return Image("NHWC", self.problem.groups * self.stored_channels, *self.problem.input[2:])
 
     @property
-    def source_size(self) -> int:
-        return self.gemm.shape.batch * self.source.size
+    def source_size(self) -> Extent:
+        batch: Extent = self.gemm.shape.batch
+        return batch * self.source.size
+
+    @property
+    def typical_source_size(self) -> int:
+        batch, _, height, width = self.problem.at_typical_sizes.input
+        return int(batch * height * width * self.problem.groups * self.stored_channels)
 
     @property
     def repacks(self) -> bool:
@@ -114,7 +121,7 @@ class TensorTiles:
         return range(self.last_vector_channels, min(self.vector_channels, self.gemm.shape.in_channels))
 
     @property
-    def repack_items(self) -> int:
+    def repack_items(self) -> Extent:
         """A work item for each vector of the source, with a group's vectors rounded up to pairs."""
         return self.source_size // self.stored_channels * round_up(self.stored_channels // self.vector_channels, 2)
 

@@ -17,6 +17,7 @@ from itertools import product
 
 from kernelwright.gen.algorithm import Algorithm, Blueprint, Space
 from kernelwright.gen.conv.opencl.context import gemm_context
+from kernelwright.gen.conv.opencl.estimates import bytes_moved, scales, scratch_penalty
 from kernelwright.gen.conv.opencl.gemm import Tiling, foldings
 from kernelwright.gen.conv.opencl.launches import gemm_launches, pack_launch, packed_weights
 from kernelwright.gen.conv.opencl.output import Staging, Stores
@@ -51,6 +52,7 @@ def _local_bytes(problem: Convolution, tiling: Tiling, params: Params) -> int:
 
 class Tiled(Algorithm[Convolution]):
     name = "tiled"
+    open_sizes = True
 
     def applies(self, problem: Convolution, target: Target) -> bool:
         # With fewer channels most of each tile would be padding.
@@ -107,14 +109,17 @@ class Tiled(Algorithm[Convolution]):
         step = tiling.channels * (arithmetic + 1.5 * (rows + columns)) + 12 * loads + 40
         lanes = tiling.gemm.store_lanes(4)
         stores = rows * columns / lanes * (16 if params["staged"] or lanes == 4 else 60)
-        per_unit = ceil_div(tiling.work_groups, target.cores)
-        cycles = max(per_unit * items / rates.lanes, 1.5) * (tiling.mean_steps * step + stores + 200)
+        item_cycles = tiling.mean_steps * step + stores + 200
         if not target.has("local_memory"):
-            cycles *= 8 if target.has("cpu") else 2  # local memory is only a detour through the same caches
-        partial_sums = 0.0
-        if tiling.split > 1:
-            partial_sums = rates.launch + 8 * tiling.split * tiling.padded_outputs / rates.bandwidth
-        return float(rates.launch + partial_sums + cycles / rates.clock + problem.bytes_moved / rates.bandwidth)
+            item_cycles *= 8 if target.has("cpu") else 2  # local memory is only a detour through the same caches
+        seconds = 0.0
+        for scale, weight in scales(problem).items():
+            sized = tiling.scaled(scale)
+            cycles = max(ceil_div(sized.work_groups, target.cores) * items / rates.lanes, 1.5) * item_cycles
+            partial_sums = rates.launch + 2 * sized.partial_bytes / rates.bandwidth if tiling.split > 1 else 0.0
+            moving = bytes_moved(problem, scale) / rates.bandwidth
+            seconds += weight * (rates.launch + partial_sums + cycles / rates.clock + moving)
+        return seconds * scratch_penalty(problem, tiling.scaled().partial_bytes)
 
     def blueprint(self, problem: Convolution, target: Target, params: Params) -> Blueprint:
         tiling = _tiling(problem, params)

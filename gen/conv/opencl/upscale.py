@@ -10,6 +10,7 @@ from functools import lru_cache
 from kernelwright.gen.algorithm import Blueprint
 from kernelwright.gen.conv.geometry import upscaled_geometry
 from kernelwright.gen.conv.opencl.direct import Direct
+from kernelwright.gen.conv.opencl.estimates import scales
 from kernelwright.gen.conv.opencl.gemm import Gemm
 from kernelwright.gen.conv.opencl.images import Image
 from kernelwright.gen.conv.opencl.launches import flat_launch, zero_points
@@ -18,6 +19,7 @@ from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import Convolution
 from kernelwright.ops.dtypes import DTYPES
 from kernelwright.ops.problem import MAX_ELEMENTS
+from kernelwright.ops.sizes import typical
 
 
 @lru_cache(maxsize=64)
@@ -25,6 +27,7 @@ def _upscaled(problem: Convolution) -> Gemm:
     return Gemm(upscaled_geometry(problem), problem.layout)
 
 
+@lru_cache(maxsize=64)
 def _scratch(problem: Convolution) -> Buffer:
     return Buffer("upscaled", problem.dtype, problem.input[0] * _upscaled(problem).input.size, "scratch")
 
@@ -34,14 +37,15 @@ class Upscale(Direct):
     template = "conv/opencl/upscale.mako"
 
     def applies(self, problem: Convolution, target: Target) -> bool:
-        return _scratch(problem).size <= MAX_ELEMENTS
+        return typical(_scratch(problem).size) <= MAX_ELEMENTS
 
     def forms(self, problem: Convolution) -> dict[str, Gemm]:
         return {"none": _upscaled(problem)}
 
     def cost(self, problem: Convolution, target: Target, params: Params) -> float:
-        rates = target.rates
-        return super().cost(problem, target, params) + rates.launch + 4 * _scratch(problem).nbytes / rates.bandwidth
+        rates, traffic = target.rates, 4 * typical(_scratch(problem).size) * DTYPES[problem.dtype].itemsize
+        filling = (w * (rates.launch + scale * traffic / rates.bandwidth) for scale, w in scales(problem).items())
+        return super().cost(problem, target, params) + sum(filling)
 
     def blueprint(self, problem: Convolution, target: Target, params: Params) -> Blueprint:
         direct, scratch = super().blueprint(problem, target, params), _scratch(problem)

@@ -23,6 +23,7 @@ from kernelwright.gen.algorithm import Algorithm, Blueprint, Include, Space
 from kernelwright.gen.conv.geometry import Axis, geometry
 from kernelwright.gen.conv.opencl.context import convolution_context
 from kernelwright.gen.conv.opencl.direct import Direct
+from kernelwright.gen.conv.opencl.estimates import scales, scratch_penalty
 from kernelwright.gen.conv.opencl.images import Image
 from kernelwright.gen.conv.opencl.launches import epilogue_reads, flat_launch
 from kernelwright.gen.conv.opencl.tensor import TensorCores
@@ -32,6 +33,7 @@ from kernelwright.gen.dialects import Dialect
 from kernelwright.gen.kernel import Buffer, Launch, Params, Variant, ceil_div
 from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import CHANNEL_OVERHANG, Conv, Convolution
+from kernelwright.ops.sizes import Extent, typical
 
 MIN_CHANNELS, MAX_PHASES = 16, 16
 # Rounding errors grow with the number of points. The tensor cores' own errors are larger, so they get fewer points.
@@ -49,8 +51,15 @@ class TiledAxis(NamedTuple):
     transform: Transform
 
     @property
-    def tiles(self) -> int:
-        return ceil_div(self.axis.positions, self.transform.span) * self.transform.spacing
+    def tiles(self) -> Extent:
+        return self._tiles(self.axis.positions)
+
+    @property
+    def typical_tiles(self) -> int:
+        return typical(self._tiles(typical(self.axis.positions)))
+
+    def _tiles(self, positions: Extent) -> Extent:
+        return ceil_div(positions, self.transform.span) * self.transform.spacing
 
     @property
     def offsets(self) -> list[int]:
@@ -93,17 +102,21 @@ def _decompositions(problem: Convolution, target: Target) -> dict[tuple[int, int
         sizes = (1, 2, 3, 4) if can_transform(axis) else (1,)
         return [TiledAxis(axis, transform(axis, n)) for n in sizes if n + len(axis.offsets) - 1 <= MAX_POINTS_ON_AXIS]
 
+    flops = problem.at_typical_sizes.flops
     for y, x in product(tilings(shape.y), tilings(shape.x)):
-        points, tiles = y.transform.points * x.transform.points, shape.batch * y.tiles * x.tiles
-        saves = 2 * points * tiles * problem.input[1] * columns <= 0.75 * problem.flops
+        points = y.transform.points * x.transform.points
+        typical_tiles = typical(shape.batch) * y.typical_tiles * x.typical_tiles
+        saves = 2 * points * typical_tiles * problem.input[1] * columns <= 0.75 * flops
         if saves and points <= (MAX_TENSOR_POINTS if target.has("sm_80") else MAX_POINTS):
             groups = points * shape.groups
-            image = 1, groups * shape.in_channels, 1, tiles
+            image = 1, groups * shape.in_channels, 1, shape.batch * y.tiles * x.tiles
             try:
                 pointwise = Conv(input=image, out_channels=groups * columns, kernel=1, groups=groups, layout="NHWC")
+                is_open = pointwise.at_typical_sizes is not pointwise
             except InputError:  # its tensors are too large
                 continue
-            if _gemm_algorithm(target).applies(pointwise, target):
+            # The launches of one kernel either all take sizes or none does.
+            if is_open == problem.has_open_sizes and _gemm_algorithm(target).applies(pointwise, target):
                 options[y.transform.outputs, x.transform.outputs] = Decomposition(y, x, pointwise)
     return options
 
@@ -116,6 +129,11 @@ def _split_params(problem: Convolution, target: Target, params: Params) -> tuple
 
 def _join_params(outputs: tuple[int, int], rest: Params) -> Params:
     return {**dict(zip(_TILE_PARAMS, outputs, strict=True)), **rest}
+
+
+def _typical_image_bytes(problem: Convolution) -> int:
+    usual = problem.at_typical_sizes
+    return sum(tensor.nbytes for tensor in usual.inputs + usual.outputs)
 
 
 def _renamed(launches: Iterable[Launch]) -> Iterator[Launch]:
@@ -136,6 +154,7 @@ def _weighted_sum(dialect: Dialect, factors: Sequence[float], term: str) -> str:
 
 class Winograd(Algorithm[Convolution]):
     name = "winograd"
+    open_sizes = True
 
     def applies(self, problem: Convolution, target: Target) -> bool:
         # Its products are in f32, so it cannot win where the tensor cores may use f16 or TF32.
@@ -166,16 +185,20 @@ class Winograd(Algorithm[Convolution]):
                 yield variant and Variant(self.name, _join_params(outputs, variant.params))
 
     def guesses(self, problem: Convolution, target: Target) -> Iterator[Params]:
-        by_work = sorted(_decompositions(problem, target).items(), key=lambda item: item[1].pointwise.flops)
+        by_work = sorted(
+            _decompositions(problem, target).items(), key=lambda item: item[1].pointwise.at_typical_sizes.flops
+        )
         for outputs, option in by_work[:2]:
             for params in list(_gemm_algorithm(target).guesses(option.pointwise, target))[:4]:
                 yield _join_params(outputs, params)
 
     def cost(self, problem: Convolution, target: Target, params: Params) -> float:
         (option, rest), rates = _split_params(problem, target, params), target.rates
-        traffic = sum(tensor.nbytes for side in (problem, option.pointwise) for tensor in side.inputs + side.outputs)
-        transforms = 2 * rates.launch + traffic * (1 if problem.layout == "NHWC" else 2) / rates.bandwidth
-        return _gemm_algorithm(target).cost(option.pointwise, target, rest) + transforms
+        images, scratch = _typical_image_bytes(problem), _typical_image_bytes(option.pointwise)
+        moving = (images + scratch) * (1 if problem.layout == "NHWC" else 2) / rates.bandwidth
+        transforms = sum(weight * (2 * rates.launch + scale * moving) for scale, weight in scales(problem).items())
+        seconds = _gemm_algorithm(target).cost(option.pointwise, target, rest) + transforms
+        return seconds * scratch_penalty(problem, scratch)
 
     def blueprint(self, problem: Convolution, target: Target, params: Params) -> Blueprint:
         (y, x, pointwise), rest = _split_params(problem, target, params)
@@ -206,6 +229,7 @@ class Winograd(Algorithm[Convolution]):
             "result": Image(problem.layout, *problem.output[1:]),
             "y": y,
             "x": x,
+            "tiles": tiles,
             "in_lanes": in_lanes,
             "out_lanes": out_lanes,
             "store_lanes": out_lanes if problem.layout == "NHWC" else 1,

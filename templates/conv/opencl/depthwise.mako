@@ -12,7 +12,7 @@ enum { CHANNELS = GROUPS * OUT_CHANNELS, TAPS = ${len(taps)} };
 // A work item computes a tile of positions, which yields TILE_HEIGHT x TILE_WIDTH outputs, for LANES channels.
 enum { TILE_POSITIONS_Y = ${rows}, TILE_POSITIONS_X = ${columns}, LANES = ${width}, VECTORS = CHANNELS / LANES };
 enum { TILE_HEIGHT = TILE_POSITIONS_Y * PHASES_Y, TILE_WIDTH = TILE_POSITIONS_X * PHASES_X };
-enum { TILES_Y = ${span_y.tiles}, TILES_X = ${span_x.tiles} };
+${dialect.constants(TILES_Y=span_y.tiles, TILES_X=span_x.tiles)}
 
 // From one input to that dy rows and dx columns on. Either may be negative, and the result wraps.
 #define DISTANCE(dy, dx) ((uint)(dy) * IN_STRIDE_H + (uint)(dx) * IN_STRIDE_W)
@@ -34,15 +34,10 @@ ${dialect.begin("convolve")}
     const uint item = get_global_id(0);
     if (item >= BATCH * TILES_Y * TILES_X * VECTORS)
         return;
-    % if problem.layout == "NHWC":
-        const uint vector = item % VECTORS;
-        const uint tile_x = item / VECTORS % TILES_X, tile_y = item / (VECTORS * TILES_X) % TILES_Y;
-    % else:
-        const uint tile_x = item % TILES_X, tile_y = item / TILES_X % TILES_Y;
-        const uint vector = item / (TILES_X * TILES_Y) % VECTORS;
-    % endif
-    const uint image = item / (VECTORS * TILES_X * TILES_Y), channel = vector * LANES;
-    const uint top = tile_y * (TILE_POSITIONS_Y * WINDOW_STEP_Y), left = tile_x * (TILE_POSITIONS_X * WINDOW_STEP_X);
+    ${find_tile()}
+    const uint channel = vector * LANES;
+    const uint top = tile_y * (TILE_POSITIONS_Y * WINDOW_STEP_Y) + ORIGIN_Y;
+    const uint left = tile_x * (TILE_POSITIONS_X * WINDOW_STEP_X) + ORIGIN_X;
     const uint plane = image * IN_STRIDE_N + channel / OUT_CHANNELS * IN_STRIDE_C;
     const uint corner = plane + top * IN_STRIDE_H + left * IN_STRIDE_W;
 
@@ -69,6 +64,22 @@ ${dialect.begin("convolve")}
     // 4. Store the sums, through the epilogue.
     ${store_sums()}
 }
+
+## Declares the work item's `vector` of channels, its `tile_x` and `tile_y`, and its `image`.
+<%def name="find_tile()" filter="trim">
+<% tiles_y, tiles_x = divisor("TILES_Y", span_y.tiles), divisor("TILES_X", span_x.tiles) %>
+% if problem.layout == "NHWC":
+    const uint vector = item % VECTORS, tile = item / VECTORS;
+    const uint tile_x = ${Expr("tile") % tiles_x};
+    const uint tile_y = ${Expr("tile") // tiles_x % tiles_y};
+    const uint image = ${Expr("tile") // tiles_x // tiles_y};
+% else:
+    const uint tile_x = ${Expr("item") % tiles_x};
+    const uint tile_y = ${Expr("item") // tiles_x % tiles_y};
+    const uint planes_before = ${Expr("item") // tiles_x // tiles_y};
+    const uint vector = planes_before % VECTORS, image = planes_before / VECTORS;
+% endif
+</%def>
 
 ## If the lanes are channels of one group, they share one input, which the assignment copies to each.
 <%def name="load_input(dy, dx)" filter="trim">

@@ -27,7 +27,8 @@ ${dialect.begin("convolve")}
 
     // 2. Find the input pixel of each row, and clear its sums.
     % for i in range(rows):
-        const Pixel pixel${i} = input_pixel(product, ${Expr("row_tile * TILE_ROWS + item_row") + i * local_rows});
+        <% row = Expr("row_tile * TILE_ROWS + item_row") + i * local_rows %>\
+        const Pixel pixel${i} = input_pixel(SIZES, product, ${row});
         % for j in range(vectors):
             ${row_vector.type} sum${i}_${j} = 0;
         % endfor
@@ -59,7 +60,7 @@ ${dialect.begin("convolve")}
 <%def name="find_tap_inputs()" filter="trim">
 // A tap in the padding reads the first pixel instead, and drops what it read. That spares the inner loop a branch.
 % for i in range(rows):
-    const bool inside${i} = in_input(pixel${i}, dy, dx);
+    const bool inside${i} = in_input(SIZES, pixel${i}, dy, dx);
     const uint offset${i} = inside${i} ? pixel${i}.offset + dy * IN_STRIDE_H + dx * IN_STRIDE_W : 0;
     __global const ${dialect.type(problem.dtype)} *from${i} = ${gemm.shape.source} + offset${i};
 % endfor

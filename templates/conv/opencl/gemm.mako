@@ -1,5 +1,6 @@
 ## What the implicit GEMM kernels (direct, tiled and tensor) share: the way from a row, a column and a step of the
 ## depth to addresses in the input, the packed weights and the output. gen/conv/opencl/gemm.py explains the terms.
+<%! from kernelwright.gen.expressions import Expr %>
 <%namespace name="sizes" file="sizes.mako"/>
 
 ## The constants, types and functions. They come first in the source.
@@ -21,7 +22,8 @@ ${output_addresses()}
 enum { FOLDED_Y = ${gemm.y.folded}, FOLDED_X = ${gemm.x.folded} };
 enum { PASSES_Y = PHASES_Y / FOLDED_Y, PASSES_X = PHASES_X / FOLDED_X };
 enum { PASSES = PASSES_Y * PASSES_X, PRODUCTS = GROUPS * PASSES };
-enum { ROWS = BATCH * POSITIONS_Y * POSITIONS_X, COLUMNS = FOLDED_Y * FOLDED_X * OUT_CHANNELS };
+enum { COLUMNS = FOLDED_Y * FOLDED_X * OUT_CHANNELS };
+${dialect.constants(ROWS=gemm.rows)}
 
 // The taps of all passes together, and the distance in the input from one tap of a pass to the next.
 enum { TAPS_Y = ${gemm.y.taps}, TAPS_X = ${gemm.x.taps} };
@@ -30,7 +32,7 @@ enum { TAP_SPACING_Y = ${gemm.y.tap_spacing}, TAP_SPACING_X = ${gemm.x.tap_spaci
 // A work group computes one tile. A step of the depth covers one tap and one of CHUNKS chunks of input channels.
 // SLICES work groups share the steps of a tile.
 enum { TILE_ROWS = ${tiling.rows}, TILE_COLUMNS = ${tiling.columns}, CHUNK_CHANNELS = ${tiling.channels} };
-enum { ROW_TILES = ${tiling.row_tiles}, COLUMN_TILES = ${tiling.column_tiles} };
+${dialect.constants(ROW_TILES=tiling.row_tiles, COLUMN_TILES=tiling.column_tiles)}
 enum { CHUNKS = ${tiling.chunks}, SLICES = ${tiling.split} };
 
 // The channels of a group in the tensor that is read: IN_CHANNELS and any padding.
@@ -89,19 +91,25 @@ typedef struct {
 } Pixel;
 #define OUTSIDE 0xc0000000u
 
+// The image that a row belongs to, and its position there.
+<% along_y, along_x = divisor("POSITIONS_Y", gemm.shape.y.positions), divisor("POSITIONS_X", gemm.shape.x.positions) %>\
+static inline uint row_image(SIZES_PARAMETER, uint row) { return ${Expr("row") // along_x // along_y}; }
+static inline uint row_y(SIZES_PARAMETER, uint row) { return ${Expr("row") // along_x % along_y}; }
+static inline uint row_x(SIZES_PARAMETER, uint row) { return ${Expr("row") % along_x}; }
+
 // The input pixel under a row's first tap.
-static inline Pixel input_pixel(Product product, uint row)
+static inline Pixel input_pixel(SIZES_PARAMETER, Product product, uint row)
 {
-    const uint y = row / POSITIONS_X % POSITIONS_Y * WINDOW_STEP_Y + product.first_y;
-    const uint x = row % POSITIONS_X * WINDOW_STEP_X + product.first_x;
-    const uint image = row / (POSITIONS_Y * POSITIONS_X);
+    const uint y = row_y(SIZES, row) * WINDOW_STEP_Y + ORIGIN_Y + product.first_y;
+    const uint x = row_x(SIZES, row) * WINDOW_STEP_X + ORIGIN_X + product.first_x;
+    const uint image = row_image(SIZES, row);
     const uint plane = image * IN_STRIDE_N + product.group * (STORED_CHANNELS * IN_STRIDE_C);
     const Pixel pixel = {plane + y * IN_STRIDE_H + x * IN_STRIDE_W, row < ROWS ? y : OUTSIDE, x};
     return pixel;
 }
 
 // Whether the tap at (dy, dx) from that pixel lies in the input, rather than in its padding.
-static inline bool in_input(Pixel pixel, uint dy, uint dx)
+static inline bool in_input(SIZES_PARAMETER, Pixel pixel, uint dy, uint dx)
 {
     return (pixel.y + dy < IN_HEIGHT) & (pixel.x + dx < IN_WIDTH);
 }
@@ -112,10 +120,10 @@ static inline bool in_input(Pixel pixel, uint dy, uint dx)
 
 <%def name="output_addresses()" filter="trim">
 // An output's place is the sum of two parts, one from its row and one from its column.
-static inline Pixel output_row(uint row)
+static inline Pixel output_row(SIZES_PARAMETER, uint row)
 {
-    const uint y = row / POSITIONS_X % POSITIONS_Y * PHASES_Y, x = row % POSITIONS_X * PHASES_X;
-    const uint plane = row / (POSITIONS_Y * POSITIONS_X) * OUT_STRIDE_N;
+    const uint y = row_y(SIZES, row) * PHASES_Y, x = row_x(SIZES, row) * PHASES_X;
+    const uint plane = row_image(SIZES, row) * OUT_STRIDE_N;
     const Pixel pixel = {plane + y * OUT_STRIDE_H + x * OUT_STRIDE_W, row < ROWS ? y : OUTSIDE, x};
     return pixel;
 }
@@ -135,7 +143,7 @@ static inline uint output_channel(Product product, uint column)
     return product.group * OUT_CHANNELS + column_channel(column);
 }
 
-static inline Pixel output_column(Product product, uint column)
+static inline Pixel output_column(SIZES_PARAMETER, Product product, uint column)
 {
     const uint y = product.phase_y + column_phase_y(column) - SHIFT_Y;
     const uint x = product.phase_x + column_phase_x(column) - SHIFT_X;
@@ -144,7 +152,7 @@ static inline Pixel output_column(Product product, uint column)
     return pixel;
 }
 
-static inline bool in_output(Pixel row, Pixel column)
+static inline bool in_output(SIZES_PARAMETER, Pixel row, Pixel column)
 {
     % if gemm.fills_width:
         return row.y + column.y < OUT_HEIGHT;  // the positions yield exactly OUT_WIDTH outputs, so x needs no test
@@ -157,20 +165,9 @@ static inline bool in_output(Pixel row, Pixel column)
 ## Declares the work group's `product`, `product_index`, `row_tile`, `column_tile` and `slice`.
 <%def name="find_tile()" filter="trim">
 const uint work_group = get_group_id(0);
-const uint column_tile = work_group % COLUMN_TILES;
-% if longest_first:
-    ## The long passes all start first, so that the short ones fill the device's last wave.
-    const uint slice = work_group / COLUMN_TILES % SLICES;
-    const uint row_tile = work_group / (COLUMN_TILES * SLICES) % ROW_TILES;
-    const uint group = work_group / (COLUMN_TILES * SLICES * ROW_TILES) % GROUPS;
-    const uint pass = work_group / (COLUMN_TILES * SLICES * ROW_TILES * GROUPS) % PASSES;
-% else:
-    ## Neighbouring work groups read the same input, which the cache then serves.
-    const uint pass = work_group / COLUMN_TILES % PASSES;
-    const uint slice = work_group / (COLUMN_TILES * PASSES) % SLICES;
-    const uint row_tile = work_group / (COLUMN_TILES * PASSES * SLICES) % ROW_TILES;
-    const uint group = work_group / (COLUMN_TILES * PASSES * SLICES * ROW_TILES) % GROUPS;
-% endif
+% for name, place in tile_order.items():
+    const uint ${name} = ${place};
+% endfor
 const uint product_index = group * PASSES + pass;
 const Product product = product_at(product_index);
 </%def>

@@ -26,6 +26,7 @@
 ##   input_pixel(product, row)    the Pixel (offset, y, x) under the first tap of a row
 ##   in_input(pixel, dy, dx)      false if the tap lies in the padding, or the row is past the product's last
 ##   HAS_CHANNEL(channel)         false past the end of a short last chunk
+## SIZES, the first argument of those functions, hands on the open sizes. It is left out of a kernel that has none.
 ${implicit_gemm.definitions()}
 
 // A work group is WARPS_DOWN x WARPS_ACROSS x WARPS_DEEP warps of 32 work items (lanes). Each warp computes WARP_ROWS
@@ -92,7 +93,7 @@ ${dialect.begin("convolve")}
     Pixel pixels[INPUT_COPIES];
     #pragma unroll
     for (int c = 0; c < INPUT_COPIES; ++c)
-        pixels[c] = input_pixel(product, row_tile * TILE_ROWS + item / ROW_VECTORS + c * ROWS_PER_COPY);
+        pixels[c] = input_pixel(SIZES, product, row_tile * TILE_ROWS + item / ROW_VECTORS + c * ROWS_PER_COPY);
 
     // 3. Fill the pipeline: start the loads of the first weights, and the copies of the first STAGES - 1 steps.
     ${weights.start()}
@@ -199,7 +200,7 @@ ${weights.prepare_copies()}
 for (int c = 0; c < INPUT_COPIES; ++c) {
     __local uint4 *to = stage + swizzled(item / ROW_VECTORS + c * ROWS_PER_COPY, item % ROW_VECTORS);
     __global const ${dialect.type(problem.dtype)} *from = ${source_buffer} + (pixels[c].offset + tap_offset);
-    const bool inside = in_input(pixels[c], dy, dx) & HAS_CHANNEL(channel);
+    const bool inside = in_input(SIZES, pixels[c], dy, dx) & HAS_CHANNEL(channel);
     if (${due}(c, INPUT_COPIES) && HAS_VECTOR(item, INPUT_VECTORS))
         ${arithmetic.copy_input("copy_cached" if cached else "copy_streamed")}
 }

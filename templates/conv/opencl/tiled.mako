@@ -53,7 +53,7 @@ ${dialect.begin("convolve")}
     Pixel pixels[INPUT_LOADS];
     #pragma unroll
     for (int i = 0; i < INPUT_LOADS; ++i)
-        pixels[i] = input_pixel(product, row_tile * TILE_ROWS + vector_row(item + i * ITEMS));
+        pixels[i] = input_pixel(SIZES, product, row_tile * TILE_ROWS + vector_row(item + i * ITEMS));
 
     // 3. Each round loads the next step into registers, multiplies this one, and writes the next to local memory.
     // The first round has nothing to multiply, and the last nothing to load.
@@ -94,7 +94,7 @@ for (int i = 0; i < INPUT_LOADS; ++i) {
     const uint channel = chunk * CHUNK_CHANNELS + vector_channel(item + i * ITEMS);
     const uint offset = pixels[i].offset + dy * IN_STRIDE_H + dx * IN_STRIDE_W + channel * IN_STRIDE_C;
     next_inputs[i] = 0;
-    if (in_input(pixels[i], dy, dx) && HAS_CHANNEL(channel) && HAS_VECTOR(item, INPUT_VECTORS))
+    if (in_input(SIZES, pixels[i], dy, dx) && HAS_CHANNEL(channel) && HAS_VECTOR(item, INPUT_VECTORS))
         next_inputs[i] = ${input_vector.load_aligned(problem.dtype, "x + offset")}${minus_input_zero};
 }
 #pragma unroll

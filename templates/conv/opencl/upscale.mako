@@ -1,6 +1,7 @@
 ## The textbook transposed convolution: insert_zeros writes the buffer `upscaled`, and the direct kernel convolves it.
+<%! from kernelwright.gen.expressions import Expr %>
 <%namespace name="sizes" file="sizes.mako"/>
-<% bits = dialect.type(element_bits) %>
+<% bits, item, strides = dialect.type(element_bits), Expr("item"), source.strides %>
 <%include file="direct.mako"/>
 
 // x, which is spread over the upscaled input: its samples lie STRIDE apart, from FIRST on.
@@ -13,9 +14,12 @@ ${dialect.begin("insert_zeros")}
     const uint item = get_global_id(0);
     if (item >= BATCH * IN_STRIDE_N)
         return;
-    const int dy = (int)(item / IN_STRIDE_H % IN_HEIGHT) - FIRST_Y, dx = (int)(item / IN_STRIDE_W % IN_WIDTH) - FIRST_X;
+    const int dy = (int)(${item // divisor("IN_STRIDE_H", strides.h) % divisor("IN_HEIGHT", source.height)}) - FIRST_Y;
+    const int dx = (int)(${item // divisor("IN_STRIDE_W", strides.w) % divisor("IN_WIDTH", source.width)}) - FIRST_X;
     const int row = dy / STRIDE_Y, column = dx / STRIDE_X;
-    const uint plane = item / IN_STRIDE_N * X_STRIDE_N + item / IN_STRIDE_C % (GROUPS * IN_CHANNELS) * X_STRIDE_C;
+    const uint image_start = ${item // divisor("IN_STRIDE_N", strides.n)} * X_STRIDE_N;
+    const uint channel = ${item // divisor("IN_STRIDE_C", strides.c)} % (GROUPS * IN_CHANNELS);
+    const uint plane = image_start + channel * X_STRIDE_C;
     % if problem.quantized:
         ${bits} value = quant[INPUT_ZERO];
     % else:

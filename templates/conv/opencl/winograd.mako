@@ -18,7 +18,7 @@ enum { KERNEL_HEIGHT = ${problem.kernel[0]}, KERNEL_WIDTH = ${problem.kernel[1]}
 enum { POINTS_Y = ${y.transform.points}, POINTS_X = ${x.transform.points}, POINTS = POINTS_Y * POINTS_X };
 enum { TILE_POSITIONS_Y = ${y.transform.outputs}, TILE_POSITIONS_X = ${x.transform.outputs} };
 enum { SPACING_Y = ${y.transform.spacing}, SPACING_X = ${x.transform.spacing} };
-enum { TILES_Y = ${y.tiles}, TILES_X = ${x.tiles}, TILES = CONV_BATCH * TILES_Y * TILES_X };
+${dialect.constants(TILES_Y=y.tiles, TILES_X=x.tiles, TILES=tiles)}
 
 // At each point a tile has POINT_INPUTS transformed inputs and POINT_PRODUCTS products. A group has FILTERS of the
 // latter: one for each phase and output channel.
@@ -78,8 +78,8 @@ ${dialect.begin("transform_input")}
         ${vector.type} inputs[POINTS_X] = {0};
         #pragma unroll
         for (int j = 0; j < POINTS_X; ++j) {
-            const uint row = position_y * CONV_WINDOW_STEP_Y + offsets_y[i];
-            const uint column = position_x * CONV_WINDOW_STEP_X + offsets_x[j];
+            const uint row = position_y * CONV_WINDOW_STEP_Y + CONV_ORIGIN_Y + offsets_y[i];
+            const uint column = position_x * CONV_WINDOW_STEP_X + CONV_ORIGIN_X + offsets_x[j];
             const uint plane = image * CONV_IN_STRIDE_N + channel * CONV_IN_STRIDE_C;
             const uint offset = plane + row * CONV_IN_STRIDE_H + column * CONV_IN_STRIDE_W;
             if (row < CONV_IN_HEIGHT && column < CONV_IN_WIDTH)
@@ -142,15 +142,19 @@ ${dialect.begin("transform_output")}
 
 ## Declares the work item's `vector` of channels, its `tile`, and that tile's image and first position.
 <%def name="find_tile()" filter="trim">
+<% all_tiles, tiles_y, tiles_x = divisor("TILES", tiles), divisor("TILES_Y", y.tiles), divisor("TILES_X", x.tiles) %>
 const uint item = get_global_id(0);
 if (item >= TILES * VECTORS)
     return;
 % if problem.layout == "NHWC":
     const uint vector = item % VECTORS, tile = item / VECTORS;
 % else:
-    const uint tile = item % TILES, vector = item / TILES;
+    const uint tile = ${Expr("item") % all_tiles};
+    const uint vector = ${Expr("item") // all_tiles};
 % endif
-const uint image = tile / (TILES_Y * TILES_X), tile_y = tile / TILES_X % TILES_Y, tile_x = tile % TILES_X;
+const uint image = ${Expr("tile") // tiles_x // tiles_y};
+const uint tile_y = ${Expr("tile") // tiles_x % tiles_y};
+const uint tile_x = ${Expr("tile") % tiles_x};
 const uint position_y = tile_y / SPACING_Y * (TILE_POSITIONS_Y * SPACING_Y) + tile_y % SPACING_Y;
 const uint position_x = tile_x / SPACING_X * (TILE_POSITIONS_X * SPACING_X) + tile_x % SPACING_X;
 </%def>

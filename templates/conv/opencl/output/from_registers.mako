@@ -7,16 +7,16 @@
 Pixel row_parts[${stores.rows}];
 ${unroll_on_gpu}
 for (int i = 0; i < ${stores.rows}; ++i)
-    row_parts[i] = output_row(row_tile * TILE_ROWS + ${row});
+    row_parts[i] = output_row(SIZES, row_tile * TILE_ROWS + ${row});
 ${unroll_on_gpu}
 for (int j = 0; j < ${stores.columns}; j += ${stores.lanes}) {
     const uint column = column_tile * TILE_COLUMNS + ${column};
-    const Pixel column_part = output_column(product, column);
+    const Pixel column_part = output_column(SIZES, product, column);
     const uint channel = output_channel(product, column);
     ${epilogue.load_constants(stores.lanes)}
     ${unroll_on_gpu}
     for (int i = 0; i < ${stores.rows}; ++i) {
-        if (in_output(row_parts[i], column_part)) {
+        if (in_output(SIZES, row_parts[i], column_part)) {
             const uint offset = row_parts[i].offset + column_part.offset;
             const ${vector.type} total = ${self.sums_vector(stores.lanes)};
             ${epilogue.store(stores.lanes, "total")}

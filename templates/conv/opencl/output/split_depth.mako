@@ -1,5 +1,6 @@
 ## Split-K. SLICES work groups share the depth of a tile, and each leaves its sums in the buffer `partial_sums`, which
 ## holds a padded matrix for each slice and product. A second kernel adds the slices up and finishes the outputs.
+<%! from kernelwright.gen.expressions import Expr %>
 <%inherit file="base.mako"/>
 <%namespace name="epilogue" file="../${context['epilogue_file']}"/>
 
@@ -20,27 +21,28 @@ for (int i = 0; i < ${stores.rows}; ++i) {
 </%def>
 
 <%def name="kernels()" filter="trim">
-<% vector = dialect.vectors(gemm.store_lanes(4), sum_dtype) %>
+<% vector, rows = dialect.vectors(gemm.store_lanes(4), sum_dtype), divisor("ROWS", gemm.rows) %>
 // A work item adds up LANES adjacent columns of one row, and stores them.
 ${dialect.begin("add_partial_sums")}
-    enum { PADDED_ROWS = ROW_TILES * TILE_ROWS, PADDED_COLUMNS = COLUMN_TILES * TILE_COLUMNS };
-    enum { LANES = ${vector.lanes}, ROW_ITEMS = COLUMNS / LANES, SLICE_SIZE = PRODUCTS * PADDED_ROWS * PADDED_COLUMNS };
-    const uint item = get_global_id(0), column = item % ROW_ITEMS * LANES, row = item / ROW_ITEMS % ROWS;
-    const uint product_index = item / (ROW_ITEMS * ROWS);
+    enum { LANES = ${vector.lanes}, ROW_ITEMS = COLUMNS / LANES, PADDED_COLUMNS = COLUMN_TILES * TILE_COLUMNS };
+    const uint padded_rows = ROW_TILES * TILE_ROWS, slice_size = PRODUCTS * padded_rows * PADDED_COLUMNS;
+    const uint item = get_global_id(0), column = item % ROW_ITEMS * LANES;
+    const uint row = ${Expr("item / ROW_ITEMS") % rows};
+    const uint product_index = ${Expr("item / ROW_ITEMS") // rows};
     if (product_index >= PRODUCTS)
         return;
 
-    const uint first = (product_index * PADDED_ROWS + row) * PADDED_COLUMNS + column;
+    const uint first = (product_index * padded_rows + row) * PADDED_COLUMNS + column;
     ${vector.type} total = 0;
     #pragma unroll
     for (uint slice = 0; slice < SLICES; ++slice)
-        total += ${vector.load_aligned(sum_dtype, "partial_sums + first + slice * SLICE_SIZE")};
+        total += ${vector.load_aligned(sum_dtype, "partial_sums + first + slice * slice_size")};
 
     const Product product = product_at(product_index);
-    const Pixel row_part = output_row(row), column_part = output_column(product, column);
+    const Pixel row_part = output_row(SIZES, row), column_part = output_column(SIZES, product, column);
     const uint channel = output_channel(product, column);
     ${epilogue.load_constants(vector.lanes)}
-    if (in_output(row_part, column_part)) {
+    if (in_output(SIZES, row_part, column_part)) {
         const uint offset = row_part.offset + column_part.offset;
         ${epilogue.store(vector.lanes, "total")}
     }

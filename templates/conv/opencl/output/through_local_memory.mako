@@ -12,7 +12,7 @@ barrier(CLK_LOCAL_MEM_FENCE);
 
 // Each row's place in the output is computed once, and the sums go to the tile.
 for (uint row = item; row < TILE_ROWS; row += ITEMS) {
-    const Pixel part = output_row(row_tile * TILE_ROWS + row);
+    const Pixel part = output_row(SIZES, row_tile * TILE_ROWS + row);
     row_parts[row] = (uint4)(part.offset, part.y, part.x, 0);
 }
 % if stores.depth_parts == 1:
@@ -53,7 +53,7 @@ const uint first_row = item / ACROSS % DOWN, team = item / (ACROSS * DOWN);
 const uint first_column = team < TEAMS ? (team * ACROSS + item % ACROSS) * LANES : TILE_COLUMNS;
 for (uint tile_column = first_column; tile_column < TILE_COLUMNS; tile_column += TEAMS * ACROSS * LANES) {
     const uint column = column_tile * TILE_COLUMNS + tile_column;
-    const Pixel column_part = output_column(product, column);
+    const Pixel column_part = output_column(SIZES, product, column);
     const uint channel = output_channel(product, column);
     ${epilogue.load_constants(vector.lanes)}
     #pragma unroll ${1 if target.has("cpu") else 4}
@@ -62,7 +62,7 @@ for (uint tile_column = first_column; tile_column < TILE_COLUMNS; tile_column +=
         const Pixel row_part = {saved.x, saved.y, saved.z};
         __local const Sum *from = tile + row * TILE_PITCH + tile_column;
         const ${vector.type} total = ${vector.load_local("from")};
-        if (in_output(row_part, column_part)) {
+        if (in_output(SIZES, row_part, column_part)) {
             const uint offset = row_part.offset + column_part.offset;
             ${epilogue.store(vector.lanes, "total")}
         }

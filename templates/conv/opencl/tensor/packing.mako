@@ -51,19 +51,22 @@ static inline uint slot_offset(uint slot, uint channel)
 </%def>
 
 <%def name="repack_input()" filter="trim">
-<% bits = dialect.vectors(tiles.vector_channels, tiles.element_bits) %>
+<% bits, strides = dialect.vectors(tiles.vector_channels, tiles.element_bits), gemm.input.strides %>
+<% pixels = divisor("PIXELS", source.height * source.width) %>
 // Copies x to NHWC, with each group's channels padded to whole vectors of 16 bytes. A work item writes one vector, and
 // two neighbours write a pair: 32 bytes, which is what the memory system moves at once.
-enum { X_STRIDE_N = ${gemm.input.strides.n}, X_STRIDE_C = ${gemm.input.strides.c} };
-enum { X_STRIDE_W = ${gemm.input.strides.w}, PIXELS = IN_HEIGHT * IN_WIDTH };
+${dialect.constants(X_STRIDE_N=strides.n, X_STRIDE_C=strides.c)}
+${dialect.constants(X_STRIDE_W=strides.w, PIXELS=source.height * source.width)}
 enum { GROUP_VECTORS = STORED_CHANNELS / VECTOR_CHANNELS, GROUP_PAIRS = (GROUP_VECTORS + 1) / 2 };
 
 ${dialect.begin("repack_input")}
-    const uint item = get_global_id(0), image = item / (2 * GROUP_PAIRS * GROUPS * PIXELS);
+    const uint item = get_global_id(0), image = ${Expr("item / (2 * GROUP_PAIRS * GROUPS)") // pixels};
     % if problem.layout == "NHWC":
-        const uint pair = item / 2 % (GROUP_PAIRS * GROUPS), pixel = item / (2 * GROUP_PAIRS * GROUPS) % PIXELS;
+        const uint pair = item / 2 % (GROUP_PAIRS * GROUPS);
+        const uint pixel = ${Expr("item / (2 * GROUP_PAIRS * GROUPS)") % pixels};
     % else:
-        const uint pixel = item / 2 % PIXELS, pair = item / (2 * PIXELS) % (GROUP_PAIRS * GROUPS);
+        const uint pixel = ${Expr("item / 2") % pixels};
+        const uint pair = ${Expr("item / 2") // pixels % "GROUP_PAIRS * GROUPS"};
     % endif
     const uint group = pair / GROUP_PAIRS, vector = pair % GROUP_PAIRS * 2 + item % 2;
     if (image >= BATCH || vector >= GROUP_VECTORS)
