@@ -13,5 +13,5 @@ def matrix_starts(problem: MatMul) -> dict[str, Expr]:
     starts = {}
     for name, shape, _ in problem.inputs + problem.outputs:
         number = broadcast_index("batch", (1, *problem.batch), (1, *shape[:-2]))
-        starts[name] = (number if problem.batch and max(problem.batch) > 1 else Expr(0)) * (shape[-2] * shape[-1])
+        starts[name] = (number if any(size != 1 for size in problem.batch) else Expr(0)) * (shape[-2] * shape[-1])
     return starts

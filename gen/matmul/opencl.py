@@ -23,6 +23,7 @@ def _tile_counts(problem: MatMul, params: Params) -> tuple[int, int, int]:
 
 class Direct(Algorithm[MatMul]):
     name = "direct"
+    open_sizes = True
 
     def space(self, problem: MatMul, target: Target) -> Space:
         return {
@@ -37,6 +38,7 @@ class Direct(Algorithm[MatMul]):
 
     def cost(self, problem: MatMul, target: Target, params: Params) -> float:
         """A step's loads and products, for all work items; but a lone work item waits for each load."""
+        problem = problem.at_typical_sizes
         rates, depth, items = target.rates, problem.sizes[1], math.prod(_tile_counts(problem, params))
         instructions = params["rows"] * params["lanes"] + 4 * (params["rows"] + max(1, params["lanes"] / 2))
         busy = items * depth * instructions / (rates.lanes * rates.clock * target.cores)

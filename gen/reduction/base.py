@@ -5,10 +5,10 @@ total about that centre (of squares or of exponentials). Two summaries merge int
 long and a large mean costs no digits. templates/reduction/statistics.mako has the formulas.
 
 One launch does everything if there are enough sets to occupy the device. Otherwise each set is split into *parts*:
-a first launch stores a summary of each part, and a second merges them and writes the output.
+a first launch stores a summary of each part, and a second merges them and writes the output. A set of open size is
+usually split like that, because it may turn out long.
 """
 
-import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -18,9 +18,10 @@ from kernelwright.gen.kernel import Buffer, Launch, Params, ceil_div, round_up
 from kernelwright.gen.strides import broadcast_index, broadcast_strides, merge_axes
 from kernelwright.gen.target import Target
 from kernelwright.ops.reduction import Normalization, Reduction
+from kernelwright.ops.sizes import Extent, larger, smaller, typical
 
-# Each merge rounds, so a part has at most this many blocks, unless there would be more parts still.
-MAX_MERGES = 256
+# Each merge rounds, so a part has at most MAX_MERGES blocks, unless that would make more than MOST_PARTS parts.
+MAX_MERGES, MOST_PARTS = 256, 1024
 
 
 class Operand(NamedTuple):
@@ -35,36 +36,39 @@ def operands(problem: Reduction) -> list[Operand]:
     if not isinstance(problem, Normalization):
         return []
     tensors = problem.other_inputs + problem.constants
-    last_axis = max((axis for axis, size in enumerate(problem.input) if size > 1), default=0)
+    last_axis = max((axis for axis, size in enumerate(problem.input) if size != 1), default=0)
     return [
-        Operand(name, broadcast_index("at", problem.input, shape), int(shape[last_axis] > 1))
+        Operand(name, broadcast_index("at", problem.input, shape), int(shape[last_axis] != 1))
         for name, shape, _ in tensors
     ]
 
 
-def line_length(problem: Reduction) -> int:
+def line_length(problem: Reduction) -> Any:
     """A line is a stretch of a row along which every operand is contiguous or constant. No vector crosses its end."""
     shapes = [tensor.shape for tensor in problem.inputs + problem.constants]
     sizes, _ = merge_axes(problem.input, [broadcast_strides(shape) for shape in shapes])
-    return min(sizes[-1], problem.sets.row)
+    # Both are products of the last axes, so the shorter divides the longer.
+    return problem.sets.row if sizes[-1] % problem.sets.row == 0 else sizes[-1]
 
 
-def part_length(length: int, parts: int, block: int, multiple: int = 1) -> int:
+def part_length(length: Extent, parts: int, block: int, multiple: int = 1) -> Any:
     """The length of each part but the last, where `length` is split into about `parts` parts."""
-    longest = block * max(MAX_MERGES, math.isqrt(length // block))
-    return min(length, longest, round_up(ceil_div(length, parts), multiple))
+    longest = block * larger(MAX_MERGES, ceil_div(length, block * MOST_PARTS))
+    return smaller(length, longest, round_up(ceil_div(length, parts), multiple))
 
 
 def has_centre(problem: Reduction) -> bool:
     return problem.statistic in ("variance", "exponentials")
 
 
-def powers_of_two(most: int, limit: int) -> list[int]:
-    """1, 2, 4 … up to the first that reaches `most`, and none above `limit`."""
-    return [1 << bits for bits in range(limit.bit_length()) if 1 << bits < 2 * most]
+def powers_of_two(most: Extent, limit: int) -> list[int]:
+    """1, 2, 4 … up to the first that reaches a typical `most`, and none above `limit`."""
+    return [1 << bits for bits in range(limit.bit_length()) if 1 << bits < 2 * typical(most)]
 
 
 class ReductionAlgorithm(Algorithm[Reduction]):
+    open_sizes = True
+
     def candidates(self, problem: Reduction, target: Target) -> Iterable[Params]:
         """The points among which the estimate chooses."""
         raise NotImplementedError
@@ -78,7 +82,7 @@ def assembled(
     problem: Reduction,
     template: str,
     tiling: Any,
-    grids: Sequence[int],
+    grids: Sequence[Extent],
     partials: Sequence[Buffer] = (),
     scratch: Sequence[Buffer] = (),
     local: tuple[int, ...] | None = None,

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kernelwright.gen.algorithm import Blueprint, Space
 from kernelwright.gen.kernel import Buffer, Params, ceil_div
@@ -16,6 +16,7 @@ from kernelwright.gen.reduction.base import (
 )
 from kernelwright.gen.target import Target
 from kernelwright.ops.reduction import Normalization, Reduction, Softmax
+from kernelwright.ops.sizes import Extent, Size, bounds, larger, smaller, typical
 
 MAX_PARTS = 128
 # A block is read twice, so it is sized to stay in cache. These are elements of a contiguous set, and rows of a tile.
@@ -31,23 +32,38 @@ class Tiling(NamedTuple):
 
     lanes: int
     vectors: int  # in one step: along the set, or across the tile
-    line: int
     block: int
-    part: int
-    parts: int
-    tiles: int  # across a row
-    pieces: int
-    batch: int
+    line: Any  # this and the next five are Extents
+    part: Any
+    parts: Any
+    tiles: Any  # across a row
+    pieces: Any
+    batch: Any
     split: bool  # into two launches
     keeps_terms: bool  # a softmax's exponentials, in the buffer `terms`
 
     @property
-    def tasks(self) -> int:
+    def tasks(self) -> Any:
         return ceil_div(self.pieces, self.batch)
 
     @property
     def tile(self) -> int:
         return self.lanes * self.vectors
+
+    @property
+    def widths(self) -> list[str]:
+        """Of the tiles in a line: all are whole, or the line is narrower than one, or the last is the rest."""
+        if self.line % self.tile == 0:
+            return ["TILE"]
+        return ["LINE"] if bounds(self.line)[1] < self.tile else ["TILE", "LINE % TILE"]
+
+    @property
+    def one_block(self) -> bool:
+        """Whether a part is certain to be no longer than a block."""
+        return bounds(self.part)[1] <= self.block
+
+    def typical(self) -> "Tiling":
+        return Tiling._make(map(typical, self))
 
     @property
     def swaps(self) -> list[str]:
@@ -67,7 +83,7 @@ class CReduction(ReductionAlgorithm):
     def piece_cycles(self, problem: Reduction, tiling: Tiling) -> float:
         raise NotImplementedError
 
-    def common_space(self, target: Target, most_parts: int) -> Space:
+    def common_space(self, target: Target, most_parts: Extent) -> Space:
         return {
             "lanes": [lanes for lanes in (16, 8, 4) if 4 * lanes <= target.vector_bytes],
             "parts": powers_of_two(most_parts, MAX_PARTS),
@@ -79,7 +95,8 @@ class CReduction(ReductionAlgorithm):
         return (dict(zip(space, values, strict=True)) for values in itertools.product(*space.values()))
 
     def cost(self, problem: Reduction, target: Target, params: Params) -> float:
-        rates, tiling = target.rates, self.tiling(problem, params)
+        rates, tiling = target.rates, self.tiling(problem, params).typical()
+        problem = problem.at_typical_sizes
         # The last task tends to end alone, so a few tasks for each thread are better than one.
         rounds = ceil_div(tiling.tasks, target.cores) + (0.2 if target.cores > 1 else 0)
         cycles = rounds * tiling.batch * self.piece_cycles(problem, tiling)
@@ -95,7 +112,8 @@ class CReduction(ReductionAlgorithm):
         count = sets.outer * tiling.parts * (1 if sets.contiguous else sets.row)
         names = ("centres", "totals") if has_centre(problem) else ("totals",)
         partials = [Buffer(name, "f32", count, "scratch") for name in names if tiling.split]
-        terms = tiling.part + tiling.lanes if sets.contiguous else tiling.part * tiling.tile
+        kept = int(min(bounds(tiling.part)[1], tiling.block))
+        terms = kept + tiling.lanes if sets.contiguous else kept * tiling.tile
         scratch = [Buffer("terms", "f32", terms, "thread_scratch")] * tiling.keeps_terms
         merges_only = tiling.split and not isinstance(problem, Normalization)
         grids = tiling.tasks, sets.outer if merges_only else tiling.tasks
@@ -123,19 +141,23 @@ class Rows(CReduction):
         sets, lanes, softmax = problem.sets, params["lanes"], isinstance(problem, Softmax)
         block = SOFTMAX_ROW_BLOCK if softmax else ROW_BLOCK
         part = part_length(sets.run, params["parts"], block, multiple=lanes)
+        if (
+            isinstance(sets.run, Size) and params["parts"] == 1
+        ):  # as attention's rows are, where two launches would cost most
+            part = sets.run
         parts = ceil_div(sets.run, part)
         return Tiling(
             lanes=lanes,
-            vectors=max(1, min(ACCUMULATORS, part // (2 * lanes))),
+            vectors=max(1, min(ACCUMULATORS, typical(part) // (2 * lanes))),
             line=line_length(problem),
             block=block,
             part=part,
             parts=parts,
             tiles=1,
             pieces=sets.outer * parts,
-            batch=min(sets.outer * parts, max(1, params["task"] // max(part, 4 * lanes))),
-            split=parts > 1,
-            keeps_terms=softmax and parts == 1 and part <= block,
+            batch=smaller(sets.outer * parts, larger(1, params["task"] // larger(part, 4 * lanes))),
+            split=parts != 1,
+            keeps_terms=softmax and parts == 1 and typical(part) <= block,
         )
 
     def piece_cycles(self, problem: Reduction, tiling: Tiling) -> float:
@@ -156,14 +178,16 @@ class Columns(CReduction):
         return {**self.common_space(target, ceil_div(problem.sets.length, 16)), "vectors": powers_of_two(most, 8)}
 
     def legal(self, problem: Reduction, target: Target, params: Params) -> bool:
-        return params["vectors"] == 1 or params["vectors"] * params["lanes"] < 2 * line_length(problem)
+        return params["vectors"] == 1 or params["vectors"] * params["lanes"] < 2 * typical(line_length(problem))
 
     def tiling(self, problem: Reduction, params: Params) -> Tiling:
         sets, softmax, line = problem.sets, isinstance(problem, Softmax), line_length(problem)
         block, tile = SOFTMAX_COLUMN_BLOCK if softmax else COLUMN_BLOCK, params["lanes"] * params["vectors"]
         part = part_length(sets.length, params["parts"], block)
         parts, tiles = ceil_div(sets.length, part), sets.row // line * ceil_div(line, tile)
-        split = parts > 1 or sets.run > 1  # the columns of one set may lie in different tiles
+        split = (
+            parts != 1 or sets.run != 1 or isinstance(sets.length, Size)
+        )  # the columns of one set may lie in different tiles
         return Tiling(
             lanes=params["lanes"],
             vectors=params["vectors"],
@@ -173,7 +197,7 @@ class Columns(CReduction):
             parts=parts,
             tiles=tiles,
             pieces=sets.outer * parts * tiles,
-            batch=min(sets.outer * parts * tiles, max(1, params["task"] // (part * tile))),
+            batch=smaller(sets.outer * parts * tiles, larger(1, params["task"] // (part * tile))),
             split=split,
             keeps_terms=softmax and not split and part <= block,
         )

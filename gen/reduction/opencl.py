@@ -7,9 +7,8 @@ A vector's lanes lie along the set's run. Where a set is a single column, they a
 """
 
 import itertools
-import math
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kernelwright.gen.algorithm import Blueprint, Space
 from kernelwright.gen.expressions import Expr, coordinates, offset
@@ -18,6 +17,7 @@ from kernelwright.gen.reduction.base import ReductionAlgorithm, assembled, line_
 from kernelwright.gen.target import Target
 from kernelwright.ops.dtypes import DTYPES
 from kernelwright.ops.reduction import Normalization, Reduction, Sets
+from kernelwright.ops.sizes import Size, bounds, typical
 
 MAX_PARTS = MAX_TEAM = 256
 BLOCK = 8  # vectors that a work item loads together, and holds in registers
@@ -34,33 +34,40 @@ class Tiling(NamedTuple):
     items: int  # in a work group
     wanted_parts: int
 
+    def typical(self) -> "Tiling":
+        return self._replace(sets=Sets._make(map(typical, self.sets)))
+
     @property
     def lanes_share_a_set(self) -> bool:
-        return self.sets.run > 1
+        return bool(self.sets.run != 1)
 
     @property
-    def slot_width(self) -> int:
-        return max(self.sets.run, self.lanes)
+    def slot_width(self) -> Any:
+        return self.sets.run if self.lanes_share_a_set else self.lanes
 
     @property
-    def slots(self) -> int:
+    def slots(self) -> Any:
         return self.sets.outer * self.sets.row // self.slot_width
 
     @property
-    def positions(self) -> int:
+    def positions(self) -> Any:
         return self.sets.length * self.slot_width // self.lanes
 
     @property
-    def part(self) -> int:
+    def part(self) -> Any:
         return part_length(self.positions, self.wanted_parts, BLOCK * self.team, multiple=self.team)
 
     @property
-    def parts(self) -> int:
+    def parts(self) -> Any:
         return ceil_div(self.positions, self.part)
 
     @property
+    def split(self) -> bool:
+        return bool(self.parts != 1 or isinstance(self.positions, Size))
+
+    @property
     def block(self) -> int:
-        return min(BLOCK, ceil_div(self.part, self.team))
+        return int(min(BLOCK, bounds(ceil_div(self.part, self.team))[1]))
 
     @property
     def teams(self) -> int:
@@ -68,7 +75,7 @@ class Tiling(NamedTuple):
         return self.items // self.team
 
     @property
-    def groups(self) -> int:
+    def groups(self) -> Any:
         """Work groups for each part."""
         return ceil_div(self.slots, self.teams)
 
@@ -118,9 +125,9 @@ class Teams(ReductionAlgorithm):
 
     def space(self, problem: Reduction, target: Target) -> Space:
         sets, line = problem.sets, line_length(problem)
-        whole = math.gcd(line, sets.run) if sets.run > 1 else line
+        stretches = [line, sets.run] if sets.run != 1 else [line]
         return {
-            "lanes": [lanes for lanes in (1, 2, 4, 8, 16) if whole % lanes == 0],
+            "lanes": [lanes for lanes in (1, 2, 4, 8, 16) if all(stretch % lanes == 0 for stretch in stretches)],
             "team": powers_of_two(sets.size, min(MAX_TEAM, target.max_work_group)),
             "items": [items for items in (1, 16, 64, 128, 256) if items <= target.max_work_group],
             "parts": powers_of_two(ceil_div(sets.size, 16), MAX_PARTS),
@@ -129,7 +136,7 @@ class Teams(ReductionAlgorithm):
     def legal(self, problem: Reduction, target: Target, params: Params) -> bool:
         if params["team"] > params["items"]:
             return False
-        tiling = _tiling(problem, params)
+        tiling = _tiling(problem, params).typical()
         local_bytes = (tiling.team > 1) * tiling.items * SUMMARY_FIELDS * 4 * tiling.lanes
         return (
             tiling.team * params["parts"] < 2 * tiling.positions
@@ -147,14 +154,15 @@ class Teams(ReductionAlgorithm):
         return (dict(zip(space, values, strict=True)) for values in itertools.product(*space.values()))
 
     def cost(self, problem: Reduction, target: Target, params: Params) -> float:
-        tiling, launches = _tiling(problem, params), 1 + (_tiling(problem, params).parts > 1)
+        tiling = _tiling(problem, params).typical()
+        launches = 1 + (tiling.split or isinstance(problem.sets.size, Size))
         seconds = _gpu_seconds if target.has("gpu") else _cpu_seconds
-        return launches * target.rates.launch + seconds(problem, target, tiling)
+        return launches * target.rates.launch + seconds(problem.at_typical_sizes, target, tiling)
 
     def blueprint(self, problem: Reduction, target: Target, params: Params) -> Blueprint:
         tiling = _tiling(problem, params)
         floats = tiling.parts * tiling.slots * SUMMARY_FIELDS * tiling.lanes
-        partials = [Buffer("partials", "f32", floats, "scratch")] * (tiling.parts > 1)
+        partials = [Buffer("partials", "f32", floats, "scratch")] * tiling.split
         one_part = tiling.groups * tiling.items
         grids = one_part * tiling.parts, one_part * (tiling.parts if isinstance(problem, Normalization) else 1)
         return assembled(problem, "reduction/opencl/teams.mako", tiling, grids, partials, local=(tiling.items,))
@@ -162,7 +170,7 @@ class Teams(ReductionAlgorithm):
 
 def _gpu_seconds(problem: Reduction, target: Target, tiling: Tiling) -> float:
     """The traffic, and the waits for loads and barriers that other resident work groups do not hide."""
-    rates, normalizes, split = target.rates, isinstance(problem, Normalization), tiling.parts > 1
+    rates, normalizes, split = target.rates, isinstance(problem, Normalization), tiling.split
     groups, element = tiling.groups * tiling.parts, DTYPES[problem.dtype].itemsize
     teams = min(tiling.teams, tiling.slots)
     stretch = element * (tiling.team * tiling.lanes if tiling.members_adjacent else teams * tiling.slot_width)

@@ -9,7 +9,7 @@ import numpy as np
 
 from kernelwright.errors import InputError
 from kernelwright.ops import windows
-from kernelwright.ops.arrays import ArrayProblem, integers
+from kernelwright.ops.arrays import ArrayProblem, broadcast_shape, extents
 from kernelwright.ops.dtypes import DTYPES, Array, float_tolerance
 from kernelwright.ops.problem import Tensor
 from kernelwright.ops.windows import LazyArray, Window, WindowedReference
@@ -25,17 +25,17 @@ class MatMul(ArrayProblem):
 
     def _validate(self) -> None:
         super()._validate()
-        self._set(other=integers("other", self.other, len(self.input)))
+        self._set(other=extents("other", self.other, len(self.input)))
         batches = zip(self.input[:-2], self.other[:-2], strict=True)
         if len(self.input) < 2 or self.input[-1] != self.other[-2] or any(1 != a != b != 1 for a, b in batches):
             raise InputError(f"the shapes {self.input} and {self.other} have no matrix product")
 
     @property
     def batch(self) -> tuple[int, ...]:
-        return tuple(map(max, self.input[:-2], self.other[:-2]))
+        return broadcast_shape(self.input[:-2], self.other[:-2])
 
     @property
-    def sizes(self) -> tuple[int, int, int]:
+    def sizes(self) -> tuple[Any, Any, Any]:
         """(rows, depth, columns) of one product."""
         return self.input[-2], self.input[-1], self.other[-1]
 

@@ -30,15 +30,15 @@ class Sets(NamedTuple):
     (outer, length, across, 1): each set is a column. A group normalization in NHWC is (N, H·W, groups, C/groups).
     """
 
-    outer: int
-    length: int
-    across: int
-    run: int
+    outer: Any  # these are Extents
+    length: Any
+    across: Any
+    run: Any
 
     @classmethod
-    def of(cls, shape: Sequence[int], axes: Sequence[int]) -> "Sets | None":
+    def of(cls, shape: Sequence[Any], axes: Sequence[int]) -> "Sets | None":
         """None if kept and reduced axes alternate too often."""
-        long_axes = [(axis in axes, size) for axis, size in enumerate(shape) if size > 1]
+        long_axes = [(axis in axes, size) for axis, size in enumerate(shape) if size != 1]
         merged = [
             (reduced, math.prod(size for _, size in group))
             for reduced, group in itertools.groupby(long_axes, key=lambda pair: pair[0])
@@ -51,16 +51,16 @@ class Sets(NamedTuple):
         return cls(*(*sizes, 1)[:4]) if len(sizes) <= 4 else None
 
     @property
-    def size(self) -> int:
+    def size(self) -> Any:
         """The elements in one set."""
         return self.length * self.run
 
     @property
     def contiguous(self) -> bool:
-        return self.length == 1
+        return bool(self.length == 1)
 
     @property
-    def row(self) -> int:
+    def row(self) -> Any:
         """The elements from one step along `length` to the next."""
         return self.across * self.run
 

@@ -1,9 +1,11 @@
 ## y = a b, for each matrix of a batch. See gen/matmul/c.py.
 <%include file="${dialect.vocabulary}" args="lanes=lanes"/>
 
-enum { ROWS = ${problem.sizes[0]}, DEPTH = ${problem.sizes[1]}, COLUMNS = ${problem.sizes[2]}, BLOCK = ${block} };
-enum { TILE_ROWS = ${rows}, VECTORS = ${vectors}, TASK_ROWS = TILE_ROWS * ${tiles}, WIDTH = VECTORS * LANES };
-enum { PANELS = (COLUMNS + WIDTH - 1) / WIDTH, ROW_TASKS = (ROWS + TASK_ROWS - 1) / TASK_ROWS, PITCH = BLOCK + LANES };
+<% height, depth, width = problem.sizes %>\
+${dialect.constants(ROWS=height, DEPTH=depth, COLUMNS=width, BLOCK=block)}
+enum { TILE_ROWS = ${rows}, VECTORS = ${vectors}, TASK_ROWS = TILE_ROWS * ${tiles} };
+enum { WIDTH = VECTORS * LANES, PITCH = BLOCK + LANES };
+${dialect.constants(PANELS=panels, ROW_TASKS=row_tasks)}
 typedef ${dialect.type(problem.dtype)} element;
 
 /* Copies `count` elements as floats, and fills up to `padded` with zeros, in whole vectors. */

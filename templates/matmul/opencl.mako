@@ -2,7 +2,7 @@
 <% vectors = dialect.vectors(lanes) %>\
 <%include file="${dialect.vocabulary}" args="lanes=lanes"/>
 
-enum { ROWS = ${problem.sizes[0]}, DEPTH = ${problem.sizes[1]}, COLUMNS = ${problem.sizes[2]} };
+${dialect.constants(ROWS=problem.sizes[0], DEPTH=problem.sizes[1], COLUMNS=problem.sizes[2])}
 enum { TILE_ROWS = ${rows}, BLOCK = ${block} };
 
 ${dialect.begin("multiply")}

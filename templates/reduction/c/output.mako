@@ -3,8 +3,8 @@
 <%def name="emit()">
 <% vectors = dialect.vectors(lanes) %>\
 <% code = vectors.formula(problem.epilogue) %>\
-#define ARRAY_PARAMETERS ${", ".join(dialect.parameters(arrays, written))}
-#define ARRAYS ${", ".join(arrays)}
+#define ARRAY_PARAMETERS SIZES_PARAMETER, ${", ".join(dialect.parameters(arrays, written))}
+#define ARRAYS SIZES, ${", ".join(arrays)}
 
 /* Writes `count` outputs, at most LANES, from y[at + along] on. They lie in the same line as y[at]. */
 INLINE void emit(ARRAY_PARAMETERS, uint32_t at, int along, vfloat ${vectors.variable("input0")}, int count) {

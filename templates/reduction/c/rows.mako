@@ -4,8 +4,8 @@
 ${statistics.declarations()}
 
 /* A set has LENGTH elements, in PARTS parts. A piece is one part of one set, and a task takes BATCH pieces. */
-enum { LENGTH = ${sets.run}, PARTS = ${tiling.parts}, PART = ${tiling.part}, BLOCK = ${tiling.block} };
-enum { PIECES = ${tiling.pieces}, BATCH = ${tiling.batch}, LINE = ${tiling.line}, ACCUMULATORS = ${tiling.vectors} };
+${dialect.constants(LENGTH=sets.run, PARTS=tiling.parts, PART=tiling.part, BLOCK=tiling.block, LINE=tiling.line)}
+${dialect.constants(PIECES=tiling.pieces, BATCH=tiling.batch, ACCUMULATORS=tiling.vectors)}
 typedef ${dialect.type(problem.dtype)} element;
 
 /* For a softmax that keeps its exponentials: where they go, and where the set's output will. */
@@ -27,7 +27,7 @@ ${one_launch()}
 % endif
 
 <%def name="fold(name, keeps)">
-INLINE vfloat ${name}_step(const element *x, int at, int count, vfloat reference, extras e) {
+INLINE vfloat ${name}_step(SIZES_PARAMETER, const element *x, int at, int count, vfloat reference, extras e) {
     const vfloat term = ${name}_term(load_${problem.dtype}(x + at, count), reference);
     % if keeps:
     store(e.terms + at, term);
@@ -41,7 +41,7 @@ INLINE vfloat ${name}_step(const element *x, int at, int count, vfloat reference
 }
 
 /* One pass over a block: along it with several accumulators, and then across the lanes. */
-INLINE vfloat ${name}_pass(const element *x, int count, vfloat reference, extras e) {
+INLINE vfloat ${name}_pass(SIZES_PARAMETER, const element *x, int count, vfloat reference, extras e) {
     vfloat combined[ACCUMULATORS];
 #pragma GCC unroll 4
     for (int i = 0; i < ACCUMULATORS; i++) combined[i] = ${name}_start();
@@ -49,13 +49,14 @@ INLINE vfloat ${name}_pass(const element *x, int count, vfloat reference, extras
     for (; at + ACCUMULATORS * LANES <= count; at += ACCUMULATORS * LANES) {
 #pragma GCC unroll 4
         for (int i = 0; i < ACCUMULATORS; i++)
-            combined[i] = ${name}_combine(combined[i], ${name}_step(x, at + i * LANES, LANES, reference, e));
+            combined[i] = ${name}_combine(combined[i], ${name}_step(SIZES, x, at + i * LANES, LANES, reference, e));
     }
     vfloat all = combined[0];
 #pragma GCC unroll 4
     for (int i = 1; i < ACCUMULATORS; i++) all = ${name}_combine(all, combined[i]);
-    for (; at + LANES <= count; at += LANES) all = ${name}_combine(all, ${name}_step(x, at, LANES, reference, e));
-    if (at < count) all = ${name}_combine(all, ${name}_step(x, at, count - at, reference, e));
+    for (; at + LANES <= count; at += LANES)
+        all = ${name}_combine(all, ${name}_step(SIZES, x, at, LANES, reference, e));
+    if (at < count) all = ${name}_combine(all, ${name}_step(SIZES, x, at, count - at, reference, e));
     % for swap in tiling.swaps:
     all = ${name}_combine(all, SHUFFLE(vint, all, all, ${swap}));
     % endfor
@@ -64,21 +65,25 @@ INLINE vfloat ${name}_pass(const element *x, int count, vfloat reference, extras
 </%def>
 
 <%def name="summarize_part()">
-INLINE summary summarize_block(const element *x, int count, extras e) {
+INLINE summary summarize_block(SIZES_PARAMETER, const element *x, int count, extras e) {
     summary s = {splat(0), splat(0), splat((float)count)};
     % if has_centre:
     const vfloat first = splat(${dialect.vectors(lanes).element("x", 0)});
-    s.centre = centre_of(centre_pass(x, count, first, e), first, s.count);
+    s.centre = centre_of(centre_pass(SIZES, x, count, first, e), first, s.count);
     % endif
-    s.total = total_pass(x, count, s.centre, e);
+    s.total = total_pass(SIZES, x, count, s.centre, e);
     return s;
 }
 
-INLINE summary summarize_part(const element *x, int count, extras e) {
-    if (PART <= BLOCK) return summarize_block(x, count, e);
-    summary s = no_elements();
-    for (int at = 0; at < count; at += BLOCK) s = merge(s, summarize_block(x + at, MIN(BLOCK, count - at), e));
-    return s;
+INLINE summary summarize_part(SIZES_PARAMETER, const element *x, int count, extras e) {
+    if (PART <= BLOCK) return summarize_block(SIZES, x, count, e);
+    /* In two levels, so that no chain of merges grows long. */
+    summary earlier = no_elements(), s = earlier;
+    for (int at = 0; at < count; at += BLOCK) {
+        s = merge(s, summarize_block(SIZES, x + at, MIN(BLOCK, count - at), e));
+        if (at / BLOCK % 256 == 255) earlier = merge(earlier, s), s = no_elements();
+    }
+    return merge(earlier, s);
 }
 </%def>
 
@@ -101,17 +106,19 @@ INLINE void normalize_part(ARRAY_PARAMETERS, ptrdiff_t set, int begin, int end, 
 
 <%def name="deviation(count)" filter="trim">
     % if tiling.keeps_terms:
-load(terms + begin + along)
+(PART <= BLOCK ? load(terms + begin + along) : ${recomputed(count)})
     % else:
-deviation(load_${problem.dtype}(x + at + along, ${count}), s.centre)
+${recomputed(count)}
     % endif
 </%def>
+
+<%def name="recomputed(count)">deviation(load_${problem.dtype}(x + at + along, ${count}), s.centre)</%def>
 
 <%def name="one_launch()">
 ${dialect.begin("finish")}
     for (ptrdiff_t set = task * BATCH; set < MIN((task + 1) * BATCH, PIECES); set++) {
         const extras e = {${"terms, y + set * LENGTH" if tiling.keeps_terms else "NULL, NULL"}};
-        const summary s = summarize_part(x + set * LENGTH, LENGTH, e);
+        const summary s = summarize_part(SIZES, x + set * LENGTH, LENGTH, e);
     % if normalizes:
         normalize_part(ARRAYS, set, 0, LENGTH, s);
     % else:
@@ -122,13 +129,13 @@ ${dialect.begin("finish")}
 </%def>
 
 <%def name="two_launches()">
-INLINE int part_length(ptrdiff_t piece) { return (int)MIN(PART, LENGTH - piece % PARTS * PART); }
+INLINE int part_length(SIZES_PARAMETER, ptrdiff_t piece) { return (int)MIN(PART, LENGTH - piece % PARTS * PART); }
 
 /* The first launch stores a summary of each piece. */
 ${dialect.begin("summarize")}
     for (ptrdiff_t piece = task * BATCH; piece < MIN((task + 1) * BATCH, PIECES); piece++) {
         const element *part = x + piece / PARTS * LENGTH + piece % PARTS * PART;
-        const summary s = summarize_part(part, part_length(piece), (extras){NULL, NULL});
+        const summary s = summarize_part(SIZES, part, part_length(SIZES, piece), (extras){NULL, NULL});
     % if has_centre:
         centres[piece] = s.centre[0];
     % endif
@@ -136,10 +143,10 @@ ${dialect.begin("summarize")}
     }
 }
 
-INLINE summary merge_parts(const float *centres, const float *totals, ptrdiff_t set) {
+INLINE summary merge_parts(SIZES_PARAMETER, const float *centres, const float *totals, ptrdiff_t set) {
     summary s = no_elements();
     for (ptrdiff_t piece = set * PARTS; piece < (set + 1) * PARTS; piece++) {
-        const summary part = {splat(centres[piece]), splat(totals[piece]), splat((float)part_length(piece))};
+        const summary part = {splat(centres[piece]), splat(totals[piece]), splat((float)part_length(SIZES, piece))};
         s = merge(s, part);
     }
     return s;
@@ -154,10 +161,10 @@ ${dialect.begin("finish")}
     for (ptrdiff_t piece = task * BATCH; piece < MIN((task + 1) * BATCH, PIECES); piece++) {
         const ptrdiff_t set = piece / PARTS;
         const int begin = (int)(piece % PARTS * PART);
-        normalize_part(ARRAYS, set, begin, begin + part_length(piece), merge_parts(centres, totals, set));
+        normalize_part(ARRAYS, set, begin, begin + part_length(SIZES, piece), merge_parts(SIZES, centres, totals, set));
     }
     % else:
-    store_${problem.dtype}(y + task, result(merge_parts(centres, totals, task)), 1);
+    store_${problem.dtype}(y + task, result(merge_parts(SIZES, centres, totals, task)), 1);
     % endif
 }
 </%def>

@@ -3,11 +3,11 @@
 ${statistics.declarations()}
 
 /* A slot has POSITIONS vectors, in PARTS parts. A team's members are STRIDE work items apart. */
-enum { SLOTS = ${tiling.slots}, POSITIONS = ${tiling.positions}, PARTS = ${tiling.parts}, PART = ${tiling.part} };
+${dialect.constants(SLOTS=tiling.slots, POSITIONS=tiling.positions, PARTS=tiling.parts, PART=tiling.part)}
 enum { TEAM = ${tiling.team}, STRIDE = ${tiling.member_stride}, BLOCK = ${tiling.block} };
 typedef ${dialect.type(problem.dtype)} element;
 
-INLINE uint index_of(uint slot, uint position) { return ${tiling.index}; }
+INLINE uint index_of(SIZES_PARAMETER, uint slot, uint position) { return ${tiling.index}; }
 
 INLINE vfloat read(__global const element *x, uint at) {
     return ${dialect.vectors(lanes).load_aligned(problem.dtype, "x + at")};
@@ -20,7 +20,7 @@ ${merge_team()}
 /* The first launch stores a summary of each part. */
 ${dialect.begin("summarize")}
 ${locate()}
-    const summary s = merge_team(summarize_share(x, slot, begin, end), members, member);
+    const summary s = merge_team(summarize_share(SIZES, x, slot, begin, end), members, member);
     if (member == 0 && slot < SLOTS) ((__global summary *)partials)[part * SLOTS + slot] = s;
 }
 % endif
@@ -33,7 +33,7 @@ ${locate()}
     for (uint other = member; other < PARTS && slot < SLOTS; other += TEAM)
         s = merge(s, ((__global const summary *)partials)[other * SLOTS + slot]);
 % else:
-    summary s = summarize_share(x, slot, begin, end);
+    summary s = summarize_share(SIZES, x, slot, begin, end);
 % endif
     s = merge_team(s, members, member);
     if (slot >= SLOTS) return;
@@ -60,14 +60,15 @@ ${store_result()}
 
 <%def name="summarize_share()">
 /* A work item's share of a part: every TEAM-th vector from `begin` on, a block at a time. */
-INLINE summary summarize_share(__global const element *x, uint slot, uint begin, uint end) {
+INLINE summary summarize_share(SIZES_PARAMETER, __global const element *x, uint slot, uint begin, uint end) {
     summary share = no_elements();
     for (uint position = begin; position < end && slot < SLOTS; position += BLOCK * TEAM) {
         /* All loads come first, so that they are in flight together. Those beyond the end repeat the last one. */
         const uint count = min((end - position + TEAM - 1) / TEAM, (uint)BLOCK);
         vfloat values[BLOCK];
         #pragma unroll
-        for (uint i = 0; i < BLOCK; i++) values[i] = read(x, index_of(slot, position + min(i, count - 1) * TEAM));
+        for (uint i = 0; i < BLOCK; i++)
+            values[i] = read(x, index_of(SIZES, slot, position + min(i, count - 1) * TEAM));
 
         summary s = no_elements();
         s.count = all_lanes((float)count);
@@ -113,7 +114,7 @@ INLINE summary merge_team(summary own, __local summary *members, uint member) {
     const vfloat factor = result(s);
     #pragma unroll ${"4" if target.has("gpu") else "1"}
     for (uint position = begin; position < end; position += TEAM) {
-        const uint at = index_of(slot, position);
+        const uint at = index_of(SIZES, slot, position);
         const vfloat ${vectors.variable("input0")} = deviation(read(x, at), s.centre) * factor;
     % for name, index, step in operands:
         % if step:
