@@ -128,11 +128,15 @@ class Kernel:
         )
 
     @property
+    def grids(self) -> list[Any]:
+        """The lengths of each launch's grid in turn."""
+        return [length for launch in self.launches for length in launch.grid]
+
+    @property
     def requirements(self) -> list[Requirement]:
         """Its arguments, its grids and its indices into scratch have 32 bits."""
-        grids = [length for launch in self.launches for length in launch.grid]
         with gathering() as requirements:
-            for extent in (*self.extents, *grids, *(b.size for b in self.with_role("scratch", "thread_scratch"))):
+            for extent in (*self.extents, *self.grids, *(b.size for b in self.with_role("scratch", "thread_scratch"))):
                 assume(extent, "<=", 2**31 - 1, "an index in its kernel")
         return requirements
 

@@ -45,8 +45,7 @@ class Runtime(KernelLoader):
             raise InputError(f"plan needs a problem, such as kw.ConvTranspose(...), not {type(problem).__name__}")
         given = {"weights": weights, "bias": bias, **operands}
         constants = problem.prepare(**{key: value for key, value in given.items() if value is not None})
-        program, choice = self._program(problem)
-        return Plan(problem, choice, program, constants)
+        return Plan(problem, self._programs(problem), constants)
 
     def load_model(
         self,

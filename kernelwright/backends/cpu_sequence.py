@@ -9,11 +9,11 @@ import numpy as np
 
 from kernelwright.backends.cache import Cache
 from kernelwright.backends.compiler import load_library
-from kernelwright.backends.device import Device, LaunchSequence, Program, Step
+from kernelwright.backends.device import Device, Geometry, LaunchSequence, Program, Step
 from kernelwright.backends.ports import Ports
 from kernelwright.backends.threads import Threads
 from kernelwright.gen.kernel import Kernel
-from kernelwright.ops.dtypes import DTYPES, Array
+from kernelwright.ops.dtypes import Array
 
 # NumPy keeps an array's data pointer right after the object's header. Reading it there takes a tenth
 # of the time of `array.ctypes.data`, which would be most of a small call.
@@ -32,7 +32,7 @@ class _Binding(ctypes.Structure):
 class _Step(ctypes.Structure):
     _fields_ = (
         ("run", ctypes.c_void_p),
-        ("buffers", ctypes.POINTER(ctypes.c_void_p)),
+        ("buffers", ctypes.c_void_p),
         ("bindings", ctypes.POINTER(_Binding)),
         ("binding_count", ctypes.c_size_t),
         ("flushes_subnormals", ctypes.c_bool),
@@ -47,27 +47,26 @@ class CpuProgram(Program):
     def __init__(self, device: Device, kernel: Kernel, cache: Cache) -> None:
         super().__init__(device, kernel)
         self._library = load_library(kernel.body, kernel.flags, cache)
-        self._extents = np.array(kernel.extents, np.int32)
         self.runtime = Threads.library(cache)
 
     def _set_up(self, arrays: Mapping[str, Array]) -> None:
-        step = self._c_step("kw_setup", arrays, {})
+        addresses = np.array([*self.addresses(arrays), 0], np.uintp)
+        step = self.c_step("kw_setup", address(addresses), {})
         sequence, threads = _Sequence(ctypes.addressof(step), 1), self.device.target.cores if Threads.usable else 1
         self.runtime.kw_run_sequence(ctypes.byref(sequence), None, threads)
 
-    def recorded(self, step: Step) -> _Step:
-        return self._c_step("kw_run", step.arrays, step.ports)
+    def addresses(self, arrays: Mapping[str, Array]) -> list[int]:
+        """One for each of the kernel's buffers, or 0 if it is not among the arrays."""
+        return [address(arrays[b.name]) if b.name in arrays else 0 for b in self.kernel.buffers]
 
-    def _c_step(self, entry: str, arrays: Mapping[str, Array], ports: Mapping[str, int]) -> _Step:
-        buffers = self.kernel.buffers
-        addresses = [address(arrays[b.name]) if b.name in arrays else None for b in buffers]
-        addresses += [address(self._extents)] * bool(self.kernel.extents)
-        bindings = [_Binding(index, ports[b.name]) for index, b in enumerate(buffers) if b.name in ports]
+    def c_step(self, entry: str, buffers: int, ports: Mapping[str, int]) -> _Step:
+        """`buffers` is the address of a table that has the buffers' addresses, and then that of the extents."""
+        bindings = [_Binding(index, ports[b.name]) for index, b in enumerate(self.kernel.buffers) if b.name in ports]
         return _Step(
             # A function that ctypes looked up by name would be part of a reference cycle, and keep the library
             # loaded until the collector ran.
             _ctypes.dlsym(self._library._handle, entry),
-            (ctypes.c_void_p * len(addresses))(*addresses),
+            buffers,
             (_Binding * len(bindings))(*bindings),
             len(bindings),
             self.kernel.flushes_subnormals,
@@ -75,32 +74,48 @@ class CpuProgram(Program):
 
 
 class CpuSequence(LaunchSequence):
+    """All steps' addresses lie in one table and their extents in another, so a resize is a few array copies."""
+
     def __init__(self, device: Device, steps: Sequence[Step], ports: Ports) -> None:
-        super().__init__(device, steps, ports)
+        super().__init__(device, steps)
         programs = [cast(CpuProgram, step.program) for step in steps]
-        # ctypes keeps alive the arrays that these structures point to.
-        self._steps = (_Step * len(steps))(*map(CpuProgram.recorded, programs, steps))
-        self._whole = self._part(0, len(steps))
-        self._parts = [self._part(index, 1) for index in range(len(steps))]
+        self._extents = np.zeros(sum(len(program.kernel.extents) for program in programs), np.int32)
+        self._addresses = np.zeros(sum(len(program.kernel.buffers) + 1 for program in programs), np.uintp)
+        recorded, placed, first_address, first_extent = [], [], 0, 0
+        for program, step in zip(programs, steps, strict=True):
+            row = [*program.addresses(step.arrays), address(self._extents[first_extent:])]
+            self._addresses[first_address : first_address + len(row)] = row
+            recorded.append(program.c_step("kw_run", address(self._addresses[first_address:]), step.ports))
+            names = [buffer.name for buffer in program.kernel.buffers]
+            placed += [first_address + names.index(name) for name in step.placed]
+            first_address, first_extent = first_address + len(row), first_extent + len(program.kernel.extents)
+        self._placed = np.array(placed, np.intp)  # the entries of `_addresses` that point into the arena
+        # A row of bytes for each step. ctypes keeps alive the bindings that they point to.
+        self._recorded = np.frombuffer((_Step * len(steps))(*recorded), np.uint8).reshape(len(steps), -1)
+        self._running = self._recorded.copy()  # it starts with the geometry's steps
+        self._sequence = _Sequence(address(self._running), 0)
+        self._whole = ctypes.byref(self._sequence)
+        self._parts = [ctypes.byref(_Sequence(address(row), 1)) for row in self._running]
         self.pointers: Any = (ctypes.c_void_p * len(ports.tensors))()
         # ctypes releases the GIL for the call.
         self._run_sequence, self._threads = programs[0].runtime.kw_run_sequence, device.target.cores
-        self._expected = [(t, t.shape, DTYPES[t.dtype].numpy) for t in ports.tensors]
-        self._simple = None
-        if len(ports.inputs) == len(ports.outputs) == 1 and not ports.check_values:
-            (x, *x_form), (y, *y_form) = self._expected
-            self._simple = (*x_form, *y_form), x.nbytes, y.nbytes
 
-    def _part(self, first: int, count: int) -> Any:
-        return ctypes.byref(_Sequence(ctypes.addressof(self._steps) + first * ctypes.sizeof(_Step), count))
+    def _resize(self, geometry: Geometry) -> None:
+        # A C kernel computes its grids from its extents.
+        self._extents[:] = geometry.extents
+        if self.arena_bytes:
+            self._addresses[self._placed] = geometry.offsets + address(self.arena)
+        self._sequence.step_count = count = len(geometry.running)
+        if count < len(self._recorded):
+            self._recorded.take(geometry.running, 0, self._running[:count])
 
-    def run_simple(self, x: Any, y: Any) -> Any:
+    def run_simple(self, geometry: Geometry, x: Any, y: Any) -> Any:
         # The loops and calls of `run` would double the time of a small kernel's call.
-        if not self._simple:
+        if not (simple := geometry.ports.simple):
             return None
-        forms, x_bytes, y_bytes = self._simple
+        forms, x_bytes, y_bytes = simple
         if y is None:
-            (y,) = self._new_outputs()
+            (y,) = self.new_outputs(geometry.ports)
         if not (
             type(x) is type(y) is np.ndarray
             and (x.shape, x.dtype, y.shape, y.dtype) == forms
@@ -113,14 +128,17 @@ class CpuSequence(LaunchSequence):
             return None
         pointers = self.pointers
         with self.lock:
+            if geometry is not self.geometry:
+                self.resize(geometry)
             pointers[0], pointers[1] = x_start, y_start
             self._run_sequence(self._whole, pointers, self._threads if Threads.usable else 1)
         return y
 
-    def run(self, inputs: Sequence[Any], outputs: Sequence[Any] | None) -> Sequence[Any]:
-        ports, outputs = self.ports, self._new_outputs() if outputs is None else outputs
+    def run(self, geometry: Geometry, inputs: Sequence[Any], outputs: Sequence[Any] | None) -> Sequence[Any]:
+        ports = geometry.ports
+        outputs = self.new_outputs(ports) if outputs is None else outputs
         arrays, starts = [*inputs, *outputs], []
-        for position, (tensor, shape, dtype) in enumerate(self._expected):
+        for position, (tensor, shape, dtype) in enumerate(ports.forms):
             array = arrays[position]
             if not (type(array) is np.ndarray and array.shape == shape and array.dtype == dtype and array.flags.carray):
                 if position < len(inputs):
@@ -132,6 +150,8 @@ class CpuSequence(LaunchSequence):
         if ports.check_values:
             ports.check_values(arrays[: len(inputs)])
         with self.lock:
+            if geometry is not self.geometry:
+                self.resize(geometry)
             self.pointers[:] = starts
             self.launch()
         return outputs

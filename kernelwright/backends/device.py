@@ -6,8 +6,11 @@ import time
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
+
+import numpy as np
 
 from kernelwright.backends.cache import Cache
 from kernelwright.backends.ports import Ports
@@ -15,7 +18,7 @@ from kernelwright.errors import BuildError
 from kernelwright.gen.kernel import Kernel
 from kernelwright.gen.target import Target
 from kernelwright.ops import Tensor
-from kernelwright.ops.dtypes import Array
+from kernelwright.ops.dtypes import DTYPES, Array
 from kernelwright.tuned.table import Hardware
 
 # A NumPy array on the CPU, a pyopencl.array.Array on OpenCL.
@@ -81,7 +84,7 @@ class Device(ABC):
 
     @abstractmethod
     def record(self, steps: Sequence["Step"], ports: Ports) -> "LaunchSequence":
-        """Prepares the steps' launches to run in order, as one."""
+        """Prepares the steps' launches to run in order, as one. The ports may have open sizes."""
 
     @abstractmethod
     def empty(self, shape: tuple[int, ...], dtype: str) -> DeviceArray: ...
@@ -107,50 +110,63 @@ class Step(NamedTuple):
     """One kernel of a sequence, with its buffers by name."""
 
     program: "Program"
-    arrays: Mapping[str, DeviceArray]  # the same in every run: packed constants, scratch, parts of an arena
+    arrays: Mapping[str, DeviceArray]  # the same in every run, such as packed constants
     ports: Mapping[str, int]  # the caller's, by their numbers among the sequence's ports
+    placed: Sequence[str] = ()  # those in the sequence's arena, at offsets that a Geometry gives
+
+
+@dataclass(frozen=True, eq=False)
+class Geometry:
+    """All that a sequence needs to run at one size. `extents`, `grids` and `offsets` go step by step."""
+
+    ports: Ports
+    running: Array  # the numbers of the steps that run. The others are variants for other sizes
+    extents: Array
+    grids: Array  # of each launch
+    offsets: Array  # of each placed buffer
+    arena_bytes: int = 0
+    symbols: Mapping[str, int] = field(default_factory=dict)  # their values
 
 
 class Program(ABC):
-    """A kernel built on a device."""
+    """A kernel built on a device. If the kernel has open sizes, so may its scratch."""
 
     def __init__(self, device: Device, kernel: Kernel) -> None:
         self.device, self.kernel = device, kernel
-        self._scratch_spans, self.scratch_bytes = kernel.scratch_layout(device.target.cores, device.alignment)
+        self.scratch_spans, self.scratch_bytes = kernel.scratch_layout(device.target.cores, device.alignment)
 
-    def step(
-        self,
-        constants: Mapping[str, Array],
-        arguments: Iterable[DeviceArray | int],
-        scratch: tuple[DeviceArray, int] | None = None,
-    ) -> Step:
-        """Packs the constants. `arguments` has an array or a port's number for each input, and then each output.
+    def pack(self, constants: Mapping[str, Array], zeroed: bool = False) -> dict[str, DeviceArray]:
+        """The constants and packed buffers that the launches read. If `zeroed`, any bytes left unwritten are 0."""
+        device, kernel = self.device, self.kernel
+        arrays = {b.name: device.to_device(constants[b.name]) for b in kernel.with_role("constant")}
+        for name, dtype, size, _ in kernel.with_role("packed"):
+            arrays[name] = device.empty((size,), dtype)
+            if zeroed:
+                device.to_device(np.zeros(size, DTYPES[dtype].numpy), arrays[name])
+        self._set_up(arrays)
+        needed = {name for launch in kernel.launches for name in launch.args}
+        return {name: array for name, array in arrays.items() if name in needed}
+
+    def instance(
+        self, constants: Mapping[str, Array], scratch: tuple[DeviceArray, int] | None = None
+    ) -> "LaunchSequence":
+        """A sequence of this kernel alone, which must have fixed sizes. Its inputs and outputs count as flat arrays.
 
         `scratch` is an allocation and a byte offset in it, to use in place of a new allocation.
         """
-        device, kernel = self.device, self.kernel
-        arrays = {b.name: device.to_device(constants[b.name]) for b in kernel.with_role("constant")}
-        arrays |= {b.name: device.empty((b.size,), b.dtype) for b in kernel.with_role("packed")}
+        device, kernel, arrays = self.device, self.kernel, self.pack(constants)
         if self.scratch_bytes:
             memory, start = scratch or (device.empty((self.scratch_bytes,), "u8"), 0)
-            for name, (offset, size) in self._scratch_spans.items():
+            for name, (offset, size) in self.scratch_spans.items():
                 arrays[name] = device.view(memory, start + offset, (size,), "u8")
-        self._set_up(arrays)
-        needed = {name for launch in kernel.launches for name in launch.args}
-        arrays = {name: array for name, array in arrays.items() if name in needed}
-        given = dict(zip((b.name for b in kernel.with_role("input", "output")), arguments, strict=True))
-        ports = {name: number for name, number in given.items() if isinstance(number, int)}
-        return Step(self, arrays | {name: array for name, array in given.items() if name not in ports}, ports)
-
-    def instance(
-        self, constants: Mapping[str, Array], scratch: tuple[DeviceArray, int] | None = None, ports: Ports | None = None
-    ) -> "LaunchSequence":
-        """A sequence of this kernel alone. Without `ports`, its inputs and outputs count as flat arrays."""
-        ports = ports or Ports(
-            [Tensor(b.name, (b.size,), b.dtype) for b in self.kernel.with_role("input")],
-            [Tensor(b.name, (b.size,), b.dtype) for b in self.kernel.with_role("output")],
+        ports = Ports(
+            [Tensor(b.name, (b.size,), b.dtype) for b in kernel.with_role("input")],
+            [Tensor(b.name, (b.size,), b.dtype) for b in kernel.with_role("output")],
         )
-        return self.device.record([self.step(constants, range(len(ports.tensors)), scratch)], ports)
+        step = Step(self, arrays, {tensor.name: number for number, tensor in enumerate(ports.tensors)})
+        sequence = device.record([step], ports)
+        sequence.resize(Geometry(ports, *(np.array(row, np.int64) for row in ([0], kernel.extents, kernel.grids, []))))
+        return sequence
 
     @abstractmethod
     def _set_up(self, arrays: Mapping[str, DeviceArray]) -> None:
@@ -170,23 +186,45 @@ os.register_at_fork(after_in_child=_renew_locks)
 
 
 class LaunchSequence(ABC):
-    """Kernels that a device has recorded, to run as one. A plan is a sequence of one kernel, and a model of many.
+    """Kernels that a device has recorded, to run as one at any size. A plan has one kernel, and a model many.
 
-    `run` and `run_simple` check the caller's arrays and acquire `lock`, because all runs share the scratch.
-    The other methods do neither.
+    `run` and `run_simple` check the caller's arrays, acquire `lock` and resize, because all runs share the arena.
+    The other methods do none of that.
     """
 
-    def __init__(self, device: Device, steps: Sequence[Step], ports: Ports) -> None:
-        self.device, self.steps, self.ports = device, steps, ports
+    def __init__(self, device: Device, steps: Sequence[Step]) -> None:
+        self.device, self.steps = device, steps
+        self.geometry: Geometry | None = None  # the size that it is set to
+        self.arena: DeviceArray = None
+        self.arena_bytes = 0
         self.lock = threading.Lock()
         _sequences.add(self)
 
+    def resize(self, geometry: Geometry) -> None:
+        """Sets the size of later launches, and grows the arena if need be. The ports must then be bound again."""
+        self.geometry = None  # in case this fails
+        if geometry.arena_bytes > self.arena_bytes:
+            size = grown_size(self.device, self.arena_bytes, geometry.arena_bytes)
+            # The old arena goes first. A driver keeps it until the launches that use it have ended.
+            self.arena, self.arena_bytes = None, 0
+            self._forget_arena()
+            self.arena, self.arena_bytes = self.device.empty((size,), "u8"), size
+        self._resize(geometry)
+        self.geometry = geometry
+
+    def _forget_arena(self) -> None:  # noqa: B027
+        """Drops whatever the back end has prepared for the arena that was just released."""
+
     @abstractmethod
-    def run(self, inputs: Sequence[Any], outputs: Sequence[Any] | None) -> Sequence[Any]:
+    def _resize(self, geometry: Geometry) -> None:
+        """Gives the launches their numbers, and their places in `arena`."""
+
+    @abstractmethod
+    def run(self, geometry: Geometry, inputs: Sequence[Any], outputs: Sequence[Any] | None) -> Sequence[Any]:
         """Runs on the caller's arrays and returns the outputs, which it allocates if none are given."""
 
-    def run_simple(self, x: Any, y: Any) -> Any:
-        """A shortcut for `run([x], [y])` that returns the output. It returns None, without running, if in any doubt."""
+    def run_simple(self, geometry: Geometry, x: Any, y: Any) -> Any:
+        """A shortcut for `run` with one input and one output, which it returns. In any doubt it only returns None."""
         return None
 
     @abstractmethod
@@ -195,11 +233,11 @@ class LaunchSequence(ABC):
 
     @abstractmethod
     def launch(self) -> None:
-        """Runs every step on the bound arrays. It may return before they have ended."""
+        """Runs the geometry's steps on the bound arrays. It may return before they have ended."""
 
     @abstractmethod
     def launch_step(self, index: int) -> None:
-        """As `launch`, for one step."""
+        """As `launch`, for one of those steps."""
 
     def time(self, repeats: int = 1, step: int | None = None) -> float:
         """Seconds for the whole sequence or for one step, as the mean of `repeats` back to back."""
@@ -211,5 +249,10 @@ class LaunchSequence(ABC):
         self.device.finish()
         return (time.perf_counter() - start) / repeats
 
-    def _new_outputs(self) -> list[DeviceArray]:
-        return [self.device.empty(tensor.shape, tensor.dtype) for tensor in self.ports.outputs]
+    def new_outputs(self, ports: Ports) -> list[DeviceArray]:
+        return [self.device.empty(tensor.shape, tensor.dtype) for tensor in ports.outputs]
+
+
+def grown_size(device: Device, held: int, needed: int) -> int:
+    """The bytes to allocate in place of `held`. Growing by at least an eighth keeps a rising stream of sizes cheap."""
+    return max(needed, min(held + held // 8, device.max_allocation))

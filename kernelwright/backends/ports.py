@@ -25,7 +25,12 @@ class Ports:
     ) -> None:
         self.inputs, self.outputs, self.tensors = inputs, outputs, (*inputs, *outputs)
         self.check_values, self._layout = check_values, layout
-        self._sizes = [tensor.nbytes for tensor in self.tensors]
+        self.sizes = [tensor.nbytes for tensor in self.tensors]
+        self.forms = [(tensor, tensor.shape, DTYPES[tensor.dtype].numpy) for tensor in self.tensors]
+        # For `run_simple`: the shapes and dtypes of the only input and the only output, and then the bytes of each.
+        self.simple: tuple[tuple[Any, ...], int, int] | None = None
+        if len(inputs) == len(outputs) == 1 and not check_values:
+            self.simple = (*self.forms[0][1:], *self.forms[1][1:]), self.sizes[0], self.sizes[1]
 
     def check_form(self, tensor: Tensor, array: Any) -> None:
         """Checks the shape and the dtype of an array, on the host or on a device."""
@@ -58,7 +63,7 @@ class Ports:
 
     def refuse_overlap(self, starts: Sequence[int]) -> None:
         """`starts` has the address of each input and output."""
-        sizes = self._sizes
+        sizes = self.sizes
         for i in range(len(self.inputs), len(starts)):
             for j in range(i):
                 if -sizes[i] < starts[i] - starts[j] < sizes[j]:

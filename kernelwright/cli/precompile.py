@@ -43,7 +43,7 @@ def precompile(
         elif backend_of(spec):
             loader = KernelLoader(open_device(spec), tables_folder(tables), cache)
             for problem in problems:
-                loader._program(problem)
+                loader._programs(problem)
         else:
             raise InputError(f"only its driver can build for {spec!r}; run this there, with --device {backend.name}")
         if cache.failure:

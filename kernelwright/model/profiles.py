@@ -38,13 +38,14 @@ class Profile(pydantic.BaseModel):
             ProfiledLayer(name=p.name, problem=p.to_dict(), variant=str(variant), origin=origin, seconds=seconds)
             for p, variant, origin, seconds in model.profile(repeats)
         ]
+        geometry = model._geometry
         return cls(
             model=name,
             device=str(model._device.hardware),
-            inputs={key: list(shape) for key, shape in model.inputs.items()},
+            inputs={tensor.name: list(tensor.shape) for tensor in geometry.ports.inputs},
             dtype=model._network.dtype,
             layout=model.layout,
-            arena_bytes=model.arena_bytes,
+            arena_bytes=geometry.arena_bytes,
             peak_bytes=model._peak_bytes,
             layers=layers,
         )

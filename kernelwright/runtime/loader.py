@@ -11,7 +11,9 @@ from kernelwright.gen.kernel import Kernel, Variant
 from kernelwright.gen.space import VariantSpace
 from kernelwright.gen.target import Target, usable_work_group
 from kernelwright.ops import Problem
-from kernelwright.runtime.kernels import cached_choice, cached_kernel
+from kernelwright.ops.sizes import Size
+from kernelwright.runtime.kernels import cached_kernel, cached_ranges
+from kernelwright.runtime.layers import Built
 from kernelwright.tuned.lookup import Choice, Lookup
 
 
@@ -23,9 +25,13 @@ class KernelLoader:
         self._load = lru_cache(device.kept_programs)(device.build)
         self._lookup = Lookup.open(device.hardware, tables)
 
-    def _program(self, problem: Problem) -> tuple[Program, Choice]:
+    def _programs(self, problem: Problem) -> list[Built]:
+        """One for each range of sizes, in rising order. A fixed or untuned problem has one range."""
         require_memory(problem, self._device)
-        choice = cached_choice(problem, self._lookup, self._cache)
+        ranges = cached_ranges(problem, self._lookup, self._cache)
+        return [Built(start, *self._program(problem, choice)) for start, choice in ranges]
+
+    def _program(self, problem: Problem, choice: Choice) -> tuple[Program, Choice]:
         try:
             return self._build(problem, self._device.target, choice.variant), choice
         except BuildError as error:
@@ -58,13 +64,15 @@ def require_memory(problem: Problem, device: Device, kernel: Kernel | None = Non
     """Refuses a problem whose tensors the device cannot hold, with the kernel's own buffers if one is given.
 
     Allocating would not show that: drivers and Linux overcommit memory, and fail at its first use.
+    What has an open size is left out; it is checked at each size.
     """
     sizes = [tensor.nbytes for tensor in problem.inputs + problem.outputs + problem.constants]
     if kernel:
         sizes += [buffer.nbytes for buffer in kernel.with_role("packed")]
         sizes.append(kernel.scratch_layout(device.target.cores, device.alignment)[1])
+    sizes = [size for size in sizes if not isinstance(size, Size)]
     for needed, limit, what in (
-        (max(sizes), device.max_allocation, "in one array"),
+        (max(sizes, default=0), device.max_allocation, "in one array"),
         (sum(sizes), device.memory, "in all"),
     ):
         if needed > limit:

@@ -39,7 +39,7 @@ def test_a_repeated_launch_sets_no_arguments_and_makes_no_event(opencl, monkeypa
     instance, y = device.build(COUNTING, Cache()).instance({}), device.to_device(np.zeros(8, np.int32))
     instance.bind([y])
     monkeypatch.delattr(cl, "enqueue_nd_range_kernel")
-    monkeypatch.setattr(instance, "_users", None)
+    monkeypatch.setattr(instance._launches, "_users", None)
     for _ in range(3):
         instance.bind([y])
         instance.launch()

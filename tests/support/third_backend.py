@@ -23,7 +23,7 @@ class Opaque:
     """An array on the device. Shared code that took it for NumPy's would fail."""
 
     def __init__(self, hidden):
-        self.hidden, self.shape, self.dtype = hidden, hidden.shape, hidden.dtype
+        self.hidden, self.shape, self.dtype, self.nbytes = hidden, hidden.shape, hidden.dtype, hidden.nbytes
 
 
 _TASK = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_int)
@@ -40,21 +40,29 @@ class SerialProgram(Program):
         super().__init__(device, kernel)
         self.library = load_library(kernel.body, kernel.flags, cache)
 
-    def call(self, entry, arrays):
+    def call(self, entry, arrays, extents=()):
+        extents = np.array(extents, np.int32)
         pointers = [arrays[b.name].hidden.ctypes.data if b.name in arrays else None for b in self.kernel.buffers]
-        self.library[entry]((ctypes.c_void_p * len(pointers))(*pointers), _one_by_one, 1)
+        self.library[entry]((ctypes.c_void_p * (len(pointers) + 1))(*pointers, extents.ctypes.data), _one_by_one, 1)
 
     def _set_up(self, arrays):
         self.call("kw_setup", arrays)
 
 
 class SerialSequence(LaunchSequence):
-    def run(self, inputs, outputs):
-        given = [
-            self.device.to_device(self.ports.host_input(*pair)) for pair in zip(self.ports.inputs, inputs, strict=True)
-        ]
-        results = self._new_outputs()
+    def _resize(self, geometry):
+        extents, offsets, calls = iter(geometry.extents), iter(geometry.offsets), []
+        for program, arrays, ports, placed in self.steps:
+            views = {name: self.device.view(self.arena, next(offsets), (0,), "u8") for name in placed}
+            calls.append((program, arrays | views, ports, [next(extents) for _ in program.kernel.extents]))
+        self.calls = [calls[step] for step in geometry.running]
+
+    def run(self, geometry, inputs, outputs):
+        ports = geometry.ports
+        given = [self.device.to_device(ports.host_input(*pair)) for pair in zip(ports.inputs, inputs, strict=True)]
+        results = self.new_outputs(ports)
         with self.lock:
+            self.resize(geometry)
             self.bind(given + results)
             self.launch()
         return list(map(self.device.to_host, results, outputs or [None] * len(results)))
@@ -63,12 +71,12 @@ class SerialSequence(LaunchSequence):
         self.bound = arrays
 
     def launch(self):
-        for index in range(len(self.steps)):
+        for index in range(len(self.calls)):
             self.launch_step(index)
 
     def launch_step(self, index):
-        program, arrays, ports = self.steps[index]
-        program.call("kw_run", arrays | {name: self.bound[port] for name, port in ports.items()})
+        program, arrays, ports, extents = self.calls[index]
+        program.call("kw_run", arrays | {name: self.bound[port] for name, port in ports.items()}, extents)
 
 
 class SerialDevice(Device):
@@ -93,7 +101,7 @@ class SerialDevice(Device):
         return SerialProgram(self, kernel, cache)
 
     def record(self, steps, ports):
-        return SerialSequence(self, steps, ports)
+        return SerialSequence(self, steps)
 
     def empty(self, shape, dtype):
         return self.to_device(np.zeros(shape, DTYPES[dtype].numpy))
