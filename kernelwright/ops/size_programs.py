@@ -33,8 +33,10 @@ class SizeProgram:
         self.names = list(names)
         self.statements: list[Instruction | Check] = []
         self._known: dict[Any, str] = {}
-        distinct = {requirement[:3]: requirement for requirement in reversed(list(requirements))}
-        for requirement in reversed(distinct.values()):
+        distinct: dict[Any, Requirement] = {}
+        for requirement in requirements:
+            distinct.setdefault(requirement[:3], requirement)
+        for requirement in distinct.values():
             self.statements.append(Check(requirement, self._extent(requirement.value), self._extent(requirement.limit)))
         self.outputs = [self._extent(output) for output in outputs]
         self._function = self._compiled()
