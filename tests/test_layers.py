@@ -2,6 +2,7 @@
 
 import ast
 import re
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 import kernelwright as kw
 from kernelwright.backends import BACKENDS
 from kernelwright.gen.dialects import DIALECTS
+from kernelwright.ops.elementwise import OPERATORS, Operator
 from tests.support import third_backend
 from tests.support.cli import succeed
 
@@ -117,6 +119,30 @@ def test_shared_templates_do_not_ask_which_language_it_is():
     asking = re.compile(r"dialect\.opencl|\.(language|family)\s*(==|!=|(not )?in\b)")
     shared = {path: text for path, text in sources(".mako").items() if is_shared(path)}
     assert shared and not {str(path) for path, text in shared.items() if asking.search(text)}
+
+
+def test_only_its_record_and_the_vocabularies_test_for_f16():
+    """f32 is what kernels compute in, so it may be named. f16 stands for every dtype that is only stored."""
+    asking = re.compile(r"""(==|!=|\bin) *[(\[{]?("\w+", )*"f16"|"f16" *(==|!=)""")
+    texts = sources(".py") | sources(".mako")
+    assert not {str(path) for path, text in texts.items() if asking.search(text) and "dialects" not in path.parts}
+
+
+def test_a_new_element_wise_operator_is_one_record_and_its_importers_line(device, monkeypatch, tmp_path):
+    from tests.support.models import Builder, assert_agree, expected, random_inputs, saved
+
+    formulas = import_module("kernelwright.model.onnx_formulas")
+    monkeypatch.setitem(OPERATORS, "sin", Operator("sin", 1, np.sin, lambda v, x: v.call("sin", x)))
+    monkeypatch.setitem(formulas._SINGLE_STEPS, "Sin", ("sin", {}))
+    # The importer derives this entry from that line when it is imported.
+    monkeypatch.setitem(import_module("kernelwright.model.onnx_import").CONVERTERS, "Sin", formulas.single_step)
+
+    net, inputs = Builder(), random_inputs({"x": (1, 4, 5, 6)})
+    y = net("Sin", net("Softmax", net("Sin", net.conv(net("Sin", net.input((1, 4, 5, 6))), 4, 4, 1))))
+    path = saved(net.model(y), tmp_path)
+    model = kw.Runtime(device).load_model(path, layout="NCHW")
+    assert [problem.op for problem in model.problems] == ["elementwise", "conv", "softmax"]
+    assert_agree(model(inputs), expected(path, inputs))
 
 
 @pytest.fixture

@@ -39,6 +39,7 @@ class Dialect(ABC):
 
     @property
     def opencl(self) -> bool:
+        """Only for users' own templates. Those of the project ask for a spelling instead."""
         return self.family == "opencl"
 
     @property

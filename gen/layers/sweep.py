@@ -140,7 +140,10 @@ class Sweeping(Algorithm[P]):
         rates = target.rates
         # A step takes a work item about 11 instructions, and a core little more than a cycle.
         steps_a_second = rates.clock * (rates.lanes / 11 if target.has("gpu") else 1 / 1.2)
-        sweep, traffic = self.sweep(problem), rates.fetch_cycles(problem.bytes_moved / target.cores, problem.bytes_moved)
+        sweep, traffic = (
+            self.sweep(problem),
+            rates.fetch_cycles(problem.bytes_moved / target.cores, problem.bytes_moved),
+        )
         seconds = rates.launch + traffic / rates.clock
         steps = sweep.rows * _schedule(sweep, params).steps * sweep.work * (1 + params["lanes"] / 64)
         if target.has("gpu"):

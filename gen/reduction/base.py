@@ -27,7 +27,7 @@ class Operand(NamedTuple):
     """An array that a normalization's formula reads."""
 
     name: str
-    index: Expr  # of the value that goes with the output's element `at`
+    at: Expr  # the index of the value that goes with the output's element `at`
     step: int  # from there to the value for the next element of the same line: 1, or 0 if it is the same
 
 

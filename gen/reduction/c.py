@@ -156,7 +156,7 @@ class Columns(CReduction):
         return {**self.common_space(target, ceil_div(problem.sets.length, 16)), "vectors": powers_of_two(most, 8)}
 
     def legal(self, problem: Reduction, target: Target, params: Params) -> bool:
-        return params["vectors"] == 1 or params["vectors"] * params["lanes"] < 2 * line_length(problem)
+        return bool(params["vectors"] == 1 or params["vectors"] * params["lanes"] < 2 * line_length(problem))
 
     def tiling(self, problem: Reduction, params: Params) -> Tiling:
         sets, softmax, line = problem.sets, isinstance(problem, Softmax), line_length(problem)

@@ -95,7 +95,7 @@ class Tiling(NamedTuple):
         return {"member": member, "slot": group * self.teams + team, "part": part}
 
     @property
-    def index(self) -> Expr:
+    def element_index(self) -> Expr:
         """Of the first element of the vector at `position` in `slot`."""
         sets = self.sets
         outer, column = coordinates("slot", [sets.outer, sets.row // self.slot_width])
@@ -140,7 +140,7 @@ class Teams(ReductionAlgorithm):
     def candidates(self, problem: Reduction, target: Target) -> Iterable[Params]:
         space = dict(self.space(problem, target))
         if target.has("gpu"):  # vectors of 16 bytes, in work groups that fill a warp
-            widest = [lanes for lanes in space["lanes"] if lanes * DTYPES[problem.dtype].itemsize <= 16]
+            widest = [lanes for lanes in space["lanes"] if int(lanes) * DTYPES[problem.dtype].itemsize <= 16]
             space |= {"lanes": widest[-2:], "items": space["items"][-2:]}
         else:  # a CPU driver runs work items one after another, and gains nothing from a team
             space |= {"lanes": space["lanes"][-1:], "team": (1,), "items": space["items"][:2]}

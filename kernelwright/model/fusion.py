@@ -78,19 +78,19 @@ def _groups(graph: Graph) -> list[_Group]:
 
 def _chain(graph: Graph, nodes: list[Pointwise], first_inputs: list[str]) -> Chain:
     chain = Chain(inputs=list(first_inputs), outputs=nodes[-1].outputs)
-    words = {name: f"input{i}" for i, name in enumerate(first_inputs)}
+    operand_of = {name: f"input{i}" for i, name in enumerate(first_inputs)}
     for position, node in enumerate(nodes):
         for name in node.inputs:
-            if name in graph.constants and name not in words:
-                words[name] = f"constant{len(chain.constants)}"
+            if name in graph.constants and name not in operand_of:
+                operand_of[name] = f"constant{len(chain.constants)}"
                 chain.constants.append(graph.constants[name])
-            elif name not in words:
-                words[name] = f"input{len(chain.inputs)}"
+            elif name not in operand_of:
+                operand_of[name] = f"input{len(chain.inputs)}"
                 chain.inputs.append(name)
-        step = Step([node.operator, *(words[name] for name in node.inputs), *node.numbers])
+        step = Step([node.operator, *(operand_of[name] for name in node.inputs), *node.numbers])
         chain.formula = Formula([*chain.formula, step])
         chain.labels += node.labels
-        words[node.outputs[0]] = f"step{position}"
+        operand_of[node.outputs[0]] = f"step{position}"
     return chain
 
 

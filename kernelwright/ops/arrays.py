@@ -197,7 +197,7 @@ class Concat(ArrayProblem):
 
 @dataclass(frozen=True, kw_only=True)
 class Pad(ArrayProblem):
-    """Adds cells `before` and `after` the data on each axis, as NumPy's modes of the same names do."""
+    """Adds elements `before` and `after` the data on each axis, as NumPy's modes of the same names do."""
 
     op: ClassVar[str] = "pad"
 

@@ -75,9 +75,9 @@ class AveragePool(ImageProblem):
         y = self.to_nchw(inputs[0]).astype(np.float64) ** (2 if self.quadratic else 1)
         for axis in (0, 1):
             starts = np.arange(self.output[2 + axis]) * self.stride[axis] - self.windows.pads[axis]
-            cells = starts[:, None] + np.arange(self.kernel[axis]) * self.dilation[axis]
-            inside, counted = (cells >= 0) & (cells < self.input[2 + axis]), self.counted(axis)
-            divisors = ((cells >= counted.start) & (cells < counted.stop)).sum(1)
-            gathered = np.moveaxis(y, 2 + axis, -1).take(cells, -1, mode="clip")
+            taps = starts[:, None] + np.arange(self.kernel[axis]) * self.dilation[axis]
+            inside, counted = (taps >= 0) & (taps < self.input[2 + axis]), self.counted(axis)
+            divisors = ((taps >= counted.start) & (taps < counted.stop)).sum(1)
+            gathered = np.moveaxis(y, 2 + axis, -1).take(taps, -1, mode="clip")
             y = np.moveaxis(np.where(inside, gathered, 0).sum(-1) / divisors, -1, 2 + axis)
         return [self.from_nchw((np.sqrt(y) if self.quadratic else y).astype(inputs[0].dtype))]

@@ -75,7 +75,7 @@ def padding(value: object) -> Sides | str:
 
 
 def split_padding(mode: str, totals: Sequence[int]) -> Sides:
-    """Each axis's total as sides. The odd cell goes after the data in "same_upper", before it otherwise."""
+    """Each axis's total as sides. The odd pixel goes after the data in "same_upper", before it otherwise."""
     top, left = (total // 2 if mode == "same_upper" else total - total // 2 for total in totals)
     return top, left, totals[0] - top, totals[1] - left
 

@@ -265,11 +265,11 @@ class MaxUnpool(Pooling):
 
     def sample_inputs(self, rng: Rng) -> list[Array]:
         """Indices as pooling gives them: each in its own window, and duplicates with one value."""
-        starts, cells = self._window_starts(self.input[2:]), []
+        starts, places = self._window_starts(self.input[2:]), []
         for start, kernel, size in zip(starts, self.kernel, self.output[2:], strict=True):
-            cell = np.clip(start + rng.integers(0, kernel, self.input, np.int32), 0, size - 1)
-            cells.append(np.clip(cell - start, 0, kernel - 1) if self.index_mode == "window" else cell)
-        indices = self.from_nchw(self._index(*cells))
+            place = np.clip(start + rng.integers(0, kernel, self.input, np.int32), 0, size - 1)
+            places.append(np.clip(place - start, 0, kernel - 1) if self.index_mode == "window" else place)
+        indices = self.from_nchw(self._index(*places))
         return [random_array(rng, (math.prod(self.output),), self.dtype)[self.destinations(indices)], indices]
 
     def reference(self, inputs: Sequence[Array], constants: Mapping[str, Array]) -> list[Array]:

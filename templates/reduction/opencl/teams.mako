@@ -7,7 +7,7 @@ enum { SLOTS = ${tiling.slots}, POSITIONS = ${tiling.positions}, PARTS = ${tilin
 enum { TEAM = ${tiling.team}, STRIDE = ${tiling.member_stride}, BLOCK = ${tiling.block} };
 typedef ${dialect.type(problem.dtype)} element;
 
-INLINE uint index_of(uint slot, uint position) { return ${tiling.index}; }
+INLINE uint index_of(uint slot, uint position) { return ${tiling.element_index}; }
 
 INLINE vfloat read(__global const element *x, uint at) {
     return ${dialect.vectors(lanes).load_aligned(problem.dtype, "x + at")};
