@@ -24,13 +24,15 @@ class VariantSpace:
         return self.algorithms[variant.algorithm].cost(self.problem, self.target, variant.params)
 
     def guesses(self) -> list[Variant]:
-        """Every algorithm's legal guesses, the cheapest first."""
+        """Every algorithm's legal guesses, the cheapest first. Those whose scratch has no bound come last."""
         admitted = (
             algorithm.admit(self.problem, self.target, params)
             for algorithm in self.algorithms.values()
             for params in algorithm.guesses(self.problem, self.target)
         )
-        return sorted(dict.fromkeys(variant for variant in admitted if variant), key=self.cost)
+        cheapest_first = sorted(dict.fromkeys(variant for variant in admitted if variant), key=self.cost)
+        open_sizes = self.problem.has_open_sizes
+        return sorted(cheapest_first, key=lambda v: open_sizes and self.algorithms[v.algorithm].scratch_grows)
 
     def default(self) -> Variant:
         if guesses := self.guesses():

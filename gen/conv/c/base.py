@@ -7,7 +7,7 @@ Common parameters:
     prefetch  prefetch the next panel of weights while multiplying
     tile      the most positions in a task's tile
     width     the most columns in that tile
-    split     the number of tasks that share a tile's output channels
+    split     the number of tasks that share a tile's output channels; with open sizes, the least number
 """
 
 import dataclasses
@@ -19,7 +19,9 @@ from typing import Any
 
 from kernelwright.gen.algorithm import Algorithm, Blueprint, Space
 from kernelwright.gen.conv.c.arithmetic import SCALAR_BYTES, widest_lanes
+from kernelwright.gen.conv.c.division import rated_shapes
 from kernelwright.gen.conv.c.schedule import Schedule
+from kernelwright.gen.conv.c.tiling import all_positions
 from kernelwright.gen.conv.geometry import Geometry, geometry
 from kernelwright.gen.kernel import Buffer, Launch, Params, round_up
 from kernelwright.gen.target import Target
@@ -39,7 +41,7 @@ def flat_geometry(problem: Convolution, share_y: bool = False, share_x: bool = F
     if (
         problem.kernel != (1, 1)
         or problem.stride != (1, 1)
-        or any(problem.pads)
+        or problem.pads != (0, 0, 0, 0)
         or problem.output[2:] != problem.input[2:]
     ):
         return shape
@@ -67,12 +69,14 @@ def worthwhile_lanes(target: Target, lanes: int, count: int) -> bool:
 class CConvolution(Algorithm[Convolution]):
     """An algorithm that describes each of its variants by a Schedule."""
 
+    open_sizes = True
+
     def schedule(self, problem: Convolution, target: Target, params: Params) -> Schedule:
         raise NotImplementedError
 
     def common_space(self, problem: Convolution, target: Target) -> Space:
         lanes = widest_lanes(target)
-        large = problem.outputs[0].nbytes > target.rates.last_cache_bytes // 4
+        large = problem.at_typical_sizes.outputs[0].nbytes > target.rates.last_cache_bytes // 4
         return {
             "lanes": (lanes, lanes // 2) if lanes > 4 else (lanes,),
             # A non-temporal store writes a vector of floats as it is.
@@ -87,7 +91,13 @@ class CConvolution(Algorithm[Convolution]):
         return scratch_fits and schedule.packed["packed"] <= MAX_ELEMENTS
 
     def cost(self, problem: Convolution, target: Target, params: Params) -> float:
-        return self.schedule(problem, target, params).seconds()
+        schedule = self.schedule(problem, target, params)
+        if not schedule.open:
+            return schedule.seconds()
+        # The time at the typical size, at the mean of the speeds there and at a large size.
+        usual, large = rated_shapes(schedule.shape)
+        growth = all_positions(large).size / all_positions(usual).size
+        return math.sqrt(schedule.at(usual).seconds() * schedule.at(large).seconds() / growth)
 
     def starting_points(self, problem: Convolution, target: Target) -> Iterable[Params]:
         """The points that `guesses` improves on. A parameter that is left out has its first value."""
@@ -104,13 +114,15 @@ class CConvolution(Algorithm[Convolution]):
     def guesses(self, problem: Convolution, target: Target) -> Iterator[Params]:
         """Each starting point, with the size and shape of task that has the lowest estimated cost."""
         space = self.space(problem, target)
+        first = {name: values[0] for name, values in space.items()}
+        task_size = ("tile",) if problem.has_open_sizes else ("tile", "split")  # an open kernel splits at run time
         for start in self.starting_points(problem, target):
-            best = self.first_values(problem, target) | dict(start)
-            for together in (("tile", "split"), ("width",), ("stream",)):
+            best = first | dict(start)
+            for together in (task_size, ("width",), ("stream",)):
                 names = [name for name in together if name in space]
                 options = itertools.product(*(_thinned(space[name]) for name in names))
                 points = [best | dict(zip(names, values, strict=True)) for values in options]
-                legal = [point for point in points if self.legal(problem, target, point)]
+                legal = [point for point in points if points != [best] and self.legal(problem, target, point)]
                 best = min(legal, key=lambda point: self.cost(problem, target, point), default=best)
             yield best
 
@@ -126,7 +138,7 @@ class CConvolution(Algorithm[Convolution]):
         packed, scratch = tuple(schedule.packed), tuple(schedule.scratch)
         pack = Launch("pack", ("weights", *zero_points, *packed), packed, (schedule.pack_tasks,))
         arguments = (schedule.shape.source, *packed, *scratch, *epilogue)
-        convolve = Launch("convolve", arguments, ("y", *scratch), (schedule.tasks,))
+        convolve = Launch("convolve", arguments, ("y", *scratch), (schedule.division.tasks,))
         context: dict[str, Any] = {"schedule": schedule, "epilogue": epilogue}
         return Blueprint(schedule.template, context, (convolve,), (pack,), tuple(buffers))
 

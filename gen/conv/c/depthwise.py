@@ -11,6 +11,7 @@ Parameters, besides those of base.py:
 
 import dataclasses
 from collections.abc import Iterable
+from functools import lru_cache
 
 from kernelwright.gen.algorithm import Space
 from kernelwright.gen.conv.c.arithmetic import widest_lanes
@@ -27,6 +28,7 @@ def is_depthwise(problem: Convolution) -> bool:
     return bool(1 < problem.groups == problem.input[1] == problem.out_channels)
 
 
+@lru_cache(maxsize=256)
 def blocks_as_groups(problem: Convolution, block: int) -> Geometry:
     """The geometry in which each `block` channels are one group."""
     shape = flat_geometry(problem)
@@ -42,7 +44,7 @@ def blocks_as_groups(problem: Convolution, block: int) -> Geometry:
 
 class DepthwiseSchedule(GemmSchedule):
     template = "conv/c/depthwise.mako"
-    across_channels = False
+    across_channels = shares_slices = False
 
     def step_cycles(self) -> float:
         """Bound by loads: one for each product, and one for each vector of weights."""
@@ -66,7 +68,7 @@ class Depthwise(CConvolution):
             "cells": (4, 2, 6, 8),
             "vectors": (2, 1, 4),
             "tile": values_up_to(TILES[:-3], all_positions(shape).size),
-            "width": values_up_to(WIDTHS, shape.x.positions if shape.y.positions > 1 else 1),
+            "width": values_up_to(WIDTHS, shape.x.positions if shape.y.positions != 1 else 1),
             "channels": values_up_to((16, 32, 64, 128, 256), problem.groups),
         }
 

@@ -30,12 +30,13 @@ the microkernel skips the taps that none of its positions needs.
 """
 
 from collections.abc import Iterable, Iterator
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
 
 from kernelwright.gen.algorithm import Space
 from kernelwright.gen.conv.c.arithmetic import SCALAR_BYTES, best_arithmetic
 from kernelwright.gen.conv.c.base import SPLITS, CConvolution, flat_geometry, prefetch_space, switch
+from kernelwright.gen.conv.c.division import expected, rated_shapes
 from kernelwright.gen.conv.c.register_tile import (
     RegisterTileSchedule,
     best_register_tile,
@@ -45,8 +46,7 @@ from kernelwright.gen.conv.c.register_tile import (
 from kernelwright.gen.conv.c.schedule import CACHE_LINE, TaskCost
 from kernelwright.gen.conv.c.tiling import (
     Patch,
-    all_positions,
-    fit_tile,
+    Tile,
     inside_share,
     phase_offsets,
     stays_inside,
@@ -55,7 +55,8 @@ from kernelwright.gen.conv.c.tiling import (
 from kernelwright.gen.conv.geometry import Axis, Geometry
 from kernelwright.gen.kernel import Params, ceil_div, round_up
 from kernelwright.gen.target import Target
-from kernelwright.ops.convolution import Convolution
+from kernelwright.ops.convolution import Conv, Convolution
+from kernelwright.ops.sizes import Extent, Size
 
 TILES = (1, 12, 24, 36, 48, 72, 96, 144, 192, 288, 384, 576, 768, 1536)
 WIDTHS = (16, 64, 2048)
@@ -87,11 +88,13 @@ class GemmSchedule(RegisterTileSchedule):
         x_taps = folded_offsets(shape.x, shape.out_channels, self.nr) if self.folded_panels else phase_offsets(shape.x)
         depth = self.input_depth if self.across_channels else 1
         self.lay_out_panels(self.nr, depth, phase_offsets(shape.y), x_taps, params.get("split", 1))
+        self.choose_tile(params["tile"], params["width"])
 
-        self.cut_into(fit_tile(all_positions(shape), params["tile"], params["width"]))
+    def cut_into(self, units: Tile) -> None:
+        super().cut_into(units)
         self.max_positions = round_up(self.tile.size, self.mr)  # of a tile, in whole register tiles
         self.smallest = self.tile.size == 1
-        self.patch = Patch.of(shape, self.tile, self.input_depth, self.lanes)
+        self.patch = Patch.of(self.shape, self.tile, self.input_depth, self.lanes)
         if not self.in_place:
             self.scratch["patch"] = self.patch.size
         if self.planar_output:
@@ -122,10 +125,17 @@ class GemmSchedule(RegisterTileSchedule):
     # The numbers that the strategies need.
 
     @property
+    def y_tap_factor(self) -> Extent:
+        """The open width that `y_tap_at`, a table of literals, must be multiplied by; or 1."""
+        width: Extent = self.shape.x.inputs
+        return width if self.in_place and isinstance(width, Size) and any(self.all_y_taps) else 1
+
+    @property
     def y_tap_at(self) -> list[int]:
         """For each vertical tap, the distance in scalars from a position's own address to the tap's input."""
         if self.in_place:
-            return [offset * self.shape.x.inputs * self.problem.input[1] for offset in self.all_y_taps]
+            row = self.shape.x.inputs // self.y_tap_factor * self.problem.input[1]
+            return [offset * row for offset in self.all_y_taps]
         return self.patch.rows_at(self.all_y_taps)
 
     @property
@@ -139,10 +149,11 @@ class GemmSchedule(RegisterTileSchedule):
     def panel_uses(self) -> int:
         return self.max_positions // self.mr
 
-    @cached_property
+    @property
     def needed_share(self) -> float:
         """The estimated share of the products that are computed. It is 1 unless taps are skipped."""
-        y, x = self.shape.y, self.shape.x
+        shape = rated_shapes(self.shape)[0] if self.open else self.shape
+        y, x = shape.y, shape.x
         too_many_taps = max(y.taps, sum(map(len, self.x_taps))) > MASK_BITS
         # With compensation, padding holds the zero point, and its products must be added like any others.
         if self.arithmetic.compensates or self.depth < SKIPPING_DEPTH or too_many_taps:
@@ -217,7 +228,8 @@ class Gemm(CConvolution):
             and len(shape.x.phases) > 1
             and shape.out_channels % 64 > 0  # a multiple of 64 fills its panels as it is
         )
-        reads_padding = not (stays_inside(shape.y) and stays_inside(shape.x))
+        unpadded = isinstance(problem, Conv) and problem.pads == (0, 0, 0, 0)
+        reads_padding = not (unpadded or (stays_inside(shape.y) and stays_inside(shape.x)))
         all_phases_inside = all(axis.outputs % len(axis.phases) == 0 for axis in (shape.y, shape.x))
         # Folding may add a position to each row.
         positions = shape.batch * shape.y.positions * (shape.x.positions + can_fold)
@@ -226,12 +238,12 @@ class Gemm(CConvolution):
             **prefetch_space(problem),
             **register_tile_space(target, best_arithmetic(problem, target)),
             "tile": values_up_to(TILES, positions),
-            "width": values_up_to(WIDTHS, shape.x.positions if shape.y.positions > 1 else 1),
+            "width": values_up_to(WIDTHS, shape.x.positions if shape.y.positions != 1 else 1),
             "split": values_up_to(SPLITS, ceil_div(shape.out_channels, 16) * len(shape.y.phases)),
             "fold": switch(can_fold),
             "in_place": switch(nhwc and problem.dtype == "f32" and not reads_padding),
             "direct": switch(nhwc and all_phases_inside and not problem.quantized and shape.out_channels % 8 == 0),
-            "lookahead": switch(nhwc and shape.groups == 1 and problem.inputs[0].nbytes > 2 << 20),
+            "lookahead": switch(nhwc and shape.groups == 1 and expected(problem.inputs[0].nbytes) > 2 << 20),
         }
 
     def _columns(self, problem: Convolution, fold: bool) -> int:

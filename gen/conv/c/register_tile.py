@@ -4,16 +4,20 @@ Its parameters are `cells`, which is MR, and `vectors`, which is NR counted in v
 """
 
 import itertools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kernelwright.gen.algorithm import Space
 from kernelwright.gen.conv.c.arithmetic import SCALAR_BYTES, Arithmetic, widest_lanes
 from kernelwright.gen.conv.c.base import worthwhile_lanes
-from kernelwright.gen.conv.c.schedule import Schedule, step_cycles
+from kernelwright.gen.conv.c.schedule import CACHE_LINE, Schedule, step_cycles
+from kernelwright.gen.conv.c.tiling import all_units
 from kernelwright.gen.conv.geometry import Geometry
 from kernelwright.gen.kernel import Params, ceil_div, round_up
 from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import Convolution
+from kernelwright.ops.sizes import Extent, smaller, typical
+
+UNROLL = 4  # rows of weights in one iteration of the innermost loop
 
 
 def register_tiles(target: Target, arithmetic: Arithmetic) -> list[tuple[int, int]]:
@@ -57,11 +61,14 @@ class DepthLoop(NamedTuple):
     start: int
     end: int
     unroll: int
-    prefetch_bytes: int = 0  # of the next panel, in each iteration
+    prefetch_bytes: Extent = 0  # of the next panel, in each iteration
+    prefetch_lines: int = 0  # the cache lines that they touch at most
 
 
 class RegisterTileSchedule(Schedule):
     """What templates/conv/c/register_tile.mako needs."""
+
+    unit_rows = 1  # of the matrix product, in one unit
 
     def __init__(
         self, problem: Convolution, target: Target, params: Params, shape: Geometry, across_channels: bool = True
@@ -77,6 +84,19 @@ class RegisterTileSchedule(Schedule):
         raise NotImplementedError
 
     @property
+    def panel_share(self) -> Extent:
+        """The scalars of the next panel to prefetch in each iteration, so that the uses of this panel cover it."""
+        if not self.open:
+            return round_up(ceil_div(UNROLL * self.nr, self.panel_uses), 4)
+        rows: Extent = all_units(self.shape, self.unit).size * self.unit_rows
+        return smaller(UNROLL * self.nr, UNROLL * self.nr * self.mr * self.panel_passes // rows + 1)
+
+    @property
+    def panel_passes(self) -> Any:
+        """How often a call of the kernel goes through the weights."""
+        return self.division.tiles.size
+
+    @property
     def sums(self) -> list[tuple[int, int]]:
         """The (row, vector) of each vector of sums."""
         return list(itertools.product(range(self.mr), range(self.vectors)))
@@ -86,13 +106,12 @@ class RegisterTileSchedule(Schedule):
         """An unrolled loop over the depth and a loop over the remainder, or just one of them."""
         if self.depth < 8:
             return [DepthLoop(0, self.depth, 1)]
-        unroll = 4
-        end = self.depth - self.depth % unroll
+        end = self.depth - self.depth % UNROLL
         # Only weights that are too many for a core's cache are prefetched. The panel's uses share that work evenly.
-        prefetches = self.prefetch and self.packed_bytes > self.target.rates.l2_bytes // 2
-        share = SCALAR_BYTES * round_up(ceil_div(unroll * self.nr, self.panel_uses), 4) if prefetches else 0
+        share = SCALAR_BYTES * self.panel_share if self.prefetch and self.weights_exceed_cache else 0
+        lines = ceil_div(typical(share), CACHE_LINE)
         remainder = [DepthLoop(end, self.depth, 1)] if end < self.depth else []
-        return [DepthLoop(0, end, unroll, share), *remainder]
+        return [DepthLoop(0, end, UNROLL, smaller(share, lines * CACHE_LINE), lines), *remainder]
 
     def step_cycles(self) -> float:
         """The cycles for one row of weights."""

@@ -17,9 +17,10 @@ from typing import NamedTuple
 from kernelwright.gen.algorithm import Space
 from kernelwright.gen.conv.c.arithmetic import SCALAR_BYTES, best_arithmetic
 from kernelwright.gen.conv.c.base import SPLITS, CConvolution, flat_geometry, switch, worthwhile_lanes
+from kernelwright.gen.conv.c.division import expected
 from kernelwright.gen.conv.c.schedule import Schedule, TaskCost, step_cycles
-from kernelwright.gen.conv.c.tiling import Patch, Tile, fit_tile, padded_pitch, phase_offsets, values_up_to
-from kernelwright.gen.kernel import Params, ceil_div, round_up
+from kernelwright.gen.conv.c.tiling import Patch, Tile, padded_pitch, phase_offsets, values_up_to
+from kernelwright.gen.kernel import Params, round_up
 from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import Convolution
 
@@ -60,20 +61,23 @@ class RowsSchedule(Schedule):
         self.lay_out_panels(params["channels"], self.input_depth, y_taps, x_taps, params["split"])
         self.held_phases = len(x_taps) if self.fold else 1  # in the register tile
 
-        all_vectors = Tile(1, shape.y.positions, ceil_div(shape.x.positions, self.lanes))
-        self.vector_tile = fit_tile(all_vectors, params["tile"] // self.lanes, params["width"] // self.lanes)
-        self.max_vectors = round_up(self.vector_tile.size, self.vectors)  # of a tile, in whole register tiles
-        self.cut_into(self.vector_tile._replace(columns=self.vector_tile.columns * self.lanes))
-        self.patch = Patch.of(shape, self.tile, self.input_depth, self.lanes, planar=True)
-
         # How many planes of sums alternate in one row of the output.
         self.interleaved = len(x_taps) * (1 if self.planar_output else shape.out_channels)
         # Planes are ordered as the output is: [channel][phase] in NCHW, and [phase][channel] in NHWC.
         self.phase_stride, self.channel_stride = (1, len(x_taps)) if self.planar_output else (shape.out_channels, 1)
+
+        self.unit, self.least_units = Tile(1, 1, self.lanes), 2 * self.vectors
+        self.shares_slices = self.planar_output and shape.out_channels >= 32
+        self.choose_tile(params["tile"] // self.lanes, params["width"] // self.lanes, spans_images=False)
+
+    def cut_into(self, units: Tile) -> None:
+        super().cut_into(units)
+        self.max_vectors = round_up(units.size, self.vectors)  # of a tile, in whole register tiles
+        self.patch = Patch.of(self.shape, self.tile, self.input_depth, self.lanes, planar=True)
         self.plane_pitch = padded_pitch(self.max_vectors * self.lanes)
         # NHWC is written in whole pixels, so the sums of all channels are kept.
-        channels = self.nr * (1 if self.planar_output else self.channel_blocks)
-        self.scratch = {"patch": self.patch.size, "sums": channels * len(x_taps) * self.plane_pitch + self.lanes}
+        planes = self.nr * (1 if self.planar_output else self.channel_blocks) * self.slice_panels
+        self.scratch = {"patch": self.patch.size, "sums": planes * self.plane_pitch + self.lanes}
         if self.interleaved > 1:
             self.scratch["line"] = self.tile.columns * self.interleaved + 2 * self.lanes
 
@@ -133,7 +137,7 @@ class RowsSchedule(Schedule):
         calls = self.task_slices * phases // self.held_phases
         planes = self.task_slices * self.nr * phases
         overhead = calls * (20 + 2 * self.vectors) + planes * self.vectors + 4 * y_taps
-        vectors = self.vector_tile.size * planes
+        vectors = self.tile_units.size * planes
         if self.interleaved > 2:
             vectors = int(vectors * (2 + round_up(self.interleaved, self.lanes) / self.interleaved) / 2.5)
         interleaving = vectors * min(2, 2 * (self.interleaved - 1))
@@ -155,7 +159,7 @@ class Rows(CConvolution):
     def applies(self, problem: Convolution, target: Target) -> bool:
         # In NHWC a task writes whole pixels, so it must hold the sums of all channels.
         few_sums = problem.layout == "NCHW" or (problem.groups == 1 and problem.out_channels <= 64)
-        return few_sums and flat_geometry(problem).x.positions >= 4 and self.can_start(problem, target)
+        return few_sums and expected(flat_geometry(problem).x.positions) >= 4 and self.can_start(problem, target)
 
     def schedule(self, problem: Convolution, target: Target, params: Params) -> RowsSchedule:
         return RowsSchedule(problem, target, params)
@@ -168,7 +172,7 @@ class Rows(CConvolution):
             "vectors": (1, 2, 3, 4, 6, 8),
             "fold": switch(1 < shape.x.taps <= MAX_FOLDED_TAPS),
             "tile": values_up_to(TILES, shape.y.positions * round_up(shape.x.positions, 16)),
-            "width": values_up_to(WIDTHS, shape.x.positions if shape.y.positions > 1 else 1),
+            "width": values_up_to(WIDTHS, shape.x.positions if shape.y.positions != 1 else 1),
             "split": values_up_to(SPLITS, shape.out_channels // 16 if problem.layout == "NCHW" else 1),
         }
 
@@ -183,7 +187,7 @@ class Rows(CConvolution):
     def legal(self, problem: Convolution, target: Target, params: Params) -> bool:
         return (
             self._fits(problem, target, params["channels"], params["vectors"], params["fold"])
-            and worthwhile_lanes(target, params["lanes"], flat_geometry(problem).x.positions)
+            and worthwhile_lanes(target, params["lanes"], expected(flat_geometry(problem).x.positions))
             and super().legal(problem, target, params)
         )
 

@@ -7,19 +7,24 @@ A template gets it as `schedule`, and only lays it out as C. All C convolutions 
 - A *slice* is a block of `nr` output channels in one vertical phase py. It has a panel for each horizontal phase, so
   it yields whole rows of the output. In a plain convolution, which has one phase, a slice is one panel.
 - A *task* computes some slices of one group for one tile of positions.
+
+With open sizes, `tile` is the largest tile, and division.py says how the work is divided at run time.
 """
 
+import copy
 import itertools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from kernelwright.gen.conv.c.arithmetic import FLOAT, SCALAR_BYTES, Arithmetic, best_arithmetic
-from kernelwright.gen.conv.c.tiling import Tile, all_positions
+from kernelwright.gen.conv.c.division import Division, count_tiles, largest_tile, slices_per_task
+from kernelwright.gen.conv.c.tiling import Tile, all_units, fit_tile
 from kernelwright.gen.conv.geometry import Geometry
 from kernelwright.gen.kernel import Params, ceil_div
 from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import Convolution
+from kernelwright.ops.dtypes import DTYPES
 
 CACHE_LINE = 64  # bytes
 
@@ -46,10 +51,13 @@ def step_cycles(arithmetic: Arithmetic, target: Target, broadcasts: int, loads: 
 
 
 class Schedule:
-    """A subclass calls `lay_out_panels` and then `cut_into`, and adds its buffers to `scratch`."""
+    """A subclass calls `lay_out_panels` and then `choose_tile`. It extends `cut_into` to size its buffers."""
 
     template: str
     smallest: bool  # whether no task could be smaller
+    unit = Tile(1, 1, 1)  # the positions that are computed together. A tile holds whole units
+    least_units = 48  # an open kernel does not cut smaller tiles for the sake of idle cores
+    shares_slices = True  # whether several tasks may share the slices of a tile
     folded_panels = False  # whether a panel spans horizontal phases; see gemm.py
 
     def __init__(
@@ -74,18 +82,54 @@ class Schedule:
         self.nr, self.depth, self.y_taps, self.x_taps = nr, depth, y_taps, x_taps
         self.channel_blocks = 1 if self.folded_panels else ceil_div(self.shape.out_channels, nr)
         self.slices, self.slice_panels = self.channel_blocks * len(y_taps), len(x_taps)
-        self.task_slices = ceil_div(self.slices, split)
+        self.task_slices = ceil_div(self.slices, split)  # an open kernel may take fewer
         self.taps = sum(map(len, y_taps)) * sum(map(len, x_taps))  # of a channel block, over all its panels
-        self.task_taps = self.task_slices * self.taps / len(y_taps)  # on average
         self.pack_tasks = self.shape.groups * self.slices
         # The scalars in each buffer that the launch `pack` fills.
         self.packed = {"packed": self.shape.groups * self.channel_blocks * self.taps * depth * nr}
         if self.arithmetic.compensates:
             self.packed["compensation"] = self.pack_tasks * self.slice_panels * nr
 
-    def cut_into(self, tile: Tile) -> None:
-        self.tile, self.tiles = tile, tile.counted_in(all_positions(self.shape))
-        self.tasks = self.shape.groups * ceil_div(self.slices, self.task_slices) * self.tiles.size
+    def choose_tile(self, size: int, width: int, spans_images: bool = True) -> None:
+        """Cuts the problem into tiles of at most `size` units, in about `width` columns."""
+        whole = all_units(self.shape, self.unit)
+        self.open = whole.is_open
+        whole = whole if spans_images else whole._replace(images=1)
+        self.cut_into(
+            largest_tile(whole, size, width, self.unit.columns) if self.open else fit_tile(whole, size, width)
+        )
+
+    def cut_into(self, units: Tile) -> None:
+        self.tile_units = units
+        self.tile = Tile(units.images, units.rows * self.unit.rows, units.columns * self.unit.columns)
+
+    @property
+    def division(self) -> Division:
+        return self.divide(self.shape)
+
+    def divide(self, shape: Geometry) -> Division:
+        """The tasks for `shape`: the schedule's own, or that at some size."""
+        whole, task_slices = all_units(shape, self.unit), self.task_slices
+        cores = self.target.cores if self.open else 1  # a fixed kernel's parameters already suit the cores
+        # Each tile reads all the weights. If they are many, it is cheaper for several tasks to read the same inputs.
+        sharers = self.slices if self.shares_slices and self.weights_exceed_cache else 1
+        tiles = count_tiles(whole, self.tile_units, self.least_units, shape.groups, cores, sharers)
+        if self.shares_slices and cores > 1:
+            task_slices = slices_per_task(self.slices, task_slices, shape.groups * tiles.size, cores)
+        parts = (self.slices - 1) // task_slices + 1
+        return Division(tiles, task_slices, parts, shape.groups * parts * tiles.size)
+
+    def at(self, shape: Geometry) -> Self:
+        """For estimates: a fixed schedule that has about the tasks of this open one at a size."""
+        division, fixed = self.divide(shape), copy.copy(self)
+        fixed.open, fixed.shape, fixed.task_slices, fixed.scratch = False, shape, division.task_slices, {}
+        fixed.cut_into(division.tiles.counted_in(all_units(shape, self.unit)))
+        return fixed
+
+    @property
+    def task_taps(self) -> float:
+        """On average."""
+        return self.task_slices * self.taps / len(self.y_taps)
 
     @property
     def start_file(self) -> str:
@@ -97,8 +141,12 @@ class Schedule:
         return SCALAR_BYTES * self.packed["packed"]
 
     @property
+    def weights_exceed_cache(self) -> bool:
+        return self.packed_bytes > self.target.rates.l2_bytes // 2
+
+    @property
     def element_bytes(self) -> int:
-        return self.problem.inputs[0].nbytes // self.problem.inputs[0].size
+        return DTYPES[self.problem.dtype].itemsize
 
     @property
     def writes_whole_lines(self) -> bool:
@@ -157,12 +205,13 @@ class Schedule:
         products = cost.products * crowding
         # Fetching weights and multiplying mostly overlap.
         task = cost.inputs + max(products, fetching) + 0.3 * min(products, fetching) + cost.outputs + 300
-        output = self.problem.outputs[0].nbytes
+        shape, tasks = self.shape, self.division.tasks
+        output = shape.batch * shape.y.outputs * shape.x.outputs * self.problem.out_channels * self.element_bytes
         # Non-temporal stores save reading the output's old content, but go to memory even if the cache has room.
         if self.stream or output > rates.last_cache_bytes:
             traffic = rates.memory_cycles(output / (3 if self.stream else 2))
         else:
             traffic = rates.cache_cycles(output / 2)
         # Cores are never quite equal, so the last task tends to end alone.
-        rounds = ceil_div(self.tasks, cores) + 0.1
-        return (task * rounds + traffic / cores + (rates.launch_cycles if self.tasks > 1 else 0)) / rates.clock
+        rounds = ceil_div(tasks, cores) + 0.1
+        return (task * rounds + traffic / cores + (rates.launch_cycles if tasks > 1 else 0)) / rates.clock

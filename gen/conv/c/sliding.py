@@ -15,8 +15,9 @@ from collections.abc import Iterable
 from kernelwright.gen.algorithm import Space
 from kernelwright.gen.conv.c.base import CConvolution, flat_geometry, worthwhile_lanes
 from kernelwright.gen.conv.c.depthwise import blocks_as_groups, is_depthwise
+from kernelwright.gen.conv.c.division import expected
 from kernelwright.gen.conv.c.schedule import Schedule, TaskCost
-from kernelwright.gen.conv.c.tiling import Tile, all_positions, fit_tile, phase_offsets, values_up_to
+from kernelwright.gen.conv.c.tiling import Tile, all_positions, phase_offsets, values_up_to
 from kernelwright.gen.conv.geometry import Span
 from kernelwright.gen.expressions import Expr
 from kernelwright.gen.kernel import Params, ceil_div, round_up
@@ -30,15 +31,16 @@ MAX_ROW_PRODUCTS = 128
 class SlidingSchedule(Schedule):
     template = "conv/c/sliding.mako"
     smallest = True  # it has no scratch
+    shares_slices = False
 
     def __init__(self, problem: Convolution, target: Target, params: Params) -> None:
         shape = blocks_as_groups(problem, round_up(problem.groups, params["lanes"]))
         super().__init__(problem, target, params, shape, across_channels=False)
         self.run = run = Span(shape.x, params["cells"])
         self.lay_out_panels(self.lanes, 1, phase_offsets(shape.y), phase_offsets(shape.x), split=1)
-        all_runs = Tile(shape.batch, shape.y.positions, run.tiles)
-        runs = fit_tile(all_runs, ceil_div(params["tile"], run.positions), run.tiles)
-        self.cut_into(runs._replace(columns=runs.columns * run.positions))
+        self.unit, self.least_units = Tile(1, 1, run.positions), ceil_div(32, run.positions)
+        runs = ceil_div(params["tile"], run.positions)
+        self.choose_tile(runs, width=runs)
 
     @property
     def weight_rows(self) -> dict[int, Expr]:
@@ -93,7 +95,7 @@ class Sliding(CConvolution):
         return (
             run * len(x.phases) <= target.registers * 3 // 4
             and run * x.taps <= MAX_ROW_PRODUCTS
-            and run < 2 * x.positions
+            and run < 2 * expected(x.positions)
             and worthwhile_lanes(target, params["lanes"], problem.groups)
             and super().legal(problem, target, params)
         )
@@ -101,7 +103,7 @@ class Sliding(CConvolution):
     def starting_points(self, problem: Convolution, target: Target) -> Iterable[Params]:
         first, space = self.first_values(problem, target), self.space(problem, target)
         # The estimate ignores `prefetch`. It pays on a large image, unless one run fills much of the cache.
-        first["prefetch"] = problem.bytes_moved > 2 << 20 and problem.groups <= 128
+        first["prefetch"] = expected(problem.bytes_moved) > 2 << 20 and problem.groups <= 128
         first["tile"] = space["tile"][:4][-1]
         points = [first | {"cells": run} for run in space["cells"] if int(run) <= target.registers // 2]
         legal = [point for point in points if self.legal(problem, target, point)]

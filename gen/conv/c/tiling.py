@@ -4,10 +4,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kernelwright.gen.conv.geometry import Axis, Geometry
 from kernelwright.gen.kernel import ceil_div, round_up
+from kernelwright.ops.sizes import Extent, Size, bounds
 
 
 def even_share(total: int, most: int) -> int:
@@ -15,21 +16,25 @@ def even_share(total: int, most: int) -> int:
     return ceil_div(total, ceil_div(total, max(1, most)))
 
 
-def values_up_to(values: Sequence[int], enough: int) -> tuple[int, ...]:
+def values_up_to(values: Sequence[int], enough: Extent) -> tuple[int, ...]:
     """A parameter's rising values, up to the first that reaches `enough`. Larger ones would give the same kernel."""
-    return tuple(value for i, value in enumerate(values) if i == 0 or values[i - 1] < enough)
+    return tuple(value for i, value in enumerate(values) if i == 0 or values[i - 1] < bounds(enough)[1])
 
 
 class Tile(NamedTuple):
-    """A box of positions, or the number of tiles along each axis."""
+    """A box of positions, or the number of tiles along each axis. Those of a whole problem may be open sizes."""
 
-    images: int
-    rows: int
-    columns: int
+    images: Any
+    rows: Any
+    columns: Any
 
     @property
-    def size(self) -> int:
+    def size(self) -> Any:
         return self.images * self.rows * self.columns
+
+    @property
+    def is_open(self) -> bool:
+        return Size in map(type, self)
 
     def counted_in(self, whole: "Tile") -> "Tile":
         """How many such tiles cover `whole`, along each axis."""
@@ -38,6 +43,12 @@ class Tile(NamedTuple):
 
 def all_positions(shape: Geometry) -> Tile:
     return Tile(shape.batch, shape.y.positions, shape.x.positions)
+
+
+@lru_cache(maxsize=1024)
+def all_units(shape: Geometry, unit: Tile) -> Tile:
+    """How many boxes of `unit` positions cover the problem, along each axis."""
+    return unit.counted_in(all_positions(shape))
 
 
 def fit_tile(whole: Tile, size: int, width: int) -> Tile:
@@ -73,6 +84,11 @@ class PatchAxis:
         """The input offset of each entry."""
         return [segment.start + i * self.step for segment in self.segments for i in range(segment.length)]
 
+    @property
+    def following(self) -> list[int]:
+        """How many entries follow each in its segment."""
+        return [i for segment in self.segments for i in reversed(range(segment.length))]
+
 
 @lru_cache(maxsize=1024)
 def patch_axis(offsets: tuple[int, ...], step: int, positions: int) -> PatchAxis:
@@ -89,8 +105,10 @@ def patch_axis(offsets: tuple[int, ...], step: int, positions: int) -> PatchAxis
     return PatchAxis(tuple(segments), index, length, step)
 
 
-def padded_pitch(scalars: int) -> int:
+def padded_pitch(scalars: Any) -> Any:
     """A pitch of at least this many scalars. Multiples of 512 bytes are avoided: they share a few cache sets."""
+    if isinstance(scalars, Size):
+        return round_up(scalars, 32) + 16
     return scalars + 16 if scalars % 128 == 0 else scalars
 
 
@@ -144,8 +162,9 @@ class Patch(NamedTuple):
 
 
 def stays_inside(axis: Axis) -> bool:
-    """Whether no position reads padding."""
-    return axis.offsets[0] >= 0 and axis.offsets[0] + axis.reach(axis.positions) <= axis.inputs
+    """Whether it is certain that no position reads padding."""
+    overhang = axis.offsets[0] + axis.reach(axis.positions) - axis.inputs
+    return axis.origin == 0 and axis.offsets[0] >= 0 and bounds(overhang)[1] <= 0
 
 
 @lru_cache(maxsize=256)

@@ -2,7 +2,7 @@
 
 One launch writes the input into the buffer `upscaled`, with zeros between its samples and around them. A second
 runs `gemm` on that, with the flipped weights. It is the baseline for the other algorithms. Its scratch is a whole
-image, so it is offered only up to a size.
+image, so it is offered only up to a size, and with open sizes it is never the default.
 """
 
 from kernelwright.gen.algorithm import Blueprint, Space
@@ -11,6 +11,7 @@ from kernelwright.gen.conv.geometry import Geometry, upscaled_geometry
 from kernelwright.gen.kernel import Buffer, Launch, Params
 from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import Convolution
+from kernelwright.ops.sizes import typical
 
 MAX_SCRATCH = 256 << 20
 
@@ -24,9 +25,10 @@ def _scratch(problem: Convolution) -> Buffer:
 
 class Upscale(Gemm):
     name = "upscale"
+    scratch_grows = True
 
     def applies(self, problem: Convolution, target: Target) -> bool:
-        return _scratch(problem).nbytes <= MAX_SCRATCH
+        return typical(_scratch(problem).nbytes) <= MAX_SCRATCH
 
     def geometry(self, problem: Convolution, fold: bool = False) -> Geometry:
         return upscaled_geometry(problem)
@@ -45,7 +47,7 @@ class Upscale(Gemm):
         }
 
     def cost(self, problem: Convolution, target: Target, params: Params) -> float:
-        filling = target.rates.launch + _scratch(problem).nbytes / target.rates.unit_bandwidth
+        filling = target.rates.launch + typical(_scratch(problem).nbytes) / target.rates.unit_bandwidth
         return super().cost(problem, target, params) + filling
 
     def blueprint(self, problem: Convolution, target: Target, params: Params) -> Blueprint:

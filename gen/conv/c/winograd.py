@@ -19,11 +19,12 @@ Parameters, besides those of base.py:
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kernelwright.gen.algorithm import Space
 from kernelwright.gen.conv.c.arithmetic import FLOAT, SCALAR_BYTES
 from kernelwright.gen.conv.c.base import SPLITS, CConvolution, prefetch_space, switch
+from kernelwright.gen.conv.c.division import rated_shapes
 from kernelwright.gen.conv.c.register_tile import (
     RegisterTileSchedule,
     best_register_tile,
@@ -31,12 +32,13 @@ from kernelwright.gen.conv.c.register_tile import (
     register_tile_space,
 )
 from kernelwright.gen.conv.c.schedule import TaskCost
-from kernelwright.gen.conv.c.tiling import Patch, Tile, all_positions, even_share, fit_tile, padded_pitch, values_up_to
+from kernelwright.gen.conv.c.tiling import Patch, Tile, all_positions, even_share, padded_pitch, values_up_to
 from kernelwright.gen.conv.geometry import Axis, geometry
 from kernelwright.gen.conv.transforms import MAX_POINTS, Transform, can_transform, transform
 from kernelwright.gen.kernel import Params, ceil_div, round_up
 from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import Convolution
+from kernelwright.ops.sizes import bounds
 
 TILES = (6, 12, 18, 24, 36, 48, 72, 96, 144)
 # Rounding errors grow with the points of both axes; this many stay well within 1e-5.
@@ -80,24 +82,26 @@ class WinogradSchedule(RegisterTileSchedule):
         self.lay_out_panels(self.nr, self.input_depth, y.live, x.live, params["split"])
 
         # With a dilation, a block's positions are spaced out, and several blocks interleave in one span.
-        span_blocks = y.spacing * x.spacing
-        all_spans = Tile(shape.batch, ceil_div(shape.y.positions, y.span), ceil_div(shape.x.positions, x.span))
-        spans = fit_tile(all_spans, max(1, params["tile"] // span_blocks), max(1, params["width"] // x.span))
-        self.cut_into(Tile(spans.images, spans.rows * y.span, spans.columns * x.span))
-        self.patch = Patch.of(shape, self.tile, round_up(even_share(self.depth, CHUNK), self.lanes), self.lanes)
+        self.unit, self.unit_rows = Tile(1, y.span, x.span), y.spacing * x.spacing
+        self.least_units = ceil_div(self.mr, self.unit_rows)
+        self.choose_tile(max(1, params["tile"] // self.unit_rows), max(1, params["width"] // x.span))
+
+    def cut_into(self, units: Tile) -> None:
+        super().cut_into(units)
+        self.patch = Patch.of(self.shape, self.tile, round_up(even_share(self.depth, CHUNK), self.lanes), self.lanes)
         self.chunks = ceil_div(self.depth, self.patch.depth)
         self.scratch["patch"] = self.patch.size
         if self.planar_output:
             self.scratch["sums"] = (self.tile.size * self.slice_panels + self.lanes) * self.nr
 
         # A plane is one point's matrix of transformed inputs, or of products. It has a row for each block.
-        self.tile_blocks, self.plane_blocks = self.count_blocks(spans.size * span_blocks)
+        self.tile_blocks, self.plane_blocks = self.count_blocks(units.size * self.unit_rows)
         self.input_pitch = padded_pitch(self.chunks * self.patch.depth)
         self.input_plane = padded_pitch(self.plane_blocks * self.input_pitch)
         self.product_plane = padded_pitch(self.plane_blocks * self.nr)
         self.allocate_planes()
 
-    def count_blocks(self, blocks: int) -> tuple[int, int]:
+    def count_blocks(self, blocks: int) -> tuple[int, Any]:
         """The room for blocks in a tile and in a plane, given the blocks of a tile."""
         return round_up(blocks, self.mr), round_up(blocks, self.mr)
 
@@ -116,7 +120,7 @@ class WinogradSchedule(RegisterTileSchedule):
 
     @property
     def panel_uses(self) -> int:
-        return self.plane_blocks // self.mr
+        return int(self.plane_blocks // self.mr)
 
     @property
     def panel_points(self) -> int:
@@ -161,19 +165,20 @@ def _axis_tables(name: str, axis: Axis, one: Transform, taps_at: list[int], pitc
 
 def _block_sizes(axis: Axis) -> tuple[int, ...]:
     """The sizes that a block can have along this axis, the most promising first."""
-    largest = min(MAX_POINTS + 1 - len(axis.offsets), axis.positions) if can_transform(axis) else 1
+    largest = min(MAX_POINTS + 1 - len(axis.offsets), bounds(axis.positions)[1]) if can_transform(axis) else 1
     return tuple(size for size in (4, 3, 2, 6, 5, 1) if size <= largest)
 
 
 def _saving(problem: Convolution, share: bool, block_y: int, block_x: int) -> float:
     """The direct form's products divided by those of such blocks; 0 if the blocks are not allowed."""
     shape, plain = geometry(problem, share, share), geometry(problem)
+    large, plain = rated_shapes(shape)[1], rated_shapes(plain)[1]
     saving, points = 1.0, 1
-    for axis, direct, size in ((shape.y, plain.y, block_y), (shape.x, plain.x, block_x)):
+    for axis, rated, direct, size in ((shape.y, large.y, plain.y, block_y), (shape.x, large.x, plain.x, block_x)):
         if size + len(axis.offsets) - 1 > MAX_POINTS or (size > 1 and not can_transform(axis)):
             return 0.0
         one = transform(axis, size)
-        blocks = ceil_div(axis.positions, one.span) * one.spacing
+        blocks = ceil_div(rated.positions, one.span) * one.spacing
         saving *= direct.positions * direct.taps / (blocks * sum(map(len, one.live)))
         points *= one.points
     # Blocks far from square save less than square ones of as many points.
@@ -204,7 +209,7 @@ class Winograd(CConvolution):
             "block_x": _block_sizes(shape.x),
             "share": switch(sharing_helps),
             "tile": values_up_to(TILES, all_positions(shape).size // 2),
-            "width": values_up_to((32, 2048), shape.x.positions if shape.y.positions > 1 else 1),
+            "width": values_up_to((32, 2048), shape.x.positions if shape.y.positions != 1 else 1),
             "split": values_up_to(SPLITS[:-1], ceil_div(shape.out_channels, 16) * len(shape.y.phases)),
         }
 

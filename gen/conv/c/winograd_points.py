@@ -3,17 +3,24 @@
 If tasks are tiles, a small image leaves each task few blocks, and each task either reads all the weights or transforms
 the same inputs again. Here three launches each go over the whole image: transform the inputs, multiply, and finish the
 outputs. A task of the second launch takes one point, so each weight is read once, by the same core in every call.
+The scratch holds the whole image, so with open sizes this is never the default.
 """
 
 import dataclasses
 import itertools
+from collections.abc import Iterator
+from typing import Any
 
 from kernelwright.gen.algorithm import Blueprint, Space
 from kernelwright.gen.conv.c.arithmetic import SCALAR_BYTES
+from kernelwright.gen.conv.c.division import Division
+from kernelwright.gen.conv.c.tiling import all_units
 from kernelwright.gen.conv.c.winograd import Winograd, WinogradSchedule
+from kernelwright.gen.conv.geometry import Geometry
 from kernelwright.gen.kernel import Buffer, Launch, Params, ceil_div, round_up
 from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import Convolution
+from kernelwright.ops.sizes import typical
 
 # The launches pass their results on through the last-level cache, so larger images are left to `winograd`.
 MAX_SHARED_SCRATCH = 32 << 20
@@ -22,14 +29,22 @@ MAX_SHARED_SCRATCH = 32 << 20
 class PointsSchedule(WinogradSchedule):
     template = "conv/c/winograd_points.mako"
     residuals_file = "off.mako"  # the task that multiplies is not the one that reads them
+    panel_passes = 1
 
     def __init__(self, problem: Convolution, target: Target, params: Params) -> None:
         super().__init__(problem, target, params)
         self.task_channel_blocks = ceil_div(self.channel_blocks, params["split"])
 
-    def count_blocks(self, blocks: int) -> tuple[int, int]:
-        """A plane holds the blocks of all tiles."""
-        return blocks, round_up(blocks * self.tiles.size, self.mr)
+    def divide(self, shape: Geometry) -> Division:
+        """The fewest tiles. The launches have tasks enough, as they also divide the channels and the points."""
+        tiles = self.tile_units.counted_in(all_units(shape, self.unit))
+        return Division(tiles, self.task_slices, ceil_div(self.slices, self.task_slices), tiles.size)
+
+    def count_blocks(self, blocks: int) -> tuple[int, Any]:
+        """A plane holds the blocks of all tiles. Each tile has `tile_pitch` rows of it."""
+        tiles = self.division.tiles
+        self.tile_pitch = tiles.counted_in(all_units(self.shape, self.unit)).size * self.unit_rows
+        return blocks, round_up(self.tile_pitch * tiles.size, self.mr)
 
     def allocate_planes(self) -> None:
         # The scalars in each buffer that all threads share.
@@ -50,13 +65,13 @@ class PointsSchedule(WinogradSchedule):
         return sorted(range(self.taps), key=self.tap_points.__getitem__)
 
     @property
-    def launch_tasks(self) -> tuple[int, int, int]:
-        shares = ceil_div(self.channel_blocks, self.task_channel_blocks)
-        return self.tiles.size * self.chunks, self.taps * shares, self.tiles.size * self.slices
+    def launch_tasks(self) -> tuple[Any, ...]:
+        shares, tiles = ceil_div(self.channel_blocks, self.task_channel_blocks), self.division.tiles.size
+        return tiles * self.chunks, self.taps * shares, tiles * self.slices
 
     def seconds(self) -> float:
         # `task_cost` is for one tile and some slices. Here each of its steps is done once for the whole image.
-        cost, tiles, parts = self.task_cost(), self.tiles.size, self.slices / self.task_slices
+        cost, tiles, parts = self.task_cost(), self.division.tiles.size, self.slices / self.task_slices
         rates = self.target.rates
         inputs, products = (rates.cache_cycles(SCALAR_BYTES * size) for size in self.shared.values())
         fetching = rates.fetch_cycles(self.packed_bytes, self.packed_bytes)
@@ -69,9 +84,10 @@ class PointsSchedule(WinogradSchedule):
 
 class WinogradPoints(Winograd):
     name = "winograd_points"
+    scratch_grows = True
 
     def applies(self, problem: Convolution, target: Target) -> bool:
-        small = problem.inputs[0].size + problem.outputs[0].size < MAX_SHARED_SCRATCH // SCALAR_BYTES
+        small = typical(problem.inputs[0].size + problem.outputs[0].size) < MAX_SHARED_SCRATCH // SCALAR_BYTES
         return small and problem.groups == 1 and super().applies(problem, target)
 
     def schedule(self, problem: Convolution, target: Target, params: Params) -> PointsSchedule:
@@ -82,10 +98,14 @@ class WinogradPoints(Winograd):
         return {**full, "tile": (8, 4, 16), "width": (2048,), "split": (1, 2, 4), "stream": (False,)}
 
     def legal(self, problem: Convolution, target: Target, params: Params) -> bool:
-        return (
-            super().legal(problem, target, params)
-            and SCALAR_BYTES * sum(self.schedule(problem, target, params).shared.values()) <= MAX_SHARED_SCRATCH
-        )
+        if not super().legal(problem, target, params):
+            return False
+        scalars = sum(map(typical, self.schedule(problem, target, params).shared.values()))
+        return SCALAR_BYTES * scalars <= MAX_SHARED_SCRATCH
+
+    def guesses(self, problem: Convolution, target: Target) -> Iterator[Params]:
+        # With open sizes only the tuner uses them, so they are not worth a search at each load.
+        return iter((self.starting_points if problem.has_open_sizes else super().guesses)(problem, target))
 
     def blueprint(self, problem: Convolution, target: Target, params: Params) -> Blueprint:
         base, schedule = super().blueprint(problem, target, params), self.schedule(problem, target, params)

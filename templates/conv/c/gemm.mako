@@ -1,6 +1,9 @@
 ## Implicit GEMM. gen/conv/c/gemm.py gives the idea and the terms, and `schedule` is its GemmSchedule.
 ## Start at `convolve`, at the end: it is one task. It calls the microkernel `multiply`, above it.
-<%! from kernelwright.gen.dialects.simd import listed %>
+<%!
+    from kernelwright.gen.dialects.simd import listed
+    from kernelwright.gen.expressions import Expr
+%>
 
 ## The parts that the C convolutions share.
 <%namespace name="arithmetic" file="arithmetic.mako"/>
@@ -54,7 +57,7 @@ static const int x_tap_at[] = {${listed(schedule.x_tap_at)}};
 /* The microkernel: multiplies the inputs of MR positions by one panel. It also prefetches part of the next panel,
  * from the address `ahead` on, if the weights are too many for the cache. Returns where that prefetching stopped. */
 NOINLINE uintptr_t multiply(
-    const scalar *inputs, const int *input_at,
+    SIZES_PARAMETER, const scalar *inputs, const int *input_at,
     ${skipping.parameters()}
     const scalar *weights,
     ${start.parameters()}
@@ -73,7 +76,7 @@ NOINLINE uintptr_t multiply(
     /* Add the products of each tap of this panel's phase. */
     for (int ty = y_first[py]; ty < y_first[py + 1]; ty++)
         for (int tx = x_first[panel]; tx < x_first[panel + 1]; tx++) {
-            const ptrdiff_t tap = y_tap_at[ty] + x_tap_at[tx];
+            const ptrdiff_t tap = ${Expr("y_tap_at[ty]") * schedule.y_tap_factor} + x_tap_at[tx];
             ${skipping.skip_if_unneeded()}
             ## depthwise.mako replaces this block.
             <%block name="multiply_tap">
@@ -91,7 +94,7 @@ NOINLINE uintptr_t multiply(
 
 /* One task: some slices of one group, for one tile of positions. */
 ${dialect.begin("convolve")}
-    const struct tile tile = tile_of(task);
+    const struct tile tile = tile_of(SIZES, task);
     const int group = tile.part / PARTS, first_slice = tile.part % PARTS * TASK_SLICES;
     ${lookahead.begin_task()}
 
@@ -102,8 +105,8 @@ ${dialect.begin("convolve")}
     int input_at[MAX_POSITIONS], positions = 0;
     for (int n = 0; n < tile.images; n++)
         for (int i = 0; i < tile.rows; i++)
-            for (int j = 0; j < tile.columns; j++) input_at[positions++] = position_at(tile, n, i, j);
-    for (int spare = positions; spare % MR; spare++) input_at[spare] = position_at(tile, 0, 0, 0);
+            for (int j = 0; j < tile.columns; j++) input_at[positions++] = position_at(SIZES, tile, n, i, j);
+    for (int spare = positions; spare % MR; spare++) input_at[spare] = position_at(SIZES, tile, 0, 0, 0);
 
     ## The output strategy lists where each position's outputs go, and skipping lists which taps it needs.
     ${output.begin_task()}
@@ -126,7 +129,7 @@ ${dialect.begin("convolve")}
                 ${output.before_multiply()}
                 ${lookahead.prefetch()}
                 ahead = multiply(
-                    slice_inputs, input_at + first,
+                    SIZES, slice_inputs, input_at + first,
                     ${skipping.arguments()}
                     weights,
                     ${start.arguments("panel")}

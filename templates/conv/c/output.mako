@@ -45,7 +45,7 @@ NOINLINE void write_run(EPILOGUE_PARAMETERS, ptrdiff_t at, int channel, const sc
 INLINE int channel_after(int channel, int outputs) { (void)outputs; return channel; }
 INLINE int channel_after_vector(int channel) { return channel; }
 
-INLINE ptrdiff_t output_at(int image, int channel, ptrdiff_t oy, ptrdiff_t ox) {
+INLINE ptrdiff_t output_at(SIZES_PARAMETER, int image, int channel, ptrdiff_t oy, ptrdiff_t ox) {
     return (((ptrdiff_t)image * OUT_CHANNELS + channel) * OUT_HEIGHT + oy) * OUT_WIDTH + ox;
 }
 </%def>
@@ -61,7 +61,7 @@ INLINE int channel_after_vector(int channel) {
     return channel;
 }
 
-INLINE ptrdiff_t output_at(int image, int channel, ptrdiff_t oy, ptrdiff_t ox) {
+INLINE ptrdiff_t output_at(SIZES_PARAMETER, int image, int channel, ptrdiff_t oy, ptrdiff_t ox) {
     return (((ptrdiff_t)image * OUT_HEIGHT + oy) * OUT_WIDTH + ox) * OUT_CHANNELS + channel;
 }
 </%def>
@@ -96,7 +96,7 @@ INLINE void finish_stores(void) { stream_fence(); }
 <%def name="transposing()">
 /* Writes one row of `channels` planes from sums[pixel][NR], whose first pixel is at column `left`. */
 NOINLINE void write_planes(
-    EPILOGUE_PARAMETERS, int image, int channel, int channels, ptrdiff_t oy, ptrdiff_t left,
+    SIZES_PARAMETER, EPILOGUE_PARAMETERS, int image, int channel, int channels, ptrdiff_t oy, ptrdiff_t left,
     const scalar *restrict sums, int pixels) {
     if (oy < 0 || oy >= OUT_HEIGHT) return;
     const int first = (int)MAX(-left, 0), end = (int)MIN(pixels, OUT_WIDTH - left);
@@ -107,7 +107,7 @@ NOINLINE void write_planes(
             for (int j = 0; j < LANES; j++) block[j] = load(sums + (ptrdiff_t)(i + j) * NR + c);
             transpose(block);
             for (int j = 0; j < MIN(LANES, channels - c); j++) {
-                const ptrdiff_t at = output_at(image, channel + c + j, oy, left + i);
+                const ptrdiff_t at = output_at(SIZES, image, channel + c + j, oy, left + i);
                 if (PREFETCH_OUTPUTS) __builtin_prefetch((const void *)((uintptr_t)(y + at) + 2 * CACHE_LINE), 1);
                 write_vector(EPILOGUE, at, channel + c + j, (vec)block[j], end - i);
             }

@@ -8,8 +8,8 @@
 enum {
     NR = ${schedule.nr}, DEPTH = ${schedule.depth}, SLICE_PANELS = ${schedule.slice_panels},
     CHANNEL_BLOCKS = ${schedule.channel_blocks}, SLICES = CHANNEL_BLOCKS * PHASES_Y,
-    TASK_SLICES = ${schedule.task_slices}, PARTS = (SLICES + TASK_SLICES - 1) / TASK_SLICES,
 };
+${dialect.constants(TASK_SLICES=schedule.division.task_slices, PARTS=schedule.division.parts)}
 
 /* Vertical phase py has the taps from y_first[py] up to y_first[py + 1]. Likewise x_first, for a slice's panels. */
 static const int y_first[] = {${listed(schedule.y_first)}};

@@ -18,11 +18,12 @@ enum {
 /* Loads are of whole vectors, whose surplus lanes no sum uses. Near the input's end they read a padded copy. */
 #define IN_ELEMENTS ((ptrdiff_t)BATCH * IN_CHANNELS * IN_HEIGHT * IN_WIDTH)
 enum { LOAD_ELEMENTS = LANES * LANE_CHANNELS };
-NOINLINE const element *copy_end(const element *x, ptrdiff_t at, element *copy) {
+NOINLINE const element *copy_end(SIZES_PARAMETER, const element *x, ptrdiff_t at, element *copy) {
     for (int i = 0; i < LOAD_ELEMENTS; i++) copy[i] = at + i < IN_ELEMENTS ? x[at + i] : 0;
     return copy;
 }
-#define READABLE(at) (__builtin_expect((at) + LOAD_ELEMENTS <= IN_ELEMENTS, 1) ? x + (at) : copy_end(x, at, copy))
+#define FAR_FROM_END(at) __builtin_expect((at) + LOAD_ELEMENTS <= IN_ELEMENTS, 1)
+#define READABLE(at) (FAR_FROM_END(at) ? x + (at) : copy_end(SIZES, x, at, copy))
 % if schedule.planar_input:
     ${_planar_input()}
 % else:
@@ -30,7 +31,8 @@ NOINLINE const element *copy_end(const element *x, ptrdiff_t at, element *copy) 
 % endif
 
 /* Copies `count` pixels, STEP_X apart from x[at] on. It may write past them, into entries that are filled later. */
-INLINE void copy_pixels(scalar *restrict to, const element *restrict x, ptrdiff_t at, int count, int zero) {
+INLINE void copy_pixels(
+    SIZES_PARAMETER, scalar *restrict to, const element *restrict x, ptrdiff_t at, int count, int zero) {
     element copy[LOAD_ELEMENTS];
     % if schedule.planar_input and patch.planar:
         ${_planes_to_planes()}
@@ -49,29 +51,50 @@ static const int patch_rows[] = {${listed(patch.y.offsets)}};
 static const int segment_start[] = {${listed(patch.x.segments, "{0.start}")}};
 static const int segment_length[] = {${listed(patch.x.segments, "{0.length}")}};
 static const int segment_at[] = {${listed(patch.x.segments, "{0.at}")}};
+% if schedule.open:
+    ${_needed_part()}
+% else:
+    ${_whole_patch()}
+% endif
 
 /* Fills the patch with the tile's inputs, from `channel` on. */
-NOINLINE void fill_patch(scalar *restrict patch, const element *restrict x, struct tile tile, int channel, int zero) {
+NOINLINE void fill_patch(
+    SIZES_PARAMETER, scalar *restrict patch, const element *restrict x, struct tile tile, int channel, int zero) {
     for (int image = 0; image < tile.images; image++)
         for (int row = 0; row < PATCH_HEIGHT; row++)
-            for (int segment = 0; segment < SEGMENTS; segment++) {
+            for (int segment = 0; segment < NEEDED_SEGMENTS(row); segment++) {
                 scalar *to = patch + (ptrdiff_t)image * PATCH_IMAGE + (ptrdiff_t)row * PATCH_ROW +
                     PATCH_AT(segment_at[segment], 0);
-                const ptrdiff_t n = tile.image + image, iy = (ptrdiff_t)tile.row * STEP_Y + patch_rows[row];
-                const ptrdiff_t left = (ptrdiff_t)tile.column * STEP_X + segment_start[segment];
+                const ptrdiff_t n = tile.image + image, iy = INPUT_Y(tile.row) + patch_rows[row];
+                const ptrdiff_t left = INPUT_X(tile.column) + segment_start[segment];
 
                 /* The segment's columns from `first` up to `end` lie inside the image. The others are padding. */
-                const int length = segment_length[segment];
+                const int length = segment_length[segment] - SPARE_COLUMNS;
                 const int first = (int)MIN(length, (MAX(-left, 0) + STEP_X - 1) / STEP_X);
                 int end = (int)MIN(length, (MAX(IN_WIDTH - left, 0) + STEP_X - 1) / STEP_X);
                 if (iy < 0 || iy >= IN_HEIGHT || end < first) end = first;
                 const ptrdiff_t pixel = iy * IN_WIDTH + left + first * STEP_X;
                 const ptrdiff_t at = INPUT_AT(n, channel, pixel);
                 if (first) pad_pixels(to, 0, first, padding_scalar(zero));
-                if (first < end) copy_pixels(to + PATCH_AT(first, 0), x, at, end - first, zero);
+                if (first < end) copy_pixels(SIZES, to + PATCH_AT(first, 0), x, at, end - first, zero);
                 if (end < length) pad_pixels(to, end, length, padding_scalar(zero));
             }
 }
+</%def>
+
+## How much of the patch is filled.
+
+<%def name="_whole_patch()">
+#define NEEDED_SEGMENTS(row) SEGMENTS
+#define SPARE_COLUMNS 0
+</%def>
+
+<%def name="_needed_part()">
+/* A tile that is smaller than the largest does not need the last entries of each segment, on either axis. */
+static const int following_rows[] = {${listed(schedule.patch.y.following)}};
+#define SPARE_ROWS ((TILE_ROWS - tile.rows) / UNIT_ROWS * UNIT_ROWS)
+#define SPARE_COLUMNS ((TILE_COLUMNS - tile.columns) / UNIT_COLUMNS * UNIT_COLUMNS)
+#define NEEDED_SEGMENTS(row) (following_rows[row] < SPARE_ROWS ? 0 : SEGMENTS)
 </%def>
 
 ## The two layouts of a patch. PATCH_AT(i, k) finds scalar k of column i in a row.
@@ -107,7 +130,7 @@ NOINLINE void pad_pixels(scalar *to, int first, int end, scalar padding) {
 #define INPUT_AT(n, channel, pixel) (((n) * IN_CHANNELS + (channel)) * IN_PLANE + (pixel))
 
 /* One scalar of LANES adjacent pixels. Each of its channels comes from another plane. */
-INLINE vec adjacent_pixels(const element *x, ptrdiff_t at, int zero, element *copy) {
+INLINE vec adjacent_pixels(SIZES_PARAMETER, const element *x, ptrdiff_t at, int zero, element *copy) {
     vec pixels = load_pixels(READABLE(at), 0, zero);
     % for slot in range(1, schedule.arithmetic.lane_channels):
         at += IN_PLANE;
@@ -117,21 +140,22 @@ INLINE vec adjacent_pixels(const element *x, ptrdiff_t at, int zero, element *co
 }
 
 /* The same for pixels that are STEP_X apart. */
-INLINE vec strided_pixels(const element *x, ptrdiff_t at, int zero, element *copy) {
+INLINE vec strided_pixels(SIZES_PARAMETER, const element *x, ptrdiff_t at, int zero, element *copy) {
     % if schedule.shape.x.step == 1:
-        return adjacent_pixels(x, at, zero, copy);
+        return adjacent_pixels(SIZES, x, at, zero, copy);
     % elif schedule.shape.x.step == 2:
-        const vec left = adjacent_pixels(x, at, zero, copy), right = adjacent_pixels(x, at + LANES, zero, copy);
+        const vec left = adjacent_pixels(SIZES, x, at, zero, copy);
+        const vec right = adjacent_pixels(SIZES, x, at + LANES, zero, copy);
         return SHUFFLE(vint, left, right, ${listed(even_lanes(schedule.lanes))});
     % else:
         vec gathered = {0};
-        for (int i = 0; i < LANES; i++) gathered[i] = adjacent_pixels(x, at + i * STEP_X, zero, copy)[0];
+        for (int i = 0; i < LANES; i++) gathered[i] = adjacent_pixels(SIZES, x, at + i * STEP_X, zero, copy)[0];
         return gathered;
     % endif
 }
 
 #define READ_AT(i, k) (at + (k) * LANE_CHANNELS * IN_PLANE + (i) * STEP_X)
-#define READ(i, k) strided_pixels(x, READ_AT(i, k), zero, copy)
+#define READ(i, k) strided_pixels(SIZES, x, READ_AT(i, k), zero, copy)
 #define PREFETCH_BELOW(i, k) __builtin_prefetch((const void *)((uintptr_t)x + sizeof *x * (READ_AT(i, k) + IN_WIDTH)))
 </%def>
 

@@ -8,9 +8,9 @@
 % for part in schedule.depth_loops:
     #pragma GCC unroll 1
     for (ptrdiff_t k = ${part.start}; k < ${part.end}; k += ${part.unroll}, weights += ${Expr("NR") * part.unroll}) {
-        % if part.prefetch_bytes:
-            % for line in range(0, part.prefetch_bytes, 64):
-                __builtin_prefetch((const void *)(${Expr("ahead") + line}), 0, 2);
+        % if part.prefetch_lines:
+            % for line in range(part.prefetch_lines):
+                __builtin_prefetch((const void *)(${Expr("ahead") + 64 * line}), 0, 2);
             % endfor
             ahead += ${part.prefetch_bytes};
         % endif

@@ -75,9 +75,9 @@ NOINLINE void multiply(
 
 /* One task: some slices of one group, for one tile of positions. */
 ${dialect.begin("convolve")}
-    const struct tile tile = tile_of(task);
+    const struct tile tile = tile_of(SIZES, task);
     const int group = tile.part / PARTS, first_slice = tile.part % PARTS * TASK_SLICES;
-    fill_patch(patch, x, tile, group * GROUP_INPUTS, INPUT_ZERO_POINT);
+    fill_patch(SIZES, patch, x, tile, group * GROUP_INPUTS, INPUT_ZERO_POINT);
 
     /* List where each vector of positions lies in the patch. Spare vectors of a register tile repeat the first. */
     int vector_at[MAX_VECTORS], vectors = 0;
@@ -240,7 +240,7 @@ for (int i = 0; i < tile.rows; i++) {
     if (oy >= OUT_HEIGHT) break;
     const scalar *row = INTERLEAVE(${planes} + i * row_positions, row_positions);
     write_run(
-        EPILOGUE, output_at(tile.image, channel, oy, left), channel, row,
+        EPILOGUE, output_at(SIZES, tile.image, channel, oy, left), channel, row,
         row_pixels * (INTERLEAVED / PHASES_X));
 }
 </%def>

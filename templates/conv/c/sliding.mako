@@ -24,11 +24,11 @@ static const int y_offset[] = {${listed(schedule.all_y_taps)}};
 /* Computes `count` channels of the run at (position_y, position_x), in the vertical phase py.
  * Columns are tested against the image's sides only if `edge` is set. */
 INLINE void slide(
-    const element *restrict x, const scalar *restrict packed, EPILOGUE_PARAMETERS,
+    SIZES_PARAMETER, const element *restrict x, const scalar *restrict packed, EPILOGUE_PARAMETERS,
     int image, int position_y, int py, int position_x, int channel, int count, int edge) {
     const scalar *weights = packed + slice_at(0, channel / LANES * PHASES_Y + py);
     const int rows = y_first[py + 1] - y_first[py];
-    const ptrdiff_t left = (ptrdiff_t)position_x * STEP_X;
+    const ptrdiff_t left = INPUT_X(position_x);
     % for out in range(run.outputs):
         vec sum${out} = {0};
     % endfor
@@ -36,7 +36,7 @@ INLINE void slide(
     /* Add the products of each row of taps, unless it reads padding. */
     #pragma GCC unroll 1
     for (int row = 0; row < rows; row++) {
-        const ptrdiff_t iy = (ptrdiff_t)position_y * STEP_Y + y_offset[y_first[py] + row];
+        const ptrdiff_t iy = INPUT_Y(position_y) + y_offset[y_first[py] + row];
         if (iy < 0 || iy >= IN_HEIGHT) continue;
         const element *from = x + (((ptrdiff_t)image * IN_HEIGHT + iy) * IN_WIDTH) * IN_CHANNELS + channel;
         % if schedule.prefetch:
@@ -51,7 +51,7 @@ INLINE void slide(
         /* Load each input once, and add it to every sum that needs it. */
         % for offset, uses in run.uses.items():
             <% column = Expr("left") + offset %>
-            if (!edge || (size_t)(${column}) < IN_WIDTH) {
+            if (!edge || (size_t)(${column}) < (size_t)IN_WIDTH) {
                 const element *pixel = from + ${column * "IN_CHANNELS"};
                 const vec input = (vec)(load_${problem.dtype}(pixel, count) - INPUT_ZERO_POINT);
                 % for out, kx in uses:
@@ -63,7 +63,7 @@ INLINE void slide(
 
     /* Write the run's outputs. */
     const ptrdiff_t ox = (ptrdiff_t)position_x * PHASES_X;
-    const ptrdiff_t at = output_at(image, channel, (ptrdiff_t)position_y * PHASES_Y + py, ox);
+    const ptrdiff_t at = output_at(SIZES, image, channel, (ptrdiff_t)position_y * PHASES_Y + py, ox);
     % if schedule.prefetch:
         ${prefetch_outputs()}
     % endif
@@ -76,19 +76,21 @@ INLINE void slide(
 /* One task: all channels of one tile, run by run. */
 ${dialect.begin("convolve")}
     enum { WHOLE = OUT_CHANNELS / LANES * LANES }; /* the channels that fill whole vectors */
-    const struct tile tile = tile_of(task);
+    const struct tile tile = tile_of(SIZES, task);
     for (int n = tile.image; n < tile.image + tile.images; n++)
         for (int i = tile.row; i < tile.row + tile.rows; i++)
             for (int py = 0; py < PHASES_Y && (ptrdiff_t)i * PHASES_Y + py < OUT_HEIGHT; py++)
                 for (int j = tile.column; j < tile.column + tile.columns; j += RUN) {
                     /* A run that touches neither side gets a copy of `slide` without tests. */
-                    const ptrdiff_t left = (ptrdiff_t)j * STEP_X + FIRST_DX;
+                    const ptrdiff_t left = INPUT_X(j) + FIRST_DX;
                     if (left >= 0 && left + REACH <= IN_WIDTH && ((ptrdiff_t)j + RUN) * PHASES_X <= OUT_WIDTH)
-                        for (int c = 0; c < WHOLE; c += LANES) slide(x, packed, EPILOGUE, n, i, py, j, c, LANES, 0);
+                        for (int c = 0; c < WHOLE; c += LANES)
+                            slide(SIZES, x, packed, EPILOGUE, n, i, py, j, c, LANES, 0);
                     else
-                        for (int c = 0; c < WHOLE; c += LANES) slide(x, packed, EPILOGUE, n, i, py, j, c, LANES, 1);
+                        for (int c = 0; c < WHOLE; c += LANES)
+                            slide(SIZES, x, packed, EPILOGUE, n, i, py, j, c, LANES, 1);
                     % if problem.out_channels % schedule.lanes:
-                        slide(x, packed, EPILOGUE, n, i, py, j, WHOLE, OUT_CHANNELS - WHOLE, 1);
+                        slide(SIZES, x, packed, EPILOGUE, n, i, py, j, WHOLE, OUT_CHANNELS - WHOLE, 1);
                     % endif
                 }
 }

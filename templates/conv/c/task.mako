@@ -1,15 +1,13 @@
 ## The sizes of the convolution, and the tile of positions that a task computes.
+<%! from kernelwright.gen.expressions import Expr %>
 
 <%def name="sizes()">
-<% shape = schedule.shape %>
+<% shape, tiles = schedule.shape, schedule.division.tiles %>
 /* The extents, which follow from the batch and from the image's size. */
-enum {
-    BATCH = ${shape.batch},
-    IN_HEIGHT = ${shape.y.inputs}, IN_WIDTH = ${shape.x.inputs},
-    OUT_HEIGHT = ${shape.y.outputs}, OUT_WIDTH = ${shape.x.outputs},
-    POSITIONS_Y = ${shape.y.positions}, POSITIONS_X = ${shape.x.positions},
-    TILES_N = ${schedule.tiles.images}, TILES_Y = ${schedule.tiles.rows}, TILES_X = ${schedule.tiles.columns},
-};
+${dialect.constants(BATCH=shape.batch, IN_HEIGHT=shape.y.inputs, IN_WIDTH=shape.x.inputs)}
+${dialect.constants(OUT_HEIGHT=shape.y.outputs, OUT_WIDTH=shape.x.outputs)}
+${dialect.constants(POSITIONS_Y=shape.y.positions, POSITIONS_X=shape.x.positions)}
+${dialect.constants(TILES_N=tiles.images, TILES_Y=tiles.rows, TILES_X=tiles.columns)}
 
 /* A position is one stop of the sliding window. Through a tap at the offsets (dy, dx), position (i, j) reads the input
  * (i * STEP_Y + dy, j * STEP_X + dx). In the phase (py, px) it yields the output
@@ -21,13 +19,49 @@ enum {
     GROUP_INPUTS = ${shape.in_channels}, GROUP_OUTPUTS = ${shape.out_channels}, /* the channels of one group */
 };
 
+/* The first input of position i, before a tap's offset is added. The origin is 0 unless the padding is open. */
+#define INPUT_Y(i) (${Expr("(ptrdiff_t)(i) * STEP_Y") + shape.y.origin})
+#define INPUT_X(j) (${Expr("(ptrdiff_t)(j) * STEP_X") + shape.x.origin})
+
 /* The positions of one task: the first and the count on each axis. Tasks that share them differ in `part`. */
 struct tile { int image, images, row, rows, column, columns, part; };
 enum {
     TILE_IMAGES = ${schedule.tile.images}, TILE_ROWS = ${schedule.tile.rows}, TILE_COLUMNS = ${schedule.tile.columns},
 };
+% if schedule.open:
+    ${_nearly_equal_tiles()}
+% else:
+    ${_whole_tiles()}
+% endif
+</%def>
 
-INLINE struct tile tile_of(ptrdiff_t task) {
+<%def name="_nearly_equal_tiles()">
+/* Those are the most. Each axis is cut into nearly equal tiles, of whole units of positions. */
+enum { UNIT_ROWS = ${schedule.unit.rows}, UNIT_COLUMNS = ${schedule.unit.columns} };
+
+/* Finds the tile `*task % tiles` of an axis, and leaves the quotient in `*task`. */
+INLINE void cut_axis(unsigned *task, unsigned tiles, unsigned positions, unsigned unit, int *first, int *count) {
+    const unsigned index = *task % tiles, units = (positions + unit - 1) / unit;
+    const unsigned each = units / tiles, longer = units % tiles;
+    *first = (int)((index * each + MIN(index, longer)) * unit);
+    *count = (int)MIN((each + (index < longer)) * unit, positions - (unsigned)*first);
+    *task /= tiles;
+}
+
+INLINE struct tile tile_of(SIZES_PARAMETER, ptrdiff_t task) {
+    struct tile tile;
+    unsigned rest = (unsigned)task;
+    cut_axis(&rest, TILES_X, POSITIONS_X, UNIT_COLUMNS, &tile.column, &tile.columns);
+    cut_axis(&rest, TILES_Y, POSITIONS_Y, UNIT_ROWS, &tile.row, &tile.rows);
+    cut_axis(&rest, TILES_N, BATCH, 1, &tile.image, &tile.images);
+    tile.part = (int)rest;
+    return tile;
+}
+</%def>
+
+<%def name="_whole_tiles()">
+/* Only the last tile of an axis may be smaller. */
+INLINE struct tile tile_of(SIZES_PARAMETER, ptrdiff_t task) {
     struct tile tile;
     tile.column = (int)(task % TILES_X) * TILE_COLUMNS;
     tile.columns = MIN(TILE_COLUMNS, POSITIONS_X - tile.column);

@@ -2,7 +2,7 @@
 <%include file="gemm.mako"/>
 
 /* IN_HEIGHT and IN_WIDTH are the upscaled image's. Sample (iy, ix) of x lies at (TOP + iy * STRIDE_Y, LEFT + ...). */
-enum { X_HEIGHT = ${problem.input[2]}, X_WIDTH = ${problem.input[3]} };
+${dialect.constants(X_HEIGHT=problem.input[2], X_WIDTH=problem.input[3])}
 enum { STRIDE_Y = ${problem.stride[0]}, STRIDE_X = ${problem.stride[1]}, TOP = ${top}, LEFT = ${left} };
 enum { PIXEL = ${pixel} }; /* elements in one column of a row */
 

@@ -6,7 +6,7 @@
 
 /* One task: some slices of one group, for one tile of positions. */
 ${dialect.begin("convolve")}
-    const struct tile tile = tile_of(task);
+    const struct tile tile = tile_of(SIZES, task);
     const int group = tile.part / PARTS, first_slice = tile.part % PARTS * TASK_SLICES;
     struct block blocks[TILE_BLOCKS];
     const int count = list_blocks(tile, blocks);
@@ -14,9 +14,9 @@ ${dialect.begin("convolve")}
     /* Transform the inputs, a patch of channels at a time. The spare rows of the last register tile repeat the last
      * block: stale numbers there could be subnormal, which is slow. */
     for (int channel = 0; channel < GROUP_INPUTS; channel += PATCH_DEPTH) {
-        fill_patch(patch, x, tile, group * GROUP_INPUTS + channel, 0);
+        fill_patch(SIZES, patch, x, tile, group * GROUP_INPUTS + channel, 0);
         for (int b = 0; b < count || b % MR; b++)
-            transform_inputs(patch, blocks[MIN(b, count - 1)], transformed + b * INPUT_PITCH + channel);
+            transform_inputs(SIZES, patch, blocks[MIN(b, count - 1)], transformed + b * INPUT_PITCH + channel);
     }
 
     /* Plane 0 of the products holds zeros, for the points that are not live. */
@@ -33,9 +33,9 @@ ${dialect.begin("convolve")}
                 for (int tx = x_first[px]; tx < x_first[px + 1]; tx++, weights += DEPTH * NR) {
                     plane += PRODUCT_PLANE;
                     const float *inputs = transformed + (y_point[ty] * POINTS_X + x_point[tx]) * INPUT_PLANE;
-                    multiply(inputs, count, weights, DEPTH * NR, plane${residuals.arguments()});
+                    multiply(SIZES, inputs, count, weights, DEPTH * NR, plane${residuals.arguments()});
                 }
-            finish_panel(EPILOGUE, tile, blocks, count, group, slice, px, products, 1${output.arguments()});
+            finish_panel(SIZES, EPILOGUE, tile, blocks, count, group, slice, px, products, 1${output.arguments()});
         }
     finish_stores();
 }

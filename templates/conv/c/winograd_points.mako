@@ -3,21 +3,22 @@
 <%namespace name="output" file="${context['schedule'].output_file}"/>
 <%include file="winograd/steps.mako"/>
 
-/* All threads share the planes. Each has PLANE_BLOCKS rows: TILE_BLOCKS for each tile, and a few spare ones. */
-enum { TILES = TILES_N * TILES_Y * TILES_X, PLANE_BLOCKS = ${schedule.plane_blocks} };
+/* All threads share the planes. Each has PLANE_BLOCKS rows: TILE_PITCH for each tile, and a few spare ones. */
+${dialect.constants(
+    TILES=schedule.division.tiles.size, TILE_PITCH=schedule.tile_pitch, PLANE_BLOCKS=schedule.plane_blocks)}
 
 /* Launch 1. A task transforms one tile's inputs, for one patch of channels. */
 ${dialect.begin("transform")}
-    const struct tile tile = tile_of(task);
-    const int channel = tile.part * PATCH_DEPTH, first = (int)(task % TILES) * TILE_BLOCKS;
-    const int rows = task % TILES == TILES - 1 ? PLANE_BLOCKS - first : TILE_BLOCKS;
+    const struct tile tile = tile_of(SIZES, task);
+    const int channel = tile.part * PATCH_DEPTH, first = (int)(task % TILES) * TILE_PITCH;
+    const int rows = task % TILES == TILES - 1 ? PLANE_BLOCKS - first : TILE_PITCH;
     struct block blocks[TILE_BLOCKS];
     const int count = list_blocks(tile, blocks);
-    fill_patch(patch, x, tile, channel, 0);
+    fill_patch(SIZES, patch, x, tile, channel, 0);
 
     /* Spare rows repeat the last block: stale numbers there could be subnormal, which is slow. */
     for (int b = 0; b < rows; b++)
-        transform_inputs(patch, blocks[MIN(b, count - 1)], transformed + (first + b) * INPUT_PITCH + channel);
+        transform_inputs(SIZES, patch, blocks[MIN(b, count - 1)], transformed + (first + b) * INPUT_PITCH + channel);
 
     /* Plane 0 of the products holds zeros, for the points that are not live. */
     if (channel == 0) memset(products + first * NR, 0, rows * NR * sizeof *products);
@@ -36,20 +37,20 @@ ${dialect.begin("multiply_point")}
     for (int block = first; block < MIN(CHANNEL_BLOCKS, first + TASK_CHANNEL_BLOCKS); block++) {
         const ptrdiff_t index = (ptrdiff_t)block * TAPS + tap_index[tap];
         multiply(
-            transformed + tap_point[tap] * INPUT_PLANE, PLANE_BLOCKS, packed + index * DEPTH * NR,
+            SIZES, transformed + tap_point[tap] * INPUT_PLANE, PLANE_BLOCKS, packed + index * DEPTH * NR,
             (ptrdiff_t)TAPS * DEPTH * NR, products + (1 + index) * PRODUCT_PLANE);
     }
 }
 
 /* Launch 3. A task finishes one tile's outputs in one slice. The planes lie in the order of the packed taps. */
 ${dialect.begin("finish")}
-    const struct tile tile = tile_of(task);
+    const struct tile tile = tile_of(SIZES, task);
     const int slice = tile.part;
     struct block blocks[TILE_BLOCKS];
     const int count = list_blocks(tile, blocks);
     ptrdiff_t at = slice_at(0, slice);
     for (int px = 0; px < PHASES_X; at += panel_size(slice % PHASES_Y, px++))
         finish_panel(
-            EPILOGUE, tile, blocks, count, 0, slice, px,
-            products + task % TILES * TILE_BLOCKS * NR, 1 + (int)(at / (DEPTH * NR))${output.arguments()});
+            SIZES, EPILOGUE, tile, blocks, count, 0, slice, px,
+            products + task % TILES * TILE_PITCH * NR, 1 + (int)(at / (DEPTH * NR))${output.arguments()});
 }

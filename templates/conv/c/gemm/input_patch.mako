@@ -5,13 +5,13 @@
 ${patch.filling()}
 
 /* The address of the tile's position (n, i, j), in the patch. */
-INLINE int position_at(struct tile tile, int n, int i, int j) {
+INLINE int position_at(SIZES_PARAMETER, struct tile tile, int n, int i, int j) {
     (void)tile;
     return n * PATCH_IMAGE + i * PATCH_ROW + j * PATCH_PITCH;
 }
 </%def>
 
 <%def name="begin_task()">
-fill_patch(patch, ${schedule.shape.source}, tile, group * GROUP_INPUTS, INPUT_ZERO_POINT);
+fill_patch(SIZES, patch, ${schedule.shape.source}, tile, group * GROUP_INPUTS, INPUT_ZERO_POINT);
 const scalar *inputs = patch;
 </%def>

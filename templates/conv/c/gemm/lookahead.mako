@@ -4,15 +4,15 @@
 <%def name="functions()">
 <% size = schedule.lookahead %>
 /* The address of the first input that a task reads. It may lie outside x, which is harmless for a prefetch. */
-INLINE uintptr_t first_input(const element *x, ptrdiff_t task) {
+INLINE uintptr_t first_input(SIZES_PARAMETER, const element *x, ptrdiff_t task) {
     enum { TOP = ${schedule.shape.y.offsets[0]}, LEFT = ${schedule.shape.x.offsets[0]} }; /* the first taps' offsets */
-    const struct tile tile = tile_of(task);
+    const struct tile tile = tile_of(SIZES, task);
     const ptrdiff_t row = (ptrdiff_t)tile.image * IN_HEIGHT + tile.row * STEP_Y + TOP;
     return (uintptr_t)x + sizeof *x * IN_CHANNELS * (row * IN_WIDTH + tile.column * STEP_X + LEFT);
 }
 
 /* Prefetches a few more cache lines of a tile's inputs, after the `done` first ones. Returns the new count. */
-INLINE size_t look_ahead(uintptr_t first, size_t done) {
+INLINE size_t look_ahead(SIZES_PARAMETER, uintptr_t first, size_t done) {
     enum { ROW_LINES = ${size.row_lines}, LINES = ${size.lines}, PER_CALL = ${size.per_call} };
     for (int i = 0; i < PER_CALL && done < LINES; i++, done++) {
         const uintptr_t row = first + done / ROW_LINES * IN_WIDTH * IN_CHANNELS * sizeof(element);
@@ -23,10 +23,10 @@ INLINE size_t look_ahead(uintptr_t first, size_t done) {
 </%def>
 
 <%def name="begin_task()">
-const uintptr_t next_inputs = first_input(x, task + 1);
+const uintptr_t next_inputs = first_input(SIZES, x, task + 1);
 size_t prefetched = 0;
 </%def>
 
 <%def name="prefetch()">
-prefetched = look_ahead(next_inputs, prefetched);
+prefetched = look_ahead(SIZES, next_inputs, prefetched);
 </%def>

@@ -24,7 +24,7 @@ for (int n = 0, p = 0; n < tile.images; n++)
     for (int i = 0; i < tile.rows; i++)
         for (int j = 0; j < tile.columns; j++, p++) {
             const int oy = (tile.row + i) * PHASES_Y - SHIFT_Y, ox = (tile.column + j) * PHASES_X - SHIFT_X;
-            outputs[p].at = output_at(tile.image + n, 0, oy, ox), outputs[p].oy = oy, outputs[p].ox = ox;
+            outputs[p].at = output_at(SIZES, tile.image + n, 0, oy, ox), outputs[p].oy = oy, outputs[p].ox = ox;
         }
 </%def>
 

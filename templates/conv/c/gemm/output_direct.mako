@@ -7,8 +7,8 @@
 ${output.writing()}
 
 /* The first output of the tile's position (n, i, j). */
-INLINE int first_output(struct tile tile, int n, int i, int j) {
-    return (int)output_at(tile.image + n, 0, (tile.row + i) * PHASES_Y, (tile.column + j) * PHASES_X);
+INLINE int first_output(SIZES_PARAMETER, struct tile tile, int n, int i, int j) {
+    return (int)output_at(SIZES, tile.image + n, 0, (tile.row + i) * PHASES_Y, (tile.column + j) * PHASES_X);
 }
 </%def>
 
@@ -28,8 +28,8 @@ write_vector(EPILOGUE, outputs[${m}] + ${at}, ${channel}, sum${m}_${v}, LANES);
 int outputs[MAX_POSITIONS];
 for (int n = 0, p = 0; n < tile.images; n++)
     for (int i = 0; i < tile.rows; i++)
-        for (int j = 0; j < tile.columns; j++) outputs[p++] = first_output(tile, n, i, j);
-for (int spare = positions; spare % MR; spare++) outputs[spare] = first_output(tile, 0, 0, 0);
+        for (int j = 0; j < tile.columns; j++) outputs[p++] = first_output(SIZES, tile, n, i, j);
+for (int spare = positions; spare % MR; spare++) outputs[spare] = first_output(SIZES, tile, 0, 0, 0);
 </%def>
 
 <%def name="begin_panel()">

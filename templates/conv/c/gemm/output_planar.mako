@@ -33,6 +33,6 @@ for (int n = 0; n < tile.images; n++)
         const ptrdiff_t oy = (ptrdiff_t)(tile.row + i) * PHASES_Y + py;
         const ptrdiff_t left = (ptrdiff_t)tile.column * PHASES_X;
         const scalar *row = sums + (ptrdiff_t)(n * tile.rows + i) * tile.columns * PHASES_X * NR;
-        write_planes(EPILOGUE, tile.image + n, channel, channels, oy, left, row, tile.columns * PHASES_X);
+        write_planes(SIZES, EPILOGUE, tile.image + n, channel, channels, oy, left, row, tile.columns * PHASES_X);
     }
 </%def>

@@ -37,7 +37,7 @@ struct tap_mask needed[MAX_POSITIONS / MR] = {{0, 0}};
 for (int n = 0, p = 0; n < tile.images; n++)
     for (int i = 0; i < tile.rows; i++)
         for (int j = 0; j < tile.columns; j++, p++) {
-            const ptrdiff_t iy = (ptrdiff_t)(tile.row + i) * STEP_Y, ix = (ptrdiff_t)(tile.column + j) * STEP_X;
+            const ptrdiff_t iy = INPUT_Y(tile.row + i), ix = INPUT_X(tile.column + j);
             needed[p / MR].y |= taps_inside(y_offset, y_first[PHASES_Y], iy, IN_HEIGHT);
             needed[p / MR].x |= taps_inside(x_offset, x_first[SLICE_PANELS], ix, IN_WIDTH);
         }

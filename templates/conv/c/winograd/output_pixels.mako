@@ -15,7 +15,7 @@ for (int i = 0; i < BLOCK_Y; i++)
     for (int j = 0; j < BLOCK_X; j++) {
         const ptrdiff_t oy = top + i * SPACING_Y * PHASES_Y, ox = left + j * SPACING_X * PHASES_X;
         if (oy < 0 || oy >= OUT_HEIGHT || ox < 0 || ox >= OUT_WIDTH) continue;
-        const ptrdiff_t at = output_at(tile.image + blocks[b].image, channel + c, oy, ox);
+        const ptrdiff_t at = output_at(SIZES, tile.image + blocks[b].image, channel + c, oy, ox);
 
         /* Prefetch the place of the next NR channels. */
         if (PREFETCH_OUTPUTS)

@@ -17,7 +17,7 @@ for (int i = 0; i < ${schedule.prefetched_positions}; i++, ++*wanted)
 int outputs[${schedule.prefetched_positions * schedule.panel_uses * schedule.panel_points}] = {0}, *next = outputs;
 for (int n = 0; n < tile.images; n++)
     for (int i = 0; i < tile.rows; i++)
-        for (int j = 0; j < tile.columns; j++) *next++ = (int)output_at(n, 0, i * PHASES_Y, j * PHASES_X);
+        for (int j = 0; j < tile.columns; j++) *next++ = (int)output_at(SIZES, n, 0, i * PHASES_Y, j * PHASES_X);
 </%def>
 
 <%def name="begin_panel()">

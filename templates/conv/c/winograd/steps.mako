@@ -20,10 +20,8 @@ ${panels.layout()}
 
 /* A register tile is MR blocks by NR channels. A plane is one point's matrix, with a row for each block: of transformed
  * inputs, INPUT_PITCH apart, or of NR products. */
-enum {
-    MR = ${schedule.mr}, TILE_BLOCKS = ${schedule.tile_blocks}, INPUT_PITCH = ${schedule.input_pitch},
-    INPUT_PLANE = ${schedule.input_plane}, PRODUCT_PLANE = ${schedule.product_plane},
-};
+enum { MR = ${schedule.mr}, TILE_BLOCKS = ${schedule.tile_blocks}, INPUT_PITCH = ${schedule.input_pitch} };
+${dialect.constants(INPUT_PLANE=schedule.input_plane, PRODUCT_PLANE=schedule.product_plane)}
 % for axis in schedule.axes:
     ${axis_transforms(axis, axis.name, axis.name.upper())}
 % endfor
@@ -76,7 +74,7 @@ INLINE int list_blocks(struct tile tile, struct block blocks[TILE_BLOCKS]) {
 }
 
 /* Step 1: transforms one block of the patch, first along y and then along x, into to[point][channel]. */
-NOINLINE void transform_inputs(const float *restrict patch, struct block block, float *restrict to) {
+NOINLINE void transform_inputs(SIZES_PARAMETER, const float *restrict patch, struct block block, float *restrict to) {
     patch += block.image * PATCH_IMAGE + block.row * PATCH_ROW + block.column * PATCH_PITCH;
     for (int k = 0; k < PATCH_DEPTH; k += LANES) {
         vfloat line[MAX((int)POINTS_Y, (int)POINTS_X)], half[POINTS_Y][POINTS_X];
@@ -97,7 +95,7 @@ NOINLINE void transform_inputs(const float *restrict patch, struct block block, 
 
 /* Step 2: one point's matrix product, a register tile at a time. It may prefetch the weights `to_next` further on. */
 NOINLINE void multiply(
-    const float *inputs, int blocks, const float *point_weights, ptrdiff_t to_next,
+    SIZES_PARAMETER, const float *inputs, int blocks, const float *point_weights, ptrdiff_t to_next,
     float *restrict products${residuals.parameters()}) {
     uintptr_t ahead = (uintptr_t)point_weights + to_next * sizeof *point_weights;
     for (int block = 0; block < blocks; block += MR, inputs += MR * INPUT_PITCH, products += MR * NR) {
@@ -128,8 +126,8 @@ INLINE void transform_products(
 
 /* Step 3: turns one panel's products into outputs. Its live points have the planes from `first_plane` on. */
 NOINLINE void finish_panel(
-    EPILOGUE_PARAMETERS, struct tile tile, const struct block *blocks, int count, int group, int slice, int px,
-    const float *restrict products, int first_plane${output.parameters()}) {
+    SIZES_PARAMETER, EPILOGUE_PARAMETERS, struct tile tile, const struct block *blocks, int count,
+    int group, int slice, int px, const float *restrict products, int first_plane${output.parameters()}) {
     const int py = slice % PHASES_Y, within = slice_channel(slice);
     const int channel = group * GROUP_OUTPUTS + within, channels = MIN(NR, GROUP_OUTPUTS - within);
 
