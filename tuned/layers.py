@@ -5,13 +5,14 @@ of a problem's sizes are open, and at their typical values. Each entry was measu
 """
 
 import json
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from kernelwright.errors import InputError
 from kernelwright.ops import Problem
-from kernelwright.ops.sizes import OPENING, Extent, parse, typical
+from kernelwright.ops.sizes import CLOSING, OPENING, Extent, parse, typical
 
 
 def _with_sizes(value: Any, form: Callable[[int], Any]) -> Any:
@@ -45,6 +46,12 @@ def layer_key(problem: dict[str, Any]) -> str:
 def at_typical_sizes(problem: dict[str, Any]) -> dict[str, Any]:
     fixed: dict[str, Any] = _with_sizes(problem, int)
     return fixed
+
+
+def readable_json(value: Any, **options: Any) -> str:
+    """As `json.dumps`, which escapes all but ASCII, except that the brackets around open sizes stay as they are."""
+    brackets = {"\\u27e8": OPENING, "\\u27e9": CLOSING}
+    return re.sub(r"\\(u27e[89]|.)", lambda escape: brackets.get(escape[0], escape[0]), json.dumps(value, **options))
 
 
 def elements(problem: Problem) -> Extent:

@@ -21,7 +21,7 @@ from kernelwright.errors import InputError
 from kernelwright.gen.kernel import Variant
 from kernelwright.gen.space import VariantSpace
 from kernelwright.gen.target import Target
-from kernelwright.ops import Problem, problem_from_dict
+from kernelwright.ops import Problem
 from kernelwright.ops.sizes import typical
 from kernelwright.tuned.layers import at_typical_sizes, elements, layer_key
 from kernelwright.tuned.table import SHIPPED, Entry, Hardware, Table, read_folder
@@ -101,8 +101,10 @@ def by_size(problem: Problem, entries: Iterable[Entry]) -> list[tuple[int, Entry
     sized = []
     for entry in entries:
         with suppress(InputError):  # an edited entry may have sizes that the layer cannot take
-            measured = problem_from_dict(at_typical_sizes(entry.problem)) if problem.has_open_sizes else problem
-            sized.append((typical(elements(measured)), entry))
+            sizes = {
+                key: value for key, value in at_typical_sizes(entry.problem).items() if value != entry.problem[key]
+            }
+            sized.append((typical(elements(problem.replace(**sizes) if sizes else problem)), entry))
     return sorted(sized, key=lambda pair: pair[0])
 
 

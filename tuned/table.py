@@ -15,7 +15,7 @@ from kernelwright.errors import TableError
 from kernelwright.files import FolderLock, write_atomically
 from kernelwright.gen.kernel import Variant
 from kernelwright.gen.target import Target
-from kernelwright.tuned.layers import problem_key
+from kernelwright.tuned.layers import problem_key, readable_json
 
 FORMAT = 1
 SHIPPED = Path(__file__).parent
@@ -100,7 +100,7 @@ class Table:
     def to_json(self) -> str:
         """Entries are sorted and take one line each, so that a diff is readable."""
         device = {"name": self.hardware.name, **self.hardware.target.to_dict()}
-        rows = ",\n".join(f"    {json.dumps(self.entries[key].to_dict())}" for key in sorted(self.entries))
+        rows = ",\n".join(f"    {readable_json(self.entries[key].to_dict())}" for key in sorted(self.entries))
         return f'{{\n  "format": {FORMAT},\n  "device": {json.dumps(device)},\n  "entries": [\n{rows}\n  ]\n}}\n'
 
 

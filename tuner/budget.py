@@ -52,6 +52,12 @@ class Budget:
         """The same budget from now on, for use in another process."""
         return Budget(self.seconds, self.max_seconds)
 
+    def shortened(self, share: float) -> "Budget":
+        """The same clock, ending sooner by that share of its length."""
+        short = Budget(self.seconds * (1 - share))
+        short.start, short.end = self.start, self.start + short.seconds
+        return short
+
     @property
     def left(self) -> float:
         return self.end - time.monotonic()

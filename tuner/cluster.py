@@ -130,8 +130,8 @@ class _ClusterRun:
         """The tasks, the largest first. Times are not known yet, so each one's weight comes from its work."""
         counts, tasks = Counter(problem_of(item).key for item in items), []
         for key, item in {problem_of(item).key: item for item in items}.items():
-            problem, refusals = problem_of(item), []
-            weight = math.sqrt(counts[key] * (problem.flops + 10 * problem.bytes_moved))
+            fixed, refusals = problem_of(item).at_typical_sizes, []
+            weight = math.sqrt(counts[key] * (fixed.flops + 10 * fixed.bytes_moved))
             for hardware in self._cluster.kinds().values():
                 try:
                     tasks.append(_Task(item, hardware.identity, search_space_of(item, hardware).hardware, weight))

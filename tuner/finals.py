@@ -7,6 +7,8 @@ Interleaving is not enough while other work occupies a core, because that slows 
 Two signs of it lead to another race:
 - A kernel of known speed runs slowly. The race was disturbed, so it is repeated.
 - The finalists are slower than in the search. The search was disturbed, so the next best trials are raced too.
+
+With open sizes, the winners of the neighbouring sizes race too, and are preferred: see `neighbours`.
 """
 
 import math
@@ -22,6 +24,7 @@ from kernelwright.gen.kernel import Kernel, Variant
 from kernelwright.tuned.layers import problem_key
 from kernelwright.tuned.table import Entry, Hardware, read_folder, store
 from kernelwright.tuner.finals_record import Finalist, FinalsRecord, finals_path, write_finals
+from kernelwright.tuner.neighbours import Likeness, like_neighbours, neighbours, packing
 from kernelwright.tuner.pool import WorkerPool
 from kernelwright.tuner.process import Failure, OutOfTime
 from kernelwright.tuner.results import Trial
@@ -63,6 +66,7 @@ class Finals:
         self._failed: set[Variant] = set()
         self._earlier_races: list[Race[Variant]] = []  # those that only chose who goes on to the deciding race
         self._incumbent: Variant | None = None
+        self.neighbours = neighbours(self._tables, self._space)
         self._incumbent_retried = self._incumbent_killed = False
         # The worker that has built the most finalists saves the most builds.
         leaders = {trial.digest for trial in state.ranking()[:FINALISTS]}
@@ -91,15 +95,19 @@ class Finals:
             known = self._known_times(stored)
             race = self._repeat_if_needed(self._race(finalists), known)
             disturbed = race.slowdown(known) > _DISTURBED_RATIO
-            winner = next((v for v in self._preferences(race, disturbed) if self._passes(v, recheck=True)), None)
+            ranking = self._preferences(race, disturbed)
+            alike = (
+                {} if disturbed and self._incumbent else like_neighbours(race, ranking, self.neighbours, self._kernels)
+            )
+            winner = next((v for v in (*alike, *ranking) if self._passes(v, recheck=True)), None)
             if winner is not None and not self._incumbent_killed:
-                self._keep_record(winner, race, disturbed)
+                self._keep_record(winner, race, disturbed, None if winner == ranking[0] else alike.get(winner))
                 return self._store_winner(winner, race, stored)
         # An incumbent that was killed from outside at every attempt has not lost to anything.
         return self._store(stored, None) if stored and self._incumbent_killed else None
 
     def _finalists(self) -> list[Variant]:
-        """Builds and checks the best trial, the incumbent and the default, and then the next best as time allows."""
+        """Builds and checks the best trial, the incumbent and the default, and then others as time allows."""
         while ranking := self._state.ranking():
             if self._passes(ranking[0].variant):
                 break
@@ -108,11 +116,21 @@ class Finals:
         needed = [trial.variant for trial in ranking[:1]] + ([self._incumbent] if self._incumbent else []) + default
         finalists = [variant for variant in dict.fromkeys(needed) if self._passes(variant)]
         until = time.monotonic() + min(2 * self._race_seconds, (self._hard_deadline - time.monotonic()) / 4)
-        for trial in ranking[1:FINALISTS]:
-            wanted = trial.variant not in finalists and (trial.time or 0) < _FINALIST_RATIO * best
-            if wanted and time.monotonic() < until and self._passes(trial.variant):
-                finalists.append(trial.variant)
+        finalists += [variant for variant in self.neighbours if variant not in finalists and self._passes(variant)]
+        close = [trial.variant for trial in ranking if (trial.time or 0) < _FINALIST_RATIO * best]
+        for variant in (*self._best_packed_alike(close[: 4 * FINALISTS]), *close[1:FINALISTS]):
+            if variant not in finalists and time.monotonic() < until and self._passes(variant):
+                finalists.append(variant)
         return finalists
+
+    def _best_packed_alike(self, variants: list[Variant]) -> list[Variant]:
+        """The first of the variants that packs the weights as a neighbouring size's winner does, if any."""
+        packings = {packing(self._kernels[variant]) for variant in self.neighbours if variant in self._kernels}
+        for variant in variants if packings else ():
+            with suppress(Error):
+                if packing(self._kernels.get(variant) or self._space.kernel(variant)) in packings:
+                    return [variant]
+        return []
 
     def _race(self, finalists: list[Variant]) -> Race[Variant]:
         race = Race({variant: self._timer(variant) for variant in finalists})
@@ -140,7 +158,8 @@ class Finals:
             elif overlooked := self._overlooked(race, entered):
                 entered.update(overlooked)
                 self._earlier_races.append(race)
-                staying = [v for v in race.samples if v in (race.ranking()[0], self._incumbent, self._space.default)]
+                needed = race.ranking()[0], self._incumbent, self._space.default, *self.neighbours
+                staying = [variant for variant in race.samples if variant in needed]
                 race = self._race(staying + [v for v in overlooked if time.monotonic() < until and self._passes(v)])
             else:
                 break
@@ -202,7 +221,9 @@ class Finals:
             self._state.record(failed_trial(self._kernels[variant], failure))
             return None
 
-    def _keep_record(self, winner: Variant, deciding: Race[Variant], disturbed: bool) -> None:
+    def _keep_record(
+        self, winner: Variant, deciding: Race[Variant], disturbed: bool, likeness: Likeness | None
+    ) -> None:
         """Writes down each finalist's times, from the last race that it ran in."""
         finalists: dict[Variant, Finalist] = {}
         for race in reversed([*self._earlier_races, deciding]):
@@ -226,6 +247,7 @@ class Finals:
             disturbed=disturbed,
             finalists=[finalist for finalist in finalists.values() if finalist.variant not in self._failed],
             left_out=[variant for variant in ahead if variant not in finalists],
+            likeness=likeness,
         )
         write_finals(finals_path(self._tables, self._space.hardware, self._space.problem.to_dict()), record)
 

@@ -26,6 +26,7 @@ class FinalsRecord(NamedTuple):
     disturbed: bool  # whether other work slowed the deciding race
     finalists: list[Finalist]
     left_out: list[Variant]  # trials that were ahead of the winner in the search, but did not reach the finals
+    likeness: str | None = None  # if the winner won for being like a neighbouring size's: a `neighbours.Likeness`
 
 
 def finals_path(tables: Path, hardware: Hardware, problem: dict[str, Any]) -> Path:
@@ -51,6 +52,7 @@ def read_finals(path: Path) -> FinalsRecord | None:
             disturbed=bool(data["disturbed"]),
             finalists=[_finalist(row) for row in data["finalists"]],
             left_out=[_variant(row) for row in data["left_out"]],
+            likeness=data.get("likeness"),
         )
     except (OSError, ValueError, KeyError, TypeError, OverflowError):
         return None

@@ -20,6 +20,7 @@ from kernelwright.backends.device import Device
 from kernelwright.errors import DeviceError
 from kernelwright.gen.kernel import Kernel
 from kernelwright.ops import Problem
+from kernelwright.tuned.typical_sizes import awkward_size
 from kernelwright.tuner.check import Case
 from kernelwright.tuner.locks import DeviceLock, temporary_files
 from kernelwright.tuner.process import Failure, Process
@@ -240,7 +241,7 @@ class WorkerPool:
         """Makes this the problem that the workers check and time kernels on."""
         # Memory may limit their number. Each holds the case, its copy on the device, the poison and the scratch.
         memory = min(self.device.memory, available_memory())
-        self.workers = self._all[: max(1, memory // (16 * problem.bytes_moved + 2**29))]
+        self.workers = self._all[: max(1, memory // (16 * problem.at_typical_sizes.bytes_moved + 2**29))]
         for worker in self._all:
             if worker in self.workers:
                 worker.start()  # Python and the driver load while the reference is computed
@@ -249,9 +250,12 @@ class WorkerPool:
         if problem.key not in self._cases:
             while sum(path.stat().st_size for path in self._cases.values()) > MAX_CASE_BYTES:
                 self._cases.pop(next(iter(self._cases))).unlink()
-            case = Case.draw(problem)
+            # An open kernel is timed at the typical sizes, and must also be right at an awkward one.
+            cases = [(problem.size_symbols, Case.draw(problem.at_typical_sizes))]
+            if awkward := awkward_size(problem):
+                cases.append((awkward, Case.draw(problem.at_sizes(awkward))))
             self._drawn += 1
             path = self._cases[problem.key] = self.folder / f"case-{self._drawn}"
             with temporary_files(), path.open("wb") as file:
-                pickle.dump(case, file, pickle.HIGHEST_PROTOCOL)
+                pickle.dump(cases, file, pickle.HIGHEST_PROTOCOL)
         self.case, self.timeouts = self._cases[problem.key], timeouts

@@ -4,17 +4,19 @@ import dataclasses
 import math
 import time
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 from kernelwright.backends import open_device
 from kernelwright.backends.device import Device
 from kernelwright.errors import Error
+from kernelwright.gen.kernel import Variant
 from kernelwright.runtime.loader import require_memory
 from kernelwright.tuned.lookup import Lookup
 from kernelwright.tuned.table import store
 from kernelwright.tuner.budget import TimeSlice
 from kernelwright.tuner.ceilings import record_ceilings, stored_ceilings
 from kernelwright.tuner.finals import Finals, Winner
+from kernelwright.tuner.neighbours import neighbours
 from kernelwright.tuner.pool import Timeouts, WorkerPool, require_room_to_check
 from kernelwright.tuner.process import OutOfTime
 from kernelwright.tuner.results import OUT_OF_BUDGET, Progress, Result, comparable_times, with_entry
@@ -29,6 +31,8 @@ _FINALS_SHARE, _FINALS_LEAST, _FINALS_MOST = 0.1, 0.2, 2.0
 RETRY_SECONDS_PER_SLICE, _RETRY_SECONDS_PER_RUN, _RETRY_SHARE = 5.0, 60.0, 0.1
 # Only a run longer than this spends a second on measuring the device's ceilings.
 _LEAST_SECONDS_FOR_CEILINGS = 45
+# With open sizes, this share of a budget is kept for racing the winners of neighbouring sizes.
+_NEIGHBOURS_SHARE = 0.05
 
 
 class _Task:
@@ -36,13 +40,14 @@ class _Task:
 
     def __init__(self, item: Item, device: Device) -> None:
         self.problem = problem_of(item)
-        require_memory(self.problem, device)
-        require_room_to_check(self.problem)
+        require_memory(self.problem.at_typical_sizes, device)
+        require_room_to_check(self.problem.at_typical_sizes)
         self.space = search_space_of(item, device.hardware)
-        self.timeouts = Timeouts(self.problem, device)
+        self.timeouts = Timeouts(self.problem.at_typical_sizes, device)
         self.count = 0  # how often the workload lists it
         self.state: SearchState | None = None
         self.winner: Winner | None = None
+        self.raced: set[Variant] = set()  # the winners of neighbouring sizes that were in its finals
         self.overhead = 0.0
 
     @property
@@ -76,12 +81,16 @@ class Run:
         with WorkerPool(self._device, self._settings.effort.trials) as pool:
             if _LEAST_SECONDS_FOR_CEILINGS < self._budget.seconds < math.inf:
                 self._record_ceilings(pool)
-            for task, time_slice in self._budget.time_slices(list(self._tasks.values())):
+            tasks = list(self._tasks.values())
+            kept = _NEIGHBOURS_SHARE if len(tasks) > 1 and any(task.problem.has_open_sizes for task in tasks) else 0
+            for task, time_slice in self._budget.shortened(kept).time_slices(tasks):
                 if time.monotonic() < self._budget.hard_deadline - 0.5:
                     with suppress(OutOfTime):
                         self._run_slice(task, time_slice, pool)
                 self._slices_done += 1
                 self._report(task, self._result(task))
+            with suppress(OutOfTime):
+                self._race_neighbours(pool)
             if math.isinf(self._budget.seconds) and time.monotonic() - self._budget.start > _LEAST_SECONDS_FOR_CEILINGS:
                 self._record_ceilings(pool)
         return {key: self._result(task) for key, task in self._tasks.items()}
@@ -97,12 +106,7 @@ class Run:
     def _run_slice(self, task: _Task, time_slice: TimeSlice, pool: WorkerPool) -> None:
         start, hard_deadline = time.monotonic(), self._budget.hard_deadline
         self._report(task)
-        if pool.on_host:
-            # Computing a reference would disturb another tuner's timing.
-            with pool.lock.held(lambda: hard_deadline):
-                state = self._load_problem(task, pool)
-        else:
-            state = self._load_problem(task, pool)
+        state = self._load_problem(task, pool)
         race_seconds = min(max(_FINALS_SHARE * (time_slice.soft_deadline - start), _FINALS_LEAST), _FINALS_MOST)
         race_seconds = 1.0 if math.isinf(time_slice.soft_deadline) else race_seconds
         search_slice = TimeSlice(time_slice.soft_deadline - race_seconds, time_slice.cutoff - race_seconds)
@@ -114,17 +118,32 @@ class Run:
         TrialLoop(state, pool, lambda: self._report(task), search_slice, limit).run()
         tried, searched = len(state.trials) - before, time.monotonic() - searching
         if tried or not task.winner:
-            retry_seconds = min(self._retry_seconds, RETRY_SECONDS_PER_SLICE)
-            finals = Finals(state, pool, self._settings, race_seconds, retry_seconds)
-            task.winner = finals.run()
-            self._retry_seconds -= finals.retry_seconds_used
+            self._run_finals(task, state, pool, race_seconds)
         task.overhead = 2 * _FINALS_LEAST + 2 * len(pool.workers) * searched / max(tried, 1)
 
+    def _run_finals(self, task: _Task, state: SearchState, pool: WorkerPool, race_seconds: float) -> None:
+        retry_seconds = min(self._retry_seconds, RETRY_SECONDS_PER_SLICE)
+        finals = Finals(state, pool, self._settings, race_seconds, retry_seconds)
+        task.winner = finals.run()
+        task.raced.update(finals.neighbours)
+        self._retry_seconds -= finals.retry_seconds_used
+
+    def _race_neighbours(self, pool: WorkerPool) -> None:
+        """Repeats the finals of each open problem whose neighbouring sizes got other winners after its own finals."""
+        for task in reversed(self._tasks.values()):
+            if not task.winner or time.monotonic() + task.overhead + 0.5 > self._budget.hard_deadline:
+                continue
+            if set(neighbours(self._tables, task.space)) - task.raced - {task.winner.entry.variant}:
+                self._run_finals(task, self._load_problem(task, pool), pool, _FINALS_LEAST)
+                self._report(task, self._result(task))
+
     def _load_problem(self, task: _Task, pool: WorkerPool) -> SearchState:
-        pool.load_problem(task.problem, task.timeouts)
-        if task.state is None:
-            task.state = SearchState(task.space, self._device, self._settings)
-        task.state.warm_up(Lookup.open(task.space.hardware, self._tables))
+        # Computing a reference would disturb another tuner's timing.
+        with pool.lock.held(lambda: self._budget.hard_deadline) if pool.on_host else nullcontext():
+            pool.load_problem(task.problem, task.timeouts)
+            if task.state is None:
+                task.state = SearchState(task.space, self._device, self._settings)
+            task.state.warm_up(Lookup.open(task.space.hardware, self._tables))
         return task.state
 
     def _result(self, task: _Task) -> Result:

@@ -2,11 +2,14 @@
 
 import dataclasses
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
-from kernelwright.errors import InputError
+from kernelwright.errors import InputError, suggestion
 from kernelwright.files import tables_folder
-from kernelwright.ops import Problem
+from kernelwright.ops import Problem, fields
+from kernelwright.tuned.layers import problem_key
+from kernelwright.tuned.typical_sizes import at_each_size
 from kernelwright.tuner.budget import Budget
 from kernelwright.tuner.presets import Effort
 from kernelwright.tuner.results import Progress, Result
@@ -28,6 +31,7 @@ def tune(
     sampler: SamplerChoice = None,
     cluster: str | None = None,
     progress: Callable[[Progress], None] | None = None,
+    sizes: Sequence[Mapping[str, int]] | None = None,
 ) -> list[Result]:
     """Finds each problem's fastest correct variant on a device ("cpu" by default), and stores it in its table.
 
@@ -38,11 +42,17 @@ def tune(
     Returns a result for each problem, in order. A problem that is listed several times is tuned once, with
     a larger share of the budget. `cluster` is the address of a Dask scheduler: each kind of device among its
     workers, or each that matches `device`, is then tuned, and has a result for each problem.
+
+    A problem with open sizes is tuned at each of `sizes`, or by default at a spread of up to three, and has a result
+    for each. Each of `sizes` gives values to open dimensions by their names, as in {"height": 480, "width": 640}.
     """
     effort, sampler = Effort.of(budget, trials, preset), sampler_choice(sampler)
     if progress is not None and not callable(progress):
         raise InputError(f"progress must be a function of one argument, such as print, not {progress!r}")
-    items = _listed(problems)
+    listed = _at_each_size(_listed(problems), sizes)
+    # Layers that differ only in how their open sizes are spelled share an entry and a journal.
+    first: dict[str, Item] = {}
+    items = [first.setdefault(problem_key(problem_of(item).to_dict()), item) for item in listed]
     settings = Settings(device, threads, tables_folder(tables), effort, Budget(effort.budget), sampler, progress)
     if cluster is None:
         outcomes = [Run(items, settings).results()]
@@ -50,8 +60,33 @@ def tune(
         from kernelwright.tuner.cluster import tune_on_cluster
 
         outcomes = tune_on_cluster(cluster, items, settings)
-    listed = list(map(problem_of, items))
-    return [dataclasses.replace(results[p.key], problem=p) for results in outcomes for p in listed if p.key in results]
+    return [
+        dataclasses.replace(results[problem_of(tuned).key], problem=problem_of(item))
+        for results in outcomes
+        for item, tuned in zip(listed, items, strict=True)
+        if problem_of(tuned).key in results
+    ]
+
+
+def _at_each_size(items: list[Item], sizes: Sequence[Mapping[str, int]] | None) -> list[Item]:
+    """Repeats each open problem with each of the sizes as its typical values."""
+    if sizes is not None:
+        _check_sizes(sizes, list(dict.fromkeys(name for item in items for name in problem_of(item).size_symbols)))
+    return [
+        item._replace(problem=problem) if isinstance(item, Prerendered) else problem
+        for item in items
+        for problem in at_each_size(problem_of(item), sizes)
+    ]
+
+
+def _check_sizes(sizes: Any, names: list[str]) -> None:
+    if not (fields.is_sequence(sizes) and len(sizes) and all(isinstance(values, Mapping) for values in sizes)):
+        raise InputError(f"sizes must be a list of dicts, such as [{{'height': 480, 'width': 640}}], not {sizes!r}")
+    for name, value in (pair for values in sizes for pair in values.items()):
+        if name not in names:
+            advice = suggestion(name, names) if names else "all their sizes are fixed, so leave out `sizes`"
+            raise InputError(f"the problems have no open size {name!r}; {advice}")
+        fields.integer(f"the size {name!r}", value)
 
 
 def _listed(problems: Item | Iterable[Item]) -> list[Item]:

@@ -19,8 +19,9 @@ from pathlib import Path
 from kernelwright.backends import open_device
 from kernelwright.backends.cache import Cache
 from kernelwright.backends.device import LaunchSequence, Program
-from kernelwright.errors import BuildError, DeviceError
+from kernelwright.errors import BuildError, DeviceError, InputError
 from kernelwright.gen.kernel import Kernel
+from kernelwright.ops.size_programs import SizeProgram
 from kernelwright.tuner.check import Bench
 
 # A sample lasts about this long, however short the kernel.
@@ -45,32 +46,43 @@ class _TemporaryCache(Cache):
 class _Service:
     def __init__(self, folder: Path, spec: str, threads: int | None) -> None:
         self._device, self._cache = open_device(spec, threads=threads), _TemporaryCache(folder / "cache")
-        self._programs: dict[str, Program] = {}
+        self._programs: dict[str, list[Program]] = {}  # one for each bench
         self._instances: dict[str, LaunchSequence] = {}
         self._fastest: dict[str, float] = {}
         self._files: dict[str, set[str]] = {}
         self._first_files: set[str] = set()  # these include the library of threads, which only one build loads
 
-    def load(self, case: Path) -> None:
+    def load(self, path: Path) -> None:
+        """Loads the test cases, each with the values of the open sizes. Kernels are timed on the first."""
         self.retain(())
-        with case.open("rb") as file:
-            self._bench = Bench(self._device, pickle.load(file))
+        with path.open("rb") as file:
+            cases = pickle.load(file)
+        self._sizes = [values for values, _ in cases]
+        self._benches = [Bench(self._device, case) for _, case in cases]
 
     def build(self, key: str, kernel: Kernel) -> None:
         self._cache.used = self._files[key] = set()
-        self._programs[key] = self._device.build(kernel, self._cache)
+        try:
+            SizeProgram(list(self._sizes[0]), kernel.requirements, ())(self._sizes[0])
+        except InputError as error:
+            raise BuildError(str(error)) from None
+        self._programs[key] = [self._device.build(kernel.at(values), self._cache) for values in self._sizes]
         self._first_files = self._first_files or self._files[key]
 
     def check(self, key: str) -> None:
-        self._instances[key], self._results = self._bench.first_results(self._programs[key])
+        runs = [bench.first_results(program) for bench, program in zip(self._benches, self._programs[key], strict=True)]
+        self._instances[key], self._results = runs[0][0], [results for _, results in runs]
 
     def recheck(self, key: str) -> None:
-        self._results = self._bench.results(self._instances[key])
+        self._results = [self._benches[0].results(self._instances[key])]
 
     def compare(self) -> str | None:
         """Returns what is wrong with the last check's results. It is slow, and so runs without the device lock."""
-        results, self._results = self._results, None
-        return self._bench.compare(results)
+        waiting, self._results = self._results, []
+        for values, bench, results in zip(self._sizes, self._benches, waiting, strict=False):
+            if fault := bench.compare(results):
+                return f"with {', '.join(f'{name}={n}' for name, n in values.items())}: {fault}" if values else fault
+        return None
 
     def sample(self, key: str) -> float:
         """Returns the seconds of one launch, as the mean of enough launches to fill SAMPLE_SECONDS."""

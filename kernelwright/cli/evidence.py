@@ -9,6 +9,7 @@ from kernelwright.gen.kernel import Variant
 from kernelwright.tuned.table import Entry, Hardware
 from kernelwright.tuner.finals_record import Finalist, finals_path, read_finals
 from kernelwright.tuner.journal import read_history
+from kernelwright.tuner.neighbours import PACKING_MARGIN
 from kernelwright.tuner.results import Trial, comparable_times, within_noise
 from kernelwright.tuner.trial_loop import FINALISTS
 
@@ -102,7 +103,14 @@ class Evidence:
         if not rivals or rivals[0].final is None:
             return "The winner was the only finalist: no other working trial came close, or there was no time for one."
         name, ratio = _name(rivals[0]), rivals[0].final.ratio
-        if ratio >= 1:
+        if record.likeness in ("variant", "packing"):
+            text = f"In the finals, {name} took {gain(ratio, self._spread)} the winner's time. "
+            if record.likeness == "variant":
+                text += "The winner also wins at a neighbouring size, so it stays while it is within noise of the best."
+            else:
+                text += "The winner packs the weights as a neighbouring size's winner does, so it stays while it is "
+                text += f"within {PACKING_MARGIN:.0%} of the best."
+        elif ratio >= 1:
             text = f"The winner was the fastest of {len(self.finalists)} finalists, timed in interleaved rounds. "
             text += f"Its speed-up over the runner-up, {name}, was {gain(ratio, self._spread)}."
         else:
@@ -158,7 +166,7 @@ def _completes(variant: Variant, stored: Variant) -> bool:
 
 
 def _name(row: Measured) -> str:
-    return "the stored entry" if row.number is None else f"trial {row.number}"
+    return "a stored entry" if row.number is None else f"trial {row.number}"
 
 
 def _names(rows: list[Measured]) -> str:

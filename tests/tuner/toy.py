@@ -36,7 +36,8 @@ ${dialect.begin("twice")}
     if (calls++) return;
 % endif
 % if how != "nothing":
-    for (int i = 0; i < ${problem.size}; i++) y[i] = ${3 if how == "wrong" else 2} * x[i];
+    for (int i = 0; i < ${problem.size // 8 * 8 if how == "no tail" else problem.size}; i++)
+        y[i] = ${3 if how == "wrong" else 2} * x[i];
 % endif
 % if how == "overrun":
     y[${problem.size}] = 0;
@@ -86,6 +87,7 @@ class Twice(Algorithm):
     """A number is a right kernel with that much delay; "5b" has the source of 5. The first is the default."""
 
     name = "twice"
+    open_sizes = True
 
     def __init__(self, *ways):
         self.ways = ways
@@ -101,7 +103,7 @@ class Twice(Algorithm):
 
     def blueprint(self, problem, target, params):
         number = str(params["how"]).removesuffix("b")
-        delay = 1000 * int(number) * problem.size // 64 if number.isdecimal() else 0
+        delay = 1000 * int(number) * problem.at_typical_sizes.size // 64 if number.isdecimal() else 0
         launch = Launch("twice", ("x", "y"), ("y",), (1,))
         return Blueprint("toy.mako", {"delay": delay}, (launch,), buffers=(Buffer("spare", "f32", 4, "scratch"),))
 

@@ -1,0 +1,105 @@
+"""The sizes at which open problems are tuned: a spread to time them at, and a small awkward size to check them at."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeAlias
+
+from kernelwright.errors import InputError
+from kernelwright.ops import Problem
+from kernelwright.ops.requirements import RELATIONS, Requirement
+from kernelwright.ops.size_programs import SizeProgram
+from kernelwright.ops.sizes import MAX_SIZE, symbol, symbols
+from kernelwright.tuned.layers import elements
+
+Values: TypeAlias = dict[str, int]  # by the symbols' names
+
+# The spread grows only while each layer's tensors stay within this, since the tuner holds several copies of them.
+MAX_SPREAD_BYTES = 2**29
+# How far a symbol is moved, one by one, in search of a valid size.
+_REACH = 4096
+
+
+def at_each_size(problem: Problem, sizes: Sequence[Mapping[str, int]] | None) -> list[Problem]:
+    """The open problem with each of the sizes as its typical values; by default with each of its spread.
+
+    A symbol that a size leaves out keeps its typical value. A fixed problem is returned once.
+    """
+    typical, requirements = problem.size_symbols, problem.size_requirements
+    if not typical:
+        return [problem]
+    check, found = SizeProgram(list(typical), requirements, ()), []
+    for given in sizes or spread(typical, requirements, [problem]) or [typical]:
+        values = {name: int(given.get(name, value)) for name, value in typical.items()}
+        try:
+            check(values)
+        except InputError as error:
+            raise InputError(f"{problem.label} cannot be tuned at the sizes {values}: {error}") from None
+        found.append(problem.at_sizes({name: symbol(name, value) for name, value in values.items()}))
+    return list(dict.fromkeys(found))
+
+
+def nearest_valid(wanted: Values, requirements: Sequence[Requirement]) -> Values | None:
+    """Values near the wanted ones that meet the requirements, or None if none were found.
+
+    It mends the first broken requirement by the smallest move of its symbols that breaks no earlier one, and repeats.
+    """
+    rules = list({rule[:3]: rule for rule in requirements}.values())
+    sides = SizeProgram(list(wanted), (), [side for rule in rules for side in (rule.value, rule.limit)])
+
+    def first_broken(values: Values) -> int:
+        numbers = sides(values)
+        holds = (RELATIONS[rule.relation](*numbers[2 * i : 2 * i + 2]) for i, rule in enumerate(rules))
+        return next((i for i, held in enumerate(holds) if not held), len(rules))
+
+    values = wanted
+    while (broken := first_broken(values)) < len(rules):
+        value, limit = sides(values)[2 * broken : 2 * broken + 2]
+        names = list(symbols(rules[broken].value - rules[broken].limit))
+        mended = next((moved for moved in _moves(values, names, value - limit) if first_broken(moved) > broken), None)
+        if mended is None:
+            return None
+        values = mended
+    return values
+
+
+def _moves(values: Values, names: list[str], gap: int) -> Iterator[Values]:
+    """Moves each of the symbols and then all together, by ever longer steps. The last step is the whole gap."""
+    groups = [[name] for name in names] + [names] * (len(names) > 1)
+    for step, sign, group in itertools.product([*range(1, _REACH), gap], (1, -1), groups):
+        moved = {name: values[name] + sign * step for name in group}
+        if all(1 <= value <= MAX_SIZE for value in moved.values()):
+            yield values | moved
+
+
+def spread(typical: Values, requirements: Sequence[Requirement], problems: Sequence[Problem]) -> list[Values]:
+    """Up to three valid sizes, the smallest first: the typical one, and about a quarter and four times its elements.
+
+    A symbol whose typical value is 1, such as the batch, stays 1.
+    """
+    varying = [name for name, value in typical.items() if value > 1]
+    factor, found = 4 if len(varying) == 1 else 2, list[Values]()
+    for scale in (1 / factor, 1, factor):
+        wanted = typical | {name: min(max(1, round(typical[name] * scale)), MAX_SIZE) for name in varying}
+        values = nearest_valid(wanted, requirements)
+        if values is None or values in found:
+            continue
+        if scale <= 1 or all(problem.at_sizes(values).bytes_moved <= MAX_SPREAD_BYTES for problem in problems):
+            found.append(values)
+    return found
+
+
+def awkward_size(problem: Problem) -> Values | None:
+    """A small valid size that fills no tile evenly, such as 13 × 19. None for a fixed problem.
+
+    The lengths are the layer's own: after five poolings, its symbols are 32 times as large.
+    """
+    typical, requirements = problem.size_symbols, problem.size_requirements
+    if not typical or (least := nearest_valid(dict.fromkeys(typical, 1), requirements)) is None:
+        return None
+    count, lengths, wanted = SizeProgram(list(typical), (), [elements(problem)]), itertools.cycle((13, 19, 7)), {}
+    for name in typical:
+        # The values of the symbol at which the layer's tensors grow.
+        growth = itertools.groupby(range(least[name], least[name] + _REACH), lambda n: count(least | {name: n}))  # noqa: B023
+        steps = [next(run) for _, run in itertools.islice(growth, next(lengths) if typical[name] > 1 else 3)]
+        wanted[name] = steps[-1]
+    return nearest_valid(wanted, requirements) or least

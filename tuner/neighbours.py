@@ -1,0 +1,60 @@
+"""Keeping a layer's winners alike across its sizes.
+
+Each further winner of an open layer costs a model another build, and perhaps another packing of the weights. So in the
+finals of one size, the winners of the next smaller and the next larger size are preferred.
+"""
+
+from collections.abc import Hashable, Mapping, Sequence
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+from kernelwright.gen.kernel import Kernel, Variant
+from kernelwright.ops.sizes import typical
+from kernelwright.tuned.layers import elements, layer_key, problem_key
+from kernelwright.tuned.lookup import by_size
+from kernelwright.tuned.table import read_folder
+from kernelwright.tuner.results import noise
+from kernelwright.tuner.search_space import SearchSpace
+from kernelwright.tuner.timing import Race
+
+# Why a variant is preferred: it wins at a neighbouring size, or it packs the weights as one that does.
+Likeness: TypeAlias = Literal["variant", "packing"]
+
+# A variant that packs the weights as a neighbour does may be this much slower than the fastest.
+PACKING_MARGIN = 0.1
+
+
+def neighbours(tables: Path, space: SearchSpace) -> list[Variant]:
+    """The stored winners of the layer's next larger and next smaller size, as far as the space has them."""
+    problem, data = space.problem, space.problem.to_dict()
+    if not problem.has_open_sizes:
+        return []
+    own = (table for table in read_folder(tables).values() if table.hardware.identity == space.hardware.identity)
+    layer, key, size = layer_key(data), problem_key(data), typical(elements(problem))
+    others = (e for table in own for k, e in table.entries.items() if k != key and layer_key(e.problem) == layer)
+    sized = [(n, variant) for n, e in by_size(problem, others) if (variant := space.admit(e.variant, e.version))]
+    larger, smaller = [v for n, v in sized if n >= size], [v for n, v in sized if n < size]
+    return list(dict.fromkeys(larger[:1] + smaller[-1:]))
+
+
+def packing(kernel: Kernel) -> Hashable:
+    """Equal for kernels that pack the weights alike."""
+    return tuple(kernel.with_role("packed")), kernel.setup
+
+
+def like_neighbours(
+    race: Race[Variant], ranking: Sequence[Variant], winners: Sequence[Variant], kernels: Mapping[Variant, Kernel]
+) -> dict[Variant, Likeness]:
+    """The finalists that go ahead of `ranking`, in order, because they are like the neighbouring `winners`."""
+    if not ranking:
+        return {}
+    fastest, packings = race.ranking()[0], {packing(kernels[winner]) for winner in winners if winner in kernels}
+    excess = {variant: race.ratio(variant, fastest) - 1 for variant in ranking}
+    found: dict[Variant, Likeness] = {}
+    for variant in ranking:
+        if variant in winners and (variant == ranking[0] or excess[variant] <= noise(race.spread(fastest))):
+            found[variant] = "variant"
+    for variant in ranking:
+        if packing(kernels[variant]) in packings and excess[variant] <= PACKING_MARGIN:
+            found.setdefault(variant, "packing")
+    return found
