@@ -91,7 +91,8 @@ class CpuSequence(LaunchSequence):
             first_address, first_extent = first_address + len(row), first_extent + len(program.kernel.extents)
         self._placed = np.array(placed, np.intp)  # the entries of `_addresses` that point into the arena
         # A row of bytes for each step. ctypes keeps alive the bindings that they point to.
-        self._recorded = np.frombuffer((_Step * len(steps))(*recorded), np.uint8).reshape(len(steps), -1)
+        table = memoryview((_Step * len(steps))(*recorded))
+        self._recorded = np.frombuffer(table, np.uint8).reshape(len(steps), -1)
         self._running = self._recorded.copy()  # it starts with the geometry's steps
         self._sequence = _Sequence(address(self._running), 0)
         self._whole = ctypes.byref(self._sequence)

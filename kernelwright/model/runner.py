@@ -173,9 +173,11 @@ class Model:
             sequence.bind(arrays)
             sequence.launch()
             runs = [[sequence.time(launches, step) for step in range(len(problems))] for _ in range(repeats)]
+        choices = [self._sizer.choices[step] for step in geometry.running.tolist()]
+        times = map(statistics.median, zip(*runs, strict=True))
         return [
-            LayerTime(problem.at_sizes(geometry.symbols), *self._sizer.choices[step], statistics.median(times))
-            for problem, step, *times in zip(problems, geometry.running, *runs, strict=True)
+            LayerTime(problem.at_sizes(geometry.symbols), *choice, seconds)
+            for problem, choice, seconds in zip(problems, choices, times, strict=True)
         ]
 
     def _first_non_finite(self, inputs: Mapping[str, Array]) -> Problem | None:

@@ -3,8 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from kernelwright.backends.device import Device, DeviceArray, Program
 from kernelwright.ops import Problem
 from kernelwright.ops.dtypes import Array
@@ -70,4 +68,4 @@ def _sharing(
 
 
 def _same_bytes(device: Device, a: DeviceArray, b: DeviceArray) -> bool:
-    return a.nbytes == b.nbytes and np.array_equal(*(device.to_host(x).ravel().view(np.uint8) for x in (a, b)))
+    return bool(a.nbytes == b.nbytes) and device.to_host(a).tobytes() == device.to_host(b).tobytes()
