@@ -124,7 +124,7 @@ def measure(path: Path, runtimes: Mapping[str, kw.Runtime], dtype: str, options:
         models[who] = runtime.load_model(path, dtype=dtype, layout=options.layout)
         load_seconds[who] = time.perf_counter() - start
     rng = np.random.default_rng(0)
-    inputs = {name: rng.standard_normal(shape, np.float32) for name, shape in models[UNTUNED].inputs.items()}
+    inputs = {t.name: rng.standard_normal(t.shape, np.float32) for t in models[UNTUNED]._geometry.ports.inputs}
     runs = {who: ours(runtimes[who], model, inputs) for who, model in models.items()}
     reference = onnx_runtime(path, inputs, options.threads)
     if options.device == "cpu":

@@ -50,12 +50,14 @@ class Runtime(KernelLoader):
     def load_model(
         self,
         path: str | os.PathLike[str],
-        shapes: Mapping[str, Sequence[int]] | None = None,
+        shapes: Mapping[str, Sequence[int | None]] | None = None,
         *,
         dtype: Any = "f32",
         layout: str | None = None,
     ) -> "Model":
-        """Builds the network in an ONNX file. `shapes` fixes the inputs whose sizes the file leaves open.
+        """Builds the network in an ONNX file. The model serves every size of the dimensions that are open.
+
+        `shapes` gives inputs' shapes, with None for an open dimension. Other inputs are as the file has them.
 
         `dtype` ("f32" or "f16") and `layout` are those inside the network; by default the tables choose the layout.
         """
