@@ -8,6 +8,7 @@ import numpy as np
 from kernelwright.model.graph import Chain, Join, MatMul, Node, Norm, Normalization, Padding, Reduce, Shape
 from kernelwright.model.views import Order, Strided, order_of, permuted
 from kernelwright.ops import Problem, arrays, matmul, reduction
+from kernelwright.ops.sizes import typical
 
 # Kernels keep a summary for each column of a set, which pays only while it has fewer columns than rows, or few.
 _MAX_SET_COLUMNS = 256
@@ -23,7 +24,9 @@ def memory_orders(node: Node, first: Strided, layout: str) -> list[Order]:
 
     def suits(order: Order) -> bool:
         sets = reduction.Sets.of(permuted(first.shape, order), _positions(node.axes, order))
-        return sets is not None and (sets.contiguous or sets.run <= max(sets.length, _MAX_SET_COLUMNS))
+        if sets is None:
+            return False
+        return sets.contiguous or typical(sets.run) <= max(typical(sets.length), _MAX_SET_COLUMNS)
 
     reduced_last = tuple(sorted(range(len(first.shape)), key=lambda axis: axis in node.axes))
     return [order for order in (*orders, first.order, reduced_last) if suits(order)]

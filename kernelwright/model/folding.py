@@ -9,6 +9,7 @@ from kernelwright.model.graph import Graph, Layer, Node, Norm, Padding, Pointwis
 from kernelwright.ops import Conv, ConvTranspose, DepthToSpace, MaxPool, MaxUnpool, Upsample
 from kernelwright.ops.convolution import Convolution
 from kernelwright.ops.dtypes import DTYPES, Array
+from kernelwright.ops.sizes import Size
 
 # Undoing a leaky ReLU magnifies what its negative results lost among the subnormals, which f16 soon reaches.
 _LEAST_INVERTIBLE_SLOPE, _LEAST_INVERTIBLE_NARROW_SLOPE = 1 / 128, 1 / 16
@@ -38,12 +39,16 @@ def _convolutions(graph: Graph) -> Iterator[tuple[Layer, Convolution]]:
             yield node, node.problem
 
 
+def _are_fixed(*extents: object) -> bool:
+    return not any(isinstance(extent, Size) for extent in extents)
+
+
 def _merge_reshapes(graph: Graph) -> None:
     """A run of them is one, and none if it ends in the shape that it began with."""
     sources: dict[str, str] = {}
     for node in graph.nodes:
         for position, name in enumerate(node.inputs):
-            if name in sources and (isinstance(node, Reshape) or graph.shapes[sources[name]] == graph.shapes[name]):
+            if name in sources and (isinstance(node, Reshape) or graph.same_shape(sources[name], name)):
                 node.inputs[position] = sources[name]
         if isinstance(node, Reshape):
             sources[node.outputs[0]] = node.inputs[0]
@@ -58,7 +63,11 @@ def _normalize_groups_in_place(graph: Graph) -> None:
         grouped, image = graph.shapes[norm.inputs[0]], graph.shapes[reshape.inputs[0]]
         if norm.groups or norm.axes != tuple(range(2, len(grouped))) or len(image) < 3 or len(grouped) < 3:
             continue
-        if image[0] == grouped[0] and image[1] % grouped[1] == 0:
+        if (
+            graph.sizes.agree(image[:1], grouped[:1])
+            and _are_fixed(image[1], grouped[1])
+            and image[1] % grouped[1] == 0
+        ):
             result = graph.new_tensor(norm.outputs[0], image, graph.dtype_of(norm))
             after[norm] = [Reshape(inputs=[result], outputs=norm.outputs)]
             norm.inputs, norm.outputs = list(reshape.inputs), [result]
@@ -97,7 +106,7 @@ def _fold_padding(graph: Graph) -> None:
         pad = producers.get(layer.inputs[0])
         if not (isinstance(problem, Conv) and isinstance(pad, Padding) and (pad.mode, pad.fill) == ("constant", 0)):
             continue
-        if not any(pad.before[:2] + pad.after[:2]):
+        if _are_fixed(*pad.before, *pad.after, *problem.pads) and not any(pad.before[:2] + pad.after[:2]):
             # In 1-D the row's place is taken by the channels, which are not padded.
             added, (n, c, h, w) = pad.before[-2:] + pad.after[-2:], problem.input
             layer.problem = problem.replace(
@@ -110,10 +119,13 @@ def _fold_padding(graph: Graph) -> None:
 def _drop_idle_taps(graph: Graph) -> None:
     """Taps that only ever meet padding add nothing. On a small image, DeepLab's widest dilations keep one of nine."""
     for layer, problem in _convolutions(graph):
-        if not isinstance(problem, Conv):
+        if not (isinstance(problem, Conv) and _are_fixed(*problem.pads)):
             continue
         pads, kept = list(problem.pads), []
         for axis, (taps, dilation) in enumerate(zip(problem.kernel, problem.dilation, strict=True)):
+            if not _are_fixed(problem.input[2 + axis]):  # at a large enough size, every tap meets data
+                kept.append(range(taps))
+                continue
             # An outer tap is idle if it is still in the padding for the window at the far end. Its padding goes too.
             travel = (problem.output[2 + axis] - 1) * problem.stride[axis]
             before, after = pads[axis], travel + problem.extent[axis] - pads[axis] - problem.input[2 + axis]
@@ -128,9 +140,9 @@ def _drop_idle_taps(graph: Graph) -> None:
 
 def _enlarges(node: Node | None) -> bool:
     problem = node.problem if isinstance(node, Layer) else None
-    return isinstance(problem, DepthToSpace) or (
-        isinstance(problem, Upsample) and problem.mode == "nearest" and problem.output[2:] >= problem.input[2:]
-    )
+    if isinstance(problem, Upsample) and problem.mode == "nearest":
+        return bool(problem.at_typical_sizes.output[2:] >= problem.at_typical_sizes.input[2:])
+    return isinstance(problem, DepthToSpace)
 
 
 def _hoist_before_enlarging(graph: Graph) -> None:

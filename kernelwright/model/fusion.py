@@ -50,7 +50,7 @@ def _groups(graph: Graph) -> list[_Group]:
         return has_epilogue and all(isinstance(reader, Pointwise) for reader in readers[name])
 
     def alike(a: str, b: str) -> bool:
-        return (graph.shapes[a], graph.dtypes[a]) == (graph.shapes[b], graph.dtypes[b])
+        return graph.same_shape(a, b) and graph.dtypes[a] == graph.dtypes[b]
 
     def head_of(node: Pointwise) -> Node | None:
         return next((producers[name] for name in node.inputs if is_head(name) and alike(name, node.outputs[0])), None)
@@ -113,7 +113,7 @@ def _into_convolution(graph: Graph, layer: Layer, chain: Chain) -> Layer | None:
     shape = graph.shapes[layer.outputs[0]]
     constants = {f"constant{i}": per_channel(constant, shape) for i, constant in enumerate(chain.constants)}
     operands = {name: values for name, values in constants.items() if values is not None}
-    if len(operands) < len(constants) or any(graph.shapes[name] != shape for name in chain.inputs):
+    if len(operands) < len(constants) or not all(graph.same_shape(x, layer.outputs[0]) for x in chain.inputs):
         return None
     problem: Any
     if activation := as_activation(chain.formula):

@@ -5,12 +5,14 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
+from kernelwright.model.size_rules import SizeRules
 from kernelwright.ops.convolution import Convolution
 from kernelwright.ops.dtypes import Array
 from kernelwright.ops.formula import Formula
 from kernelwright.ops.problem import ImageProblem
+from kernelwright.ops.sizes import Size
 
-Shape: TypeAlias = tuple[int, ...]
+Shape: TypeAlias = tuple[Any, ...]  # of ints and open sizes
 
 # ONNX's pooling indices are int64. No tensor has 2³¹ elements, so kernels store them in half that.
 INDEX_DTYPE = "u32"
@@ -131,6 +133,11 @@ class Graph:
     constants: dict[str, Any] = field(default_factory=dict)
     inputs: dict[str, Port] = field(default_factory=dict)
     outputs: dict[str, Port] = field(default_factory=dict)
+    sizes: SizeRules = field(default_factory=SizeRules)
+
+    def same_shape(self, a: str, b: str) -> bool:
+        """Whether two tensors have one shape at every size that the requirements allow."""
+        return self.sizes.agree(self.shapes[a], self.shapes[b])
 
     def new_tensor(self, hint: str, shape: Shape, dtype: str) -> str:
         name = f"{hint}#{len(self.shapes)}"
@@ -188,7 +195,7 @@ def is_convolution(node: Node | None) -> bool:
 
 def per_channel(constant: Array, shape: Shape) -> Array | None:
     """The constant as one value for each channel, if that is all it is when broadcast to `shape`."""
-    if not 2 <= len(shape) >= constant.ndim:
+    if not 2 <= len(shape) >= constant.ndim or isinstance(shape[1], Size):
         return None
     sizes = (1,) * (len(shape) - constant.ndim) + constant.shape
     if sizes[1] not in (1, shape[1]) or constant.size != sizes[1]:

@@ -2,8 +2,11 @@
 
 Each tensor is a strided view of a buffer. So reshaping, transposing and slicing cost nothing until a kernel needs
 the tensor dense in some order of its axes, and then one copy does all of them, with any change of dtype.
+
+Open sizes that are required to be equal may be written differently in a buffer and in a problem that reads it.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -19,6 +22,7 @@ from kernelwright.ops import MaxPool, Problem, Tensor, Upsample
 from kernelwright.ops.arrays import Copy
 from kernelwright.ops.averaging import AveragePool
 from kernelwright.ops.dtypes import DTYPES
+from kernelwright.ops.sizes import Extent, Size, UndecidedError, typical
 
 
 def lower(graph: Graph, layout: str, dtype: str) -> Network:
@@ -28,7 +32,8 @@ def lower(graph: Graph, layout: str, dtype: str) -> Network:
 class _Lowering:
     def __init__(self, graph: Graph, layout: str, dtype: str) -> None:
         self.graph, self.network = graph, Network(layout, dtype)
-        self.readers = graph.readers()
+        self.readers, self.sizes = graph.readers(), graph.sizes.copy()
+        self.counts: list[set[Extent]] = []  # each buffer's number of elements, in all the ways that it is written
         self.values: dict[str, Strided] = {}
         self.copies: dict[tuple[Strided, str], int] = {}
         for name, port in graph.inputs.items():
@@ -38,12 +43,19 @@ class _Lowering:
             try:
                 self._lower(node)
             except InputError as error:
-                raise InputError(f"node {' + '.join(map(repr, node.labels))}: {error}") from None
+                cause = self.sizes.with_advice(str(error)) if isinstance(error, UndecidedError) else error
+                raise InputError(f"node {' + '.join(map(repr, node.labels))}: {cause}") from None
         for name, port in graph.outputs.items():
             self._output(name, port)
+        self.network.symbols, self.network.requirements = self.sizes.symbols, self.sizes.requirements
+
+    def _add_step(self, step: Step) -> None:
+        self.sizes.adopt(step.problem.size_requirements, f"kernel {step.problem.name!r}")
+        self.network.steps.append(step)
 
     def _new(self, name: str, shape: Shape, order: Order, dtype: str) -> Strided:
         self.network.buffers.append(Tensor(name, permuted(shape, order), dtype))
+        self.counts.append({math.prod(shape)})
         return Strided.whole(len(self.network.buffers) - 1, shape, order)
 
     def _value(self, name: str) -> Strided:
@@ -57,7 +69,7 @@ class _Lowering:
         return DTYPES[self.network.buffers[value.buffer].dtype].is_float
 
     def _is_dense(self, value: Strided, order: Order) -> bool:
-        return value.lies_in(order) and math.prod(value.shape) == self.network.buffers[value.buffer].size
+        return value.lies_in(order) and math.prod(value.shape) in self.counts[value.buffer]
 
     def _copy(self, value: Strided, order: Order, dtype: str) -> int:
         source = self.network.buffers[value.buffer]
@@ -71,7 +83,7 @@ class _Lowering:
             output_dtype=dtype,
         )
         copy = self._new(source.name, value.shape, order, dtype).buffer
-        self.network.steps.append(Step(problem, {}, (value.buffer, copy)))
+        self._add_step(Step(problem, {}, (value.buffer, copy)))
         return copy
 
     def _dense(self, value: Strided, order: Order, dtype: str) -> int:
@@ -101,9 +113,7 @@ class _Lowering:
             case Cast():  # whichever kernel reads it gets it converted
                 self.values[result] = values[0]
             case Reshape():
-                self.values[result] = values[0].reshaped(shape) or Strided.whole(
-                    self._dense(values[0], None, dtype), shape
-                )
+                self.values[result] = self._reshaped(values[0], shape, dtype)
             case View(axes=axes, steps=steps, starts=starts):
                 self.values[result] = values[0].viewed(shape, axes, steps, starts)
             case Layer():
@@ -113,8 +123,26 @@ class _Lowering:
             case _:
                 values = [value.ranked(len(shape)) for value in values]
                 order = self._fewest_copies(values, memory_orders(node, values[0], self.network.layout))
-                shapes = [permuted(value.shape, order) or (1,) for value in values]
+                shapes = [permuted(self.graph.sizes.simplest_shape(value.shape), order) or (1,) for value in values]
                 self._emit(node, *array_problem(node, shapes, order, dtype), values, order)
+
+    def _reshaped(self, value: Strided, shape: Shape, dtype: str) -> Strided:
+        view = value.reshaped(shape) or self._in_terms_of(value, shape).reshaped(shape)
+        if view is None:
+            view = Strided.whole(self._dense(value, None, dtype), shape)
+        elif math.prod(value.shape) not in self.counts[value.buffer]:
+            return view
+        self.counts[view.buffer].add(math.prod(shape))
+        return view
+
+    def _in_terms_of(self, value: Strided, shape: Shape) -> Strided:
+        """The value with each open size written as the product of sizes in `shape` that is required to equal it."""
+        simplest, ends = self.graph.sizes.simplest, itertools.combinations(range(len(shape) + 1), 2)
+        products = {simplest(product): product for product in (math.prod(shape[start:end]) for start, end in ends)}
+        own = tuple(products.get(simplest(size), size) if isinstance(size, Size) else size for size in value.shape)
+        if self._is_dense(value, value.order):
+            return Strided.whole(value.buffer, own, value.order)
+        return value._replace(shape=own)
 
     def _layer_layout(self, layer: Layer, values: Sequence[Strided]) -> str:
         """The network's, unless another spares a copy, or its indices pass to or from the caller in NCHW."""
@@ -136,11 +164,15 @@ class _Lowering:
         readers = self.readers[layer.outputs[0]]
         if len(readers) == 1 and isinstance(chain := readers[0], Chain) and len(chain.inputs) == 1:
             readers = self.readers[chain.outputs[0]]
-        return not any(readers) and layer.problem.outputs[0].size > layer.problem.inputs[0].size
+        return not any(readers) and typical(layer.problem.outputs[0].size - layer.problem.inputs[0].size) > 0
 
     def _fewest_copies(self, values: Sequence[Strided], orders: Sequence[Order]) -> Order:
         """The order that leaves the fewest elements to copy; the first in a tie."""
-        return min(orders, key=lambda order: sum(math.prod(v.shape) for v in values if not self._is_dense(v, order)))
+
+        def copied(order: Order) -> int:
+            return sum(typical(math.prod(value.shape)) for value in values if not self._is_dense(value, order))
+
+        return min(orders, key=copied)
 
     def _emit(
         self, node: Node, problem: Problem, operands: dict[str, Any], values: Sequence[Strided], order: Order
@@ -150,4 +182,4 @@ class _Lowering:
             self.values[name] = self._new(name, self.graph.shapes[name], order, self.graph.dtypes[name])
             buffers.append(self.values[name].buffer)
         named = problem.replace(name=" + ".join(dict.fromkeys(node.labels)))
-        self.network.steps.append(Step(named, operands, tuple(buffers)))
+        self._add_step(Step(named, operands, tuple(buffers)))

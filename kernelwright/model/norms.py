@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelwright.model.graph import Cast, Graph, Node, Norm, Pointwise, Reduce, Reshape, Shape
+from kernelwright.ops.sizes import Size
 
 
 class Variance(NamedTuple):
@@ -63,7 +64,7 @@ class _Matcher:
         """A Norm, and then steps with one more operand each. The last of them writes the output of `last`."""
         graph, result = self.graph, last.outputs[0]
         shape, dtype = graph.shapes[result], graph.dtypes[result]
-        if shape != graph.shapes[variance.x]:
+        if not graph.same_shape(result, variance.x):
             return None
         if not math.isclose(variance.factor, 1, rel_tol=1e-7):
             correction = graph.new_tensor(result, (), "f32")
@@ -85,7 +86,7 @@ class _Matcher:
         found = name
         while isinstance(node := self.producers.get(name), Cast | Reshape):
             name = node.inputs[0]
-            found = name if self.graph.shapes[name] == self.graph.shapes[found] else found
+            found = name if self.graph.same_shape(name, found) else found
         return found
 
     def _operands(self, name: str, operator: str) -> list[list[str]]:
@@ -135,6 +136,8 @@ class _Matcher:
         if not isinstance(node, Reduce) or node.operation not in ("mean", "sum"):
             return None
         count = math.prod(self.graph.shapes[node.inputs[0]][axis] for axis in node.axes)
+        if node.operation == "sum" and isinstance(count, Size):
+            return None
         return self._source(node.inputs[0]), node.axes, factor * (count if node.operation == "sum" else 1)
 
     def _mean(self, name: str) -> tuple[str, Shape] | None:

@@ -3,96 +3,146 @@
 import itertools
 import math
 from collections.abc import Mapping
+from typing import Any, NamedTuple
 
+import numpy as np
 import onnx
 
 from kernelwright.errors import InputError
-from kernelwright.model.graph import Cast, Join, Padding, View
+from kernelwright.model.graph import Cast, Join, Padding, Shape, View
 from kernelwright.model.onnx_node import FLOAT_TYPES, Converter, Source
 from kernelwright.ops import fields
 from kernelwright.ops.arrays import PAD_MODES
+from kernelwright.ops.sizes import MAX_SIZE, Size, UndecidedError, bounds, typical
 
 # An OpenCL device need allow only 1024 bytes of arguments, and each buffer takes 16.
 MAX_JOINED = 63
+
+
+class _Span(NamedTuple):
+    """The elements that a slice takes along one axis."""
+
+    start: Any
+    length: Any
+    step: int = 1
+
+    @classmethod
+    def between(cls, start: Any, end: Any, step: int = 1) -> "_Span":
+        """An open length is not clamped: the node requires it to be positive."""
+        length = -((start - end) // step)
+        return cls(start, length if isinstance(length, Size) else max(0, length), step)
 
 
 def concat(node: Source, x: str) -> str:
     given = node.attribute("axis")
     (axis,) = node.axes([given])
     parts = [name for position, name in enumerate(node.inputs) if 0 not in node.shape(position)]
-    shape = node.inferred_shape
+    first_part, *others = parts or node.inputs[:1]
+    sizes = list(node.shape(first_part))
+    for name in others:
+        if len(node.shape(name)) != len(sizes):
+            raise InputError(f"the shapes {node.shape(first_part)} and {node.shape(name)} have different ranks")
+        for i, size in enumerate(node.shape(name)):
+            subject = f"to match {node.described(first_part)}, axis {i} of {node.described(name)}"
+            sizes[i] = sizes[i] + size if i == axis else node.agreed(size, sizes[i], subject)
+    shape = tuple(sizes)
     while len(parts) > MAX_JOINED:
         first, length = parts[:MAX_JOINED], sum(node.shape(name)[axis] for name in parts[:MAX_JOINED])
         parts[:MAX_JOINED] = [node.add(Join(axis=axis, inputs=first), (*shape[:axis], length, *shape[axis + 1 :]))]
     return parts[0] if len(parts) == 1 else node.add(Join(axis=axis, inputs=parts), shape)
 
 
-def _add_slice(node: Source, ranges: Mapping[int, range], output: str = "") -> str:
-    spans = [ranges.get(axis, range(size)) for axis, size in enumerate(node.shape())]
-    steps, starts = tuple(span.step if len(span) > 1 else 1 for span in spans), tuple(span.start for span in spans)
+def _add_slice(node: Source, taken: Mapping[int, _Span], output: str = "") -> str:
+    spans = [taken.get(axis, _Span(0, size)) for axis, size in enumerate(node.shape())]
+    steps, starts = tuple(span.step if span.length != 1 else 1 for span in spans), tuple(span.start for span in spans)
     view = View(axes=tuple(range(len(spans))), steps=steps, starts=starts, outputs=[output] if output else [])
-    return node.add(view, tuple(map(len, spans)))
+    return node.add(view, tuple(span.length for span in spans))
 
 
 def pad(node: Source, x: str) -> str:
     mode = fields.choice("mode", node.attribute("mode", "constant"), PAD_MODES)
-    shape, pads, fill = node.shape(), node.integers(1, "pads") or [], node.scalar(2, "constant_value", 0)
+    shape, pads, fill = node.shape(), node.extents(1, "pads") or [], node.scalar(2, "constant_value", 0)
     axes = node.axes(node.integers(3, "axes") or range(len(shape)))
     if len(pads) != 2 * len(axes):
         raise InputError(f"pads {pads} must have two values for each of the axes {axes}")
     sides = dict.fromkeys(range(len(shape)), (0, 0)) | {
         axis: tuple(pads[i :: len(axes)]) for i, axis in enumerate(axes)
     }
-    kept = {axis: range(max(0, -low), shape[axis] + min(0, high)) for axis, (low, high) in sides.items()}
-    before, after = (tuple(max(0, side[end]) for side in sides.values()) for end in (0, 1))
-    inside = _add_slice(node, kept) if min(pads, default=0) < 0 else x
-    if not any(before + after):
+    before, after = (tuple(node.sizes.larger(0, side[end]) for side in sides.values()) for end in (0, 1))
+    kept = {
+        axis: _Span.between(before[axis] - low, shape[axis] + high - after[axis]) for axis, (low, high) in sides.items()
+    }
+    inside = _add_slice(node, kept) if any(node.sizes.least(amount) < 0 for amount in pads) else x
+    if all(amount == 0 for amount in before + after):
         return inside
-    padded = tuple(map(sum, zip(before, map(len, kept.values()), after, strict=True)))
+    padded = tuple(map(sum, zip(before, node.shape(inside), after, strict=True)))
     return node.add(Padding(before=before, after=after, mode=mode, fill=fill, inputs=[inside]), padded)
 
 
 def slice_(node: Source, x: str) -> str:
-    shape, starts, ends = node.shape(), node.integers(1, "starts") or [], node.integers(2, "ends") or []
+    shape, starts, ends = node.shape(), node.extents(1, "starts") or [], node.extents(2, "ends") or []
     axes, steps = (
         node.axes(node.integers(3, "axes") or range(len(starts))),
         node.integers(4, "steps") or [1] * len(starts),
     )
     if not len(starts) == len(ends) == len(axes) == len(steps) or 0 in steps:
         raise InputError("its starts, ends, axes and steps must be equally many, and no step may be 0")
-    ranges = {}
+    spans, smaller, larger = {}, node.sizes.smaller, node.sizes.larger
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        size = shape[axis]
         # Unlike Python, ONNX clamps a start before the front to the first element even when going backwards.
-        ranges[axis] = range(shape[axis])[max(start, -shape[axis]) : end : step]
-    return _add_slice(node, ranges)
+        start, end = larger(0, _position(node, start, size)), _position(node, end, size)
+        if step > 0:
+            spans[axis] = _Span.between(start, smaller(end, size), step)
+        else:
+            spans[axis] = _Span.between(smaller(start, size - 1), larger(end, -1), step)
+    return _add_slice(node, spans)
+
+
+def _position(node: Source, index: Any, size: Any) -> Any:
+    """A negative index counts from the end. One beyond every possible size gives the first place outside the axis."""
+    if not isinstance(index, Size) and abs(index) >= MAX_SIZE:
+        return size if index > 0 else -1
+    return index + size * node.sizes.is_negative(index)
 
 
 def split(node: Source, x: str) -> str:
+    may_be_uneven = "num_outputs" in node.unread
     given, count = node.attribute("axis", 0), node.attribute("num_outputs", len(node.outputs))
-    lengths = node.attribute("split") or node.integers(1, "split")
+    lengths = node.attribute("split") or node.extents(1, "split")
     (axis,) = node.axes([given])
     size = node.shape()[axis]
     share = -(-size // max(1, count))
-    lengths = lengths or [min(share, size - i * share) for i in range(count)]
-    if len(lengths) != len(node.outputs) or sum(lengths) != size or min(lengths) < 0:
+    lengths = lengths or [share] * (count - 1) + [size - share * (count - 1) if may_be_uneven else share]
+    fixed = [length for length in lengths if not isinstance(length, Size)]
+    if len(lengths) != len(node.outputs) or min(fixed, default=0) < 0:
         raise InputError(f"it cannot split {size} into {len(node.outputs)} outputs of the lengths {lengths}")
+    node.require(size, "==", sum(lengths), f"to equal the sum of its parts, axis {axis} of its input")
     for output, end, length in zip(node.outputs, itertools.accumulate(lengths), lengths, strict=True):
         if output:
-            _add_slice(node, {axis: range(end - length, end)}, output)
+            _add_slice(node, {axis: _Span(end - length, length)}, output)
+        else:
+            node.require(length, ">=", 0, "the length of each part")
     return node.outputs[0]
 
 
 def gather(node: Source, x: str) -> str:
     """How `x[:, 2]` is exported."""
-    indices, (axis,) = node.constant(1, "indices"), node.axes([node.attribute("axis", 0)])
-    shape, given = node.shape(), indices.reshape(-1).tolist()
-    if not all(-shape[axis] <= index < shape[axis] for index in given):
+    given, (axis,) = node.extents(1, "indices"), node.axes([node.attribute("axis", 0)])
+    if not given:
+        raise InputError("it has no indices")
+    shape = node.shape()
+    places = [_position(node, index, shape[axis]) for index in given]
+    if any(bounds(place)[1] < 0 or bounds(shape[axis] - place)[1] < 1 for place in places):
         raise InputError(f"its indices reach beyond axis {axis} of the shape {shape}")
-    places = [index % shape[axis] for index in given]
-    step = places[1] - places[0] if len(places) > 1 else 1
-    if not step or list(span := range(places[0], places[-1] + step, step)) != places:
+    step = node.fixed(places[1] - places[0], "the distance between its indices") if len(places) > 1 else 1
+    if not step or places != [places[0] + i * step for i in range(len(places))]:
         raise InputError("its indices must be distinct and evenly spaced")
-    return node.reshaped(_add_slice(node, {axis: span}), (*shape[:axis], *indices.shape, *shape[axis + 1 :]))
+    for end in (0, -1):
+        reach = node.sizes.larger(given[end] + 1, -given[end])
+        node.require(shape[axis], ">=", reach, f"to hold its indices, axis {axis} of its input")
+    taken = _add_slice(node, {axis: _Span(places[0], len(places), step)})
+    return node.reshaped(taken, (*shape[:axis], *node.shape(1), *shape[axis + 1 :]))
 
 
 def transpose(node: Source, x: str) -> str:
@@ -104,25 +154,105 @@ def transpose(node: Source, x: str) -> str:
 
 
 def expand(node: Source, x: str) -> str:
-    node.optional_constant(1, "shape")
-    return node.expanded(x, node.inferred_shape)
+    wanted = tuple(node.extents(1, "shape") or ())
+    return node.expanded(x, node.broadcast(("the shape that it expands to", wanted), (node.described(x), node.shape())))
+
+
+def constant_of_shape(node: Source, x: str) -> str:
+    """Only an open shape gets here: with a fixed one the result is a constant."""
+    given = node.attribute("value")
+    value = np.zeros(1, np.float32) if given is None else onnx.numpy_helper.to_array(given)
+    shape = tuple(node.extents(0, "shape") or ())
+    if (dtype := FLOAT_TYPES.get(onnx.helper.np_dtype_to_tensor_dtype(value.dtype))) is None:
+        raise UndecidedError(f"a tensor of {value.dtype} cannot have the open shape {shape}")
+    node.inputs = [node.new_constant(value.item())]
+    node.graph.dtypes[node.inputs[0]] = dtype
+    return node.expanded(node.inputs[0], shape)
 
 
 def tile(node: Source, x: str) -> str:
-    repeats, shape = node.integers(1, "repeats") or [], node.inferred_shape
+    repeats = node.extents(1, "repeats") or []
+    if len(repeats) != len(node.shape()):
+        raise InputError(f"repeats {repeats} must have a value for each axis of the shape {node.shape()}")
     spaced = node.reshaped(x, tuple(n for size in node.shape() for n in (1, size)))
-    repeated = tuple(n for pair in zip(repeats, node.shape(), strict=True) for n in pair)
-    return node.reshaped(node.expanded(spaced, repeated), shape)
+    pairs = list(zip(repeats, node.shape(), strict=True))
+    return node.reshaped(node.expanded(spaced, tuple(itertools.chain(*pairs))), tuple(map(math.prod, pairs)))
 
 
 def reshape(node: Source, x: str) -> str:
-    """Reshape, Flatten, Squeeze and Unsqueeze: shape inference has applied their attributes."""
-    for attribute in ("allowzero", "axis", "axes"):
-        node.attribute(attribute)
-    node.optional_constant(1, "shape" if node.op == "Reshape" else "axes")
-    if math.prod(node.inferred_shape) != math.prod(node.shape()):
-        raise InputError(f"it cannot turn the shape {node.shape()} into {node.inferred_shape}")
-    return node.reshaped(x, node.inferred_shape)
+    """An open size in the new shape is taken as it is, never as 0 or -1."""
+    shape, wanted, keeps_zeros = node.shape(), node.extents(1, "shape") or [], node.attribute("allowzero")
+    sizes = [shape[i] if size == 0 and i < len(shape) and not keeps_zeros else size for i, size in enumerate(wanted)]
+    known = [size for size in sizes if size != -1]
+    if len(known) < len(sizes) - 1 or any(bounds(size)[1] < 1 for size in known):
+        raise InputError(f"it cannot turn the shape {shape} into {tuple(wanted)}")
+    for size in known:
+        node.require(size, ">=", 1, "each size in its new shape")
+    if -1 in sizes:
+        old, new, _ = _unmatched(node, shape, tuple(known))
+        sizes[sizes.index(-1)] = math.prod(old) // math.prod(new)
+    _require_same_count(node, tuple(sizes))
+    return node.reshaped(x, tuple(sizes))
+
+
+def _unmatched(
+    node: Source, shape: Shape, target: Shape, *, rounded: bool = False
+) -> tuple[list[Any], list[Any], dict[int, Any]]:
+    """Matches open axes of `shape` with runs of axes of `target` that have as many elements.
+
+    With `rounded` a run may have a few less, as (h // 2, 2) may for h. Returns the sizes that are left of each shape,
+    and for each matched axis the product of its run.
+    """
+    left, rest, matched = [], list(target), {}
+    for axis, size in enumerate(shape):
+        runs = itertools.combinations(range(len(rest) + 1), 2) if isinstance(size, Size) else ()
+        for start, end in runs:
+            low, high = bounds(size - (product := math.prod(rest[start:end])))
+            if node.sizes.agree([size], [product]) or (rounded and 0 <= low <= high < 2**16):
+                matched[axis] = product
+                del rest[start:end]
+                break
+        else:
+            left.append(size)
+    return left, rest, matched
+
+
+def _require_same_count(node: Source, target: Shape) -> None:
+    """Axis by axis where that is the same rule, which makes a clearer message and lets lowering keep a view."""
+    shape = node.shape()
+    old, new, matched = _unmatched(node, shape, target, rounded=True)
+    if math.prod(old) == math.prod(new):
+        for axis, product in matched.items():
+            node.require(shape[axis], "==", product, f"to fit the new shape, axis {axis} of its input")
+    elif not any(isinstance(size, Size) for size in shape + target):
+        raise InputError(f"it cannot turn the shape {shape} into {target}")
+    else:
+        node.require(math.prod(shape), "==", math.prod(target), "to fit the new shape, its number of elements")
+
+
+def flatten(node: Source, x: str) -> str:
+    axis, shape = node.attribute("axis", 1), node.shape()
+    return node.reshaped(x, (math.prod(shape[:axis]), math.prod(shape[axis:])))
+
+
+def squeeze(node: Source, x: str) -> str:
+    shape, given = node.shape(), node.attribute("axes") or node.integers(1, "axes")
+    axes = node.axes(given) if given else [axis for axis, size in enumerate(shape) if size == 1]
+    for axis, size in enumerate(shape):
+        if axis in axes:
+            node.require(size, "==", 1, f"axis {axis} of its input")
+        elif not given:  # the rank would change where an open size is 1
+            if typical(size) == 1:
+                node.fixed(size, "with no axes given, a size that is usually 1")
+            node.require(size, ">=", 2, f"with no axes given, axis {axis} of its input")
+    return node.reshaped(x, tuple(size for axis, size in enumerate(shape) if axis not in axes))
+
+
+def unsqueeze(node: Source, x: str) -> str:
+    given, sizes = node.attribute("axes") or node.integers(1, "axes") or [], list(node.shape())
+    for axis in sorted(axis % (len(node.shape()) + len(given)) for axis in given):
+        sizes.insert(axis, 1)
+    return node.reshaped(x, tuple(sizes))
 
 
 def dropout(node: Source, x: str) -> str:
@@ -142,16 +272,20 @@ def cast(node: Source, x: str) -> str:
 
 
 CONVERTERS: dict[str, Converter] = {
-    **dict.fromkeys(("Reshape", "Flatten", "Squeeze", "Unsqueeze"), reshape),
     "Cast": cast,
     "Concat": concat,
+    "ConstantOfShape": constant_of_shape,
     "Dropout": dropout,
     "Expand": expand,
+    "Flatten": flatten,
     "Gather": gather,
     "Identity": lambda node, x: x,
     "Pad": pad,
+    "Reshape": reshape,
     "Slice": slice_,
     "Split": split,
+    "Squeeze": squeeze,
     "Tile": tile,
     "Transpose": transpose,
+    "Unsqueeze": unsqueeze,
 }

@@ -14,6 +14,7 @@ from kernelwright.errors import InputError, suggestion
 from kernelwright.model.graph import Shape
 from kernelwright.ops import fields
 from kernelwright.ops.dtypes import Array
+from kernelwright.ops.sizes import Size, symbol, symbols
 
 try:
     import onnx
@@ -214,13 +215,11 @@ def dimensions(type_: onnx.TypeProto) -> list[int | str] | None:
     return [d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param or "?" for d in sizes]
 
 
-def fixed_shape(type_: onnx.TypeProto) -> Shape | None:
-    sizes: Any = dimensions(type_)
-    return None if sizes is None or any(isinstance(size, str) for size in sizes) else tuple(sizes)
-
-
 def checked_shapes(shapes: Any, inputs: Iterable[str], inner: Iterable[str]) -> dict[str, Shape]:
-    """The caller's shapes. They may also be for inner tensors, whose size can depend on the data."""
+    """The caller's shapes. They may also be for inner tensors, whose size can depend on the data.
+
+    None leaves a dimension open. So does a symbol, which also gives its name and its typical value.
+    """
     if not isinstance(shapes, Mapping):
         raise InputError(f"shapes must be a dict from an input's name to its sizes, not {shapes!r}")
     names, checked = list(inputs), {}
@@ -230,25 +229,35 @@ def checked_shapes(shapes: Any, inputs: Iterable[str], inner: Iterable[str]) -> 
             raise InputError(f"the model has no input {name!r}; {suggestion(name, names)}")
         if not fields.is_sequence(sizes):
             raise InputError(f"the shape of {name!r} must be a list of sizes, not {sizes!r}")
-        checked[name] = tuple(fields.integer(f"each size in the shape of {name!r}", size) for size in sizes)
+        checked[name] = tuple(_checked_size(f"each size in the shape of {name!r}", size) for size in sizes)
+    given = {size for shape in checked.values() for size in shape if isinstance(size, Size)}
+    if len({name for size in given for name in symbols(size)}) < len(given):
+        raise InputError(
+            f"open sizes of one name must have one typical value, but shapes has {sorted(map(str, given))}"
+        )
     return checked
 
 
+def _checked_size(field: str, size: object) -> object:
+    is_symbol = isinstance(size, Size) and size == symbol(*next(iter(symbols(size).items())))
+    return size if size is None or is_symbol else fields.integer(field, size)
+
+
 def resolved_shape(name: str, type_: onnx.TypeProto, given: Shape | None) -> Shape:
-    """An input's shape: the caller's, where it agrees with the file's."""
+    """An input's shape: the caller's, where it agrees with the file's. It has None for a dimension that stays open."""
     declared = dimensions(type_)
     # Some exporters write 0 for an open size.
     sizes = ["?" if size == 0 else size for size in declared or ()]
     text = "no shape" if declared is None else f"the shape ({', '.join(map(str, sizes))})"
     if given is None:
-        if declared is not None and all(isinstance(size, int) for size in sizes):
-            return tuple(map(int, sizes))
-        example = ",".join(str(size) if isinstance(size, int) else "N" for size in sizes) or "N,C,H,W"
-        raise InputError(
-            f"input {name!r} has {text} in the file; fix its sizes with --shape {name}={example} "
-            f"or shapes={{{name!r}: ({example})}}"
-        )
+        if declared is None:
+            raise InputError(
+                f"input {name!r} has no shape in the file; give one with --shape {name}=1,3,any,any "
+                f"or shapes={{{name!r}: (1, 3, None, None)}}"
+            )
+        return tuple(None if isinstance(size, str) else size for size in sizes)
     agree = all(isinstance(size, str) or size == own for size, own in zip(sizes, given, strict=False))
     if declared is not None and not (agree and len(sizes) == len(given)):
-        raise InputError(f"input {name!r} has {text} in the file, so it cannot have the shape {given}")
+        shown = tuple(None if isinstance(size, Size) else size for size in given)
+        raise InputError(f"input {name!r} has {text} in the file, so it cannot have the shape {shown}")
     return given

@@ -68,7 +68,7 @@ def gelu(node: Source, x: str) -> str:
 
 def binary(node: Source, x: str) -> str:
     result = node.step(node.op.lower(), x, node.inputs[1])
-    if node.op == "PRelu" and node.shape(result) != node.shape():
+    if node.op == "PRelu" and not node.graph.same_shape(result, x):
         raise InputError(f"its slope of the shape {node.shape(1)} does not broadcast to {node.shape()}")
     return result
 
@@ -89,7 +89,7 @@ def power(node: Source, x: str) -> str:
     whole, half = divmod(int(2 * abs(exponent)), 2)
     result = reduce(partial(node.step, "mul"), [x] * whole + ([node.step("sqrt", x)] if half else []))
     result = node.step("div", 1, result) if exponent < 0 else result
-    return node.reshaped(result, np.broadcast_shapes(node.shape(), node.shape(1)))
+    return node.reshaped(result, (1,) * (len(node.shape(1)) - len(node.shape())) + node.shape())
 
 
 def batch_normalization(node: Source, x: str) -> str:

@@ -1,14 +1,14 @@
 """Walks an ONNX graph: folds what is constant, converts what is supported, and lists all else.
 
 Shapes are inferred node by node, so that folded shape arithmetic feeds the nodes after it, and the walk goes
-on past a node at fault.
+on past a node at fault. ONNX's own inference checks each node and gives its outputs' types. The converters work out
+the shapes, which may hold open sizes.
 """
 
+import math
 import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from kernelwright.errors import InputError
 from kernelwright.model import onnx_file  # first, because it explains a missing onnx package
@@ -24,10 +24,17 @@ from kernelwright.model import (
     onnx_products,
     onnx_reductions,
     onnx_refusals,
+    onnx_sizes,
 )
 from kernelwright.model.graph import INDEX_DTYPE, Graph, Port, Shape
 from kernelwright.model.onnx_node import FLOAT_TYPES, Source, UnknownShapeError
+from kernelwright.model.size_rules import Dimension, readable
+from kernelwright.model.size_tensors import as_constant, cannot_stay_open, objects
+from kernelwright.model.typical_sizes import default_symbol, values_that_meet
 from kernelwright.ops.dtypes import Array
+from kernelwright.ops.problem import MAX_ELEMENTS
+from kernelwright.ops.requirements import Requirement
+from kernelwright.ops.sizes import Size, UndecidedError, symbol, symbols
 
 CONVERTERS = (
     onnx_layers.CONVERTERS
@@ -49,10 +56,21 @@ class Imported(NamedTuple):
 
 
 def import_model(path: str | os.PathLike[str], shapes: Any = None) -> Imported:
-    importer = _Importer(onnx_file.read_file(path), {} if shapes is None else shapes)
+    """The symbols get other typical values if theirs do not meet the model's requirements."""
+    shapes = {} if shapes is None else shapes
+    importer = _Importer(onnx_file.read_file(path), shapes, {})
+    rules = importer.graph.sizes
+    values = values_that_meet(rules.requirements, rules.symbols)
+    if isinstance(values, Requirement):
+        importer.refuse_shapes(
+            rules.with_advice(f"found no size that fits: {values.demand}{values.limit}, not {values.value}")
+        )
+    elif values != rules.symbols:  # a typical value is part of its symbol, and so of every shape
+        importer = _Importer(onnx_file.read_file(path), shapes, values)
     faults = importer.faults + onnx_refusals.by_cause(importer.refused)
+    open_inputs = importer.open_inputs + onnx_refusals.by_cause(importer.undecided)
     blocked = onnx_refusals.consequences(importer.blocked, importer.dependent)
-    return Imported(importer.graph, faults, blocked, importer.open_inputs)
+    return Imported(importer.graph, faults, blocked, open_inputs)
 
 
 def _type_name(element: int) -> str:
@@ -61,10 +79,11 @@ def _type_name(element: int) -> str:
 
 
 class _Importer:
-    def __init__(self, model: onnx.ModelProto, shapes: Any) -> None:
+    def __init__(self, model: onnx.ModelProto, shapes: Any, typical_values: Mapping[str, int]) -> None:
         self.model, self.opset, self.graph = model, onnx_file.opset(model), Graph()
         self.faults: list[str] = []  # of inputs, outputs and constants
         self.refused: list[tuple[onnx.NodeProto, str]] = []  # each with its cause
+        self.undecided: list[tuple[onnx.NodeProto, str]] = []  # those of them that only an open size keeps out
         self.dependent: list[onnx.NodeProto] = []  # refused only because an earlier node was
         self.unfolded: set[str] = set()  # tensors that would be constants but for an earlier fault
         self.cut: set[str] = set()  # the outputs of all nodes that are left out
@@ -72,12 +91,17 @@ class _Importer:
         self.open_inputs: list[str] = []
         self.types: dict[str, onnx.TypeProto] = {}
         self.aliases: dict[str, str] = {}
+        self.computed: dict[str, Array] = {}  # the tensors that the file computes from open sizes
+        self.open_sizes: dict[str, Size] = {}  # by their text, which ONNX's inference passes on as a name
+        self.typical_values = typical_values
         self.declared = {value.name: value.type for value in model.graph.value_info}
 
         self._add_initializers(model.graph)
         inputs = onnx_file.graph_inputs(model.graph)
         inner = (name for node in model.graph.node for name in node.output)
         self.given = onnx_file.checked_shapes(shapes, (value.name for value in inputs), inner)
+        given_sizes = [size for shape in self.given.values() for size in shape if isinstance(size, Size)]
+        self.symbol_names = {name for size in given_sizes for name in symbols(size)}
         for value in inputs:
             self._add_input(value.name, value.type)
         self._walk(model.graph)
@@ -89,15 +113,37 @@ class _Importer:
             self.graph.outputs = {name: port for name, port in self.graph.outputs.items() if port.tensor in written}
         self.graph.prune()
 
+    def refuse_shapes(self, fault: str) -> None:
+        self.faults.append(fault)
+        self.open_inputs.append(fault)
+
     def _set_type(self, name: str, type_: onnx.TypeProto) -> None:
         self.types[name] = type_
         if dtype := FLOAT_TYPES.get(self._element(name)):
             self.graph.dtypes[name] = dtype
-        if (shape := onnx_file.fixed_shape(type_)) is not None:
-            self.graph.shapes[name] = shape
+        if (sizes := onnx_file.dimensions(type_)) is not None:
+            shape = tuple(self.open_sizes.get(size) if isinstance(size, str) else size for size in sizes)
+            if None not in shape:
+                self.graph.shapes[name] = shape
 
-    def _set_shape(self, name: str, shape: Shape, element: int | None = None) -> None:
-        self._set_type(name, onnx.helper.make_tensor_type_proto(element or self._element(name), shape))
+    def _set_shape(self, name: str, shape: Shape | None, element: int | None = None) -> None:
+        self.open_sizes |= {str(size): size for size in shape or () if isinstance(size, Size)}
+        sizes = shape and [str(size) if isinstance(size, Size) else size for size in shape]
+        self._set_type(name, onnx.helper.make_tensor_type_proto(element or self._element(name), sizes))
+
+    def _with_symbols(self, name: str, shape: Shape) -> Shape:
+        """An input's shape with a symbol of its own for each None. Equal names in a file need not mean equal sizes."""
+        sizes, pattern = list(shape), [None if isinstance(size, Size) else size for size in shape]
+        for axis, size in enumerate(shape):
+            if pattern[axis] is None:
+                ((role, value),) = (
+                    [default_symbol(pattern, axis, self.symbol_names)] if size is None else symbols(size).items()
+                )
+                self.symbol_names.add(role)
+                sizes[axis] = symbol(role, self.typical_values.get(role, value))
+                self.graph.sizes.dimensions.append(Dimension(sizes[axis], name, axis))
+        self.graph.sizes.require(math.prod(sizes), "<=", MAX_ELEMENTS, f"the number of elements in input {name!r}")
+        return tuple(sizes)
 
     def _element(self, name: str) -> int:
         """0 if it is not known."""
@@ -106,6 +152,12 @@ class _Importer:
     def _dtype(self, name: str) -> str | None:
         """None for a type that no kernel takes. Of the int64 tensors, only pooling indices have one."""
         return self.graph.dtypes.get(name, FLOAT_TYPES.get(self._element(name)))
+
+    def _known(self, name: str) -> Array | None:
+        """The value of a constant, or of a tensor that is computed from open sizes."""
+        tensor = self.aliases.get(name, name)
+        value: Array | None = self.graph.constants.get(tensor, self.computed.get(tensor))
+        return value
 
     def _set_constant(self, name: str, value: Array) -> None:
         self.graph.constants[name] = value
@@ -126,18 +178,20 @@ class _Importer:
         elif not self._dtype(name):
             self.faults.append(f"input {name!r} has the type {_type_name(self._element(name))}; use float or float16")
         try:
-            self._set_shape(name, onnx_file.resolved_shape(name, type_, self.given.pop(name, None)))
+            shape = onnx_file.resolved_shape(name, type_, self.given.pop(name, None))
+            self._set_shape(name, self._with_symbols(name, shape))
         except InputError as error:
-            self.faults.append(str(error))
-            self.open_inputs.append(str(error))
+            self.refuse_shapes(str(error))
             self.types[name] = onnx.helper.make_tensor_type_proto(self._element(name), None)
         self._add_port(self.graph.inputs, name)
 
     def _add_output(self, name: str) -> None:
         if name not in self.types:
             self.faults.append(f"output {name!r} is written by no node; the file is damaged")
-        elif self._element(name) and not self._dtype(name) and self.aliases.get(name, name) in self.graph.constants:
+        elif self._element(name) and not self._dtype(name) and self._known(name) is not None:
             self.faults.append(f"output {name!r} has the type {_type_name(self._element(name))}; use float or float16")
+        elif (computed := self.computed.get(self.aliases.get(name, name))) is not None:
+            self.refuse_shapes(self.graph.sizes.with_advice(str(cannot_stay_open(f"output {name!r}", computed))))
         elif 0 in self.graph.shapes.get(name, ()):
             self.faults.append(f"output {name!r} is empty, with the shape {self.graph.shapes[name]}")
         else:
@@ -150,9 +204,11 @@ class _Importer:
 
     def _check_given_shapes(self) -> None:
         for name, shape in self.given.items():
-            if (found := self.graph.shapes.get(name, shape)) != shape:
-                self.open_inputs.append(f"{name!r} is no input, and has the shape {found}, not {shape}")
-                self.faults.append(self.open_inputs[-1])
+            found = self.graph.shapes.get(name, shape)
+            fixed = [(own, size) for own, size in zip(found, shape, strict=False) if isinstance(size, int)]
+            subject = f"to have the shape that was given, each size of {name!r}"
+            if len(found) != len(shape) or not all(self.graph.sizes.require(a, "==", b, subject) for a, b in fixed):
+                self.refuse_shapes(readable(f"{name!r} is no input, and has the shape {found}, not {shape}"))
 
     def _walk(self, graph: onnx.GraphProto) -> None:
         outputs = [value.name for value in graph.output]
@@ -169,15 +225,18 @@ class _Importer:
             except InputError as error:
                 if self._follows_from_a_fault(node):
                     self.dependent.append(node)
+                elif isinstance(error, UndecidedError):
+                    self.refused.append((node, self.graph.sizes.with_advice(str(error))))
+                    self.undecided.append(self.refused[-1])
                 else:
-                    self.refused.append((node, str(error)))
+                    self.refused.append((node, readable(str(error))))
                 self._cut_out(node)
             if self.cut and (node.op_type in ("Shape", "Size") or self._would_fold(node)):
-                self.unfolded.update(name for name in node.output if name not in self.graph.constants)
+                self.unfolded.update(name for name in node.output if self._known(name) is None)
 
     def _would_fold(self, node: onnx.NodeProto) -> bool:
         read = onnx_file.tensors_read(node)
-        return all(name in self.unfolded or self.aliases.get(name, name) in self.graph.constants for name in read)
+        return all(name in self.unfolded or self._known(name) is not None for name in read)
 
     def _follows_from_a_fault(self, node: onnx.NodeProto) -> bool:
         """Whether the node lacks a constant, or reads integers or a mask, that come from a node which is left out."""
@@ -189,13 +248,14 @@ class _Importer:
     def _cut_out(self, node: onnx.NodeProto) -> None:
         self.cut.update(node.output)
         for name in onnx_file.tensors_read(node):
-            if self.aliases.get(name, name) not in self.graph.constants:
+            if self._known(name) is None:
                 self._add_port(self.graph.outputs, name)
         for name in filter(None, node.output):
             if not self._element(name):
                 self._set_type(name, self.declared.get(name, onnx.TypeProto()))
             if name in self.given and name not in self.graph.shapes:
-                self._set_shape(name, self.given[name], self._element(name) or onnx.TensorProto.FLOAT)
+                shape = self._with_symbols(name, self.given[name])
+                self._set_shape(name, shape, self._element(name) or onnx.TensorProto.FLOAT)
             if node.op_type == "MaxPool" and self._element(name) == onnx.TensorProto.INT64:
                 self.graph.dtypes[name] = INDEX_DTYPE
             self._add_port(self.graph.inputs, name)
@@ -216,13 +276,40 @@ class _Importer:
         read = {name: self.aliases.get(name, name) for name in onnx_file.tensors_read(node)}
         if node.op_type == "If" and inputs and inputs[0] in self.graph.constants:
             return self._inline_branch(node, bool(self.graph.constants[inputs[0]].any()))
+        if node.op_type == "If" and inputs and inputs[0] in self.computed:
+            raise cannot_stay_open("its condition", self.computed[inputs[0]])
         self._infer(node)
         if all(tensor in self.graph.constants for tensor in read.values()):
             return self._fold(node, {name: self.graph.constants[tensor] for name, tensor in read.items()})
+        source = Source(node, inputs, self.graph, self.opset, self.computed)
         if node.op_type in ("Shape", "Size"):
-            shape = Source(node, inputs, self.graph, self.opset).shape()
-            return self._fold(node, {node.input[0]: np.broadcast_to(np.float32(0), shape)})
-        self._convert(node, inputs)
+            sizes = source.shape()[source.attribute("start") : source.attribute("end")]
+            values, shape = (sizes, [len(sizes)]) if node.op_type == "Shape" else ([math.prod(sizes)], [])
+            return self._set_computed(node.output[0], objects(values, shape), onnx.TensorProto.INT64)
+        if all(self._known(name) is not None for name in read) and self._compute(node, source):
+            return None
+        self._convert(node, source)
+
+    def _set_computed(self, name: str, value: Array, element: int) -> None:
+        if (constant := as_constant(value, onnx.helper.tensor_dtype_to_np_dtype(element))) is not None:
+            return self._set_constant(name, constant)
+        self.computed[name] = value
+        self._set_shape(name, value.shape, element)
+
+    def _compute(self, node: onnx.NodeProto, source: Source) -> bool:
+        """For a node on constants and open sizes. False if it makes data of an open shape, which a kernel must do."""
+        inputs, element = [self._known(name) for name in node.input], self._element(node.output[0])
+        arithmetic = onnx_sizes.Arithmetic(node, inputs, self.opset, self.graph.sizes, source.title)
+        if element and (results := arithmetic.results(element)) is not None:
+            for name, value in zip(node.output, results, strict=True):
+                if name:
+                    self._set_computed(name, value, element)
+            return True
+        from_constant = source.inputs[0] in self.graph.constants and self._dtype(source.inputs[0])
+        if node.op_type == "ConstantOfShape" or (from_constant and node.op_type in CONVERTERS):
+            return False
+        read = map(self._known, onnx_file.tensors_read(node))
+        raise cannot_stay_open("its result", *(value for value in read if value is not None))
 
     def _inline_branch(self, node: onnx.NodeProto, condition: bool) -> None:
         """PyTorch guards a squeeze with an If on the size of the axis."""
@@ -277,13 +364,14 @@ class _Importer:
         for name, value in onnx_constants.evaluate(node, self.opset, inputs).items():
             self._set_constant(name, value)
 
-    def _convert(self, node: onnx.NodeProto, inputs: list[str]) -> None:
+    def _convert(self, node: onnx.NodeProto, source: Source) -> None:
         if node.op_type not in CONVERTERS:
             raise InputError("this operator is not supported")
-        source = Source(node, inputs, self.graph, self.opset)
+        inputs = source.inputs
         if not inputs or not self._element(node.input[0]):
             raise UnknownShapeError(next(iter(inputs), ""))
-        self._check_types(node, source)
+        if node.op_type != "ConstantOfShape":
+            self._check_types(node, source)
         result = source.named(CONVERTERS[node.op_type](source, inputs[0]))
         if source.unread:
             raise InputError(f"the attribute {', '.join(map(repr, source.unread))} is not supported")
@@ -291,7 +379,7 @@ class _Importer:
             if name:
                 tensor = name if position else result
                 element = self._element(name) or self._element(node.input[0])
-                self._set_type(name, onnx.helper.make_tensor_type_proto(element, self.graph.shapes.get(tensor)))
+                self._set_shape(name, self.graph.shapes.get(tensor), element)
                 if tensor != name:
                     self._alias(name, tensor)
         self.graph.nodes += source.nodes

@@ -9,19 +9,21 @@ import numpy as np
 from kernelwright.errors import InputError
 from kernelwright.model.graph import INDEX_DTYPE, Layer, Reduce, Shape
 from kernelwright.model.onnx_node import Converter, Source
+from kernelwright.model.size_tensors import Ratio
 from kernelwright.ops import Conv, ConvTranspose, DepthToSpace, MaxPool, MaxUnpool, SpaceToDepth, Upsample, fields
 from kernelwright.ops.averaging import AveragePool
 from kernelwright.ops.convolution import Convolution
 from kernelwright.ops.dtypes import Array
 from kernelwright.ops.problem import ImageProblem
-from kernelwright.ops.upsample import COORDINATES, ROUNDINGS
+from kernelwright.ops.sizes import Extent, Size, UndecidedError, bounds
+from kernelwright.ops.upsample import COORDINATES, ROUNDINGS, exact_scale
 
 
 def _image(node: Source) -> Shape:
     shape = node.shape()
     if len(shape) not in (3, 4):
         raise InputError(f"its input has the shape {shape}, but only 1-D (N, C, L) and 2-D (N, C, H, W) are supported")
-    return *shape[:2], *_pair(node, "input", shape[2:], 1)
+    return shape[0], node.fixed(shape[1], "its number of channels"), *_pair(node, "input", shape[2:], 1)
 
 
 def _pair(node: Source, role: str, values: Sequence[Any], neutral: Any) -> tuple[Any, Any]:
@@ -80,7 +82,8 @@ def _add_convolution(node: Source, problem: Convolution, weights: Array) -> str:
         "bias": np.zeros(problem.out_channels, np.float32) if bias is None else bias.astype(np.float32),
     }
     problem.prepare(**operands)
-    return _add(node, problem.replace(padding=problem.pads) if min(problem.pads) >= 0 else problem, operands=operands)
+    explicit = all(not isinstance(pad, Size) and pad >= 0 for pad in problem.pads)
+    return _add(node, problem.replace(padding=problem.pads) if explicit else problem, operands=operands)
 
 
 def conv(node: Source, x: str) -> str:
@@ -97,7 +100,7 @@ def conv_transpose(node: Source, x: str) -> str:
         wanted = _pair(node, "output_shape", wanted[2:] if len(wanted) == len(node.shape()) else wanted, 1)
         unpadded: dict[str, Any] = geometry | {"padding": 0, "output_padding": extra}
         whole = ConvTranspose(**unpadded).output[2:]
-        totals = [whole[axis] - wanted[axis] for axis in (0, 1)]
+        totals = [node.fixed(whole[axis], "with output_shape, its size") - wanted[axis] for axis in (0, 1)]
         extra = extra[0] - min(0, totals[0]), extra[1] - min(0, totals[1])
         split = "same_upper" if geometry["padding"] == "same_upper" else "same_lower"
         geometry["padding"] = fields.split_padding(split, [max(0, total) for total in totals])
@@ -118,7 +121,7 @@ def _sliding_window(node: Source) -> dict[str, Any]:
 
 
 def _is_global(pool: MaxPool) -> bool:
-    return pool.kernel == pool.input[2:] and not any(pool.pads) and pool.dilation == (1, 1)
+    return pool.kernel == pool.input[2:] and pool.pads == (0, 0, 0, 0) and pool.dilation == (1, 1)
 
 
 def _reduce_image(node: Source, pool: MaxPool, operation: str) -> str:
@@ -138,12 +141,21 @@ def max_pool(node: Source, x: str) -> str:
     return _add(node, problem, outputs=node.outputs[: 1 + indices])
 
 
+def _keeps_batch_and_channels(node: Source, sizes: Sequence[Extent]) -> bool:
+    """False if the output's sizes cannot begin as the input's do. An open batch is required to."""
+    subject = f"{node.title}: to fit the output's shape, the input's batch"
+    return tuple(sizes[1:2]) == node.shape()[1:2] and node.sizes.require(node.shape()[0], "==", sizes[0], subject)
+
+
 def max_unpool(node: Source, x: str) -> str:
     window, size = _window(node), None
-    if node.shape(1) != node.shape():
+    if len(node.shape(1)) == len(node.shape()):
+        for axis, sizes in enumerate(zip(node.shape(1), node.shape(), strict=True)):
+            node.require(sizes[0], "==", sizes[1], f"to match its values, axis {axis} of its indices")
+    else:
         raise InputError(f"its indices have the shape {node.shape(1)}, but its values {node.shape()}")
-    if wanted := node.integers(2, "output_shape"):
-        if tuple(wanted[:2]) != node.shape()[:2]:
+    if wanted := node.extents(2, "output_shape"):
+        if not _keeps_batch_and_channels(node, wanted):
             raise InputError(f"output_shape {wanted} must keep the batch and the channels of the shape {node.shape()}")
         size = _pair(node, "output_shape", wanted[2:], 1)
     return _add(node, MaxUnpool(**window, size=size, index_mode="tensor"), inputs=node.inputs[:2])
@@ -170,11 +182,25 @@ def _resize_conventions(node: Source) -> dict[str, Any]:
     }
 
 
-def reaching_scale(size: int, scale: float) -> float:
+def reaching_scale(size: Extent, scale: float) -> float:
     """The scale, raised where only its rounding to float32 would cost a pixel: 10 × 0.7 is 7, not 6.9999999."""
+    if isinstance(size, Size):
+        if not 0 < scale < math.inf:
+            return scale
+        meant = exact_scale(scale)
+        return float(meant) if float(meant) >= meant else math.nextafter(float(meant), math.inf)
     with np.errstate(over="ignore"):
         length = float(np.float32(size) * np.float32(scale))
     return math.nextafter(length / size, math.inf) if length.is_integer() and size * scale < length else scale
+
+
+def _scaled_size(node: Source, size: Extent, scale: Ratio) -> Any:
+    """For a scale that the file computes from open sizes, as target / size."""
+    if node.sizes.agree([size], [scale.denominator]):
+        return scale.numerator
+    if size * scale.numerator % scale.denominator != 0:
+        raise UndecidedError(f"its scale {scale} depends on an open size, and does not make a whole size of {size}")
+    return size * scale.numerator // scale.denominator
 
 
 def _resize_target(node: Source) -> dict[str, Any]:
@@ -182,13 +208,19 @@ def _resize_target(node: Source) -> dict[str, Any]:
     shape, policy = node.shape(), node.attribute("keep_aspect_ratio_policy", "stretch")
     policy = fields.choice("keep_aspect_ratio_policy", policy, ("stretch", "not_larger", "not_smaller"))
     axes = node.axes(node.attribute("axes") or range(len(shape)))
-    scales, sizes = node.optional_constant(2, "scales"), node.integers(3, "sizes")
-    if (scales is None) == (sizes is None):
+    computed = node.computed.get(node.inputs[2]) if node.has_input(2) else None
+    if computed is not None and computed.size == len(axes) and not node.extents(3, "sizes"):
+        scales, sizes = None, [_scaled_size(node, shape[a], s) for a, s in zip(axes, computed.flat, strict=True)]
+    else:
+        scales, sizes = node.optional_constant(2, "scales"), node.extents(3, "sizes") or []
+    if (scales is None) == (not sizes):
         raise InputError("it needs either scales or sizes")
     field, given = ("size", sizes) if scales is None else ("scale", scales.reshape(-1).tolist())
-    if given is None or len(given) != len(axes):
+    if len(given) != len(axes):
         raise InputError(f"its {field}s {given} must have a value for each of the axes {axes}")
     if sizes and policy != "stretch":
+        for size in (*sizes, *(shape[axis] for axis in axes)):
+            node.fixed(size, f"with keep_aspect_ratio_policy {policy!r}, a size")
         ratio = (min if policy == "not_larger" else max)(
             size / shape[axis] for axis, size in zip(axes, sizes, strict=True)
         )
@@ -197,7 +229,7 @@ def _resize_target(node: Source) -> dict[str, Any]:
         field, given = "scale", [ratio] * len(axes)
     kept = shape if field == "size" else (1,) * len(shape)
     values = [dict(zip(axes, given, strict=True)).get(axis, same) for axis, same in enumerate(kept)]
-    if tuple(values[:2]) != kept[:2]:
+    if not (_keeps_batch_and_channels(node, values) if field == "size" else values[:2] == [1, 1]):
         raise InputError(f"its {field}s {values} resize the batch or the channels, which is not supported")
     if field == "scale":
         values = list(map(reaching_scale, shape, values))
@@ -208,8 +240,10 @@ def resize(node: Source, x: str) -> str:
     conventions, antialias = _resize_conventions(node), node.attribute("antialias")
     problem = Upsample(input=_image(node), **conventions, **_resize_target(node))
     # The filter only widens on an axis that shrinks.
-    if antialias and problem.mode == "bilinear" and any(problem.output[a] < problem.input[a] for a in (2, 3)):
-        raise InputError("antialias is not supported")
+    for axis in (2, 3) if antialias and problem.mode == "bilinear" else ():
+        if bounds(problem.output[axis] - problem.input[axis])[1] < 0:
+            raise InputError("antialias is not supported")
+        node.require(problem.output[axis], ">=", problem.input[axis], "with antialias, each side of its output")
     return x if problem.output == problem.input and (problem.size or problem.scale == (1, 1)) else _add(node, problem)
 
 
@@ -218,7 +252,7 @@ def _blocks(node: Source, x: str) -> str:
     block, order = node.attribute("blocksize"), node.attribute("mode", "DCR")
     if len(node.shape()) != 4:
         raise InputError(f"its input must have four axes, not the shape {node.shape()}")
-    return _add(node, problem(input=node.shape(), block=block, order=order))
+    return _add(node, problem(input=_image(node), block=block, order=order))
 
 
 CONVERTERS: dict[str, Converter] = {

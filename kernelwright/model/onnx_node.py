@@ -1,15 +1,21 @@
 """One ONNX node as a converter sees it: inputs by position, attributes by name, and a place for its results."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
 
 from kernelwright.errors import InputError
-from kernelwright.model.graph import Graph, Node, Pointwise, Reshape, Shape, View
+from kernelwright.model.graph import Graph, Layer, Node, Pointwise, Reshape, Shape, View
 from kernelwright.model.onnx_file import node_label
+from kernelwright.model.size_rules import readable
+from kernelwright.model.size_tensors import cannot_stay_open
 from kernelwright.ops.dtypes import Array
+from kernelwright.ops.problem import MAX_ELEMENTS
+from kernelwright.ops.requirements import Relation, Requirement
+from kernelwright.ops.sizes import Extent, Size, UndecidedError
 
 FLOAT_TYPES: dict[int, str] = {onnx.TensorProto.FLOAT: "f32", onnx.TensorProto.FLOAT16: "f16"}
 
@@ -19,14 +25,20 @@ class UnknownShapeError(Exception):
 
 
 class Source:
-    """Remembers which attributes were read, so that none can be ignored by oversight."""
+    """Remembers which attributes were read, so that none can be ignored by oversight.
 
-    def __init__(self, proto: onnx.NodeProto, inputs: list[str], graph: Graph, opset: int) -> None:
+    `computed` has the tensors that the file computes from open sizes.
+    """
+
+    def __init__(
+        self, proto: onnx.NodeProto, inputs: list[str], graph: Graph, opset: int, computed: Mapping[str, Array]
+    ) -> None:
         self.op, self.label, self.graph, self.opset = proto.op_type, node_label(proto), graph, opset
         self.inputs, self._names_in_file = inputs, list(proto.input)
         self.outputs: list[str] = list(proto.output)
         self.unread = {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in proto.attribute}
         self.nodes: list[Node] = []
+        self.sizes, self.computed, self.title = graph.sizes, computed, f"node {self.label!r} ({self.op})"
 
     def attribute(self, name: str, default: Any = None) -> Any:
         value = self.unread.pop(name, default)
@@ -50,19 +62,49 @@ class Source:
         """Of the first input, and so of the tensors that a converter adds."""
         return self.graph.dtypes[self.inputs[0]]
 
-    @property
-    def inferred_shape(self) -> Shape:
-        """Of the first output, as ONNX's shape inference has it."""
-        self.shape()
-        if self.outputs[0] not in self.graph.shapes:
-            raise InputError("the shape of its output cannot be inferred")
-        return self.graph.shapes[self.outputs[0]]
+    def fixed(self, size: Extent, role: str) -> int:
+        if isinstance(size, Size):
+            raise UndecidedError(f"{role} cannot be open, but is {size}")
+        return size
+
+    def require(self, value: Extent, relation: Relation, limit: Extent, subject: str) -> None:
+        """Refuses the node now if the relation cannot hold, and otherwise each size at which it does not."""
+        self.sizes.adopt([Requirement(value, relation, limit, subject)], self.title)
+
+    def agreed(self, size: Extent, other: Extent, subject: str) -> Any:
+        """Requires `size`, which `subject` describes, to equal `other`, and returns the simpler of the two."""
+        self.require(size, "==", other, subject)
+        return size if size == other else self.sizes.simplest(size)
+
+    def described(self, tensor: str) -> str:
+        """Its name in the file, if it is an input of this node."""
+        return repr(self._names_in_file[self.inputs.index(tensor)]) if tensor in self.inputs else "an operand"
+
+    def broadcast(self, *operands: tuple[str, Shape]) -> Shape:
+        """The shape that these have together. Each comes with its description. An open size never counts as 1."""
+        rank = max(len(shape) for _, shape in operands)
+        result, owners = list[Any]([1] * rank), [""] * rank
+        for owner, shape in operands:
+            for own_axis, size in enumerate(shape):
+                axis = own_axis + rank - len(shape)
+                if result[axis] == 1:
+                    result[axis], owners[axis] = size, owner
+                elif size not in (1, result[axis]):
+                    if not isinstance(size, Size) and not isinstance(result[axis], Size):
+                        shapes = " and ".join(str(shape) for _, shape in operands)
+                        raise InputError(readable(f"the shapes {shapes} do not broadcast"))
+                    result[axis] = self.agreed(
+                        size, result[axis], f"to match {owners[axis]}, axis {own_axis} of {owner}"
+                    )
+        return tuple(result)
 
     def optional_constant(self, position: int, role: str) -> Array | None:
         """None also for an empty tensor, which older opsets use for an input that is left out."""
         if not self.has_input(position):
             return None
         name = self.inputs[position]
+        if name in self.computed:
+            raise cannot_stay_open(f"its {role}", self.computed[name])
         if name not in self.graph.constants:
             self.shape()
             name = self._names_in_file[position]
@@ -80,6 +122,12 @@ class Source:
         value = self.optional_constant(position, role)
         return None if value is None else [int(item) for item in value.reshape(-1)]
 
+    def extents(self, position: int, role: str) -> list[Any] | None:
+        """As `integers`, but each may be an open size."""
+        if self.has_input(position) and self.inputs[position] in self.computed:
+            return list(self.computed[self.inputs[position]].flat)
+        return self.integers(position, role)
+
     def scalar(self, position: int, role: str, default: float) -> float:
         value = self.optional_constant(position, role)
         if value is not None and value.size != 1:
@@ -96,6 +144,7 @@ class Source:
     def channel_constants(self, *roles: str) -> list[Array]:
         """The inputs after the first, which have a value for each of its channels, shaped to broadcast to it."""
         arrays, channels = [self.constant(i, role) for i, role in enumerate(roles, 1)], self.shape()[1:2] or (1,)
+        self.fixed(channels[0], "its number of channels")
         if any(array.shape != channels for array in arrays):
             raise InputError(f"its {', '.join(roles)} must each have the shape {channels}")
         return [array.astype(np.float64).reshape(-1, *(1,) * (len(self.shape()) - 2)) for array in arrays]
@@ -113,6 +162,14 @@ class Source:
         node.labels = [self.label]
         if 0 in shape:
             raise InputError(f"its output would be empty, with the shape {shape}")
+        if open_data := [self.computed[name] for name in node.inputs if name in self.computed]:
+            raise cannot_stay_open("its data", *open_data)
+        if isinstance(node, Layer):
+            self.sizes.adopt(node.problem.size_requirements, self.title)
+        if isinstance(math.prod(shape), Size):
+            for axis, size in enumerate(shape):
+                self.require(size, ">=", 1, f"axis {axis} of its output")
+            self.require(math.prod(shape), "<=", MAX_ELEMENTS, "the number of elements in its output")
         self.graph.shapes.update(dict.fromkeys(node.outputs, shape))
         self.graph.dtypes[node.outputs[0]] = dtype
         self.nodes.append(node)
@@ -129,11 +186,7 @@ class Source:
     def step(self, operator: str, *operands: str | Array | float, numbers: tuple[float, ...] = ()) -> str:
         """Adds one step of a formula, on tensors and on values."""
         names = [operand if isinstance(operand, str) else self.new_constant(operand) for operand in operands]
-        shapes = [self.shape(name) for name in names]
-        try:
-            shape = np.broadcast_shapes(*shapes)
-        except ValueError:
-            raise InputError(f"the shapes {' and '.join(map(str, shapes))} do not broadcast") from None
+        shape = self.broadcast(*((self.described(name), self.shape(name)) for name in names))
         return self.add(Pointwise(operator=operator, numbers=numbers, inputs=names), shape)
 
     def reshaped(self, x: str, shape: Shape) -> str:
@@ -147,7 +200,7 @@ class Source:
 
     def expanded(self, x: str, shape: Shape) -> str:
         ranked = (1,) * (len(shape) - len(self.shape(x))) + self.shape(x)
-        axes, steps = tuple(range(len(shape))), tuple(int(size > 1) for size in ranked)
+        axes, steps = tuple(range(len(shape))), tuple(int(size != 1) for size in ranked)
         return self.add(
             View(axes=axes, steps=steps, starts=(0,) * len(shape), inputs=[self.reshaped(x, ranked)]), shape
         )

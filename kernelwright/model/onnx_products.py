@@ -9,6 +9,7 @@ from kernelwright.model.graph import Layer, MatMul
 from kernelwright.model.onnx_node import Converter, Source
 from kernelwright.ops import Conv
 from kernelwright.ops.dtypes import Array
+from kernelwright.ops.sizes import Size
 
 
 def _with_weights(node: Source, x: str, weights: Array) -> str:
@@ -17,6 +18,8 @@ def _with_weights(node: Source, x: str, weights: Array) -> str:
     That packs the weights once, and gives the product an epilogue.
     """
     *outer, columns = node.shape(x) or (0,)
+    if weights.ndim == 2 and isinstance(columns, Size):
+        columns = node.agreed(columns, len(weights), "to match its weights, the length of its input's rows")
     if weights.ndim != 2 or len(weights) != columns:
         raise InputError(f"its weights must be one matrix of {columns} rows, not of the shape {weights.shape}")
     rows, count = math.prod(outer), weights.shape[1]
@@ -32,10 +35,11 @@ def _of_tensors(node: Source, a: str, b: str) -> str:
     right = (*right, 1) if len(right) == 1 else right
     rank = max(2, len(left), len(right))
     left, right = ((1,) * (rank - len(shape)) + shape for shape in (left, right))
-    if left[-1] != right[-2] or any(1 != m != n != 1 for m, n in zip(left[:-2], right[:-2], strict=True)):
+    if not (node.shape(a) and node.shape(b)):
         raise InputError(f"the shapes {node.shape(a)} and {node.shape(b)} have no matrix product")
-    shape = (*map(max, left[:-2], right[:-2]), left[-2], right[-1])
-    return node.add(MatMul(inputs=[node.reshaped(a, left), node.reshaped(b, right)]), shape)
+    node.require(right[-2], "==", left[-1], "to match the columns of its first factor, the rows of its second")
+    batch = node.broadcast(("its first factor", left[:-2]), ("its second factor", right[:-2]))
+    return node.add(MatMul(inputs=[node.reshaped(a, left), node.reshaped(b, right)]), (*batch, left[-2], right[-1]))
 
 
 def matmul(node: Source, x: str) -> str:
@@ -45,7 +49,10 @@ def matmul(node: Source, x: str) -> str:
     else:
         weights = node.constant(1, "second factor")
         product = _with_weights(node, x, weights.reshape(weights.shape[-2:] if weights.ndim > 1 else (-1, 1)))
-    return node.reshaped(product, node.inferred_shape)
+    # A factor that is a vector leaves no axis in the result.
+    left, right = node.shape(), node.shape(1)
+    batch = node.broadcast(("its first factor", left[:-2]), ("its second factor", right[:-2]))
+    return node.reshaped(product, (*batch, *left[-2:-1], *right[1:][-1:]))
 
 
 def _flipped(node: Source, matrix: str) -> str:

@@ -53,7 +53,7 @@ def _norm(node: Source, first_axis: int, *, centred: bool = True, groups: int | 
 def _channels(node: Source) -> int:
     if len(node.shape()) < 2:
         raise InputError(f"its input must have a batch and channels, not the shape {node.shape()}")
-    return node.shape()[1]
+    return node.fixed(node.shape()[1], "its number of channels")
 
 
 def _scaled(node: Source, x: str) -> str:

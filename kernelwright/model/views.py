@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeAlias
 from kernelwright.gen.expressions import contiguous_strides
 from kernelwright.gen.strides import merge_axes
 from kernelwright.model.graph import Shape
+from kernelwright.ops.sizes import typical
 
 # A tensor's axes as they lie in memory, the slowest first. None is the file's own order, at any rank.
 Order: TypeAlias = Shape | None
@@ -34,7 +35,7 @@ class Strided(NamedTuple):
 
     @property
     def order(self) -> Shape:
-        return tuple(sorted(range(len(self.shape)), key=lambda axis: -abs(self.strides[axis])))
+        return tuple(sorted(range(len(self.shape)), key=lambda axis: -abs(typical(self.strides[axis]))))
 
     def lies_in(self, order: Order) -> bool:
         """Whether its elements follow one another in that order, with no gaps."""
@@ -59,7 +60,7 @@ class Strided(NamedTuple):
         for size in reversed(shape):
             if sizes[-1] == 1 and len(sizes) > 1:
                 del sizes[-1], steps[-1]
-            if sizes[-1] % size:
+            if sizes[-1] % size != 0:
                 return None
             strides.append(steps[-1])
             sizes[-1], steps[-1] = sizes[-1] // size, steps[-1] * size

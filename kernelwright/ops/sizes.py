@@ -14,6 +14,7 @@ import ast
 import math
 import operator
 from collections.abc import Callable, Iterable, Mapping
+from fractions import Fraction
 from functools import lru_cache, reduce
 from typing import Any, NamedTuple, TypeAlias
 
@@ -77,8 +78,10 @@ class Size:
         self.terms = dict(sorted(terms.items(), key=lambda term: _rank(term[0])))
         self.text = " + ".join(map(_term_text, self.terms.items())).replace("+ -", "- ")
         self.typical: int = sum(factor * math.prod(a.typical for a in atoms) for atoms, factor in terms.items())
-        ranges = [reduce(_product_bounds, (a.bounds for a in atoms), (k, k)) for atoms, k in terms.items()]
-        self.bounds: Bounds = sum(low for low, _ in ranges), sum(high for _, high in ranges)
+        self.bounds: Bounds = _sum_bounds(terms)
+        if len({factor > 0 for atoms, factor in terms.items() if len(atoms) == 1}) == 2:
+            low, high = _cancelled_bounds(terms)
+            self.bounds = max(low, self.bounds[0]), min(high, self.bounds[1])
 
     def __repr__(self) -> str:
         return f"{OPENING}{self.text}{CLOSING}"
@@ -277,6 +280,26 @@ def _term_text(term: tuple[Monomial, int]) -> str:
 def _product_bounds(a: Bounds, b: Bounds) -> Bounds:
     products = [x * y for x in a for y in b]
     return min(products), max(products)
+
+
+def _sum_bounds(terms: Mapping[Monomial, Any]) -> Bounds:
+    ranges = [reduce(_product_bounds, (a.bounds for a in atoms), (k, k)) for atoms, k in terms.items()]
+    return sum(low for low, _ in ranges), sum(high for _, high in ranges)
+
+
+def _cancelled_bounds(terms: Terms) -> Bounds:
+    """Takes x // d as x / d less a fraction, so that x cancels in x - 2 * (x // 2), which lies in 0 … 1."""
+    weights: dict[Monomial, Fraction] = {}
+    roundings, waiting = [], [(atoms, Fraction(factor)) for atoms, factor in terms.items()]
+    while waiting:
+        match waiting.pop():
+            case ((Atom(name="quotient", arguments=(dividend, int(divisor))),), factor):
+                roundings.append(factor * (1 - divisor) / divisor)
+                waiting += [(atoms, factor * k / divisor) for atoms, k in _terms(dividend).items()]
+            case (atoms, factor):
+                weights[atoms] = weights.get(atoms, 0) + factor
+    low, high = _sum_bounds(weights)
+    return math.ceil(low + sum(r for r in roundings if r < 0)), math.floor(high + sum(r for r in roundings if r > 0))
 
 
 def _decided(difference: Extent, holds: Callable[[float], bool], question: str) -> bool:

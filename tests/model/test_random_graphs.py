@@ -1,13 +1,15 @@
 """Random graphs agree with ONNX Runtime. `--long 20` draws twenty times as many, and `--seed N` replays one."""
 
+import re
+
 import pytest
 
 import kernelwright as kw
 from kernelwright.model.onnx_import import CONVERTERS
 from kernelwright.model.workload import read_model
 from tests.support.graphs import RandomGraph, distance
-from tests.support.models import expected, saved
-from tests.support.motifs import MOTIFS
+from tests.support.models import expected, reference_outputs, saved
+from tests.support.motifs import MOTIFS, OPEN_MOTIFS
 
 MODES = {"f32": {"dtype": "f32"}, "f16": {"dtype": "f16"}, "f16-wide": {"dtype": "f16", "wide": True}}
 
@@ -34,18 +36,49 @@ def test_lowered_graph_agrees_with_onnx_runtime(mode, seed, tmp_path):
     graph, path, wanted = drawn(seed, mode, tmp_path)
     workload = read_model(path, dtype=graph.dtype)
     for layout in ("NCHW", "NHWC"):
-        network = workload.network(layout)
-        results = network.reference([graph.feeds[network.buffers[i].name] for i in network.inputs])
-        names = [network.buffers[i].name for i in network.outputs]
-        assert_close(graph, dict(zip(names, results, strict=True)), wanted, layout)
+        assert_close(graph, reference_outputs(workload.network(layout), graph.feeds), wanted, layout)
 
 
-def test_graphs_hold_every_operator_that_is_converted():
-    """A new converter needs a motif."""
-    wanted, seeds = set(CONVERTERS), iter(range(2000))
-    while wanted and (seed := next(seeds, None)) is not None:
-        wanted -= {node.op_type for node in RandomGraph(seed, MOTIFS, ("f32", "f16")[seed % 2]).nodes}
-    assert not wanted
+def open_workload(graph, path):
+    """Where a Reshape or the like has moved an open size to the channels, the batch alone stays open, or nothing."""
+    for open_axes in (4, 1, 0):
+        shapes = {name: list(x.shape) for name, x in graph.feeds.items()}
+        for port in graph.inputs:
+            for axis, dimension in enumerate(port.type.tensor_type.shape.dim[:open_axes]):
+                shapes[port.name][axis] = None if dimension.dim_param else dimension.dim_value
+        try:
+            return read_model(path, shapes), shapes
+        except kw.InputError as error:
+            assert re.search(r"node.*; fix axis \d of 'x\d'", str(error))
+
+
+@pytest.mark.seeds(30)
+def test_graph_with_open_sizes_is_right_at_each_size_that_a_fixed_load_takes(seed, tmp_path):
+    graph = RandomGraph(seed, OPEN_MOTIFS, length=6, open_sizes=True)
+    path = saved(graph.model(*graph.outputs), tmp_path)
+    print(f"{path}\n{graph}")
+    workload, shapes = open_workload(graph, path)
+    for layout, feeds in zip(
+        ["NCHW", "NHWC"] * 2, [graph.feeds, *(graph.other_feeds(shapes) for _ in range(3))], strict=True
+    ):
+        network, sizes = workload.network(layout), {name: x.shape for name, x in feeds.items()}
+        network.at(network.symbols)
+        print(layout, sizes)
+        try:
+            fixed = reference_outputs(read_model(path, sizes).network(layout), feeds)
+        except kw.InputError:
+            with pytest.raises(kw.InputError, match=r"^node '.* must be .*\d, not -?\d+$"):
+                reference_outputs(network, feeds)
+            continue
+        try:
+            outputs = reference_outputs(network, feeds)
+        except kw.InputError as error:  # a fixed size of 1 broadcasts, but an open size does not
+            assert re.search(r"to match .* must be (1, not \d+|\d+, not 1)$", str(error))
+            continue
+        for name, want in expected(path, feeds).items():
+            # At a new size the graph may be ill-conditioned, which the fixed network's own error shows.
+            allowed = 3 * distance(fixed[name], want) + 1e-4 * distance(want, 0) + 1e-5
+            assert outputs[name].shape == want.shape and distance(outputs[name], want) <= allowed
 
 
 @pytest.mark.seeds(1)

@@ -46,8 +46,7 @@ def test_nodes_with_one_cause_share_a_line_and_consequences_have_none(tmp_path):
     _, mask, power = refusal(path, {"x": SHAPE}).splitlines()
     assert mask == "  30 nodes, such as 'greater6' (Greater): this operator is not supported"
     assert power.startswith("  30 nodes, such as 'pow9' (Pow): its exponent") and power.endswith("it is 2.2")
-    _, shape, *others = refusal(path).splitlines()
-    assert "--shape x=N,4,6,6" in shape and others == [mask, power]
+    assert refusal(path).splitlines()[1:] == [mask, power]
 
 
 def test_partial_model_keeps_the_layers_around_the_faults(tmp_path):
@@ -101,7 +100,7 @@ def test_node_is_refused_with_its_cause(build, words, tmp_path):
 @pytest.mark.parametrize(
     ("shapes", "words"),
     [
-        (None, "'x' has the shape (batch, 4, height, 6) in the file; fix its sizes with --shape x=N,4,N,6"),
+        ({"x": (1, None, 6, 6)}, "the shape (batch, 4, height, 6) in the file, so it cannot have the shape (1, None"),
         ({"X": SHAPE}, "no input 'X'; did you mean 'x'"),
         ({"x": (1, 3, 6, 6)}, "cannot have the shape (1, 3, 6, 6)"),
         ({"x": (4, 6, 6)}, "cannot have the shape (4, 6, 6)"),

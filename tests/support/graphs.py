@@ -34,9 +34,13 @@ def distance(got, want):
 
 
 class RandomGraph(Builder):
-    """With `wide`, inputs reach ±30,000, weights go down to 1e-4, and constant scales span both."""
+    """With `wide`, inputs reach ±30,000, weights go down to 1e-4, and constant scales span both.
 
-    def __init__(self, seed, motifs, dtype="f32", wide=False, length=12):
+    With `open_sizes`, the file leaves most of its inputs' dimensions open, but never their channels.
+    """
+
+    def __init__(self, seed, motifs, dtype="f32", wide=False, length=12, open_sizes=False):
+        self.open_sizes = open_sizes
         self.draw = random.Random(f"{seed} {dtype} {wide}")
         super().__init__(self.draw.choice(OPSETS))
         self.rng, self.dtype, self.wide = np.random.default_rng(self.draw.getrandbits(32)), dtype, wide
@@ -92,7 +96,11 @@ class RandomGraph(Builder):
         value = self.rng.uniform(-scale, scale, shape).astype(np.float32)
         half = self.dtype == "f16" and self.chance(0.2)
         self.feeds[name] = value.astype(np.float16) if half else value
-        self.input(shape, name, onnx.TensorProto.FLOAT16 if half else onnx.TensorProto.FLOAT)
+        declared = [
+            "size" if self.open_sizes and axis != 1 and (size > 1 or name == "x0") and self.chance(0.85) else size
+            for axis, size in enumerate(shape)
+        ]
+        self.input(declared, name, onnx.TensorProto.FLOAT16 if half else onnx.TensorProto.FLOAT)
         self._store(name, [self.feeds[name]] * (1 + ROUNDED_RUNS))
         self.live.append(self("Cast", name, to=onnx.TensorProto.FLOAT) if half else name)
         return self.live[-1]
@@ -146,6 +154,20 @@ class RandomGraph(Builder):
                 value != 0
             )
         return np.asarray(value, np.float16).astype(np.float32)
+
+    def other_feeds(self, shapes):
+        """Inputs with other sizes where `shapes` has None. Sizes that were equal mostly stay so."""
+        moved = {}
+
+        def other(size):
+            drawn = self.pick(size, size, size + 1, size + 2, 2 * size, self.draw.randint(1, size))
+            return drawn if self.chance(0.1) else moved.setdefault(size, drawn)
+
+        def feed(name, shape):
+            sizes = [given or other(size) for given, size in zip(shape, self.shape(name), strict=True)]
+            return self.rng.uniform(-2, 2, sizes).astype(np.float32)
+
+        return {name: feed(name, shape) for name, shape in shapes.items()}
 
     def allowed_error(self, name):
         """The L2 distance from ONNX Runtime's result that an output may have.

@@ -8,6 +8,7 @@ onnxruntime = pytest.importorskip("onnxruntime")
 
 from bench import networks  # noqa: E402
 from kernelwright.model.workload import read_model  # noqa: E402
+from kernelwright.ops.sizes import symbols  # noqa: E402
 
 Builder = networks.Builder
 
@@ -42,16 +43,23 @@ def assert_agree(outputs, wanted, tolerance=1e-4):
         np.testing.assert_allclose(outputs[name], want, rtol=0, atol=tolerance * np.abs(want).max(), err_msg=name)
 
 
+def reference_outputs(network, inputs):
+    """By name, from the problems' NumPy references. The inputs give the network's open sizes their values."""
+    ports = [network.buffers[i] for i in network.inputs]
+    pairs = (pair for port in ports for pair in zip(port.shape, inputs[port.name].shape, strict=True))
+    fixed = network.at({name: value for size, value in pairs for name in symbols(size)})
+    results = fixed.reference([inputs[port.name] for port in ports])
+    return {network.buffers[i].name: result for i, result in zip(network.outputs, results, strict=True)}
+
+
 def lowered(model, folder, shapes=None):
     """The model's NHWC network, once both layouts' have given ONNX Runtime's results. It builds no kernel."""
     path = saved(model, folder)
     workload = read_model(path, shapes)
     for layout in ("NCHW", "NHWC"):
         network = workload.network(layout)
-        given, returned = ([network.buffers[i] for i in ports] for ports in (network.inputs, network.outputs))
-        inputs = random_inputs({tensor.name: tensor.shape for tensor in given})
-        outputs = dict(zip((tensor.name for tensor in returned), network.reference([*inputs.values()]), strict=True))
-        assert_agree(outputs, expected(path, inputs), 1e-5)
+        inputs = random_inputs({network.buffers[i].name: network.buffers[i].shape for i in network.inputs})
+        assert_agree(reference_outputs(network, inputs), expected(path, inputs), 1e-5)
     return network
 
 

@@ -350,9 +350,95 @@ def product(net, x):
     return net("Gemm", x, weights, *[net.random(columns)] * net.chance(0.7), **flags)
 
 
+def _size(net, x, axis):
+    """As a tensor of one element, in the forms that exporters write."""
+    match net.draw.randrange(3):
+        case 0 if net.opset >= 15:
+            return net("Shape", x, start=axis, end=axis + 1)
+        case 1:
+            return _with_axes(net, "Unsqueeze", net("Gather", net("Shape", x), np.int64(axis)), [0])
+    return net("Slice", net("Shape", x), np.int64([axis]), np.int64([axis + 1]))
+
+
+def _rescaled(net, x):
+    """The tensor at about half its size, or at about its own after that."""
+    channels, sizes = _image(net, x)
+    need(len(sizes) == 2 and min(sizes) > 1)
+    down = net.pick({"kernel_shape": [2, 2]}, {"kernel_shape": [3, 3], "pads": [1] * 4})
+    y = net("MaxPool", x, strides=[2, 2], **down)
+    if net.chance(0.3):
+        return y
+    return net("ConvTranspose", y, net.random(channels, channels, 2, 2, spread=channels**-0.5), strides=[2, 2])
+
+
+def skip_connection(net, x):
+    """Brings a tensor to the size of x by padding, cropping or resizing, or relies on it to have that size."""
+    y, zeros = _rescaled(net, x), np.int64([0, 0])
+    wanted, own = (net("Concat", _size(net, t, 2), _size(net, t, 3), axis=0) for t in (x, y))
+    unused = "" if net.opset >= 13 else net.exact([])
+    match net.draw.randrange(4):
+        case 0:
+            missing = net("Sub", wanted, own)
+            before = net("Div", missing, np.int64(2))
+            y = net("Pad", y, net("Concat", zeros, before, zeros, net("Sub", missing, before), axis=0))
+        case 1:
+            y = net("Slice", y, zeros, wanted, np.int64([2, 3]))
+        case 2:
+            sizes = net("Concat", _size(net, y, 0), _size(net, y, 1), wanted, axis=0)
+            y = net("Resize", y, unused, unused, sizes, mode="linear")
+    need(net.shape(y) == net.shape(x))
+    return net("Add", x, y) if net.chance(0.5) else net("Concat", x, y, axis=1)
+
+
+def computed_size(net, x):
+    """Pads, slices or repeats by an amount that comes from a size."""
+    need(rank := len(net.shape(x)))
+    axis, number = net.draw.randrange(rank), np.int64([net.draw.randint(2, 5)])
+    size = _size(net, x, axis)
+    match net.draw.randrange(5):
+        case 0:
+            amount = net("Mod", net("Neg", size), number)
+        case 1:
+            amount = net("Div", net("Sub", number, size), np.int64([net.pick(2, -3)]))
+        case 2:
+            with net.in_f32():
+                scaled = net("Mul", net("Cast", size, to=onnx.TensorProto.FLOAT), net.pick(0.5, 0.7, -0.25))
+                amount = net("Cast", net(net.pick("Floor", "Ceil", "Identity"), scaled), to=onnx.TensorProto.INT64)
+        case 3:
+            amount = net("Where", net(net.pick("Less", "Equal", "Greater"), size, number), size, -number)
+        case _:
+            amount = net("Sub", net(net.pick("Min", "Max"), size, number) if net.opset > 11 else size, number // 2)
+    match net.draw.randrange(3):
+        case 0:
+            need(net.value(amount)[0] > -net.shape(x)[axis])
+            pads = net("Mul", np.int64(np.arange(2 * rank) == axis + net.pick(0, rank)), amount)
+            return net("Pad", x, pads)
+        case 1:
+            step = net.pick(1, 1, 2, -1)
+            ends = (
+                [amount, np.int64([2**62 * np.sign(step)])] if net.chance(0.5) else [np.int64([min(0, step)]), amount]
+            )
+            return net("Slice", x, *ends, np.int64([axis]), np.int64([step]))
+    half = onnx.numpy_helper.from_array(np.float32([0.5]))
+    filled = net("ConstantOfShape", net("Shape", x), value=half)
+    mean = net("Expand", _with_axes(net, "ReduceMean", x, [axis]), net("Shape", x))
+    return net("Concat", x, net.pick(filled, mean), axis=axis)
+
+
+def tokens(net, x):
+    """An image as a row for each pixel, and back."""
+    need(len(net.shape(x)) == 4)
+    channels = net.shape(x)[1]
+    flat = net("Reshape", x, net.pick(np.int64([0, 0, -1]), net("Concat", _size(net, x, 0), [channels, -1], axis=0)))
+    rows = net("MatMul", net("Transpose", flat, perm=[0, 2, 1]), _weights(net, (channels, channels), channels))
+    sizes = net("Concat", _size(net, x, 0), [-1], _size(net, x, 2), _size(net, x, 3), axis=0)
+    return net("Reshape", net("Transpose", activation(net, rows), perm=[0, 2, 1]), sizes)
+
+
 # How often each is drawn.
 MOTIFS = {
     **{block: 5, join_branches: 5, activation: 3, with_constant: 3, view: 3, convolution: 2, formula: 2, reshape: 2},
     **dict.fromkeys((concat, pooling, reduction, norm, spelled_out_norm, softmax, product), 1.5),
     **dict.fromkeys((transposed_convolution, batch_norm, unpooling, resize, blocks, pad), 1),
 }
+OPEN_MOTIFS = MOTIFS | {skip_connection: 8, computed_size: 6, tokens: 2}
