@@ -29,8 +29,9 @@ def test_the_benchmark_stops_at_a_wrong_result(opencl, workload, monkeypatch):
         gpu.main([workload, "--layout", "nchw", "--rounds", "1", "--no-peer"])
 
 
-def test_the_check_counts_its_pairs(opencl, workload, capsys):
-    assert gpu_check.main([workload, "--pairs", "1", "--workers", "1"]) == 0
+@pytest.mark.parametrize("flags", [[], ["--open"]], ids=["fixed", "open"])
+def test_the_check_counts_its_pairs(opencl, workload, capsys, flags):
+    assert gpu_check.main([workload, "--pairs", "1", "--workers", "1", *flags]) == 0
     assert capsys.readouterr().out.splitlines()[-1].replace(" ", "") == "|All|1|0|"
 
 

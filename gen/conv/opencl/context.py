@@ -102,12 +102,17 @@ def convolution_context(problem: Convolution, target: Target) -> dict[str, Any]:
 
 def gemm_context(problem: Convolution, target: Target, tiling: Tiling, stores: Stores) -> dict[str, Any]:
     """For the implicit GEMMs."""
-    gemm = tiling.gemm
+    gemm, row = tiling.gemm, Expr("row")
+    along_y, along_x = divisor("POSITIONS_Y", gemm.shape.y.positions), divisor("POSITIONS_X", gemm.shape.x.positions)
     return convolution_context(problem, target) | {
         "gemm": gemm,
         "tiling": tiling,
         "source": gemm.input,
         "lookups": [Lookup.of(gemm, name) for name in Pass._fields],
+        # The image that the variable `row` belongs to, and its position there.
+        "row_image": row // along_x // along_y,
+        "row_y": row // along_x % along_y,
+        "row_x": row % along_x,
         "tile_order": _tile_order(tiling, target.cores),
         "stores": stores,
         "output_file": stores.template,

@@ -22,7 +22,7 @@ from kernelwright.gen.conv.opencl.launches import epilogue_reads, flat_launch, p
 from kernelwright.gen.kernel import Launch, Params, ceil_div, round_up
 from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import Convolution
-from kernelwright.ops.sizes import typical
+from kernelwright.ops.sizes import bounds, typical
 
 # Limits on the multiplications that are written out for one work item, and on the sums that it holds.
 MAX_PRODUCTS = 256
@@ -67,7 +67,7 @@ class Depthwise(Algorithm[Convolution]):
         return (
             y.positions * x.positions * math.prod(problem.kernel) <= MAX_PRODUCTS
             and y.outputs * x.outputs * (1 if target.has("cpu") else params["width"]) <= MAX_SUMS
-            and all(span.positions < 2 * typical(span.axis.positions) for span in (y, x))
+            and all(span.positions < 2 * bounds(span.axis.positions)[1] for span in (y, x))
         )
 
     def guesses(self, problem: Convolution, target: Target) -> Iterable[Params]:

@@ -10,7 +10,7 @@ from functools import lru_cache
 from kernelwright.ops.convolution import Convolution
 
 # Each scale's weight: how likely it is, divided by a whole network's relative time at that scale.
-_WEIGHTS: dict[float, float] = {0.25: 0.33, 1: 0.45, 20: 0.032}
+_WEIGHTS: dict[float, float] = {0.5: 0.5, 3: 0.2, 20: 0.05}
 # A default should need no more scratch than this at the largest scale.
 MAX_SCRATCH_BYTES = 2**30
 

@@ -121,7 +121,7 @@ class Gemm:
             return self
         if scale not in self._scaled:
             self._scaled[scale] = copy.copy(self)
-            self._scaled[scale].rows = math.ceil(scale * self.rows.typical)
+            self._scaled[scale].rows = max(1, math.ceil(scale * self.rows.typical))
         return self._scaled[scale]
 
     @property
@@ -151,7 +151,7 @@ class Tiling(NamedTuple):
     channels: int  # of a chunk
     split: int = 1  # the slices of a tile's steps
 
-    def scaled(self, scale: float = 1) -> "Tiling":
+    def scaled(self, scale: float) -> "Tiling":
         """For estimates. The properties that follow from the rows may be open sizes; in the result they are ints."""
         gemm = self.gemm.scaled(scale)
         return self if gemm is self.gemm else Tiling(gemm, *self[1:])
@@ -205,9 +205,9 @@ class Tiling(NamedTuple):
     def is_sound(self, cores: int) -> bool:
         """Whether offsets into its buffers fit in 32 bits, and any split has idle cores and enough steps to share."""
         if self.split > 1:
-            usual = self.scaled()
-            useful = self.most_steps >= 2 and usual.work_groups <= max(5 * cores, 32)
-            if not useful or self.split * usual.padded_outputs > MAX_ELEMENTS:
+            fewest = self.scaled(0)  # with open sizes, it is enough that some image leaves cores idle
+            useful = self.most_steps >= 2 and fewest.work_groups <= max(5 * cores, 32)
+            if not useful or self.split * fewest.padded_outputs > MAX_ELEMENTS:
                 return False
         return self.packed_size <= MAX_ELEMENTS
 
@@ -215,13 +215,16 @@ class Tiling(NamedTuple):
 @lru_cache(maxsize=256)
 def foldings(problem: Convolution) -> dict[str, Gemm]:
     """The problem's products for each value of the parameter `fold`: "none", and "x" and "xy" where they may pay."""
+    fewest = geometry(problem)
+    plain, folded = Gemm(fewest, problem.layout), {}
+    if fewest.phases == 1:
+        return {"none": plain}
     # A folded axis takes whichever of the two geometries leaves it fewer zero weights.
-    fewest, shared = geometry(problem), geometry(problem, True, True)
+    shared = geometry(problem, True, True)
     share_y, share_x = (
         GemmAxis.of(shared_axis, True).work < GemmAxis.of(axis, True).work
         for axis, shared_axis in ((fewest.y, shared.y), (fewest.x, shared.x))
     )
-    plain, folded = Gemm(fewest, problem.layout), {}
     if len(fewest.x.phases) > 1:
         folded["x"] = Gemm(geometry(problem, False, share_x), problem.layout, fold_x=True)
     if len(fewest.y.phases) > 1:

@@ -72,7 +72,8 @@ class TensorCores(Algorithm[Convolution]):
 
     def applies(self, problem: Convolution, target: Target) -> bool:
         # With fewer than three channels in a group, nearly all of each mma would be padding.
-        return target.has("sm_80") and problem.input[1] // problem.groups >= 3 and bool(self.guesses(problem, target))
+        enough_channels = problem.input[1] // problem.groups >= 3
+        return target.has("sm_80") and enough_channels and any(tensor_space.candidates(problem, target))
 
     def space(self, problem: Convolution, target: Target) -> Space:
         return tensor_space.space(problem)
@@ -110,7 +111,8 @@ class TensorCores(Algorithm[Convolution]):
         (convolve, *after), scratch = gemm_launches(problem, target, tiles.tiling, tuple(reads), (WARP, tiles.warps))
         launches = [convolve._replace(args=tuple(name for name in convolve.args if name not in constant_spans)), *after]
         if tiles.repacks:
-            launches.insert(0, flat_launch("repack_input", ("x",), source, tiles.repack_items, target))
+            items = problem.input[0] * tiles.repack_items
+            launches.insert(0, flat_launch("repack_input", ("x",), source, items, target))
             buffers.append(Buffer(source, problem.dtype, tiles.source_size, "scratch"))
 
         weights = "through_local_memory" if params["local_weights"] else "to_registers"

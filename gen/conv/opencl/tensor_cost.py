@@ -47,7 +47,7 @@ def estimated_seconds(tiles: TensorTiles, target: Target) -> float:
         if repacked_bytes:
             seconds, traffic = seconds + rates.launch, traffic + 2 * scale * repacked_bytes
         total += weight * (seconds + traffic / rates.bandwidth)
-    return total * scratch_penalty(tiles.problem, tiling.scaled().partial_bytes)
+    return total * scratch_penalty(tiles.problem, tiling.scaled(1).partial_bytes)
 
 
 def _step_cycles(tiles: TensorTiles) -> StepCycles:

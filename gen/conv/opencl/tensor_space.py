@@ -20,7 +20,7 @@ from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import Convolution
 from kernelwright.ops.dtypes import DTYPES
 from kernelwright.ops.problem import MAX_ELEMENTS
-from kernelwright.ops.sizes import typical
+from kernelwright.ops.sizes import bounds
 
 _Point: TypeAlias = dict[str, Any]
 
@@ -86,7 +86,7 @@ def _layout_suits(gemm: Gemm, layout: WarpLayout) -> bool:
     return (
         2 <= across * down * deep <= 8
         # The tile has little more padding than it must.
-        and 16 <= rows * down <= max(64, min(256, 2 * typical(gemm.rows)))
+        and 16 <= rows * down <= max(64, min(256, 2 * bounds(gemm.rows)[1]))
         and round_up(gemm.columns, columns * across) <= max(1.3 * least_columns, least_columns + MMA_COLUMNS)
         # Widths other than powers of two, and narrow tiles, are only for the products that need them.
         and (columns.bit_count() == 1 or gemm.columns % 64 != 0 or gemm.store_lanes(4) < 4)
@@ -113,8 +113,8 @@ def _rest_fits(problem: Convolution, target: Target, params: Params) -> bool:
         tiling.chunks * tiles.step_bytes <= 1.34 * round_up(channel_bytes, MMA_BYTES)
         and (tiles.step_bytes > MMA_BYTES or channel_bytes % 64 != 0 or channel_bytes <= 64)
         and params["stages"] <= tiling.most_steps + 1
-        # Warps share the depth only where there are few tiles.
-        and (deep == 1 or tiling.scaled().work_groups <= 4 * target.cores)
+        # Warps share the depth only where there are few tiles, or may be with open sizes.
+        and (deep == 1 or tiling.scaled(0).work_groups <= 4 * target.cores)
         and tiles.input_copies <= 16
         and tiles.registers <= MAX_REGISTERS
         and tiles.local_bytes <= target.local_memory
@@ -155,17 +155,17 @@ def shuffled_points(problem: Convolution, target: Target) -> Iterator[Params | N
 @lru_cache(maxsize=256)
 def guesses(problem: Convolution, target: Target) -> tuple[Params, ...]:
     """The good layouts with the lowest estimates. Each appears at most twice: with the longest step, and another."""
-    candidates = [
-        (layout, params)
-        for (fold, gemm), layout in product(foldings(problem).items(), _GOOD_LAYOUTS)
-        if _layout_suits(gemm, layout)
-        for params in _usual_points(problem, target, fold, layout)
-    ]
-    candidates.sort(key=lambda candidate: estimated_seconds(TensorTiles(problem, candidate[1]), target))
     best: dict[tuple[WarpLayout, bool], Params] = {}
-    for layout, params in candidates:
-        best.setdefault((layout, params["step_bytes"] > 128), params)
+    for layout, tiles in sorted(candidates(problem, target), key=lambda pair: estimated_seconds(pair[1], target)):
+        best.setdefault((layout, tiles.step_bytes > 128), tiles.params)
     return tuple(best.values())[:_GUESSES]
+
+
+def candidates(problem: Convolution, target: Target) -> Iterator[tuple[WarpLayout, TensorTiles]]:
+    """The legal points that `guesses` chooses from."""
+    for (fold, gemm), layout in product(foldings(problem).items(), _GOOD_LAYOUTS):
+        if _layout_suits(gemm, layout):
+            yield from ((layout, TensorTiles(problem, point)) for point in _usual_points(problem, target, fold, layout))
 
 
 def _usual_points(problem: Convolution, target: Target, fold: str, layout: WarpLayout) -> Iterator[Params]:

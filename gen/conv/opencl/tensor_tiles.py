@@ -122,8 +122,8 @@ class TensorTiles:
 
     @property
     def repack_items(self) -> Extent:
-        """A work item for each vector of the source, with a group's vectors rounded up to pairs."""
-        return self.source_size // self.stored_channels * round_up(self.stored_channels // self.vector_channels, 2)
+        """The work items for one image: one for each vector, with a group's vectors rounded up to pairs."""
+        return self.source.size // self.stored_channels * round_up(self.stored_channels // self.vector_channels, 2)
 
     @property
     def element_bits(self) -> str:

@@ -119,7 +119,7 @@ class Tiled(Algorithm[Convolution]):
             partial_sums = rates.launch + 2 * sized.partial_bytes / rates.bandwidth if tiling.split > 1 else 0.0
             moving = bytes_moved(problem, scale) / rates.bandwidth
             seconds += weight * (rates.launch + partial_sums + cycles / rates.clock + moving)
-        return seconds * scratch_penalty(problem, tiling.scaled().partial_bytes)
+        return seconds * scratch_penalty(problem, tiling.scaled(1).partial_bytes)
 
     def blueprint(self, problem: Convolution, target: Target, params: Params) -> Blueprint:
         tiling = _tiling(problem, params)

@@ -1,6 +1,5 @@
 ## What the implicit GEMM kernels (direct, tiled and tensor) share: the way from a row, a column and a step of the
 ## depth to addresses in the input, the packed weights and the output. gen/conv/opencl/gemm.py explains the terms.
-<%! from kernelwright.gen.expressions import Expr %>
 <%namespace name="sizes" file="sizes.mako"/>
 
 ## The constants, types and functions. They come first in the source.
@@ -91,18 +90,12 @@ typedef struct {
 } Pixel;
 #define OUTSIDE 0xc0000000u
 
-// The image that a row belongs to, and its position there.
-<% along_y, along_x = divisor("POSITIONS_Y", gemm.shape.y.positions), divisor("POSITIONS_X", gemm.shape.x.positions) %>\
-static inline uint row_image(SIZES_PARAMETER, uint row) { return ${Expr("row") // along_x // along_y}; }
-static inline uint row_y(SIZES_PARAMETER, uint row) { return ${Expr("row") // along_x % along_y}; }
-static inline uint row_x(SIZES_PARAMETER, uint row) { return ${Expr("row") % along_x}; }
-
 // The input pixel under a row's first tap.
 static inline Pixel input_pixel(SIZES_PARAMETER, Product product, uint row)
 {
-    const uint y = row_y(SIZES, row) * WINDOW_STEP_Y + ORIGIN_Y + product.first_y;
-    const uint x = row_x(SIZES, row) * WINDOW_STEP_X + ORIGIN_X + product.first_x;
-    const uint image = row_image(SIZES, row);
+    const uint y = ${row_y} * WINDOW_STEP_Y + ORIGIN_Y + product.first_y;
+    const uint x = ${row_x} * WINDOW_STEP_X + ORIGIN_X + product.first_x;
+    const uint image = ${row_image};
     const uint plane = image * IN_STRIDE_N + product.group * (STORED_CHANNELS * IN_STRIDE_C);
     const Pixel pixel = {plane + y * IN_STRIDE_H + x * IN_STRIDE_W, row < ROWS ? y : OUTSIDE, x};
     return pixel;
@@ -122,8 +115,10 @@ static inline bool in_input(SIZES_PARAMETER, Pixel pixel, uint dy, uint dx)
 // An output's place is the sum of two parts, one from its row and one from its column.
 static inline Pixel output_row(SIZES_PARAMETER, uint row)
 {
-    const uint y = row_y(SIZES, row) * PHASES_Y, x = row_x(SIZES, row) * PHASES_X;
-    const uint plane = row_image(SIZES, row) * OUT_STRIDE_N;
+    const uint y = ${row_y} * PHASES_Y;
+    const uint x = ${row_x} * PHASES_X;
+    const uint image = ${row_image};
+    const uint plane = image * OUT_STRIDE_N;
     const Pixel pixel = {plane + y * OUT_STRIDE_H + x * OUT_STRIDE_W, row < ROWS ? y : OUTSIDE, x};
     return pixel;
 }

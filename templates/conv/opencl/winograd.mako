@@ -152,7 +152,7 @@ if (item >= TILES * VECTORS)
     const uint tile = ${Expr("item") % all_tiles};
     const uint vector = ${Expr("item") // all_tiles};
 % endif
-const uint image = ${Expr("tile") // tiles_x // tiles_y};
+const uint image = ${Expr("tile") // divisor("TILES_Y * TILES_X", y.tiles * x.tiles)};
 const uint tile_y = ${Expr("tile") // tiles_x % tiles_y};
 const uint tile_x = ${Expr("tile") % tiles_x};
 const uint position_y = tile_y / SPACING_Y * (TILE_POSITIONS_Y * SPACING_Y) + tile_y % SPACING_Y;

@@ -60,7 +60,8 @@ ${dialect.constants(X_STRIDE_W=strides.w, PIXELS=source.height * source.width)}
 enum { GROUP_VECTORS = STORED_CHANNELS / VECTOR_CHANNELS, GROUP_PAIRS = (GROUP_VECTORS + 1) / 2 };
 
 ${dialect.begin("repack_input")}
-    const uint item = get_global_id(0), image = ${Expr("item / (2 * GROUP_PAIRS * GROUPS)") // pixels};
+    const uint item = get_global_id(0);
+    const uint image = ${Expr("item") // divisor("2 * GROUP_PAIRS * GROUPS * PIXELS", tiles.repack_items)};
     % if problem.layout == "NHWC":
         const uint pair = item / 2 % (GROUP_PAIRS * GROUPS);
         const uint pixel = ${Expr("item / (2 * GROUP_PAIRS * GROUPS)") % pixels};
