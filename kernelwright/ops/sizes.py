@@ -99,12 +99,10 @@ class Size:
         return isinstance(other, Size) and self.text == other.text
 
     def __add__(self, other: Extent) -> Extent:
-        return _sum([_terms(self), _terms(other)]) if _is_extent(other) else NotImplemented
+        return _added(self, _hashable(other)) if _is_extent(other) else NotImplemented
 
     def __mul__(self, other: Extent) -> Extent:
-        if not _is_extent(other):
-            return NotImplemented
-        return _sum({tuple(sorted(a + b)): j * k} for a, j in self.terms.items() for b, k in _terms(other).items())
+        return _multiplied(self, _hashable(other)) if _is_extent(other) else NotImplemented
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -253,6 +251,10 @@ def _is_extent(value: object) -> bool:
     return isinstance(value, Size) or (hasattr(value, "__index__") and getattr(value, "ndim", 0) == 0)
 
 
+def _hashable(extent: Extent) -> Extent:
+    return extent if isinstance(extent, Size) else int(extent)
+
+
 def _terms(extent: Extent) -> Terms:
     return extent.terms if isinstance(extent, Size) else {(): int(extent)}
 
@@ -269,6 +271,17 @@ def _sum(parts: Iterable[Terms]) -> Extent:
             total[atoms] = total.get(atoms, 0) + factor
     total = {atoms: factor for atoms, factor in total.items() if factor}
     return Size(total) if any(total) else total.get((), 0)
+
+
+# A network's layers repeat a few sizes, so importing one does the same arithmetic thousands of times.
+@lru_cache(maxsize=4096)
+def _added(a: Size, b: Extent) -> Extent:
+    return _sum([a.terms, _terms(b)])
+
+
+@lru_cache(maxsize=4096)
+def _multiplied(a: Size, b: Extent) -> Extent:
+    return _sum({tuple(sorted(x + y)): j * k} for x, j in a.terms.items() for y, k in _terms(b).items())
 
 
 def _term_text(term: tuple[Monomial, int]) -> str:

@@ -39,6 +39,15 @@ def test_lowered_graph_agrees_with_onnx_runtime(mode, seed, tmp_path):
         assert_close(graph, reference_outputs(workload.network(layout), graph.feeds), wanted, layout)
 
 
+def test_graphs_hold_every_operator_that_is_converted():
+    """A new converter needs a motif."""
+    wanted, seeds = set(CONVERTERS), iter(range(2000))
+    while wanted and (seed := next(seeds, None)) is not None:
+        motifs = MOTIFS if seed % 4 else OPEN_MOTIFS
+        wanted -= {node.op_type for node in RandomGraph(seed, motifs, ("f32", "f16")[seed % 2]).nodes}
+    assert not wanted
+
+
 def open_workload(graph, path):
     """Where a Reshape or the like has moved an open size to the channels, the batch alone stays open, or nothing."""
     for open_axes in (4, 1, 0):

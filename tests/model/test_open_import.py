@@ -1,0 +1,235 @@
+"""A file with open dimensions is lowered once, and that network is right at every size that it takes."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+
+import kernelwright as kw
+from kernelwright.model.workload import read_model
+from kernelwright.ops.sizes import symbol
+from tests.support.models import Builder, assert_agree, expected, onnx, random_inputs, reference_outputs, saved
+
+IMAGE = ("batch", 4, "height", "width")
+SIZES = [(1, 4, 16, 24), (2, 4, 13, 10), (1, 4, 7, 19)]
+FLOAT, INT32 = onnx.TensorProto.FLOAT, onnx.TensorProto.INT32
+
+
+def check(path, sizes=SIZES):
+    """Compares with ONNX Runtime at each size, and demands no kernel beyond those of a fixed load at the first."""
+    workload, fixed = read_model(path), read_model(path, {"x": sizes[0]})
+    for layout in ("NCHW", "NHWC"):
+        network = workload.network(layout)
+        for shape in sizes:
+            inputs = random_inputs({"x": shape})
+            assert_agree(reference_outputs(network, inputs), expected(path, inputs))
+        counts = [Counter(problem.op for problem in each.problems(layout)) for each in (workload, fixed)]
+        assert counts[0] <= counts[1]
+    return network
+
+
+def built(build, folder, shape=IMAGE):
+    net = Builder(19)
+    return saved(net.model(build(net, net.input(shape))), folder)
+
+
+def torch_models():
+    """PyTorch, and small modules by name."""
+    torch = pytest.importorskip("torch")
+    nn, functional = torch.nn, torch.nn.functional
+
+    def unet(m, x):
+        skips = [x]
+        for _ in range(2):
+            skips.append(m.conv(functional.max_pool2d(skips[-1], 2)).relu())
+        y = skips.pop()
+        for skip in skips[::-1]:
+            y = m.up(y)
+            rows, columns = skip.size(2) - y.size(2), skip.size(3) - y.size(3)
+            y = functional.pad(y, [columns // 2, columns - columns // 2, rows // 2, rows - rows // 2])
+            y = m.merge(torch.cat([skip, y], 1))
+        return y
+
+    def cropping_unet(m, x):
+        y = m.up(m.valid(functional.max_pool2d(x, 2)))
+        top, left = (x.size(2) - y.size(2)) // 2, (x.size(3) - y.size(3)) // 2
+        return m.merge(torch.cat([x[:, :, top : top + y.size(2), left : left + y.size(3)], y], 1))
+
+    def fpn(m, x):
+        middle = m.down(x)
+        y = m.conv(middle) + functional.interpolate(m.down(middle), middle.shape[2:], mode="bilinear")
+        return m.conv(x) + functional.interpolate(y, x.shape[2:], mode="bilinear", align_corners=True)
+
+    def recomputed_scale(m, x):
+        return functional.interpolate(m.conv(x), scale_factor=0.75, mode="bilinear", recompute_scale_factor=True)
+
+    def group_norm(m, x):
+        return m.conv(functional.silu(m.norm(m.conv(x))))
+
+    def attention(m, x):
+        n, c, h, w = x.shape
+        rows = m.conv(x).flatten(2).transpose(1, 2)
+        q, k, v = m.qkv(rows).reshape(n, h * w, 3, 2, c // 2).permute(2, 0, 3, 1, 4).unbind(0)
+        y = functional.scaled_dot_product_attention(q, k, v).transpose(1, 2).reshape(n, -1, c)
+        return x + y.transpose(1, 2).reshape(n, c, h, w)
+
+    def padded_to_a_multiple(m, x):
+        h, w = x.shape[2:]
+        y = functional.pad(x, (0, (4 - w % 4) % 4, 0, (4 - h % 4) % 4), mode="reflect")
+        return (y + m.up(m.down(y)))[:, :, :h, :w]
+
+    class Model(nn.Module):
+        def __init__(self, forward):
+            super().__init__()
+            self.conv, self.valid, self.down = nn.Conv2d(4, 4, 3, 1, 1), nn.Conv2d(4, 4, 3), nn.Conv2d(4, 4, 3, 2, 1)
+            self.up, self.merge = nn.ConvTranspose2d(4, 4, 2, 2), nn.Conv2d(8, 4, 1)
+            self.norm, self.qkv, self.function = nn.GroupNorm(2, 4), nn.Linear(4, 12), forward
+
+        def forward(self, x):
+            return self.function(self, x)
+
+    forwards = unet, cropping_unet, fpn, recomputed_scale, group_norm, attention, padded_to_a_multiple
+    return torch, {forward.__name__: Model(forward).eval() for forward in forwards}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "name", ["unet", "cropping_unet", "fpn", "recomputed_scale", "group_norm", "attention", "padded_to_a_multiple"]
+)
+def test_pytorch_export_follows_the_size_with_the_kernels_of_a_fixed_load(name, tmp_path):
+    torch, models = torch_models()
+    path, axes = tmp_path / "model.onnx", {"x": {0: "batch", 2: "height", 3: "width"}}
+    example = (torch.zeros(SIZES[0]),)
+    torch.onnx.export(models[name], example, path, input_names=["x"], dynamic_axes=axes, opset_version=17, dynamo=False)
+    check(path, [(2, 4, 15, 11), *SIZES])
+
+
+def test_tensorflow_resize_takes_its_scales_from_two_sizes(tmp_path):
+    def build(net, x):
+        image = net("Transpose", x, perm=[0, 3, 1, 2])
+        own = net("Slice", net("Cast", net("Shape", x), to=INT32), [1], [3])
+        wanted = net("Mul", own, np.int32([2, 4]))
+        scales = net("Div", net("Cast", wanted, to=FLOAT), net("Cast", own, to=FLOAT))
+        doubled = net("Resize", image, "", net("Concat", [1.0, 1.0], scales, axis=0))
+        back = net("Div", [8.0, 8.0], net("Cast", wanted, to=FLOAT))
+        return net("Resize", doubled, "", net("Concat", [1.0, 1.0], back, axis=0), mode="linear")
+
+    network = check(built(build, tmp_path, ("n", "h", "w", 3)), [(1, 4, 8, 3), (2, 1, 4, 3)])
+    assert network.symbols == {"batch": 1, "height": 256, "width": 256}
+
+
+def test_fractional_scale_gives_onnx_runtimes_size(tmp_path):
+    path = built(lambda net, x: net("Resize", x, "", [1.0, 1, 0.7, 1.5], mode="linear"), tmp_path)
+    check(path, [(1, 4, 10, 3), (1, 4, 9, 4), (1, 4, 30, 1)])
+
+
+def test_mask_broadcasts_by_the_idiom_that_pytorch_writes_for_expand(tmp_path):
+    def build(net, x):
+        y = net("Conv", x, net.random(4, 4, 3, 3))
+        wanted = net("Concat", [-1, -1], net("Shape", y, start=2), axis=0)
+        ones = net("ConstantOfShape", net("Shape", wanted), value=onnx.numpy_helper.from_array(np.int64([1])))
+        sizes = net("Where", net("Equal", wanted, net("Mul", ones, -1)), ones, wanted)
+        return net("Concat", y, net("Expand", net("GlobalMaxPool", y), sizes), axis=1)
+
+    assert not any("to match" in rule.subject for rule in check(built(build, tmp_path)).requirements)
+
+
+def test_split_of_open_axes_into_blocks_stays_a_view(tmp_path):
+    def build(net, x):
+        n, _, h, w = net.several("Split", 4, net("Shape", x), num_outputs=4)
+        h, w = net("Div", h, 2), net("Div", w, 2)
+        blocks = net("Reshape", net.conv(x, 4, 4, 3), net("Concat", n, [4], h, [2], w, [2], axis=0))
+        moved = net("Transpose", blocks, perm=[0, 1, 3, 5, 2, 4])
+        return net.conv(net("Reshape", moved, net("Concat", n, [-1], h, w, axis=0)), 16, 4, 1)
+
+    network = check(built(build, tmp_path), [(2, 4, 6, 8), (1, 4, 2, 2)])
+    with pytest.raises(kw.InputError, match=r"Reshape.*to fit the new shape, axis 3 of its input must be 6, not 7"):
+        network.at({"batch": 1, "height": 4, "width": 7})
+
+
+def test_taps_and_windows_that_are_idle_or_global_at_the_typical_size_are_kept(tmp_path):
+    def build(net, x):
+        y = net("Conv", x, net.random(4, 4, 3, 3), dilations=[4, 4], pads=[4] * 4)
+        return net("AveragePool", y, kernel_shape=[3, 3])
+
+    path = built(build, tmp_path)
+    network = read_model(path, {"x": (1, 4, symbol("rows", 3), 3)}).network("NHWC")
+    assert network.symbols == {"rows": 3}
+    assert [problem.kernel for problem in network.problems if problem.op != "copy"] == [(3, 1), (3, 3)]
+    inputs = random_inputs({"x": (1, 4, 11, 3)})
+    assert_agree(reference_outputs(network, inputs), expected(path, inputs))
+
+
+def test_residual_whose_size_must_agree_is_fused_and_names_its_node_when_it_does_not(tmp_path):
+    path = built(lambda n, x: n("Add", n.up(n.conv(x, 4, 4, 3, 2), 4, 4, 2, 2), x), tmp_path)
+    network = check(path, [(1, 4, 6, 8), (2, 4, 2, 2)])
+    message = r"^node 'add2' \(Add\): to match 'convtranspose1', axis 2 of 'x' must be 8, not 7$"
+    with pytest.raises(kw.InputError, match=message):
+        network.at({"batch": 1, "height": 7, "width": 8})
+
+
+def test_equal_names_in_the_file_need_not_be_equal_sizes(tmp_path):
+    net = Builder()
+    path = saved(net.model(net("Concat", net.input(("n", 2, "n")), net.input(("n", 2, "n"), "y"), axis=2)), tmp_path)
+    network, inputs = read_model(path).network("NCHW"), random_inputs({"x": (3, 2, 5), "y": (3, 2, 1)})
+    assert_agree(reference_outputs(network, inputs), expected(path, inputs))
+    with pytest.raises(kw.InputError, match="to match 'x', axis 0 of 'y' must be 3, not 2"):
+        reference_outputs(network, random_inputs({"x": (3, 2, 5), "y": (2, 2, 5)}))
+
+
+@pytest.mark.parametrize(
+    ("build", "values"),
+    [
+        (lambda n, x: n("Add", x, n.up(n("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2]), 4, 4, 3, 2)), (255, 255)),
+        (lambda n, x: n("Add", x, n.random(7, 1)), (7, 7)),
+        (lambda n, x: n("MatMul", n("Flatten", x), n.random(100, 2)), (5, 5)),
+    ],
+)
+def test_typical_values_move_to_meet_the_requirements(build, values, tmp_path):
+    network = read_model(built(build, tmp_path)).network("NHWC")
+    assert tuple(network.symbols.values()) == (1, *values)
+    assert network.at(network.symbols).problems == [problem.at_typical_sizes for problem in network.problems]
+
+
+def _side(net, x, axis=3):
+    return net("Gather", net("Shape", x), axis)
+
+
+def _branch(op, x):
+    output = onnx.helper.make_tensor_value_info("inner", FLOAT, None)
+    return onnx.helper.make_graph([onnx.helper.make_node(op, [x], ["inner"])], "branch", [], [output])
+
+
+def _if_side_is(net, x, length):
+    return net("If", net("Equal", _side(net, x), length), then_branch=_branch("Neg", x), else_branch=_branch("Relu", x))
+
+
+def test_condition_that_no_size_changes_is_decided_at_load(tmp_path):
+    check(built(lambda net, x: _if_side_is(net, x, 0), tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("build", "words"),
+    [
+        (lambda n, x: n("Div", x, n("Sqrt", n("Cast", _side(n, x), to=FLOAT))), r"'sqrt3' \(Sqrt\)"),
+        (lambda n, x: n("Div", x, n("Cast", _side(n, x), to=FLOAT)), r"'div3' \(Div\): its data"),
+        (lambda n, x: n("Add", x, n("Cast", n("Range", 0, _side(n, x), 1), to=FLOAT)), r"'range2' \(Range\)"),
+        (lambda n, x: n.conv(n("Transpose", x, perm=[0, 3, 2, 1]), 6, 4, 1), "'conv1'.*channels cannot be open"),
+        (lambda n, x: _if_side_is(n, x, 1), r"\(If\): its condition"),
+        (lambda n, x: n("Cast", _side(n, x), to=FLOAT), "output 'cast2'"),
+        (lambda n, x: n("Add", n("Add", x, n.random(6)), n("Slice", x, [1], [99], [3])), "no size that fits.*'add2'"),
+    ],
+)
+def test_what_cannot_stay_open_is_refused_with_the_dimension_to_fix(build, words, tmp_path):
+    path = built(build, tmp_path)
+    for partial in (False, True):
+        with pytest.raises(kw.InputError, match=words) as raised:
+            read_model(path, partial=partial)
+        (line,) = str(raised.value).splitlines()[1:]
+        assert line.endswith("; fix axis 3 of 'x' (width) with --shape or shapes=")
+
+
+def test_layers_after_an_unsupported_node_keep_their_open_sizes(tmp_path):
+    path = built(lambda n, x: n.conv(n("Sin", n.conv(x, 4, 4, 3, 2)), 4, 4, 3), tmp_path)
+    first, second = read_model(path, partial=True).problems("NCHW")
+    assert second.has_open_sizes and second.input == first.output
