@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -322,7 +323,7 @@ class Conv(Convolution):
         span: Extent = self.input[2 + axis] + sum(self.pads[axis::2])
         return span
 
-    @property
+    @cached_property
     def output(self) -> tuple[int, int, int, int]:
         # The last input at which a window starts. With "same" it does not involve the pads, which may be open.
         same = isinstance(self.padding, str)
@@ -382,7 +383,7 @@ class ConvTranspose(Convolution):
         top, left, _, _ = fields.split_padding(self.padding, [larger(0, total) for total in totals])
         return top, left, totals[0] - top, totals[1] - left
 
-    @property
+    @cached_property
     def output(self) -> tuple[int, int, int, int]:
         pads = self.pads
         h, w = (self._span(a) - pads[a] - pads[2 + a] for a in (0, 1))

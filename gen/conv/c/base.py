@@ -19,9 +19,8 @@ from typing import Any
 
 from kernelwright.gen.algorithm import Algorithm, Blueprint, Space
 from kernelwright.gen.conv.c.arithmetic import SCALAR_BYTES, widest_lanes
-from kernelwright.gen.conv.c.division import rated_shapes
+from kernelwright.gen.conv.c.division import rated_shape, typical_share
 from kernelwright.gen.conv.c.schedule import Schedule
-from kernelwright.gen.conv.c.tiling import all_positions
 from kernelwright.gen.conv.geometry import Geometry, geometry
 from kernelwright.gen.kernel import Buffer, Launch, Params, round_up
 from kernelwright.gen.target import Target
@@ -94,10 +93,7 @@ class CConvolution(Algorithm[Convolution]):
         schedule = self.schedule(problem, target, params)
         if not schedule.open:
             return schedule.seconds()
-        # The time at the typical size, at the mean of the speeds there and at a large size.
-        usual, large = rated_shapes(schedule.shape)
-        growth = all_positions(large).size / all_positions(usual).size
-        return math.sqrt(schedule.at(usual).seconds() * schedule.at(large).seconds() / growth)
+        return schedule.at(rated_shape(schedule.shape)).seconds() * typical_share(schedule.shape, schedule.unit)
 
     def starting_points(self, problem: Convolution, target: Target) -> Iterable[Params]:
         """The points that `guesses` improves on. A parameter that is left out has its first value."""

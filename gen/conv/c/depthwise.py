@@ -17,7 +17,7 @@ from kernelwright.gen.algorithm import Space
 from kernelwright.gen.conv.c.arithmetic import widest_lanes
 from kernelwright.gen.conv.c.base import CConvolution, flat_geometry, worthwhile_lanes
 from kernelwright.gen.conv.c.gemm import TILES, WIDTHS, GemmSchedule
-from kernelwright.gen.conv.c.tiling import all_positions, even_share, values_up_to
+from kernelwright.gen.conv.c.tiling import even_share, most_positions, values_up_to
 from kernelwright.gen.conv.geometry import Geometry, WeightStrides
 from kernelwright.gen.kernel import Params, ceil_div, round_up
 from kernelwright.gen.target import Target
@@ -67,7 +67,7 @@ class Depthwise(CConvolution):
             **self.common_space(problem, target),
             "cells": (4, 2, 6, 8),
             "vectors": (2, 1, 4),
-            "tile": values_up_to(TILES[:-3], all_positions(shape).size),
+            "tile": values_up_to(TILES[:-3], most_positions(shape)),
             "width": values_up_to(WIDTHS, shape.x.positions if shape.y.positions != 1 else 1),
             "channels": values_up_to((16, 32, 64, 128, 256), problem.groups),
         }

@@ -16,9 +16,9 @@ from kernelwright.gen.conv.geometry import Axis, Geometry
 from kernelwright.gen.kernel import ceil_div, round_up
 from kernelwright.ops.sizes import Extent, Size, larger, smaller, typical
 
-# Real sizes stray far from the typical one, and large ones take most of the time. So a variant is rated at the typical
-# size and at one with GROWTH² times the positions. Choices that need a single size take the one halfway.
-GROWTH = 3
+# Real sizes stray far from the typical one, and large ones take most of the time. So variants are rated on an image
+# whose sides are this many times as long, or on a single open axis that has grown as much as that image.
+GROWTH = 2
 
 # With this many tasks for each core, the odd one at the end no longer matters.
 TASKS_PER_CORE = 4
@@ -34,28 +34,37 @@ class Division(NamedTuple):
 
 
 def expected(extent: Extent) -> int:
-    """The value for which to make a choice that affects only speed."""
-    return typical(extent) * GROWTH if isinstance(extent, Size) else extent
+    """The value of a length or an area for which to make a choice that affects only speed."""
+    return typical(extent) * GROWTH**2 if isinstance(extent, Size) else extent
 
 
 @lru_cache(maxsize=256)
-def rated_shapes(shape: Geometry) -> tuple[Geometry, Geometry]:
-    """The shape at its typical size and at a large one. A fixed shape stands for both."""
+def rated_shape(shape: Geometry) -> Geometry:
+    """The fixed shape that stands for this one in estimates."""
     _, open_y, open_x = (isinstance(count, Size) for count in all_positions(shape))
+    side = GROWTH if open_y and open_x else GROWTH**2
 
-    def grown(extent: Extent, factor: int) -> int:
-        return typical(extent) * factor if isinstance(extent, Size) else extent
+    def fixed(axis: Axis) -> Axis:
+        if not isinstance(axis.inputs, Size):
+            return axis
+        inputs, outputs = (side * max(1, typical(length)) for length in (axis.inputs, axis.outputs))
+        return dataclasses.replace(axis, inputs=inputs, outputs=outputs, origin=0)
 
-    def fixed(axis: Axis, factor: int) -> Axis:
-        outputs = max(1, grown(axis.outputs, factor))
-        return dataclasses.replace(axis, inputs=grown(axis.inputs, factor), outputs=outputs, origin=0)
+    batch = typical(shape.batch) if open_y or open_x else expected(shape.batch)
+    return dataclasses.replace(shape, batch=batch, y=fixed(shape.y), x=fixed(shape.x))
 
-    def at(growth: int) -> Geometry:
-        side = growth if open_y and open_x else growth**2
-        batch = grown(shape.batch, 1 if open_y or open_x else side)
-        return dataclasses.replace(shape, batch=batch, y=fixed(shape.y, side), x=fixed(shape.x, side))
 
-    return (at(1), at(GROWTH)) if all_positions(shape).is_open else (shape, shape)
+@lru_cache(maxsize=1024)
+def typical_share(shape: Geometry, unit: Tile) -> float:
+    """The work at the typical size as a share of that on `rated_shape`.
+
+    An open axis may end anywhere within a unit, so on average it wastes half of one, however round its typical size.
+    """
+    share = 1.0
+    for count, rated, length in zip(all_positions(shape), all_positions(rated_shape(shape)), unit, strict=True):
+        if isinstance(count, Size):
+            share *= max(1, count.typical) / rated * (rated + (length - 1) / 2) / round_up(rated, length)
+    return share
 
 
 def largest_tile(whole: Tile, size: int, width: int, unit_columns: int) -> Tile:

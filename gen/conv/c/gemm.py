@@ -36,7 +36,7 @@ from typing import NamedTuple
 from kernelwright.gen.algorithm import Space
 from kernelwright.gen.conv.c.arithmetic import SCALAR_BYTES, best_arithmetic
 from kernelwright.gen.conv.c.base import SPLITS, CConvolution, flat_geometry, prefetch_space, switch
-from kernelwright.gen.conv.c.division import expected, rated_shapes
+from kernelwright.gen.conv.c.division import expected, rated_shape
 from kernelwright.gen.conv.c.register_tile import (
     RegisterTileSchedule,
     best_register_tile,
@@ -50,6 +50,7 @@ from kernelwright.gen.conv.c.tiling import (
     inside_share,
     phase_offsets,
     stays_inside,
+    upper_bound,
     values_up_to,
 )
 from kernelwright.gen.conv.geometry import Axis, Geometry
@@ -152,7 +153,7 @@ class GemmSchedule(RegisterTileSchedule):
     @property
     def needed_share(self) -> float:
         """The estimated share of the products that are computed. It is 1 unless taps are skipped."""
-        shape = rated_shapes(self.shape)[0] if self.open else self.shape
+        shape = rated_shape(self.shape) if self.open else self.shape
         y, x = shape.y, shape.x
         too_many_taps = max(y.taps, sum(map(len, self.x_taps))) > MASK_BITS
         # With compensation, padding holds the zero point, and its products must be added like any others.
@@ -232,7 +233,9 @@ class Gemm(CConvolution):
         reads_padding = not (unpadded or (stays_inside(shape.y) and stays_inside(shape.x)))
         all_phases_inside = all(axis.outputs % len(axis.phases) == 0 for axis in (shape.y, shape.x))
         # Folding may add a position to each row.
-        positions = shape.batch * shape.y.positions * (shape.x.positions + can_fold)
+        positions = (
+            upper_bound(shape.batch) * upper_bound(shape.y.positions) * (upper_bound(shape.x.positions) + can_fold)
+        )
         return {
             **self.common_space(problem, target),
             **prefetch_space(problem),

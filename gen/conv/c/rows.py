@@ -19,7 +19,7 @@ from kernelwright.gen.conv.c.arithmetic import SCALAR_BYTES, best_arithmetic
 from kernelwright.gen.conv.c.base import SPLITS, CConvolution, flat_geometry, switch, worthwhile_lanes
 from kernelwright.gen.conv.c.division import expected
 from kernelwright.gen.conv.c.schedule import Schedule, TaskCost, step_cycles
-from kernelwright.gen.conv.c.tiling import Patch, Tile, padded_pitch, phase_offsets, values_up_to
+from kernelwright.gen.conv.c.tiling import Patch, Tile, padded_pitch, phase_offsets, upper_bound, values_up_to
 from kernelwright.gen.kernel import Params, round_up
 from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import Convolution
@@ -171,7 +171,7 @@ class Rows(CConvolution):
             "channels": [n for n in (1, 2, 3, 4, 5, 6, 8, 10, 12) if n <= shape.out_channels],
             "vectors": (1, 2, 3, 4, 6, 8),
             "fold": switch(1 < shape.x.taps <= MAX_FOLDED_TAPS),
-            "tile": values_up_to(TILES, shape.y.positions * round_up(shape.x.positions, 16)),
+            "tile": values_up_to(TILES, upper_bound(shape.y.positions) * round_up(upper_bound(shape.x.positions), 16)),
             "width": values_up_to(WIDTHS, shape.x.positions if shape.y.positions != 1 else 1),
             "split": values_up_to(SPLITS, shape.out_channels // 16 if problem.layout == "NCHW" else 1),
         }

@@ -17,7 +17,7 @@ from kernelwright.gen.conv.c.base import CConvolution, flat_geometry, worthwhile
 from kernelwright.gen.conv.c.depthwise import blocks_as_groups, is_depthwise
 from kernelwright.gen.conv.c.division import expected
 from kernelwright.gen.conv.c.schedule import Schedule, TaskCost
-from kernelwright.gen.conv.c.tiling import Tile, all_positions, phase_offsets, values_up_to
+from kernelwright.gen.conv.c.tiling import Tile, most_positions, phase_offsets, values_up_to
 from kernelwright.gen.conv.geometry import Span
 from kernelwright.gen.expressions import Expr
 from kernelwright.gen.kernel import Params, ceil_div, round_up
@@ -41,6 +41,8 @@ class SlidingSchedule(Schedule):
         self.unit, self.least_units = Tile(1, 1, run.positions), ceil_div(32, run.positions)
         runs = ceil_div(params["tile"], run.positions)
         self.choose_tile(runs, width=runs)
+        if self.open:  # No buffer limits a tile's width, and whole rows are read in the order of memory.
+            self.cut_into(self.tile_units._replace(columns=runs))
 
     @property
     def weight_rows(self) -> dict[int, Expr]:
@@ -81,7 +83,7 @@ class Sliding(CConvolution):
         return SlidingSchedule(problem, target, params)
 
     def space(self, problem: Convolution, target: Target) -> Space:
-        positions = all_positions(flat_geometry(problem)).size
+        positions = most_positions(flat_geometry(problem))
         return {
             **self.common_space(problem, target),
             "stream": (False,),

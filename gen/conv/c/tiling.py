@@ -18,7 +18,7 @@ def even_share(total: int, most: int) -> int:
 
 def values_up_to(values: Sequence[int], enough: Extent) -> tuple[int, ...]:
     """A parameter's rising values, up to the first that reaches `enough`. Larger ones would give the same kernel."""
-    return tuple(value for i, value in enumerate(values) if i == 0 or values[i - 1] < bounds(enough)[1])
+    return tuple(value for i, value in enumerate(values) if i == 0 or values[i - 1] < upper_bound(enough))
 
 
 class Tile(NamedTuple):
@@ -43,6 +43,15 @@ class Tile(NamedTuple):
 
 def all_positions(shape: Geometry) -> Tile:
     return Tile(shape.batch, shape.y.positions, shape.x.positions)
+
+
+def upper_bound(extent: Extent) -> int:
+    """A fixed size is its own bound."""
+    return int(bounds(extent)[1])
+
+
+def most_positions(shape: Geometry) -> int:
+    return math.prod(map(upper_bound, all_positions(shape)))
 
 
 @lru_cache(maxsize=1024)
@@ -161,10 +170,11 @@ class Patch(NamedTuple):
         return [self.x.index[offset] * (1 if self.planar else self.pitch) for offset in offsets]
 
 
+@lru_cache(maxsize=256)
 def stays_inside(axis: Axis) -> bool:
     """Whether it is certain that no position reads padding."""
     overhang = axis.offsets[0] + axis.reach(axis.positions) - axis.inputs
-    return axis.origin == 0 and axis.offsets[0] >= 0 and bounds(overhang)[1] <= 0
+    return axis.origin == 0 and axis.offsets[0] >= 0 and upper_bound(overhang) <= 0
 
 
 @lru_cache(maxsize=256)

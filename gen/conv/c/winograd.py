@@ -19,12 +19,13 @@ Parameters, besides those of base.py:
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from kernelwright.gen.algorithm import Space
 from kernelwright.gen.conv.c.arithmetic import FLOAT, SCALAR_BYTES
 from kernelwright.gen.conv.c.base import SPLITS, CConvolution, prefetch_space, switch
-from kernelwright.gen.conv.c.division import rated_shapes
+from kernelwright.gen.conv.c.division import rated_shape
 from kernelwright.gen.conv.c.register_tile import (
     RegisterTileSchedule,
     best_register_tile,
@@ -32,13 +33,20 @@ from kernelwright.gen.conv.c.register_tile import (
     register_tile_space,
 )
 from kernelwright.gen.conv.c.schedule import TaskCost
-from kernelwright.gen.conv.c.tiling import Patch, Tile, all_positions, even_share, padded_pitch, values_up_to
+from kernelwright.gen.conv.c.tiling import (
+    Patch,
+    Tile,
+    even_share,
+    most_positions,
+    padded_pitch,
+    upper_bound,
+    values_up_to,
+)
 from kernelwright.gen.conv.geometry import Axis, geometry
 from kernelwright.gen.conv.transforms import MAX_POINTS, Transform, can_transform, transform
 from kernelwright.gen.kernel import Params, ceil_div, round_up
 from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import Convolution
-from kernelwright.ops.sizes import bounds
 
 TILES = (6, 12, 18, 24, 36, 48, 72, 96, 144)
 # Rounding errors grow with the points of both axes; this many stay well within 1e-5.
@@ -94,20 +102,27 @@ class WinogradSchedule(RegisterTileSchedule):
         if self.planar_output:
             self.scratch["sums"] = (self.tile.size * self.slice_panels + self.lanes) * self.nr
 
-        # A plane is one point's matrix of transformed inputs, or of products. It has a row for each block.
-        self.tile_blocks, self.plane_blocks = self.count_blocks(units.size * self.unit_rows)
         self.input_pitch = padded_pitch(self.chunks * self.patch.depth)
-        self.input_plane = padded_pitch(self.plane_blocks * self.input_pitch)
-        self.product_plane = padded_pitch(self.plane_blocks * self.nr)
-        self.allocate_planes()
+        self.allocate_planes(units.size * self.unit_rows)
 
-    def count_blocks(self, blocks: int) -> tuple[int, Any]:
-        """The room for blocks in a tile and in a plane, given the blocks of a tile."""
-        return round_up(blocks, self.mr), round_up(blocks, self.mr)
-
-    def allocate_planes(self) -> None:
+    def allocate_planes(self, blocks: int) -> None:
+        self.tile_blocks = round_up(blocks, self.mr)  # the room for a tile's blocks
         self.scratch["transformed"] = self.points * self.input_plane
         self.scratch["products"] = (self.points + 1) * self.product_plane  # the first plane holds zeros
+
+    # A plane is one point's matrix of transformed inputs, or of products. It has a row for each block.
+
+    @property
+    def plane_blocks(self) -> Any:
+        return self.tile_blocks
+
+    @property
+    def input_plane(self) -> Any:
+        return padded_pitch(self.plane_blocks * self.input_pitch)
+
+    @property
+    def product_plane(self) -> Any:
+        return padded_pitch(self.plane_blocks * self.nr)
 
     @property
     def output_file(self) -> str:
@@ -163,16 +178,18 @@ def _axis_tables(name: str, axis: Axis, one: Transform, taps_at: list[int], pitc
     return AxisTables(name, one, len(axis.offsets), list(itertools.chain(*one.live)), input_at, kernel)
 
 
+@lru_cache(maxsize=256)
 def _block_sizes(axis: Axis) -> tuple[int, ...]:
     """The sizes that a block can have along this axis, the most promising first."""
-    largest = min(MAX_POINTS + 1 - len(axis.offsets), bounds(axis.positions)[1]) if can_transform(axis) else 1
+    largest = min(MAX_POINTS + 1 - len(axis.offsets), upper_bound(axis.positions)) if can_transform(axis) else 1
     return tuple(size for size in (4, 3, 2, 6, 5, 1) if size <= largest)
 
 
+@lru_cache(maxsize=1024)
 def _saving(problem: Convolution, share: bool, block_y: int, block_x: int) -> float:
     """The direct form's products divided by those of such blocks; 0 if the blocks are not allowed."""
     shape, plain = geometry(problem, share, share), geometry(problem)
-    large, plain = rated_shapes(shape)[1], rated_shapes(plain)[1]
+    large, plain = rated_shape(shape), rated_shape(plain)
     saving, points = 1.0, 1
     for axis, rated, direct, size in ((shape.y, large.y, plain.y, block_y), (shape.x, large.x, plain.x, block_x)):
         if size + len(axis.offsets) - 1 > MAX_POINTS or (size > 1 and not can_transform(axis)):
@@ -208,7 +225,7 @@ class Winograd(CConvolution):
             "block_y": _block_sizes(shape.y),
             "block_x": _block_sizes(shape.x),
             "share": switch(sharing_helps),
-            "tile": values_up_to(TILES, all_positions(shape).size // 2),
+            "tile": values_up_to(TILES, most_positions(shape) // 2),
             "width": values_up_to((32, 2048), shape.x.positions if shape.y.positions != 1 else 1),
             "split": values_up_to(SPLITS[:-1], ceil_div(shape.out_channels, 16) * len(shape.y.phases)),
         }

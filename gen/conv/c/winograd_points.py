@@ -13,14 +13,13 @@ from typing import Any
 
 from kernelwright.gen.algorithm import Blueprint, Space
 from kernelwright.gen.conv.c.arithmetic import SCALAR_BYTES
-from kernelwright.gen.conv.c.division import Division
+from kernelwright.gen.conv.c.division import Division, rated_shape, typical_share
 from kernelwright.gen.conv.c.tiling import all_units
 from kernelwright.gen.conv.c.winograd import Winograd, WinogradSchedule
 from kernelwright.gen.conv.geometry import Geometry
 from kernelwright.gen.kernel import Buffer, Launch, Params, ceil_div, round_up
 from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import Convolution
-from kernelwright.ops.sizes import typical
 
 # The launches pass their results on through the last-level cache, so larger images are left to `winograd`.
 MAX_SHARED_SCRATCH = 32 << 20
@@ -40,15 +39,23 @@ class PointsSchedule(WinogradSchedule):
         tiles = self.tile_units.counted_in(all_units(shape, self.unit))
         return Division(tiles, self.task_slices, ceil_div(self.slices, self.task_slices), tiles.size)
 
-    def count_blocks(self, blocks: int) -> tuple[int, Any]:
-        """A plane holds the blocks of all tiles. Each tile has `tile_pitch` rows of it."""
-        tiles = self.division.tiles
-        self.tile_pitch = tiles.counted_in(all_units(self.shape, self.unit)).size * self.unit_rows
-        return blocks, round_up(self.tile_pitch * tiles.size, self.mr)
+    def allocate_planes(self, blocks: int) -> None:
+        self.tile_blocks = blocks
 
-    def allocate_planes(self) -> None:
-        # The scalars in each buffer that all threads share.
-        self.shared = {
+    @property
+    def tile_pitch(self) -> Any:
+        """The rows of a plane that belong to one tile."""
+        return self.division.tiles.counted_in(all_units(self.shape, self.unit)).size * self.unit_rows
+
+    @property
+    def plane_blocks(self) -> Any:
+        """A plane holds the blocks of all tiles."""
+        return round_up(self.tile_pitch * self.division.tiles.size, self.mr)
+
+    @property
+    def shared(self) -> dict[str, Any]:
+        """The scalars in each buffer that all threads share."""
+        return {
             "transformed": self.points * self.input_plane,
             "products": (1 + self.channel_blocks * self.taps) * self.product_plane,
         }
@@ -87,7 +94,8 @@ class WinogradPoints(Winograd):
     scratch_grows = True
 
     def applies(self, problem: Convolution, target: Target) -> bool:
-        small = typical(problem.inputs[0].size + problem.outputs[0].size) < MAX_SHARED_SCRATCH // SCALAR_BYTES
+        usual = problem.at_typical_sizes
+        small = usual.inputs[0].size + usual.outputs[0].size < MAX_SHARED_SCRATCH // SCALAR_BYTES
         return small and problem.groups == 1 and super().applies(problem, target)
 
     def schedule(self, problem: Convolution, target: Target, params: Params) -> PointsSchedule:
@@ -100,7 +108,10 @@ class WinogradPoints(Winograd):
     def legal(self, problem: Convolution, target: Target, params: Params) -> bool:
         if not super().legal(problem, target, params):
             return False
-        scalars = sum(map(typical, self.schedule(problem, target, params).shared.values()))
+        schedule, share = self.schedule(problem, target, params), 1.0
+        if schedule.open:  # the limit is for the typical size
+            schedule, share = schedule.at(rated_shape(schedule.shape)), typical_share(schedule.shape, schedule.unit)
+        scalars: float = share * sum(schedule.shared.values())
         return SCALAR_BYTES * scalars <= MAX_SHARED_SCRATCH
 
     def guesses(self, problem: Convolution, target: Target) -> Iterator[Params]:
