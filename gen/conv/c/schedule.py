@@ -59,11 +59,13 @@ class Schedule:
     least_units = 48  # an open kernel does not cut smaller tiles for the sake of idle cores
     shares_slices = True  # whether several tasks may share the slices of a tile
     folded_panels = False  # whether a panel spans horizontal phases; see gemm.py
+    unhidden = 0.3  # fetching weights and multiplying overlap, but for this share of the shorter
 
     def __init__(
         self, problem: Convolution, target: Target, params: Params, shape: Geometry, across_channels: bool = True
     ) -> None:
         self.problem, self.target, self.shape = problem, target, shape
+        self.open = problem.has_open_sizes
         self.lanes: int = params["lanes"]
         self.stream: bool = params["stream"]
         self.prefetch: bool = params.get("prefetch", False)
@@ -93,7 +95,6 @@ class Schedule:
     def choose_tile(self, size: int, width: int, spans_images: bool = True) -> None:
         """Cuts the problem into tiles of at most `size` units, in about `width` columns."""
         whole = all_units(self.shape, self.unit)
-        self.open = whole.is_open
         whole = whole if spans_images else whole._replace(images=1)
         self.cut_into(
             largest_tile(whole, size, width, self.unit.columns) if self.open else fit_tile(whole, size, width)
@@ -123,6 +124,7 @@ class Schedule:
         """For estimates: a fixed schedule that has about the tasks of this open one at a size."""
         division, fixed = self.divide(shape), copy.copy(self)
         fixed.open, fixed.shape, fixed.task_slices, fixed.scratch = False, shape, division.task_slices, {}
+        fixed.unhidden = 1.0  # most real tiles are smaller than the largest, and hide less
         fixed.cut_into(division.tiles.counted_in(all_units(shape, self.unit)))
         return fixed
 
@@ -203,8 +205,7 @@ class Schedule:
         fetching = 0.0 if weights < cache else rates.fetch_cycles(cost.weight_bytes, weights)
         crowding = 1 + (0.12 if self.target.has("avx512f") else 0.04) * math.log2(max(1, cost.reused_bytes / cache * 2))
         products = cost.products * crowding
-        # Fetching weights and multiplying mostly overlap.
-        task = cost.inputs + max(products, fetching) + 0.3 * min(products, fetching) + cost.outputs + 300
+        task = cost.inputs + max(products, fetching) + self.unhidden * min(products, fetching) + cost.outputs + 300
         shape, tasks = self.shape, self.division.tasks
         output = shape.batch * shape.y.outputs * shape.x.outputs * self.problem.out_channels * self.element_bytes
         # Non-temporal stores save reading the output's old content, but go to memory even if the cache has room.

@@ -7,7 +7,7 @@ read in order.
 Parameters, besides `lanes` and `tile` of base.py:
 
     cells     positions in a run
-    prefetch  prefetch the next run's inputs and outputs
+    prefetch  prefetch the next run's inputs and outputs; with open sizes, only if the image is large
 """
 
 from collections.abc import Iterable
@@ -23,9 +23,13 @@ from kernelwright.gen.expressions import Expr
 from kernelwright.gen.kernel import Params, ceil_div, round_up
 from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import Convolution
+from kernelwright.ops.sizes import Extent, smaller
 
 # Bounds the code's size: a run's products with one row of taps are unrolled, and inlined three times.
 MAX_ROW_PRODUCTS = 128
+
+# Prefetching pays once the tensors exceed this many bytes, and costs time below it.
+CACHED_BYTES = 2 << 20
 
 
 class SlidingSchedule(Schedule):
@@ -43,6 +47,11 @@ class SlidingSchedule(Schedule):
         self.choose_tile(runs, width=runs)
         if self.open:  # No buffer limits a tile's width, and whole rows are read in the order of memory.
             self.cut_into(self.tile_units._replace(columns=runs))
+
+    @property
+    def prefetching(self) -> Extent:
+        """With `prefetch`: 1 where it is done, else 0."""
+        return smaller(1, self.problem.bytes_moved // CACHED_BYTES) if self.open else 1
 
     @property
     def weight_rows(self) -> dict[int, Expr]:
@@ -105,7 +114,7 @@ class Sliding(CConvolution):
     def starting_points(self, problem: Convolution, target: Target) -> Iterable[Params]:
         first, space = self.first_values(problem, target), self.space(problem, target)
         # The estimate ignores `prefetch`. It pays on a large image, unless one run fills much of the cache.
-        first["prefetch"] = expected(problem.bytes_moved) > 2 << 20 and problem.groups <= 128
+        first["prefetch"] = (problem.has_open_sizes or problem.bytes_moved > CACHED_BYTES) and problem.groups <= 128
         first["tile"] = space["tile"][:4][-1]
         points = [first | {"cells": run} for run in space["cells"] if int(run) <= target.registers // 2]
         legal = [point for point in points if self.legal(problem, target, point)]

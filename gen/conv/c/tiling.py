@@ -32,10 +32,6 @@ class Tile(NamedTuple):
     def size(self) -> Any:
         return self.images * self.rows * self.columns
 
-    @property
-    def is_open(self) -> bool:
-        return Size in map(type, self)
-
     def counted_in(self, whole: "Tile") -> "Tile":
         """How many such tiles cover `whole`, along each axis."""
         return Tile(*(ceil_div(total, part) for total, part in zip(whole, self, strict=True)))

@@ -17,6 +17,9 @@ ${output.writing()}
 /* A run is RUN neighbouring positions, which read REACH columns. The taps' offsets go from FIRST_DX to LAST_DX. */
 enum { RUN = ${run.positions}, REACH = ${axis.reach(run.positions)} };
 enum { FIRST_DX = ${axis.offsets[0]}, LAST_DX = ${axis.offsets[-1]} };
+% if schedule.prefetch:
+    ${dialect.constants(PREFETCHING=schedule.prefetching)}
+% endif
 
 /* Each vertical tap's input offset. */
 static const int y_offset[] = {${listed(schedule.all_y_taps)}};
@@ -101,7 +104,7 @@ ${dialect.begin("convolve")}
 <%def name="prefetch_inputs()">
 /* Prefetch for the next run, in the rows that the positions above have not read. */
 enum { INPUT_SHARE = RUN * STEP_X * LANES * sizeof *x };
-if (row >= rows - STEP_Y)
+if (PREFETCHING && row >= rows - STEP_Y)
     for (int i = 0; i < INPUT_SHARE; i += CACHE_LINE) {
         const uintptr_t next = (uintptr_t)(from - channel) +
             sizeof *x * (left + (RUN * STEP_X + LAST_DX)) * IN_CHANNELS;
@@ -111,7 +114,7 @@ if (row >= rows - STEP_Y)
 
 <%def name="prefetch_outputs()">
 enum { OUTPUT_SHARE = RUN * PHASES_X * LANES * sizeof *y };
-for (int i = 0; i < OUTPUT_SHARE; i += CACHE_LINE) {
+for (int i = 0; PREFETCHING && i < OUTPUT_SHARE; i += CACHE_LINE) {
     const uintptr_t next = (uintptr_t)(y + at - channel) + sizeof *y * RUN * PHASES_X * OUT_CHANNELS;
     __builtin_prefetch((const void *)(next + (size_t)channel / LANES * OUTPUT_SHARE + i), 1);
 }
