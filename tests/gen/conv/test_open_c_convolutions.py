@@ -12,6 +12,7 @@ from kernelwright.gen.kernel import Variant
 from kernelwright.gen.render import render
 from kernelwright.gen.space import VariantSpace
 from kernelwright.gen.target import PROFILES
+from kernelwright.ops.problem import problem_from_dict
 from kernelwright.ops.sizes import smaller, symbol
 from kernelwright.tuner.check import Bench, Case
 
@@ -19,6 +20,10 @@ from kernelwright.tuner.check import Bench, Case
 def conv(channels, side=32, **fields):
     image = (symbol("n", 1), channels, symbol("h", side), symbol("w", side))
     return kw.Conv(**{"input": image, "out_channels": channels, "kernel": 3, "layout": "NHWC"} | fields)
+
+
+def with_residual(problem):
+    return problem_from_dict(problem.to_dict() | {"fused": [["add", "input0", "input1"]]})
 
 
 def default_kernel(problem, cores):
@@ -54,6 +59,7 @@ def test_an_open_input_may_have_a_fixed_output():
         (conv(16, side=4, dilation=7, stride=2, padding="same_upper"), "gemm", {}),  # skips taps
         (conv(20, groups=20, stride=2, padding="same_upper"), "sliding", {"prefetch": True}),
         (conv(128, padding=1, layout="NCHW"), "winograd", {}),  # shares slices, and prefetches weights
+        (with_residual(conv(16, padding=1)), "winograd", {}),
     ],
 )
 def test_one_kernel_is_right_at_many_sizes(problem, algorithm, params):

@@ -23,7 +23,7 @@ for (int n = 0; n < tile.images; n++)
 <%def name="begin_panel()">
 const int *wanted = outputs;
 const ptrdiff_t first = output_at(
-    tile.image, group * GROUP_OUTPUTS + slice_channel(slice),
+    SIZES, tile.image, group * GROUP_OUTPUTS + slice_channel(slice),
     (ptrdiff_t)tile.row * PHASES_Y + py - SHIFT_Y, (ptrdiff_t)tile.column * PHASES_X + px - SHIFT_X);
 </%def>
 
