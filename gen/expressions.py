@@ -42,6 +42,13 @@ class Expr:
         if re.fullmatch(r"-?[0-9]+", self.text):
             self.value = int(self.text)
 
+    @classmethod
+    def named(cls, name: str, extent: Extent) -> "Expr":
+        """The name that `Dialect.constants` gives an extent. A division by it is a multiplication if it is open."""
+        result = cls(name)
+        result.value = extent if isinstance(extent, Size) else None
+        return result
+
     def __str__(self) -> str:
         return self.text
 

@@ -6,6 +6,7 @@ from kernelwright.gen.expressions import Expr
 from kernelwright.gen.kernel import ceil_div
 from kernelwright.gen.layers.sweep import Segment, Sweep, Sweeping, row_coordinates
 from kernelwright.ops.averaging import AveragePool
+from kernelwright.ops.sizes import larger, smaller
 
 # A longer sum in one float would drift, so a larger window is summed in blocks of this many taps.
 BLOCK = 256
@@ -16,7 +17,6 @@ class AverageWindows(Sweeping[AveragePool]):
 
     name = "windows"
     template = "layers/average_windows.mako"
-    open_sizes = False
 
     def sweep(self, problem: AveragePool) -> Sweep:
         (n, channels, height, width), (top, left, _, _) = problem.output, problem.windows.pads
@@ -27,8 +27,8 @@ class AverageWindows(Sweeping[AveragePool]):
             start = image * (area * channels) + "column"
         else:
             step = problem.stride[1]
-            first = min(width, ceil_div(left, step))
-            end = min(width, max(first, (problem.input[3] + left - problem.windows.extent[1]) // step + 1))
+            first = smaller(width, ceil_div(left, step))
+            end = smaller(width, larger(first, (problem.input[3] + left - problem.windows.extent[1]) // step + 1))
             sizes, segments = (
                 [n * channels, height],
                 [Segment(first, True), Segment(end - first), Segment(width - end, True)],

@@ -7,39 +7,47 @@ depth is 1. In NHWC there are N planes and the depth is C.
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from kernelwright.gen.expressions import Expr
 from kernelwright.gen.kernel import Buffer, Launch
 from kernelwright.gen.target import Target
 from kernelwright.ops.dtypes import DTYPES
 from kernelwright.ops.movement import Movement
+from kernelwright.ops.sizes import Extent, typical
 
 M = TypeVar("M", bound=Movement)
 
 
 class Planes(NamedTuple):
-    planes: int
-    height: int
-    width: int
+    planes: Extent
+    height: Extent
+    width: Extent
     depth: int
 
     @classmethod
-    def of(cls, problem: Movement, sizes: Sequence[int]) -> "Planes":
+    def of(cls, problem: Movement, sizes: Sequence[Any]) -> "Planes":
         n, c, h, w = sizes
         return cls(n, h, w, c) if problem.layout == "NHWC" else cls(n * c, h, w, 1)
 
     @property
-    def rows(self) -> int:
+    def rows(self) -> Extent:
         """In all planes."""
         return self.planes * self.height
 
     @property
-    def row(self) -> int:
+    def row(self) -> Extent:
         """Elements in a row."""
         return self.width * self.depth
 
     @property
-    def plane(self) -> int:
+    def plane(self) -> Extent:
         """Elements in a plane."""
         return self.height * self.row
+
+    def extents(self, prefix: str) -> dict[str, Extent]:
+        """By their names in generated source."""
+        sizes = {"PLANES": self.planes, "HEIGHT": self.height, "WIDTH": self.width}
+        sizes |= {"ROW": self.row, "PLANE": self.plane, "SIZE": self.planes * self.plane}
+        return {f"{prefix}_{name}": size for name, size in sizes.items()}
 
 
 def input_planes(problem: Movement) -> Planes:
@@ -54,15 +62,22 @@ def element_bytes(problem: Movement) -> int:
     return DTYPES[problem.dtype].itemsize
 
 
+def named_extents(problem: Movement) -> dict[str, Expr]:
+    """IN_HEIGHT, OUT_ROW and the others that templates/movement/common.mako declares, as terms to divide by."""
+    extents = input_planes(problem).extents("IN") | output_planes(problem).extents("OUT")
+    return {name: Expr.named(name, extent) for name, extent in extents.items()}
+
+
 def base_context(problem: Movement) -> dict[str, Any]:
     """What every template under templates/movement may use."""
-    return {"source": input_planes(problem), "result": output_planes(problem), "dtype": DTYPES[problem.dtype]}
+    tensors = {"source": input_planes(problem), "result": output_planes(problem), "dtype": DTYPES[problem.dtype]}
+    return tensors | named_extents(problem) | {"Expr": Expr}
 
 
 def whole_launch(
     function: str,
     problem: Movement,
-    grid: tuple[int, ...],
+    grid: tuple[Extent, ...],
     local: tuple[int, ...] | None = None,
     scratch: Sequence[Buffer] = (),
 ) -> Launch:
@@ -74,4 +89,4 @@ def whole_launch(
 
 def memory_seconds(problem: Movement, target: Target) -> float:
     """The time of one launch that is bound by the problem's memory traffic."""
-    return target.rates.launch + problem.bytes_moved / target.rates.bandwidth
+    return target.rates.launch + typical(problem.bytes_moved) / target.rates.bandwidth

@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernelwright.gen.movement.planes import base_context, input_planes
+from kernelwright.gen.expressions import Expr
+from kernelwright.gen.movement.planes import base_context, input_planes, output_planes
 from kernelwright.ops import MaxPool, MaxUnpool
 from kernelwright.ops.dtypes import DTYPES
 from kernelwright.ops.pooling import Pooling
+from kernelwright.ops.sizes import Extent, Size, always_at_most
 
 # The most taps in a window of `unpool_select`, which writes out a comparison for each.
 MAX_SELECTED_TAPS = 16
@@ -23,14 +25,14 @@ FLAGS_AT_ONCE = 16
 class IndexSteps(NamedTuple):
     """What a step along each axis adds to an index."""
 
-    image: int
-    channel: int
-    y: int
+    image: Extent
+    channel: Extent
+    y: Extent
     x: int
 
 
 class Overhang(NamedTuple):
-    """The sides of the input that some window passes. Only those need a test."""
+    """The sides of the input that some window may pass. Only those need a test."""
 
     top: bool
     left: bool
@@ -40,11 +42,14 @@ class Overhang(NamedTuple):
     @classmethod
     def of(cls, problem: MaxPool) -> "Overhang":
         bottom, right = (
-            (problem.output[2 + axis] - 1) * problem.stride[axis] - problem.pads[axis] + problem.extent[axis]
-            > problem.input[2 + axis]
+            (problem.pads[2 + axis] != 0 or (problem.ceil_mode and problem.stride[axis] > 1))
+            and not always_at_most(
+                (problem.output[2 + axis] - 1) * problem.stride[axis] - problem.pads[axis] + problem.extent[axis],
+                problem.input[2 + axis],
+            )
             for axis in (0, 1)
         )
-        return cls(problem.pads[0] > 0, problem.pads[1] > 0, bottom, right)
+        return cls(problem.pads[0] != 0, problem.pads[1] != 0, bottom, right)
 
 
 def lane_origins(problem: Pooling, count: int, first: int = 0) -> list[str]:
@@ -52,6 +57,9 @@ def lane_origins(problem: Pooling, count: int, first: int = 0) -> list[str]:
     steps, depth = IndexSteps(*problem.index_strides), input_planes(problem).depth
     next_window = 0 if problem.index_mode == "window" else problem.stride[1] * steps.x
     places = (divmod(element, depth) for element in range(first, first + count))
+    if isinstance(steps.channel, Size):
+        channel_step = Expr("(u32)INDEX_STEP_CHANNEL")
+        return [str(channel_step * channel + pixel * next_window) for pixel, channel in places]
     return [f"{(pixel * next_window + channel * steps.channel) % 2**32}u" for pixel, channel in places]
 
 
@@ -66,6 +74,13 @@ def window_context(problem: Pooling) -> dict[str, Any]:
     return base_context(problem) | {"steps": IndexSteps(*problem.index_strides)}
 
 
+def unpool_context(problem: MaxUnpool) -> dict[str, Any]:
+    source, result = input_planes(problem), output_planes(problem)
+    divisors = {"OUT_AREA": result.height * result.width, "IN_IMAGE": problem.input[1] * source.height * source.width}
+    named = {name: Expr.named(name, extent) for name, extent in divisors.items()}
+    return window_context(problem) | named | {"divisors": divisors}
+
+
 def pool_context(problem: MaxPool) -> dict[str, Any]:
     return window_context(problem) | {"overhang": Overhang.of(problem), "lowest": hex(_lowest_bits(problem))}
 
@@ -77,12 +92,12 @@ def shares_rows(problem: MaxPool) -> bool:
 
 def windows_tile_output(problem: MaxUnpool) -> bool:
     """Whether small windows lie side by side from the output's corner on, and all within it."""
-    inside = all(problem.input[2 + axis] * problem.stride[axis] <= problem.output[2 + axis] for axis in (0, 1))
+    inside = all(always_at_most(problem.input[2 + a], problem.output[2 + a] // problem.stride[a]) for a in (0, 1))
     small = math.prod(problem.kernel) <= MAX_SELECTED_TAPS
-    return inside and small and problem.kernel == problem.stride and not any(problem.pads[:2])
+    return inside and small and problem.kernel == problem.stride and problem.pads[:2] == (0, 0)
 
 
-def vector_axis(problem: MaxUnpool) -> int:
+def vector_axis(problem: MaxUnpool) -> Extent:
     """The length of the axis that unpooling's vectors run along: the channels, or else the row."""
     source = input_planes(problem)
     return source.depth if source.depth > 1 else source.width

@@ -13,6 +13,7 @@ from kernelwright.ops.dtypes import Array, Rng
 from kernelwright.ops.movement import Movement
 from kernelwright.ops.problem import MAX_ELEMENTS, Tensor
 from kernelwright.ops.requirements import assume
+from kernelwright.ops.sizes import UndecidedError, bounds
 from kernelwright.ops.windows import Period
 
 ORDERS = ("DCR", "CRD")
@@ -149,6 +150,11 @@ class SpaceToBatch(BatchBlocks):
         self._require_multiple("the padded size", [self._padded(0), self._padded(1)], self.block)
         for axis in (0, 1):
             fields.extent("the padded size", self._padded(axis), most=MAX_ELEMENTS)
+        if self.constants and not any(bounds(margin)[0] > 0 for margin in self.margins):
+            raise UndecidedError(
+                f"{self.op}: whether {self.padding} pads this {self.dtype} input, and so needs a zero point, depends "
+                "on an open size; give the padding as numbers, or fix that size"
+            )
 
     @property
     def margins(self) -> fields.Sides:
@@ -163,7 +169,8 @@ class SpaceToBatch(BatchBlocks):
         side: int = self.block[axis]
         if isinstance(self.padding, str):
             return (size + side - 1) // side * side
-        return size + self.margins[axis] + self.margins[2 + axis]
+        padded: int = size + self.margins[axis] + self.margins[2 + axis]
+        return padded
 
     @property
     def output(self) -> tuple[int, int, int, int]:

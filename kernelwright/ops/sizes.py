@@ -169,6 +169,16 @@ def larger(*extents: Extent) -> Extent:
     return reduce(lambda a, b: _extreme("max", a, b), extents)
 
 
+def always_at_most(a: Extent, b: Extent) -> bool:
+    """Whether a <= b is certain."""
+    return bounds(a - b)[1] <= 0
+
+
+def common_factor(*extents: Extent) -> int:
+    """The largest number that is certain to divide them all. For numbers, it is their greatest common divisor."""
+    return math.gcd(*(factor for extent in extents for factor in _terms(extent).values()))
+
+
 def reciprocal(divisor: Size) -> tuple[Extent, Extent]:
     """The multiplier and the shift with which a kernel divides by the size."""
     return _apply("multiplier", (divisor,), (-(2**31), 0)), _apply("shift", (divisor,), (0, 31))

@@ -13,7 +13,7 @@ from kernelwright.ops import fields
 from kernelwright.ops.dtypes import DTYPES, FLOATS, QUANTIZED, Array
 from kernelwright.ops.movement import Movement, checked_size
 from kernelwright.ops.requirements import assume
-from kernelwright.ops.sizes import Size, UndecidedError, larger, smaller, typical
+from kernelwright.ops.sizes import Size, UndecidedError, common_factor, larger, smaller, typical
 from kernelwright.ops.windows import LazyArray, Window, WindowedReference, positions, shape_of, span_of, whole
 
 MODES = ("nearest", "bilinear", "zeros")
@@ -68,21 +68,16 @@ def _scaled(size: Any, scale: float) -> Any:
     if not isinstance(size, Size):
         return math.floor(size * scale)
     ratio = Fraction(scale)
-    if ratio.numerator >= 2**31:
+    if ratio.numerator >= 2**30:
         # Such a product is rounded. That gives the result of the fraction that was meant, if the two are this close.
         ratio = exact_scale(scale)
-        if not -(2.0**-54) <= Fraction(scale) / ratio - 1 <= 2.0**-52:
+        if ratio.numerator >= 2**30 or not -(2.0**-54) <= Fraction(scale) / ratio - 1 <= 2.0**-52:
             raise UndecidedError(
                 f"with scale {scale}, the output's size depends on how float64 rounds each product, "
                 "so the input's size cannot be open; give size instead, or fix the input's size"
             )
     assume(size, "<=", 2**50 // ratio.numerator, f"with scale {scale}, each size in input")
     return size * ratio.numerator // ratio.denominator
-
-
-def _common_factor(*extents: Any) -> int:
-    """The largest number that divides them all at every size."""
-    return math.gcd(*(k for one in extents for k in (one.terms.values() if isinstance(one, Size) else [one])))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -217,7 +212,7 @@ class Upsample(Movement):
         start, step, unit = self._line(axis)
         if self.rounding in ("round_prefer_floor", "round_prefer_ceil"):
             start += unit if self.rounding == "round_prefer_ceil" else -unit
-        common = _common_factor(step, start, 2 * unit)
+        common = common_factor(step, start, 2 * unit)
         divisor = 2 * unit // common
         upwards = divisor - 1 if self.rounding in ("ceil", "round_prefer_floor") else 0
         return Sampling(step // common, start // common + upwards, divisor, self.input[2 + axis] - 1)

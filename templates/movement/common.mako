@@ -10,15 +10,10 @@ typedef ${dialect.type(dtype.bits)} element;
 </%def>
 
 <%def name="extents()">
-/* Each tensor is planes of rows of pixels, and a pixel is DEPTH adjacent elements. */
-enum {
-    CHANNELS = ${problem.input[1]}, DEPTH = ${source.depth}, OUT_DEPTH = ${result.depth},
-    IN_PLANES = ${source.planes}, IN_HEIGHT = ${source.height}, IN_WIDTH = ${source.width},
-    OUT_PLANES = ${result.planes}, OUT_HEIGHT = ${result.height}, OUT_WIDTH = ${result.width},
-    /* In elements. */
-    IN_ROW = IN_WIDTH * DEPTH, IN_PLANE = IN_HEIGHT * IN_ROW, IN_SIZE = IN_PLANES * IN_PLANE,
-    OUT_ROW = OUT_WIDTH * OUT_DEPTH, OUT_PLANE = OUT_HEIGHT * OUT_ROW, OUT_SIZE = OUT_PLANES * OUT_PLANE
-};
+/* Each tensor is planes of rows of pixels, and a pixel is DEPTH adjacent elements. ROW, PLANE and SIZE count those. */
+enum { CHANNELS = ${problem.input[1]}, DEPTH = ${source.depth}, OUT_DEPTH = ${result.depth} };
+${dialect.constants(**source.extents("IN"))}
+${dialect.constants(**result.extents("OUT"))}
 </%def>
 
 ## A statement that declares `zero`: the value of an output that no input reaches.

@@ -1,13 +1,16 @@
 ## The functions of one gen.movement.sources.Source.
 
 <%def name="functions(source)">
+% if source.positions:
+    <%include file="positions.mako" args="positions=source.positions"/>
+% endif
 /* An output is read from the input at row_offset + column_offset. */
-INLINE u32 row_offset${source.suffix}(u32 row) {
+INLINE u32 row_offset${source.suffix}(SIZES_PARAMETER, u32 row) {
     ${_coordinates(source, source.row_offset)}
     return ${source.row_offset};
 }
 
-INLINE u32 column_offset${source.suffix}(u32 column) {
+INLINE u32 column_offset${source.suffix}(SIZES_PARAMETER, u32 column) {
     % if not source.uses_column():
         (void)column;
     % endif
@@ -15,14 +18,14 @@ INLINE u32 column_offset${source.suffix}(u32 column) {
 }
 % if source.row_valid:
 
-    INLINE int row_has_source${source.suffix}(u32 row) {
+    INLINE int row_has_source${source.suffix}(SIZES_PARAMETER, u32 row) {
         ${_coordinates(source, source.row_valid)}
         return ${source.row_valid};
     }
 % endif
 % if source.column_valid:
 
-    INLINE int column_has_source${source.suffix}(u32 row, u32 column) {
+    INLINE int column_has_source${source.suffix}(SIZES_PARAMETER, u32 row, u32 column) {
         ${_coordinates(source, source.column_valid)}
         return ${source.column_valid};
     }
@@ -38,6 +41,3 @@ INLINE u32 column_offset${source.suffix}(u32 column) {
         (void)row;
     % endif
 </%def>
-
-## The condition that the block given at call time is this source's.
-<%def name="is_given(source)">block[0] == ${source.block[0]} && block[1] == ${source.block[1]}</%def>

@@ -3,17 +3,18 @@
 <%def name="geometry()">
 enum {
     KERNEL_HEIGHT = ${problem.kernel[0]}, KERNEL_WIDTH = ${problem.kernel[1]},
-    STRIDE_Y = ${problem.stride[0]}, STRIDE_X = ${problem.stride[1]},
-    PAD_TOP = ${problem.pads[0]}, PAD_LEFT = ${problem.pads[1]},
-    /* What a step along each axis adds to an index. */
-    INDEX_STEP_IMAGE = ${steps.image}, INDEX_STEP_CHANNEL = ${steps.channel},
-    INDEX_STEP_Y = ${steps.y}, INDEX_STEP_X = ${steps.x}
+    STRIDE_Y = ${problem.stride[0]}, STRIDE_X = ${problem.stride[1]}
 };
+${dialect.constants(PAD_TOP=problem.pads[0], PAD_LEFT=problem.pads[1])}
+
+/* What a step along each axis adds to an index. */
+${dialect.constants(INDEX_STEP_IMAGE=steps.image, INDEX_STEP_CHANNEL=steps.channel)}
+${dialect.constants(INDEX_STEP_Y=steps.y, INDEX_STEP_X=steps.x)}
 </%def>
 
 <%def name="index_origin()">
 /* The index of the first tap of the window that starts at (y, x) of a plane, for the pixel's first element. */
-INLINE u32 index_origin(u32 plane, u32 y, u32 x) {
+INLINE u32 index_origin(SIZES_PARAMETER, u32 plane, u32 y, u32 x) {
     % if problem.index_mode == "window":
         (void)plane, (void)y, (void)x;
         return 0;
@@ -59,37 +60,41 @@ ${_end_tap("end_kx", "left", "DILATION_X", "KERNEL_WIDTH", "IN_WIDTH", overhang.
 
 <%def name="_end_tap(name, start, dilation, taps, size, overhangs)" filter="trim">
 % if overhangs:
-    INLINE i32 ${name}(i32 ${start}) { return MIN(${taps}, (${size} + ${dilation} - 1 - ${start}) / ${dilation}); }
+    INLINE i32 ${name}(SIZES_PARAMETER, i32 ${start}) {
+        return MIN(${taps}, (${size} + ${dilation} - 1 - ${start}) / ${dilation});
+    }
 % else:
-    INLINE i32 ${name}(i32 ${start}) { (void)${start}; return ${taps}; }
+    INLINE i32 ${name}(SIZES_PARAMETER, i32 ${start}) { (void)${start}; return ${taps}; }
 % endif
 </%def>
 
 ## For unpooling.
 <%def name="scatter_one()">
-<% space = dialect.global_ %>
-enum { INDEX_LIMIT = ${problem.index_limit}, OUT_AREA = OUT_HEIGHT * OUT_WIDTH };
+<% space, at, index = dialect.global_, Expr("at"), Expr("index") %>
+${dialect.constants(INDEX_LIMIT=problem.index_limit, **divisors)}
 
 /* Stores input `at` where its index says, unless the index is out of range. */
-INLINE void scatter_one(${space}const element *x, ${space}const u32 *indices, ${space}element *y, u32 at) {
+INLINE void scatter_one(
+    SIZES_PARAMETER, ${space}const element *x, ${space}const u32 *indices, ${space}element *y, u32 at) {
     const u32 index = indices[at];
-    if (index >= INDEX_LIMIT) return;
+    if (index >= (u32)INDEX_LIMIT) return;
     % if problem.index_mode == "tensor" and source.depth == 1:
         y[index] = x[at];
     % elif problem.index_mode == "tensor":
         /* The index counts in NCHW order. */
-        y[(index / OUT_PLANE * OUT_AREA + index % OUT_AREA) * CHANNELS + index / OUT_AREA % CHANNELS] = x[at];
+        const u32 image = ${index // OUT_PLANE}, pixel = ${index % OUT_AREA}, plane = ${index // OUT_AREA};
+        y[(image * OUT_AREA + pixel) * CHANNELS + plane % CHANNELS] = x[at];
     % elif problem.index_mode == "image":
-        y[at / (CHANNELS * IN_HEIGHT * IN_WIDTH) * (CHANNELS * OUT_AREA) + index] = x[at];
+        y[${at // IN_IMAGE} * (CHANNELS * OUT_AREA) + index] = x[at];
     % elif problem.index_mode == "plane":
-        y[at / IN_PLANE * OUT_PLANE + index * DEPTH + at % DEPTH] = x[at];
+        y[${at // IN_PLANE} * OUT_PLANE + index * DEPTH + at % DEPTH] = x[at];
     % else:
         /* A position in the padding before the output wraps round, and so fails the test too. */
-        const u32 row = at / IN_ROW % IN_HEIGHT * STRIDE_Y + index / KERNEL_WIDTH - PAD_TOP;
-        const u32 column = at / DEPTH % IN_WIDTH * STRIDE_X + index % KERNEL_WIDTH - PAD_LEFT;
-        if (row >= OUT_HEIGHT || column >= OUT_WIDTH) return;
+        const u32 row = ${at // IN_ROW % IN_HEIGHT} * (u32)STRIDE_Y + index / KERNEL_WIDTH - PAD_TOP;
+        const u32 column = ${at // "DEPTH" % IN_WIDTH} * (u32)STRIDE_X + index % KERNEL_WIDTH - PAD_LEFT;
+        if (row >= (u32)OUT_HEIGHT || column >= (u32)OUT_WIDTH) return;
         const u32 pixel = row * OUT_WIDTH + column;
-        y[at / IN_PLANE * OUT_PLANE + pixel * DEPTH + at % DEPTH] = x[at];
+        y[${at // IN_PLANE} * OUT_PLANE + pixel * DEPTH + at % DEPTH] = x[at];
     % endif
 }
 </%def>

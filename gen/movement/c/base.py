@@ -8,38 +8,47 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from kernelwright.gen.algorithm import Algorithm, Blueprint, Space
+from kernelwright.gen.expressions import Expr
 from kernelwright.gen.kernel import ALIGNMENT, Buffer, Launch, Params, ceil_div, round_up
 from kernelwright.gen.movement.planes import M, memory_seconds
 from kernelwright.gen.target import Target
+from kernelwright.ops.sizes import Extent, larger, smaller, typical
 
 # A piece of this size stays in the first-level cache together with its inputs.
 PIECE_BYTES = 4096
 # Streamed output is flushed once this much is staged. The processor can write that while it reads on.
 FLUSH_BYTES = 1024
+# Columns of a resize that one task tabulates.
+TABLE_TASK = 4096
 
 
 class Pieces(NamedTuple):
     """A matrix whose rows are cut into pieces."""
 
-    rows: int
-    columns: int
-    length: int  # columns in a piece; a row's last piece may have fewer
-    per_row: int
-    per_task: int
+    rows: Extent
+    columns: Extent
+    length: Extent  # columns in a piece; a row's last piece may have fewer
+    per_row: Extent
+    per_task: Extent
 
     @classmethod
-    def of(cls, rows: int, columns: int, column_bytes: int, task_kib: int, multiple: int = 1) -> "Pieces":
+    def of(cls, rows: Extent, columns: Extent, column_bytes: int, task_kib: int, multiple: int = 1) -> "Pieces":
         """The length of a piece is a multiple of `multiple`, unless it is the whole row."""
-        wanted = max(1, columns * column_bytes // PIECE_BYTES)
-        length = min(columns, round_up(ceil_div(columns, wanted), multiple))
-        return cls(rows, columns, length, ceil_div(columns, length), max(1, task_kib * 1024 // (length * column_bytes)))
+        wanted = larger(1, columns * column_bytes // PIECE_BYTES)
+        length = smaller(columns, round_up(ceil_div(columns, wanted), multiple))
+        per_task = larger(1, task_kib * 1024 // (length * column_bytes))
+        return cls(rows, columns, length, ceil_div(columns, length), per_task)
 
     @property
-    def tasks(self) -> int:
+    def row_pieces(self) -> Expr:
+        return Expr.named("ROW_PIECES", self.per_row)
+
+    @property
+    def tasks(self) -> Extent:
         return ceil_div(self.rows * self.per_row, self.per_task)
 
 
-def staging_buffers(params: Params, **piece_bytes: int) -> list[Buffer]:
+def staging_buffers(params: Params, **piece_bytes: Extent) -> list[Buffer]:
     """Where a thread gathers each output before it streams it; none if the variant does not stream."""
     sizes = piece_bytes.items() if params["stream"] else ()
     return [Buffer(name, "u8", size + FLUSH_BYTES + 2 * ALIGNMENT, "thread_scratch") for name, size in sizes]
@@ -60,6 +69,8 @@ def vector_sizes(target: Target) -> list[int]:
 class CMovement(Algorithm[M]):
     """The parameters are the size of a vector, the output of one task, and whether stores bypass the cache."""
 
+    open_sizes = True
+
     def stream_bytes(self, target: Target) -> int:
         """Less traffic than this tends to stay in the last-level cache, where the next layer will find the output."""
         return target.rates.last_cache_bytes * 3 // 2
@@ -74,9 +85,9 @@ class CMovement(Algorithm[M]):
     def guesses(self, problem: M, target: Target) -> Iterable[Params]:
         space = self.space(problem, target)
         # At least eight tasks for each core, so that they end together.
-        most_kib = problem.outputs[0].nbytes // (8 * 1024 * target.cores)
+        most_kib = typical(problem.outputs[0].nbytes) // (8 * 1024 * target.cores)
         task_kib = next((kib for kib in (256, 64, 16) if kib <= most_kib), 4)
-        large = problem.bytes_moved >= self.stream_bytes(target)
+        large = typical(problem.bytes_moved) >= self.stream_bytes(target)
         for stream in sorted(space["stream"], reverse=large):
             for vector_bytes in reversed(space["vector_bytes"]):
                 yield {"vector_bytes": vector_bytes, "task_kib": task_kib, "stream": stream}
@@ -90,6 +101,7 @@ class CMovement(Algorithm[M]):
         return memory_seconds(problem, target)
 
     def cost(self, problem: M, target: Target, params: Params) -> float:
+        problem = problem.at_typical_sizes
         evicts_output = params["stream"] and problem.bytes_moved < self.stream_bytes(target) / 2
         factor = (1 if self.vectorised(problem, params) else 3) * (1.5 if evicts_output else 1)
         return self.best_seconds(problem, target) * factor

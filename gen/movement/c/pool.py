@@ -18,6 +18,7 @@ from kernelwright.gen.movement.windows import lane_origins, pool_context
 from kernelwright.gen.target import Target
 from kernelwright.ops import MaxPool
 from kernelwright.ops.dtypes import DTYPES
+from kernelwright.ops.sizes import Extent, smaller, typical
 
 # The most elements that the windows of a block may span, since a copy of them goes on the stack.
 MAX_SPAN = 2048
@@ -36,7 +37,7 @@ class Block(NamedTuple):
 
     pixels: int  # of the output
     span: int  # pixels of an input row that it reads
-    loads: dict[str, int]  # each loaded vector's name and offset
+    loads: dict[str, Extent]  # each loaded vector's name and offset
     vectors: list[OutputVector]
 
 
@@ -75,10 +76,11 @@ def plan_block(problem: MaxPool, lanes: int) -> Block | None:
     return Block(pixels, span, shuffles.loads, vectors)
 
 
-def _prefetched_rows(problem: MaxPool) -> int:
+def _prefetched_rows(problem: MaxPool) -> Extent:
     """How many input rows ahead a block prefetches: about half a piece, and none if rows are long."""
     step_bytes = problem.stride[0] * input_planes(problem).row * element_bytes(problem)
-    return int(problem.stride[0] * ceil_div(PIECE_BYTES // 2, step_bytes)) if step_bytes <= 4 * PIECE_BYTES else 0
+    steps: Extent = problem.stride[0] * ceil_div(PIECE_BYTES // 2, step_bytes)
+    return steps * smaller(1, 4 * PIECE_BYTES // step_bytes)
 
 
 class Pool(CMovement[MaxPool]):
@@ -92,7 +94,7 @@ class Pool(CMovement[MaxPool]):
 
     def best_seconds(self, problem: MaxPool, target: Target) -> float:
         result = output_planes(problem)
-        vectors = result.rows * ceil_div(result.row, pool_lanes(problem, target.vector_bytes))
+        vectors = typical(result.rows * ceil_div(result.row, pool_lanes(problem, target.vector_bytes)))
         cycles = vectors * math.prod(problem.kernel) * comparison_cycles(problem)
         return super().best_seconds(problem, target) + float(cycles) / (target.cores * target.rates.clock)
 

@@ -19,6 +19,7 @@ from kernelwright.gen.movement.windows import pool_context, shares_rows
 from kernelwright.gen.target import Target
 from kernelwright.ops import MaxPool
 from kernelwright.ops.dtypes import DTYPES
+from kernelwright.ops.sizes import Extent, smaller, typical
 
 LINE_BYTES = 64
 MAX_THREAD_SCRATCH = 8 << 20
@@ -26,7 +27,7 @@ MAX_THREAD_SCRATCH = 8 << 20
 UNROLL = 16
 
 
-def _even_share(total: int, most: int) -> int:
+def _even_share(total: Extent, most: int) -> Extent:
     """The size of the fewest equal parts that are no larger than `most`."""
     return ceil_div(total, ceil_div(total, max(1, most)))
 
@@ -47,7 +48,7 @@ class Tiles:
         self.depth = source.depth if source.depth * size <= 2 * LINE_BYTES else LINE_BYTES // size
         self.width = _even_share(result.width, params["tile_bytes"] // (self.depth * size))
         self.height = _even_share(result.height, params["tile_rows"])
-        self.input_rows: int = min(source.height, (self.height - 1) * problem.stride[0] + problem.extent[0])
+        self.input_rows: Extent = smaller(source.height, (self.height - 1) * problem.stride[0] + problem.extent[0])
         self.vectors = ceil_div(self.width * self.depth, self.lanes)  # in a row
         # The number of tiles.
         self.deep = ceil_div(result.depth, self.depth)
@@ -56,8 +57,10 @@ class Tiles:
         # A staged row has a part for each phase of the stride, with the further columns that the last window reads.
         further_columns = (problem.extent[1] - 1) // problem.stride[1]
         self.phase_pitch = self.vectors * self.lanes + round_up(further_columns * self.depth, self.lanes)
+        self.staged_columns = self.width + further_columns
+        self.staged_row: Extent = problem.stride[1] * self.phase_pitch
         # Rows of maxima that lay a multiple of 1 KiB apart would crowd into a few of the cache's sets.
-        self.row_pitch = (self.vectors + (self.vectors * self.lanes * size % 1024 == 0)) * self.lanes
+        self.row_pitch = (self.vectors + 1 - smaller(1, self.vectors * self.lanes * size % 1024)) * self.lanes
 
     @property
     def copies_whole_rows(self) -> bool:
@@ -65,8 +68,8 @@ class Tiles:
         return bool(self.deep == 1 and self.problem.stride[1] == 1)
 
     @property
-    def staged_size(self) -> int:
-        return int(self.input_rows * self.problem.stride[1] * self.phase_pitch)
+    def staged_size(self) -> Extent:
+        return self.input_rows * self.staged_row
 
     @property
     def scratch(self) -> list[Buffer]:
@@ -79,15 +82,16 @@ class Tiles:
     def cycles(self) -> float:
         """Of one task."""
         problem, (kh, kw) = self.problem, self.problem.kernel
-        comparisons = self.vectors * (self.input_rows * kw + self.height * kh)
+        comparisons = typical(self.vectors * (self.input_rows * kw + self.height * kh))
         comparing = comparisons * (1 if _has_plain_maximum(problem) else comparison_cycles(problem))
-        staging = self.staged_size * (3 / self.lanes + (0 if self.copies_whole_rows else 1 / self.depth))
+        staging = typical(self.staged_size) * (3 / self.lanes + (0 if self.copies_whole_rows else 1 / self.depth))
         storing = self.height * (2 * self.vectors + (8 * self.width * self.depth if problem.indices else 0))
-        return float(comparing + staging + storing + 10 * (self.input_rows + self.height) + 100)
+        return float(comparing + staging + typical(storing + 10 * (self.input_rows + self.height)) + 100)
 
 
 class SeparablePool(Algorithm[MaxPool]):
     name = "separable_pool"
+    open_sizes = True
 
     def applies(self, problem: MaxPool, target: Target) -> bool:
         return shares_rows(problem) and any(self.variants(problem, target))
@@ -100,17 +104,17 @@ class SeparablePool(Algorithm[MaxPool]):
         }
 
     def legal(self, problem: MaxPool, target: Target, params: Params) -> bool:
-        return sum(buffer.nbytes for buffer in Tiles(problem, params).scratch) <= MAX_THREAD_SCRATCH
+        return sum(buffer.nbytes for buffer in Tiles(problem.at_typical_sizes, params).scratch) <= MAX_THREAD_SCRATCH
 
     def guesses(self, problem: MaxPool, target: Target) -> Iterable[Params]:
         legal = (variant.params for variant in self.variants(problem, target))
         return sorted(legal, key=lambda params: self.cost(problem, target, params))[:3]
 
     def cost(self, problem: MaxPool, target: Target, params: Params) -> float:
-        tiles, rates = Tiles(problem, params), target.rates
+        tiles, rates = Tiles(problem.at_typical_sizes, params), target.rates
         # A tile that outgrows the first-level cache is a little slower for each doubling.
         crowding = max(1, sum(buffer.nbytes for buffer in tiles.scratch) / rates.l1_bytes) ** 0.15
-        cycles = ceil_div(tiles.tasks, target.cores) * tiles.cycles() * crowding
+        cycles = ceil_div(typical(tiles.tasks), target.cores) * tiles.cycles() * crowding
         return float(memory_seconds(problem, target) + cycles / rates.clock)
 
     def blueprint(self, problem: MaxPool, target: Target, params: Params) -> Blueprint:

@@ -4,6 +4,8 @@ import bisect
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
+from kernelwright.ops.sizes import Extent, Size
+
 # More than this takes long to compile, and no longer beats moving single elements.
 MAX_SHUFFLES = 192
 
@@ -12,7 +14,7 @@ Lane: TypeAlias = tuple[str, int]
 
 
 class Shuffles(NamedTuple):
-    loads: dict[str, int]  # each vector's name, and the offset that it is loaded from
+    loads: dict[str, Extent]  # each vector's name, and the offset that it is loaded from
     results: list[str]  # C expressions
 
 
@@ -29,28 +31,47 @@ def shuffle(picks: Sequence[Lane]) -> str:
     return merged
 
 
-def plan_shuffles(wanted: Sequence[Sequence[int | None]]) -> Shuffles | None:
-    """Vectors of the elements at these offsets, with the vector `zeros` where an offset is None.
+def _split(offset: Extent) -> tuple[Extent, int]:
+    """Its open part, which is 0 for a number, and its constant."""
+    constant = offset.terms.get((), 0) if isinstance(offset, Size) else offset
+    return offset - constant, constant
 
-    No load reaches beyond the least or the greatest offset. None if that cannot be, or takes too many shuffles.
-    """
-    lanes = len(wanted[0])
-    offsets = sorted({offset for vector in wanted for offset in vector if offset is not None})
-    if offsets[-1] - offsets[0] + 1 < lanes:
-        return None
+
+def _load_starts(offsets: Sequence[int], lanes: int) -> list[int]:
+    """Of the fewest vectors that hold all these sorted offsets, and nothing beyond the last."""
     starts: list[int] = []
     for offset in offsets:
         if not starts or offset >= starts[-1] + lanes:
             starts.append(min(offset, offsets[-1] + 1 - lanes))
+    return starts
 
-    def source(at: int, offset: int | None) -> Lane:
+
+def plan_shuffles(wanted: Sequence[Sequence[int | Size | None]]) -> Shuffles | None:
+    """Vectors of the elements at these offsets, with the vector `zeros` where an offset is None.
+
+    Offsets that lie an open distance apart are in different stretches of memory. No load reaches beyond the least or
+    the greatest offset of its stretch. None if that cannot be, or takes too many shuffles.
+    """
+    lanes = len(wanted[0])
+    places = {offset: _split(offset) for vector in wanted for offset in vector if offset is not None}
+    stretches: dict[Extent, list[int]] = {}
+    for base, constant in sorted(places.values(), key=lambda place: place[1]):
+        stretches.setdefault(base, []).append(constant)
+    if any(offsets[-1] - offsets[0] + 1 < lanes for offsets in stretches.values()):
+        return None
+    starts = {base: _load_starts(offsets, lanes) for base, offsets in stretches.items()}
+    loads = [(base, start) for base in starts for start in starts[base]]
+    names = {load: f"in{number}" for number, load in enumerate(loads)}
+
+    def source(at: int, offset: int | Size | None) -> Lane:
         if offset is None:
             return "zeros", at
-        load = bisect.bisect_left(starts, offset - lanes + 1)
-        return f"in{load}", offset - starts[load]
+        base, constant = places[offset]
+        start = starts[base][bisect.bisect_left(starts[base], constant - lanes + 1)]
+        return names[base, start], constant - start
 
     picks = [[source(at, offset) for at, offset in enumerate(vector)] for vector in wanted]
     merges = sum(len({name for name, _ in vector}) for vector in picks)
     if merges > min(MAX_SHUFFLES, len(picks) * max(4, lanes // 2)):
         return None
-    return Shuffles({f"in{load}": start for load, start in enumerate(starts)}, [shuffle(vector) for vector in picks])
+    return Shuffles({name: base + start for (base, start), name in names.items()}, list(map(shuffle, picks)))

@@ -19,22 +19,24 @@ from kernelwright.gen.movement.windows import (
     FLAGS_AT_ONCE,
     IndexSteps,
     lane_origins,
+    unpool_context,
     vector_axis,
-    window_context,
     windows_tile_output,
 )
 from kernelwright.gen.target import Target
 from kernelwright.ops import MaxUnpool
+from kernelwright.ops.sizes import Size, typical
 
 
 class Scatter(Algorithm[MaxUnpool]):
     name = "unpool_scatter"
+    open_sizes = True
 
     def space(self, problem: MaxUnpool, target: Target) -> Space:
         return {"task_kib": [64, 4, 16, 256]}
 
     def guesses(self, problem: MaxUnpool, target: Target) -> Iterable[Params]:
-        return [{"task_kib": 64 if problem.inputs[0].nbytes > 2**19 * target.cores else 4}]
+        return [{"task_kib": 64 if typical(problem.inputs[0].nbytes) > 2**19 * target.cores else 4}]
 
     def cost(self, problem: MaxUnpool, target: Target, params: Params) -> float:
         return 2 * memory_seconds(problem, target)
@@ -47,7 +49,7 @@ class Scatter(Algorithm[MaxUnpool]):
             Launch("scatter", ("x", "indices", "y"), ("y",), (ceil_div(problem.inputs[0].size, task_size),)),
         )
         context = {"vector_bytes": 16, "lanes": 16 // element_bytes(problem), "task_size": task_size}
-        return Blueprint("movement/c/unpool_scatter.mako", context | window_context(problem), launches)
+        return Blueprint("movement/c/unpool_scatter.mako", context | unpool_context(problem), launches)
 
 
 def _stored_vectors(problem: MaxUnpool, lanes: int) -> dict[int, str]:
@@ -63,10 +65,10 @@ class Select(CMovement[MaxUnpool]):
     name = "unpool_select"
 
     def applies(self, problem: MaxUnpool, target: Target) -> bool:
-        return windows_tile_output(problem) and vector_axis(problem) >= 4
+        return windows_tile_output(problem) and typical(vector_axis(problem)) >= 4
 
     def legal(self, problem: MaxUnpool, target: Target, params: Params) -> bool:
-        return bool(params["vector_bytes"] // 4 <= vector_axis(problem))
+        return bool(params["vector_bytes"] // 4 <= typical(vector_axis(problem)))
 
     def blueprint(self, problem: MaxUnpool, target: Target, params: Params) -> Blueprint:
         source, result, steps = input_planes(problem), output_planes(problem), IndexSteps(*problem.index_strides)
@@ -74,7 +76,8 @@ class Select(CMovement[MaxUnpool]):
         # A piece's columns are windows. The last piece of a row also fills the margin to the right of all windows.
         window_row, margin = across * source.depth, result.row - source.row * across
         pieces = Pieces.of(result.rows, source.width, window_row * size, params["task_kib"])
-        if source.depth == 1 and 0 < source.width % pieces.length < lanes:
+        may_be_short = isinstance(vector_axis(problem), Size)
+        if source.depth == 1 and not may_be_short and 0 < source.width % pieces.length < lanes:
             pieces = pieces._replace(length=source.width, per_row=1)  # the last piece would not fill a vector
         scratch = [
             Buffer("flags", "u8", pieces.tasks, "scratch"),
@@ -87,10 +90,12 @@ class Select(CMovement[MaxUnpool]):
         context = {
             "lanes": lanes,
             "pieces": pieces,
+            "may_be_short": may_be_short,
+            "margin": margin,
             "flags_at_once": FLAGS_AT_ONCE,
             "origins": lane_origins(problem, lanes),
             "taps": [ky * steps.y + kx * steps.x for ky in range(down) for kx in range(across)],
             "column_taps": [Expr("row_tap") + kx * steps.x for kx in range(across)],
             "stored_vectors": _stored_vectors(problem, lanes),
         }
-        return writing_blueprint("movement/c/unpool_select.mako", context | window_context(problem), launches, scratch)
+        return writing_blueprint("movement/c/unpool_select.mako", context | unpool_context(problem), launches, scratch)

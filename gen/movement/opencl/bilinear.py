@@ -13,9 +13,10 @@ from kernelwright.gen.algorithm import Blueprint, Space
 from kernelwright.gen.kernel import Params
 from kernelwright.gen.movement.opencl.base import Groups, OpenCLMovement
 from kernelwright.gen.movement.planes import base_context, input_planes, whole_launch
-from kernelwright.gen.movement.positions import bilinear_positions
+from kernelwright.gen.movement.positions import positions
 from kernelwright.gen.target import Target
 from kernelwright.ops import Upsample
+from kernelwright.ops.sizes import larger, smaller, typical
 
 
 class Bilinear(OpenCLMovement[Upsample]):
@@ -28,7 +29,7 @@ class Bilinear(OpenCLMovement[Upsample]):
         # Lanes that are channels of one pixel share their position, and are loaded together.
         loads_vectors = input_planes(problem).depth % groups.width == 0
         own = {
-            "positions": bilinear_positions(problem),
+            "positions": positions(problem),
             "loads_vectors": loads_vectors,
             "load_lanes": groups.width if loads_vectors else 1,
         }
@@ -53,7 +54,7 @@ class BilinearWalk(Bilinear):
 
     def guesses(self, problem: Upsample, target: Target) -> Iterable[Params]:
         for guess in super().guesses(problem, target):
-            per_unit = problem.outputs[0].size // (guess["width"] * target.cores)
+            per_unit = typical(problem.outputs[0].size) // (guess["width"] * target.cores)
             yield {**guess, "item_rows": next((rows for rows in (8, 4) if per_unit >= 512 * rows), 2)}
 
     def best_seconds(self, problem: Upsample, target: Target) -> float:
@@ -61,5 +62,6 @@ class BilinearWalk(Bilinear):
 
     def context(self, problem: Upsample, groups: Groups) -> dict[str, Any]:
         # Where lanes lie `groups.vectors` apart: for each lane that is in the row at all, how many work items have it.
-        items = [min(groups.vectors, groups.length - start) for start in range(0, groups.length, groups.vectors)]
+        rests = (larger(0, groups.length - lane * groups.vectors) for lane in range(groups.width))
+        items = [smaller(groups.vectors, rest) for rest in rests if rest != 0]
         return super().context(problem, groups) | {"items_with_lane": items}

@@ -11,6 +11,7 @@ from kernelwright.gen.movement.planes import base_context, whole_launch
 from kernelwright.gen.movement.sources import only_copies, sources
 from kernelwright.gen.target import Target
 from kernelwright.ops.movement import Movement
+from kernelwright.ops.sizes import Extent
 
 
 class Gather(OpenCLMovement[Movement]):
@@ -19,7 +20,7 @@ class Gather(OpenCLMovement[Movement]):
     def applies(self, problem: Movement, target: Target) -> bool:
         return only_copies(problem)
 
-    def extent(self, problem: Movement) -> tuple[int, int]:
+    def extent(self, problem: Movement) -> tuple[Extent, Extent]:
         source = sources(problem)[0]
         return source.rows, source.columns * source.run
 

@@ -10,11 +10,12 @@ from typing import NamedTuple
 from kernelwright.gen.algorithm import Blueprint
 from kernelwright.gen.expressions import Expr
 from kernelwright.gen.kernel import Params
-from kernelwright.gen.movement.opencl.base import ACCESS_BYTES, OpenCLMovement
+from kernelwright.gen.movement.opencl.base import ACCESS_BYTES, OpenCLMovement, may_fit
 from kernelwright.gen.movement.planes import element_bytes, input_planes, output_planes, whole_launch
-from kernelwright.gen.movement.windows import lane_origins, pool_context
+from kernelwright.gen.movement.windows import Overhang, lane_origins, pool_context
 from kernelwright.gen.target import Target
 from kernelwright.ops import MaxPool
+from kernelwright.ops.sizes import Extent, Size, larger
 
 # A loop over at most this many rows or columns of a window is unrolled.
 UNROLL = 3
@@ -33,18 +34,44 @@ class TiledRow(NamedTuple):
     load_lanes: int
     loads: dict[str, Expr]  # each vector's name and column
     taps: list[TiledTap]
+    misfit: Extent  # 0 at the sizes where these loads are aligned and within the row
+
+
+class Lanes(NamedTuple):
+    """The windows of a work item."""
+
+    width: int
+    tiled: TiledRow | None
+    # For each lane, the first column of its window and the column of the tap at hand.
+    lefts: list[Expr]
+    tap_columns: list[Expr]
+    origins: list[str]
+
+    @classmethod
+    def of(cls, problem: MaxPool, width: int, tiled: TiledRow | None) -> "Lanes":
+        step = 0 if input_planes(problem).depth > 1 else problem.stride[1]
+        lefts, tap_columns = ([Expr(name) + lane * step for lane in range(width)] for name in ("left", "pixel"))
+        return cls(width, tiled, lefts, tap_columns, lane_origins(problem, width))
+
+    def best(self, field: str) -> list[str]:
+        return [f"best{lane}.{field}" for lane in range(self.width)]
 
 
 def _tiled_row(problem: MaxPool, width: int) -> TiledRow | None:
     """How a work item reads one input row, if windows of up to four columns tile it."""
     source, across = input_planes(problem), problem.stride[1]
     adjacent = source.depth == 1 and problem.kernel[1] == across == problem.extent[1] <= 4
-    if not adjacent or problem.pads[1] or problem.output[3] * across > source.width:
+    if not adjacent or problem.pads[1] != 0:
         return None
-    lanes = math.gcd(ACCESS_BYTES // element_bytes(problem), width * across, source.width)
+    overhang = larger(0, problem.output[3] * across - source.width) if Overhang.of(problem).right else 0
+    if not isinstance(overhang, Size) and overhang:
+        return None
+    lanes = math.gcd(ACCESS_BYTES // element_bytes(problem), width * across)
+    if not isinstance(source.width, Size):
+        lanes = math.gcd(lanes, source.width)
     loads = {f"in{start // lanes}": Expr("left") + start for start in range(0, width * across, lanes)}
     taps = [TiledTap(f"in{at // lanes}", at % lanes, *divmod(at, across)) for at in range(width * across)]
-    return TiledRow(lanes, loads, taps)
+    return TiledRow(lanes, loads, taps, larger(overhang, source.width % lanes))
 
 
 def comparing_seconds(problem: MaxPool, target: Target, outputs: int, width: int, taps: int) -> float:
@@ -64,7 +91,8 @@ class Pool(OpenCLMovement[MaxPool]):
     def widths(self, problem: MaxPool) -> list[int]:
         result = output_planes(problem)
         axis = result.depth if result.depth > 1 else result.width
-        return [w for w in super().widths(problem) if axis % w == 0 and w <= (8 if problem.indices else 16)]
+        widths = [width for width in super().widths(problem) if width <= (8 if problem.indices else 16)]
+        return [width for width in widths if may_fit(axis, width)]
 
     def best_seconds(self, problem: MaxPool, target: Target) -> float:
         outputs, taps = problem.outputs[0].size, math.prod(problem.kernel)
@@ -72,18 +100,16 @@ class Pool(OpenCLMovement[MaxPool]):
         return super().best_seconds(problem, target) + comparing
 
     def blueprint(self, problem: MaxPool, target: Target, params: Params) -> Blueprint:
-        groups = self.groups(problem, params)
-        lanes, lane_step = range(groups.width), 0 if input_planes(problem).depth > 1 else problem.stride[1]
+        width = params["width"]
+        tiled = _tiled_row(problem, width)
+        misfit = larger(output_planes(problem).row % width, tiled.misfit if tiled else 0)
+        groups = self.groups(problem, params)._replace(misfit=misfit)
         context = {
-            "tiled": _tiled_row(problem, groups.width),
+            "misfit": misfit,
+            "wide": Lanes.of(problem, width, tiled),
+            "narrow": Lanes.of(problem, 1, None),
             "unroll_y": problem.kernel[0] if problem.kernel[0] <= UNROLL else 1,
             "unroll_x": problem.kernel[1] if problem.kernel[1] <= UNROLL else 1,
-            # For each lane, the first column of its window and the column of the tap at hand.
-            "lefts": [Expr("left") + lane * lane_step for lane in lanes],
-            "tap_columns": [Expr("pixel") + lane * lane_step for lane in lanes],
-            "best_values": [f"best{lane}.value" for lane in lanes],
-            "best_taps": [f"best{lane}.tap" for lane in lanes],
-            "origins": lane_origins(problem, groups.width),
         }
         launch = whole_launch(problem.op, problem, groups.grid, groups.local)
         return Blueprint("movement/opencl/pool.mako", context | groups.context() | pool_context(problem), (launch,))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from kernelwright.gen.algorithm import Algorithm, Blueprint, Space
 from kernelwright.gen.kernel import Buffer, Launch, Params, round_up
-from kernelwright.gen.movement.opencl.base import ACCESS_BYTES
+from kernelwright.gen.movement.opencl.base import ACCESS_BYTES, may_fit, used_width
 from kernelwright.gen.movement.opencl.pool import comparing_seconds
 from kernelwright.gen.movement.planes import element_bytes, input_planes, memory_seconds, output_planes
 from kernelwright.gen.movement.windows import pool_context, shares_rows
@@ -19,23 +19,25 @@ from kernelwright.gen.target import Target
 from kernelwright.ops import MaxPool
 from kernelwright.ops.dtypes import DTYPES
 from kernelwright.ops.problem import MAX_ELEMENTS
+from kernelwright.ops.sizes import Extent, typical
 
 
 class Pass(NamedTuple):
-    size: int  # elements that it writes
+    size: Extent  # elements that it writes
     width: int  # of them, for one work item
     taps: int
+    misfit: Extent = 0
 
     @property
-    def items(self) -> int:
-        return self.size // self.width
+    def items(self) -> Extent:
+        return self.size // used_width(self.width, self.misfit)
 
 
 def _passes(problem: MaxPool, width: int) -> tuple[Pass, Pass]:
     """Along a row, only a pixel's channels have the same taps. Down the columns, the whole row has."""
     source, result = input_planes(problem), output_planes(problem)
     rows = Pass(source.rows * result.row, math.gcd(width, result.depth), problem.kernel[1])
-    return rows, Pass(problem.outputs[0].size, width, problem.kernel[0])
+    return rows, Pass(problem.outputs[0].size, width, problem.kernel[0], result.row % width)
 
 
 def _scratch(problem: MaxPool) -> tuple[Buffer, ...]:
@@ -46,14 +48,15 @@ def _scratch(problem: MaxPool) -> tuple[Buffer, ...]:
 
 class SeparablePool(Algorithm[MaxPool]):
     name = "separable_pool"
+    open_sizes = True
 
     def applies(self, problem: MaxPool, target: Target) -> bool:
-        return shares_rows(problem) and _scratch(problem)[0].size <= MAX_ELEMENTS
+        return shares_rows(problem) and typical(_scratch(problem)[0].size) <= MAX_ELEMENTS
 
     def space(self, problem: MaxPool, target: Target) -> Space:
-        most = min(8, ACCESS_BYTES // element_bytes(problem))
+        most, row = min(8, ACCESS_BYTES // element_bytes(problem)), output_planes(problem).row
         return {
-            "width": [width for width in (8, 4, 2, 1) if width <= most and output_planes(problem).row % width == 0],
+            "width": [width for width in (8, 4, 2, 1) if width <= most and may_fit(row, width)],
             "local": [size for size in (128, 64, 256, 32, 8) if size <= target.max_work_group] or [1],
         }
 
@@ -62,8 +65,9 @@ class SeparablePool(Algorithm[MaxPool]):
         return [{"width": width, "local": space["local"][0]} for width in space["width"]]
 
     def cost(self, problem: MaxPool, target: Target, params: Params) -> float:
+        problem = problem.at_typical_sizes
         passes, rates = _passes(problem, params["width"]), target.rates
-        comparing = sum(comparing_seconds(problem, target, one.size, one.width, one.taps) for one in passes)
+        comparing = sum(comparing_seconds(problem, target, typical(one.size), one.width, one.taps) for one in passes)
         traffic = 2 * sum(buffer.nbytes for buffer in _scratch(problem))
         return memory_seconds(problem, target) + rates.launch + traffic / rates.bandwidth + comparing
 
@@ -74,5 +78,6 @@ class SeparablePool(Algorithm[MaxPool]):
             Launch("pool_rows", ("x", *between), between, (round_up(rows.items, local),), (local,)),
             Launch("pool_columns", between + outputs, outputs, (round_up(columns.items, local),), (local,)),
         )
-        context = {"row_width": rows.width} | pool_context(problem)
+        widths = {"row_width": rows.width, "misfit": columns.misfit, "wide": columns.width, "narrow": 1}
+        context = widths | {"maxima_size": rows.size} | pool_context(problem)
         return Blueprint("movement/opencl/separable_pool.mako", context, launches, buffers=scratch)

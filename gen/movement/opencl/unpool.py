@@ -14,26 +14,28 @@ from typing import NamedTuple
 from kernelwright.gen.algorithm import Algorithm, Blueprint, Space
 from kernelwright.gen.expressions import Expr
 from kernelwright.gen.kernel import Buffer, Launch, Params, ceil_div, round_up
-from kernelwright.gen.movement.opencl.base import ACCESS_BYTES, OpenCLMovement
+from kernelwright.gen.movement.opencl.base import ACCESS_BYTES, OpenCLMovement, may_fit, used_width
 from kernelwright.gen.movement.planes import element_bytes, input_planes, memory_seconds, output_planes, whole_launch
 from kernelwright.gen.movement.windows import (
     FLAGS_AT_ONCE,
     IndexSteps,
     lane_origins,
+    unpool_context,
     vector_axis,
-    window_context,
     windows_tile_output,
 )
 from kernelwright.gen.target import Target
 from kernelwright.ops import MaxUnpool
+from kernelwright.ops.sizes import Extent, Size, always_at_most, bounds, common_factor, larger
 
 
-def _launch(function: str, reads: Iterable[str], items: int, local: int) -> Launch:
+def _launch(function: str, reads: Iterable[str], items: Extent, local: int) -> Launch:
     return Launch(function, (*reads, "y"), ("y",), (round_up(items, local),), (local,))
 
 
 class Scatter(Algorithm[MaxUnpool]):
     name = "unpool_scatter"
+    open_sizes = True
 
     def space(self, problem: MaxUnpool, target: Target) -> Space:
         sizes = [size for size in (256, 128, 64, 32, 512, 8) if size <= target.max_work_group] or [1]
@@ -51,7 +53,7 @@ class Scatter(Algorithm[MaxUnpool]):
             _launch("fill", zero_point, ceil_div(problem.outputs[0].size, width), params["fill_local"]),
             _launch("scatter", ("x", "indices"), problem.inputs[0].size, params["scatter_local"]),
         )
-        return Blueprint("movement/opencl/unpool_scatter.mako", {"width": width} | window_context(problem), launches)
+        return Blueprint("movement/opencl/unpool_scatter.mako", {"width": width} | unpool_context(problem), launches)
 
 
 class Tap(NamedTuple):
@@ -87,43 +89,61 @@ def _stores(problem: MaxUnpool, width: int, store_lanes: int) -> list[Store]:
     return [Store(Expr("out") + taps[start].offset, taps[start : start + store_lanes]) for start in starts]
 
 
+class Lanes(NamedTuple):
+    """The windows of a work item."""
+
+    width: int
+    origins: list[str]
+    store_lanes: int
+    stores: list[Store]
+
+    @classmethod
+    def of(cls, problem: MaxUnpool, width: int, row_factor: int) -> "Lanes":
+        """The output's width is a multiple of `row_factor`; 0 puts no limit on the stores."""
+        interleaved = math.gcd(ACCESS_BYTES // element_bytes(problem), width * problem.stride[1], row_factor)
+        store_lanes = width if input_planes(problem).depth > 1 else interleaved
+        return cls(width, lane_origins(problem, width), store_lanes, _stores(problem, width, store_lanes))
+
+
 class Select(OpenCLMovement[MaxUnpool]):
     name = "unpool_select"
 
     def applies(self, problem: MaxUnpool, target: Target) -> bool:
         # The last work items fill what lies beyond the windows, so there must be little of it.
-        near = all(problem.output[2 + a] < (problem.input[2 + a] + 1) * problem.stride[a] for a in (0, 1))
+        near = all(always_at_most(problem.output[2 + a] // problem.stride[a], problem.input[2 + a]) for a in (0, 1))
         return windows_tile_output(problem) and near
 
-    def extent(self, problem: MaxUnpool) -> tuple[int, int]:
+    def extent(self, problem: MaxUnpool) -> tuple[Extent, Extent]:
         source = input_planes(problem)
         return source.rows, source.row
 
     def widths(self, problem: MaxUnpool) -> list[int]:
         spread = problem.stride[1] if input_planes(problem).depth == 1 else 1
-        fitting = [width for width in super().widths(problem) if vector_axis(problem) % width == 0 and width <= 8]
+        fitting = [width for width in super().widths(problem) if may_fit(vector_axis(problem), width) and width <= 8]
         # Neighbouring work items should store to adjacent addresses, which they cannot if each needs several stores.
         return sorted(fitting, key=lambda width: width * spread * element_bytes(problem) > ACCESS_BYTES)
 
     def blueprint(self, problem: MaxUnpool, target: Target, params: Params) -> Blueprint:
-        groups, source, result = self.groups(problem, params), input_planes(problem), output_planes(problem)
-        down, across = problem.stride
+        source, result, (down, across) = input_planes(problem), output_planes(problem), problem.stride
+        wide = Lanes.of(problem, params["width"], 0 if isinstance(result.width, Size) else result.width)
+        misfit = larger(source.row % wide.width, result.row % wide.store_lanes)
+        groups = self.groups(problem, params)._replace(misfit=misfit)
         flags = Buffer("flags", "u8", groups.rows * groups.vectors, "scratch")
         readers, local = ceil_div(flags.size, FLAGS_AT_ONCE), min(64, target.max_work_group)
         launches = (
             whole_launch("select_taps", problem, groups.grid, groups.local, [flags]),
             _launch("scatter_flagged", ("x", "indices", "flags"), readers, local),
         )
-        interleaved = math.gcd(ACCESS_BYTES // element_bytes(problem), groups.width * across, result.width)
-        store_lanes = groups.width if source.depth > 1 else interleaved
         context = {
             "flags_at_once": FLAGS_AT_ONCE,
-            "origins": lane_origins(problem, groups.width),
-            "store_lanes": store_lanes,
-            "stores": _stores(problem, groups.width, store_lanes),
+            "misfit": misfit,
+            "wide": wide,
+            "narrow": Lanes.of(problem, 1, common_factor(result.width)),
+            "flag_lanes": used_width(wide.width, misfit),
             # The output's rows and columns beyond all windows.
-            "extra_rows": result.height - source.height * down,
-            "extra_columns": result.width - source.width * across,
+            "extra_rows": result.height % down,
+            "extra_columns": result.width % across,
+            "most_extra": [int(bounds(extra)[1]) for extra in (result.height % down, result.width % across)],
         }
-        context |= groups.context() | window_context(problem)
+        context |= groups.context() | unpool_context(problem)
         return Blueprint("movement/opencl/unpool_select.mako", context, launches, buffers=(flags,))

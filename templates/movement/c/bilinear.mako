@@ -2,10 +2,8 @@
 <%namespace name="vector" file="/dialects/c/vector.mako"/>
 <%namespace name="common" file="../common.mako"/>
 ${common.extents()}
-enum {
-    STRIP_WIDTH = ${strip_width}, STRIPS = ${strips}, TASK_ROWS = ${task_rows},
-    STRETCHED_PITCH = ${stretched_pitch}, TABLE_TASK = ${table_task}
-};
+${dialect.constants(STRIP_WIDTH=strip_width, STRIPS=strips, TASK_ROWS=task_rows)}
+${dialect.constants(STRETCHED_PITCH=stretched_pitch, TABLE_TASK=table_task)}
 
 ${vector.basics(lanes)}
 ${vector.elements(dtype.name, lanes)}
@@ -14,16 +12,19 @@ ${vector.elements(dtype.name, lanes)}
 % endif
 ${common.types()}
 ${conversions()}
-<%include file="../positions.mako"/>
+<%include file="../positions.mako" args="positions=positions"/>
 
 INLINE vfloat blend(vfloat a, vfloat b, vfloat weight) { return a * (1.0f - weight) + b * weight; }
 
 % if source.depth > 1:
     ${interpolate_along_channels()}
-% elif permutes:
-    ${interpolate_by_permuting()}
 % else:
-    ${interpolate_by_gathering()}
+    % if permutes:
+        ${interpolate_by_permuting()}
+    % endif
+    % if gathers:
+        ${interpolate_by_gathering()}
+    % endif
 % endif
 ${stretch()}
 % if stream:
@@ -35,7 +36,7 @@ ${stretch()}
 /* Tabulates each output column's left input and the right one's weight. A vector's worth of the last one follows. */
 ${dialect.begin("locate_columns")}
     for (ptrdiff_t at = task * TABLE_TASK; at < MIN((task + 1) * TABLE_TASK, OUT_WIDTH + LANES); at++) {
-        const position found = locate_column((u32)MIN(at, OUT_WIDTH - 1));
+        const position found = locate_column(SIZES, (u32)MIN(at, OUT_WIDTH - 1));
         lefts[at] = (i32)found.before, weights[at] = found.weight;
     }
 }
@@ -48,14 +49,14 @@ ${dialect.begin("bilinear")}
     ptrdiff_t kept[2] = {-1, -1};
     for (ptrdiff_t row = first; row < end; row++) {
         /* Find the two input rows. */
-        const position found = locate_row((u32)(row % OUT_HEIGHT));
-        const ptrdiff_t above = row / OUT_HEIGHT * IN_HEIGHT + found.before;
-        const ptrdiff_t below = above + (found.before + 1 < IN_HEIGHT);
+        const position found = locate_row(SIZES, (u32)(${Expr("row") % OUT_HEIGHT}));
+        const ptrdiff_t above = ${Expr("row") // OUT_HEIGHT} * IN_HEIGHT + found.before;
+        const ptrdiff_t below = above + (found.before + 1 < (u32)IN_HEIGHT);
         /* Stretch those that are not kept already. */
         for (ptrdiff_t needed = above; needed <= below; needed++) {
             if (kept[needed & 1] == needed) continue;
             kept[needed & 1] = needed;
-            stretch(x + needed * IN_ROW, lefts + from, weights + from, pixels, widened,
+            stretch(SIZES, x + needed * IN_ROW, lefts + from, weights + from, pixels, widened,
                     stretched + (needed & 1) * STRETCHED_PITCH);
         }
         /* Blend them. */
@@ -86,14 +87,15 @@ typedef ${dialect.type(dtype.name)} value;
 </%def>
 
 ## Three ways to make `count` output pixels from `widened`, which holds the input pixels from `first` to `last` + 1.
-<%def name="begin_interpolate()" filter="trim">
-INLINE void interpolate(const float *widened, ptrdiff_t first, ptrdiff_t last,
-                        const i32 *lefts, const float *weights, ptrdiff_t count, float *out) {
+<%def name="begin_interpolate(how)" filter="trim">
+INLINE void interpolate_${how}(
+    const float *widened, ptrdiff_t first, ptrdiff_t last,
+    const i32 *lefts, const float *weights, ptrdiff_t count, float *out) {
 </%def>
 
 <%def name="interpolate_along_channels()">
 /* A pixel's last vector may overhang it. The next pixel then overwrites that part. */
-${begin_interpolate()}
+${begin_interpolate("along_channels")}
     (void)last;
     for (ptrdiff_t pixel = 0; pixel < count; pixel++) {
         const float *left = widened + (lefts[pixel] - first) * DEPTH;
@@ -119,7 +121,7 @@ INLINE vfloat permute(vfloat v, vint from) {
 }
 
 /* The image grows, so one load holds the left inputs of a whole vector of outputs. */
-${begin_interpolate()}
+${begin_interpolate("by_permuting")}
     (void)last;
     for (ptrdiff_t pixel = 0; pixel < count; pixel += LANES) {
         const float *left = widened + (lefts[pixel] - first);
@@ -139,7 +141,7 @@ INLINE vfloat gather(const float *values, vint at, int shift) {
 }
 
 /* Each lane loads its own inputs. Lanes beyond the strip repeat its last ones. */
-${begin_interpolate()}
+${begin_interpolate("by_gathering")}
     for (ptrdiff_t pixel = 0; pixel < count; pixel += LANES) {
         const vint wanted = load_int(lefts + pixel);
         const vint from = pick_int(wanted > (i32)last, splat_int((i32)last), wanted) - (i32)first;
@@ -157,13 +159,22 @@ INLINE void widen(float *restrict to, const value *from, ptrdiff_t count) {
 }
 
 /* Makes `count` output pixels from one input row. */
-static void stretch(const value *row, const i32 *lefts, const float *weights, ptrdiff_t count,
+static void stretch(SIZES_PARAMETER, const value *row, const i32 *lefts, const float *weights, ptrdiff_t count,
                     float *restrict widened, float *restrict out) {
     /* Convert the left inputs to floats, and then the last one's right neighbour, which the row's end clamps. */
     const ptrdiff_t first = lefts[0], last = lefts[count - 1], held = (last - first + 1) * DEPTH;
     widen(widened, row + first * DEPTH, held);
     widen(widened + held, row + MIN(last + 1, IN_WIDTH - 1) * DEPTH, DEPTH);
-    interpolate(widened, first, last, lefts, weights, count, out);
+    % if source.depth > 1:
+        interpolate_along_channels(widened, first, last, lefts, weights, count, out);
+    % elif permutes and gathers:
+        if (OUT_WIDTH >= IN_WIDTH)
+            interpolate_by_permuting(widened, first, last, lefts, weights, count, out);
+        else
+            interpolate_by_gathering(widened, first, last, lefts, weights, count, out);
+    % else:
+        interpolate_by_${"permuting" if permutes else "gathering"}(widened, first, last, lefts, weights, count, out);
+    % endif
 }
 </%def>
 

@@ -23,7 +23,7 @@ INLINE vsigned replaces(vbits value, vbits best) {
 typedef struct { vbits value; vuint tap; } maximum;
 
 INLINE vuint splat_tap(u32 tap) { return tap + (vuint){0}; }
-INLINE vuint tap_at(i32 ky, i32 kx) { return splat_tap((u32)ky * TAP_STEP_Y + (u32)kx * TAP_STEP_X); }
+INLINE vuint tap_at(SIZES_PARAMETER, i32 ky, i32 kx) { return splat_tap((u32)ky * TAP_STEP_Y + (u32)kx * TAP_STEP_X); }
 
 INLINE void update(maximum *best, vbits value, vuint tap) {
     const vsigned replaced = replaces(value, best->value);

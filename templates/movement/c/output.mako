@@ -3,18 +3,16 @@
 
 <%def name="functions()">
 /* The output is ROWS × COLUMNS. Each row is cut into pieces, and a task takes TASK_PIECES consecutive ones. */
-enum {
-    ROWS = ${pieces.rows}, COLUMNS = ${pieces.columns},
-    PIECE_COLUMNS = ${pieces.length}, ROW_PIECES = ${pieces.per_row}, TASK_PIECES = ${pieces.per_task}
-};
+${dialect.constants(ROWS=pieces.rows, COLUMNS=pieces.columns)}
+${dialect.constants(PIECE_COLUMNS=pieces.length, ROW_PIECES=pieces.per_row, TASK_PIECES=pieces.per_task)}
 typedef struct { u32 row, from, to; } piece;
 
-INLINE piece piece_at(u32 number) {
-    const u32 from = number % ROW_PIECES * PIECE_COLUMNS;
-    return (piece){number / ROW_PIECES, from, MIN(from + PIECE_COLUMNS, (u32)COLUMNS)};
+INLINE piece piece_at(SIZES_PARAMETER, u32 number) {
+    const u32 from = ${Expr("number") % pieces.row_pieces} * PIECE_COLUMNS;
+    return (piece){${Expr("number") // pieces.row_pieces}, from, MIN(from + PIECE_COLUMNS, (u32)COLUMNS)};
 }
 
-INLINE u32 first_piece(ptrdiff_t task) { return (u32)MIN(task * TASK_PIECES, ROWS * ROW_PIECES); }
+INLINE u32 first_piece(SIZES_PARAMETER, ptrdiff_t task) { return (u32)MIN(task * TASK_PIECES, ROWS * ROW_PIECES); }
 
 /* A writer takes one stretch of output: store bytes at its `next`, and then advance it. */
 % if stream:

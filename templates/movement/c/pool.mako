@@ -11,13 +11,13 @@ ${output.functions()}
 /* The windows of one output row. They start at row `top` of a plane, and their rows `first` up to `end` are in it. */
 typedef struct { const element *x; u32 plane; i32 top, first, end; } window_rows;
 
-INLINE window_rows rows_of(const element *x, u32 row) {
-    const i32 top = (i32)(row % OUT_HEIGHT) * STRIDE_Y - PAD_TOP;
-    return (window_rows){x, row / OUT_HEIGHT, top, first_ky(top), end_ky(top)};
+INLINE window_rows rows_of(SIZES_PARAMETER, const element *x, u32 row) {
+    const i32 top = (i32)(${Expr("row") % OUT_HEIGHT}) * STRIDE_Y - PAD_TOP;
+    return (window_rows){x, ${Expr("row") // OUT_HEIGHT}, top, first_ky(top), end_ky(SIZES, top)};
 }
 
 /* Where the windows' row `ky` starts in x. */
-INLINE ptrdiff_t row_start(window_rows rows, i32 ky) {
+INLINE ptrdiff_t row_start(SIZES_PARAMETER, window_rows rows, i32 ky) {
     return (ptrdiff_t)rows.plane * IN_PLANE + (ptrdiff_t)(rows.top + ky * DILATION_Y) * IN_ROW;
 }
 
@@ -29,8 +29,8 @@ INLINE ptrdiff_t row_start(window_rows rows, i32 ky) {
 % endif
 
 ${dialect.begin(problem.op)}
-    const u32 first = first_piece(task), end = first_piece(task + 1);
-    const size_t start = ((size_t)piece_at(first).row * OUT_WIDTH + piece_at(first).from) * DEPTH;
+    const u32 first = first_piece(SIZES, task), end = first_piece(SIZES, task + 1);
+    const size_t start = ((size_t)piece_at(SIZES, first).row * OUT_WIDTH + piece_at(SIZES, first).from) * DEPTH;
     % if problem.indices:
         ${write_values_and_indices()}
     % else:
@@ -41,8 +41,8 @@ ${dialect.begin(problem.op)}
 <%def name="write_values()">
     ${output.open("out", "y + start", "stage")}
     for (u32 number = first; number < end; number++) {
-        const piece p = piece_at(number);
-        pool_piece(rows_of((const element *)x, p.row), p, (element *)out.next, NULL);
+        const piece p = piece_at(SIZES, number);
+        pool_piece(SIZES, rows_of(SIZES, (const element *)x, p.row), p, (element *)out.next, NULL);
         advance(&out, (size_t)(p.to - p.from) * DEPTH * sizeof(element));
     }
     ${output.close("out")}
@@ -52,8 +52,8 @@ ${dialect.begin(problem.op)}
     ${output.open("out", "y + start", "stage")}
     ${output.open("index_out", "indices + start", "index_stage")}
     for (u32 number = first; number < end; number++) {
-        const piece p = piece_at(number);
-        pool_piece(rows_of((const element *)x, p.row), p, (element *)out.next, (u32 *)index_out.next);
+        const piece p = piece_at(SIZES, number);
+        pool_piece(SIZES, rows_of(SIZES, (const element *)x, p.row), p, (element *)out.next, (u32 *)index_out.next);
         advance(&out, (size_t)(p.to - p.from) * DEPTH * sizeof(element));
         advance(&index_out, (size_t)(p.to - p.from) * DEPTH * sizeof(u32));
     }

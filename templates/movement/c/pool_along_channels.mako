@@ -1,22 +1,22 @@
 ## pool_piece with vectors along the channels. All lanes share a window, so taps in the padding are skipped.
-INLINE void pool_piece(window_rows rows, piece p, element *restrict out, u32 *restrict index_out) {
+INLINE void pool_piece(SIZES_PARAMETER, window_rows rows, piece p, element *restrict out, u32 *restrict index_out) {
     enum { COUNT = MIN((int)DEPTH, (int)VECTOR) };
     for (u32 pixel = p.from; pixel < p.to; pixel++) {
         const i32 left = (i32)pixel * STRIDE_X - PAD_LEFT;
-        const i32 first = first_kx(left), end = end_kx(left);
+        const i32 first = first_kx(left), end = end_kx(SIZES, left);
         for (i32 next = 0; next < DEPTH; next += VECTOR) {
             /* The last vector overlaps the one before. */
             const ptrdiff_t channel = MIN(next, DEPTH - COUNT), at = (ptrdiff_t)(pixel - p.from) * DEPTH + channel;
             /* Find the maximum. If no value is above the lowest, the first tap in the input has it. */
-            maximum best = {splat_bits(LOWEST), tap_at(rows.first, first)};
+            maximum best = {splat_bits(LOWEST), tap_at(SIZES, rows.first, first)};
             #pragma GCC unroll ${unroll_y}
             for (i32 ky = rows.first; ky < rows.end; ky++) {
-                const element *row = rows.x + row_start(rows, ky) + channel;
+                const element *row = rows.x + row_start(SIZES, rows, ky) + channel;
                 #pragma GCC unroll ${unroll_x}
                 for (i32 kx = first; kx < end; kx++) {
                     vbits value = {0};
                     memcpy(&value, row + (ptrdiff_t)(left + kx * DILATION_X) * DEPTH, COUNT * sizeof(element));
-                    update(&best, value, tap_at(ky, kx));
+                    update(&best, value, tap_at(SIZES, ky, kx));
                 }
             }
             /* Store it. */
@@ -24,7 +24,7 @@ INLINE void pool_piece(window_rows rows, piece p, element *restrict out, u32 *re
             memcpy(out + at, &value, COUNT * sizeof *out);
             % if problem.indices:
                 const vuint channels = (u32)channel + (vuint){${", ".join(map(str, range(lanes)))}};
-                const u32 origin = index_origin(rows.plane, (u32)rows.top, (u32)left);
+                const u32 origin = index_origin(SIZES, rows.plane, (u32)rows.top, (u32)left);
                 const vuint found = origin + channels * (u32)INDEX_STEP_CHANNEL + best.tap;
                 memcpy(index_out + at, &found, COUNT * sizeof *index_out);
             % else:

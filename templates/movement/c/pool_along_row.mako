@@ -7,7 +7,7 @@ enum {
 ${edges()}
 
 /* Pools `count` windows from `pixel` on, into element `at` of the outputs. */
-INLINE void pool_block(window_rows rows, i32 pixel, i32 count, int at_edge,
+INLINE void pool_block(SIZES_PARAMETER, window_rows rows, i32 pixel, i32 count, int at_edge,
                        element *restrict out, u32 *restrict index_out, i32 at) {
     const i32 left = pixel * STRIDE_X - PAD_LEFT;
     ${start_maxima()}
@@ -19,16 +19,21 @@ INLINE void pool_block(window_rows rows, i32 pixel, i32 count, int at_edge,
     ${store_maxima()}
 }
 
-INLINE void pool_piece(window_rows rows, piece p, element *restrict out, u32 *restrict index_out) {
+INLINE void pool_piece(SIZES_PARAMETER, window_rows rows, piece p, element *restrict out, u32 *restrict index_out) {
     const i32 count = MIN(BLOCK_PIXELS, (i32)(p.to - p.from));
     for (i32 next = (i32)p.from; next < (i32)p.to; next += BLOCK_PIXELS) {
         /* The last block overlaps the one before. */
         const i32 pixel = MIN(next, (i32)p.to - count), left = pixel * STRIDE_X - PAD_LEFT;
         const i32 at = (pixel - (i32)p.from) * DEPTH;
         if (count == BLOCK_PIXELS && left >= 0 && left + SPAN_PIXELS <= IN_WIDTH)
-            pool_block(rows, pixel, BLOCK_PIXELS, 0, out, index_out, at);
+            pool_block(SIZES, rows, pixel, BLOCK_PIXELS, 0, out, index_out, at);
+        % if dialect.open_sizes:
+            ## With fixed sizes, the compiler finds the count itself.
+            else if (count == BLOCK_PIXELS)
+                pool_block(SIZES, rows, pixel, BLOCK_PIXELS, 1, out, index_out, at);
+        % endif
         else
-            pool_block(rows, pixel, count, 1, out, index_out, at);
+            pool_block(SIZES, rows, pixel, count, 1, out, index_out, at);
     }
 }
 
@@ -37,8 +42,9 @@ INLINE void pool_piece(window_rows rows, piece p, element *restrict out, u32 *re
 static const element INSIDE[3 * SPAN] = {[SPAN ... 2 * SPAN - 1] = (element)-1};
 
 /* A copy of the span, for the few blocks that would read past an end of the whole tensor. */
-static __attribute__((noinline)) const element *clipped(element *copy, const element *x, ptrdiff_t start) {
-    for (ptrdiff_t at = 0; at < SPAN; at++) copy[at] = x[MIN(MAX(start + at, 0), IN_SIZE - 1)];
+static __attribute__((noinline)) const element *clipped(
+    element *copy, const element *x, ptrdiff_t start, ptrdiff_t size) {
+    for (ptrdiff_t at = 0; at < SPAN; at++) copy[at] = x[MIN(MAX(start + at, 0), size - 1)];
     return copy;
 }
 </%def>
@@ -47,7 +53,7 @@ static __attribute__((noinline)) const element *clipped(element *copy, const ele
     element copy[SPAN];
     /* If no value is above the lowest, the first tap in the input has the maximum. */
     maximum best[BLOCK_VECTORS];
-    for (int v = 0; v < BLOCK_VECTORS; v++) best[v] = (maximum){splat_bits(LOWEST), tap_at(rows.first, 0)};
+    for (int v = 0; v < BLOCK_VECTORS; v++) best[v] = (maximum){splat_bits(LOWEST), tap_at(SIZES, rows.first, 0)};
     const element *after_start = INSIDE + SPAN + MIN(left, 0) * DEPTH;
     const element *before_end = INSIDE + 2 * SPAN - MIN(IN_WIDTH - left, SPAN_PIXELS) * DEPTH;
     % if problem.indices and overhang.left:
@@ -58,10 +64,10 @@ static __attribute__((noinline)) const element *clipped(element *copy, const ele
 
 <%def name="load_span()">
     /* Load this row's span, with the lowest value in place of the padding. */
-    const ptrdiff_t start = row_start(rows, ky) + left * DEPTH;
+    const ptrdiff_t start = row_start(SIZES, rows, ky) + left * DEPTH;
     const element *in =
-        at_edge && (start < 0 || start + SPAN > IN_SIZE) ? clipped(copy, rows.x, start) : rows.x + start;
-    % if prefetched_rows:
+        at_edge && (start < 0 || start + SPAN > IN_SIZE) ? clipped(copy, rows.x, start, IN_SIZE) : rows.x + start;
+    % if prefetched_rows != 0:
         /* The processor's own prefetcher loses track of short rows that are read side by side. */
         const size_t rows_ahead = ${prefetched_rows};
         __builtin_prefetch((const void *)((uintptr_t)in + rows_ahead * IN_ROW * sizeof *in));
@@ -79,7 +85,7 @@ static __attribute__((noinline)) const element *clipped(element *copy, const ele
     /* Shuffle each column of the windows into place, and compare it. */
     % for number, vector in enumerate(block.vectors):
         % for kx, shuffled in enumerate(vector.taps):
-            update(&best[${number}], ${shuffled}, tap_at(ky, ${kx}));
+            update(&best[${number}], ${shuffled}, tap_at(SIZES, ky, ${kx}));
         % endfor
     % endfor
 </%def>
@@ -89,7 +95,7 @@ static __attribute__((noinline)) const element *clipped(element *copy, const ele
     out += at;
     % if problem.indices:
         index_out += at;
-        const u32 origin = index_origin(rows.plane, (u32)rows.top, (u32)left);
+        const u32 origin = index_origin(SIZES, rows.plane, (u32)rows.top, (u32)left);
     % else:
         (void)index_out;
     % endif

@@ -15,45 +15,45 @@ ${store_values()}
     ${store_indices()}
 % endif
 
-INLINE void pool_tile(tile t, buffers b, int may_be_nan) {
-    pool_rows(t, b, may_be_nan);
+INLINE void pool_tile(SIZES_PARAMETER, tile t, buffers b, int may_be_nan) {
+    pool_rows(SIZES, t, b, may_be_nan);
     for (i32 row = t.row; row < t.row + t.height; row++) {
-        pool_columns(t, b, row, may_be_nan);
-        store_values(t, b, row);
+        pool_columns(SIZES, t, b, row, may_be_nan);
+        store_values(SIZES, t, b, row);
         % if problem.indices:
-            store_indices(t, b, row);
+            store_indices(SIZES, t, b, row);
         % endif
     }
 }
 
 ${dialect.begin(problem.op)}
-    const tile t = tile_at((u32)task);
+    const tile t = tile_at(SIZES, (u32)task);
     % if problem.indices:
         const buffers b = {staged, maxima, taps, (element *)y, indices};
     % else:
         const buffers b = {staged, maxima, NULL, (element *)y, NULL};
     % endif
-    stage_inputs(t, (const element *)x, staged);
+    stage_inputs(SIZES, t, (const element *)x, staged);
     % if has_plain_maximum:
         if (has_nan(staged, t.in_rows * STAGED_ROW))
-            pool_tile(t, b, 1);
+            pool_tile(SIZES, t, b, 1);
         else
-            pool_tile(t, b, 0);
+            pool_tile(SIZES, t, b, 0);
     % else:
-        pool_tile(t, b, 1);
+        pool_tile(SIZES, t, b, 1);
     % endif
 }
 
 <%def name="tiling()">
-enum {
-    TILE_HEIGHT = ${tiles.height}, TILE_WIDTH = ${tiles.width}, TILE_DEPTH = ${tiles.depth},
-    TILES_DOWN = ${tiles.down}, TILES_ACROSS = ${tiles.across}, TILES_DEEP = ${tiles.deep},
-    /* `staged` is [input row][phase of the stride][column][channel]. */
-    STAGED_COLUMNS = TILE_WIDTH + (KERNEL_WIDTH - 1) * DILATION_X / STRIDE_X,
-    PHASE_PITCH = ${tiles.phase_pitch}, STAGED_ROW = STRIDE_X * PHASE_PITCH,
-    /* `maxima` and `taps` are [input row][column][channel]. At FINISHED is one row for whole windows. */
-    ROW_PITCH = ${tiles.row_pitch}, MAX_IN_ROWS = ${tiles.input_rows}, FINISHED = MAX_IN_ROWS * ROW_PITCH
-};
+${dialect.constants(TILE_HEIGHT=tiles.height, TILE_WIDTH=tiles.width, TILE_DEPTH=tiles.depth)}
+${dialect.constants(TILES_DOWN=tiles.down, TILES_ACROSS=tiles.across, TILES_DEEP=tiles.deep)}
+
+/* `staged` is [input row][phase of the stride][column][channel]. */
+${dialect.constants(STAGED_COLUMNS=tiles.staged_columns, PHASE_PITCH=tiles.phase_pitch, STAGED_ROW=tiles.staged_row)}
+
+/* `maxima` and `taps` are [input row][column][channel]. At FINISHED is one row for whole windows. */
+${dialect.constants(ROW_PITCH=tiles.row_pitch, FINISHED=tiles.input_rows * tiles.row_pitch)}
+
 typedef struct { const element *staged; element *maxima; u32 *taps; element *y; u32 *indices; } buffers;
 
 typedef struct {
@@ -63,7 +63,7 @@ typedef struct {
     i32 in_row, in_rows; /* the input rows that it reads */
 } tile;
 
-INLINE tile tile_at(u32 task) {
+INLINE tile tile_at(SIZES_PARAMETER, u32 task) {
     tile t;
     const i32 own_channel = (i32)(task % TILES_DEEP) * TILE_DEPTH;
     t.channel = MIN(own_channel, DEPTH - TILE_DEPTH), t.skip = own_channel - t.channel;
@@ -79,7 +79,7 @@ INLINE tile tile_at(u32 task) {
 
 <%def name="stage_inputs()">
 /* Step 1: copy the tile's inputs. Staged column j of a phase is input column left + j * STRIDE_X. */
-INLINE void stage_inputs(tile t, const element *restrict x, element *restrict staged) {
+INLINE void stage_inputs(SIZES_PARAMETER, tile t, const element *restrict x, element *restrict staged) {
     fill_run(staged, LOWEST, (ptrdiff_t)t.in_rows * STAGED_ROW);
     for (i32 phase = 0; phase < STRIDE_X; phase++) {
         /* The staged columns from `first` up to `end` are in the input. */
@@ -158,7 +158,7 @@ INLINE void stage_inputs(tile t, const element *restrict x, element *restrict st
 
 <%def name="pool_rows()">
 /* Step 2: in each input row, the maximum of each window's columns. */
-INLINE void pool_rows(tile t, buffers b, int may_be_nan) {
+INLINE void pool_rows(SIZES_PARAMETER, tile t, buffers b, int may_be_nan) {
     for (ptrdiff_t row = 0; row < t.in_rows; row++) {
         for (ptrdiff_t at = 0; at < t.width * TILE_DEPTH; at += VECTOR) {
             const element *in = b.staged + row * STAGED_ROW + at;
@@ -177,8 +177,8 @@ INLINE void pool_rows(tile t, buffers b, int may_be_nan) {
 
 <%def name="pool_columns()">
 /* Step 3: for one output row, the maximum of the rows that its windows have in the input. */
-INLINE void pool_columns(tile t, buffers b, i32 row, int may_be_nan) {
-    const i32 top = row * STRIDE_Y - PAD_TOP, first = first_ky(top), end = end_ky(top);
+INLINE void pool_columns(SIZES_PARAMETER, tile t, buffers b, i32 row, int may_be_nan) {
+    const i32 top = row * STRIDE_Y - PAD_TOP, first = first_ky(top), end = end_ky(SIZES, top);
     for (ptrdiff_t at = 0; at < t.width * TILE_DEPTH; at += VECTOR) {
         ptrdiff_t from = (ptrdiff_t)(top + first * DILATION_Y - t.in_row) * ROW_PITCH + at;
         maximum best = load_maximum(b, from, first);
@@ -192,13 +192,13 @@ INLINE void pool_columns(tile t, buffers b, i32 row, int may_be_nan) {
 </%def>
 
 <%def name="store_values()">
-INLINE ptrdiff_t output_start(tile t, i32 row) {
+INLINE ptrdiff_t output_start(SIZES_PARAMETER, tile t, i32 row) {
     return (ptrdiff_t)t.plane * OUT_PLANE + (ptrdiff_t)row * OUT_ROW + (ptrdiff_t)t.column * DEPTH + t.channel;
 }
 
 /* Step 4: copy the finished row to the output. */
-INLINE void store_values(tile t, buffers b, i32 row) {
-    element *out = b.y + output_start(t, row);
+INLINE void store_values(SIZES_PARAMETER, tile t, buffers b, i32 row) {
+    element *out = b.y + output_start(SIZES, t, row);
     % if tiles.deep == 1:
         copy_run(out, b.maxima + FINISHED, t.width * DEPTH);
     % else:
@@ -211,11 +211,11 @@ INLINE void store_values(tile t, buffers b, i32 row) {
 </%def>
 
 <%def name="store_indices()">
-INLINE void store_indices(tile t, buffers b, i32 row) {
+INLINE void store_indices(SIZES_PARAMETER, tile t, buffers b, i32 row) {
     for (i32 column = 0; column < t.width; column++) {
         const i32 left = (t.column + column) * STRIDE_X - PAD_LEFT;
-        const u32 origin = index_origin(t.plane, (u32)(row * STRIDE_Y - PAD_TOP), (u32)left);
-        u32 *out = b.indices + output_start(t, row) + (ptrdiff_t)column * DEPTH;
+        const u32 origin = index_origin(SIZES, t.plane, (u32)(row * STRIDE_Y - PAD_TOP), (u32)left);
+        u32 *out = b.indices + output_start(SIZES, t, row) + (ptrdiff_t)column * DEPTH;
         for (i32 channel = t.skip; channel < TILE_DEPTH; channel++) {
             /* If no value was above the lowest, the tap is in the padding. The first one in the input takes over. */
             const u32 tap = b.taps[FINISHED + column * TILE_DEPTH + channel];

@@ -18,5 +18,5 @@ ${dialect.begin("fill")}
 
 ${dialect.begin("scatter")}
     const u32 first = (u32)task * TASK_SIZE, end = MIN(first + TASK_SIZE, (u32)IN_SIZE);
-    for (u32 at = first; at < end; at++) scatter_one((const element *)x, indices, (element *)y, at);
+    for (u32 at = first; at < end; at++) scatter_one(SIZES, (const element *)x, indices, (element *)y, at);
 }

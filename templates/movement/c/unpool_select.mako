@@ -9,16 +9,19 @@ ${windows.index_origin()}
 ${windows.scatter_one()}
 ${output.functions()}
 
-enum {
-    WINDOW_ROW = STRIDE_X * DEPTH, /* elements in one row of a window */
-    MARGIN = OUT_ROW - IN_WIDTH * WINDOW_ROW, /* elements to the right of all windows */
-    TASKS = ${pieces.tasks}, FLAGS_AT_ONCE = ${flags_at_once}
-};
+enum { WINDOW_ROW = STRIDE_X * DEPTH }; /* elements in one row of a window */
+
+/* MARGIN elements lie to the right of all windows. */
+${dialect.constants(MARGIN=margin, TASKS=pieces.tasks, FLAGS_AT_ONCE=flags_at_once)}
+
+/* An output row's plane, and its place in that plane. */
+INLINE u32 plane_of(SIZES_PARAMETER, u32 row) { return ${Expr("row") // OUT_HEIGHT}; }
+INLINE u32 y_of(SIZES_PARAMETER, u32 row) { return ${Expr("row") % OUT_HEIGHT}; }
 
 /* The input row that an output row comes from, or -1 below all windows. */
-INLINE ptrdiff_t input_row(u32 row) {
-    const u32 y = row % OUT_HEIGHT / STRIDE_Y;
-    return y < IN_HEIGHT ? (ptrdiff_t)(row / OUT_HEIGHT * IN_HEIGHT + y) : -1;
+INLINE ptrdiff_t input_row(SIZES_PARAMETER, u32 row) {
+    const u32 y = y_of(SIZES, row) / STRIDE_Y;
+    return y < (u32)IN_HEIGHT ? (ptrdiff_t)(plane_of(SIZES, row) * IN_HEIGHT + y) : -1;
 }
 
 ${narrow_mask()}
@@ -27,22 +30,23 @@ ${select_piece()}
 
 ${dialect.begin("select_taps")}
     ${common.declare_zero()}
-    const u32 first = first_piece(task), end = first_piece(task + 1);
-    element *start = (element *)y + (size_t)piece_at(first).row * OUT_ROW + (size_t)piece_at(first).from * WINDOW_ROW;
+    const u32 first = first_piece(SIZES, task), end = first_piece(SIZES, task + 1);
+    const piece opening = piece_at(SIZES, first);
+    element *start = (element *)y + (size_t)opening.row * OUT_ROW + (size_t)opening.from * WINDOW_ROW;
     ${output.open("out", "start", "stage")}
     vint in_window = splat_int(-1);
     for (u32 number = first; number < end; number++) {
-        const piece p = piece_at(number);
-        const u32 ky = p.row % OUT_HEIGHT % STRIDE_Y;
-        const ptrdiff_t count = (ptrdiff_t)(p.to - p.from) * WINDOW_ROW, margin = p.to == IN_WIDTH ? MARGIN : 0;
+        const piece p = piece_at(SIZES, number);
+        const u32 ky = y_of(SIZES, p.row) % STRIDE_Y;
+        const ptrdiff_t count = (ptrdiff_t)(p.to - p.from) * WINDOW_ROW, margin = p.to == (u32)IN_WIDTH ? MARGIN : 0;
         element *place = (element *)out.next;
         /* Write the piece. The first row of each window also checks its index. */
-        if (input_row(p.row) < 0)
+        if (input_row(SIZES, p.row) < 0)
             fill_run(place, zero, count);
         else if (ky == 0)
-            in_window &= select_piece((const element *)x, indices, place, zero, p, 0);
+            in_window &= select_piece(SIZES, (const element *)x, indices, place, zero, p, 0);
         else
-            select_piece((const element *)x, indices, place, zero, p, ky);
+            select_piece(SIZES, (const element *)x, indices, place, zero, p, ky);
         fill_run(place + count, zero, margin);
         advance(&out, (size_t)(count + margin) * sizeof(element));
     }
@@ -55,12 +59,12 @@ ${dialect.begin("select_taps")}
 /* Scatters the inputs whose indices the flagged tasks checked. */
 ${dialect.begin("scatter_flagged")}
     for (ptrdiff_t flag = task * FLAGS_AT_ONCE; flag < MIN((task + 1) * FLAGS_AT_ONCE, TASKS); flag++) {
-        for (u32 number = first_piece(flag); flags[flag] && number < first_piece(flag + 1); number++) {
-            const piece p = piece_at(number);
-            if (input_row(p.row) < 0 || p.row % OUT_HEIGHT % STRIDE_Y) continue;
-            const u32 start = (u32)input_row(p.row) * IN_ROW;
+        for (u32 number = first_piece(SIZES, flag); flags[flag] && number < first_piece(SIZES, flag + 1); number++) {
+            const piece p = piece_at(SIZES, number);
+            if (input_row(SIZES, p.row) < 0 || y_of(SIZES, p.row) % STRIDE_Y) continue;
+            const u32 start = (u32)input_row(SIZES, p.row) * IN_ROW;
             for (u32 at = p.from * DEPTH; at < p.to * DEPTH; at++)
-                scatter_one((const element *)x, indices, (element *)y, start + at);
+                scatter_one(SIZES, (const element *)x, indices, (element *)y, start + at);
         }
     }
 }
@@ -82,7 +86,8 @@ ${dialect.begin("scatter_flagged")}
 <%def name="select_row()">
 /* Writes row `ky` of VECTOR windows, the first of which has the index `origin`. For row 0, it returns the lanes whose
  * index is in their own window. */
-INLINE vint select_row(const element *x, const u32 *indices, element *restrict out, element zero, u32 origin, u32 ky) {
+INLINE vint select_row(
+    SIZES_PARAMETER, const element *x, const u32 *indices, element *restrict out, element zero, u32 origin, u32 ky) {
     const vbits values = load_bits(x), zeros = splat_bits(zero);
     const vuint tap = (vuint)load_int(indices) - (origin + (vuint){${", ".join(origins)}});
     const u32 row_tap = ky * INDEX_STEP_Y;
@@ -95,34 +100,42 @@ INLINE vint select_row(const element *x, const u32 *indices, element *restrict o
     if (ky) return splat_int(-1);
     vint in_window = {0};
     % for wanted in taps:
-        in_window |= tap == ${wanted};
+        in_window |= tap == (u32)${wanted};
     % endfor
     return in_window;
 }
 </%def>
 
 <%def name="select_piece()">
-INLINE vint select_piece(const element *x, const u32 *indices, element *restrict out, element zero, piece p, u32 ky) {
-    const u32 plane = p.row / OUT_HEIGHT, top = p.row % OUT_HEIGHT - ky;
-    const ptrdiff_t start = input_row(p.row) * IN_ROW;
+INLINE vint select_piece(
+    SIZES_PARAMETER, const element *x, const u32 *indices, element *restrict out, element zero, piece p, u32 ky) {
+    const u32 plane = plane_of(SIZES, p.row), top = y_of(SIZES, p.row) - ky;
+    const ptrdiff_t start = input_row(SIZES, p.row) * IN_ROW;
     vint in_window = splat_int(-1);
     % if source.depth > 1:
         /* Vectors run along the channels. The last overlaps the one before. */
         for (u32 pixel = p.from; pixel < p.to; pixel++) {
             for (i32 next = 0; next < DEPTH; next += VECTOR) {
                 const u32 channel = (u32)MIN(next, DEPTH - VECTOR);
-                const u32 origin = index_origin(plane, top, pixel * STRIDE_X) + channel * INDEX_STEP_CHANNEL;
+                const u32 origin = index_origin(SIZES, plane, top, pixel * STRIDE_X) + channel * INDEX_STEP_CHANNEL;
                 const ptrdiff_t at = start + (ptrdiff_t)pixel * DEPTH + channel;
                 element *place = out + (size_t)(pixel - p.from) * STRIDE_X * DEPTH + channel;
-                in_window &= select_row(x + at, indices + at, place, zero, origin, ky);
+                in_window &= select_row(SIZES, x + at, indices + at, place, zero, origin, ky);
             }
         }
     % else:
+        % if may_be_short:
+            /* A piece that does not fill a vector is zeroed, and left to the second launch. */
+            if (p.to - p.from < VECTOR) {
+                fill_run(out, zero, (ptrdiff_t)(p.to - p.from) * STRIDE_X);
+                return splat_int(0);
+            }
+        % endif
         /* Vectors run along the row. The last overlaps the one before. */
         for (u32 next = p.from; next < p.to; next += VECTOR) {
-            const u32 pixel = MIN(next, p.to - VECTOR), origin = index_origin(plane, top, pixel * STRIDE_X);
+            const u32 pixel = MIN(next, p.to - VECTOR), origin = index_origin(SIZES, plane, top, pixel * STRIDE_X);
             element *place = out + (size_t)(pixel - p.from) * STRIDE_X;
-            in_window &= select_row(x + start + pixel, indices + start + pixel, place, zero, origin, ky);
+            in_window &= select_row(SIZES, x + start + pixel, indices + start + pixel, place, zero, origin, ky);
         }
     % endif
     return in_window;

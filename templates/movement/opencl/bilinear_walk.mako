@@ -9,17 +9,17 @@
 % endif
 
 ${dialect.begin("bilinear_walk")}
-    const u32 vector = item_vector(), first = item_row(0), end = MIN(first + ITEM_ROWS, (u32)ROWS);
+    const u32 vector = item_vector(SIZES), first = item_row(SIZES, 0), end = MIN(first + ITEM_ROWS, (u32)ROWS);
     if (vector >= ROW_VECTORS || first >= ROWS) return;
     columns c[POSITIONS];
-    locate_lanes(c, vector);
+    locate_lanes(SIZES, c, vector);
 
     /* `above` and `below` hold the input rows that start at `upper` and `lower`, stretched. */
     vfloat above = 0, below = 0;
     u32 upper = UINT_MAX, lower = UINT_MAX;
     for (u32 row = first; row < end; row++) {
         /* Move down the input if this row needs it. The old lower row is often the new upper one. */
-        const rows now = rows_of(row);
+        const rows now = rows_of(SIZES, row);
         if (now.upper != upper) {
             above = below;
             if (now.upper != lower) above = stretch_lanes(x, now.upper, c);
@@ -28,7 +28,8 @@ ${dialect.begin("bilinear_walk")}
         }
 
         /* Blend the two rows. */
-        store_lanes((__global element *)y, row, vector, narrow(above * (1 - now.weight) + below * now.weight));
+        const vbits made = narrow(above * (1 - now.weight) + below * now.weight);
+        store_lanes(SIZES, (__global element *)y, row, vector, made);
     }
 }
 
@@ -36,13 +37,13 @@ ${dialect.begin("bilinear_walk")}
 /* The lanes are channels of one pixel. */
 enum { POSITIONS = 1 };
 
-INLINE void locate_lanes(columns *c, u32 vector) { c[0] = columns_of(vector * VECTOR); }
+INLINE void locate_lanes(SIZES_PARAMETER, columns *c, u32 vector) { c[0] = columns_of(SIZES, vector * VECTOR); }
 
 INLINE vfloat stretch_lanes(__global const value *x, u32 row, const columns *c) {
     return stretch(x, row, c[0].left, c[0].right, c[0].weight);
 }
 
-INLINE void store_lanes(__global element *y, u32 row, u32 vector, vbits made) {
+INLINE void store_lanes(SIZES_PARAMETER, __global element *y, u32 row, u32 vector, vbits made) {
     __global element *out = y + (row * LENGTH + vector * VECTOR);
     ${dialect.vectors(width, dtype.bits).store_aligned(dtype.bits, "out", "made", words=True)}
 }
@@ -53,11 +54,11 @@ INLINE void store_lanes(__global element *y, u32 row, u32 vector, vbits made) {
 /* The lanes lie ROW_VECTORS apart, so that neighbouring work items store neighbouring elements. */
 enum { POSITIONS = VECTOR };
 
-INLINE u32 lane_start(u32 lane) { return lane * ROW_VECTORS; }
+INLINE u32 lane_start(SIZES_PARAMETER, u32 lane) { return lane * ROW_VECTORS; }
 
-INLINE void locate_lanes(columns *c, u32 vector) {
+INLINE void locate_lanes(SIZES_PARAMETER, columns *c, u32 vector) {
     % for lane in range(width):
-        c[${lane}] = columns_of(MIN(vector + lane_start(${lane}), LENGTH - 1u));
+        c[${lane}] = columns_of(SIZES, MIN(vector + lane_start(SIZES, ${lane}), LENGTH - 1u));
     % endfor
 }
 
@@ -68,13 +69,13 @@ INLINE vfloat stretch_lanes(__global const value *x, u32 row, const columns *c) 
     return (vfloat)(${", ".join(lane_names)});
 }
 
-INLINE void store_lanes(__global element *y, u32 row, u32 vector, vbits made) {
+INLINE void store_lanes(SIZES_PARAMETER, __global element *y, u32 row, u32 vector, vbits made) {
     __global element *out = y + (row * LENGTH + vector);
     % for lane, count in enumerate(items_with_lane):
-        % if count < groups.vectors:
-            if (vector < ${count}) out[lane_start(${lane})] = ${bits.lane("made", lane)};
+        % if count != groups.vectors:
+            if (vector < ${count}) out[lane_start(SIZES, ${lane})] = ${bits.lane("made", lane)};
         % else:
-            out[lane_start(${lane})] = ${bits.lane("made", lane)};
+            out[lane_start(SIZES, ${lane})] = ${bits.lane("made", lane)};
         % endif
     % endfor
 }

@@ -3,7 +3,7 @@
 <% floats, loaded = dialect.vectors(width), dialect.vectors(load_lanes) %>
 <%include file="prelude.mako"/>
 ${items.places()}
-<%include file="../positions.mako"/>
+<%include file="../positions.mako" args="positions=positions"/>
 
 typedef ${dialect.type(dtype.name)} value;
 typedef ${floats.type} vfloat;
@@ -27,9 +27,9 @@ INLINE vbits narrow(vfloat v) {
 /* Where the two input rows of an output row start, and the lower one's weight. */
 typedef struct { u32 upper, lower; float weight; } rows;
 
-INLINE rows rows_of(u32 row) {
-    const position found = locate_row(row % OUT_HEIGHT);
-    const u32 upper = row / OUT_HEIGHT * IN_PLANE + found.before * IN_ROW;
+INLINE rows rows_of(SIZES_PARAMETER, u32 row) {
+    const position found = locate_row(SIZES, ${Expr("row") % OUT_HEIGHT});
+    const u32 upper = ${Expr("row") // OUT_HEIGHT} * IN_PLANE + found.before * IN_ROW;
     const rows both = {upper, upper + (found.before < IN_HEIGHT - 1u ? IN_ROW : 0), found.weight};
     return both;
 }
@@ -37,8 +37,8 @@ INLINE rows rows_of(u32 row) {
 /* The two elements of an input row that element `at` of an output row reads, and the right one's weight. */
 typedef struct { u32 left, right; float weight; } columns;
 
-INLINE columns columns_of(u32 at) {
-    const position found = locate_column(at / DEPTH);
+INLINE columns columns_of(SIZES_PARAMETER, u32 at) {
+    const position found = locate_column(SIZES, at / DEPTH);
     const u32 left = found.before * DEPTH + at % DEPTH;
     const columns both = {left, left + (found.before < IN_WIDTH - 1u ? DEPTH : 0), found.weight};
     return both;

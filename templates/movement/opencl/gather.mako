@@ -4,6 +4,9 @@
 <%namespace name="items" file="work_items.mako"/>
 <%include file="prelude.mako"/>
 ${items.places()}
+% if groups.straddles:
+    ${items.straddling()}
+% endif
 
 enum { RUN = ${run} }; /* elements in a column */
 
@@ -24,40 +27,42 @@ enum { RUN = ${run} }; /* elements in a column */
 % else:
     ${dialect.begin("gather_rows")}
         ${common.declare_zero()}
-        ${items.write_vectors("gather((__global const element *)x, zero, row, start)")}
+        ${items.write_vectors("gather(SIZES, (__global const element *)x, zero, row, start)")}
     }
 % endif
 
 <%def name="kernel_for_given_block()">
-INLINE vbits gather(__global const element *x, __global const i32 *block, element zero, u32 row, u32 start) {
+INLINE vbits gather(
+    SIZES_PARAMETER, __global const element *x, __global const i32 *block, element zero, u32 row, u32 start) {
     % for source in sources[:-1]:
-        if (${offsets.is_given(source)}) return gather${source.suffix}(x, zero, row, start);
+        if (${source.is_given}) return gather${source.suffix}(SIZES, x, zero, row, start);
     % endfor
-    return gather${sources[-1].suffix}(x, zero, row, start);
+    return gather${sources[-1].suffix}(SIZES, x, zero, row, start);
 }
 
 ${dialect.begin("gather_rows")}
     /* A block that does not give the output's shape writes nothing. */
     bool known = false;
     % for source in sources:
-        known = known || (${offsets.is_given(source)});
+        known = known || (${source.is_given});
     % endfor
     if (!known) return;
     ${common.declare_zero()}
-    ${items.write_vectors("gather((__global const element *)x, block, zero, row, start)")}
+    ${items.write_vectors("gather(SIZES, (__global const element *)x, block, zero, row, start)")}
 }
 </%def>
 
 ## Declares fetch, which loads the `vector` at element `at` of a row. The row starts at `offset` in the input.
 <%def name="fetch(source, vector)">
-INLINE ${vector.type} fetch${source.suffix}(__global const element *x, element zero, u32 row, u32 offset, u32 at) {
+INLINE ${vector.type} fetch${source.suffix}(
+    SIZES_PARAMETER, __global const element *x, element zero, u32 row, u32 offset, u32 at) {
     % if source.row_valid:
-        if (!row_has_source${source.suffix}(row)) return ${vector.splat("zero")};
+        if (!row_has_source${source.suffix}(SIZES, row)) return ${vector.splat("zero")};
     % endif
     % if source.column_valid:
-        if (!column_has_source${source.suffix}(row, at / RUN)) return ${vector.splat("zero")};
+        if (!column_has_source${source.suffix}(SIZES, row, at / RUN)) return ${vector.splat("zero")};
     % endif
-    __global const element *from = x + (offset + column_offset${source.suffix}(at / RUN) + at % RUN);
+    __global const element *from = x + (offset + column_offset${source.suffix}(SIZES, at / RUN) + at % RUN);
     return ${vector.load_aligned(dtype.bits, "from", words=True)};
 }
 </%def>
@@ -67,8 +72,8 @@ INLINE ${vector.type} fetch${source.suffix}(__global const element *x, element z
 ${fetch(source, dialect.vectors(width, dtype.bits))}
 
 /* The vector lies within one run. */
-INLINE vbits gather${source.suffix}(__global const element *x, element zero, u32 row, u32 start) {
-    return fetch${source.suffix}(x, zero, row, row_offset${source.suffix}(row), start);
+INLINE vbits gather${source.suffix}(SIZES_PARAMETER, __global const element *x, element zero, u32 row, u32 start) {
+    return fetch${source.suffix}(SIZES, x, zero, row, row_offset${source.suffix}(SIZES, row), start);
 }
 </%def>
 
@@ -76,11 +81,11 @@ INLINE vbits gather${source.suffix}(__global const element *x, element zero, u32
 ${fetch(source, dialect.vectors(1, dtype.bits))}
 
 /* Each lane has its own source. */
-INLINE vbits gather${source.suffix}(__global const element *x, element zero, u32 row, u32 start) {
-    const u32 offset = row_offset${source.suffix}(row);
-    const element lane0 = fetch${source.suffix}(x, zero, row, offset, start);
+INLINE vbits gather${source.suffix}(SIZES_PARAMETER, __global const element *x, element zero, u32 row, u32 start) {
+    const u32 offset = row_offset${source.suffix}(SIZES, row);
+    const element lane0 = fetch${source.suffix}(SIZES, x, zero, row, offset, start);
     % for lane in range(1, width):
-        const element lane${lane} = fetch${source.suffix}(x, zero, row, offset, start + ${lane});
+        const element lane${lane} = fetch${source.suffix}(SIZES, x, zero, row, offset, start + ${lane});
     % endfor
     return (vbits)(${", ".join(lane_names)});
 }
@@ -90,14 +95,15 @@ INLINE vbits gather${source.suffix}(__global const element *x, element zero, u32
 ${fetch(source, dialect.vectors(1, dtype.bits))}
 
 /* Each lane has its own source, and those from `room` on are in the next row. */
-INLINE vbits gather${source.suffix}(__global const element *x, element zero, u32 row, u32 start) {
-    const u32 offset = row_offset${source.suffix}(row);
-    const u32 next = MIN(row + 1, ROWS - 1u), next_offset = row_offset${source.suffix}(next), room = LENGTH - start;
-    const element lane0 = fetch${source.suffix}(x, zero, row, offset, start);
+INLINE vbits gather${source.suffix}(SIZES_PARAMETER, __global const element *x, element zero, u32 row, u32 start) {
+    const u32 offset = row_offset${source.suffix}(SIZES, row);
+    const u32 next = MIN(row + 1, ROWS - 1u), next_offset = row_offset${source.suffix}(SIZES, next);
+    const u32 room = room_at(SIZES, start);
+    const element lane0 = fetch${source.suffix}(SIZES, x, zero, row, offset, start);
     % for lane in range(1, width):
         const element lane${lane} = fetch${source.suffix}(
-            x, zero, ${lane} < room ? row : next, ${lane} < room ? offset : next_offset,
-            ${lane} < room ? start + ${lane} : ${lane} - room);
+            SIZES, x, zero, ${lane} < room ? row : next, ${lane} < room ? offset : next_offset,
+            ${lane} < room ? start + ${lane} : in_next_row(SIZES, ${lane}, room));
     % endfor
     return (vbits)(${", ".join(lane_names)});
 }

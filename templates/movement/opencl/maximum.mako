@@ -2,7 +2,7 @@
 /* The greatest value so far, and what its tap adds to the window's index. */
 typedef struct { element value; u32 tap; } maximum;
 
-INLINE u32 tap_at(i32 ky, i32 kx) { return (u32)ky * TAP_STEP_Y + (u32)kx * TAP_STEP_X; }
+INLINE u32 tap_at(SIZES_PARAMETER, i32 ky, i32 kx) { return (u32)ky * TAP_STEP_Y + (u32)kx * TAP_STEP_X; }
 
 /* A later value replaces the maximum if it is greater, or if it is a NaN. */
 INLINE void update(maximum *best, element value, u32 tap) {

@@ -9,18 +9,22 @@ ${windows.index_origin()}
 <%include file="maximum.mako"/>
 
 ${dialect.begin(problem.op)}
-    if (item_vector() >= ROW_VECTORS) return;
-    const u32 start = item_vector() * VECTOR, channel = start % DEPTH;
+    ${items.either_width(pool_windows)}
+}
+
+<%def name="pool_windows(lanes)">
+    if (item_vector(SIZES) >= ROW_VECTORS) return;
+    const u32 start = item_vector(SIZES) * VECTOR, channel = start % DEPTH;
     const i32 left = (i32)(start / DEPTH) * STRIDE_X - PAD_LEFT;
     #pragma unroll
     for (u32 turn = 0; turn < ITEM_ROWS; turn++) {
-        const u32 row = item_row(turn), plane = row / OUT_HEIGHT;
+        const u32 row = item_row(SIZES, turn), plane = ${Expr("row") // OUT_HEIGHT};
         if (row >= ROWS) return;
-        const i32 top = (i32)(row % OUT_HEIGHT) * STRIDE_Y - PAD_TOP;
+        const i32 top = (i32)(${Expr("row") % OUT_HEIGHT}) * STRIDE_Y - PAD_TOP;
 
         /* If no value is above the lowest, the first tap in the input has the maximum. */
-        % for lane, left in enumerate(lefts):
-            maximum best${lane} = {LOWEST, tap_at(first_ky(top), first_kx(${left}))};
+        % for lane, left in enumerate(lanes.lefts):
+            maximum best${lane} = {LOWEST, tap_at(SIZES, first_ky(top), first_kx(${left}))};
         % endfor
 
         /* Compare each row of the windows that is in the input. */
@@ -31,54 +35,54 @@ ${dialect.begin(problem.op)}
                 if (in_y >= IN_HEIGHT) continue;
             % endif
             __global const element *in = (__global const element *)x + (plane * IN_PLANE + in_y * IN_ROW + channel);
-            % if tiled:
-                ${compare_tiled_row()}
+            % if lanes.tiled:
+                ${compare_tiled_row(lanes.tiled)}
             % elif source.depth > 1:
-                ${compare_along_channels()}
+                ${compare_along_channels(lanes)}
             % else:
-                ${compare_along_row()}
+                ${compare_along_row(lanes)}
             % endif
         }
 
         /* Store the maxima. */
         const u32 at = row * LENGTH + start;
-        ${store_values()}
+        ${store_values(lanes)}
         % if problem.indices:
-            ${store_indices()}
+            ${store_indices(lanes)}
         % endif
     }
-}
+</%def>
 
-<%def name="compare_tiled_row()">
+<%def name="compare_tiled_row(tiled)">
 <% loaded = dialect.vectors(tiled.load_lanes, dtype.bits) %>
     % for name, column in tiled.loads.items():
         const ${loaded.type} ${name} = ${loaded.load_aligned(dtype.bits, f"in + {column}", words=True)};
     % endfor
     % for tap in tiled.taps:
-        update(&best${tap.lane}, ${loaded.lane(tap.load, tap.load_lane)}, tap_at(ky, ${tap.kx}));
+        update(&best${tap.lane}, ${loaded.lane(tap.load, tap.load_lane)}, tap_at(SIZES, ky, ${tap.kx}));
     % endfor
 </%def>
 
-<%def name="compare_along_channels()">
-<% bits = dialect.vectors(width, dtype.bits) %>
+<%def name="compare_along_channels(lanes)">
+<% bits = dialect.vectors(lanes.width, dtype.bits) %>
     #pragma unroll ${unroll_x}
     for (i32 kx = 0; kx < KERNEL_WIDTH; kx++) {
-        const u32 pixel = (u32)(left + kx * DILATION_X), tap = tap_at(ky, kx);
+        const u32 pixel = (u32)(left + kx * DILATION_X), tap = tap_at(SIZES, ky, kx);
         % if overhang.left or overhang.right:
             if (pixel >= IN_WIDTH) continue;
         % endif
         const vbits values = ${bits.load_aligned(dtype.bits, "in + pixel * DEPTH", words=True)};
-        % for lane in range(width):
+        % for lane in range(lanes.width):
             update(&best${lane}, ${bits.lane("values", lane)}, tap);
         % endfor
     }
 </%def>
 
-<%def name="compare_along_row()">
+<%def name="compare_along_row(lanes)">
     #pragma unroll ${unroll_x}
     for (i32 kx = 0; kx < KERNEL_WIDTH; kx++) {
-        const u32 pixel = (u32)(left + kx * DILATION_X), tap = tap_at(ky, kx);
-        % for lane, column in enumerate(tap_columns):
+        const u32 pixel = (u32)(left + kx * DILATION_X), tap = tap_at(SIZES, ky, kx);
+        % for lane, column in enumerate(lanes.tap_columns):
             % if overhang.left or overhang.right:
                 if (${column} < IN_WIDTH) update(&best${lane}, in[${column}], tap);
             % else:
@@ -88,16 +92,16 @@ ${dialect.begin(problem.op)}
     }
 </%def>
 
-<%def name="store_values()">
-<% bits = dialect.vectors(width, dtype.bits) %>
-    const vbits maxima = ${bits.join(best_values)};
+<%def name="store_values(lanes)">
+<% bits = dialect.vectors(lanes.width, dtype.bits) %>
+    const vbits maxima = ${bits.join(lanes.best("value"))};
     ${bits.store_aligned(dtype.bits, "(__global element *)y + at", "maxima", words=True)}
 </%def>
 
-<%def name="store_indices()">
-<% index = dialect.vectors(width, "u32") %>
-    const u32 origin = index_origin(plane, (u32)top, (u32)left) + channel * INDEX_STEP_CHANNEL;
-    const ${index.type} taps = ${index.join(best_taps)};
-    const ${index.type} lane_origins = ${index.join(origins)};
+<%def name="store_indices(lanes)">
+<% index = dialect.vectors(lanes.width, "u32") %>
+    const u32 origin = index_origin(SIZES, plane, (u32)top, (u32)left) + channel * INDEX_STEP_CHANNEL;
+    const ${index.type} taps = ${index.join(lanes.best("tap"))};
+    const ${index.type} lane_origins = ${index.join(lanes.origins)};
     ${index.store_aligned("u32", "indices + at", "origin + (taps + lane_origins)", words=True)}
 </%def>

@@ -20,5 +20,5 @@ ${dialect.begin("fill")}
 
 ${dialect.begin("scatter")}
     const u32 at = (u32)get_global_id(0);
-    if (at < IN_SIZE) scatter_one((__global const element *)x, indices, (__global element *)y, at);
+    if (at < IN_SIZE) scatter_one(SIZES, (__global const element *)x, indices, (__global element *)y, at);
 }
