@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from kernelwright.backends.cpu import host
+from kernelwright.gen.registry import load
 from kernelwright.gen.render import render
 from kernelwright.gen.target import PROFILES
 from kernelwright.tuner.check import Case
@@ -58,11 +59,20 @@ def test_x86_code_compiles_without_warnings(path, seed, compiler):
         assert not (wrong := compile_fault([compiler], kernel, kernel.source, *options)), wrong
 
 
-def test_opencl_has_no_stray_accesses_or_races_under_oclgrind(tmp_path, pytestconfig):
+@pytest.mark.parametrize(("kind", "draws"), [("fixed", 2), ("open", 1)])
+def test_opencl_has_no_stray_accesses_or_races_under_oclgrind(kind, draws, tmp_path, pytestconfig):
     require("oclgrind")
     log, paths = tmp_path / "log", registered("opencl")
+    paths = [path for path in paths if kind == "fixed" or load(path).open_sizes]
     command = ["oclgrind", "--data-races", "--uniform-writes", "--max-errors", "5", "--log", log]
-    command += [sys.executable, "-m", "tests.support.emulated", str(2 * pytestconfig.getoption("long")), *paths]
+    command += [
+        sys.executable,
+        "-m",
+        "tests.support.emulated",
+        kind,
+        str(draws * pytestconfig.getoption("long")),
+        *paths,
+    ]
     run = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert run.returncode == 0, run.stderr[-3000:]
     # Oclgrind exits with 0 after it has found an error.

@@ -75,9 +75,10 @@ def draw_sizes(rng, problem, count):
     return found
 
 
-def open_fault(rng, device, target, problem, variant, count):
+def open_fault(rng, device, target, problem, variant, count, adapt=None):
     """What is wrong with the kernel at some size, with all that it takes to repeat it; or None."""
     kernel = render(problem, target, variant)
+    kernel = adapt(kernel) if adapt else kernel
     for values in draw_sizes(rng, problem, count):
         program = device.build(kernel.at(values), Cache())
         if wrong := Bench(device, Case.draw(problem.at_sizes(values))).check(program)[1]:

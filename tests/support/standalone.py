@@ -23,18 +23,20 @@ static void in_reverse(kw_task *function, void *const *buffers, ptrdiff_t tasks,
 }
 
 int main(void) {
-    static const struct { size_t bytes, skew; int given, wanted; } specs[] = {SPECS};
-    enum { COUNT = sizeof specs / sizeof *specs };
-    static void *buffers[COUNT];
-    for (int i = 0; i < COUNT; i++) {
-        if (posix_memalign(&buffers[i], ALIGN, specs[i].skew + specs[i].bytes)) return 2;
-        buffers[i] = memset((char *)buffers[i] + specs[i].skew, 0xff, specs[i].bytes);
-        if (specs[i].given && fread(buffers[i], specs[i].bytes, 1, stdin) != 1) return 2;
+    static const struct { size_t bytes, skew; int given, wanted; } runs[][BUFFERS] = {SPECS};
+    for (size_t run = 0; run < sizeof runs / sizeof *runs; run++) {
+        static void *buffers[BUFFERS];
+        for (int i = 0; i < BUFFERS; i++) {
+            const size_t bytes = runs[run][i].bytes, skew = runs[run][i].skew;
+            if (posix_memalign(&buffers[i], ALIGN, skew + bytes)) return 2;
+            buffers[i] = memset((char *)buffers[i] + skew, 0xff, bytes);
+            if (runs[run][i].given && fread(buffers[i], bytes, 1, stdin) != 1) return 2;
+        }
+        kw_setup(buffers, in_reverse, 1);
+        kw_run(buffers, in_reverse, 1);
+        for (int i = 0; i < BUFFERS; i++)
+            if (runs[run][i].wanted) fwrite(buffers[i], runs[run][i].bytes, 1, stdout);
     }
-    kw_setup(buffers, in_reverse, 1);
-    kw_run(buffers, in_reverse, 1);
-    for (int i = 0; i < COUNT; i++)
-        if (specs[i].wanted) fwrite(buffers[i], specs[i].bytes, 1, stdout);
     return 0;
 }
 """
@@ -53,35 +55,59 @@ def compile_fault(compiler, kernel, source, *options):
     return f"{kernel.header}{run.stderr[:3000]}" if run.returncode else None
 
 
-def standalone_outputs(kernel, case, folder, compiler, options=(), runner=()):
-    """The kernel's outputs when it is built and run so. Raises BuildError if either fails."""
-    specs = []
-    for buffer in kernel.buffers:
+def _specs(kernel):
+    """The program's description of each buffer, and of an open kernel's sizes after them."""
+    rows = [
         # The caller's arrays are aligned to an element and no more.
-        skew = buffer.nbytes // buffer.size if buffer.role in ("input", "output") else 0
-        specs.append(
-            f"{{{buffer.nbytes}, {skew}, {int(buffer.role in ('input', 'constant'))}, {int(buffer.role == 'output')}}}"
+        (
+            b.nbytes,
+            b.nbytes // b.size * (b.role in ("input", "output")),
+            b.role in ("input", "constant"),
+            b.role == "output",
         )
-    source = kernel.source + _MAIN.replace("SPECS", ", ".join(specs)).replace("ALIGN", str(ALIGNMENT))
-    if complaint := compile_fault(compiler, kernel, source, *options, "-o", folder / "kernel", "-lm"):
+        for b in kernel.buffers
+    ]
+    rows += [(4 * len(kernel.extents), 0, True, False)] * bool(kernel.extents)
+    return ["{{{:d}, {:d}, {:d}, {:d}}}".format(*row) for row in rows]
+
+
+def _outputs(runs, folder, compiler, options=(), runner=()):
+    """The outputs of each (kernel, case) in turn. The kernels are one source at different sizes."""
+    first, given = runs[0][0], []
+    specs = ", ".join(f"{{{', '.join(_specs(kernel))}}}" for kernel, _ in runs)
+    main = _MAIN.replace("SPECS", specs).replace("BUFFERS", str(len(_specs(first)))).replace("ALIGN", str(ALIGNMENT))
+    if complaint := compile_fault(compiler, first, first.source + main, *options, "-o", folder / "kernel", "-lm"):
         raise BuildError(complaint)
-    given = b"".join(
-        a.tobytes() for a in [*case.inputs, *(case.constants[b.name] for b in kernel.with_role("constant"))]
-    )
-    run = subprocess.run([*runner, folder / "kernel"], input=given, capture_output=True)
+    for kernel, case in runs:
+        given += [
+            *case.inputs,
+            *(case.constants[b.name] for b in kernel.with_role("constant")),
+            np.int32(kernel.extents),
+        ]
+    run = subprocess.run([*runner, folder / "kernel"], input=b"".join(a.tobytes() for a in given), capture_output=True)
     if run.returncode:
-        raise BuildError(f"{kernel.header}exit status {run.returncode}\n{run.stderr.decode()[:3000]}")
+        raise BuildError(f"{first.header}exit status {run.returncode}\n{run.stderr.decode()[:3000]}")
     start = 0
-    for expected in case.expected:
+    for expected in (array for _, case in runs for array in case.expected):
         yield np.frombuffer(run.stdout, expected.dtype, expected.size, start).reshape(expected.shape)
         start += expected.nbytes
 
 
-def standalone_fault(kernel, case, *how):
-    """What is wrong with `standalone_outputs`, or None."""
+def standalone_outputs(kernel, case, *how):
+    """The kernel's outputs when it is built and run so. Raises BuildError if either fails."""
+    return _outputs([(kernel, case)], *how)
+
+
+def runs_fault(runs, *how):
+    """What is wrong with any of the outputs of these (kernel, case), or None."""
     try:
-        outputs = list(standalone_outputs(kernel, case, *how))
+        outputs = list(_outputs(runs, *how))
     except BuildError as error:
         return str(error)
-    faults = (difference(got, want, case.tolerance) for got, want in zip(outputs, case.expected, strict=True))
-    return next((kernel.header + wrong for wrong in faults if wrong), None)
+    wanted = [(array, case.tolerance) for _, case in runs for array in case.expected]
+    faults = (difference(got, *want) for got, want in zip(outputs, wanted, strict=True))
+    return next((runs[0][0].header + wrong for wrong in faults if wrong), None)
+
+
+def standalone_fault(kernel, case, *how):
+    return runs_fault([(kernel, case)], *how)
