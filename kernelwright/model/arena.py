@@ -20,8 +20,9 @@ from kernelwright.runtime.sizing import Stack
 _MAX_PASSES, _CLOSE_ENOUGH = 61, 1.02
 # All its passes together may visit this many blocks, and this many more for each block.
 _BASE_VISITS, _VISITS_PER_BLOCK = 500_000, 30
-# Blocks grow at different rates, so a plan is also judged with every symbol at this multiple of its typical value.
-_LARGE = 8
+# Blocks grow at different rates, so plans are made and judged with every symbol at these multiples of its typical
+# value. Waste matters more at a large size, so the multiple is also the weight.
+_MULTIPLES = (8, 2, 1)
 
 
 class Block(NamedTuple):
@@ -54,17 +55,18 @@ def plan_arena(network: Network, scratch_bytes: Sequence[Extent], alignment: int
                 uses.setdefault(buffer, []).append(position)
     lifetimes = [(steps[0], steps[-1]) for steps in uses.values()] + [(i, i) for i in range(len(scratch_bytes))]
     program = SizeProgram(list(network.symbols), (), [*(network.buffers[i].nbytes for i in uses), *scratch_bytes])
+    multiples = _MULTIPLES if network.symbols else (1,)
     samples = [
         [max(0, size) for size in program({name: factor * value for name, value in network.symbols.items()})]
-        for factor in ((_LARGE, 1) if network.symbols else (1,))
+        for factor in multiples
     ]
     plans = [
         ArenaPlan(list(uses), lifetimes, _stacked(_blocks(sizes, lifetimes, alignment), alignment)) for sizes in samples
     ]
-    peaks = [max(1, plans[0].peak(sizes)) for sizes in samples]
+    weights = [factor / max(1, plans[0].peak(sizes)) for factor, sizes in zip(multiples, samples, strict=True)]
 
     def waste(plan: ArenaPlan) -> float:
-        return sum(plan.stack.offsets(sizes)[1] / peak for sizes, peak in zip(samples, peaks, strict=True))
+        return sum(weight * plan.stack.offsets(sizes)[1] for weight, sizes in zip(weights, samples, strict=True))
 
     return min(plans, key=waste)
 
