@@ -27,7 +27,7 @@ from kernelwright.backends.opencl_devices import (
     select_device,
     shortfall,
 )
-from kernelwright.backends.opencl_launches import set_argument
+from kernelwright.backends.opencl_launches import run_launches
 from kernelwright.backends.opencl_sequence import OpenCLSequence
 from kernelwright.backends.ports import Ports
 from kernelwright.errors import BuildError, DeviceError, InputError
@@ -224,9 +224,4 @@ class OpenCLProgram(Program):
 
     def _set_up(self, arrays: Mapping[str, DeviceArray]) -> None:
         with driver_errors("packing weights"):
-            functions = [cl.Kernel(self.built, launch.function) for launch in self.kernel.setup]
-            for function, launch in zip(functions, self.kernel.setup, strict=True):
-                for name in launch.args:
-                    set_argument(function, launch, name, arrays[name])
-                cl.enqueue_nd_range_kernel(self.device.queue, function, launch.grid, launch.local)
-            self.device.queue.finish()
+            run_launches(self.device.queue, self.built, self.kernel.setup, arrays)

@@ -4,12 +4,14 @@ import ctypes
 import inspect
 import os
 import threading
-from collections.abc import Iterable, Sequence
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from kernelwright.backends.cpu_sequence import address
 from kernelwright.backends.device import DeviceArray, Geometry, Step
 from kernelwright.backends.opencl_devices import cl, require_own_driver
 from kernelwright.errors import DeviceError
@@ -27,9 +29,16 @@ os.register_at_fork(after_in_child=_forked.set)
 def _driver() -> Any:
     """The loader that PyOpenCL is linked to.
 
-    PyOpenCL's own launch always makes an event, which can cost a GPU more than a small kernel does.
+    PyOpenCL's own launch always makes an event, which can cost a GPU more than a small kernel does. To make one of
+    its kernel objects it queries a cache on disk, which takes far longer than the driver does.
     """
-    return ctypes.CDLL(inspect.getfile(cl.Kernel))
+    driver = ctypes.CDLL(inspect.getfile(cl.Kernel))
+    driver.clCreateKernel.restype = ctypes.c_void_p
+    return driver
+
+
+def _failure(action: str, status: int) -> DeviceError:
+    return DeviceError(f"OpenCL failed while {action}: {cl.status_code.to_string(status, 'error %d')}")
 
 
 def _call_each(function: Any, calls: Iterable[Call], action: str) -> None:
@@ -37,26 +46,65 @@ def _call_each(function: Any, calls: Iterable[Call], action: str) -> None:
         require_own_driver()
     for call in calls:
         if status := function(*call):
-            raise DeviceError(f"OpenCL failed while {action}: {cl.status_code.to_string(status, 'error %d')}")
+            raise _failure(action, status)
 
 
-def set_argument(function: Any, launch: Launch, name: str, array: DeviceArray) -> Any:
-    """Returns the buffer that it has set, which a pyopencl.Kernel does not keep alive."""
-    memory = array.base_data
-    if name in launch.offsets:
-        function.set_arg(len(launch.args) + launch.offsets.index(name), np.uint64(array.offset))
-    elif array.offset:  # as for a user's own kernel between the tuner's guards
-        memory = memory.get_sub_region(array.offset, array.nbytes)
-    function.set_arg(launch.args.index(name), memory)
-    return memory
+def _set_arguments(calls: Iterable[Call]) -> None:
+    _call_each(_driver().clSetKernelArg, calls, "setting a kernel's arguments")
+
+
+class Function:
+    """A cl_kernel for one launch, so that its arguments stay set."""
+
+    def __init__(self, program: Any, launch: Launch) -> None:
+        self.launch, status = launch, ctypes.c_int()
+        made = _driver().clCreateKernel(
+            ctypes.c_void_p(program.int_ptr), launch.function.encode(), ctypes.byref(status)
+        )
+        if status.value:
+            raise _failure("creating a kernel", status.value)
+        self.handle = ctypes.c_void_p(made)
+        weakref.finalize(self, _driver().clReleaseKernel, self.handle).atexit = False
+
+    def set_array(self, name: str, array: DeviceArray) -> Any:
+        """Returns the buffer that it has set, which the caller must keep alive."""
+        launch, memory = self.launch, array.base_data
+        values: list[tuple[int, Any]] = []
+        if name in launch.offsets:
+            values.append((len(launch.args) + launch.offsets.index(name), ctypes.c_uint64(array.offset)))
+        elif array.offset:  # as for a user's own kernel between the tuner's guards
+            memory = memory.get_sub_region(array.offset, array.nbytes)
+        values.append((launch.args.index(name), ctypes.c_void_p(memory.int_ptr)))
+        _set_arguments([(self.handle, i, ctypes.c_size_t(ctypes.sizeof(v)), ctypes.byref(v)) for i, v in values])
+        return memory
+
+    def setting(self, index: int, value: Array) -> Call:
+        """A call that sets an argument to what the array holds at the time of that call."""
+        return self.handle, index, ctypes.c_size_t(value.nbytes), _pointer(value)
+
+    def launching(self, queue: Any, grid: Array) -> Call:
+        """A call that enqueues the launch, on the grid that the array holds at the time of that call."""
+        axes, group = len(self.launch.grid), self.launch.local
+        local = (ctypes.c_size_t * axes)(*group) if group else None
+        return ctypes.c_void_p(queue.int_ptr), self.handle, axes, None, _pointer(grid), local, 0, None, None
+
+
+def run_launches(queue: Any, program: Any, launches: Sequence[Launch], arrays: Mapping[str, DeviceArray]) -> None:
+    """Runs launches of fixed sizes once, and waits for them."""
+    for launch in launches:
+        function, grid = Function(program, launch), np.array(launch.grid, np.uintp)
+        for name in launch.args:
+            function.set_array(name, arrays[name])
+        _call_each(_driver().clEnqueueNDRangeKernel, [function.launching(queue, grid)], "launching a kernel")
+    queue.finish()
 
 
 def _pointer(array: Array) -> ctypes.c_void_p:
-    return ctypes.c_void_p(array.ctypes.data)
+    return ctypes.c_void_p(address(array))
 
 
 class Launches:
-    """Each launch of the steps has a pyopencl.Kernel of its own, so that its arguments stay set.
+    """The steps' launches, set to one size at a time.
 
     The prepared calls point into this object's copy of a geometry's numbers, so they serve every size.
     """
@@ -70,7 +118,7 @@ class Launches:
         self._offsets = np.zeros(sum(len(step.placed) for step in steps), np.uint64)
         self._arena = np.zeros(1, np.uintp)  # its handle
         self._kept: list[Any] = []  # the calls hold bare handles of these
-        self._users: list[list[tuple[Any, Launch, str]]] = [[] for _ in range(port_count)]  # each port's arguments
+        self._users: list[list[tuple[Function, str]]] = [[] for _ in range(port_count)]  # each port's arguments
         self._arena_calls: list[Call] = []
         self._size_calls: list[list[Call]] = []  # for each step
         self._launch_calls: list[list[Call]] = []  # for each step
@@ -88,26 +136,20 @@ class Launches:
     def _record(self, queue: Any, step: Step, launch: Launch, extents: Array, grid: Array, offsets: Array) -> None:
         """Adds a launch of the last step. The arrays start where its numbers will lie."""
         program: Any = step.program
-        self._kept.append(function := cl.Kernel(program.built, launch.function))
-        handle, count = ctypes.c_void_p(function.int_ptr), len(launch.args)
-
-        def setting(index: int, value: Array) -> Call:
-            return handle, index, ctypes.c_size_t(value.nbytes), _pointer(value)
-
+        self._kept.append(function := Function(program.built, launch))
+        count = len(launch.args)
         for index, name in enumerate(launch.args):
             if name in step.ports:
-                self._users[step.ports[name]].append((function, launch, name))
+                self._users[step.ports[name]].append((function, name))
             elif name in step.placed:
                 offset = offsets[step.placed.index(name) :][:1]
-                self._arena_calls.append(setting(index, self._arena))
-                self._size_calls[-1].append(setting(count + launch.offsets.index(name), offset))
+                self._arena_calls.append(function.setting(index, self._arena))
+                self._size_calls[-1].append(function.setting(count + launch.offsets.index(name), offset))
             else:
-                self._kept.append(set_argument(function, launch, name, step.arrays[name]))
+                self._kept.append(function.set_array(name, step.arrays[name]))
         if launch.takes_sizes:
-            self._size_calls[-1].append(setting(count + len(launch.offsets), extents))
-        local = (ctypes.c_size_t * len(launch.local))(*launch.local) if launch.local else None
-        where = ctypes.c_void_p(queue.int_ptr), handle
-        self._launch_calls[-1].append((*where, len(launch.grid), None, _pointer(grid), local, 0, None, None))
+            self._size_calls[-1].append(function.setting(count + len(launch.offsets), extents))
+        self._launch_calls[-1].append(function.launching(queue, grid))
 
     def resize(self, geometry: Geometry, arena: DeviceArray) -> None:
         """The driver copies a launch's arguments when it is enqueued, so this does not disturb earlier launches."""
@@ -117,13 +159,13 @@ class Launches:
         if self._arena_calls and not self.has_arena:
             self._arena[0] = arena.base_data.int_ptr
             calls += self._arena_calls
-        _call_each(_driver().clSetKernelArg, calls, "setting a kernel's arguments")
+        _set_arguments(calls)
         self._running_calls = [call for step in running for call in self._launch_calls[step]]
         self.geometry, self.has_arena = geometry, True
 
     def bind(self, port: int, array: DeviceArray) -> list[Any]:
         """Returns the buffers that the caller must keep alive."""
-        return [set_argument(*user, array) for user in self._users[port]]
+        return [function.set_array(name, array) for function, name in self._users[port]]
 
     def enqueue(self) -> None:
         _call_each(self._enqueue, self._running_calls, "launching a kernel")

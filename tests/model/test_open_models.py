@@ -15,6 +15,7 @@ from kernelwright.ops.arrays import Concat, Elementwise
 from kernelwright.ops.reduction import Softmax
 from kernelwright.ops.requirements import Requirement
 from kernelwright.ops.sizes import symbol
+from tests.support.models import Builder, assert_agree, expected, onnx, random_inputs, saved
 
 ROWS, COLUMNS = symbol("rows", 16), symbol("columns", 32)
 WHOLE = ROWS, COLUMNS, 3
@@ -161,3 +162,29 @@ def test_the_first_layer_that_overflows_is_found_at_any_size(model):
     assert model._first_non_finite(inputs) is None
     for gain, layer in ((1e30, "square"), (3e38, "scale")):
         assert model._first_non_finite(inputs | {"gain": np.full((5, 1, 1), gain, np.float32)}).name == layer
+
+
+def test_a_file_with_a_skip_connection_runs_at_the_sizes_where_it_meets(runtime, tmp_path, monkeypatch):
+    net = Builder()
+    x = net.input(("batch", 3, "height", "width"))
+    y = net("Add", net.up(net.conv(x, 3, 4, 3, 2), 4, 3, 2, 2), x)
+    path = saved(net.model(y), tmp_path)
+    model = runtime.load_model(path, {"x": (2, 3, None, None)}, layout="NCHW")
+    monkeypatch.setattr(runtime, "_load", None)
+    assert model.inputs == {"x": (2, 3, None, None)} and model.outputs == {y: (2, 3, None, None)}
+    with pytest.raises(kw.InputError, match=f"{y}.* must be"):
+        model(random_inputs({"x": (2, 3, 5, 4)}))
+    for size in ((2, 2), (18, 70), (6, 4)):
+        inputs = random_inputs({"x": (2, 3, *size)})
+        assert_agree(model(inputs), expected(path, inputs))
+
+
+def test_a_callers_indices_are_checked_against_the_size_of_the_call(tmp_path):
+    net, shape = Builder(), (1, 1, 1, "width")
+    given = net.input(shape), net.input(shape, "places", onnx.TensorProto.INT64)
+    y = net("MaxUnpool", *given, kernel_shape=[2, 2], strides=[2, 2])
+    model = kw.Runtime().load_model(saved(net.model(y), tmp_path), layout="NCHW")
+    inputs = {"x": np.float32([[[[1, 2, 3]]]]), "places": np.array([[[[0, 9, 5]]]])}
+    assert model(inputs)[y].tolist() == [[[[1, 0, 0, 0, 0, 3], [0, 0, 0, 2, 0, 0]]]]
+    with pytest.raises(kw.InputError, match=r"index 9 .* out of range"):
+        model({name: array[..., :2] for name, array in inputs.items()})

@@ -36,7 +36,7 @@ def test_a_symbol_that_no_input_has_is_read_from_out(device):
     for length in (2, 5):
         y = plan(np.ones(2, np.float32), out=np.empty(length, np.float32))
         np.testing.assert_array_equal(y, np.arange(length) < 2)
-    with pytest.raises(kw.InputError, match="fill: .* at least 0, not -1"):
+    with pytest.raises(kw.InputError, match=r"fill: .* at least 0, not -1"):
         plan(np.ones(2, np.float32), out=np.empty(1, np.float32))
     with pytest.raises(kw.InputError, match="'total' is not the length of an axis"):
         plan(np.ones(2, np.float32))
