@@ -40,10 +40,15 @@ def ceil_div(value: Extent, divisor: Extent) -> Extent:
 
 @dataclass(frozen=True)
 class Variant:
-    """An algorithm and the values of its named parameters."""
+    """An algorithm and the values of its named parameters.
+
+    What is legal and how it is laid out may depend on the typical values of open sizes. A variant that was tuned at
+    other values than its problem has carries those in `typical`, and is rendered for them.
+    """
 
     algorithm: str
     params: Params
+    typical: Mapping[str, int] = dataclasses.field(default_factory=dict, compare=False, repr=False)
 
     def __hash__(self) -> int:
         return hash((self.algorithm, frozenset(self.params.items())))
@@ -118,7 +123,7 @@ class Kernel:
         parts = [self.language, self.flags, self.body, self.buffers, self.setup, self.launches, self.extents]
         return hashlib.sha256(json.dumps(parts, default=repr).encode()).hexdigest()[:32]
 
-    def at(self, values: Mapping[str, int]) -> "Kernel":
+    def at(self, values: Mapping[str, Extent]) -> "Kernel":
         """The same source, with the buffers, grids and arguments for these values of its symbols."""
         return dataclasses.replace(
             self,

@@ -20,7 +20,7 @@ from kernelwright.gen.kernel import Buffer, Kernel, Launch, Params, Role, Varian
 from kernelwright.gen.space import VariantSpace
 from kernelwright.gen.target import Target
 from kernelwright.ops import Problem
-from kernelwright.ops.sizes import Extent
+from kernelwright.ops.sizes import Extent, symbol
 
 TEMPLATES = Path(__file__).parent.parent / "templates"
 
@@ -59,6 +59,9 @@ def _render_own(name: str, text: str, context: dict[str, Any]) -> str:
 
 
 def render(problem: Problem, target: Target, variant: Variant) -> Kernel:
+    if variant.typical:
+        kernel = render(problem.with_typical(variant.typical), target, Variant(variant.algorithm, variant.params))
+        return kernel.at({name: symbol(name, value) for name, value in problem.size_symbols.items()})
     space = VariantSpace(problem, target)
     admitted = space.admit(variant)
     if admitted is None:

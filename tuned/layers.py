@@ -15,19 +15,19 @@ from kernelwright.ops import Problem
 from kernelwright.ops.sizes import CLOSING, OPENING, Extent, parse, typical
 
 
-def _with_sizes(value: Any, form: Callable[[int], Any]) -> Any:
-    """JSON data in which `form` of its typical value replaces each open size."""
+def _with_sizes(value: Any, form: Callable[[Extent], Any]) -> Any:
+    """JSON data in which each open size is replaced by its `form`."""
     if isinstance(value, dict):
         return {key: _with_sizes(item, form) for key, item in value.items()}
     if isinstance(value, list):
         return [_with_sizes(item, form) for item in value]
     if isinstance(value, str) and value.startswith(OPENING):
         with suppress(InputError):  # a user's own kernel may have any text in a field
-            return form(typical(parse(value)))
+            return form(parse(value))
     return value
 
 
-def _key(problem: dict[str, Any], form: Callable[[int], str]) -> str:
+def _key(problem: dict[str, Any], form: Callable[[Extent], str]) -> str:
     text = json.dumps(problem, sort_keys=True)
     # Every start reads the user's tables, so a fixed problem is not walked.
     return json.dumps(_with_sizes(problem, form), sort_keys=True) if "\\u27e8" in text else text
@@ -35,7 +35,7 @@ def _key(problem: dict[str, Any], form: Callable[[int], str]) -> str:
 
 def problem_key(problem: dict[str, Any]) -> str:
     """Identifies an entry and its journal: the layer, and the sizes at which it is measured."""
-    return _key(problem, "any({})".format)
+    return _key(problem, lambda size: f"any({typical(size)})")
 
 
 def layer_key(problem: dict[str, Any]) -> str:
@@ -44,8 +44,15 @@ def layer_key(problem: dict[str, Any]) -> str:
 
 
 def at_typical_sizes(problem: dict[str, Any]) -> dict[str, Any]:
-    fixed: dict[str, Any] = _with_sizes(problem, int)
+    fixed: dict[str, Any] = _with_sizes(problem, typical)
     return fixed
+
+
+def open_sizes(problem: dict[str, Any]) -> list[Extent]:
+    """In an order that is the same for all problems of a layer."""
+    found: list[Extent] = []
+    _with_sizes(dict(sorted(problem.items(), key=lambda field: (field[0] != "input", field[0]))), found.append)
+    return found
 
 
 def readable_json(value: Any, **options: Any) -> str:

@@ -25,6 +25,7 @@ from kernelwright.ops import Problem
 from kernelwright.ops.sizes import typical
 from kernelwright.tuned.layers import at_typical_sizes, elements, layer_key
 from kernelwright.tuned.table import SHIPPED, Entry, Hardware, Table, read_folder
+from kernelwright.tuned.typical_sizes import values_like
 
 Origin: TypeAlias = Literal["tuned", "nearest", "similar", "default"]
 
@@ -60,10 +61,15 @@ def choice_at(ranges: Sequence[SizeRange], size: int) -> Choice:
 
 
 def _ranges(measured: Sequence[tuple[int, Choice]]) -> list[SizeRange]:
-    """Where the winners of two neighbouring sizes differ, their ranges meet at the geometric mean of those sizes."""
+    """Where the winners of two neighbouring sizes differ, their ranges meet at the geometric mean of those sizes.
+
+    A winner of several sizes is rendered as for the largest, where most of the time goes.
+    """
     ranges = [SizeRange(0, measured[0][1])]
     for (smaller, _), (larger, choice) in itertools.pairwise(measured):
-        if choice != ranges[-1].choice and smaller < larger:
+        if choice == ranges[-1].choice:
+            ranges[-1] = SizeRange(ranges[-1].start, choice)
+        elif smaller < larger:
             ranges.append(SizeRange(math.isqrt(smaller * larger) + 1, choice))
     return ranges
 
@@ -111,6 +117,16 @@ def by_size(problem: Problem, entries: Iterable[Entry]) -> list[tuple[int, Entry
 def in_force(entry: Entry, problem: Problem | None, target: Target) -> bool:
     """Whether plans would use an entry. `problem` is its own, or None for an unknown operator."""
     return problem is not None and VariantSpace(problem, target).admit(entry.variant, entry.version) is not None
+
+
+def _as_measured(space: VariantSpace, entry: Entry) -> Variant | None:
+    """The variant of one of the layer's own entries, if it is legal, with the typical sizes that it was tuned for."""
+    problem = space.problem
+    if problem.has_open_sizes and (values := values_like(problem, entry.problem)) != problem.size_symbols:
+        with suppress(InputError):
+            if variant := VariantSpace(problem.with_typical(values), space.target).admit(entry.variant, entry.version):
+                return Variant(variant.algorithm, variant.params, values)
+    return space.admit(entry.variant, entry.version)
 
 
 def _similar(a: Hardware, b: Hardware) -> bool:
@@ -206,7 +222,9 @@ class Lookup:
         """Every stored variant that is legal for the problem and may suit it, the nearest first."""
         size = typical(elements(space.problem))
         for measured in self._decisive(space):
-            yield from (choice for _, choice in sorted(measured, key=lambda pair: _apart(pair[0], size)))
+            for _, (stored, origin) in sorted(measured, key=lambda pair: _apart(pair[0], size)):
+                if variant := space.admit(stored):
+                    yield Choice(variant, origin)
         yield from (choice for choice, _ in self._borrowed(space))
 
     def _decisive(self, space: VariantSpace) -> Iterator[list[tuple[int, Choice]]]:
@@ -218,7 +236,7 @@ class Lookup:
                 measured = [
                     (size, Choice(variant, "tuned" if own else "similar"))
                     for size, entry in by_size(space.problem, layers.get(key, ()))
-                    if (variant := space.admit(entry.variant, entry.version))
+                    if (variant := _as_measured(space, entry))
                 ]
                 if measured:
                     yield measured

@@ -1,15 +1,16 @@
 """The sizes at which open problems are tuned: a spread to time them at, and a small awkward size to check them at."""
 
+import bisect
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from kernelwright.errors import InputError
 from kernelwright.ops import Problem
 from kernelwright.ops.requirements import RELATIONS, Requirement
 from kernelwright.ops.size_programs import SizeProgram
-from kernelwright.ops.sizes import MAX_SIZE, symbol, symbols
-from kernelwright.tuned.layers import elements
+from kernelwright.ops.sizes import MAX_SIZE, Extent, substituted, symbols
+from kernelwright.tuned.layers import elements, open_sizes
 
 Values: TypeAlias = dict[str, int]  # by the symbols' names
 
@@ -34,8 +35,31 @@ def at_each_size(problem: Problem, sizes: Sequence[Mapping[str, int]] | None) ->
             check(values)
         except InputError as error:
             raise InputError(f"{problem.label} cannot be tuned at the sizes {values}: {error}") from None
-        found.append(problem.at_sizes({name: symbol(name, value) for name, value in values.items()}))
+        found.append(problem.with_typical(values))
     return list(dict.fromkeys(found))
+
+
+def values_like(problem: Problem, measured: dict[str, Any]) -> Values:
+    """Values for the problem's symbols that give it the sizes at which an entry of its layer was measured.
+
+    They are exact if the entry is from the same model, or if each of the input's sizes grows with one symbol.
+    """
+    theirs, own = open_sizes(measured), open_sizes(problem.to_dict())
+    values = {name: n for size in theirs for name, n in symbols(size).items()}
+    wanted = substituted(theirs, values)
+    if values.keys() == problem.size_symbols.keys() and substituted(own, values) == wanted:
+        return values
+    values, unsolved = dict(problem.size_symbols), set(problem.size_symbols)
+    for size, length in sorted(zip(own, wanted, strict=True), key=lambda pair: len(symbols(pair[0]))):
+        if names := [name for name in symbols(size) if name in unsolved]:
+            unsolved.remove(name := max(names, key=values.__getitem__))
+            values[name] = _least_value(size, length, name, values)
+    return values
+
+
+def _least_value(size: Extent, length: int, name: str, values: Values) -> int:
+    """The value of one symbol from which on the size is at least `length`."""
+    return 1 + bisect.bisect_left(range(1, MAX_SIZE), length, key=lambda n: substituted(size, values | {name: n}))
 
 
 def nearest_valid(wanted: Values, requirements: Sequence[Requirement]) -> Values | None:

@@ -24,7 +24,7 @@ from kernelwright.gen.kernel import Kernel, Variant
 from kernelwright.tuned.layers import problem_key
 from kernelwright.tuned.table import Entry, Hardware, read_folder, store
 from kernelwright.tuner.finals_record import Finalist, FinalsRecord, finals_path, write_finals
-from kernelwright.tuner.neighbours import Likeness, like_neighbours, neighbours, packing
+from kernelwright.tuner.neighbours import Likeness, like_neighbours, neighbours
 from kernelwright.tuner.pool import WorkerPool
 from kernelwright.tuner.process import Failure, OutOfTime
 from kernelwright.tuner.results import Trial
@@ -96,9 +96,8 @@ class Finals:
             race = self._repeat_if_needed(self._race(finalists), known)
             disturbed = race.slowdown(known) > _DISTURBED_RATIO
             ranking = self._preferences(race, disturbed)
-            alike = (
-                {} if disturbed and self._incumbent else like_neighbours(race, ranking, self.neighbours, self._kernels)
-            )
+            winners = [] if disturbed and self._incumbent else self.neighbours
+            alike = like_neighbours(race, ranking, winners, self._packing)
             winner = next((v for v in (*alike, *ranking) if self._passes(v, recheck=True)), None)
             if winner is not None and not self._incumbent_killed:
                 self._keep_record(winner, race, disturbed, None if winner == ranking[0] else alike.get(winner))
@@ -118,19 +117,30 @@ class Finals:
         until = time.monotonic() + min(2 * self._race_seconds, (self._hard_deadline - time.monotonic()) / 4)
         finalists += [variant for variant in self.neighbours if variant not in finalists and self._passes(variant)]
         close = [trial.variant for trial in ranking if (trial.time or 0) < _FINALIST_RATIO * best]
-        for variant in (*self._best_packed_alike(close[: 4 * FINALISTS]), *close[1:FINALISTS]):
+        for variant in (*self._first_packed_alike(close[: 4 * FINALISTS]), *close[1:FINALISTS]):
             if variant not in finalists and time.monotonic() < until and self._passes(variant):
                 finalists.append(variant)
         return finalists
 
-    def _best_packed_alike(self, variants: list[Variant]) -> list[Variant]:
-        """The first of the variants that packs the weights as a neighbouring size's winner does, if any."""
-        packings = {packing(self._kernels[variant]) for variant in self.neighbours if variant in self._kernels}
-        for variant in variants if packings else ():
+    def _first_packed_alike(self, variants: list[Variant]) -> list[Variant]:
+        """The first of the variants, if any, whose packed buffers and setup launches are a neighbouring winner's.
+
+        That needs no build, and makes equal bytes likely.
+        """
+
+        def outline(variant: Variant) -> object:
+            kernel = self._kernels.get(variant) or self._space.kernel(variant)
+            return kernel.with_role("packed"), kernel.setup
+
+        outlines = [outline(variant) for variant in self.neighbours if variant not in self._failed]
+        for variant in variants if outlines else ():
             with suppress(Error):
-                if packing(self._kernels.get(variant) or self._space.kernel(variant)) in packings:
+                if outline(variant) in outlines:
                     return [variant]
         return []
+
+    def _packing(self, variant: Variant) -> str | None:
+        return self._attempt(variant, partial(self._worker.packing, self._kernels[variant]))
 
     def _race(self, finalists: list[Variant]) -> Race[Variant]:
         race = Race({variant: self._timer(variant) for variant in finalists})

@@ -1,14 +1,15 @@
 """Keeping a layer's winners alike across its sizes.
 
-Each further winner of an open layer costs a model another build, and perhaps another packing of the weights. So in the
-finals of one size, the winners of the next smaller and the next larger size are preferred.
+Each further winner of an open layer costs a model another build. And a model keeps one copy of the weights, so it can
+use only winners that pack them alike. So the finals of one size prefer the winners of the next smaller and the next
+larger size, and after them the variants that pack the weights as those do.
 """
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Literal, TypeAlias
 
-from kernelwright.gen.kernel import Kernel, Variant
+from kernelwright.gen.kernel import Variant
 from kernelwright.ops.sizes import typical
 from kernelwright.tuned.layers import elements, layer_key, problem_key
 from kernelwright.tuned.lookup import by_size
@@ -37,24 +38,19 @@ def neighbours(tables: Path, space: SearchSpace) -> list[Variant]:
     return list(dict.fromkeys(larger[:1] + smaller[-1:]))
 
 
-def packing(kernel: Kernel) -> Hashable:
-    """Equal for kernels that pack the weights alike."""
-    return tuple(kernel.with_role("packed")), kernel.setup
-
-
 def like_neighbours(
-    race: Race[Variant], ranking: Sequence[Variant], winners: Sequence[Variant], kernels: Mapping[Variant, Kernel]
+    race: Race[Variant],
+    ranking: list[Variant],
+    winners: list[Variant],
+    packing: Callable[[Variant], str | None],
 ) -> dict[Variant, Likeness]:
     """The finalists that go ahead of `ranking`, in order, because they are like the neighbouring `winners`."""
-    if not ranking:
+    if not (winners := [variant for variant in ranking if variant in winners]):
         return {}
-    fastest, packings = race.ranking()[0], {packing(kernels[winner]) for winner in winners if winner in kernels}
+    fastest = race.ranking()[0]
     excess = {variant: race.ratio(variant, fastest) - 1 for variant in ranking}
-    found: dict[Variant, Likeness] = {}
-    for variant in ranking:
-        if variant in winners and (variant == ranking[0] or excess[variant] <= noise(race.spread(fastest))):
-            found[variant] = "variant"
-    for variant in ranking:
-        if packing(kernels[variant]) in packings and excess[variant] <= PACKING_MARGIN:
-            found.setdefault(variant, "packing")
-    return found
+    level = [winner for winner in winners if winner == ranking[0] or excess[winner] <= noise(race.spread(fastest))]
+    if level:
+        return dict.fromkeys(level, "variant")
+    packings = set(map(packing, winners))
+    return {v: "packing" for v in ranking if excess[v] <= PACKING_MARGIN and packing(v) in packings}

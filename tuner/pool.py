@@ -182,6 +182,15 @@ class Worker:
 
         return lambda: _retry_if_killed(sample)
 
+    def packing(self, kernel: Kernel) -> str:
+        """Equal for kernels that can share one copy of the weights. The caller holds the device lock."""
+
+        def step() -> str:
+            self._build(kernel)
+            return str(self._call("packing", kernel.digest))
+
+        return _retry_if_killed(step)
+
     def retain(self, keys: Collection[str]) -> None:
         """Frees all kernels but those with these digests."""
         if self._built - set(keys):

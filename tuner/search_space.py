@@ -34,6 +34,11 @@ class Prerendered(NamedTuple):
     # Whether the target is an instruction set. On a processor with a better one, the kernels get a table of their own.
     for_instruction_set: bool = False
 
+    def at(self, problem: Problem) -> "Prerendered":
+        """For the same open problem with other typical sizes: the kernels whose variants an entry there could hold."""
+        space = VariantSpace(problem, self.target)
+        return self._replace(problem=problem, kernels=[k for k in self.kernels if space.admit(k.variant, k.version)])
+
 
 Item: TypeAlias = Problem | Prerendered
 

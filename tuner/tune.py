@@ -72,11 +72,16 @@ def _at_each_size(items: list[Item], sizes: Sequence[Mapping[str, int]] | None) 
     """Repeats each open problem with each of the sizes as its typical values."""
     if sizes is not None:
         _check_sizes(sizes, list(dict.fromkeys(name for item in items for name in problem_of(item).size_symbols)))
-    return [
-        item._replace(problem=problem) if isinstance(item, Prerendered) else problem
-        for item in items
-        for problem in at_each_size(problem_of(item), sizes)
-    ]
+    repeated: list[Item] = []
+    for item in items:
+        for problem in at_each_size(problem_of(item), sizes):
+            if problem == problem_of(item):
+                repeated.append(item)
+            elif not isinstance(item, Prerendered):
+                repeated.append(problem)
+            elif (sources := item.at(problem)).kernels:
+                repeated.append(sources)
+    return repeated
 
 
 def _check_sizes(sizes: Any, names: list[str]) -> None:

@@ -3,6 +3,7 @@
 It receives plain data and answers one request at a time. Its parent makes all decisions.
 """
 
+import hashlib
 import math
 import os
 import pickle
@@ -22,6 +23,7 @@ from kernelwright.backends.device import LaunchSequence, Program
 from kernelwright.errors import BuildError, DeviceError, InputError
 from kernelwright.gen.kernel import Kernel
 from kernelwright.ops.size_programs import SizeProgram
+from kernelwright.runtime.layers import OWN_BYTES
 from kernelwright.tuner.check import Bench
 
 # A sample lasts about this long, however short the kernel.
@@ -96,6 +98,14 @@ class _Service:
         seconds = instance.time(math.ceil(SAMPLE_SECONDS / self._fastest[key]))
         self._fastest[key] = min(seconds, self._fastest[key])
         return seconds
+
+    def packing(self, key: str) -> str:
+        """A checksum of the packed weights: the largest array that the kernel keeps. Empty if that is negligible."""
+        arrays = self._programs[key][0].pack(self._benches[0].case.constants, zeroed=True).values()
+        weights = max(arrays, key=lambda array: array.nbytes, default=None)
+        if weights is None or weights.nbytes <= OWN_BYTES:
+            return ""
+        return hashlib.sha256(self._device.to_host(weights).tobytes()).hexdigest()
 
     def retain(self, keys: Collection[str]) -> None:
         for held in (self._programs, self._instances, self._fastest, self._files):

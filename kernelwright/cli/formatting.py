@@ -6,6 +6,8 @@ from typing import Any
 
 from kernelwright.errors import Error
 from kernelwright.ops import Problem, problem_from_dict
+from kernelwright.ops.sizes import typical
+from kernelwright.tuned.layers import at_typical_sizes, elements, layer_key
 from kernelwright.tuned.table import Entry, Table
 from kernelwright.tuner.results import noise, within_noise
 
@@ -51,8 +53,26 @@ def rate(problem: Problem | None, time: float | None) -> str:
     """GFLOP/s, or GB/s for an operator that only moves data."""
     if problem is None or not time:
         return MISSING
+    problem = problem.at_typical_sizes
     work, unit = (problem.flops, "GFLOP/s") if problem.flops else (problem.bytes_moved, "GB/s")
     return f"{three_digits(work / time / 1e9)} {unit}"
+
+
+def name(problem: Problem) -> str:
+    """Its label. An open problem's shape is left out, because `form` gives it."""
+    return problem.name or problem.op if problem.has_open_sizes else problem.label
+
+
+def open_shape(problem: Mapping[str, Any]) -> str:
+    """An open problem's input, with ~ before the typical value of each open size. Empty for a fixed problem."""
+    fixed = at_typical_sizes(dict(problem))
+    if fixed == problem:
+        return ""
+    # If the input is fixed, as before a Resize to an open size, it gives the first field that is not.
+    key = next(key for key in ("input", *problem) if problem.get(key) != fixed.get(key))
+    given, lengths = (value if isinstance(value, list) else [value] for value in (problem[key], fixed[key]))
+    shape = "×".join(str(n) if size == n else f"~{n}" for size, n in zip(given, lengths, strict=True))
+    return shape if key == "input" else f"{key} {shape}"
 
 
 def label(entry: Entry) -> str:
@@ -60,17 +80,25 @@ def label(entry: Entry) -> str:
     if entry.name:
         return entry.name
     if problem := known_problem(entry.problem):
-        return problem.label
+        return name(problem)
     return " ".join([entry.problem["op"], *(f"{key}={value}" for key, value in entry.problem.items() if key != "op")])
 
 
 def form(problem: Mapping[str, Any]) -> str:
-    """The problem's dtype and layout."""
-    return " ".join(str(problem[key]) for key in ("dtype", "layout") if key in problem) or MISSING
+    """The problem's dtype and layout, and for open sizes the typical shape."""
+    parts = [str(problem[key]) for key in ("dtype", "layout") if key in problem]
+    return " ".join([*parts, open_shape(problem)]).strip() or MISSING
 
 
 def by_name(table: Table) -> list[Entry]:
-    return sorted(table.entries.values(), key=lambda entry: (entry.name, entry.key))
+    """An open layer's entries follow each other, from its smallest size up."""
+
+    def order(entry: Entry) -> tuple[str, str, int]:
+        layer = layer_key(entry.problem)
+        problem = known_problem(entry.problem) if layer != entry.key else None
+        return entry.name, layer, typical(elements(problem)) if problem else 0
+
+    return sorted(table.entries.values(), key=order)
 
 
 def known_problem(problem: Mapping[str, Any]) -> Problem | None:

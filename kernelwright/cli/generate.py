@@ -1,5 +1,6 @@
 """kernelwright generate"""
 
+import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -15,6 +16,7 @@ from kernelwright.gen.space import VariantSpace
 from kernelwright.gen.target import PROFILES, Target
 from kernelwright.gen.target import profile as named_profile
 from kernelwright.ops import Problem, fields
+from kernelwright.tuned.typical_sizes import at_each_size
 
 # An algorithm that is estimated at this many times the default's time gets one source, until the others have run out.
 _SLOW_RATIO = 4
@@ -39,12 +41,18 @@ def generate(
     dtype: options.DtypeOption = None,
     only: options.OnlyOption = None,
     shape: options.ShapeOption = None,
+    typical: options.TypicalOption = None,
 ) -> None:
     """Write readable .c or .cl sources and a manifest, with no device. `tune` takes that folder on the target."""
     from kernelwright.workloads.generated import write_generated
+    from kernelwright.workloads.typical import tuning_sizes
 
     count, out = _count(variants), options.output_folder(out)
     work = options.open_workload(workload, layout, dtype, only, shape)
+    if sizes := tuning_sizes(work, options.parse_typical(typical)):
+        # One source serves every size. The variants are chosen for the middle one.
+        problems = [at_each_size(problem, [sizes[len(sizes) // 2]])[0] for problem in work.problems]
+        work = dataclasses.replace(work, problems=problems, sizes=sizes)
     chosen = _target(target if target or profile else work.language, profile)
     spaces = [VariantSpace(problem, chosen) for problem in dict.fromkeys(work.problems)]
     rows = []
@@ -57,7 +65,9 @@ def generate(
                 bars.update(task, status=terminal.printable(problem.label))
                 kernels = list(itertools.islice(_distinct_kernels(space), count))
                 algorithms = ", ".join(dict.fromkeys(kernel.variant.algorithm for kernel in kernels))
-                rows.append([problem.label, formatting.form(problem.to_dict()), str(len(kernels)), algorithms])
+                rows.append(
+                    [formatting.name(problem), formatting.form(problem.to_dict()), str(len(kernels)), algorithms]
+                )
                 yield problem, kernels
                 bars.advance(task)
 

@@ -25,10 +25,14 @@ _RACE_SECONDS, _LEAST_ROUNDS, _MOST_ROUNDS = 1.5, 2, 15
 PROFILE_HEADINGS = ("Nodes", "Kernel", "Input", ">Time", ">Share", ">Rate", "Algorithm", "Origin")
 
 
-def _built(workload: "ModelWorkload", runtime: Runtime, layout: str) -> "Model":
+def _built(workload: "ModelWorkload", runtime: Runtime, layout: str, size: Mapping[str, int]) -> "Model":
+    """`size` has the values of the open sizes at which the model is to be profiled."""
     from kernelwright.model.runner import Model
 
-    return Model(runtime, workload.network(layout))
+    model = Model(runtime, workload.network(layout))
+    if size:
+        model._sequence.resize(model._sizer.at(size))
+    return model
 
 
 def race_layouts(models: Mapping[str, "Model"]) -> dict[str, float]:
@@ -48,9 +52,10 @@ def _in_layout(work: Workload, layout: str, only: Sequence[str] | None) -> Workl
 
 
 class ModelTuning:
-    """The steps before and after the tuning of a model's layers on this machine."""
+    """The steps before and after the tuning of a model's layers on this machine. It runs at `size`, if it is open."""
 
-    def __init__(self, device: str | None, threads: int | None, tables: Path) -> None:
+    def __init__(self, device: str | None, threads: int | None, tables: Path, size: Mapping[str, int]) -> None:
+        self._size = size
         self._runtime, self._tables = partial(Runtime, device, tables=tables, threads=threads), tables
 
     def choose_layout(
@@ -64,7 +69,7 @@ class ModelTuning:
             layout = model.best_layout(runtime._lookup)
             terminal.say(f"Tuning {model.name} in {layout}; a longer run on the whole model measures both layouts.")
         else:
-            seconds = race_layouts({layout: _built(model, runtime, layout) for layout in LAYOUTS})
+            seconds = race_layouts({layout: _built(model, runtime, layout, self._size) for layout in LAYOUTS})
             layout = min(seconds, key=seconds.__getitem__)
             times = " and ".join(f"{formatting.duration(taken)} in {name}" for name, taken in seconds.items())
             terminal.say(f"{model.name} takes {times}; tuning it in {layout}.")
@@ -75,7 +80,7 @@ class ModelTuning:
         from kernelwright.model.profiles import Profile
 
         runtime = self._runtime()
-        built = _built(model, runtime, model.best_layout(runtime._lookup))
+        built = _built(model, runtime, model.best_layout(runtime._lookup), self._size)
         show_profile(Profile.measure(model.name, built), self._tables)
 
 

@@ -48,7 +48,15 @@ OnlyOption = Annotated[
 ]
 ShapeOption = Annotated[
     list[str] | None,
-    typer.Option("--shape", metavar="NAME=SIZES", help="Fixes a model's input, as in x=1,3,256,256. Repeatable."),
+    typer.Option(
+        "--shape", metavar="NAME=SIZES", help="A model's input, as in x=1,3,256,256 or x=1,3,any,any. Repeatable."
+    ),
+]
+TypicalOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--typical", metavar="NAME=SIZES", help="A size to tune open dimensions for, as in x=1,3,480,640. Repeatable."
+    ),
 ]
 KernelsOption = Annotated[
     list[Path] | None,
@@ -59,16 +67,37 @@ ThreadsOption = Annotated[
 ]
 
 
-def parse_shapes(given: Sequence[str] | None) -> dict[str, tuple[int, ...]]:
-    shapes: dict[str, tuple[int, ...]] = {}
+def _named_shape(text: str) -> tuple[str, tuple[int | None, ...]]:
+    """The name and the sizes in "x=1,3,any,any", with None for `any`. It has no sizes if the text is malformed."""
+    name, _, rest = text.rpartition("=")
+    sizes = re.split(r"\s*[,x×]\s*", rest.strip(" ()[]").lower())
+    if not name or not all(size == "any" or (size.isdecimal() and int(size)) for size in sizes):
+        return name, ()
+    return name.strip(), tuple(None if size == "any" else int(size) for size in sizes)
+
+
+def parse_shapes(given: Sequence[str] | None) -> dict[str, tuple[int | None, ...]]:
+    shapes: dict[str, tuple[int | None, ...]] = {}
     for text in given or ():
-        name, _, rest = text.rpartition("=")
-        sizes = re.split(r"\s*[,xX×]\s*", rest.strip(" ()[]"))
-        if not name or not all(size.isdecimal() and int(size) for size in sizes):
-            raise InputError(f"--shape {text!r} must be an input's name and its positive sizes, as in x=1,3,256,256")
-        shape = tuple(map(int, sizes))
-        if shapes.setdefault(name.strip(), shape) != shape:
+        name, shape = _named_shape(text)
+        if not shape:
+            raise InputError(
+                f"--shape {text!r} must be an input's name and its positive sizes, as in x=1,3,256,256; "
+                "`any` leaves a size open"
+            )
+        if shapes.setdefault(name, shape) != shape:
             raise InputError(f"--shape gives {name!r} two different shapes")
+    return shapes
+
+
+def parse_typical(given: Sequence[str] | None) -> dict[str, list[tuple[int, ...]]]:
+    """Each input's typical shapes, in their order."""
+    shapes: dict[str, list[tuple[int, ...]]] = {}
+    for text in given or ():
+        name, shape = _named_shape(text)
+        if not shape or None in shape:
+            raise InputError(f"--typical {text!r} must be an input's name and its positive sizes, as in x=1,3,480,640")
+        shapes.setdefault(name, []).append(tuple(filter(None, shape)))
     return shapes
 
 

@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import json
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -19,6 +18,7 @@ from kernelwright.errors import Error
 from kernelwright.gen.render import render
 from kernelwright.model.profiles import Profile, read_profiles
 from kernelwright.ops import Problem
+from kernelwright.tuned.layers import readable_json
 from kernelwright.tuned.lookup import in_force
 from kernelwright.tuned.table import Entry, Hardware, Table
 from kernelwright.tuner.ceilings import Ceilings, record_ceilings, stored_ceilings
@@ -97,8 +97,9 @@ def _device_view(folder: Path, table: Table, number: int, advance: Callable[[], 
     rows, views, notes = [], [], [_COLUMNS_NOTE]
     for index, entry in enumerate(formatting.by_name(table)):
         evidence, problem = Evidence(folder, hardware, entry), formatting.known_problem(entry.problem)
-        anchor, share = f"entry-{number}-{index}", report_tables.ceiling_share(problem, entry.time, ceilings)
-        rows.append(report_tables.overview_row(evidence, problem, share, anchor))
+        timed = problem.at_typical_sizes if problem else None
+        anchor, share = f"entry-{number}-{index}", report_tables.ceiling_share(timed, entry.time, ceilings)
+        rows.append(report_tables.overview_row(evidence, timed, share, anchor))
         views.append(_entry_view(evidence, problem, hardware, anchor))
         if (share.value or 0) > 1:
             notes = [_COLUMNS_NOTE, _SHARE_NOTE]
@@ -149,9 +150,11 @@ def _entry_view(evidence: Evidence, problem: Problem | None, hardware: Hardware,
     source, why_no_source = _winning_source(problem, hardware, entry)
     return EntryView(
         anchor=anchor,
-        label=terminal.printable(formatting.label(entry)),
+        label=terminal.printable(f"{formatting.label(entry)} {formatting.open_shape(entry.problem)}".rstrip()),
         time=formatting.with_spread(entry.time, entry.spread),
-        fields="  ".join(f"{key}={json.dumps(value, separators=(',', ':'))}" for key, value in entry.problem.items()),
+        fields="  ".join(
+            f"{key}={readable_json(value, separators=(',', ':'))}" for key, value in entry.problem.items()
+        ),
         winner=str(entry.variant),
         chart=report_charts.entry_chart(evidence, weights) if evidence.slowest_time else None,
         explanation=evidence.explanation(),

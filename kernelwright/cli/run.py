@@ -3,6 +3,7 @@
 import io
 import zipfile
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,6 +15,7 @@ from kernelwright.cli import models, options, terminal
 from kernelwright.errors import InputError, suggestion
 from kernelwright.files import tables_folder, write_atomically
 from kernelwright.ops.dtypes import DTYPES, FLOATS, Array, is_finite
+from kernelwright.ops.problem import LAYOUTS
 
 if TYPE_CHECKING:
     from kernelwright.model.runner import Model
@@ -43,11 +45,13 @@ def run(
     files = _files_by_input(inputs, input_names(model))
     arrays = {name: _read_array(path) for name, path in files.items()}
     shapes = {name: array.shape for name, array in arrays.items()}
-    for name, sizes in options.parse_shapes(shape).items():
-        if shapes.setdefault(name, sizes) != sizes:
-            raise InputError(f"--shape gives {name!r} the shape {sizes}, but {files[name]} has {shapes[name]}")
+    given = options.parse_shapes(shape)
+    for name, own in shapes.items():
+        sizes = given.get(name, own)
+        if len(sizes) != len(own) or any(size not in (None, n) for size, n in zip(sizes, own, strict=True)):
+            raise InputError(f"--shape gives {name!r} the shape {sizes}, but {files[name]} has {own}")
     options.existing_tables(tables)
-    network = Runtime(device, tables=tables, threads=threads).load_model(model, shapes, dtype=dtype, layout=layout)
+    network = _load(Runtime(device, tables=tables, threads=threads), model, given, shapes, dtype, layout)
     for tensor in network._ports.inputs:
         if tensor.dtype in FLOATS and arrays[tensor.name].dtype.kind == "f":  # NumPy saves doubles unless told
             arrays[tensor.name] = arrays[tensor.name].astype(DTYPES[tensor.dtype].numpy, copy=False)
@@ -57,6 +61,40 @@ def run(
     _note_non_finite(network, arrays, results)
     if profile:
         models.show_profile(Profile.measure(model.name, network), tables_folder(tables))
+
+
+def _load(
+    runtime: Runtime,
+    path: Path,
+    given: Mapping[str, Sequence[int | None]],
+    actual: Mapping[str, tuple[int, ...]],
+    dtype: str,
+    layout: str | None,
+) -> "Model":
+    """The model for arrays of the `actual` shapes. Open dimensions stay open, so that another size needs no build.
+
+    Unless `given` leaves some open, they are fixed if the tables have entries for exactly these sizes, or if only
+    the fixed network takes them, as when an input of length 1 is broadcast.
+    """
+    from kernelwright.model.runner import Model
+    from kernelwright.model.workload import read_model
+    from kernelwright.workloads.typical import values_of
+
+    if any(None in sizes for sizes in given.values()):
+        return runtime.load_model(path, given, dtype=dtype, layout=layout)
+    lookup, fixed = runtime._lookup, None
+    with suppress(InputError):  # if the fixed network is refused too, it gives the reason
+        opened = read_model(path, given, dtype)
+        network = opened.network(layout or opened.best_layout(lookup))
+        network.at(values_of(network, actual))
+        if not network.symbols:
+            return Model(runtime, network)
+        fixed, layouts = read_model(path, {**given, **actual}, dtype), [layout] if layout else LAYOUTS
+        own = (problem for one in layouts for problem in set(fixed.problems(one)).difference(opened.problems(one)))
+        if not any(map(lookup.measured, own)):
+            return Model(runtime, network)
+    fixed = fixed or read_model(path, {**given, **actual}, dtype)
+    return Model(runtime, fixed.network(layout or fixed.best_layout(lookup)))
 
 
 def _note_non_finite(model: "Model", inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from kernelwright.cli import formatting, terminal
+from kernelwright.tuned.layers import problem_key
 from kernelwright.tuner.results import UNMEASURED_NOISE, Result
 
 # A narrower terminal gets no rates, so that the times fit.
@@ -13,7 +14,7 @@ _ROOM_FOR_RATES = 110
 
 def summarize(results: Sequence[Result]) -> None:
     for hardware in dict.fromkeys(result.hardware for result in results):
-        own = list({result.problem: result for result in results if result.hardware == hardware}.values())
+        own = list({problem_key(r.problem.to_dict()): r for r in results if r.hardware == hardware}.values())
         headings = ["Problem", "Data", ">Slowest", ">Median", ">Default", ">Tuned", "Speed-up", ">Trials", ">Rate"]
         shown = len(headings) - terminal.is_narrower_than(_ROOM_FOR_RATES)
         terminal.table(headings[:shown], (_row(result)[:shown] for result in own), str(hardware))
@@ -37,7 +38,7 @@ def _slowest(result: Result) -> float | None:
 
 def _row(result: Result) -> list[str]:
     return [
-        result.problem.label,
+        formatting.name(result.problem),
         formatting.form(result.problem.to_dict()),
         formatting.duration(_slowest(result)),
         formatting.duration(_median(result)),

@@ -14,9 +14,12 @@ from kernelwright.cli.summary import summarize
 from kernelwright.errors import InputError
 from kernelwright.files import tables_folder
 from kernelwright.ops import Problem
+from kernelwright.tuned.layers import problem_key
+from kernelwright.tuned.typical_sizes import at_each_size
 from kernelwright.tuner.presets import Effort
 from kernelwright.tuner.results import Progress
 from kernelwright.workloads import Workload
+from kernelwright.workloads.typical import tuning_sizes
 
 # The share of a budget for timing a generated folder's edited sources, if it has any.
 _EDITS_SHARE = 0.25
@@ -32,6 +35,7 @@ def tune(
     dtype: options.DtypeOption = None,
     only: options.OnlyOption = None,
     shape: options.ShapeOption = None,
+    typical: options.TypicalOption = None,
     budget: Annotated[
         str | None, typer.Option(metavar="TIME", help="For the whole run, as in 90s, 10m or 1h30m.")
     ] = None,
@@ -46,12 +50,16 @@ def tune(
     seconds = None if budget is None else parse_duration(budget)
     Effort.of(seconds, trials, preset)  # refuses bad options before a model is built
     work = options.open_workload(workload, layout, dtype, only, shape)
+    sizes = tuning_sizes(work, options.parse_typical(typical))
     from kernelwright.cli import generated_folder
+    from kernelwright.tuner.search_space import problem_of
     from kernelwright.tuner.tune import tune as tune_problems
 
     device = device or _implied_device(work)
     tune_on_device = partial(tune_problems, device=device, threads=threads, cluster=cluster)
-    whole = models.ModelTuning(device, threads, tables_folder(tables)) if work.model and not cluster else None
+    whole = None
+    if work.model and not cluster:
+        whole = models.ModelTuning(device, threads, tables_folder(tables), sizes[len(sizes) // 2] if sizes else {})
     if whole and not layout:
         work, seconds = whole.choose_layout(work, only, seconds)
     problems: Sequence[Any] = work.problems
@@ -60,6 +68,9 @@ def tune(
         problems = generated_folder.sources_to_tune(work, target)
     has_edits = any(generated_folder.edited_kernels(work, problem) for problem in work.problems)
     edits_share = 0 if not has_edits else _EDITS_SHARE if problems else 1
+    names = {name for item in problems for name in problem_of(item).size_symbols}
+    sizes = [{name: n for name, n in values.items() if name in names} for values in sizes]
+    searches = {problem_key(one.to_dict()) for problem in set(work.problems) for one in at_each_size(problem, sizes)}
     try:
         with terminal.progress_bars() as bars:
             results = tune_on_device(
@@ -69,7 +80,8 @@ def tune(
                 trials=trials,
                 preset=preset,
                 sampler=sampler,
-                progress=_Display(bars, len(set(work.problems))),
+                progress=_Display(bars, len(searches)),
+                sizes=sizes or None,
             )
     except KeyboardInterrupt:
         terminal.notice("interrupted. The winners so far are stored, and the same command resumes")
@@ -77,7 +89,7 @@ def tune(
     summarize(results)
     succeeded = all(result.variant is not None for result in results)
     if has_edits:
-        tune_edits = partial(tune_on_device, budget=seconds and seconds * edits_share)
+        tune_edits = partial(tune_on_device, budget=seconds and seconds * edits_share, sizes=[{}])
         working = generated_folder.time_edits(work, results, tune_edits)
         succeeded &= {result.problem for result in results} | working >= set(work.problems)
     if not succeeded:
@@ -113,7 +125,7 @@ class _Display:
 
     def __call__(self, progress: Progress) -> None:
         problem = progress.problem
-        name = terminal.printable(problem.label)
+        name = terminal.printable(f"{formatting.name(problem)} {formatting.open_shape(problem.to_dict())}".rstrip())
         status = f"{progress.trials} tried, best {formatting.duration(progress.best)}"
         if progress.default_time:
             status += f", default {formatting.duration(progress.default_time)}"

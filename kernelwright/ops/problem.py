@@ -15,7 +15,7 @@ from kernelwright.errors import InputError, suggestion
 from kernelwright.ops import fields
 from kernelwright.ops.dtypes import DTYPES, Array, Rng, dtype_name, random_array
 from kernelwright.ops.requirements import Requirement, assume, gathering
-from kernelwright.ops.sizes import Extent, Size, parsed, substituted, symbols
+from kernelwright.ops.sizes import Extent, Size, parsed, substituted, symbol, symbols
 from kernelwright.ops.windows import LazyArray, Period, Window, WindowedReference, relative, shape_of, whole
 
 LAYOUTS = ("NCHW", "NHWC")
@@ -182,6 +182,10 @@ class Problem:
     def at_sizes(self, values: Mapping[str, Extent]) -> Self:
         """The problem with these values for its symbols."""
         return self.replace(**{name: substituted(value, values) for name, value in self._fields().items()})
+
+    def with_typical(self, values: Mapping[str, int]) -> Self:
+        """The same open problem with other typical values."""
+        return self.at_sizes({name: symbol(name, value) for name, value in values.items()})
 
     @cached_property
     def at_typical_sizes(self) -> Self:

@@ -38,12 +38,9 @@ def cached_ranges(problem: Problem, lookup: Lookup, cache: Cache) -> list[SizeRa
         return lookup.ranges(problem)
     key = digest(problem.key, lookup.hardware.target.to_dict(), lookup.fingerprint, ALGORITHMS, generator_digest())
     if stored := cache.read(name := f"choices/{key}"):
-        return [
-            SizeRange(start, Choice(Variant(algorithm, params), origin))
-            for start, algorithm, params, origin in json.loads(stored)
-        ]
+        return [SizeRange(start, Choice(Variant(*variant), origin)) for start, variant, origin in json.loads(stored)]
     ranges = lookup.ranges(problem)
-    rows = [[start, variant.algorithm, dict(variant.params), origin] for start, (variant, origin) in ranges]
+    rows = [[start, [v.algorithm, dict(v.params), dict(v.typical)], origin] for start, (v, origin) in ranges]
     cache.write(name, json.dumps(rows).encode(), warn=False)
     return ranges
 
@@ -59,7 +56,7 @@ def cached_kernel(problem: Problem, target: Target, variant: Variant, cache: Cac
         from kernelwright.gen.custom import fingerprint
 
         own = fingerprint(problem, target, variant.params)
-    key = digest(problem.key, target.to_dict(), str(variant), generator_digest(), own)
+    key = digest(problem.key, target.to_dict(), str(variant), dict(variant.typical), generator_digest(), own)
     name = f"kernels/{key}"
     if stored := cache.read(name):
         return Kernel.from_dict(json.loads(stored))

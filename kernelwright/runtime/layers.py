@@ -11,7 +11,7 @@ from kernelwright.tuned.layers import elements
 from kernelwright.tuned.lookup import Choice
 
 # A further variant may hold this share of the weights' bytes, or a page, for itself: a bias in another form, say.
-_OWN_SHARE, _OWN_BYTES = 1 / 8, 4096
+_OWN_SHARE, OWN_BYTES = 1 / 8, 4096
 
 
 class Built(NamedTuple):
@@ -64,7 +64,7 @@ def _sharing(
     for name, array in arrays.items():
         arrays[name] = next((other for other in shared if _same_bytes(program.device, array, other)), array)
         own_bytes += array.nbytes if arrays[name] is array else 0
-    return arrays if own_bytes <= max(_OWN_BYTES, _OWN_SHARE * sum(array.nbytes for array in shared)) else None
+    return arrays if own_bytes <= max(OWN_BYTES, _OWN_SHARE * sum(array.nbytes for array in shared)) else None
 
 
 def _same_bytes(device: Device, a: DeviceArray, b: DeviceArray) -> bool:

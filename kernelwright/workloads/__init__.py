@@ -22,9 +22,9 @@ def read_workload(
     layout: str | None = None,
     dtype: str | None = None,
     only: Sequence[str] = (),
-    shapes: Mapping[str, tuple[int, ...]] | None = None,
+    shapes: Mapping[str, tuple[int | None, ...]] | None = None,
 ) -> Workload:
-    """`layout` (NCHW, NHWC or "both") and `dtype` replace the source's own; `shapes` fixes a model's inputs."""
+    """`layout` (NCHW, NHWC or "both") and `dtype` replace the source's own; `shapes` is for a model's inputs."""
     layout = None if layout is None else fields.choice("layout", layout, (*LAYOUTS, "both"))
     layouts = LAYOUTS if layout == "both" else (layout,) if layout else ()
     dtype = None if dtype is None else dtype_name(dtype)
@@ -35,7 +35,7 @@ def read_workload(
         model = read_model(path, shapes, dtype, partial=True)
         problems = [problem for one in layouts or LAYOUTS for problem in model.problems(one)]
         notices = [f"left out: {text}" for text in model.skipped]
-        return Workload(model.name, problems, notices, model=model).only(only)
+        return Workload(model.name, problems, notices, model=model, layouts=layouts or LAYOUTS).only(only)
     if shapes:
         raise InputError(f"--shape is for ONNX models; the problems in {source} have their own `input`")
     if path.is_dir() or path.name == "manifest.json":

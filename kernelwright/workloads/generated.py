@@ -18,10 +18,13 @@ from kernelwright.gen.kernel import Buffer, Kernel, Launch, Role, Value, Variant
 from kernelwright.gen.target import Target
 from kernelwright.ops import CustomProblem, Problem
 from kernelwright.ops.dtypes import dtype_name
+from kernelwright.ops.sizes import Extent, parse, symbols
+from kernelwright.tuned.layers import readable_json
 from kernelwright.workloads.toml_file import MAX_FILE_BYTES, read_problems, read_text
 from kernelwright.workloads.workload import Workload
 
-FORMAT = 1
+# A folder has the first format unless it has open sizes, so that the first release can read it.
+FORMAT, FIXED_FORMAT = 2, 1
 MANIFEST = "manifest.json"
 MAX_MANIFEST_BYTES = 512 * 2**20
 
@@ -38,7 +41,7 @@ _File = Annotated[str, AfterValidator(_inside)]
 class _Buffer(BaseModel):
     name: str
     dtype: Annotated[str, AfterValidator(dtype_name)]
-    size: PositiveInt
+    size: PositiveInt | str  # text is an open size, here and in `grid` and `extents`
     role: Role
 
 
@@ -46,7 +49,7 @@ class _Launch(BaseModel):
     function: str
     args: tuple[str, ...]
     writes: tuple[str, ...]
-    grid: tuple[int, ...]
+    grid: tuple[int | str, ...]
     local: tuple[PositiveInt, ...] | None
     offsets: tuple[str, ...] = ()
 
@@ -60,6 +63,7 @@ class _Source(BaseModel):
     buffers: list[_Buffer]
     setup: list[_Launch]
     launches: list[_Launch]
+    extents: list[int | str] = []
     checksum: str | None = None  # of the variant, the buffers and the launches. The first release wrote none
 
     def fields_checksum(self) -> str:
@@ -88,6 +92,7 @@ class _Manifest(_Version):
     target: Target
     flags: tuple[str, ...]  # for people to read: a build derives its flags from the target
     kernels: list[_File]
+    sizes: list[dict[str, PositiveInt]] = []
     problems: list[_Row] = Field(min_length=1)
 
 
@@ -111,7 +116,14 @@ def write_generated(
         ]
         rows.append(_Row(name=problem.name, problem=problem.to_dict(), variants=sources))
     scripts = [_copy_script(folder, number, path, workload) for number, path in enumerate(workload.scripts, 1)]
-    manifest = _Manifest(format=FORMAT, target=target, flags=compiler_flags(target), kernels=scripts, problems=rows)
+    manifest = _Manifest(
+        format=FORMAT if any(problem.has_open_sizes for problem in workload.problems) else FIXED_FORMAT,
+        target=target,
+        flags=compiler_flags(target),
+        kernels=scripts,
+        sizes=list(workload.sizes),
+        problems=rows,
+    )
     write_atomically(folder / MANIFEST, _to_json(manifest.model_dump() | {"target": target.to_dict()}).encode() + b"\n")
     current = {source.file for row in rows for source in row.variants}
     for name, checksum in earlier.items():
@@ -144,6 +156,7 @@ def _write_source(folder: Path, name: str, kernel: Kernel, earlier: Mapping[str,
         warnings.warn(f"{path} was edited or is your own, so it is kept as {kept.name}", stacklevel=1)
     write_atomically(path, content, durable=False)
     parts = {key: [row._asdict() for row in getattr(kernel, key)] for key in ("buffers", "setup", "launches")}
+    parts = json.loads(json.dumps({**parts, "extents": kernel.extents}, default=repr))
     variant = {"algorithm": kernel.variant.algorithm, "version": kernel.version, "params": kernel.variant.params}
     source = _Source.model_validate({"file": name, "sha256": _checksum(content), **variant, **parts})
     source.checksum = source.fields_checksum()
@@ -166,7 +179,7 @@ def _to_json(value: Any, indent: str = "") -> str:
     """Indented JSON, in which an object or a list that contains no object stays on one line."""
     children = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
     if not any(isinstance(child, dict) for child in children):
-        return json.dumps(value)
+        return readable_json(value)
     inner = indent + "  "
     if isinstance(value, list):
         return "[\n" + ",\n".join(inner + _to_json(child, inner) for child in value) + f"\n{indent}]"
@@ -204,9 +217,8 @@ def read_generated(folder: Path) -> Workload:
                     f"{what} was edited. The edit will not ship, because plans and exports render their kernels from "
                     "the templates. `tune` times it but stores no time for it; to ship it, make it your own kernel"
                 )
-    return Workload(
-        folder.resolve().name, problems, notices, scripts, target=manifest.target, kernels=kernels, edited=edited
-    )
+    name, target, sizes = folder.resolve().name, manifest.target, manifest.sizes
+    return Workload(name, problems, notices, scripts, target=target, kernels=kernels, edited=edited, sizes=sizes)
 
 
 def _edited_part(source: _Source, text: str) -> str | None:
@@ -219,16 +231,27 @@ def _edited_part(source: _Source, text: str) -> str | None:
 
 
 def _kernel(problem: Problem, target: Target, source: _Source, text: str) -> Kernel:
-    buffers = tuple(Buffer(**dict(buffer)) for buffer in source.buffers)
+    def extent(value: int | str) -> Extent:
+        size = parse(value) if isinstance(value, str) else value
+        if not symbols(size).keys() <= problem.size_symbols.keys():
+            raise InputError(f"{MANIFEST} gives {source.file} the unknown size {value}; generate again")
+        return size
+
+    def launch(row: _Launch, takes_sizes: bool) -> Launch:
+        return Launch(**dict(row) | {"grid": tuple(map(extent, row.grid))}, takes_sizes=takes_sizes)
+
+    buffers = tuple(Buffer(row.name, row.dtype, extent(row.size), row.role) for row in source.buffers)
     tensors = [(t.name, t.dtype, t.size) for t in problem.inputs + problem.outputs + problem.constants]
     if [buffer[:3] for buffer in buffers[: len(tensors)]] != tensors:
         raise InputError(
             f"{source.file} was not generated for {problem.label} as {MANIFEST} now has it; generate again"
         )
-    setup, launches = (tuple(Launch(**dict(row)) for row in rows) for rows in (source.setup, source.launches))
+    setup = tuple(launch(row, False) for row in source.setup)
+    launches = tuple(launch(row, problem.has_open_sizes) for row in source.launches)
     # The opening comment is split off, so that the binary is cached under the key that a plan looks for.
     header = text[: text.find(" */\n") + 4] if text.startswith("/* Generated") and " */\n" in text else ""
     variant = Variant(source.algorithm, source.params)
     body = text.removeprefix(header)
     flags, flushes = compiler_flags(target), problem.flushes_subnormals
-    return Kernel(variant, source.version, target.language, flags, header, body, buffers, setup, launches, flushes)
+    version, extents = source.version, tuple(map(extent, source.extents))
+    return Kernel(variant, version, target.language, flags, header, body, buffers, setup, launches, flushes, extents)

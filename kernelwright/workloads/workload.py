@@ -25,10 +25,12 @@ class Workload:
     notices: Sequence[str] = ()  # for the user, such as the layers of a model that were left out
     scripts: Sequence[Path] = ()  # the Python files that define the user's own kernels
     model: Any = None  # of an ONNX file
+    layouts: Sequence[str] = ()  # those of the model's networks whose layers are the problems
     # The rest is only for a generated folder.
     target: Target | None = None  # what its sources were made for
     kernels: Mapping[Problem, Sequence[Kernel]] = field(default_factory=dict)  # the default first
     edited: Mapping[Kernel, str] = field(default_factory=dict)  # the kernels that were edited, with their files
+    sizes: Sequence[dict[str, int]] = ()  # the values of the open sizes at which it is to be tuned
 
     @property
     def language(self) -> str | None:

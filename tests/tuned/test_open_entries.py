@@ -1,8 +1,10 @@
 from kernelwright.backends.cache import Cache
+from kernelwright.gen.render import render
 from kernelwright.gen.space import VariantSpace
 from kernelwright.ops.arrays import Concat
+from kernelwright.ops.reduction import Softmax
 from kernelwright.ops.sizes import symbol
-from kernelwright.runtime.kernels import cached_choice, cached_ranges
+from kernelwright.runtime.kernels import cached_choice, cached_kernel, cached_ranges
 from kernelwright.tuned.layers import elements
 from kernelwright.tuned.lookup import Lookup, choice_at
 from kernelwright.tuned.table import Table, read_table, store
@@ -57,3 +59,16 @@ def test_a_table_has_one_entry_for_a_layer_at_one_size(tmp_path):
     sizes = symbol("a", 64), symbol("b", 32) * 2, 64, symbol("a", 65)
     path = store(tmp_path, CHIP, [entry(join(rows), CHIP, with_task(1024)) for rows in sizes])
     assert len(read_table(path).entries) == 3
+
+
+def test_a_winner_is_rendered_as_it_was_measured_even_if_other_typical_sizes_rule_it_out():
+    tuned, loaded = (Softmax(input=(1, size), axes=(1,)) for size in (symbol("n", 70_001), (symbol("m", 8) + 1) // 2))
+    space = VariantSpace(loaded, CHIP.target)
+    winner = next(variant for variant in VariantSpace(tuned, CHIP.target).all() if not space.admit(variant))
+    stored = entry(tuned, CHIP, winner)
+    for _ in ("computed", "read back"):
+        variant, origin = cached_choice(loaded, Lookup(CHIP, [Table(CHIP, {stored.key: stored})]), Cache())
+        assert (variant, origin) == (winner, "tuned")
+        kernel, measured = cached_kernel(loaded, CHIP.target, variant, Cache()), render(tuned, CHIP.target, winner)
+        assert kernel.at({"m": 19}).digest == measured.at({"n": 10}).digest
+        assert kernel.buffers[0].size == loaded.inputs[0].size

@@ -1,12 +1,17 @@
 """Tuning a problem with open sizes, on a machine whose times are given."""
 
+import itertools
+from collections import defaultdict
+
 import pytest
 
 import kernelwright as kw
 from kernelwright.backends import open_device
+from kernelwright.gen.render import render
+from kernelwright.gen.space import VariantSpace
 from kernelwright.ops.sizes import symbol
 from kernelwright.tuned.lookup import Lookup
-from kernelwright.tuner.pool import Worker
+from kernelwright.tuner.pool import Timeouts, Worker, WorkerPool
 from kernelwright.tuner.timing import Race
 from tests.tuner.toy import Toy, entries, history
 
@@ -50,6 +55,26 @@ def test_sizes_whose_winners_differ_clearly_keep_one_each(tune, tables):
 def test_a_winner_within_noise_at_the_other_size_serves_both(tune, tables, small, large, winner):
     assert tune(small, large) == [winner, winner]
     assert ranges(tables) == [winner]
+
+
+@pytest.mark.parametrize(("alike", "winner"), [(10.8, 3), (11.5, 2)])
+def test_a_variant_that_packs_as_the_other_winner_does_may_be_a_little_slower(tune, monkeypatch, alike, winner):
+    monkeypatch.setattr(Worker, "packing", lambda _, kernel: kernel.variant.params["how"] % 2)
+    assert tune({1: 1.0, 2: 1.2, 3: 1.2}, {1: 14.0, 2: 10.0, 3: alike}) == [1, winner]
+
+
+def test_packings_are_compared_by_their_bytes():
+    problem, device = kw.Conv(input=(1, 32, symbol("h", 4), 4), out_channels=64, kernel=1), open_device()
+    gemm = VariantSpace(problem, device.target).algorithms["gemm"]
+    widths = defaultdict(list)  # of a panel of weights
+    for variant in itertools.islice(filter(None, gemm.shuffled(problem, device.target)), 100):
+        widths[variant.params["lanes"] * variant.params["vectors"]].append(variant)
+    same, other, *_ = sorted(widths.values(), key=len, reverse=True)
+    kernels = [render(problem, device.target, variant) for variant in (same[0], other[0], same[1])]
+    with WorkerPool(device, 1) as pool:
+        pool.load_problem(problem, Timeouts(problem.at_typical_sizes, device))
+        packings = [pool.workers[0].packing(kernel) for kernel in kernels]
+    assert packings[0] == packings[2] != packings[1]
 
 
 def test_a_kernel_that_is_right_only_at_round_sizes_fails(variants, tables):
