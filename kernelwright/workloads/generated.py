@@ -238,7 +238,7 @@ def _kernel(problem: Problem, target: Target, source: _Source, text: str) -> Ker
         return size
 
     def launch(row: _Launch, takes_sizes: bool) -> Launch:
-        return Launch(**dict(row) | {"grid": tuple(map(extent, row.grid))}, takes_sizes=takes_sizes)
+        return Launch(**dict(row))._replace(grid=tuple(map(extent, row.grid)), takes_sizes=takes_sizes)
 
     buffers = tuple(Buffer(row.name, row.dtype, extent(row.size), row.role) for row in source.buffers)
     tensors = [(t.name, t.dtype, t.size) for t in problem.inputs + problem.outputs + problem.constants]

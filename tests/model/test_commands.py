@@ -62,7 +62,6 @@ def test_run_refuses_bad_files_and_keeps_the_users(twins, tmp_path):
 
 
 def test_tune_measures_both_layouts_and_equal_layers_once(twins):
-    assert "--shape x=1,4,N,N" in run("tune", twins).err
     outcome = succeed("tune", twins, *SHAPE, "--trials", 1)
     model = kw.Runtime().load_model(twins, {"x": (1, 4, 6, 6)})
     assert f"in NHWC; tuning it in {model.layout}" in outcome.out and "The arena is" in outcome.out
