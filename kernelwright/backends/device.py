@@ -165,7 +165,8 @@ class Program(ABC):
         )
         step = Step(self, arrays, {tensor.name: number for number, tensor in enumerate(ports.tensors)})
         sequence = device.record([step], ports)
-        sequence.resize(Geometry(ports, *(np.array(row, np.int64) for row in ([0], kernel.extents, kernel.grids, []))))
+        running, extents, grids, offsets = (np.array(row, np.int64) for row in ([0], kernel.extents, kernel.grids, []))
+        sequence.resize(Geometry(ports, running, extents, grids, offsets))
         return sequence
 
     @abstractmethod

@@ -176,8 +176,8 @@ class Model:
         choices = [self._sizer.choices[step] for step in geometry.running.tolist()]
         times = map(statistics.median, zip(*runs, strict=True))
         return [
-            LayerTime(problem.at_sizes(geometry.symbols), *choice, seconds)
-            for problem, choice, seconds in zip(problems, choices, times, strict=True)
+            LayerTime(problem.at_sizes(geometry.symbols), variant, origin, seconds)
+            for problem, (variant, origin), seconds in zip(problems, choices, times, strict=True)
         ]
 
     def _first_non_finite(self, inputs: Mapping[str, Array]) -> Problem | None:
