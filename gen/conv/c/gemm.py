@@ -93,7 +93,7 @@ class GemmSchedule(RegisterTileSchedule):
 
     def cut_into(self, units: Tile) -> None:
         super().cut_into(units)
-        self.max_positions = round_up(self.tile.size, self.mr)  # of a tile, in whole register tiles
+        self.max_positions: int = round_up(self.tile.size, self.mr)  # of a tile, in whole register tiles
         self.smallest = self.tile.size == 1
         self.patch = Patch.of(self.shape, self.tile, self.input_depth, self.lanes)
         if not self.in_place:

@@ -83,7 +83,7 @@ class RowsSchedule(Schedule):
 
     @property
     def writes_whole_lines(self) -> bool:
-        return self.tile.columns * self.interleaved >= 256
+        return bool(self.tile.columns * self.interleaved >= 256)
 
     @property
     def sums(self) -> list[tuple[int, int, int]]:

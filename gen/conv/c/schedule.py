@@ -25,6 +25,7 @@ from kernelwright.gen.kernel import Params, ceil_div
 from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import Convolution
 from kernelwright.ops.dtypes import DTYPES
+from kernelwright.ops.sizes import Extent
 
 CACHE_LINE = 64  # bytes
 
@@ -110,13 +111,14 @@ class Schedule:
 
     def divide(self, shape: Geometry) -> Division:
         """The tasks for `shape`: the schedule's own, or that at some size."""
-        whole, task_slices = all_units(shape, self.unit), self.task_slices
+        whole = all_units(shape, self.unit)
         cores = self.target.cores if self.open else 1  # a fixed kernel's parameters already suit the cores
         # Each tile reads all the weights. If they are many, it is cheaper for several tasks to read the same inputs.
         sharers = self.slices if self.shares_slices and self.weights_exceed_cache else 1
         tiles = count_tiles(whole, self.tile_units, self.least_units, shape.groups, cores, sharers)
+        task_slices: Extent = self.task_slices
         if self.shares_slices and cores > 1:
-            task_slices = slices_per_task(self.slices, task_slices, shape.groups * tiles.size, cores)
+            task_slices = slices_per_task(self.slices, self.task_slices, shape.groups * tiles.size, cores)
         parts = (self.slices - 1) // task_slices + 1
         return Division(tiles, task_slices, parts, shape.groups * parts * tiles.size)
 
@@ -206,8 +208,8 @@ class Schedule:
         crowding = 1 + (0.12 if self.target.has("avx512f") else 0.04) * math.log2(max(1, cost.reused_bytes / cache * 2))
         products = cost.products * crowding
         task = cost.inputs + max(products, fetching) + self.unhidden * min(products, fetching) + cost.outputs + 300
-        shape, tasks = self.shape, self.division.tasks
-        output = shape.batch * shape.y.outputs * shape.x.outputs * self.problem.out_channels * self.element_bytes
+        shape, tasks = self.shape, int(self.division.tasks)
+        output: int = shape.batch * shape.y.outputs * shape.x.outputs * self.problem.out_channels * self.element_bytes
         # Non-temporal stores save reading the output's old content, but go to memory even if the cache has room.
         if self.stream or output > rates.last_cache_bytes:
             traffic = rates.memory_cycles(output / (3 if self.stream else 2))

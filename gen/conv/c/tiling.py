@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, overload
 
 from kernelwright.gen.conv.geometry import Axis, Geometry
 from kernelwright.gen.kernel import ceil_div, round_up
@@ -110,7 +110,11 @@ def patch_axis(offsets: tuple[int, ...], step: int, positions: int) -> PatchAxis
     return PatchAxis(tuple(segments), index, length, step)
 
 
-def padded_pitch(scalars: Any) -> Any:
+@overload
+def padded_pitch(scalars: int) -> int: ...
+@overload
+def padded_pitch(scalars: Extent) -> Extent: ...
+def padded_pitch(scalars: Extent) -> Extent:
     """A pitch of at least this many scalars. Multiples of 512 bytes are avoided: they share a few cache sets."""
     if isinstance(scalars, Size):
         return round_up(scalars, 32) + 16
@@ -181,7 +185,7 @@ def inside_share(axis: Axis, run: int) -> float:
         first, end = max(0, ceil_div(-tap.offset, axis.step)), ceil_div(axis.inputs - tap.offset, axis.step)
         if (positions := min(end, axis.positions) - first) > 0:
             inside += min(axis.positions, positions + run - 1)
-    return inside / (axis.taps * axis.positions)
+    return inside / int(axis.taps * axis.positions)
 
 
 @lru_cache(maxsize=256)
