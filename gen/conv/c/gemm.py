@@ -5,28 +5,38 @@
 
 A *position* is one stop of the sliding window, and a *tap* one element of the kernel. In a plain convolution each
 position yields one output pixel. In a transposed one it yields a pixel for each *phase* (py, px), that is, each
-remainder modulo the stride, and every phase is a product of its own, with its own taps (see geometry.py).
+remainder modulo the stride, and every phase is a product of its own, with its own taps (see ../geometry.py).
 
 Once, the weights are packed in *panels*: all taps of one phase for NR output channels, in the order of use.
 A *slice* is the panels of all horizontal phases for the same channels and py; it yields whole output rows.
+In a plain convolution, a slice is just one panel.
 
 In each call, a task takes a tile of positions and some slices. It copies the tile's inputs into the *patch*, a small
 buffer that includes the padding. Then, panel by panel, the microkernel holds MR positions × NR channels of sums in
 vector registers (the *register tile*), and adds each broadcast input times a row of the panel. The finished sums
 pass through the *epilogue* (bias, then an activation or requantization) into the output.
 
-Parameters, besides those of base.py:
+Parameters (the first six are common to the C convolutions; see base.py):
 
+    tile       the most positions in a task's tile, which is a box of images × rows × columns
+    width      the most columns in that box, unless the image has too few rows to fill it
+    split      the number of tasks that share a tile's slices. Each of them fills its own patch
+    lanes      32-bit lanes in a vector
+    stream     write the output with non-temporal stores
+    prefetch   prefetch the next panel of *weights* while multiplying, if the weights are too many for the cache
     cells      MR
-    vectors    NR, counted in vectors
-    in_place   read an NHWC input where it lies, with no patch. Needs f32, and no padding
+    vectors    NR / lanes
+    in_place   read an NHWC input where it lies, with no patch. Needs f32, and that no tap reads padding
     direct     write NHWC outputs straight from the registers. Needs full panels, and no phase outside the output
     fold       let a panel span several horizontal phases, to fill the vectors when output channels are few.
-               In NHWC the phases of a position lie side by side, so they can be treated as more channels
-    lookahead  prefetch the next task's inputs while multiplying
+               In NHWC the phases of a position lie side by side, so they can be treated as more channels.
+               A slice then holds all output channels
+    lookahead  prefetch the next task's *inputs* while multiplying
 
 One more choice is not a parameter. Where many taps read only padding, as with a wide dilation on a small image,
 the microkernel skips the taps that none of its positions needs.
+
+An *open* size (a `Size`) is a batch, height or width that is known only at run time. See division.py.
 """
 
 from collections.abc import Iterable, Iterator
@@ -62,7 +72,8 @@ from kernelwright.ops.sizes import Extent, Size
 TILES = (1, 12, 24, 36, 48, 72, 96, 144, 192, 288, 384, 576, 768, 1536)
 WIDTHS = (16, 64, 2048)
 
-# Taps are skipped if that leaves at most this share of the products, and a tap is deep enough to repay its test.
+# Taps are skipped if that leaves at most this share of the products, and a tap has enough input channels
+# (counted in scalars) to repay its test.
 SKIPPING_SHARE, SKIPPING_DEPTH = 0.8, 16
 MASK_BITS = 32  # a mask of the needed taps has a bit for each tap of an axis
 
@@ -87,11 +98,13 @@ class GemmSchedule(RegisterTileSchedule):
         self.looks_ahead: bool = params.get("lookahead", False)
 
         x_taps = folded_offsets(shape.x, shape.out_channels, self.nr) if self.folded_panels else phase_offsets(shape.x)
+        # The rows of weights for each tap: one for each scalar (32-bit lane) of input channels.
         depth = self.input_depth if self.across_channels else 1
         self.lay_out_panels(self.nr, depth, phase_offsets(shape.y), x_taps, params.get("split", 1))
         self.choose_tile(params["tile"], params["width"])
 
     def cut_into(self, units: Tile) -> None:
+        """Sets the tile, and sizes a thread's buffers for it. A unit is one position here."""
         super().cut_into(units)
         self.max_positions: int = round_up(self.tile.size, self.mr)  # of a tile, in whole register tiles
         self.smallest = self.tile.size == 1
@@ -99,6 +112,7 @@ class GemmSchedule(RegisterTileSchedule):
         if not self.in_place:
             self.scratch["patch"] = self.patch.size
         if self.planar_output:
+            # The transpose reads whole blocks of `lanes` pixels, so it may read past the last one.
             self.scratch["sums"] = (self.max_positions * self.slice_panels + self.lanes) * self.nr
 
     # The strategies. Each is a file under templates/conv/c/, and off.mako stands for an option that is off.
@@ -127,7 +141,11 @@ class GemmSchedule(RegisterTileSchedule):
 
     @property
     def y_tap_factor(self) -> Extent:
-        """The open width that `y_tap_at`, a table of literals, must be multiplied by; or 1."""
+        """What the kernel multiplies `y_tap_at` by. Usually 1.
+
+        In place, a vertical tap's distance depends on the input's width. If that is open, a table of literals cannot
+        include it, so it is this factor.
+        """
         width: Extent = self.shape.x.inputs
         return width if self.in_place and isinstance(width, Size) and any(self.all_y_taps) else 1
 
@@ -148,6 +166,7 @@ class GemmSchedule(RegisterTileSchedule):
 
     @property
     def panel_uses(self) -> int:
+        """The calls of the microkernel for each panel."""
         return self.max_positions // self.mr
 
     @property
@@ -156,7 +175,8 @@ class GemmSchedule(RegisterTileSchedule):
         shape = rated_shape(self.shape) if self.open else self.shape
         y, x = shape.y, shape.x
         too_many_taps = max(y.taps, sum(map(len, self.x_taps))) > MASK_BITS
-        # With compensation, padding holds the zero point, and its products must be added like any others.
+        # Compensated 8-bit sums start from a value that cancels the input's zero point for all taps, those in the
+        # padding too. So none may be left out.
         if self.arithmetic.compensates or self.depth < SKIPPING_DEPTH or too_many_taps:
             return 1.0
         share = inside_share(y, ceil_div(self.mr, self.tile.columns)) * inside_share(x, self.mr)
@@ -188,6 +208,7 @@ class GemmSchedule(RegisterTileSchedule):
         return table
 
     def task_cost(self) -> TaskCost:
+        """In rough cycles, only to rank variants. A step multiplies a register tile by one row of a panel."""
         taps, panels = self.task_taps, self.task_slices * self.slice_panels
         step = self.with_panel_fetch(self.step_cycles(), taps / panels)
         copying = self.patch.vectors * (4 if self.planar_input else 2.5) * (0.5 if self.in_place else 1)
@@ -216,6 +237,7 @@ class Gemm(CConvolution):
     name = "gemm"
 
     def geometry(self, problem: Convolution, fold: bool = False) -> Geometry:
+        # Folded phases share their loads, so `share_x` shifts the positions until all phases read the same inputs.
         return flat_geometry(problem, share_x=fold)
 
     def schedule(self, problem: Convolution, target: Target, params: Params) -> GemmSchedule:
@@ -250,7 +272,7 @@ class Gemm(CConvolution):
         }
 
     def _columns(self, problem: Convolution, fold: bool) -> int:
-        """The columns of one matrix product."""
+        """The columns of one matrix product (not of the image): its output channels, times any folded phases."""
         shape = self.geometry(problem)
         return shape.out_channels * (len(shape.x.phases) if fold else 1)
 
@@ -270,7 +292,7 @@ class Gemm(CConvolution):
         space, arithmetic = self.space(problem, target), best_arithmetic(problem, target)
         for fold in space["fold"]:
             register_tile = best_register_tile(target, arithmetic, self._columns(problem, bool(fold)))
-            # Pixels a multiple of 1 KiB apart compete for the same cache sets. The patch's pitch avoids that.
+            # Pixels a multiple of 1 KiB apart compete for the same cache sets. The patch pads them to avoid that.
             in_place = space["in_place"][-1] and not fold and problem.input[1] % 256 > 0
             yield {**register_tile, "fold": fold, "in_place": in_place, "width": space["width"][-1]}
 

@@ -8,11 +8,13 @@ The convolution is an implicit GEMM: a matrix product whose left operand is gath
 
 A *row* is a position of the window, a *column* is an output channel, and the *depth* runs over the kernel's taps and
 the input channels. Each group of channels is a product of its own. So is each *phase* of a transposed convolution
-(the outputs that share one set of taps), unless phases are *folded* into the columns. gemm.py has the details.
+(the outputs that share one set of taps), unless phases are *folded* into the columns. gemm.py in this folder has
+the details.
 
 The product is divided at three levels:
 
-    work group   a tile of rows × columns. It walks the depth in *steps*, each of one tap and one chunk of channels
+    work group   a tile of rows × columns. It walks the depth in *steps*, each of one tap and one chunk of channels.
+                 Taps change fastest, so successive steps read almost the same pixels
     warp         warp_rows × warp_columns of the tile, in registers. A warp is 32 work items, its *lanes*
     mma          the tensor cores' instruction: 16 rows × 8 columns over 32 bytes of depth. Each lane holds a part of
                  each operand, its *fragment*
@@ -22,27 +24,29 @@ An mma's operands have the same layout in bytes for every dtype, so the depth is
 Memory is far slower than the mmas, so the main loop is a pipeline. Asynchronous copies bring the input of the next
 few steps into a ring of buffers in local memory, the *stages*, while the warps multiply the step that has arrived.
 The weights are packed once in the order of the fragments, so they need no local memory: lanes can load them directly.
+The weights of one step of a tile are a *block*.
 
 f16 and 8-bit data go into the mma as they are. f32 goes in as TF32, which has only 10 bits of mantissa; unless the
-problem allows that, a second mma adds what was lost. Sums are f32, or i32 for 8-bit data.
+problem allows that, a second mma, in bf16, adds what both operands lost (see tensor/arithmetic/compensated.mako).
+Sums are f32, or i32 for 8-bit data.
 
 The launches
 ------------
-    pack_weights        once for a plan
-    prepare_quant_data  once for a plan, for 8-bit data: what the zero points add to each column
+    pack_weights        once, before the first call
+    prepare_quant_data  likewise, for 8-bit data: what the zero points add to each column
     repack_input        unless the input is already NHWC, with each group's channels a multiple of 16 bytes
     convolve            the product, and the epilogue: bias, activation, and rounding to the output's dtype
     add_partial_sums    if `split` > 1; this then has the epilogue
 
 The parameters
 --------------
-    fold                      the axes whose phases become columns, which widens a narrow product
+    fold                      the axes whose phases become columns, which widens a narrow product: none, x or xy
     warp_rows, warp_columns   a warp's part of the tile
     warps_down, warps_across  the warps along the tile's rows and along its columns
     warps_deep                the warps that share the depth of each step, which keeps a warp's part large though the
                               tile is small. They add up their sums in local memory, so this needs `staged`
-    step_bytes                the depth of a step
-    stages                    the buffers in the ring
+    step_bytes                the depth of a step, which sets the channels in a chunk
+    stages                    the buffers in the ring, at least 2. Copies run `stages` - 1 steps ahead
     split                     split-K: the work groups that share a tile's steps, so that a small image fills the GPU
     staged                    whether the sums leave through local memory, to coalesce stores. Unrelated to `stages`
     cached                    whether the input's copies pass through the L1 cache, where the next tap finds them
@@ -68,7 +72,7 @@ from kernelwright.ops.convolution import Convolution
 
 class TensorCores(Algorithm[Convolution]):
     name = "tensor"
-    open_sizes = True
+    open_sizes = True  # the batch and the image's size may be left to run time
 
     def applies(self, problem: Convolution, target: Target) -> bool:
         # With fewer than three channels in a group, nearly all of each mma would be padding.
@@ -96,8 +100,8 @@ class TensorCores(Algorithm[Convolution]):
 
     def blueprint(self, problem: Convolution, target: Target, params: Params) -> Blueprint:
         tiles = TensorTiles(problem, params)
-        source = "repacked" if tiles.repacks else "x"
-        reads = [source, "packed"]
+        source_buffer = "repacked" if tiles.repacks else "x"
+        reads = [source_buffer, "packed"]
         setup = [pack_launch(problem, target, tiles.tiling)]
         buffers = [Buffer("packed", weight_dtype(problem), tiles.tiling.packed_size, "packed")]
 
@@ -112,14 +116,14 @@ class TensorCores(Algorithm[Convolution]):
         launches = [convolve._replace(args=tuple(name for name in convolve.args if name not in constant_spans)), *after]
         if tiles.repacks:
             items = problem.input[0] * tiles.repack_items
-            launches.insert(0, flat_launch("repack_input", ("x",), source, items, target))
-            buffers.append(Buffer(source, problem.dtype, tiles.source_size, "scratch"))
+            launches.insert(0, flat_launch("repack_input", ("x",), source_buffer, items, target))
+            buffers.append(Buffer(source_buffer, problem.dtype, tiles.source_size, "scratch"))
 
         weights = "through_local_memory" if params["local_weights"] else "to_registers"
         context = gemm_context(problem, target, tiles.tiling, tiles.stores) | {
             "tiles": tiles,
-            "source": tiles.source,
-            "source_buffer": source,
+            "source": tiles.source,  # the shape and strides of source_buffer
+            "source_buffer": source_buffer,
             "packed_dtype": weight_dtype(problem),
             "constant_spans": constant_spans,
             "weights_file": f"tensor/weights/{weights}.mako",
@@ -131,9 +135,10 @@ class TensorCores(Algorithm[Convolution]):
 
 
 def _constant_spans(problem: Convolution, tiles: TensorTiles) -> dict[str, range]:
-    """Where `quant_data` holds copies of an 8-bit problem's constants, after its corrections and its padding vector.
+    """Where `quant_data` holds copies of an 8-bit problem's constants, such as the bias.
 
-    `convolve` reads them there. Each argument of a launch costs the host time, and the kernel is often shorter.
+    They follow each column's correction for the input's zero point, and a vector of that zero point for the padding.
+    `convolve` reads them there to save arguments: each costs the host time, which often exceeds the kernel's own.
     """
     spans, end = {}, tiles.tiling.padded_columns + VECTOR_BYTES // 4
     for tensor in problem.constants:

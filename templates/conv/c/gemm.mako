@@ -1,5 +1,8 @@
 ## Implicit GEMM. gen/conv/c/gemm.py gives the idea and the terms, and `schedule` is its GemmSchedule.
 ## Start at `convolve`, at the end: it is one task. It calls the microkernel `multiply`, above it.
+## dialect.begin writes a launch's signature: the number `task`, and the buffers that base.py lists. Among them are the
+## input x, the output y, the weights `packed`, and the thread's own `patch`.
+## SIZES and SIZES_PARAMETER hand on the sizes that are known only at run time, if there are any.
 <%!
     from kernelwright.gen.dialects.simd import listed
     from kernelwright.gen.expressions import Expr
@@ -31,7 +34,8 @@
 ## scalars.
 ${arithmetic.vocabulary()}
 
-## The sizes, and tile_of(task): a task's box of images, rows and columns of positions, and its `part` of the channels.
+## The sizes, and tile_of(task): a task's box of images, rows and columns of positions, and its `part`, which says
+## which group and which of its slices the task computes.
 ${task.sizes()}
 
 /* A register tile is the sums of MR positions by NR output channels. A task has at most MAX_POSITIONS positions. */
@@ -78,7 +82,7 @@ NOINLINE uintptr_t multiply(
         for (int tx = x_first[panel]; tx < x_first[panel + 1]; tx++) {
             const ptrdiff_t tap = ${Expr("y_tap_at[ty]") * schedule.y_tap_factor} + x_tap_at[tx];
             ${skipping.skip_if_unneeded()}
-            ## depthwise.mako replaces this block.
+            ## This moves `weights` on to the next tap, and advances `ahead`. depthwise.mako replaces the block.
             <%block name="multiply_tap">
                 /* For k over the input channels: sum[m][v] += broadcast(position[m][tap + k]) * weights[k][v]. */
                 ${register_tile.accumulate(row="(position{m} + tap)")}
@@ -115,6 +119,7 @@ ${dialect.begin("convolve")}
     /* Multiply each panel by all positions, MR at a time. The panel stays in the cache meanwhile. */
     const scalar *weights = packed + slice_at(group, first_slice);
     for (int slice = first_slice; slice < MIN(SLICES, first_slice + TASK_SLICES); slice++) {
+        ## Slices are numbered [block of NR channels][py]. Unless panels are folded, `panel` is the phase px.
         const int py = slice % PHASES_Y;
         ## Every slice reads all of the group's input channels. depthwise.mako replaces this block.
         <%block name="slice_inputs">

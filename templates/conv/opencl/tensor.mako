@@ -1,6 +1,6 @@
 ## Convolution on NVIDIA's tensor cores. gen/conv/opencl/tensor.py explains the method and the parameters.
 ##
-## Read `convolve`, steps 1 to 7, with the constants above it. The defs that it calls are at the end of this file, or in
+## Read `convolve`, parts 1 to 7, with the constants above it. The defs that it calls are at the end of this file, or in
 ## these others:
 ##   implicit_gemm    from rows, columns and steps to addresses; shared with `direct` and `tiled`
 ##   ptx              the instructions: asynchronous copies, load_matrices (ldmatrix) and mma
@@ -13,6 +13,8 @@
 ##   arithmetic       what depends on the dtype: f16, TF32, full f32, or 8 bits
 ##   output           the sums' way out: from registers, through local memory, or as partial sums
 ##   epilogue         bias, activation, and rounding or requantization; `output` applies it
+## tensor/weights/base.mako and tensor/arithmetic/plain.mako say what each def of the first two does.
+## `tiles` is the variant's TensorTiles, and `tiling` is the part of it that all implicit GEMMs have.
 <%namespace name="weights" file="${context['weights_file']}"/>
 <%namespace name="arithmetic" file="${context['arithmetic_file']}"/>
 <%namespace name="output" file="${context['output_file']}"/>
@@ -26,7 +28,7 @@
 ##   input_pixel(product, row)    the Pixel (offset, y, x) under the first tap of a row
 ##   in_input(pixel, dy, dx)      false if the tap lies in the padding, or the row is past the product's last
 ##   HAS_CHANNEL(channel)         false past the end of a short last chunk
-## SIZES, the first argument of those functions, hands on the open sizes. It is left out of a kernel that has none.
+## SIZES, the first argument of those functions, hands on the sizes that are known only at run time, if there are any.
 ${implicit_gemm.definitions()}
 
 // A work group is WARPS_DOWN x WARPS_ACROSS x WARPS_DEEP warps of 32 work items (lanes). Each warp computes WARP_ROWS
@@ -57,9 +59,9 @@ static inline uint swizzled(uint row, uint vector)
     return row * ROW_VECTORS + (vector ^ (row / ROWS_PER_PERIOD % (8 / ROWS_PER_PERIOD)));
 }
 
-// When a work item starts copy c of the `count` that it has in a step. While the pipeline is first filled, at once.
-// In the main loop, between its mmas: a turn is MMAS_ACROSS mmas side by side, a step has MMAS_DEEP * MMAS_DOWN turns,
-// and the copies are spread evenly over the first COPY_TURNS of them.
+// A work item has `count` copies in a step. These macros say whether copy c is due. While the pipeline is first filled,
+// all start at once. In the main loop they start between the mmas: a turn is MMAS_ACROSS mmas side by side, a step has
+// MMAS_DEEP * MMAS_DOWN turns, and the copies are spread evenly over the first COPY_TURNS of them.
 enum { COPY_TURNS = ${tiles.copy_turns} };
 #define AT_ONCE(c, count) true
 #define IN_ITS_TURN(c, count) (steps_remain && (c) * COPY_TURNS / (count) == turn)
@@ -81,6 +83,7 @@ ${dialect.begin("convolve")}
 
     // 1. Find the work group's tile: a matrix product, and row_tile and column_tile within it. It takes `steps` steps.
     // A cursor points at the next step to copy: the tap (dy, dx), the chunk of channels and the block of weights.
+    ## These declare product, row_tile, column_tile and slice (of split-K); then steps, dy, dx, chunk and block.
     ${implicit_gemm.find_tile()}
     ${implicit_gemm.start_cursor()}
 
@@ -111,6 +114,7 @@ ${dialect.begin("convolve")}
 
     // 4. Clear the accumulators. Of each mma's 16 x 8 sums, a lane holds four.
     Sum4 accumulators[MMAS_DOWN][MMAS_ACROSS] = {{0}};
+    ## 8-bit sums start from the correction for the input's zero point instead.
     ${arithmetic.start_sums()}
 
     // 5. The main loop multiplies the stage `reading`, while it copies a later step into the stage `writing`.
@@ -164,6 +168,7 @@ ${dialect.begin("convolve")}
     % endif
 
     // 6. Lay the accumulators out as a matrix. Those of one mma are two columns of two rows that lie 8 apart.
+    ## `finished` changes nothing, unless 8-bit weights have a zero point to take off.
     Sum sums[2 * MMAS_DOWN][2 * MMAS_ACROSS];
     #pragma unroll
     for (int i = 0; i < MMAS_DOWN; ++i) {
@@ -194,7 +199,9 @@ ${weights.prepare_copies()}
 </%def>
 
 ## Starts the copies that the macro `due` selects. This gather is what makes the GEMM implicit: it builds a step of the
-## input matrix straight from the image. A vector that is not `inside` the image gets the padding's value.
+## input matrix straight from the image. A vector that is not `inside` the image gets the padding's value: zero, or
+## the zero point of 8-bit data. HAS_VECTOR needs no c here: INPUT_VECTORS and ITEMS are powers of two, so a round of
+## copies is short only if it is the only one.
 <%def name="start_copies(due)" filter="trim">
 #pragma unroll
 for (int c = 0; c < INPUT_COPIES; ++c) {
