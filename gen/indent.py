@@ -7,8 +7,10 @@ Only white space changes.
 import re
 from dataclasses import dataclass
 
-# Comments, string and character literals, and preprocessor directives with their continuation lines.
-_NOT_CODE = re.compile(r"""/\*(?s:.*?)\*/|//.*|"(?:\\.|[^"\\\n])*"|'\\?.'|^[ \t]*#(?:.*\\\n)*.*""", re.MULTILINE)
+# Open sizes, comments, string and character literals, and preprocessor directives with their continuation lines.
+_NOT_CODE = re.compile(
+    r"""⟨[^⟩]*⟩|/\*(?s:.*?)\*/|//.*|"(?:\\.|[^"\\\n])*"|'\\?.'|^[ \t]*#(?:.*\\\n)*.*""", re.MULTILINE
+)
 _CONTROL = re.compile(r"(for|if|else|while)\b")
 
 

@@ -19,6 +19,7 @@ from kernelwright.ops.sizes import Extent, Size, larger, smaller
 class Segment(NamedTuple):
     width: Extent
     scalar: bool = False  # taken one element at a time: at a border, neighbouring lanes need different code
+    repeatable: bool = False  # an output may be stored twice, so a task's last vector may overlap the one before
 
 
 class Sweep(NamedTuple):
@@ -49,10 +50,12 @@ class Run(NamedTuple):
     steps: Extent
     length: int
     first_step: Extent  # among those of the whole row
+    last_start: "Extent | None" = None  # of its last step, if that may overlap the one before
 
     def column(self, step: str | Expr) -> Expr:
         """Where the run's step of that number starts."""
-        return Expr(self.start) + Expr(step) * self.length
+        column = Expr(self.start) + Expr(step) * self.length
+        return column if self.last_start is None else Expr(f"MIN({column}, {self.last_start})")
 
     @property
     def item_column(self) -> Expr:
@@ -95,12 +98,20 @@ class Schedule(NamedTuple):
         return Expr("piece") * share, f"MIN({(Expr('piece') + 1) * share}, {run.steps})"
 
 
-def _runs(segments: Sequence[Segment], lanes: int) -> Iterator[Run]:
+def _runs(segments: Sequence[Segment], lanes: int, may_overlap: bool) -> Iterator[Run]:
     column: Extent = 0
     step: Extent = 0
     for index, segment in enumerate(segments):
         count = 1 if segment.scalar else lanes
         whole, rest = segment.width // count, segment.width % count
+        if may_overlap and segment.repeatable and isinstance(rest, Size):
+            # Single elements are left only for a segment that is shorter than a vector.
+            fills = smaller(1, whole)
+            steps, singles = ceil_div(segment.width, count) * fills, rest * (1 - fills)
+            yield Run(index, column, steps, count, step, column + segment.width - count)
+            yield Run(index, column, singles, 1, step + steps)
+            column, step = column + segment.width, step + steps + singles
+            continue
         for steps, length in ((whole, count), (rest, 1) if isinstance(rest, Size) else (1, rest)):
             if steps != 0 and length:
                 yield Run(index, column, steps, length, step)
@@ -112,7 +123,8 @@ def _schedule(sweep: Sweep, params: Params) -> Schedule:
     # 16 rows use the whole of each cache line that a transposing task reads.
     task_rows = smaller(sweep.rows, larger(16 if sweep.transposes else 1, elements // sweep.width))
     pieces = ceil_div(sweep.width * task_rows, larger(elements, task_rows * params["lanes"]))
-    return Schedule(sweep.rows, sweep.width, tuple(_runs(sweep.segments, params["lanes"])), task_rows, pieces)
+    runs = tuple(_runs(sweep.segments, params["lanes"], may_overlap="task" in params))
+    return Schedule(sweep.rows, sweep.width, runs, task_rows, pieces)
 
 
 class Sweeping(Algorithm[P]):

@@ -14,7 +14,7 @@ from kernelwright.gen.kernel import Params, ceil_div
 from kernelwright.gen.movement.c.base import PIECE_BYTES, CMovement, Pieces, staging_buffers, writing_blueprint
 from kernelwright.gen.movement.c.shuffles import MAX_SHUFFLES, plan_shuffles
 from kernelwright.gen.movement.planes import element_bytes, input_planes, output_planes, whole_launch
-from kernelwright.gen.movement.windows import lane_origins, pool_context
+from kernelwright.gen.movement.windows import Overhang, lane_origins, pool_context
 from kernelwright.gen.target import Target
 from kernelwright.ops import MaxPool
 from kernelwright.ops.dtypes import DTYPES
@@ -110,6 +110,8 @@ class Pool(CMovement[MaxPool]):
             "block": block,
             "pieces": pieces,
             "prefetched_rows": _prefetched_rows(problem),
+            # Small windows that may pass the borders of an open size get a second, unrolled copy for the interior.
+            "splits_interior": problem.has_open_sizes and any(Overhang.of(problem)) and max(problem.kernel) <= UNROLL,
             "unroll_y": min(problem.kernel[0], UNROLL),
             "unroll_x": min(problem.kernel[1], UNROLL),
         }

@@ -8,6 +8,9 @@ ${dialect.constants(PIECE_COLUMNS=pieces.length, ROW_PIECES=pieces.per_row, TASK
 typedef struct { u32 row, from, to; } piece;
 
 INLINE piece piece_at(SIZES_PARAMETER, u32 number) {
+    % if pieces.row_pieces.value is not None:
+        if (ROW_PIECES == 1) return (piece){number, 0, (u32)COLUMNS};
+    % endif
     const u32 from = ${Expr("number") % pieces.row_pieces} * PIECE_COLUMNS;
     return (piece){${Expr("number") // pieces.row_pieces}, from, MIN(from + PIECE_COLUMNS, (u32)COLUMNS)};
 }

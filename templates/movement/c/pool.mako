@@ -28,6 +28,18 @@ INLINE ptrdiff_t row_start(SIZES_PARAMETER, window_rows rows, i32 ky) {
     <%include file="pool_along_channels.mako"/>
 % endif
 
+INLINE void write_piece(SIZES_PARAMETER, const element *x, piece p, element *restrict out, u32 *restrict index_out) {
+    const window_rows rows = rows_of(SIZES, x, p.row);
+    % if splits_interior:
+        /* Most windows have all their rows, and this copy of the code has those as constants. */
+        if (rows.first == 0 && rows.end == KERNEL_HEIGHT) {
+            pool_piece(SIZES, (window_rows){x, rows.plane, rows.top, 0, KERNEL_HEIGHT}, p, out, index_out);
+            return;
+        }
+    % endif
+    pool_piece(SIZES, rows, p, out, index_out);
+}
+
 ${dialect.begin(problem.op)}
     const u32 first = first_piece(SIZES, task), end = first_piece(SIZES, task + 1);
     const size_t start = ((size_t)piece_at(SIZES, first).row * OUT_WIDTH + piece_at(SIZES, first).from) * DEPTH;
@@ -42,7 +54,7 @@ ${dialect.begin(problem.op)}
     ${output.open("out", "y + start", "stage")}
     for (u32 number = first; number < end; number++) {
         const piece p = piece_at(SIZES, number);
-        pool_piece(SIZES, rows_of(SIZES, (const element *)x, p.row), p, (element *)out.next, NULL);
+        write_piece(SIZES, (const element *)x, p, (element *)out.next, NULL);
         advance(&out, (size_t)(p.to - p.from) * DEPTH * sizeof(element));
     }
     ${output.close("out")}
@@ -53,7 +65,7 @@ ${dialect.begin(problem.op)}
     ${output.open("index_out", "indices + start", "index_stage")}
     for (u32 number = first; number < end; number++) {
         const piece p = piece_at(SIZES, number);
-        pool_piece(SIZES, rows_of(SIZES, (const element *)x, p.row), p, (element *)out.next, (u32 *)index_out.next);
+        write_piece(SIZES, (const element *)x, p, (element *)out.next, (u32 *)index_out.next);
         advance(&out, (size_t)(p.to - p.from) * DEPTH * sizeof(element));
         advance(&index_out, (size_t)(p.to - p.from) * DEPTH * sizeof(u32));
     }

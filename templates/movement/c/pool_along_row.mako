@@ -20,20 +20,21 @@ INLINE void pool_block(SIZES_PARAMETER, window_rows rows, i32 pixel, i32 count, 
 }
 
 INLINE void pool_piece(SIZES_PARAMETER, window_rows rows, piece p, element *restrict out, u32 *restrict index_out) {
-    const i32 count = MIN(BLOCK_PIXELS, (i32)(p.to - p.from));
+    if (p.to - p.from < BLOCK_PIXELS) {
+        pool_block(SIZES, rows, (i32)p.from, (i32)(p.to - p.from), 1, out, index_out, 0);
+        return;
+    }
     for (i32 next = (i32)p.from; next < (i32)p.to; next += BLOCK_PIXELS) {
         /* The last block overlaps the one before. */
-        const i32 pixel = MIN(next, (i32)p.to - count), left = pixel * STRIDE_X - PAD_LEFT;
-        const i32 at = (pixel - (i32)p.from) * DEPTH;
-        if (count == BLOCK_PIXELS && left >= 0 && left + SPAN_PIXELS <= IN_WIDTH)
-            pool_block(SIZES, rows, pixel, BLOCK_PIXELS, 0, out, index_out, at);
-        % if dialect.open_sizes:
-            ## With fixed sizes, the compiler finds the count itself.
-            else if (count == BLOCK_PIXELS)
+        const i32 pixel = MIN(next, (i32)p.to - BLOCK_PIXELS), at = (pixel - (i32)p.from) * DEPTH;
+        % if overhang.left or overhang.right:
+            const i32 left = pixel * STRIDE_X - PAD_LEFT;
+            if (left < 0 || left + SPAN_PIXELS > IN_WIDTH) {
                 pool_block(SIZES, rows, pixel, BLOCK_PIXELS, 1, out, index_out, at);
+                continue;
+            }
         % endif
-        else
-            pool_block(SIZES, rows, pixel, count, 1, out, index_out, at);
+        pool_block(SIZES, rows, pixel, BLOCK_PIXELS, 0, out, index_out, at);
     }
 }
 
