@@ -5,10 +5,12 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kernelwright.errors import InputError
+from kernelwright.gen.export.literals import printable
 from kernelwright.gen.export.problem_text import Field, problem_fields
+from kernelwright.gen.export.size_functions import SizeFunction, Store, size_function
 from kernelwright.gen.kernel import Kernel, Launch, Variant
 from kernelwright.gen.registry import algorithms
 from kernelwright.gen.render import render
@@ -19,6 +21,7 @@ from kernelwright.ops.activation import clamp_bounds
 from kernelwright.ops.blocks import BatchBlocks
 from kernelwright.ops.convolution import Convolution
 from kernelwright.ops.movement import Movement
+from kernelwright.ops.sizes import Size
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,8 +59,21 @@ class BufferRow(NamedTuple):
 
     name: str
     role: str
-    bytes: int
     runs: bool
+
+
+class Geometry(NamedTuple):
+    """A `struct geometry` of src/internal.h. Its numbers are Extents."""
+
+    bytes: list[Any]
+    grids: list[tuple[Any, ...]]
+    extents: tuple[Any, ...]
+
+    @classmethod
+    def of(cls, kernel: Kernel) -> "Geometry":
+        sizes = [b.thread_stride if b.role == "thread_scratch" else b.nbytes for b in kernel.buffers]
+        launches = kernel.setup + kernel.launches if kernel.language == "opencl" else ()  # C has its grids in its code
+        return cls(sizes, [tuple(launch.grid) for launch in launches], kernel.extents)
 
 
 class ConvolutionRow(NamedTuple):
@@ -78,6 +94,7 @@ class Unit(NamedTuple):
     name: str  # an identifier
     kernel: Kernel
     architecture: str
+    axes: Mapping[str, int]  # as the Library has them
 
     @property
     def path(self) -> str:
@@ -96,10 +113,22 @@ class Unit(NamedTuple):
     @property
     def buffers(self) -> list[BufferRow]:
         running = {name for launch in self.kernel.launches for name in launch.args}
-        return [
-            BufferRow(b.name, b.role, b.thread_stride if b.role == "thread_scratch" else b.nbytes, b.name in running)
-            for b in self.kernel.buffers
-        ]
+        return [BufferRow(buffer.name, buffer.role, buffer.name in running) for buffer in self.kernel.buffers]
+
+    @property
+    def geometry(self) -> Geometry:
+        """At the sizes that the table lists."""
+        return Geometry.of(self.kernel.at(self.axes))
+
+    @property
+    def resize(self) -> SizeFunction:
+        """Checks the kernel's requirements, and sets those members of its geometry that depend on an open size."""
+        sizes, grids, extents = Geometry.of(self.kernel)
+        stores = [Store(f"geometry->bytes[{i}]", size) for i, size in enumerate(sizes)]
+        stores += [Store(f"geometry->grids[{i}][{j}]", n) for i, grid in enumerate(grids) for j, n in enumerate(grid)]
+        stores += [Store(f"geometry->extents[{i}]", extent, "int32_t") for i, extent in enumerate(extents)]
+        varying = [store for store in stores if isinstance(store.value, Size)]
+        return size_function(list(self.axes), self.kernel.requirements, varying)
 
     def arguments(self, launch: Launch) -> list[int]:
         """The indices of the buffers that a launch takes, and then of those whose offsets it takes."""
@@ -122,7 +151,7 @@ class Build(NamedTuple):
 
 @dataclass
 class Entry:
-    """One row of the library's table."""
+    """One row of the library's table. Its problem has fixed sizes, even where its kernels take any."""
 
     name: str
     problem: Problem
@@ -138,8 +167,7 @@ class Entry:
 
     @property
     def printable_name(self) -> str:
-        """With its control characters escaped."""
-        return repr(self.name)[1:-1]
+        return printable(self.name)
 
     @property
     def tensors(self) -> dict[str, tuple[Tensor, ...]]:
@@ -187,9 +215,16 @@ class Entry:
 
 
 class Library:
-    """`problems` are by name, in the order of the C table. Rendering happens here."""
+    """`problems` are by name, in the order of the C table. Rendering happens here.
 
-    def __init__(self, problems: Mapping[str, Problem], devices: Sequence[Device]) -> None:
+    Only a model's layers may have open sizes. `axes` then has a symbol for each axis of the model's inputs, in order,
+    with the length at which the table lists the layers.
+    """
+
+    def __init__(
+        self, problems: Mapping[str, Problem], devices: Sequence[Device], axes: Mapping[str, int] | None = None
+    ) -> None:
+        self.axes = axes or {}
         # The C runtime takes the first device that it can run, so those with the most features come first.
         self.devices = sorted(devices, key=lambda d: (d.target.language, d.fallback, -len(d.target.features)))
         self._units: dict[tuple[str, str], Unit] = {}
@@ -203,7 +238,10 @@ class Library:
             if not builds[problem]:
                 profiles = ", ".join(dict.fromkeys(device.target.profile for device in self.devices))
                 raise InputError(f"{problem.label} has no kernel for any of the devices ({profiles})")
-        self.entries = [Entry(name, problem, builds[problem]) for name, problem in problems.items()]
+        self.entries = [
+            Entry(name, problem.at_sizes(self.axes) if problem.has_open_sizes else problem, builds[problem])
+            for name, problem in problems.items()
+        ]
 
     @property
     def units(self) -> list[Unit]:
@@ -223,7 +261,7 @@ class Library:
         kernel = render(problem, target, variant)
         architecture = architecture_of(target)
         name_parts = re.findall("[a-z0-9]+", f"{target.profile} {name[:40]}".lower())
-        unit = Unit("_".join([*name_parts, str(len(self._units))]), kernel, architecture)
+        unit = Unit("_".join([*name_parts, str(len(self._units))]), kernel, architecture, self.axes)
         return Build(device, self._units.setdefault((kernel.digest, architecture), unit), kernel.variant, origin)
 
 

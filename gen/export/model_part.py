@@ -1,7 +1,9 @@
 """What a whole model adds to a project, as plain data, and the title that starts a project's binary files."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from kernelwright.gen.export.size_functions import SizeFunction
 from kernelwright.ops import Tensor
 
 # In the first line of every file that a later export may replace.
@@ -16,26 +18,33 @@ def title(text: str) -> bytes:
 class Place(NamedTuple):
     """A `struct place` of src/model.h."""
 
-    where: str  # "IN_ARENA" or "IN_CALLERS_ARRAY"
+    where: str  # "IN_ARENA", "IN_CONSTANTS" or "IN_CALLERS_ARRAY"
     at: int
 
 
 class Layer(NamedTuple):
     """A `struct layer` of src/model.h."""
 
+    label: str
     places: list[Place]
     constants: list[int]
-    scratch: int
 
 
 class ModelPart(NamedTuple):
     dtype: str
     layout: str
-    inputs: list[Tensor]
+    inputs: list[Tensor]  # with 0 for an open size, as the outputs have
     outputs: list[Tensor]
     layers: list[Layer]  # layer i runs the library's kernel i
+    sizes: SizeFunction  # fills a `struct layout`
+    stack: Sequence[tuple[int, tuple[int, ...]]]  # the rows of `struct block`
+    alignment: int  # of the blocks
     title: str  # of the weights file; it names the network's structure
     payload_bytes: int
     resident_bytes: int
     weights: bytes  # the whole file
     test_data: bytes
+
+    @property
+    def max_rank(self) -> int:
+        return max(1, *(len(tensor.shape) for tensor in self.inputs + self.outputs))

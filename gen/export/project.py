@@ -31,6 +31,7 @@ class _Files(NamedTuple):
 # The threads and the launch loop are the very files that Python's plans use.
 _FROM_BACKENDS = ("src/threads.c", "src/sequence.c", "src/sequence.h")
 _RUNTIME = "src/internal.h", "src/dtype.h", "src/sequence.h", "src/lookup.c", "src/operands.c"
+_MODEL = "src/model.h", "src/model.c", "src/model_layout.c", "src/sizes.h", "src/sizes.c", "check/model.c"
 _SELF_TEST = "check/kernels.c", "check/support.h", "check/arrays.h", "check/samples.h"
 
 # An export gets a row's files if it has all the parts that the row names.
@@ -38,7 +39,7 @@ _FILES = {
     (): _Files((*_RUNTIME, *_SELF_TEST), ("src/config.h", "src/table.c")),
     ("cpu",): _Files(("src/cpu.c", "src/threads.c", "src/sequence.c")),
     ("opencl",): _Files(("src/opencl.c", "src/opencl_cache.c")),
-    ("model",): _Files(("src/model.h", "src/model.c", "check/model.c"), ("src/model_table.c",)),
+    ("model",): _Files(_MODEL, ("src/model_table.c",)),
     ("model", "cpu"): _Files(("src/model_cpu.c", "examples/model.c")),
     ("model", "opencl"): _Files(("src/model_opencl.c",)),
 }
@@ -137,7 +138,8 @@ def _context(library: Library, prefix: str, model: ModelPart | None) -> dict[str
         "dtypes": [_DTypeRow.of(dtype) for dtype in DTYPES.values()],
         "alignment": ALIGNMENT,
         "title_bytes": TITLE_BYTES,
-        "max_buffers": max(len(kernel.buffers) for kernel in kernels),
+        "max_buffers": 1 + max(len(kernel.buffers) for kernel in kernels),
+        "max_extents": max(1, *(len(kernel.extents) for kernel in kernels)),
         "max_launches": max(len(kernel.setup + kernel.launches) for kernel in kernels),
         "text": literals.text,
         "braces": literals.braces,

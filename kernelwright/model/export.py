@@ -1,24 +1,29 @@
-"""A network as part of an exported C project: where its tensors lie, its weights file and its self-test data."""
+"""A network as part of an exported C project: its sizes, its arena, its weights file and its self-test data."""
 
 import hashlib
 import math
 import struct
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from kernelwright.gen.export.check_sizes import check_sizes
 from kernelwright.gen.export.library import Device, Library
+from kernelwright.gen.export.literals import printable
 from kernelwright.gen.export.model_part import MARK, Layer, ModelPart, Place, title
 from kernelwright.gen.export.project import project_files
 from kernelwright.gen.export.reference import Operation
-from kernelwright.gen.export.seeded_arrays import generated
+from kernelwright.gen.export.seeded_arrays import generated, integers
 from kernelwright.gen.export.self_test import EXAMPLES, output_samples
+from kernelwright.gen.export.size_functions import SizeFunction, Store, size_function
 from kernelwright.gen.kernel import ALIGNMENT, round_up
 from kernelwright.model.arena import plan_arena
 from kernelwright.model.network import Network
-from kernelwright.ops import MaxPool
+from kernelwright.ops import MaxPool, Tensor
 from kernelwright.ops.dtypes import Array, float_tolerance, random_array
+from kernelwright.ops.requirements import Requirement
+from kernelwright.ops.sizes import MAX_SIZE, Size, substituted, symbol, symbols
 from kernelwright.ops.windows import LazyArray
 
 # Scratch must start on a multiple of the device's base alignment, and no known device asks for more.
@@ -29,13 +34,52 @@ def model_project(
     network: Network, devices: Sequence[Device], prefix: str, flags: Sequence[str]
 ) -> tuple[Library, dict[str, bytes]]:
     """The network's kernels, and the files of their project with the model's added."""
-    library = Library({f"{i}: {problem.name}": problem for i, problem in enumerate(network.problems)}, devices)
+    sizes = check_sizes(network.symbols, network.requirements)
+    axes, rules = _input_axes(network, sizes[0])
+    library = Library({f"{i}: {problem.name}": problem for i, problem in enumerate(network.problems)}, devices, axes)
+    # The smallest goes first, so that the arena grows once and is then reused.
+    cases = [network.at(values) if values else network for values in sizes[1:2] + sizes[:1] + sizes[2:]]
+    return library, project_files(library, prefix, flags, _model_part(network, library, rules, _test_data(cases)))
+
+
+def _input_axes(network: Network, values: Mapping[str, int]) -> tuple[dict[str, int], list[Requirement]]:
+    """A symbol for each axis of each input, with its length at these values, and the rules for the caller's lengths.
+
+    An axis has the network's own symbol where that first occurs. Any other gets a new one, which must equal its length.
+    """
+    axes: dict[str, int] = {}
+    rules, sources = [], {}
+    unused = max(network.symbols, key=len, default="")
+    for tensor in (network.buffers[i] for i in network.inputs):
+        for axis, length in enumerate(tensor.shape):
+            subject = f"axis {axis} of the input {tensor.name!r}"
+            if isinstance(length, Size) and length not in sources:
+                (name,), sources[length] = symbols(length), subject
+                rules += [Requirement(length, ">=", 1, subject), Requirement(length, "<=", MAX_SIZE, subject)]
+            else:
+                name = f"{unused}_{len(axes)}"
+                subject += f", like {sources[length]}," if length in sources else ""
+                rules.append(Requirement(symbol(name, 1), "==", length, subject))
+            axes[name] = substituted(length, values)
+    return axes, rules
+
+
+def _sizes(network: Network, axes: Sequence[str], rules: Sequence[Requirement], blocks: Sequence[int]) -> SizeFunction:
+    """`blocks` are the buffers that lie in the arena."""
+    stores = [Store(f"layout->block_bytes[{i}]", network.buffers[buffer].nbytes) for i, buffer in enumerate(blocks)]
+    for port, tensor in enumerate(network.buffers[i] for i in network.inputs + network.outputs):
+        stores += [Store(f"layout->shapes[{port}][{axis}]", length) for axis, length in enumerate(tensor.shape)]
+        stores.append(Store(f"layout->port_bytes[{port}]", tensor.nbytes))
+    return size_function(axes, [*rules, *network.requirements], stores)
+
+
+def _declared(tensor: Tensor) -> Tensor:
+    return tensor._replace(shape=tuple(0 if isinstance(length, Size) else length for length in tensor.shape))
+
+
+def _model_part(network: Network, library: Library, rules: Sequence[Requirement], test_data: bytes) -> ModelPart:
     alignment = _OPENCL_ALIGNMENT if library.has("opencl") else ALIGNMENT
-    return library, project_files(library, prefix, flags, _model_part(network, alignment))
-
-
-def _model_part(network: Network, alignment: int) -> ModelPart:
-    # The graph's own constants come first, in the file and in the arena alike. Then come each layer's.
+    # The graph's own constants come first in the file. Then come each layer's.
     payload = bytearray()
     resident = {buffer: _append(payload, array, alignment) for buffer, array in network.constants.items()}
     resident_bytes = len(payload)
@@ -44,15 +88,16 @@ def _model_part(network: Network, alignment: int) -> ModelPart:
         constants = step.constants()
         stored.append([_append(payload, constants[tensor.name], ALIGNMENT) for tensor in step.problem.constants])
 
-    # Scratch is sized at start-up, with the variant and the threads. It lies above the tensors alive in its step.
-    arena = plan_arena(network, [0] * len(network.steps), alignment)
-    starts, _ = arena.stack.offsets([network.buffers[i].nbytes for i in arena.buffers] + [0] * len(network.steps))
-    places = {i: Place("IN_ARENA", resident_bytes + start) for i, start in zip(arena.buffers, starts, strict=False)}
-    places |= {buffer: Place("IN_ARENA", offset) for buffer, offset in resident.items()}
+    # The plan suits the first device's scratch. It holds for any other too, which is known only at run time.
+    builds = [entry.builds[0] for entry in library.entries]
+    scratch = [build.unit.kernel.scratch_layout(build.device.target.cores)[1] for build in builds]
+    arena = plan_arena(network, scratch, alignment)
+    places = {buffer: Place("IN_ARENA", block) for block, buffer in enumerate(arena.buffers)}
+    places |= {buffer: Place("IN_CONSTANTS", offset) for buffer, offset in resident.items()}
     places |= {buffer: Place("IN_CALLERS_ARRAY", i) for i, buffer in enumerate([*network.inputs, *network.outputs])}
     layers = [
-        Layer([places[buffer] for buffer in step.buffers], offsets, resident_bytes + top)
-        for step, offsets, top in zip(network.steps, stored, starts[len(arena.buffers) :], strict=True)
+        Layer(printable(f"{step.problem.label}: "), [places[buffer] for buffer in step.buffers], offsets)
+        for step, offsets in zip(network.steps, stored, strict=True)
     ]
 
     structure = repr([alignment, [(step.problem.key, step.buffers) for step in network.steps]])
@@ -60,14 +105,17 @@ def _model_part(network: Network, alignment: int) -> ModelPart:
     return ModelPart(
         dtype=network.dtype,
         layout=network.layout,
-        inputs=[network.buffers[buffer] for buffer in network.inputs],
-        outputs=[network.buffers[buffer] for buffer in network.outputs],
+        inputs=[_declared(network.buffers[buffer]) for buffer in network.inputs],
+        outputs=[_declared(network.buffers[buffer]) for buffer in network.outputs],
         layers=layers,
+        sizes=_sizes(network, list(library.axes), rules, arena.buffers),
+        stack=arena.stack.order,
+        alignment=alignment,
         title=weights_title,
         payload_bytes=len(payload),
         resident_bytes=resident_bytes,
         weights=title(weights_title) + payload + struct.pack("<I", zlib.adler32(payload)),
-        test_data=_test_data(network),
+        test_data=test_data,
     )
 
 
@@ -77,8 +125,12 @@ def _append(payload: bytearray, array: Array, alignment: int) -> int:
     return start
 
 
-def _test_data(network: Network) -> bytes:
-    """In the order in which check/model.c reads it."""
+def _test_data(cases: Sequence[Network]) -> bytes:
+    """For the network at each of some sizes, in the order in which check/model.c reads it."""
+    return struct.pack("<dq", _tolerance(cases[0]), len(cases)) + b"".join(map(_case_data, cases))
+
+
+def _case_data(network: Network) -> bytes:
     rng, tensors = np.random.default_rng(0), network.buffers
     inputs = {i: generated(rng, tensors[i], random_array(rng, (EXAMPLES,), tensors[i].dtype)) for i in network.inputs}
     given = {buffer: array.values for buffer, array in inputs.items()}
@@ -86,7 +138,7 @@ def _test_data(network: Network) -> bytes:
     operations = [Operation(step.problem, step.constants, step.buffers) for step in network.steps]
     samples = output_samples(rng, operations, given, {i: tensors[i] for i in network.outputs}, exact=False)
     expected = [sample.encode(sample.norms()) for sample in samples]
-    return b"".join([struct.pack("<d", _tolerance(network)), *(array.data for array in inputs.values()), *expected])
+    return b"".join([*(integers(*tensors[i].shape) + array.data for i, array in inputs.items()), *expected])
 
 
 def _tolerance(network: Network) -> float:

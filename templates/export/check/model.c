@@ -1,9 +1,13 @@
-/* Runs the whole model against its reference results. Run it from the project's folder. */
+/* Runs the whole model against its reference results, at a few sizes if some are open.
+ * Run it from the project's folder.
+ */
 #include "samples.h"
 
 static void *inputs[KW_MODEL_INPUTS], *outputs[KW_MODEL_OUTPUTS];
+static const size_t *shapes[KW_MODEL_INPUTS];
 static struct sample expected[KW_MODEL_OUTPUTS];
 static double tolerance;
+static char message[1024];
 
 static void succeed(kw_status status) { require(!status, kw_status_text(status)); }
 
@@ -17,63 +21,94 @@ static double relative_error(const struct sample *sample, const kw_tensor *tenso
     return sqrt(errors / norms);
 }
 
-/* Poisons the outputs afterwards, so that the next run cannot pass on this one's results. */
-static void compare(const char *device) {
-    for (int i = 0; i < KW_MODEL_OUTPUTS; i++) {
-        const kw_tensor *tensor = &kw_model_outputs[i];
-        const double error = relative_error(&expected[i], tensor, outputs[i]);
-        printf("model on %s: ", device);
-        print_name(tensor->name);
-        printf(" has a relative error of %.2g; %.2g is allowed\n", error, tolerance);
-        require(error <= tolerance && is_written(&expected[i], tensor, outputs[i]), "the model's result is wrong");
-        memset(outputs[i], POISON, tensor->bytes);
-    }
+static void compare(const char *device, int index, const kw_tensor *tensor) {
+    const double error = relative_error(&expected[index], tensor, outputs[index]);
+    printf("model on %s: ", device);
+    print_name(tensor->name);
+    for (size_t axis = 0; axis < tensor->rank; axis++) printf("%s%zu", axis ? "x" : " of shape ", tensor->shape[axis]);
+    printf(" has a relative error of %.2g; %.2g is allowed\n", error, tolerance);
+    require(error <= tolerance && is_written(&expected[index], tensor, outputs[index]), "the model's result is wrong");
+    free(outputs[index]);
 }
 
 #if KW_HAS_CPU
-static void run_on_cpu(void) {
-    kw_model *model;
-    succeed(kw_model_create("model.weights", 0, &model));
+static void run_on_cpu(kw_model *model) {
+    require(!kw_model_reshape(model, shapes, message, sizeof message), message);
+    for (int i = 0; i < KW_MODEL_OUTPUTS; i++) outputs[i] = allocate(kw_model_output(model, i)->bytes);
     succeed(kw_model_run(model, (const void *const *)inputs, outputs));
-    kw_model_destroy(model);
-    compare("the CPU");
+    for (int i = 0; i < KW_MODEL_OUTPUTS; i++) compare("the CPU", i, kw_model_output(model, i));
 }
 #endif
 
 #if KW_HAS_OPENCL
-static void run_on_opencl(void) {
-    open_queue();
+static void run_on_opencl(kw_cl_model *model) {
+    require(!kw_cl_model_reshape(model, shapes, message, sizeof message), message);
     cl_mem sources[KW_MODEL_INPUTS], results[KW_MODEL_OUTPUTS];
-    for (int i = 0; i < KW_MODEL_INPUTS; i++) sources[i] = upload(inputs[i], kw_model_inputs[i].bytes);
-    for (int i = 0; i < KW_MODEL_OUTPUTS; i++) results[i] = upload(outputs[i], kw_model_outputs[i].bytes);
-
-    kw_cl_model *model;
-    succeed(kw_cl_model_create("model.weights", queue, NULL, &model));
+    for (int i = 0; i < KW_MODEL_INPUTS; i++) sources[i] = upload(inputs[i], kw_cl_model_input(model, i)->bytes);
+    for (int i = 0; i < KW_MODEL_OUTPUTS; i++) {
+        outputs[i] = allocate(kw_cl_model_output(model, i)->bytes);
+        results[i] = upload(outputs[i], kw_cl_model_output(model, i)->bytes);
+    }
     succeed(kw_cl_model_run(model, sources, results));
-    for (int i = 0; i < KW_MODEL_OUTPUTS; i++) succeed(download(results[i], outputs[i], kw_model_outputs[i].bytes));
-    kw_cl_model_destroy(model);
-
+    for (int i = 0; i < KW_MODEL_OUTPUTS; i++) {
+        succeed(download(results[i], outputs[i], kw_cl_model_output(model, i)->bytes));
+        compare("OpenCL", i, kw_cl_model_output(model, i));
+        clReleaseMemObject(results[i]);
+    }
     for (int i = 0; i < KW_MODEL_INPUTS; i++) clReleaseMemObject(sources[i]);
-    for (int i = 0; i < KW_MODEL_OUTPUTS; i++) clReleaseMemObject(results[i]);
-    close_queue();
-    compare("OpenCL");
 }
 #endif
+
+/* Reads the data of one size. */
+static void read_case(FILE *file) {
+    for (int i = 0; i < KW_MODEL_INPUTS; i++) {
+        size_t *shape = allocate(kw_model_inputs[i].rank * sizeof *shape);
+        for (size_t axis = 0; axis < kw_model_inputs[i].rank; axis++) {
+            int64_t length;
+            read_exactly(file, &length, sizeof length);
+            shape[axis] = (size_t)length;
+        }
+        shapes[i] = shape, inputs[i] = read_array(file);
+    }
+    for (int i = 0; i < KW_MODEL_OUTPUTS; i++) expected[i] = read_sample(file);
+}
+
+static void free_case(void) {
+    for (int i = 0; i < KW_MODEL_INPUTS; i++) free(inputs[i]), free((void *)shapes[i]);
+    for (int i = 0; i < KW_MODEL_OUTPUTS; i++) free_sample(expected[i]);
+}
 
 int main(void) {
     FILE *file = open_data("check/model.bin");
+    int64_t cases;
     read_exactly(file, &tolerance, sizeof tolerance);
-    for (int i = 0; i < KW_MODEL_INPUTS; i++) inputs[i] = read_array(file);
-    for (int i = 0; i < KW_MODEL_OUTPUTS; i++) expected[i] = read_sample(file);
-    fclose(file);
-    for (int i = 0; i < KW_MODEL_OUTPUTS; i++) outputs[i] = allocate(kw_model_outputs[i].bytes);
+    read_exactly(file, &cases, sizeof cases);
 #if KW_HAS_CPU
-    run_on_cpu();
+    kw_model *model;
+    succeed(kw_model_create("model.weights", 0, &model));
 #endif
 #if KW_HAS_OPENCL
-    run_on_opencl();
+    kw_cl_model *cl_model;
+    open_queue();
+    succeed(kw_cl_model_create("model.weights", queue, NULL, &cl_model));
 #endif
-    for (int i = 0; i < KW_MODEL_INPUTS; i++) free(inputs[i]);
-    for (int i = 0; i < KW_MODEL_OUTPUTS; i++) free(outputs[i]), free_sample(expected[i]);
+    while (cases--) {
+        read_case(file);
+#if KW_HAS_CPU
+        run_on_cpu(model);
+#endif
+#if KW_HAS_OPENCL
+        run_on_opencl(cl_model);
+#endif
+        free_case();
+    }
+#if KW_HAS_CPU
+    kw_model_destroy(model);
+#endif
+#if KW_HAS_OPENCL
+    kw_cl_model_destroy(cl_model);
+    close_queue();
+#endif
+    fclose(file);
     return 0;
 }

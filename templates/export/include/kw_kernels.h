@@ -1,4 +1,4 @@
-/* Tuned kernels with their shapes baked in.
+/* Tuned kernels. Each has one shape; only a whole model may have sizes that are given at run time.
  *
  * Find a kernel, create a plan (which packs the weights once), ask for its scratch size, run it any number of
  * times, destroy it. No function aborts or prints, and the library has no global state.
@@ -43,6 +43,8 @@ typedef enum kw_status {
     KW_ERROR_BUILD = 8,          /* the OpenCL driver could not build the kernel */
     KW_ERROR_OPENCL = 9,         /* an OpenCL call failed */
     KW_ERROR_WEIGHTS = 10,       /* the model's weights file is missing, damaged or for another network */
+    KW_ERROR_SHAPE = 11,         /* the model cannot take inputs of these shapes */
+    KW_ERROR_NO_SHAPE = 12,      /* the model has open sizes, and needs a reshape before its first run */
 } kw_status;
 
 const char *kw_status_text(kw_status status);
@@ -173,16 +175,26 @@ void kw_cl_destroy(kw_cl_plan *plan);
 #if KW_HAS_MODEL
 /* ---- The whole model ---- */
 
-/* Dense arrays, with their axes in the order that the ONNX file gives them. */
+/* Dense arrays, with their axes in the order that the ONNX file gives them. An open size is 0 here, and so are the
+ * bytes of a tensor that has one. */
 extern const kw_tensor kw_model_inputs[KW_MODEL_INPUTS], kw_model_outputs[KW_MODEL_OUTPUTS];
 
 #if KW_HAS_CPU
 /* For one thread at a time. */
 typedef struct kw_model kw_model;
 
-/* Packs the weights in the file (model.weights) and allocates the arena. `threads` is 0 for OpenMP's default.
- * After a failure *model is NULL. */
+/* Packs the weights in the file (model.weights) and, if no size is open, allocates the arena. `threads` is 0 for
+ * OpenMP's default. After a failure *model is NULL. */
 kw_status kw_model_create(const char *weights_path, int threads, kw_model **model);
+
+/* Sets the inputs' shapes for the runs that follow: shapes[i] has kw_model_inputs[i].rank lengths. It allocates only
+ * if the arena must grow. After a failure the model keeps its earlier shapes, and `message`, which may be NULL, has up
+ * to message_size bytes that name the node and the rule. */
+kw_status kw_model_reshape(kw_model *model, const size_t *const *shapes, char *message, size_t message_size);
+
+/* A tensor with the shape and the bytes of the last reshape. It belongs to the model. Past the last, NULL. */
+const kw_tensor *kw_model_input(const kw_model *model, size_t index);
+const kw_tensor *kw_model_output(const kw_model *model, size_t index);
 
 /* Runs the network. It allocates nothing. */
 kw_status kw_model_run(kw_model *model, const void *const *inputs, void *const *outputs);
@@ -197,6 +209,12 @@ typedef struct kw_cl_model kw_cl_model;
 /* As kw_cl_create, for every layer, with the weights in the file (model.weights); options->variant must be NULL. */
 kw_status kw_cl_model_create(const char *weights_path, cl_command_queue queue, const kw_cl_options *options,
                              kw_cl_model **model);
+
+/* As on the CPU. Runs that are already enqueued keep their shapes. If the arena must grow, it waits for them. */
+kw_status kw_cl_model_reshape(kw_cl_model *model, const size_t *const *shapes, char *message, size_t message_size);
+
+const kw_tensor *kw_cl_model_input(const kw_cl_model *model, size_t index);
+const kw_tensor *kw_cl_model_output(const kw_cl_model *model, size_t index);
 
 /* Enqueues the network on the model's queue, and does not wait. */
 kw_status kw_cl_model_run(kw_cl_model *model, const cl_mem *inputs, const cl_mem *outputs);

@@ -5,6 +5,7 @@
 #include "dtype.h"
 
 enum { KERNEL_COUNT = 1, MAX_VARIANTS = 2, MAX_BUFFERS = 8, MAX_LAUNCHES = 2, ALIGNMENT = 64, TITLE_BYTES = 128 };
+enum { MAX_EXTENTS = 4, BLOCK_COUNT = 2, MAX_RANK = 4, ARENA_ALIGNMENT = 64 };
 
 static const struct dtype DTYPES[] = {{.bytes = 4, .fraction_bits = 23}};
 

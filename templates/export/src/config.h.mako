@@ -6,11 +6,17 @@
 
 enum {
     KERNEL_COUNT = ${len(entries)},
-    MAX_VARIANTS = ${len(devices)}, /* these three are for one kernel */
-    MAX_BUFFERS = ${max_buffers},
+    MAX_VARIANTS = ${len(devices)}, /* these four are for one kernel */
+    MAX_BUFFERS = ${max_buffers}, /* with room for the pointer to its extents */
     MAX_LAUNCHES = ${max_launches},
+    MAX_EXTENTS = ${max_extents},
     ALIGNMENT = ${alignment}, /* of packed and scratch buffers, in bytes */
     TITLE_BYTES = ${title_bytes}, /* the text that starts the weights file and the self-test's data files */
+% if model:
+    BLOCK_COUNT = ${len(model.stack)}, /* in the model's arena */
+    ARENA_ALIGNMENT = ${model.alignment}, /* of each block */
+    MAX_RANK = ${model.max_rank}, /* of the model's inputs and outputs */
+% endif
 };
 
 static const struct dtype DTYPES[] = {

@@ -19,7 +19,7 @@ struct kw_plan {
     const kw_variant *variant;
     const struct code *code;
     int threads;
-    size_t scratch_bytes, offsets[MAX_BUFFERS];
+    size_t scratch_bytes;
     void *held[MAX_BUFFERS]; /* constant and packed buffers */
 };
 
@@ -68,13 +68,18 @@ static void choose(kw_plan *plan, const kw_variant *wanted) {
     }
 }
 
-struct kw_step kw_internal_record(const kw_plan *plan, void *scratch, void **buffers) {
+struct kw_step kw_internal_record(const kw_plan *plan, const struct geometry *geometry, void *scratch, void **buffers) {
     const struct code *code = plan->code;
     const uintptr_t start = round_up((uintptr_t)scratch, ALIGNMENT);
+    size_t offsets[MAX_BUFFERS];
+    lay_out_scratch(code, geometry, plan->threads, ALIGNMENT, offsets);
     for (size_t i = 0; i < code->buffer_count; i++)
-        buffers[i] = code->buffers[i].role >= SCRATCH ? (void *)(start + plan->offsets[i]) : plan->held[i];
+        buffers[i] = code->buffers[i].role >= SCRATCH ? (void *)(start + offsets[i]) : plan->held[i];
+    buffers[code->buffer_count] = (void *)geometry->extents;
     return (struct kw_step){.run = code->run, .buffers = buffers, .flushes_subnormals = code->flushes_subnormals};
 }
+
+const struct code *kw_internal_code(const kw_plan *plan) { return plan->code; }
 
 int kw_internal_threads(const kw_plan *plan) { return plan->threads; }
 
@@ -89,14 +94,15 @@ static kw_status set_up(kw_plan *plan, const kw_operands *operands) {
     const struct code *code = plan->code;
     TRY(kw_internal_constants(kernel, operands, plan->held + kernel->input_count + kernel->output_count));
     for (size_t i = 0; i < code->buffer_count; i++)
-        if (code->buffers[i].role == PACKED && !(plan->held[i] = kw_internal_allocate(code->buffers[i].bytes)))
+        if (code->buffers[i].role == PACKED && !(plan->held[i] = kw_internal_allocate(code->geometry.bytes[i])))
             return KW_ERROR_MEMORY;
-    const size_t needed = lay_out_scratch(code, plan->threads, ALIGNMENT, plan->offsets);
+    size_t offsets[MAX_BUFFERS];
+    const size_t needed = lay_out_scratch(code, &code->geometry, plan->threads, ALIGNMENT, offsets);
     plan->scratch_bytes = needed ? needed + ALIGNMENT - 1 : 0;
 
     void *buffers[MAX_BUFFERS], *scratch = kw_internal_allocate(needed);
     if (!scratch) return KW_ERROR_MEMORY;
-    struct kw_step packing = kw_internal_record(plan, scratch, buffers);
+    struct kw_step packing = kw_internal_record(plan, &code->geometry, scratch, buffers);
     packing.run = code->setup;
     run_alone(packing, plan->threads);
     free(scratch);
@@ -167,7 +173,7 @@ kw_status kw_run(const kw_plan *plan, const void *const *inputs, void *const *ou
 
     /* The step is recorded on the stack, so threads may run one plan at the same time. */
     void *buffers[MAX_BUFFERS];
-    const struct kw_step step = kw_internal_record(plan, scratch, buffers);
+    const struct kw_step step = kw_internal_record(plan, &plan->code->geometry, scratch, buffers);
     TRY(kw_internal_arrays(kernel, inputs, outputs, buffers));
     for (size_t i = 0; i < kernel->input_count + kernel->output_count; i++)
         if (overlap((uintptr_t)buffers[i], argument(kernel, i)->bytes, (uintptr_t)scratch, plan->scratch_bytes))

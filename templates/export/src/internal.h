@@ -46,22 +46,33 @@ enum role { INPUT, OUTPUT, CONSTANT, PACKED, SCRATCH, THREAD_SCRATCH };
 
 struct buffer {
     enum role role;
-    size_t bytes; /* of thread scratch: from one thread's copy to the next */
-    bool runs;    /* whether a run uses it; the others serve only to pack the constants */
+    bool runs; /* whether a run uses it; the others serve only to pack the constants */
 };
 
 /* Of an OpenCL kernel. A local size of zero leaves the choice to the driver. */
 struct launch {
     const char *function;
     unsigned dimensions;
-    size_t global[3], local[3];
+    size_t local[3];
     unsigned buffer_count, offset_count;
     const unsigned short *arguments; /* indices of the buffers that it takes, then of those whose offsets it takes */
 };
 
+/* The numbers that a kernel's sizes decide. */
+struct geometry {
+    size_t bytes[MAX_BUFFERS];     /* of each buffer; for thread scratch, from one thread's copy to the next */
+    size_t grids[MAX_LAUNCHES][3]; /* the global size of each OpenCL launch */
+    int32_t extents[MAX_EXTENTS];  /* the arguments of a kernel with open sizes */
+};
+
+struct sizing; /* see sizes.h */
+
 struct code {
-    size_t buffer_count;
+    size_t buffer_count, extent_count;
     const struct buffer *buffers;
+    struct geometry geometry; /* for the shapes that its kw_kernel gives */
+    /* With open sizes: checks the kernel's rules, and changes a copy of `geometry`. False if a rule fails. */
+    bool (*resize)(struct sizing *sizing, struct geometry *geometry);
     kw_entry *setup, *run;      /* C; NULL in a build for another architecture */
     bool flushes_subnormals;    /* C */
     const char *source;         /* OpenCL, as are the members below */
@@ -101,7 +112,7 @@ struct kw_details {
 /* Returns a call's status from the enclosing function, unless it is KW_OK. */
 #define TRY(call) do { const kw_status failure = (call); if (failure) return failure; } while (0)
 
-static inline size_t round_up(size_t value, size_t multiple) { return (value + multiple - 1) / multiple * multiple; }
+static inline uint64_t round_up(uint64_t value, size_t multiple) { return (value + multiple - 1) / multiple * multiple; }
 
 static inline bool overlap(uintptr_t a, size_t a_bytes, uintptr_t b, size_t b_bytes) {
     return a_bytes && b_bytes && (a < b ? b - a < a_bytes : a - b < b_bytes);
@@ -125,13 +136,14 @@ static inline bool offers(const kw_kernel *kernel, const kw_variant *variant) {
 static inline double cores_apart(int a, int b) { return a > b ? (double)a / b : (double)b / a; }
 
 /* Places the scratch buffers within one allocation, and returns its size. */
-static inline size_t lay_out_scratch(const struct code *code, int threads, size_t alignment, size_t *offsets) {
-    size_t end = 0;
+static inline uint64_t lay_out_scratch(const struct code *code, const struct geometry *geometry, int threads,
+                                       size_t alignment, size_t *offsets) {
+    uint64_t end = 0;
     for (size_t i = 0; i < code->buffer_count; i++) {
-        const struct buffer *buffer = &code->buffers[i];
-        if (buffer->role < SCRATCH) continue;
-        offsets[i] = round_up(end, alignment);
-        end = offsets[i] + (buffer->role == SCRATCH ? buffer->bytes : buffer->bytes * threads);
+        const enum role role = code->buffers[i].role;
+        if (role < SCRATCH) continue;
+        offsets[i] = end = round_up(end, alignment);
+        end += (uint64_t)geometry->bytes[i] * (role == SCRATCH ? 1 : threads);
     }
     return end;
 }
@@ -144,9 +156,10 @@ void *kw_internal_allocate(size_t bytes);
 
 #if KW_HAS_CPU
 /* Fills in the plan's own buffers and its scratch, and returns the step that runs it. The caller fills in or binds
- * the inputs and outputs, which come first in `buffers`. */
-struct kw_step kw_internal_record(const kw_plan *plan, void *scratch, void **buffers);
+ * the inputs and outputs, which come first in `buffers`. The step points into `geometry`. */
+struct kw_step kw_internal_record(const kw_plan *plan, const struct geometry *geometry, void *scratch, void **buffers);
 
+const struct code *kw_internal_code(const kw_plan *plan);
 int kw_internal_threads(const kw_plan *plan);
 
 /* Lists the caller's inputs and then the outputs in `arrays`. Fails if one is missing or misaligned, or if an output
@@ -155,8 +168,25 @@ kw_status kw_internal_arrays(const kw_kernel *kernel, const void *const *inputs,
 #endif
 
 #if KW_HAS_OPENCL
+/* The part of a whole buffer that a buffer or sub-buffer is. */
+struct region {
+    cl_mem whole;
+    size_t offset, bytes;
+    void *host; /* the caller's memory that the whole buffer uses, if any: a driver may work in that very memory */
+};
+
 /* A run on data that starts `offsets` bytes into the inputs' and then the outputs' buffers. */
-kw_status kw_internal_cl_run(kw_cl_plan *plan, const cl_mem *inputs, const cl_mem *outputs, const size_t *offsets);
+kw_status kw_internal_cl_run(kw_cl_plan *plan, const struct geometry *geometry, struct region scratch,
+                             const cl_mem *inputs, const cl_mem *outputs, const size_t *offsets);
+
+const struct code *kw_internal_cl_code(const kw_cl_plan *plan);
+size_t kw_internal_cl_alignment(const kw_cl_plan *plan);
+
+static inline kw_status status_of(cl_int error) {
+    const bool memory = error == CL_OUT_OF_HOST_MEMORY || error == CL_MEM_OBJECT_ALLOCATION_FAILURE ||
+                        error == CL_INVALID_BUFFER_SIZE;
+    return error == CL_SUCCESS ? KW_OK : memory ? KW_ERROR_MEMORY : KW_ERROR_OPENCL;
+}
 
 struct source {
     const char *text, *flags;

@@ -17,6 +17,8 @@ const char *kw_status_text(kw_status status) {
     case KW_ERROR_BUILD: return "the OpenCL driver could not build the kernel";
     case KW_ERROR_OPENCL: return "an OpenCL call failed";
     case KW_ERROR_WEIGHTS: return "the model's weights file is missing, damaged or for another network";
+    case KW_ERROR_SHAPE: return "the model cannot take inputs of these shapes";
+    case KW_ERROR_NO_SHAPE: return "the model has open sizes, and needs a reshape before its first run";
     }
     return "an unknown status";
 }

@@ -4,29 +4,50 @@
 #include "model.h"
 
 struct kw_cl_model {
+    struct core core;
     kw_cl_plan *plans[KERNEL_COUNT];
-    cl_mem arena;
+    cl_command_queue queue; /* the plans retain it */
+    cl_mem arena, constants;
 };
+
+/* A new buffer that starts with `content`. Drivers allocate at a buffer's first use, so the write shows a lack of
+ * memory now, and not in a run. */
+static kw_status create_buffer(cl_command_queue queue, size_t bytes, const void *content, size_t content_bytes,
+                               cl_mem *result) {
+    cl_context context;
+    cl_int error;
+    TRY(status_of(clGetCommandQueueInfo(queue, CL_QUEUE_CONTEXT, sizeof context, &context, NULL)));
+    const cl_mem buffer = clCreateBuffer(context, CL_MEM_READ_WRITE, bytes, NULL, &error);
+    TRY(status_of(error));
+    if ((error = clEnqueueWriteBuffer(queue, buffer, CL_TRUE, 0, content_bytes, content, 0, NULL, NULL)))
+        clReleaseMemObject(buffer);
+    else
+        *result = buffer;
+    return status_of(error);
+}
+
+static kw_status grow(struct core *core, size_t bytes) {
+    kw_cl_model *model = (kw_cl_model *)core;
+    const cl_mem earlier = model->arena;
+    TRY(create_buffer(model->queue, bytes, "", 1, &model->arena));
+    if (earlier) clReleaseMemObject(earlier);
+    return KW_OK;
+}
 
 static kw_status build(kw_cl_model *model, const unsigned char *payload, cl_command_queue queue,
                        const kw_cl_options *options) {
-    const struct network *network = &kw_internal_network;
-    size_t arena_bytes = 1;
+    const size_t resident_bytes = kw_internal_network.resident_bytes;
+    struct core *core = &model->core;
     for (size_t i = 0; i < KERNEL_COUNT; i++) {
         const void *pointers[MAX_BUFFERS];
         const kw_operands operands = kw_internal_layer_constants(i, payload, pointers);
         TRY(kw_cl_create(kw_kernel_at(i), &operands, queue, options, &model->plans[i]));
-        arena_bytes = larger(arena_bytes, network->layers[i].scratch + kw_cl_scratch_bytes(model->plans[i]));
+        core->codes[i] = kw_internal_cl_code(model->plans[i]);
     }
-    cl_context context;
-    cl_int error = clGetCommandQueueInfo(queue, CL_QUEUE_CONTEXT, sizeof context, &context, NULL);
-    if (!error) model->arena = clCreateBuffer(context, CL_MEM_READ_WRITE, arena_bytes, NULL, &error);
-    if (!error && network->resident_bytes)
-        error = clEnqueueWriteBuffer(queue, model->arena, CL_TRUE, 0, network->resident_bytes, payload, 0, NULL, NULL);
-    if (error) return KW_ERROR_OPENCL;
-    for (size_t i = 0; i < KERNEL_COUNT; i++)
-        TRY(kw_cl_set_scratch(model->plans[i], model->arena, network->layers[i].scratch));
-    return KW_OK;
+    model->queue = queue;
+    if (resident_bytes) TRY(create_buffer(queue, resident_bytes, payload, resident_bytes, &model->constants));
+    core->threads = 1, core->scratch_alignment = kw_internal_cl_alignment(model->plans[0]), core->grow = grow;
+    return kw_internal_start(core);
 }
 
 kw_status kw_cl_model_create(const char *weights_path, cl_command_queue queue, const kw_cl_options *options,
@@ -45,24 +66,45 @@ kw_status kw_cl_model_create(const char *weights_path, cl_command_queue queue, c
     return status;
 }
 
+kw_status kw_cl_model_reshape(kw_cl_model *model, const size_t *const *shapes, char *message, size_t message_size) {
+    return kw_internal_reshape((struct core *)model, shapes, message, message_size);
+}
+
+const kw_tensor *kw_cl_model_input(const kw_cl_model *model, size_t index) {
+    return model && index < KW_MODEL_INPUTS ? &model->core.ports[index] : NULL;
+}
+
+const kw_tensor *kw_cl_model_output(const kw_cl_model *model, size_t index) {
+    return model && index < KW_MODEL_OUTPUTS ? &model->core.ports[KW_MODEL_INPUTS + index] : NULL;
+}
+
 /* `arrays` holds the caller's inputs and then the outputs. */
 static kw_status enqueue_layer(kw_cl_model *model, size_t index, const cl_mem *arrays) {
     const kw_kernel *kernel = kw_kernel_at(index);
+    const struct layout *layout = &model->core.layout;
     cl_mem buffers[MAX_BUFFERS];
     size_t offsets[MAX_BUFFERS];
     for (size_t i = 0; i < kernel->input_count + kernel->output_count; i++) {
         const struct place place = kw_internal_network.layers[index].tensors[i];
-        buffers[i] = place.where == IN_ARENA ? model->arena : arrays[place.at];
-        offsets[i] = place.where == IN_ARENA ? place.at : 0;
+        if (place.where == IN_ARENA)
+            buffers[i] = model->arena, offsets[i] = layout->offsets[place.at];
+        else if (place.where == IN_CONSTANTS)
+            buffers[i] = model->constants, offsets[i] = place.at;
+        else
+            buffers[i] = arrays[place.at], offsets[i] = 0;
     }
-    return kw_internal_cl_run(model->plans[index], buffers, buffers + kernel->input_count, offsets);
+    const size_t block = FIRST_SCRATCH + index;
+    const struct region scratch = {model->arena, layout->offsets[block], layout->block_bytes[block], NULL};
+    return kw_internal_cl_run(model->plans[index], &layout->geometries[index], scratch, buffers,
+                              buffers + kernel->input_count, offsets);
 }
 
 kw_status kw_cl_model_run(kw_cl_model *model, const cl_mem *inputs, const cl_mem *outputs) {
     if (!model || !inputs || !outputs) return KW_ERROR_ARGUMENT;
-    cl_mem arrays[KW_MODEL_INPUTS + KW_MODEL_OUTPUTS];
+    if (!model->arena) return KW_ERROR_NO_SHAPE;
+    cl_mem arrays[PORT_COUNT];
     for (int i = 0; i < KW_MODEL_INPUTS; i++) arrays[i] = inputs[i];
-    for (int i = KW_MODEL_INPUTS; i < KW_MODEL_INPUTS + KW_MODEL_OUTPUTS; i++) {
+    for (int i = KW_MODEL_INPUTS; i < PORT_COUNT; i++) {
         arrays[i] = outputs[i - KW_MODEL_INPUTS];
         for (int j = 0; j < i; j++)
             if (arrays[i] == arrays[j]) return KW_ERROR_OVERLAP;
@@ -75,5 +117,6 @@ void kw_cl_model_destroy(kw_cl_model *model) {
     if (!model) return;
     for (size_t i = 0; i < KERNEL_COUNT; i++) kw_cl_destroy(model->plans[i]);
     if (model->arena) clReleaseMemObject(model->arena);
+    if (model->constants) clReleaseMemObject(model->constants);
     free(model);
 }

@@ -20,19 +20,14 @@ struct kw_cl_plan {
     cl_program program;
     cl_kernel functions[MAX_LAUNCHES];
     cl_mem held[MAX_BUFFERS]; /* constant and packed buffers */
-    size_t alignment, scratch_bytes, offsets[MAX_BUFFERS];
-    cl_mem scratch;
-    size_t scratch_offset;
-    void *scratch_host;
+    size_t alignment;
+    struct region scratch; /* its `bytes` are those that the plan needs */
     cl_int error;
 };
 
 static kw_status checked(kw_cl_plan *plan, cl_int error) {
-    if (error == CL_SUCCESS) return KW_OK;
-    plan->error = error;
-    const bool memory = error == CL_OUT_OF_HOST_MEMORY || error == CL_MEM_OBJECT_ALLOCATION_FAILURE ||
-                        error == CL_INVALID_BUFFER_SIZE;
-    return memory ? KW_ERROR_MEMORY : KW_ERROR_OPENCL;
+    if (error) plan->error = error;
+    return status_of(error);
 }
 
 #define TRY_CL(call) TRY(checked(plan, (call)))
@@ -129,8 +124,8 @@ static kw_status check_device_limits(kw_cl_plan *plan) {
     TRY_CL(DEVICE_INFO(CL_DEVICE_MAX_WORK_ITEM_SIZES, sides));
     for (size_t i = 0; i < plan->code->setup_count + plan->code->launch_count; i++) {
         const struct launch *launch = &plan->code->launches[i];
-        if (launch->buffer_count * address_bits / 8 + launch->offset_count * sizeof(cl_ulong) > argument_bytes)
-            return KW_ERROR_DEVICE;
+        const size_t scalars = launch->offset_count * sizeof(cl_ulong) + plan->code->extent_count * sizeof(cl_int);
+        if (launch->buffer_count * address_bits / 8 + scalars > argument_bytes) return KW_ERROR_DEVICE;
         for (unsigned axis = 0; axis < launch->dimensions; axis++)
             if (launch->local[axis] > sides[axis]) return KW_ERROR_DEVICE;
     }
@@ -211,15 +206,18 @@ static kw_status build_best(kw_cl_plan *plan, const kw_cl_options *options) {
 
 /* ---- Buffers and launches ---- */
 
-static kw_status enqueue(kw_cl_plan *plan, size_t first, size_t count, const cl_mem *buffers,
-                         const cl_ulong *offsets) {
+static kw_status enqueue(kw_cl_plan *plan, const struct geometry *geometry, size_t first, size_t count,
+                         const cl_mem *buffers, const cl_ulong *offsets) {
     for (size_t i = first; i < first + count; i++) {
         const struct launch *launch = &plan->code->launches[i];
         for (unsigned a = 0; a < launch->buffer_count; a++)
             TRY_CL(clSetKernelArg(plan->functions[i], a, sizeof(cl_mem), &buffers[launch->arguments[a]]));
         for (unsigned a = launch->buffer_count; a < launch->buffer_count + launch->offset_count; a++)
             TRY_CL(clSetKernelArg(plan->functions[i], a, sizeof(cl_ulong), &offsets[launch->arguments[a]]));
-        TRY_CL(clEnqueueNDRangeKernel(plan->queue, plan->functions[i], launch->dimensions, NULL, launch->global,
+        if (plan->code->extent_count && i >= plan->code->setup_count)
+            TRY_CL(clSetKernelArg(plan->functions[i], launch->buffer_count + launch->offset_count,
+                                  plan->code->extent_count * sizeof(cl_int), geometry->extents));
+        TRY_CL(clEnqueueNDRangeKernel(plan->queue, plan->functions[i], launch->dimensions, NULL, geometry->grids[i],
                                       launch->local[0] ? launch->local : NULL, 0, NULL, NULL));
     }
     return KW_OK;
@@ -238,10 +236,10 @@ static kw_status pack(kw_cl_plan *plan, void *const *constants) {
         void *content = buffer->role == CONSTANT ? *constants++ : NULL;
         const cl_mem_flags flags = content ? CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR : CL_MEM_READ_WRITE;
         cl_int error;
-        plan->held[i] = clCreateBuffer(plan->context, flags, buffer->bytes, content, &error);
+        plan->held[i] = clCreateBuffer(plan->context, flags, code->geometry.bytes[i], content, &error);
         TRY_CL(error);
     }
-    TRY(enqueue(plan, 0, code->setup_count, plan->held, (const cl_ulong[MAX_BUFFERS]){0}));
+    TRY(enqueue(plan, &code->geometry, 0, code->setup_count, plan->held, (const cl_ulong[MAX_BUFFERS]){0}));
     if (code->setup_count) TRY_CL(clFinish(plan->queue));
     for (size_t i = 0; i < code->buffer_count; i++)
         if (code->buffers[i].role >= SCRATCH || !code->buffers[i].runs) release_buffer(plan, i);
@@ -262,7 +260,8 @@ static kw_status set_up(kw_cl_plan *plan, cl_command_queue queue, const kw_cl_op
     plan->alignment = alignment_bits / 8 > ALIGNMENT ? alignment_bits / 8 : ALIGNMENT;
     if (!is_usable(plan)) return KW_ERROR_DEVICE;
     TRY(build_best(plan, options));
-    plan->scratch_bytes = lay_out_scratch(plan->code, 1, plan->alignment, plan->offsets);
+    size_t offsets[MAX_BUFFERS];
+    plan->scratch.bytes = lay_out_scratch(plan->code, &plan->code->geometry, 1, plan->alignment, offsets);
     return pack(plan, constants);
 }
 
@@ -292,16 +291,13 @@ kw_status kw_cl_create(const kw_kernel *kernel, const kw_operands *operands, cl_
 
 const kw_variant *kw_cl_plan_variant(const kw_cl_plan *plan) { return plan ? plan->variant : NULL; }
 
-size_t kw_cl_scratch_bytes(const kw_cl_plan *plan) { return plan ? plan->scratch_bytes : 0; }
+size_t kw_cl_scratch_bytes(const kw_cl_plan *plan) { return plan ? plan->scratch.bytes : 0; }
 
 cl_int kw_cl_last_error(const kw_cl_plan *plan) { return plan ? plan->error : CL_SUCCESS; }
 
-/* The part of a whole buffer that a buffer or sub-buffer is. */
-struct region {
-    cl_mem whole;
-    size_t offset, bytes;
-    void *host; /* the caller's memory that the whole buffer uses, if any: a driver may work in that very memory */
-};
+const struct code *kw_internal_cl_code(const kw_cl_plan *plan) { return plan->code; }
+
+size_t kw_internal_cl_alignment(const kw_cl_plan *plan) { return plan->alignment; }
 
 /* `forbidden` has the flags under which a kernel's use of the buffer would be undefined. */
 static kw_status locate(kw_cl_plan *plan, cl_mem buffer, cl_mem_flags forbidden, size_t alignment,
@@ -329,57 +325,58 @@ static bool collide(struct region a, struct region b) {
 
 kw_status kw_cl_set_scratch(kw_cl_plan *plan, cl_mem scratch, size_t offset) {
     if (!plan) return KW_ERROR_ARGUMENT;
-    if (!plan->scratch_bytes) return KW_OK;
+    if (!plan->scratch.bytes) return KW_OK;
     struct region region;
     TRY(locate(plan, scratch, CL_MEM_READ_ONLY | CL_MEM_WRITE_ONLY, ALIGNMENT, &region));
     if (region.whole != scratch || offset % plan->alignment) return KW_ERROR_ARGUMENT;
-    if (offset > region.bytes || region.bytes - offset < plan->scratch_bytes) return KW_ERROR_SCRATCH;
+    if (offset > region.bytes || region.bytes - offset < plan->scratch.bytes) return KW_ERROR_SCRATCH;
     TRY_CL(clRetainMemObject(scratch));
-    if (plan->scratch) clReleaseMemObject(plan->scratch);
-    plan->scratch = scratch;
-    plan->scratch_offset = offset;
-    plan->scratch_host = region.host;
+    if (plan->scratch.whole) clReleaseMemObject(plan->scratch.whole);
+    plan->scratch = (struct region){scratch, offset, plan->scratch.bytes, region.host};
     return KW_OK;
 }
 
 kw_status kw_cl_run(kw_cl_plan *plan, const cl_mem *inputs, const cl_mem *outputs) {
-    return kw_internal_cl_run(plan, inputs, outputs, (const size_t[MAX_BUFFERS]){0});
+    static const size_t offsets[MAX_BUFFERS];
+    if (!plan || !inputs || !outputs) return KW_ERROR_ARGUMENT;
+    if (plan->scratch.bytes && !plan->scratch.whole) return KW_ERROR_SCRATCH;
+    return kw_internal_cl_run(plan, &plan->code->geometry, plan->scratch, inputs, outputs, offsets);
 }
 
-kw_status kw_internal_cl_run(kw_cl_plan *plan, const cl_mem *inputs, const cl_mem *outputs, const size_t *offsets) {
-    if (!plan || !inputs || !outputs) return KW_ERROR_ARGUMENT;
-    if (plan->scratch_bytes && !plan->scratch) return KW_ERROR_SCRATCH;
+kw_status kw_internal_cl_run(kw_cl_plan *plan, const struct geometry *geometry, struct region scratch,
+                             const cl_mem *inputs, const cl_mem *outputs, const size_t *offsets) {
     const kw_kernel *kernel = plan->kernel;
-    const struct region scratch = {plan->scratch, plan->scratch_offset, plan->scratch_bytes, plan->scratch_host};
     /* Kernels for a GPU load aligned vectors, and those for a CPU do not. */
     const bool for_cpu = kernel->details->builds[plan->variant - kernel->variants].device->features & HAS_CPU;
     struct region regions[MAX_BUFFERS];
     cl_mem buffers[MAX_BUFFERS];
     cl_ulong starts[MAX_BUFFERS] = {0};
+    size_t in_scratch[MAX_BUFFERS];
+    lay_out_scratch(plan->code, geometry, 1, plan->alignment, in_scratch);
     memcpy(buffers, plan->held, sizeof buffers);
     for (size_t i = 0; i < plan->code->buffer_count; i++)
         if (plan->code->buffers[i].role >= SCRATCH)
-            buffers[i] = plan->scratch, starts[i] = plan->scratch_offset + plan->offsets[i];
+            buffers[i] = scratch.whole, starts[i] = scratch.offset + in_scratch[i];
     for (size_t i = 0; i < kernel->input_count + kernel->output_count; i++) {
         const bool written = i >= kernel->input_count;
         buffers[i] = written ? outputs[i - kernel->input_count] : inputs[i];
         const size_t alignment = for_cpu ? element_bytes(argument(kernel, i)->dtype) : ALIGNMENT;
         TRY(locate(plan, buffers[i], written ? CL_MEM_READ_ONLY : CL_MEM_WRITE_ONLY, alignment, &regions[i]));
-        if (regions[i].bytes < offsets[i] + argument(kernel, i)->bytes) return KW_ERROR_ARGUMENT;
+        if (regions[i].bytes < offsets[i] + geometry->bytes[i]) return KW_ERROR_ARGUMENT;
         starts[i] = offsets[i];
-        regions[i].offset += offsets[i], regions[i].bytes = argument(kernel, i)->bytes;
+        regions[i].offset += offsets[i], regions[i].bytes = geometry->bytes[i];
         if (collide(regions[i], scratch)) return KW_ERROR_OVERLAP;
         for (size_t j = 0; written && j < i; j++)
             if (collide(regions[i], regions[j])) return KW_ERROR_OVERLAP;
     }
-    return enqueue(plan, plan->code->setup_count, plan->code->launch_count, buffers, starts);
+    return enqueue(plan, geometry, plan->code->setup_count, plan->code->launch_count, buffers, starts);
 }
 
 void kw_cl_destroy(kw_cl_plan *plan) {
     if (!plan) return;
     release_program(plan);
     for (size_t i = 0; i < MAX_BUFFERS; i++) release_buffer(plan, i);
-    if (plan->scratch) clReleaseMemObject(plan->scratch);
+    if (plan->scratch.whole) clReleaseMemObject(plan->scratch.whole);
     if (plan->queue) clReleaseCommandQueue(plan->queue);
     free(plan);
 }
