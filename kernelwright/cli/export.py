@@ -10,6 +10,7 @@ import typer
 from kernelwright.backends.compiler import FLAGS
 from kernelwright.cli import formatting, models, options, terminal
 from kernelwright.cli.named_devices import DevicesOption, named_devices, usual_device
+from kernelwright.ops import Problem
 from kernelwright.tuned.table import Hardware
 
 if TYPE_CHECKING:
@@ -45,15 +46,37 @@ def export(
     prefix, out = checked_prefix(prefix), options.output_folder(out)
     work = options.open_workload(workload, layout, dtype, only, shape)
     devices = export_devices(device or [usual_device(work)], tables, threads, not no_fallback)
-    if work.model:
+    whole = work.model and not (work.model.skipped or only)
+    if work.model and not layout:
         lookup = next(iter(named_devices(device or ["cpu"], tables, threads).values()))
-        library, files = models.exported(work, layout, only, lookup, devices, prefix)
+        layout = work.model.best_layout(lookup)
+        work = models.in_layout(work, layout, only)
+    if whole:
+        from kernelwright.model.export import model_project
+
+        library, files = model_project(work.model.network(layout), devices, prefix, FLAGS)
     else:
-        library = Library(by_name(work.problems), devices)
+        if work.model:
+            terminal.notice(
+                "some layers are left out, so the project has the others' kernels but no function for the model"
+            )
+        library = Library(by_name(_with_fixed_sizes(work.problems)), devices)
         files = project_files(library, prefix, FLAGS)
     write_project(out, files)
     _summarize(library)
+    if whole and any(problem.has_open_sizes for problem in work.problems):
+        terminal.say("The model has open sizes: reshape it before its first run. The table above shows typical sizes.")
     terminal.say(f"Wrote {out}. There, `make` builds the library and `make check` tests it.")
+
+
+def _with_fixed_sizes(problems: Sequence[Problem]) -> list[Problem]:
+    """A kernel on its own has no reshape step in C."""
+    if any(problem.has_open_sizes for problem in problems):
+        terminal.notice(
+            "only a whole model can keep open sizes in C, so these kernels are fixed at the typical sizes listed "
+            "below; for others, give fixed sizes in --shape or in the workload"
+        )
+    return [problem.at_typical_sizes for problem in problems]
 
 
 def export_devices(specs: Sequence[str], folder: Path | None, threads: int | None, fallback: bool) -> list["Device"]:

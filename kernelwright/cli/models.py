@@ -8,14 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kernelwright.api.runtime import Runtime
-from kernelwright.backends.compiler import FLAGS
 from kernelwright.cli import formatting, terminal
 from kernelwright.ops.problem import LAYOUTS
-from kernelwright.tuned.lookup import Lookup
 from kernelwright.workloads import Workload
 
 if TYPE_CHECKING:
-    from kernelwright.gen.export.library import Device, Library
     from kernelwright.model.profiles import Profile
     from kernelwright.model.runner import Model
     from kernelwright.model.workload import ModelWorkload
@@ -47,7 +44,7 @@ def race_layouts(models: Mapping[str, "Model"]) -> dict[str, float]:
     return {layout: sum(map(min, zip(*rounds, strict=True))) for layout, rounds in runs.items()}
 
 
-def _in_layout(work: Workload, layout: str, only: Sequence[str] | None) -> Workload:
+def in_layout(work: Workload, layout: str, only: Sequence[str] | None) -> Workload:
     return dataclasses.replace(work, problems=work.model.problems(layout)).only(only or ())
 
 
@@ -74,7 +71,7 @@ class ModelTuning:
             times = " and ".join(f"{formatting.duration(taken)} in {name}" for name, taken in seconds.items())
             terminal.say(f"{model.name} takes {times}; tuning it in {layout}.")
         left = budget and max(budget - (time.monotonic() - start), budget / 4)
-        return _in_layout(work, layout, only), left
+        return in_layout(work, layout, only), left
 
     def show_result(self, model: "ModelWorkload") -> None:
         from kernelwright.model.profiles import Profile
@@ -82,27 +79,6 @@ class ModelTuning:
         runtime = self._runtime()
         built = _built(model, runtime, model.best_layout(runtime._lookup), self._size)
         show_profile(Profile.measure(model.name, built), self._tables)
-
-
-def exported(
-    work: Workload,
-    layout: str | None,
-    only: Sequence[str] | None,
-    lookup: Lookup,
-    devices: Sequence["Device"],
-    prefix: str,
-) -> tuple["Library", dict[str, bytes]]:
-    """Exports the whole network. If some of its layers are left out, it exports only the others' kernels."""
-    from kernelwright.gen.export.library import Library, by_name
-    from kernelwright.gen.export.project import project_files
-    from kernelwright.model.export import model_project
-
-    if not (work.model.skipped or only):
-        return model_project(work.model.network(layout or work.model.best_layout(lookup)), devices, prefix, FLAGS)
-    terminal.notice("some layers are left out, so the project has the others' kernels but no function for the model")
-    problems = (work if layout else _in_layout(work, work.model.best_layout(lookup), only)).problems
-    library = Library(by_name(problems), devices)
-    return library, project_files(library, prefix, FLAGS)
 
 
 def profile_rows(profile: "Profile") -> list[list[str]]:

@@ -12,7 +12,7 @@ from kernelwright.cli.named_devices import DevicesOption, named_devices, usual_d
 from kernelwright.errors import DeviceError, InputError
 from kernelwright.files import tables_folder
 from kernelwright.runtime import KernelLoader
-from kernelwright.runtime.kernels import cached_choice, cached_kernel
+from kernelwright.runtime.kernels import cached_kernel, cached_ranges
 
 
 def precompile(
@@ -36,8 +36,9 @@ def precompile(
         backend = backend_for(target.language)
         if not backend.load().driver_builds:
             kernels = (
-                cached_kernel(problem, target, cached_choice(problem, lookup, cache).variant, cache)
+                cached_kernel(problem, target, choice.variant, cache)
                 for problem in problems
+                for _, choice in cached_ranges(problem, lookup, cache)
             )
             backend.load().precompile(target, kernels, cache)
         elif backend_of(spec):
