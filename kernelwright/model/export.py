@@ -4,11 +4,10 @@ import hashlib
 import math
 import struct
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from kernelwright.gen.export.check_sizes import check_sizes
 from kernelwright.gen.export.library import Device, Library
 from kernelwright.gen.export.literals import printable
 from kernelwright.gen.export.model_part import MARK, Layer, ModelPart, Place, title
@@ -20,11 +19,13 @@ from kernelwright.gen.export.size_functions import SizeFunction, Store, size_fun
 from kernelwright.gen.kernel import ALIGNMENT, round_up
 from kernelwright.model.arena import plan_arena
 from kernelwright.model.network import Network
+from kernelwright.model.typical_sizes import values_that_meet
 from kernelwright.ops import MaxPool, Tensor
 from kernelwright.ops.dtypes import Array, float_tolerance, random_array
 from kernelwright.ops.requirements import Requirement
-from kernelwright.ops.sizes import MAX_SIZE, Size, substituted, symbol, symbols
+from kernelwright.ops.sizes import MAX_SIZE, Size, symbol, symbols, typical
 from kernelwright.ops.windows import LazyArray
+from kernelwright.runtime.sizing import symbol_sources
 
 # Scratch must start on a multiple of the device's base alignment, and no known device asks for more.
 _OPENCL_ALIGNMENT = 4096
@@ -34,16 +35,32 @@ def model_project(
     network: Network, devices: Sequence[Device], prefix: str, flags: Sequence[str]
 ) -> tuple[Library, dict[str, bytes]]:
     """The network's kernels, and the files of their project with the model's added."""
-    sizes = check_sizes(network.symbols, network.requirements)
-    axes, rules = _input_axes(network, sizes[0])
+    axes, rules = _input_axes(network)
     library = Library({f"{i}: {problem.name}": problem for i, problem in enumerate(network.problems)}, devices, axes)
-    # The smallest goes first, so that the arena grows once and is then reused.
-    cases = [network.at(values) if values else network for values in sizes[1:2] + sizes[:1] + sizes[2:]]
+    cases = [network.at(values) if values else network for values in self_test_sizes(network)]
     return library, project_files(library, prefix, flags, _model_part(network, library, rules, _test_data(cases)))
 
 
-def _input_axes(network: Network, values: Mapping[str, int]) -> tuple[dict[str, int], list[Requirement]]:
-    """A symbol for each axis of each input, with its length at these values, and the rules for the caller's lengths.
+def self_test_sizes(network: Network) -> list[dict[str, int]]:
+    """Up to three values for the symbols: small, typical and in between, so that the arena grows and is then reused.
+
+    Where the requirements allow it, the smaller lengths are odd and differ between axes, and the last batch is 2.
+    """
+    sources = symbol_sources([network.buffers[i] for i in network.inputs])
+
+    def smaller(divisor: int, batch: int) -> dict[str, int] | Requirement:
+        wanted = {
+            name: value * (sources[name][0][1] + 1) // divisor | 1 if value > 8 else batch
+            for name, value in network.symbols.items()
+        }
+        return values_that_meet(network.requirements, wanted)
+
+    found = [values for values in (smaller(24, 1), network.symbols, smaller(9, 2)) if isinstance(values, dict)]
+    return [values for number, values in enumerate(found) if values not in found[:number]]
+
+
+def _input_axes(network: Network) -> tuple[dict[str, int], list[Requirement]]:
+    """A symbol for each axis of each input, with its typical length, and the rules for the caller's lengths.
 
     An axis has the network's own symbol where that first occurs. Any other gets a new one, which must equal its length.
     """
@@ -60,7 +77,7 @@ def _input_axes(network: Network, values: Mapping[str, int]) -> tuple[dict[str, 
                 name = f"{unused}_{len(axes)}"
                 subject += f", like {sources[length]}," if length in sources else ""
                 rules.append(Requirement(symbol(name, 1), "==", length, subject))
-            axes[name] = substituted(length, values)
+            axes[name] = typical(length)
     return axes, rules
 
 

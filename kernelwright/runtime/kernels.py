@@ -11,9 +11,7 @@ from kernelwright.gen.kernel import Kernel, Variant
 from kernelwright.gen.registry import ALGORITHMS
 from kernelwright.gen.target import Target
 from kernelwright.ops import CustomProblem, Problem
-from kernelwright.ops.sizes import typical
-from kernelwright.tuned.layers import elements
-from kernelwright.tuned.lookup import Choice, Lookup, SizeRange, choice_at
+from kernelwright.tuned.lookup import Choice, Lookup, SizeRange
 
 _PACKAGE = Path(__file__).parent.parent
 
@@ -43,11 +41,6 @@ def cached_ranges(problem: Problem, lookup: Lookup, cache: Cache) -> list[SizeRa
     rows = [[start, [v.algorithm, dict(v.params), dict(v.typical)], origin] for start, (v, origin) in ranges]
     cache.write(name, json.dumps(rows).encode(), warn=False)
     return ranges
-
-
-def cached_choice(problem: Problem, lookup: Lookup, cache: Cache) -> Choice:
-    """For open sizes, the choice at their typical values."""
-    return choice_at(cached_ranges(problem, lookup, cache), typical(elements(problem)))
 
 
 def cached_kernel(problem: Problem, target: Target, variant: Variant, cache: Cache) -> Kernel:

@@ -4,7 +4,7 @@ from kernelwright.gen.space import VariantSpace
 from kernelwright.ops.arrays import Concat
 from kernelwright.ops.reduction import Softmax
 from kernelwright.ops.sizes import symbol
-from kernelwright.runtime.kernels import cached_choice, cached_kernel, cached_ranges
+from kernelwright.runtime.kernels import cached_kernel, cached_ranges
 from kernelwright.tuned.layers import elements
 from kernelwright.tuned.lookup import Lookup, choice_at
 from kernelwright.tuned.table import Table, read_table, store
@@ -44,7 +44,7 @@ def test_ranges_meet_between_the_sizes_whose_winners_differ():
     assert tasks == [1024, 1024, 2048, 2048]
     for _ in ("computed", "read back"):
         assert cached_ranges(problem, lookup, Cache()) == ranges
-        assert cached_choice(problem, lookup, Cache()) == lookup.choose(problem) == (with_task(2048), "tuned")
+        assert lookup.choose(problem) == (with_task(2048), "tuned")
 
 
 def test_fixed_and_open_entries_lend_to_each_other_at_the_typical_sizes():
@@ -67,7 +67,7 @@ def test_a_winner_is_rendered_as_it_was_measured_even_if_other_typical_sizes_rul
     winner = next(variant for variant in VariantSpace(tuned, CHIP.target).all() if not space.admit(variant))
     stored = entry(tuned, CHIP, winner)
     for _ in ("computed", "read back"):
-        variant, origin = cached_choice(loaded, Lookup(CHIP, [Table(CHIP, {stored.key: stored})]), Cache())
+        ((_, (variant, origin)),) = cached_ranges(loaded, Lookup(CHIP, [Table(CHIP, {stored.key: stored})]), Cache())
         assert (variant, origin) == (winner, "tuned")
         kernel, measured = cached_kernel(loaded, CHIP.target, variant, Cache()), render(tuned, CHIP.target, winner)
         assert kernel.at({"m": 19}).digest == measured.at({"n": 10}).digest

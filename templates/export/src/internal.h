@@ -112,7 +112,7 @@ struct kw_details {
 /* Returns a call's status from the enclosing function, unless it is KW_OK. */
 #define TRY(call) do { const kw_status failure = (call); if (failure) return failure; } while (0)
 
-static inline uint64_t round_up(uint64_t value, size_t multiple) { return (value + multiple - 1) / multiple * multiple; }
+static inline uint64_t round_up(uint64_t value, size_t unit) { return (value + unit - 1) / unit * unit; }
 
 static inline bool overlap(uintptr_t a, size_t a_bytes, uintptr_t b, size_t b_bytes) {
     return a_bytes && b_bytes && (a < b ? b - a < a_bytes : a - b < b_bytes);

@@ -9,16 +9,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import kernelwright as kw
 from kernelwright.backends.compiler import FLAGS
 from kernelwright.backends.cpu import host
-from kernelwright.gen.export.check_sizes import check_sizes
 from kernelwright.gen.export.project import write_project
 from kernelwright.gen.render import TEMPLATES
 from kernelwright.gen.target import PROFILES
-from kernelwright.model.export import model_project
+from kernelwright.model.export import model_project, self_test_sizes
 from kernelwright.model.workload import read_model
-from kernelwright.ops.requirements import Requirement
 from kernelwright.ops.sizes import FUNCTIONS, symbol
 from tests.support import cli
 from tests.support.exported import SANITIZERS, attempt, make, require_opencl_for_c, succeed, untuned
@@ -87,7 +84,7 @@ def test_the_self_test_runs_three_sizes_and_the_example_takes_shapes_that_agree(
     net = Builder()
     y = net("Mul", net("Add", net.input((1, 2, 5, "w")), net.input((1, 2, 5, "w"), "z")), net.random(2, 5, 1))
     path, folder = saved(net.model(y), tmp_path), tmp_path / "out"
-    outcome = cli.succeed("export", path, "--shape", "x=1,2,5,any", "--no-fallback", "--prefix", "net", "--out", folder)
+    outcome = cli.succeed("export", path, "--no-fallback", "--prefix", "net", "--out", folder)
     assert "reshape it before its first run" in outcome.out
     report = make(folder, "all", "check", flags="-O0").splitlines()
     assert len({line.partition(" has ")[0] for line in report if line.startswith("model on the CPU")}) == 3
@@ -102,15 +99,15 @@ def test_the_self_test_runs_three_sizes_and_the_example_takes_shapes_that_agree(
 
     assert example("1,2,5,7", "1,2,5,7").stdout == "1,2,5,7\n"
     assert_agree({y: np.fromfile(folder / "y", np.float32).reshape(1, 2, 5, 7)}, expected(path, inputs))
-    assert "input 'z', like axis 3 of the input 'x', must be 7, not 8" in example("1,2,5,7", "1,2,5,8").stderr
+    assert "(Add): to match 'x', axis 3 of 'z' must be 7, not 8" in example("1,2,5,7", "1,2,5,8").stderr
     assert "a length for each of the input's axes" in example("1,2,5", "1,2,5,7").stderr
     assert "is needed for each input" in example().stderr
 
 
 def test_some_layers_of_an_open_model_are_exported_at_their_typical_sizes(tmp_path):
     net = Builder()
-    path = saved(net.model(net("Hardmax", net("Relu", net.input((1, 1, 4, "w"))))), tmp_path)
-    outcome = cli.succeed("export", path, "--no-fallback", "--out", tmp_path / "out")
+    path = saved(net.model(net("Hardmax", net("Relu", net.input((1, 1, "h", "w"))))), tmp_path)
+    outcome = cli.succeed("export", path, "--shape", "x=1,1,4,any", "--no-fallback", "--out", tmp_path / "out")
     assert "fixed at the typical sizes" in " ".join(outcome.err.split())
     assert "resize" not in (tmp_path / "out/src/table.c").read_text()
     assert "0 failed" in make(tmp_path / "out", "check", flags="-O0")
@@ -133,13 +130,11 @@ def test_the_arithmetic_in_c_is_pythons_or_reports_an_overflow(tmp_path):
             assert (None if sizing.overflowed else found) == (wanted if fits else None), (name, operands)
 
 
-def test_the_self_tests_sizes_meet_the_models_rules():
-    typical = {"n": 1, "h": 256, "w": 256, "half": 128}
-    n, h, w, half = itertools.starmap(symbol, typical.items())
-    rules = [Requirement(h % 16, "==", 12, "h"), Requirement(w, "==", 2 * half, "w"), Requirement(n, "<=", 2, "n")]
-    sizes = check_sizes(typical, rules)
-    assert all(size["h"] % 16 == 12 and size["w"] == 2 * size["half"] for size in sizes)
-    assert [size["n"] for size in sizes] == [1, 1, 2]
-    assert sizes[1]["h"] < sizes[2]["h"] < sizes[0]["h"] < 270
-    with pytest.raises(kw.InputError, match=r"h must be at least 100000, not 256.*--shape"):
-        check_sizes(typical, [Requirement(h, ">=", 100_000, "h")])
+def test_the_self_tests_sizes_meet_the_models_rules(tmp_path):
+    net = Builder()
+    x = net.input(("n", 1, "h", "w"))
+    y = net("Add", x, net.up(net("MaxPool", x, kernel_shape=[8, 8], strides=[8, 8]), 1, 1, 8, 8))
+    small, typical, between = self_test_sizes(read_model(saved(net.model(y), tmp_path)).network("NCHW"))
+    assert (small["batch"], typical["batch"], between["batch"]) == (1, 1, 2)
+    for side in ("height", "width"):
+        assert small[side] < between[side] < typical[side] and small[side] % 8 == between[side] % 8 == 0
