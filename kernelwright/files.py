@@ -2,9 +2,10 @@
 
 import os
 import stat
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Literal
+from typing import BinaryIO, Literal
 
 from kernelwright.errors import InputError
 
@@ -31,8 +32,15 @@ def tables_folder(given: str | os.PathLike[str] | None) -> Path:
 
 
 def write_atomically(path: Path, content: bytes, *, durable: bool = True, shared: bool = False) -> None:
-    """Readers see the old content or the new, whatever stops the writer; if `durable`, even a power cut.
+    with atomic_file(path, durable=durable, shared=shared) as file:
+        file.write(content)
 
+
+@contextmanager
+def atomic_file(path: Path, *, durable: bool = True, shared: bool = False) -> Iterator[BinaryIO]:
+    """A file to write in place of `path`.
+
+    Readers see the old content or the new, whatever stops the writer; if `durable`, even a power cut.
     If `shared`, all who may write to the folder may also write to the file, and to the folders made for it.
     """
     if shared:
@@ -42,7 +50,7 @@ def write_atomically(path: Path, content: bytes, *, durable: bool = True, shared
     partial = path.with_name(f".{os.urandom(8).hex()}.partial")
     try:
         with partial.open("wb") as file:
-            file.write(content)
+            yield file
             if durable:
                 file.flush()
                 os.fsync(file.fileno())

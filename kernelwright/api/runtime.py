@@ -54,16 +54,21 @@ class Runtime(KernelLoader):
         *,
         dtype: Any = "f32",
         layout: str | None = None,
+        memory_limit: int | str | None = None,
     ) -> "Model":
         """Builds the network in an ONNX file. The model serves every size of the dimensions that are open.
 
         `shapes` gives inputs' shapes, with None for an open dimension. Other inputs are as the file has them.
 
         `dtype` ("f32" or "f16") and `layout` are those inside the network; by default the tables choose the layout.
+        An input that needs more than `memory_limit`, in bytes or as text such as "2GB", runs in overlapping tiles.
         """
         from kernelwright.model.runner import Model
+        from kernelwright.model.tiling_load import load_tiled
         from kernelwright.model.workload import read_model
 
+        if memory_limit is not None:
+            return load_tiled(self, path, shapes, dtype, layout, memory_limit)
         workload = read_model(path, shapes, dtype)
         return Model(self, workload.network(workload.best_layout(self._lookup) if layout is None else layout))
 

@@ -33,11 +33,14 @@ def digest(*parts: object) -> str:
 def size_limit() -> int:
     """KERNELWRIGHT_CACHE_LIMIT, in bytes."""
     text = os.environ.get("KERNELWRIGHT_CACHE_LIMIT")
-    if not text:
-        return DEFAULT_LIMIT
+    return parse_bytes("KERNELWRIGHT_CACHE_LIMIT", text) if text else DEFAULT_LIMIT
+
+
+def parse_bytes(name: str, text: str) -> int:
+    """Text such as "500M" or "2 GB", in powers of 1024. `name` is for the message."""
     size = re.fullmatch(r"(\d+(?:\.\d+)?) *(?:([kmgt])i?)?b?", text.strip().lower())
     if not size:
-        raise InputError(f"KERNELWRIGHT_CACHE_LIMIT={text!r} is not a size; give one such as 500M or 2G")
+        raise InputError(f"{name}={text!r} is not a size; give one such as 500M or 2G")
     return int(float(size[1]) * 1024 ** " kmgt".index(size[2] or " "))
 
 

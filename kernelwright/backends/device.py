@@ -193,6 +193,8 @@ class LaunchSequence(ABC):
     The other methods do none of that.
     """
 
+    stages_ports: ClassVar[bool] = False  # whether it copies NumPy arrays to and from buffers, which it keeps
+
     def __init__(self, device: Device, steps: Sequence[Step]) -> None:
         self.device, self.steps = device, steps
         self.geometry: Geometry | None = None  # the size that it is set to
@@ -212,6 +214,11 @@ class LaunchSequence(ABC):
             self.arena, self.arena_bytes = self.device.empty((size,), "u8"), size
         self._resize(geometry)
         self.geometry = geometry
+
+    def release(self) -> None:
+        """Frees the memory that grows with the size. The next run allocates just what it needs."""
+        self.geometry, self.arena, self.arena_bytes = None, None, 0
+        self._forget_arena()
 
     def _forget_arena(self) -> None:  # noqa: B027
         """Drops whatever the back end has prepared for the arena that was just released."""

@@ -26,6 +26,8 @@ def _on_device(array: Any) -> bool:
 class OpenCLSequence(LaunchSequence):
     """If the first input is a NumPy array, `run` copies both ways and waits. With a device array it only enqueues."""
 
+    stages_ports = True
+
     def __init__(self, device: Device, queue: Any, steps: Sequence[Step], ports: Ports) -> None:
         super().__init__(device, steps)
         self._queue = queue
@@ -39,6 +41,10 @@ class OpenCLSequence(LaunchSequence):
         self._bound_buffers: dict[int, list[Any]] = {}
         self._checked: list[Any] = []  # the caller's device arrays, while they are the bound ones
         self._staging: dict[int, DeviceArray] = {}  # bytes, for each port that has been given a NumPy array
+
+    def release(self) -> None:
+        super().release()
+        self._staging, self._checked, self._bound, self._bound_buffers = {}, [], [None] * len(self._bound), {}
 
     def _forget_arena(self) -> None:
         for launches in self._kept:

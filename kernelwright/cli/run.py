@@ -1,6 +1,5 @@
 """kernelwright run"""
 
-import io
 import zipfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -11,9 +10,10 @@ import numpy as np
 import typer
 
 from kernelwright.api.runtime import Runtime
+from kernelwright.backends.cache import parse_bytes
 from kernelwright.cli import models, options, terminal
 from kernelwright.errors import InputError, suggestion
-from kernelwright.files import tables_folder, write_atomically
+from kernelwright.files import atomic_file, tables_folder
 from kernelwright.ops.dtypes import DTYPES, FLOATS, Array, is_finite
 from kernelwright.ops.problem import LAYOUTS
 
@@ -35,6 +35,9 @@ def run(
     layout: Annotated[
         str | None, typer.Option(metavar="nchw|nhwc", help="Inside the network; by default the faster.")
     ] = None,
+    memory_limit: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="Such as 2GB. An input that needs more runs in tiles.")
+    ] = None,
     profile: Annotated[bool, typer.Option("--profile", help="Also time each layer, for here and the report.")] = False,
 ) -> None:
     """Run an ONNX model on arrays in files. Open dimensions take the arrays' sizes."""
@@ -51,12 +54,17 @@ def run(
         if len(sizes) != len(own) or any(size not in (None, n) for size, n in zip(sizes, own, strict=True)):
             raise InputError(f"--shape gives {name!r} the shape {sizes}, but {files[name]} has {own}")
     options.existing_tables(tables)
-    network = _load(Runtime(device, tables=tables, threads=threads), model, given, shapes, dtype, layout)
+    runtime = Runtime(device, tables=tables, threads=threads)
+    if memory_limit is None:
+        network = _load(runtime, model, given, shapes, dtype, layout)
+    else:
+        limit = parse_bytes("--memory-limit", memory_limit)
+        network = runtime.load_model(model, shapes | given, dtype=dtype, layout=layout, memory_limit=limit)
     for tensor in network._ports.inputs:
         if tensor.dtype in FLOATS and arrays[tensor.name].dtype.kind == "f":  # NumPy saves doubles unless told
             arrays[tensor.name] = arrays[tensor.name].astype(DTYPES[tensor.dtype].numpy, copy=False)
     results = network(arrays)
-    write_atomically(out, _archive(results))
+    _write_archive(out, results)
     terminal.say(f"Wrote {', '.join(f'{name} {array.shape}' for name, array in results.items())} to {out}")
     _note_non_finite(network, arrays, results)
     if profile:
@@ -139,11 +147,9 @@ def _read_array(path: Path) -> Array:
         raise InputError(f"{path} is not one array as numpy.save writes it: {error}") from None
 
 
-def _archive(arrays: Mapping[str, Array]) -> bytes:
+def _write_archive(path: Path, arrays: Mapping[str, Array]) -> None:
     """Writes the format of numpy.savez. That function cannot store an array named "file", which is its own argument."""
-    content = io.BytesIO()
-    with zipfile.ZipFile(content, "w") as archive:
+    with atomic_file(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array)
-    return content.getvalue()

@@ -166,6 +166,14 @@ def input_names(path: str | os.PathLike[str]) -> list[str]:
     return [value.name for value in graph_inputs(read_file(path).graph)]
 
 
+def input_shapes(path: str | os.PathLike[str], shapes: Any) -> dict[str, Shape]:
+    """The `resolved_shape` of each input."""
+    graph = read_file(path).graph
+    inputs, inner = graph_inputs(graph), (name for node in graph.node for name in node.output)
+    given = checked_shapes({} if shapes is None else shapes, (value.name for value in inputs), inner)
+    return {value.name: resolved_shape(value.name, value.type, given.get(value.name)) for value in inputs}
+
+
 def opset(model: onnx.ModelProto) -> int:
     return next(int(entry.version) for entry in model.opset_import if entry.domain in STANDARD_DOMAINS)
 

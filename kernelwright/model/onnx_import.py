@@ -55,10 +55,20 @@ class Imported(NamedTuple):
     open_inputs: list[str]  # those of the faults that other shapes would mend
 
 
-def import_model(path: str | os.PathLike[str], shapes: Any = None) -> Imported:
-    """The symbols get other typical values if theirs do not meet the model's requirements."""
+def import_model(path: str | os.PathLike[str], shapes: Any = None, override: bool = False) -> Imported:
+    """The symbols get other typical values if theirs do not meet the model's requirements.
+
+    With `override`, `shapes` has all the inputs, and the sizes that the file gives them do not count.
+    """
+
+    def read() -> onnx.ModelProto:
+        model = onnx_file.read_file(path)
+        for value in onnx_file.graph_inputs(model.graph) if override else ():
+            value.type.tensor_type.ClearField("shape")
+        return model
+
     shapes = {} if shapes is None else shapes
-    importer = _Importer(onnx_file.read_file(path), shapes, {})
+    importer = _Importer(read(), shapes, {})
     rules = importer.graph.sizes
     values = values_that_meet(rules.requirements, rules.symbols)
     if isinstance(values, Requirement):
@@ -66,7 +76,7 @@ def import_model(path: str | os.PathLike[str], shapes: Any = None) -> Imported:
             rules.with_advice(f"found no size that fits: {values.demand}{values.limit}, not {values.value}")
         )
     elif values != rules.symbols:  # a typical value is part of its symbol, and so of every shape
-        importer = _Importer(onnx_file.read_file(path), shapes, values)
+        importer = _Importer(read(), shapes, values)
     faults = importer.faults + onnx_refusals.by_cause(importer.refused)
     open_inputs = importer.open_inputs + onnx_refusals.by_cause(importer.undecided)
     blocked = onnx_refusals.consequences(importer.blocked, importer.dependent)

@@ -117,14 +117,14 @@ class Model:
                     return {y: result}
         geometry, arrays = self._checked(inputs)
         outputs = self._ports.outputs
-        results = self._sequence.run(geometry, arrays, None if out is None else _in_order("output", out, outputs))
+        results = self._sequence.run(geometry, arrays, None if out is None else in_order("output", out, outputs))
         if out is None:  # ONNX's indices are int64
             results = [r.astype(np.int64) if isinstance(r, np.ndarray) and r.dtype.kind == "u" else r for r in results]
         return {tensor.name: result for tensor, result in zip(outputs, results, strict=True)}
 
     def _checked(self, inputs: Mapping[str, Any]) -> tuple[Geometry, list[Any]]:
         """The geometry for the caller's inputs, and those in their order and in the network's dtypes."""
-        given = _in_order("input", inputs, self._ports.inputs)
+        given = in_order("input", inputs, self._ports.inputs)
         geometry = self._fixed or self._sizer.for_arrays(given)
         return geometry, [self._input(geometry, *pair) for pair in zip(geometry.ports.inputs, given, strict=True)]
 
@@ -221,7 +221,7 @@ def _at_sizes(problem: MaxUnpool, *values: tuple[str, int]) -> MaxUnpool:
     return problem.at_sizes(dict(values))
 
 
-def _in_order(role: str, given: Any, tensors: Sequence[Tensor]) -> list[Any]:
+def in_order(role: str, given: Any, tensors: Sequence[Tensor]) -> list[Any]:
     names = [tensor.name for tensor in tensors]
     if not isinstance(given, Mapping):
         raise InputError(f"the {role}s must be a dict with the keys {names}, not {type(given).__name__}")

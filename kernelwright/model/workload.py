@@ -80,11 +80,19 @@ class ModelWorkload:
 
 
 def read_model(
-    path: str | os.PathLike[str], shapes: Any = None, dtype: Any = None, *, partial: bool = False
+    path: str | os.PathLike[str],
+    shapes: Any = None,
+    dtype: Any = None,
+    *,
+    partial: bool = False,
+    override: bool = False,
 ) -> ModelWorkload:
-    """Reads, folds and fuses an ONNX file. If `partial`, nodes that cannot run are listed instead of refused."""
+    """Reads, folds and fuses an ONNX file. If `partial`, nodes that cannot run are listed instead of refused.
+
+    With `override`, `shapes` replaces the inputs' shapes in the file.
+    """
     dtype = fields.choice("a model's dtype", dtype_name("f32" if dtype is None else dtype), FLOATS)
-    graph, faults, blocked, open_inputs = import_model(path, shapes)
+    graph, faults, blocked, open_inputs = import_model(path, shapes, override)
     if partial and open_inputs:
         raise refusal(path, open_inputs)
     if (faults or blocked) and not (partial and graph.nodes):

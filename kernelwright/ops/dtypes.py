@@ -75,7 +75,8 @@ def float_tolerance(dtype: str, roundings: int = 1) -> float:
 
 
 def is_finite(array: Array) -> bool:
-    return bool(np.isfinite(array).all())
+    """The extremes show any infinity or NaN, and take no memory of the array's size."""
+    return bool(np.isfinite(array.min(initial=0)) and np.isfinite(array.max(initial=0)))
 
 
 def random_array(rng: Rng, shape: tuple[int, ...], dtype: str) -> Array:

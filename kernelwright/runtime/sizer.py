@@ -84,7 +84,7 @@ class Sizer:
         self._program = SizeProgram(list(symbols), [*requirements, *self._layer_requirements()], self._outputs)
 
         arrays = {id(array): array for step in self.steps for array in step.arrays.values()}
-        self._weights_bytes = sum(array.nbytes for array in arrays.values())
+        self.weights_bytes = sum(array.nbytes for array in arrays.values())
         self._sources = symbol_sources(ports.tensors)
         self._open_ports = [i for i, tensor in enumerate(ports.tensors) if None in open_shape(tensor)]
         self._known: OrderedDict[tuple[Any, ...], Geometry] = OrderedDict()  # by the shapes of the open ports
@@ -118,18 +118,18 @@ class Sizer:
             return self._known[shapes]
         except (KeyError, TypeError):  # what is not an array may have any shape
             pass
-        geometry = self._known[shapes] = self.at(self._values(arrays))
+        geometry = self._known[shapes] = self.at(self.values(arrays))
         if len(self._known) > _KEPT_SIZES:
             self._known.popitem(last=False)
         return geometry
 
-    def _values(self, arrays: Sequence[Any]) -> dict[str, int]:
+    def values(self, arrays: Sequence[Any]) -> dict[str, int]:
         """Reads the symbols from the arrays' shapes."""
         tensors, values = self._ports.tensors, {}
         names = [f"{'input' if i < len(self._ports.inputs) else 'output'} {t.name!r}" for i, t in enumerate(tensors)]
         for i in self._open_ports:
             if i < len(arrays):
-                _check_shape(names[i], arrays[i], open_shape(tensors[i]))
+                check_shape(names[i], arrays[i], open_shape(tensors[i]))
         for name in self._symbols:
             sources = [(i, axis, arrays[i].shape[axis]) for i, axis in self._sources.get(name, ()) if i < len(arrays)]
             if not sources:
@@ -178,7 +178,7 @@ class Sizer:
         device = self._device
         for needed, limit, what in (
             (max(arena_bytes, *ports.sizes), device.max_allocation, "in one piece"),
-            (arena_bytes + sum(ports.sizes) + self._weights_bytes, device.memory, "in all"),
+            (arena_bytes + sum(ports.sizes) + self.weights_bytes, device.memory, "in all"),
         ):
             if needed > limit:
                 shapes = ", ".join(str(tensor.shape) for tensor in ports.inputs)
@@ -214,7 +214,7 @@ def _step(
     return Step(program, arrays, ports, list(slots)), list(slots.values())
 
 
-def _check_shape(name: str, array: Any, wanted: tuple[int | None, ...]) -> None:
+def check_shape(name: str, array: Any, wanted: tuple[int | None, ...]) -> None:
     shape = getattr(array, "shape", None)
     if not (isinstance(shape, tuple) and all(isinstance(length, int) for length in shape)):
         raise InputError(f"{name} must be a NumPy array, not {type(array).__name__}")
