@@ -6,6 +6,7 @@ import pytest
 
 import kernelwright as kw
 from kernelwright.backends import open_device
+from kernelwright.backends.cpu import CpuDevice
 
 
 def pytest_addoption(parser):
@@ -58,6 +59,19 @@ def opencl():
 def device(request):
     """The spec of each back end's device."""
     return request.getfixturevalue("opencl") if request.param == "opencl" else "cpu"
+
+
+@pytest.fixture
+def builds(monkeypatch):
+    """The C kernels that are built during the test, whether by the compiler or from the cache."""
+    kernels, build = [], CpuDevice.build
+
+    def counted(device, kernel, cache):
+        kernels.append(kernel)
+        return build(device, kernel, cache)
+
+    monkeypatch.setattr(CpuDevice, "build", counted)
+    return kernels
 
 
 @pytest.fixture(params=["NCHW", "NHWC"])

@@ -84,6 +84,15 @@ def test_kernel_reads_and_writes_the_tensors_own_memory(memory_format):
     assert y.is_contiguous(memory_format=memory_format)
 
 
+def test_new_sizes_build_no_kernel_and_pack_no_weights(builds):
+    original = Decoder().eval()
+    fast = accelerate(copy.deepcopy(original), torch.randn(IMAGE))
+    assert len(builds) == 3
+    for height in range(2, 9):
+        assert_alike(original, fast, torch.randn(1 + height % 3, 8, height, 20 - height))
+    assert len(builds) == 3 and kernel_count(fast.rest[0]) == 1
+
+
 def test_strided_inputs_and_output_size_work():
     assert_alike(up(), accelerate(up()), torch.randn(2, 8, 5, 12)[..., ::2], output_size=(10, 12))
 
@@ -245,3 +254,6 @@ def test_budget_tunes_for_the_example(tmp_path):
         accelerate(up(), budget=1)
     fast = accelerate(nn.PixelShuffle(2), torch.randn(2, 4, 10, 12), budget=1, tables=tmp_path)
     assert [plan.origin for plan in fast._kernels.plans.values()] == ["tuned"]
+    for width in (3, 12, 5):
+        assert_alike(nn.PixelShuffle(2), fast, torch.randn(2, 4, 10, width))
+    assert [plan.problem.has_open_sizes for plan in fast._kernels.plans.values()] == [False, True]

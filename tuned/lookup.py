@@ -218,6 +218,14 @@ class Lookup:
                 return min(sized, key=lambda pair: _apart(pair[0], size))[1]
         return None
 
+    def has_entry(self, problem: Problem) -> bool:
+        """Whether the problem's layer was measured on this device or a twin, so that its own entry decides."""
+        key, own = layer_key(problem.to_dict()), self.hardware
+        return any(
+            key in layers and (table.hardware.identity == own.identity or table.hardware.target == own.target)
+            for table, layers in self._layers
+        )
+
     def choices(self, space: VariantSpace) -> Iterator[Choice]:
         """Every stored variant that is legal for the problem and may suit it, the nearest first."""
         size = typical(elements(space.problem))

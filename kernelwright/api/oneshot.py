@@ -1,4 +1,4 @@
-"""What the one-call functions share: a problem's fields from an array, and a runtime for each device."""
+"""What the one-call functions share: a problem's fields from an array, and the kernels of each device."""
 
 import os
 from functools import lru_cache
@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from kernelwright.api.any_size import AnySize
 from kernelwright.api.runtime import Runtime
 from kernelwright.errors import InputError
 from kernelwright.files import user_folder
 from kernelwright.ops import Problem, fields
-from kernelwright.ops.dtypes import dtype_name
-from kernelwright.ops.problem import LAYOUTS
+from kernelwright.ops.dtypes import DTYPES, dtype_name
+from kernelwright.ops.problem import LAYOUTS, ImageProblem
 
 
 def image_fields(x: object, layout: str) -> dict[str, Any]:
@@ -29,14 +30,21 @@ def image_fields(x: object, layout: str) -> dict[str, Any]:
 
 
 def run_once(problem: Problem, device: str, *inputs: Any, **operands: Any) -> Any:
+    """The kernels stay loaded for the next call. The plan does not, because it holds the weights and the scratch."""
+    assert isinstance(problem, ImageProblem)
     if not isinstance(device, str):
         raise InputError(f"device must be text, such as 'cpu' or 'opencl', not {device!r}")
     folder = user_folder("tables")
     # A table is replaced, never edited, so the folder's time tells when the tables are to be read again.
     changed = folder.stat().st_mtime_ns if os.path.isdir(folder) else 0
-    return _runtime(device, folder, changed, user_folder("cache")).plan(problem, **operands)(*inputs)
+    layers = _layers(device, folder, changed, user_folder("cache"))
+    constants = problem.prepare(**{key: value for key, value in operands.items() if value is not None})
+    plan = layers.kernels(problem).plan(constants)
+    if not plan._sized_by_out:
+        return plan(*inputs)
+    return plan(*inputs, out=np.empty(problem.output_shape, DTYPES[problem.dtype].numpy))
 
 
 @lru_cache(maxsize=8)
-def _runtime(device: str, tables: Path, changed: int, cache: Path) -> Runtime:
-    return Runtime(device, tables=tables)
+def _layers(device: str, tables: Path, changed: int, cache: Path) -> AnySize:
+    return AnySize(Runtime(device, tables=tables))

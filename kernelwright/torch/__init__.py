@@ -35,21 +35,21 @@ def accelerate(
 ) -> _M:
     """Swaps the module's 1-D and 2-D ConvTranspose, MaxUnpool, Upsample and PixelShuffle layers in place.
 
-    A layer builds its best known kernel when it first meets a shape. With `example` inputs that happens now, and
-    with a `budget` in seconds too, the layers are tuned for those inputs first. `threads` is by default PyTorch's.
+    At its first call a layer builds one kernel for all sizes. With `example` inputs that happens now, and with
+    a `budget` in seconds too, the layers are tuned for those inputs first. `threads` is by default PyTorch's.
     """
     if not isinstance(module, nn.Module):
         raise InputError(f"accelerate needs a torch.nn.Module, not {type(module).__name__}")
     if budget is not None and not example:
         raise InputError("tuning needs the layers' shapes: give example inputs, as in accelerate(module, x, budget=60)")
     settings = Settings(tables, torch.get_num_threads() if threads is None else threads)
-    settings.runtime  # noqa: B018 (bad tables or threads are refused before any layer changes)
+    settings.layers  # noqa: B018 (bad tables or threads are refused before any layer changes)
     layers = [layer for layer in module.modules() if swap(layer)]
     if not layers:
         warnings.warn(_nothing_swapped(module), stacklevel=2)
         return module
     _start(module, layers, settings, example)
-    problems = [plan.problem for layer in layers for plan in layer._kernels.plans.values()]
+    problems = [problem for layer in layers for problem in layer._kernels.examples]
     if example and not problems:
         warnings.warn(f"no layer of {type(module).__name__} ran on kernelwright for the example", stacklevel=2)
     elif budget is not None:
@@ -63,7 +63,7 @@ def accelerate(
 def _start(module: nn.Module, layers: Sequence[Any], settings: Settings, example: Sequence[Any]) -> None:
     """Gives the swapped layers empty sets of plans, and builds those that the example needs."""
     for layer in layers:
-        layer._kernels = LayerPlans(settings)
+        layer._kernels = LayerPlans(settings, takes_examples=bool(example))
     if not example:
         return
     # The run must change nothing of the caller's. Evaluation mode keeps batch norm's statistics; it is set without
@@ -77,6 +77,8 @@ def _start(module: nn.Module, layers: Sequence[Any], settings: Settings, example
     finally:
         for layer, training in modes.items():
             layer.training = training
+        for layer in layers:
+            layer._kernels.takes_examples = False
 
 
 def _nothing_swapped(module: nn.Module) -> str:

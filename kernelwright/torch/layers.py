@@ -122,10 +122,9 @@ class Swapped:
                 return x.new_empty((*x.shape[: -axes - 1], channels, *size[-axes:]))
             layout = _layout(image)
             fields |= {"input": tuple(image.shape), "dtype": _DTYPES[x.dtype], "layout": layout}
-            plan = self._kernels.plan(tuple(fields.values()), lambda: operator(**fields), parameters)
+            problem, plan = self._kernels.plan(tuple(fields.values()), lambda: operator(**fields), parameters)
         except InputError as error:  # past one of kernelwright's limits, or wrong for PyTorch too
             raise _NoKernelError(error) from None
-        problem: Any = plan.problem
 
         def compute() -> Any:
             arrays = [_array(image, layout)]

@@ -8,13 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from kernelwright.api.any_size import AnySize
 from kernelwright.api.runtime import Runtime
-from kernelwright.ops import Problem
 from kernelwright.ops.dtypes import Array
+from kernelwright.ops.problem import ImageProblem
 from kernelwright.runtime import Plan
 
-# A plan holds a packed copy of the weights, so a layer that meets ever new shapes must let old ones go.
+# A plan holds a packed copy of the weights, so a layer that meets ever new forms of input must let old ones go.
 _PLANS_KEPT = 8
+_SIZES_KEPT = 64
 
 
 @dataclass
@@ -23,8 +25,8 @@ class Settings:
     threads: int
 
     @cached_property
-    def runtime(self) -> Runtime:
-        return Runtime("cpu", tables=self.tables, threads=self.threads)
+    def layers(self) -> AnySize:
+        return AnySize(Runtime("cpu", tables=self.tables, threads=self.threads))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Settings, (self.tables, self.threads)
@@ -54,21 +56,32 @@ class LayerPlans:
     """A copied or pickled module builds its own."""
 
     settings: Settings
-    plans: dict[Hashable, Plan] = field(default_factory=dict)
+    takes_examples: bool = False  # true while the module runs on the example
+    examples: list[ImageProblem] = field(default_factory=list)
+    plans: dict[ImageProblem, Plan] = field(default_factory=dict)  # by their problems, which are mostly open
+    # For each of the last sizes, its fixed problem and that of its plan.
+    sizes: dict[Hashable, tuple[ImageProblem, ImageProblem]] = field(default_factory=dict)
     packed: Sequence[_Snapshot] = ()
     warned: bool = False  # that a call went to PyTorch
 
     def __reduce__(self) -> tuple[Any, ...]:
         return LayerPlans, (self.settings,)
 
-    def plan(self, key: Hashable, problem: Callable[[], Problem], parameters: Sequence[Any]) -> Plan:
+    def plan(self, key: Hashable, make: Callable[[], Any], parameters: Sequence[Any]) -> tuple[Any, Plan]:
+        """The fixed problem that `make` gives and `key` identifies, and a plan that serves it."""
         arrays = [parameter.detach().numpy() for parameter in parameters]
         if len(self.packed) != len(arrays) or not all(map(_Snapshot.matches, self.packed, arrays)):
             self.plans, self.packed = {}, list(map(_Snapshot, arrays))
-        if (plan := self.plans.get(key)) is None:
-            built: Any = problem()
-            if arrays:
-                arrays[0] = arrays[0].reshape(built.weights_shape)
-            plan = self.settings.runtime.plan(built, *arrays)
-            self.plans = dict([*self.plans.items(), (key, plan)][-_PLANS_KEPT:])
-        return plan
+        problem, planned = self.sizes.get(key) or (make(), None)
+        if planned is None or (plan := self.plans.get(planned)) is None:
+            if self.takes_examples:
+                self.examples.append(problem)
+            kernels = self.settings.layers.kernels(problem, next(iter(self.examples), None))
+            if (plan := self.plans.get(kernels.problem)) is None:
+                operands = dict(zip(("weights", "bias"), arrays, strict=False))
+                if operands:
+                    operands["weights"] = arrays[0].reshape(problem.weights_shape)
+                plan = kernels.plan(problem.prepare(**operands))
+                self.plans = dict([*self.plans.items(), (kernels.problem, plan)][-_PLANS_KEPT:])
+            self.sizes = dict([*self.sizes.items(), (key, (problem, kernels.problem))][-_SIZES_KEPT:])
+        return problem, plan

@@ -1,0 +1,116 @@
+"""Plans for callers that meet ever new sizes: one kernel with open sizes stands in for all of a layer's fixed ones."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from kernelwright.errors import Error, InputError
+from kernelwright.model.typical_sizes import values_that_meet
+from kernelwright.ops.dtypes import Array
+from kernelwright.ops.problem import ImageProblem
+from kernelwright.ops.size_programs import SizeProgram
+from kernelwright.ops.sizes import symbol
+from kernelwright.runtime import KernelLoader, Plan
+from kernelwright.runtime.layers import Built
+from kernelwright.runtime.loader import require_memory
+
+# So many layers keep their kernels loaded.
+_KEPT_LAYERS = 64
+# A typical input has about this many elements, as networks keep many channels for small images and few for large ones.
+_TYPICAL_ELEMENTS, _LEAST_SIDE = 2**18, 16
+
+
+class _Layer(NamedTuple):
+    """A problem less its open sizes."""
+
+    kind: type[ImageProblem]
+    fields: tuple[tuple[str, Any], ...]  # all but `input` and `size`
+    channels: int
+    names: tuple[str, ...]  # of the symbols
+
+    def at(self, sizes: Mapping[str, Any]) -> ImageProblem:
+        more: dict[str, Any] = {"size": (sizes.get("to_height", 1), sizes["to_width"])} if "to_width" in sizes else {}
+        shape = sizes["batch"], self.channels, sizes.get("height", 1), sizes["width"]
+        return self.kind(input=shape, **dict(self.fields), **more)
+
+    def opened(self, typical: Mapping[str, int]) -> ImageProblem:
+        return self.at({name: symbol(name, value) for name, value in typical.items()})
+
+    def typical_sizes(self) -> dict[str, int]:
+        """They follow from the layer alone, so that a later process finds its kernel in the cache."""
+        pixels = _TYPICAL_ELEMENTS // self.channels
+        side = max(_LEAST_SIDE, 1 << (math.isqrt(pixels) if "height" in self.names else pixels).bit_length() >> 1)
+        factor = dict(self.fields).get("stride", (2, 2))  # of an unpooling, or a usual one for a resize
+        sizes = {"batch": 1, "height": side, "width": side, "to_height": factor[0] * side, "to_width": factor[1] * side}
+        wanted = {name: sizes[name] for name in self.names}
+        found = values_that_meet(self.opened(wanted).size_requirements, wanted)
+        if not isinstance(found, dict):
+            raise InputError("the layer takes no size near the typical one")
+        return found
+
+
+def _split(problem: ImageProblem) -> tuple[_Layer, dict[str, int]]:
+    """The problem's layer, and its symbols' values. The height of 1-D data stays fixed, since kernels gain by that."""
+    fields = problem._fields()
+    (batch, channels, height, width), size = fields.pop("input"), fields.pop("size", None)
+    values = {"batch": batch, "height": height, "width": width}
+    values |= {"to_height": size[0], "to_width": size[1]} if size else {}
+    if height == problem.output[2] == fields.get("kernel", (1,))[0] == 1:
+        values = {name: value for name, value in values.items() if not name.endswith("height")}
+    return _Layer(type(problem), tuple(fields.items()), channels, tuple(values)), values
+
+
+class _OpenKernels(NamedTuple):
+    problem: ImageProblem
+    variants: Sequence[Built]
+    check: SizeProgram  # of the problem's and the kernels' requirements
+
+
+class Kernels(NamedTuple):
+    """What a plan is made from. `problem` is open, or the caller's own."""
+
+    problem: ImageProblem
+    variants: Sequence[Built]
+
+    def plan(self, constants: Mapping[str, Array]) -> Plan:
+        return Plan(self.problem, self.variants, constants)
+
+
+class AnySize:
+    """Builds each layer's open kernels once, and keeps those of the layers that were used last."""
+
+    def __init__(self, loader: KernelLoader) -> None:
+        self._loader, self._open = loader, lru_cache(_KEPT_LAYERS)(self._build_open)
+
+    def kernels(self, problem: ImageProblem, example: ImageProblem | None = None) -> Kernels:
+        """The open ones, unless a table has an entry for this very problem, or they cannot serve it.
+
+        If `example` is the same layer, the open kernels are chosen for its sizes.
+        """
+        loader, (layer, values) = self._loader, _split(problem)
+        require_memory(problem, loader._device)
+        if not loader._lookup.has_entry(problem):
+            other, typical = _split(example) if example else (None, {})
+            found = self._open(layer, *(typical.items() if other == layer else ()))
+            if found and _serves(found, problem, values):
+                return Kernels(found.problem, found.variants)
+        return Kernels(problem, loader._programs(problem))
+
+    def _build_open(self, layer: _Layer, *typical: tuple[str, int]) -> _OpenKernels | None:
+        """None if no algorithm takes the open problem, or if there is no compiler: the cache may have the fixed one."""
+        try:
+            problem = layer.opened(dict(typical) or layer.typical_sizes())
+            variants = self._loader._programs(problem)
+        except Error:
+            return None
+        own = [rule for variant in variants for rule in variant.program.kernel.requirements]
+        return _OpenKernels(problem, variants, SizeProgram(layer.names, [*problem.size_requirements, *own], ()))
+
+
+def _serves(kernels: _OpenKernels, problem: ImageProblem, values: Mapping[str, int]) -> bool:
+    try:
+        kernels.check(values)
+    except InputError:
+        return False
+    return kernels.problem.at_sizes(values) == problem
