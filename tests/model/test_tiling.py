@@ -117,7 +117,7 @@ def test_run_takes_a_memory_limit(tmp_path):
     command = "run", path, tmp_path / "x.npy", "--out", tmp_path / "y.npz", "--layout", "nchw", "--memory-limit"
     succeed(*command, "512K", "--profile")
     assert_agree(dict(np.load(tmp_path / "y.npz")), expected(path, inputs), 1e-5)
-    assert "the smallest tile" in " ".join(run(*command, "100").stderr.split())
+    assert "the smallest tile" in " ".join(run(*command, "100").err.split())
     inputs["x"][0, :, -3:, -3:] = 3e38
     np.save(tmp_path / "x.npy", inputs["x"])
-    assert "conv0 is the first layer" in succeed(*command, "512K").stderr
+    assert "conv0 is the first layer" in succeed(*command, "512K").err
