@@ -24,7 +24,7 @@ _TYPICAL_ELEMENTS, _LEAST_SIDE = 2**18, 16
 class _Layer(NamedTuple):
     """A problem less its open sizes."""
 
-    kind: type[ImageProblem]
+    kind: Any  # the problem's class
     fields: tuple[tuple[str, Any], ...]  # all but `input` and `size`
     channels: int
     names: tuple[str, ...]  # of the symbols
@@ -32,7 +32,8 @@ class _Layer(NamedTuple):
     def at(self, sizes: Mapping[str, Any]) -> ImageProblem:
         more: dict[str, Any] = {"size": (sizes.get("to_height", 1), sizes["to_width"])} if "to_width" in sizes else {}
         shape = sizes["batch"], self.channels, sizes.get("height", 1), sizes["width"]
-        return self.kind(input=shape, **dict(self.fields), **more)
+        problem: ImageProblem = self.kind(input=shape, **dict(self.fields), **more)
+        return problem
 
     def opened(self, typical: Mapping[str, int]) -> ImageProblem:
         return self.at({name: symbol(name, value) for name, value in typical.items()})

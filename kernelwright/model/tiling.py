@@ -168,11 +168,10 @@ class TiledModel(Model):
         ports = Ports(_at(self._ports.inputs, grid.whole), _at(self._ports.outputs, grid.whole))
         if out is None:  # ONNX's indices are int64
             return {name: y.astype(np.int64) if y.dtype.kind == "u" else y for name, y in _empty(ports.outputs).items()}
-        arrays = {tensor.name: inputs[tensor.name] for tensor in ports.inputs}
-        others, results = list(arrays.items()), {}
+        results: dict[str, Array] = {}
         for tensor, array in zip(ports.outputs, in_order("output", out, ports.outputs), strict=True):
             ports.check_host_output(tensor, array)
-            for name, other in (*others, *results.items()):
+            for name, other in (*inputs.items(), *results.items()):
                 if np.may_share_memory(array, other):
                     raise InputError(f"out overlaps {name}; give it memory of its own")
             results[tensor.name] = array

@@ -15,7 +15,7 @@ from kernelwright.model import graph as nodes
 from kernelwright.model.graph import INDEX_DTYPE, Graph, Layer, Node
 from kernelwright.ops import MaxPool, MaxUnpool, Upsample
 from kernelwright.ops.sizes import Extent, Size, substituted, symbols
-from kernelwright.ops.upsample import Sampling
+from kernelwright.ops.upsample import exact_scale
 from kernelwright.ops.windows import Period
 
 Values: TypeAlias = Mapping[str, int]  # of the graph's symbols
@@ -212,8 +212,8 @@ class Trace:
             return None
         self._expect(subject, *node.starts, *node.steps)
         steps = self._at(tuple(node.steps))
-        axis = next((axis for axis, source in enumerate(node.axes) if source == track.axis and steps[axis] > 0), None)
-        if axis is None:
+        axis = next((axis for axis, source in enumerate(node.axes) if source == track.axis and steps[axis] > 0), -1)
+        if axis < 0:
             raise _BlockedError("it reverses an axis that tiles would cut, or takes one position of it")
         start, step, length = self._at(node.starts[track.axis]), steps[axis], self.shape(y)[axis]
         dropped = self.shape(x)[track.axis] - 1 - start - (length - 1) * step
@@ -279,13 +279,13 @@ class Trace:
 
     def _resize(self, problem: Upsample, axis: int, track: Track, length: int) -> Track:
         sampling, target, blends = problem.sampling(axis), problem.output[2 + axis], problem.mode == "bilinear"
-        if sampling.is_literal:
-            ratio = Fraction(sampling.divisor, sampling.step or 1)
-        else:
+        if problem.scale:
+            ratio = exact_scale(problem.scale[axis])
+        else:  # the target is often a skip connection, which has its own rate
             ratio = self._size_rates.get(target, track.rate * length / track.length) / track.rate
 
-        def sources(values: Values) -> Callable[[int], Fraction | int]:
-            step, start, divisor, _ = Sampling(*substituted(tuple(sampling), values))
+        def sources(values: Values) -> Callable[[int], Any]:
+            step, start, divisor, _ = substituted(tuple(sampling), values)
             return lambda i: Fraction(step * i + start, divisor) if blends else (step * i + start) // divisor
 
         source, (outputs, inputs) = sources(self.values), ratio.as_integer_ratio()

@@ -60,7 +60,7 @@ class LayerPlans:
     examples: list[ImageProblem] = field(default_factory=list)
     plans: dict[ImageProblem, Plan] = field(default_factory=dict)  # by their problems, which are mostly open
     # For each of the last sizes, its fixed problem and that of its plan.
-    sizes: dict[Hashable, tuple[ImageProblem, ImageProblem]] = field(default_factory=dict)
+    sizes: dict[Hashable, tuple[Any, ImageProblem]] = field(default_factory=dict)
     packed: Sequence[_Snapshot] = ()
     warned: bool = False  # that a call went to PyTorch
 
