@@ -115,7 +115,7 @@ class _Lowering:
             case Reshape():
                 self.values[result] = self._reshaped(values[0], shape, dtype)
             case View(axes=axes, steps=steps, starts=starts):
-                self.values[result] = values[0].viewed(shape, axes, steps, starts)
+                self.values[result] = self._in_terms_of(values[0], shape).viewed(shape, axes, steps, starts)
             case Layer():
                 layout = self._layer_layout(node, values)
                 problem = node.problem.replace(layout=layout, dtype=dtype)
@@ -140,9 +140,10 @@ class _Lowering:
         simplest, ends = self.graph.sizes.simplest, itertools.combinations(range(len(shape) + 1), 2)
         products = {simplest(product): product for product in (math.prod(shape[start:end]) for start, end in ends)}
         own = tuple(products.get(simplest(size), size) if isinstance(size, Size) else size for size in value.shape)
-        if self._is_dense(value, value.order):
-            return Strided.whole(value.buffer, own, value.order)
-        return value._replace(shape=own)
+        if own == value.shape or not self._is_dense(value, value.order):
+            return value._replace(shape=own)
+        self.counts[value.buffer].add(math.prod(own))
+        return Strided.whole(value.buffer, own, value.order)
 
     def _layer_layout(self, layer: Layer, values: Sequence[Strided]) -> str:
         """The network's, unless another spares a copy, or its indices pass to or from the caller in NCHW."""

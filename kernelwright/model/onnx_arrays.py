@@ -236,12 +236,13 @@ def flatten(node: Source, x: str) -> str:
 
 
 def squeeze(node: Source, x: str) -> str:
-    shape, given = node.shape(), node.attribute("axes") or node.integers(1, "axes")
-    axes = node.axes(given) if given else [axis for axis, size in enumerate(shape) if size == 1]
+    has_axes = "axes" in node.unread or node.has_input(1)
+    shape, given = node.shape(), node.attribute("axes") or node.integers(1, "axes") or []
+    axes = node.axes(given) if has_axes else [axis for axis, size in enumerate(shape) if size == 1]
     for axis, size in enumerate(shape):
         if axis in axes:
             node.require(size, "==", 1, f"axis {axis} of its input")
-        elif not given:  # the rank would change where an open size is 1
+        elif not has_axes:  # the rank would change where an open size is 1
             if typical(size) == 1:
                 node.fixed(size, "with no axes given, a size that is usually 1")
             node.require(size, ">=", 2, f"with no axes given, axis {axis} of its input")

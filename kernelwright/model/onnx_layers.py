@@ -228,7 +228,7 @@ def _resize_target(node: Source) -> dict[str, Any]:
             raise InputError(f"keep_aspect_ratio_policy {policy!r} is not supported where it rounds a size up")
         field, given = "scale", [ratio] * len(axes)
     kept = shape if field == "size" else (1,) * len(shape)
-    values = [dict(zip(axes, given, strict=True)).get(axis, same) for axis, same in enumerate(kept)]
+    values: list[Any] = [dict(zip(axes, given, strict=True)).get(axis, same) for axis, same in enumerate(kept)]
     if not (_keeps_batch_and_channels(node, values) if field == "size" else values[:2] == [1, 1]):
         raise InputError(f"its {field}s {values} resize the batch or the channels, which is not supported")
     if field == "scale":

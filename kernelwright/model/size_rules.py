@@ -118,7 +118,10 @@ class SizeRules:
         """Takes over the requirements of a problem. `owner` names its node."""
         for requirement in requirements:
             if not self.require(*requirement[:3], f"{owner}: {requirement.subject}"):
-                raise InputError(readable(f"{requirement.demand}{requirement.limit}, not {requirement.value}"))
+                # With fixed sizes it may hold after all: a size of 1 would broadcast.
+                is_open = isinstance(requirement.value, Size) or isinstance(requirement.limit, Size)
+                kind = sizes.UndecidedError if is_open else InputError
+                raise kind(f"{requirement.demand}{requirement.limit}, not {requirement.value}")
 
     def with_advice(self, message: str) -> str:
         """The message of an UndecidedError, with the dimensions that the sizes in it depend on."""

@@ -147,6 +147,11 @@ def test_split_of_open_axes_into_blocks_stays_a_view(tmp_path):
         network.at({"batch": 1, "height": 4, "width": 7})
 
 
+def test_expand_to_a_shape_that_must_be_its_own_is_no_copy(tmp_path):
+    path = built(lambda n, x: n.conv(n("Expand", n.conv(x, 4, 4, 1), [1, 1, 6, 8]), 4, 4, 1), tmp_path)
+    check(path, [(2, 4, 6, 8)])
+
+
 def test_taps_and_windows_that_are_idle_or_global_at_the_typical_size_are_kept(tmp_path):
     def build(net, x):
         y = net("Conv", x, net.random(4, 4, 3, 3), dilations=[4, 4], pads=[4] * 4)
@@ -218,6 +223,7 @@ def test_condition_that_no_size_changes_is_decided_at_load(tmp_path):
         (lambda n, x: _if_side_is(n, x, 1), r"\(If\): its condition"),
         (lambda n, x: n("Cast", _side(n, x), to=FLOAT), "output 'cast2'"),
         (lambda n, x: n("Add", n("Add", x, n.random(6)), n("Slice", x, [1], [99], [3])), "no size that fits.*'add2'"),
+        (lambda n, x: n("Add", x, n("Concat", x, x, axis=3)), "'add1'.*must be width, not 2 . width"),
     ],
 )
 def test_what_cannot_stay_open_is_refused_with_the_dimension_to_fix(build, words, tmp_path):

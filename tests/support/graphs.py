@@ -96,10 +96,10 @@ class RandomGraph(Builder):
         value = self.rng.uniform(-scale, scale, shape).astype(np.float32)
         half = self.dtype == "f16" and self.chance(0.2)
         self.feeds[name] = value.astype(np.float16) if half else value
-        declared = [
-            "size" if self.open_sizes and axis != 1 and (size > 1 or name == "x0") and self.chance(0.85) else size
-            for axis, size in enumerate(shape)
-        ]
+        declared = list(shape)
+        for axis, size in enumerate(shape if self.open_sizes else ()):
+            if axis != 1 and (size > 1 or name == "x0") and self.chance(0.85):
+                declared[axis] = f"{name}_{axis}"
         self.input(declared, name, onnx.TensorProto.FLOAT16 if half else onnx.TensorProto.FLOAT)
         self._store(name, [self.feeds[name]] * (1 + ROUNDED_RUNS))
         self.live.append(self("Cast", name, to=onnx.TensorProto.FLOAT) if half else name)
