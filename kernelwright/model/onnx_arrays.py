@@ -158,8 +158,8 @@ def expand(node: Source, x: str) -> str:
     return node.expanded(x, node.broadcast(("the shape that it expands to", wanted), (node.described(x), node.shape())))
 
 
-def constant_of_shape(node: Source, x: str) -> str:
-    """Only an open shape gets here: with a fixed one the result is a constant."""
+def constant_of_shape(node: Source) -> str:
+    """For an open shape. With a fixed one the result is a constant."""
     given = node.attribute("value")
     value = np.zeros(1, np.float32) if given is None else onnx.numpy_helper.to_array(given)
     shape = tuple(node.extents(0, "shape") or ())
@@ -275,7 +275,6 @@ def cast(node: Source, x: str) -> str:
 CONVERTERS: dict[str, Converter] = {
     "Cast": cast,
     "Concat": concat,
-    "ConstantOfShape": constant_of_shape,
     "Dropout": dropout,
     "Expand": expand,
     "Flatten": flatten,

@@ -307,7 +307,7 @@ class _Importer:
         self._set_shape(name, value.shape, element)
 
     def _compute(self, node: onnx.NodeProto, source: Source) -> bool:
-        """For a node on constants and open sizes. False if it makes data of an open shape, which a kernel must do."""
+        """For a node on constants and open sizes. False if it is for a converter, as a Slice of weights is."""
         inputs, element = [self._known(name) for name in node.input], self._element(node.output[0])
         arithmetic = onnx_sizes.Arithmetic(node, inputs, self.opset, self.graph.sizes, source.title)
         if element and (results := arithmetic.results(element)) is not None:
@@ -315,8 +315,10 @@ class _Importer:
                 if name:
                     self._set_computed(name, value, element)
             return True
-        from_constant = source.inputs[0] in self.graph.constants and self._dtype(source.inputs[0])
-        if node.op_type == "ConstantOfShape" or (from_constant and node.op_type in CONVERTERS):
+        if node.op_type == "ConstantOfShape":
+            self._add_nodes(node, source, onnx_arrays.constant_of_shape(source))
+            return True
+        if node.op_type in CONVERTERS and source.inputs[0] in self.graph.constants and self._dtype(source.inputs[0]):
             return False
         read = map(self._known, onnx_file.tensors_read(node))
         raise cannot_stay_open("its result", *(value for value in read if value is not None))
@@ -380,9 +382,12 @@ class _Importer:
         inputs = source.inputs
         if not inputs or not self._element(node.input[0]):
             raise UnknownShapeError(next(iter(inputs), ""))
-        if node.op_type != "ConstantOfShape":
-            self._check_types(node, source)
-        result = source.named(CONVERTERS[node.op_type](source, inputs[0]))
+        self._check_types(node, source)
+        self._add_nodes(node, source, CONVERTERS[node.op_type](source, inputs[0]))
+
+    def _add_nodes(self, node: onnx.NodeProto, source: Source, result: str) -> None:
+        """Takes what a converter made of the node. `result` is the tensor that is its first output."""
+        result = source.named(result)
         if source.unread:
             raise InputError(f"the attribute {', '.join(map(repr, source.unread))} is not supported")
         for position, name in enumerate(node.output):

@@ -152,6 +152,18 @@ def test_expand_to_a_shape_that_must_be_its_own_is_no_copy(tmp_path):
     check(path, [(2, 4, 6, 8)])
 
 
+def test_weights_are_sliced_to_an_open_length_that_they_must_cover(tmp_path):
+    def build(net, x):
+        positions = net("Slice", net.random(20), [0], net("Shape", x, start=3))
+        return net("Add", net("Add", x, positions), net("ConstantOfShape", net("Shape", x, start=2)))
+
+    path = built(build, tmp_path)
+    network, inputs = read_model(path).network("NHWC"), random_inputs({"x": (2, 4, 3, 17)})
+    assert_agree(reference_outputs(network, inputs), expected(path, inputs))
+    with pytest.raises(kw.InputError, match="to match 'x', axis 0 of 'slice1' must be 21, not 20"):
+        network.at({"batch": 1, "height": 1, "width": 21})
+
+
 def test_taps_and_windows_that_are_idle_or_global_at_the_typical_size_are_kept(tmp_path):
     def build(net, x):
         y = net("Conv", x, net.random(4, 4, 3, 3), dilations=[4, 4], pads=[4] * 4)

@@ -43,8 +43,7 @@ def test_graphs_hold_every_operator_that_is_converted():
     """A new converter needs a motif."""
     wanted, seeds = set(CONVERTERS), iter(range(2000))
     while wanted and (seed := next(seeds, None)) is not None:
-        motifs = MOTIFS if seed % 4 else OPEN_MOTIFS
-        wanted -= {node.op_type for node in RandomGraph(seed, motifs, ("f32", "f16")[seed % 2]).nodes}
+        wanted -= {node.op_type for node in RandomGraph(seed, MOTIFS, ("f32", "f16")[seed % 2]).nodes}
     assert not wanted
 
 
