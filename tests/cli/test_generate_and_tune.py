@@ -155,7 +155,7 @@ def test_a_folder_for_another_device_is_refused_with_the_profile_to_use(workload
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format": 1', '"format": 2', "newer kernelwright"),
+        ('"format": 1', '"format": 3', "newer kernelwright"),
         ('"launches"', '"lunches"', "launches: Field required"),
         ('"file": "', '"file": "../', "inside the folder"),
         ('"out_channels": 8', '"out_channels": 9', "was not generated for"),

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import kernelwright as kw
+from kernelwright.ops.sizes import symbol
 from kernelwright.tuner.dask_task import _stop_if_cancelled
 from tests.tuner.toy import Fatal, entries, history, wait_until, workers_under
 
@@ -71,6 +72,11 @@ def test_a_lost_workers_problem_goes_to_another_and_the_table_is_complete(runnin
     assert history(tables, PROBLEMS[0])[:-1] == before
     with pytest.raises(kw.DeviceError, match="none of the cluster's 1 workers"):
         kw.tune(PROBLEMS, "opencl:name=no such card", tables=tables, cluster=address)
+
+    any_width = kw.Upsample(input=(1, 8, 8, symbol("width", 8)), scale=2)
+    results = kw.tune(any_width, "cpu", tables=tables, trials=1, cluster=address, sizes=[{"width": 5}, {"width": 40}])
+    assert [result.problem.size_symbols["width"] for result in results if result.variant] == [5, 40]
+    assert kw.Runtime(tables=tables).plan(any_width).origin == "tuned"
 
 
 def test_a_problem_that_kills_its_dask_worker_fails_and_the_others_are_tuned(tables, monkeypatch):
