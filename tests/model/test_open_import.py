@@ -12,7 +12,7 @@ from tests.support.models import Builder, assert_agree, expected, onnx, random_i
 
 IMAGE = ("batch", 4, "height", "width")
 SIZES = [(1, 4, 16, 24), (2, 4, 13, 10), (1, 4, 7, 19)]
-FLOAT, INT32 = onnx.TensorProto.FLOAT, onnx.TensorProto.INT32
+FLOAT, INT32, INT64 = onnx.TensorProto.FLOAT, onnx.TensorProto.INT32, onnx.TensorProto.INT64
 
 
 def check(path, sizes=SIZES):
@@ -116,6 +116,55 @@ def test_tensorflow_resize_takes_its_scales_from_two_sizes(tmp_path):
 
     network = check(built(build, tmp_path, ("n", "h", "w", 3)), [(1, 4, 8, 3), (2, 1, 4, 3)])
     assert network.symbols == {"batch": 1, "height": 256, "width": 256}
+
+
+def _truth(net, condition):
+    return net("Cast", condition, to=INT64)
+
+
+def _floor_division(net, a, b):
+    """As PyTorch writes a // b."""
+    signs_differ = net("Xor", net("Less", a, 0), net("Less", b, 0))
+    inexact = net("Not", net("Equal", net("Mod", a, b), 0))
+    return net("Sub", net("Div", a, b), _truth(net, net("And", signs_differ, inexact)))
+
+
+@pytest.mark.parametrize(
+    "amount",
+    [
+        lambda n, x, h, w: _floor_division(n, n("Sub", h, w), [3]),
+        lambda n, x, h, w: n("Div", n("Sub", h, w), h),
+        lambda n, x, h, w: n("Mod", n("Sub", h, w), [-4]),
+        lambda n, x, h, w: n("Mod", n("Sub", h, w), [5], fmod=1),
+        lambda n, x, h, w: n("Abs", n("Sub", h, w)),
+        lambda n, x, h, w: n("Div", n("Size", x), n("ReduceProd", n("Shape", x, start=2))),
+        lambda n, x, h, w: n("Sub", n("ReduceMax", n("Shape", x), [0]), n("ReduceMin", n("Shape", x))),
+        lambda n, x, h, w: n("ReduceSum", n("ScatterND", [1, 2, 3], [[1]], h)),
+        lambda n, x, h, w: _truth(n, n("Or", n("GreaterOrEqual", h, 16), n("LessOrEqual", w, 10))),
+        lambda n, x, h, w: _truth(n, n("Cast", n("Mod", h, 2), to=onnx.TensorProto.BOOL)),
+        lambda n, x, h, w: n("Cast", n("Sum", n("Mul", 40.0, n("Reciprocal", n("Cast", h, to=FLOAT))), 0.75), to=INT64),
+        lambda n, x, h, w: n("Cast", n("Ceil", n("Div", n("Cast", h, to=FLOAT), n("Cast", w, to=FLOAT))), to=INT64),
+    ],
+)
+def test_shape_arithmetic_gives_onnx_runtimes_integers(amount, tmp_path):
+    def build(net, x):
+        h, w = net.several("Split", 2, net("Shape", x, start=2), num_outputs=2)
+        return net("Pad", x, net("Concat", [0] * 7, amount(net, x, h, w), axis=0))
+
+    path = built(build, tmp_path)
+    network = read_model(path).network("NHWC")
+    for inputs in (random_inputs({"x": shape}) for shape in SIZES):
+        assert_agree(reference_outputs(network, inputs), expected(path, inputs))
+
+
+def test_unpooling_splitting_and_gathering_follow_the_size(tmp_path):
+    def build(net, x):
+        window = {"kernel_shape": [2, 2], "strides": [2, 2]}
+        y = net("MaxUnpool", *net.several("MaxPool", 2, x, **window), net("Shape", x), **window)
+        _, second = net.several("Split", 2, y, axis=2, num_outputs=2)
+        return net("Gather", second, net("Div", _side(net, x), 2), axis=3)
+
+    check(built(build, tmp_path), [(2, 4, 13, 10), (1, 4, 6, 7)])
 
 
 def test_fractional_scale_gives_onnx_runtimes_size(tmp_path):
