@@ -65,16 +65,16 @@ def export(
     write_project(out, files)
     _summarize(library)
     if whole and any(problem.has_open_sizes for problem in work.problems):
-        terminal.say("The model has open sizes: reshape it before its first run. The table above shows typical sizes.")
+        terminal.say("The model has open sizes: reshape it before its first run.")
     terminal.say(f"Wrote {out}. There, `make` builds the library and `make check` tests it.")
 
 
 def _with_fixed_sizes(problems: Sequence[Problem]) -> list[Problem]:
     """A kernel on its own has no reshape step in C."""
-    if any(problem.has_open_sizes for problem in problems):
+    if sizes := {f"{name} {value}": None for problem in problems for name, value in problem.size_symbols.items()}:
         terminal.notice(
-            "only a whole model can keep open sizes in C, so these kernels are fixed at the typical sizes listed "
-            "below; for others, give fixed sizes in --shape or in the workload"
+            "only a whole model can keep open sizes in C, so these kernels are fixed at the typical sizes "
+            f"({', '.join(sizes)}); for others, give fixed sizes in --shape or in the workload"
         )
     return [problem.at_typical_sizes for problem in problems]
 

@@ -108,7 +108,7 @@ def test_some_layers_of_an_open_model_are_exported_at_their_typical_sizes(tmp_pa
     net = Builder()
     path = saved(net.model(net("Hardmax", net("Relu", net.input((1, 1, "h", "w"))))), tmp_path)
     outcome = cli.succeed("export", path, "--shape", "x=1,1,4,any", "--no-fallback", "--out", tmp_path / "out")
-    assert "fixed at the typical sizes" in " ".join(outcome.err.split())
+    assert "fixed at the typical sizes (width 256)" in " ".join(outcome.err.split())
     assert "resize" not in (tmp_path / "out/src/table.c").read_text()
     assert "0 failed" in make(tmp_path / "out", "check", flags="-O0")
 
