@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from kernelwright.gen.conv.opencl.gemm import Gemm, Pass, Tiling
 from kernelwright.gen.conv.opencl.launches import packed_dtype, weight_dtype
 from kernelwright.gen.conv.opencl.output import Stores
-from kernelwright.gen.expressions import Expr
+from kernelwright.gen.expressions import Expr, coordinates
 from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import QUANT_FIELDS, Convolution
 from kernelwright.ops.dtypes import DTYPES
@@ -26,6 +26,22 @@ def listed(values: Iterable[object]) -> str:
 def divisor(name: str, size: Extent) -> Expr:
     """A named size to divide by. A fixed one appears by its name, and division by an open one is a multiplication."""
     return Expr(size if isinstance(size, Size) else name)
+
+
+class Place(NamedTuple):
+    """Where an index lies that counts through a batch of grids, row by row."""
+
+    image: Expr
+    y: Expr
+    x: Expr
+
+    @classmethod
+    def of(cls, index: str, batch: Extent, name: str, height: Extent, width: Extent) -> "Place":
+        """The source has the grid's sides as `<name>_Y` and `<name>_X`."""
+        if batch == 1 and isinstance(height * width, Size):  # this spares a division at run time
+            return cls(*coordinates(index, (1, height, width)))
+        along_y, along_x = divisor(f"{name}_Y", height), divisor(f"{name}_X", width)
+        return cls(Expr(index) // along_x // along_y, Expr(index) // along_x % along_y, Expr(index) % along_x)
 
 
 class Lookup(NamedTuple):
@@ -102,17 +118,13 @@ def convolution_context(problem: Convolution, target: Target) -> dict[str, Any]:
 
 def gemm_context(problem: Convolution, target: Target, tiling: Tiling, stores: Stores) -> dict[str, Any]:
     """For the implicit GEMMs."""
-    gemm, row = tiling.gemm, Expr("row")
-    along_y, along_x = divisor("POSITIONS_Y", gemm.shape.y.positions), divisor("POSITIONS_X", gemm.shape.x.positions)
+    gemm, shape = tiling.gemm, tiling.gemm.shape
     return convolution_context(problem, target) | {
         "gemm": gemm,
         "tiling": tiling,
         "source": gemm.input,
         "lookups": [Lookup.of(gemm, name) for name in Pass._fields],
-        # The image that the variable `row` belongs to, and its position there.
-        "row_image": row // along_x // along_y,
-        "row_y": row // along_x % along_y,
-        "row_x": row % along_x,
+        "row_place": Place.of("row", shape.batch, "POSITIONS", shape.y.positions, shape.x.positions),
         "tile_order": _tile_order(tiling, target.cores),
         "stores": stores,
         "output_file": stores.template,

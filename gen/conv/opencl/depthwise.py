@@ -15,7 +15,7 @@ from itertools import product
 
 from kernelwright.gen.algorithm import Algorithm, Blueprint, Space
 from kernelwright.gen.conv.geometry import Span, geometry
-from kernelwright.gen.conv.opencl.context import convolution_context
+from kernelwright.gen.conv.opencl.context import Place, convolution_context
 from kernelwright.gen.conv.opencl.estimates import bytes_moved, scales
 from kernelwright.gen.conv.opencl.images import Image, common_divisor
 from kernelwright.gen.conv.opencl.launches import epilogue_reads, flat_launch, packed_weights, zero_points
@@ -108,10 +108,13 @@ class Depthwise(Algorithm[Convolution]):
         (y, x), local = _spans(problem, params), params["local"]
         items = problem.input[0] * y.tiles * x.tiles * (problem.out_channels // params["width"])
         size = math.prod(problem.weights_shape)
+        # In NCHW each channel is a grid of tiles of its own.
+        index, grids = ("tile", 1) if problem.layout == "NHWC" else ("item", problem.out_channels)
         context = convolution_context(problem, target) | {
             "shape": geometry(problem),
             "source": Image(problem.layout, *problem.input[1:]),
             "result": Image(problem.layout, *problem.output[1:]),
+            "place": Place.of(index, problem.input[0] * grids, "TILES", y.tiles, x.tiles),
             "span_y": y,
             "span_x": x,
             "taps": list(product(*map(range, problem.kernel))),

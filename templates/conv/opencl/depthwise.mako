@@ -67,16 +67,15 @@ ${dialect.begin("convolve")}
 
 ## Declares the work item's `vector` of channels, its `tile_x` and `tile_y`, and its `image`.
 <%def name="find_tile()" filter="trim">
-<% tiles_y, tiles_x = divisor("TILES_Y", span_y.tiles), divisor("TILES_X", span_x.tiles) %>
 % if problem.layout == "NHWC":
     const uint vector = item % VECTORS, tile = item / VECTORS;
-    const uint tile_x = ${Expr("tile") % tiles_x};
-    const uint tile_y = ${Expr("tile") // tiles_x % tiles_y};
-    const uint image = ${Expr("tile") // tiles_x // tiles_y};
+    const uint tile_x = ${place.x};
+    const uint tile_y = ${place.y};
+    const uint image = ${place.image};
 % else:
-    const uint tile_x = ${Expr("item") % tiles_x};
-    const uint tile_y = ${Expr("item") // tiles_x % tiles_y};
-    const uint planes_before = ${Expr("item") // tiles_x // tiles_y};
+    const uint tile_x = ${place.x};
+    const uint tile_y = ${place.y};
+    const uint planes_before = ${place.image};
     const uint vector = planes_before % VECTORS, image = planes_before / VECTORS;
 % endif
 </%def>

@@ -93,9 +93,9 @@ typedef struct {
 // The input pixel under a row's first tap.
 static inline Pixel input_pixel(SIZES_PARAMETER, Product product, uint row)
 {
-    const uint y = ${row_y} * WINDOW_STEP_Y + ORIGIN_Y + product.first_y;
-    const uint x = ${row_x} * WINDOW_STEP_X + ORIGIN_X + product.first_x;
-    const uint image = ${row_image};
+    const uint y = ${row_place.y * "WINDOW_STEP_Y"} + ORIGIN_Y + product.first_y;
+    const uint x = ${row_place.x * "WINDOW_STEP_X"} + ORIGIN_X + product.first_x;
+    const uint image = ${row_place.image};
     const uint plane = image * IN_STRIDE_N + product.group * (STORED_CHANNELS * IN_STRIDE_C);
     const Pixel pixel = {plane + y * IN_STRIDE_H + x * IN_STRIDE_W, row < ROWS ? y : OUTSIDE, x};
     return pixel;
@@ -115,9 +115,9 @@ static inline bool in_input(SIZES_PARAMETER, Pixel pixel, uint dy, uint dx)
 // An output's place is the sum of two parts, one from its row and one from its column.
 static inline Pixel output_row(SIZES_PARAMETER, uint row)
 {
-    const uint y = ${row_y} * PHASES_Y;
-    const uint x = ${row_x} * PHASES_X;
-    const uint image = ${row_image};
+    const uint y = ${row_place.y * "PHASES_Y"};
+    const uint x = ${row_place.x * "PHASES_X"};
+    const uint image = ${row_place.image};
     const uint plane = image * OUT_STRIDE_N;
     const Pixel pixel = {plane + y * OUT_STRIDE_H + x * OUT_STRIDE_W, row < ROWS ? y : OUTSIDE, x};
     return pixel;
