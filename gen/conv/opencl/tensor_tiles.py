@@ -69,7 +69,7 @@ class TensorTiles:
         self.element_bytes = DTYPES[problem.dtype].itemsize
         self.vector_channels = VECTOR_BYTES // self.element_bytes
         self.step_bytes: int = params["step_bytes"]
-        self.tiling = Tiling(
+        self.tiling: Tiling = Tiling(
             self.gemm,
             rows=params["warp_rows"] * params["warps_down"],
             columns=params["warp_columns"] * params["warps_across"],
@@ -77,7 +77,7 @@ class TensorTiles:
             split=params["split"],
         )
         self.warps: int = params["warps_down"] * params["warps_across"] * params["warps_deep"]
-        self.items = WARP * self.warps
+        self.items: int = WARP * self.warps
         # The mmas of one warp in one step.
         self.mmas_down: int = params["warp_rows"] // MMA_ROWS
         self.mmas_across: int = params["warp_columns"] // MMA_COLUMNS
