@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from kernelwright.errors import Error, InputError
@@ -62,13 +63,8 @@ def _split(problem: ImageProblem) -> tuple[_Layer, dict[str, int]]:
     return _Layer(type(problem), tuple(fields.items()), channels, tuple(values)), values
 
 
-class _OpenKernels(NamedTuple):
-    problem: ImageProblem
-    variants: Sequence[Built]
-    check: SizeProgram  # of the problem's and the kernels' requirements
-
-
-class Kernels(NamedTuple):
+@dataclass
+class Kernels:
     """What a plan is made from. `problem` is open, or the caller's own."""
 
     problem: ImageProblem
@@ -76,6 +72,23 @@ class Kernels(NamedTuple):
 
     def plan(self, constants: Mapping[str, Array]) -> Plan:
         return Plan(self.problem, self.variants, constants)
+
+    @cached_property
+    def plan_without_constants(self) -> Plan:
+        return self.plan({})
+
+    @cached_property
+    def _check(self) -> SizeProgram:
+        own = [rule for variant in self.variants for rule in variant.program.kernel.requirements]
+        return SizeProgram(list(self.problem.size_symbols), [*self.problem.size_requirements, *own], ())
+
+    def serve(self, problem: ImageProblem, values: Mapping[str, int]) -> bool:
+        """Whether they compute that fixed problem with these values for their symbols."""
+        try:
+            self._check(values)
+        except InputError:
+            return False
+        return self.problem.at_sizes(values) == problem
 
 
 class AnySize:
@@ -94,24 +107,14 @@ class AnySize:
         if not loader._lookup.has_entry(problem):
             other, typical = _split(example) if example else (None, {})
             found = self._open(layer, *(typical.items() if other == layer else ()))
-            if found and _serves(found, problem, values):
-                return Kernels(found.problem, found.variants)
+            if found and found.serve(problem, values):
+                return found
         return Kernels(problem, loader._programs(problem))
 
-    def _build_open(self, layer: _Layer, *typical: tuple[str, int]) -> _OpenKernels | None:
+    def _build_open(self, layer: _Layer, *typical: tuple[str, int]) -> Kernels | None:
         """None if no algorithm takes the open problem, or if there is no compiler: the cache may have the fixed one."""
         try:
             problem = layer.opened(dict(typical) or layer.typical_sizes())
-            variants = self._loader._programs(problem)
+            return Kernels(problem, self._loader._programs(problem))
         except Error:
             return None
-        own = [rule for variant in variants for rule in variant.program.kernel.requirements]
-        return _OpenKernels(problem, variants, SizeProgram(layer.names, [*problem.size_requirements, *own], ()))
-
-
-def _serves(kernels: _OpenKernels, problem: ImageProblem, values: Mapping[str, int]) -> bool:
-    try:
-        kernels.check(values)
-    except InputError:
-        return False
-    return kernels.problem.at_sizes(values) == problem

@@ -30,7 +30,7 @@ def image_fields(x: object, layout: str) -> dict[str, Any]:
 
 
 def run_once(problem: Problem, device: str, *inputs: Any, **operands: Any) -> Any:
-    """The kernels stay loaded for the next call. The plan does not, because it holds the weights and the scratch."""
+    """The kernels stay loaded for the next call, but no weights and no memory that grows with the size."""
     assert isinstance(problem, ImageProblem)
     if not isinstance(device, str):
         raise InputError(f"device must be text, such as 'cpu' or 'opencl', not {device!r}")
@@ -39,10 +39,14 @@ def run_once(problem: Problem, device: str, *inputs: Any, **operands: Any) -> An
     changed = folder.stat().st_mtime_ns if os.path.isdir(folder) else 0
     layers = _layers(device, folder, changed, user_folder("cache"))
     constants = problem.prepare(**{key: value for key, value in operands.items() if value is not None})
-    plan = layers.kernels(problem).plan(constants)
-    if not plan._sized_by_out:
-        return plan(*inputs)
-    return plan(*inputs, out=np.empty(problem.output_shape, DTYPES[problem.dtype].numpy))
+    kernels = layers.kernels(problem)
+    plan = kernels.plan(constants) if constants else kernels.plan_without_constants
+    out = np.empty(problem.output_shape, DTYPES[problem.dtype].numpy) if plan._sized_by_out else None
+    try:
+        return plan(*inputs, out=out)
+    finally:
+        with plan._sequence.lock:
+            plan._sequence.release()
 
 
 @lru_cache(maxsize=8)

@@ -17,6 +17,11 @@ X = np.arange(12, dtype=np.float32).reshape(1, 1, 3, 4)
 DOUBLED = X.repeat(2, 2).repeat(2, 3)
 
 
+def doubled(device="cpu"):
+    """On a new runtime. The one-call functions keep their kernels loaded, and would not read the cache again."""
+    return kw.Runtime(device).plan(kw.Upsample(input=X.shape, scale=2))(X)
+
+
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("KERNELWRIGHT_CACHE", str(tmp_path / "cache"))
@@ -60,7 +65,7 @@ def test_writes_far_below_the_limit_measure_the_cache_once(monkeypatch):
 
 def test_kernels_run_with_a_limit_that_keeps_nothing(folder, device, monkeypatch):
     monkeypatch.setenv("KERNELWRIGHT_CACHE_LIMIT", "0")
-    np.testing.assert_array_equal(kw.upsample(X, 2, device=device), DOUBLED)
+    np.testing.assert_array_equal(doubled(device), DOUBLED)
     assert not stored(folder)
 
 
@@ -73,12 +78,18 @@ def test_a_limit_that_is_no_size_is_named(monkeypatch):
 @pytest.mark.parametrize("already_cached", [False, True])
 def test_what_precompile_made_is_never_evicted(folder, workload, monkeypatch, already_cached):
     if already_cached:
-        kw.upsample(X, 2)
+        doubled()
     succeed("precompile", workload)
     precompiled = stored(folder)
     monkeypatch.setenv("KERNELWRIGHT_CACHE_LIMIT", "0")
     Cache().write(name(0), b"another kernel")
     assert stored(folder) == precompiled
+
+
+def test_with_no_compiler_a_one_call_function_takes_the_precompiled_kernel(workload, monkeypatch):
+    succeed("precompile", workload)
+    monkeypatch.setenv("CC", "/no/such")
+    np.testing.assert_array_equal(kw.upsample(X, 2), DOUBLED)
 
 
 def test_the_command_shows_the_cache_and_clears_only_its_own_files(folder):
@@ -97,7 +108,7 @@ def test_the_command_shows_the_cache_and_clears_only_its_own_files(folder):
 @pytest.mark.parametrize("compiler", ["cc", "/no/such"], ids=["after a build", "with no compiler"])
 def test_a_binary_that_is_deleted_just_before_it_is_loaded_still_runs(folder, monkeypatch, compiler):
     if compiler != "cc":
-        kw.upsample(X, 2)
+        doubled()
         monkeypatch.setenv("CC", compiler)
     load = ctypes.CDLL
 
@@ -106,7 +117,7 @@ def test_a_binary_that_is_deleted_just_before_it_is_loaded_still_runs(folder, mo
         return load(path, *arguments)
 
     monkeypatch.setattr(ctypes, "CDLL", delete_and_load)
-    np.testing.assert_array_equal(kw.upsample(X, 2), DOUBLED)
+    np.testing.assert_array_equal(doubled(), DOUBLED)
 
 
 def test_a_write_survives_the_deletion_of_the_cache_under_it(folder, monkeypatch):

@@ -17,6 +17,11 @@ X = np.arange(12, dtype=np.float32).reshape(1, 1, 3, 4)
 DOUBLED = X.repeat(2, 2).repeat(2, 3)
 
 
+def doubled(device="cpu"):
+    """On a new runtime. The one-call functions keep their kernels loaded, and would not read the cache again."""
+    return kw.Runtime(device).plan(kw.Upsample(input=X.shape, scale=2))(X)
+
+
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("KERNELWRIGHT_CACHE", str(tmp_path / "cache"))
@@ -68,13 +73,13 @@ def test_an_unknown_device_is_refused(spec):
 
 
 def test_a_damaged_cache_is_rebuilt(cache, device):
-    kw.upsample(X, 2, device=device)
+    doubled(device)
     for damage in (lambda content: content[: len(content) // 2], lambda content: bytes(64) + content[64:]):
         damaged = {path: damage(path.read_bytes()) for path in cache.glob("*/*")}
         for path, content in damaged.items():
             path.unlink()  # a library that is loaded must not change under its process
             path.write_bytes(content)
-        np.testing.assert_array_equal(kw.upsample(X, 2, device=device), DOUBLED)
+        np.testing.assert_array_equal(doubled(device), DOUBLED)
         assert sum(path.read_bytes() != content for path, content in damaged.items()) >= 2
 
 

@@ -56,6 +56,12 @@ def test_only_the_first_size_builds_a_kernel(call, builds):
         assert bool(builds) == (number == 0)
 
 
+def test_a_kept_plan_serves_sizes_that_return(device):
+    for side in (4, 30, 4, 4, 30):
+        x = random_array(RNG, (1, 4, side, side), "f32")
+        np.testing.assert_array_equal(kw.upsample(x, 2, device=device), x.repeat(2, 2).repeat(2, 3))
+
+
 def test_a_tuned_size_keeps_its_fixed_variant(tmp_path):
     problem = kw.DepthToSpace(input=(1, 4, 6, 6), block=2)
     (result,) = kw.tune([problem], tables=tmp_path, trials=1)
