@@ -72,8 +72,8 @@ def test_links_lead_somewhere():
     assert not broken
 
 
-def test_the_algorithm_that_the_architecture_page_adds_works(tmp_path, opencl):
-    section = PAGES["docs/architecture.md"].partition("## Adding an algorithm")[2]
+def test_the_algorithm_that_the_extending_page_adds_works(tmp_path, opencl):
+    section = PAGES["docs/extending.md"].partition("## Adding an algorithm")[2].partition("\n## ")[0]
     module, template, line, command = (text for _, _, text in BLOCK.findall(section))
     copy_checkout(tmp_path, "tests")
     for name, text in zip(re.findall(r"As `(.*?)`:", section), (module, template), strict=True):
