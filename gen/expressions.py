@@ -79,7 +79,7 @@ class Expr:
     def __sub__(self, term: Term) -> "Expr":
         other = Expr(term)
         if other.value is not None and (self.value is not None or (isinstance(other.value, int) and other.value <= 0)):
-            return self + -other.value
+            return self + Expr(-other.value)
         return Expr(f"{self._within(_SUM)} - {other._within(_PRODUCT)}")
 
     def __mul__(self, term: Term) -> "Expr":

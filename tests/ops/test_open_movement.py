@@ -37,7 +37,7 @@ def assert_same_positions(problem, values):
 def test_requirements_refuse_just_the_invalid_sizes(op):
     rng = random.Random(op)
     for _ in range(20):
-        problem = opened(rng, draw_problem(rng, op))
+        problem = opened(rng, draw_problem(rng, op, dtype="f32"))
         check = SizeProgram(problem.size_symbols, problem.size_requirements, [])
         for _ in range(12):
             values = {name: rng.choice([1, 2, rng.randint(1, 12), n]) for name, n in problem.size_symbols.items()}
@@ -66,3 +66,8 @@ def test_a_scale_whose_products_round_unevenly_needs_a_fixed_size():
     assert kw.Upsample(input=(1, 1, 10, 90), scale=0.7).output[2:] == (7, 62)
     with pytest.raises(UndecidedError, match="give size instead"):
         kw.Upsample(input=(1, 1, 10, WIDTH), scale=0.7)
+
+
+def test_padding_that_may_or_may_not_need_a_zero_point_needs_a_fixed_size():
+    with pytest.raises(UndecidedError, match="give the padding as numbers"):
+        kw.SpaceToBatch(input=(1, 1, 4, WIDTH), block=2, padding="same_upper", dtype="u8")
