@@ -89,14 +89,14 @@ def fixed(options: Any) -> str:
         path = _file(name, options)
         both = {"fixed": runtime.load_model(path), "open": runtime.load_model(opened(path, options.folder))}
         rng = np.random.default_rng(0)
-        inputs = {port: rng.standard_normal(shape, np.float32) for port, shape in both["fixed"].inputs.items()}
+        shapes: dict[str, Any] = both["fixed"].inputs
+        inputs = {port: rng.standard_normal(shape, np.float32) for port, shape in shapes.items()}
         runs = {kind: models.ours(runtime, model, inputs) for kind, model in both.items()}
         if options.device == "cpu":
             times: Any = interleave({kind: run.call for kind, run in runs.items()}, options.rounds, 0.05)
         else:
-            times = gpu.interleave(
-                {kind: partial(models.back_to_back, run) for kind, run in runs.items()}, options.rounds
-            )
+            timers: dict[Any, gpu.Timer] = {kind: partial(models.back_to_back, run) for kind, run in runs.items()}
+            times = gpu.interleave(timers, options.rounds)
         error = np.linalg.norm(runs["open"].output() - runs["fixed"].output()) / np.linalg.norm(runs["fixed"].output())
         shares.append(times["fixed"] / times["open"])
         rows.append(

@@ -165,9 +165,10 @@ class Kernel:
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Kernel":
         def launches(rows: list[list[Any]]) -> tuple[Launch, ...]:
-            return tuple(
-                Launch(*(tuple(part) if isinstance(part, list) else part for part in parsed(row))) for row in rows
-            )
+            fields: list[Any] = [
+                [tuple(part) if isinstance(part, list) else part for part in row] for row in parsed(rows)
+            ]
+            return tuple(Launch(*row) for row in fields)
 
         typed = {
             "variant": Variant(**data["variant"]),

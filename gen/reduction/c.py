@@ -105,7 +105,7 @@ class CReduction(ReductionAlgorithm):
         rereads = isinstance(problem, Normalization) and (tiling.split or piece_bytes > rates.l2_bytes / 2)
         traffic = problem.bytes_moved + rereads * problem.inputs[0].nbytes
         cycles += rates.fetch_cycles(traffic * rounds / tiling.tasks, problem.bytes_moved)
-        return cycles / rates.clock + (1 + tiling.split) * rates.launch * (tiling.tasks > 1)
+        return float(cycles / rates.clock + (1 + tiling.split) * rates.launch * (tiling.tasks > 1))
 
     def blueprint(self, problem: Reduction, target: Target, params: Params) -> Blueprint:
         tiling, sets = self.tiling(problem, params), problem.sets
@@ -164,7 +164,7 @@ class Rows(CReduction):
         vectors = ceil_div(tiling.part, tiling.line) * ceil_div(min(tiling.line, tiling.part), tiling.lanes)
         across_lanes = 6 * tiling.lanes.bit_length()
         merging = 30 * tiling.parts * tiling.split
-        return vectors * _vector_cycles(problem, tiling) + across_lanes + merging
+        return float(vectors * _vector_cycles(problem, tiling) + across_lanes + merging)
 
 
 class Columns(CReduction):
@@ -207,4 +207,4 @@ class Columns(CReduction):
         # A narrow tile waits for its additions, and gives the prefetcher only short stretches of each row.
         row = max(4, tiling.vectors * _vector_cycles(problem, tiling)) + 12 * (tiling.tiles > 1)
         merges = tiling.parts * sets.run * ceil_div(tiling.tile, sets.run * tiling.lanes)
-        return tiling.part * row + 20 * tiling.vectors + tiling.split * (15 * merges + 3 * tiling.tile)
+        return float(tiling.part * row + 20 * tiling.vectors + tiling.split * (15 * merges + 3 * tiling.tile))

@@ -140,7 +140,7 @@ class Teams(ReductionAlgorithm):
         local_bytes = (tiling.team > 1) * tiling.items * SUMMARY_FIELDS * 4 * tiling.lanes
         return (
             tiling.team * params["parts"] < 2 * tiling.positions
-            and local_bytes <= target.local_memory
+            and 2 * local_bytes <= target.local_memory  # leaves room for the compiler's padding
             and tiling.groups * tiling.parts * tiling.items < 2**31
         )
 
@@ -184,11 +184,11 @@ def _gpu_seconds(problem: Reduction, target: Target, tiling: Tiling) -> float:
     merges = (tiling.team.bit_length() + len(tiling.swaps)) * (1 + split)
     waits = rates.load_latency * (4 * blocks + merges + 2 * split * ceil_div(tiling.parts, tiling.team))
     waiting = waits * ceil_div(groups * tiling.items, target.cores * rates.register_file // 64)
-    return max(moving, waiting) + min(moving, waiting) / 2
+    return float(max(moving, waiting) + min(moving, waiting) / 2)
 
 
 def _cpu_seconds(problem: Reduction, target: Target, tiling: Tiling) -> float:
     merges = 20 * (tiling.team + tiling.parts)
     group_cycles = 500 + min(tiling.teams, tiling.slots) * (10 * tiling.part + merges)
     rounds = ceil_div(tiling.groups * tiling.parts, target.cores) + 0.2
-    return rounds * group_cycles / target.rates.clock + problem.bytes_moved / target.rates.bandwidth
+    return float(rounds * group_cycles / target.rates.clock + problem.bytes_moved / target.rates.bandwidth)

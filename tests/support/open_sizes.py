@@ -33,6 +33,19 @@ def opened(rng, problem):
     return problem.replace(**changes)
 
 
+def try_opening(rng, problem):
+    """`opened`, or None if that leaves nothing open or gives no valid problem."""
+    try:
+        problem = opened(rng, problem)
+        return problem if problem.at_typical_sizes is not problem else None
+    except kw.InputError:
+        return None
+
+
+def draw_open_problem(rng, op):
+    return next(filter(None, (try_opening(rng, draw_problem(rng, op)) for _ in range(1000))))
+
+
 def draw_open_pair(rng, path, target, **fixed):
     """(open problem, variant) for the algorithm registered as `path`, or None if it never applies on the target."""
     (ops,), algorithm = [ops for listed, ops, _ in ALGORITHMS if listed == path], load(path)
@@ -40,11 +53,7 @@ def draw_open_pair(rng, path, target, **fixed):
         problem = draw_problem(rng, rng.choice(ops), **fixed)
         if problem.op.startswith("conv") and problem.dtype in FLOATS and not fixed and rng.random() < 0.25:
             problem = problem_from_dict(problem.to_dict() | {"activation": None, "fused": layers.formula(rng)[0]})
-        try:
-            problem = opened(rng, problem)
-        except kw.InputError:
-            continue
-        if problem.has_open_sizes and algorithm.applies(problem, target):
+        if (problem := try_opening(rng, problem)) and algorithm.applies(problem, target):
             return problem, draw_variant(rng, algorithm, problem, target)
     return None
 
