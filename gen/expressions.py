@@ -8,12 +8,12 @@
 becomes a multiplication.
 """
 
-import math
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 from kernelwright.ops.sizes import Extent, Size, reciprocal
+from kernelwright.ops.windows import dense_strides
 
 # How tightly an expression binds, as in C.
 _LOOSE, _SUM, _PRODUCT, _ATOM = range(4)
@@ -122,14 +122,10 @@ class Expr:
         return Expr(term) * self
 
 
-def contiguous_strides(shape: Sequence[Any]) -> list[Any]:
-    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-
-
 def coordinates(index: Term, sizes: Sequence[Extent]) -> list[Expr]:
     """The place on each axis of an index that counts through all of them, the last axis fastest."""
     places = []
-    for axis, (size, below) in enumerate(zip(sizes, contiguous_strides(sizes), strict=True)):
+    for axis, (size, below) in enumerate(zip(sizes, dense_strides(sizes), strict=True)):
         quotient = Expr(index) // below
         places.append(
             Expr(0) if size == 1 else quotient % size if any(outer != 1 for outer in sizes[:axis]) else quotient

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from kernelwright.gen.expressions import Expr, Term, contiguous_strides, coordinates, offset
+from kernelwright.gen.expressions import Expr, Term, coordinates, offset
+from kernelwright.ops.windows import dense_strides
 
 
 def broadcast_strides(shape: Sequence[Any]) -> list[Any]:
     """A dense array's strides, with 0 on the axes along which it may be repeated."""
-    return [stride * (size != 1) for size, stride in zip(shape, contiguous_strides(shape), strict=True)]
+    return [stride * (size != 1) for size, stride in zip(shape, dense_strides(shape), strict=True)]
 
 
 def merge_axes(shape: Sequence[Any], strides: Sequence[Sequence[Any]]) -> tuple[list[Any], list[list[Any]]]:

@@ -2,22 +2,19 @@
 
 import bisect
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from kernelwright.errors import InputError
 from kernelwright.ops import Problem
-from kernelwright.ops.requirements import RELATIONS, Requirement
+from kernelwright.ops.requirements import Requirement
 from kernelwright.ops.size_programs import SizeProgram
 from kernelwright.ops.sizes import MAX_SIZE, Extent, substituted, symbols
+from kernelwright.ops.valid_sizes import REACH, Values, values_that_meet
 from kernelwright.tuned.layers import elements, open_sizes
-
-Values: TypeAlias = dict[str, int]  # by the symbols' names
 
 # The spread grows only while each layer's tensors stay within this, since the tuner holds several copies of them.
 MAX_SPREAD_BYTES = 2**29
-# How far a symbol is moved, one by one, in search of a valid size.
-_REACH = 4096
 
 
 def at_each_size(problem: Problem, sizes: Sequence[Mapping[str, int]] | None) -> list[Problem]:
@@ -62,39 +59,6 @@ def _least_value(size: Extent, length: int, name: str, values: Values) -> int:
     return 1 + bisect.bisect_left(range(1, MAX_SIZE), length, key=lambda n: substituted(size, values | {name: n}))
 
 
-def nearest_valid(wanted: Values, requirements: Sequence[Requirement]) -> Values | None:
-    """Values near the wanted ones that meet the requirements, or None if none were found.
-
-    It mends the first broken requirement by the smallest move of its symbols that breaks no earlier one, and repeats.
-    """
-    rules = list({rule[:3]: rule for rule in requirements}.values())
-    sides = SizeProgram(list(wanted), (), [side for rule in rules for side in (rule.value, rule.limit)])
-
-    def first_broken(values: Values) -> int:
-        numbers = sides(values)
-        holds = (RELATIONS[rule.relation](*numbers[2 * i : 2 * i + 2]) for i, rule in enumerate(rules))
-        return next((i for i, held in enumerate(holds) if not held), len(rules))
-
-    values = wanted
-    while (broken := first_broken(values)) < len(rules):
-        value, limit = sides(values)[2 * broken : 2 * broken + 2]
-        names = list(symbols(rules[broken].value - rules[broken].limit))
-        mended = next((moved for moved in _moves(values, names, value - limit) if first_broken(moved) > broken), None)
-        if mended is None:
-            return None
-        values = mended
-    return values
-
-
-def _moves(values: Values, names: list[str], gap: int) -> Iterator[Values]:
-    """Moves each of the symbols and then all together, by ever longer steps. The last step is the whole gap."""
-    groups = [[name] for name in names] + [names] * (len(names) > 1)
-    for step, sign, group in itertools.product([*range(1, _REACH), gap], (1, -1), groups):
-        moved = {name: values[name] + sign * step for name in group}
-        if all(1 <= value <= MAX_SIZE for value in moved.values()):
-            yield values | moved
-
-
 def spread(typical: Values, requirements: Sequence[Requirement], problems: Sequence[Problem]) -> list[Values]:
     """Up to three valid sizes, the smallest first: the typical one, and about a quarter and four times its elements.
 
@@ -104,8 +68,8 @@ def spread(typical: Values, requirements: Sequence[Requirement], problems: Seque
     factor, found = 4 if len(varying) == 1 else 2, list[Values]()
     for scale in (1 / factor, 1, factor):
         wanted = typical | {name: min(max(1, round(typical[name] * scale)), MAX_SIZE) for name in varying}
-        values = nearest_valid(wanted, requirements)
-        if values is None or values in found:
+        values = values_that_meet(requirements, wanted, nearest=True)
+        if isinstance(values, Requirement) or values in found:
             continue
         if scale <= 1 or all(problem.at_sizes(values).bytes_moved <= MAX_SPREAD_BYTES for problem in problems):
             found.append(values)
@@ -118,12 +82,16 @@ def awkward_size(problem: Problem) -> Values | None:
     The lengths are the layer's own: after five poolings, its symbols are 32 times as large.
     """
     typical, requirements = problem.size_symbols, problem.size_requirements
-    if not typical or (least := nearest_valid(dict.fromkeys(typical, 1), requirements)) is None:
+    if not typical:
+        return None
+    least = values_that_meet(requirements, dict.fromkeys(typical, 1), nearest=True)
+    if isinstance(least, Requirement):
         return None
     count, lengths, wanted = SizeProgram(list(typical), (), [elements(problem)]), itertools.cycle((13, 19, 7)), {}
     for name in typical:
         # The values of the symbol at which the layer's tensors grow.
-        growth = itertools.groupby(range(least[name], least[name] + _REACH), lambda n: count(least | {name: n}))  # noqa: B023
+        growth = itertools.groupby(range(least[name], least[name] + REACH), lambda n: count(least | {name: n}))  # noqa: B023
         steps = [next(run) for _, run in itertools.islice(growth, next(lengths) if typical[name] > 1 else 3)]
         wanted[name] = steps[-1]
-    return nearest_valid(wanted, requirements) or least
+    found = values_that_meet(requirements, wanted, nearest=True)
+    return least if isinstance(found, Requirement) else found

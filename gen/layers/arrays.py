@@ -5,12 +5,13 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from kernelwright.gen.expressions import Expr, all_of, contiguous_strides, offset
+from kernelwright.gen.expressions import Expr, all_of, offset
 from kernelwright.gen.kernel import round_up
 from kernelwright.gen.layers.sweep import Segment, Sweep, Sweeping, row_coordinates
 from kernelwright.gen.strides import broadcast_strides, merge_axes
 from kernelwright.ops.arrays import Concat, Copy, Elementwise, Pad
 from kernelwright.ops.sizes import Extent, larger
+from kernelwright.ops.windows import dense_strides
 
 
 class Read(NamedTuple):
@@ -100,7 +101,7 @@ class PadSweep(Sweeping[Pad]):
             place - axis.before for place, axis in zip([*row_coordinates(outer), Expr("column")], axes, strict=True)
         ]
         sources = [axis.source(problem.mode, name) for axis, name in zip(axes, names, strict=True)]
-        strides = contiguous_strides([axis.size for axis in axes])
+        strides = dense_strides([axis.size for axis in axes])
         border, data = offset(sources, strides), offset([*sources[:-1], names[-1]], strides)
         bounds = [f"{name} >= 0 && {name} < {a.size}" for a, name in zip(axes[:-1], names, strict=False) if a.padded]
         context = {

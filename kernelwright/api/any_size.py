@@ -7,11 +7,11 @@ from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from kernelwright.errors import Error, InputError
-from kernelwright.model.typical_sizes import values_that_meet
 from kernelwright.ops.dtypes import Array
 from kernelwright.ops.problem import ImageProblem
 from kernelwright.ops.size_programs import SizeProgram
 from kernelwright.ops.sizes import symbol
+from kernelwright.ops.valid_sizes import values_that_meet
 from kernelwright.runtime import KernelLoader, Plan
 from kernelwright.runtime.layers import Built
 from kernelwright.runtime.loader import require_memory

@@ -19,11 +19,11 @@ from kernelwright.gen.export.size_functions import SizeFunction, Store, size_fun
 from kernelwright.gen.kernel import ALIGNMENT, round_up
 from kernelwright.model.arena import plan_arena
 from kernelwright.model.network import Network
-from kernelwright.model.typical_sizes import values_that_meet
 from kernelwright.ops import MaxPool, Tensor
 from kernelwright.ops.dtypes import Array, float_tolerance, random_array
 from kernelwright.ops.requirements import Requirement
 from kernelwright.ops.sizes import MAX_SIZE, Size, symbol, symbols, typical
+from kernelwright.ops.valid_sizes import values_that_meet
 from kernelwright.ops.windows import LazyArray
 from kernelwright.runtime.sizing import symbol_sources
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelwright.model.graph import Cast, Graph, Node, Norm, Pointwise, Reduce, Reshape, Shape
+from kernelwright.ops.fields import shortest_decimal
 from kernelwright.ops.sizes import Size
 
 
@@ -71,7 +72,7 @@ class _Matcher:
             graph.constants[correction] = np.array(variance.factor**-0.5, np.float32)
             steps = (("mul", correction), *steps)
         # The shortest decimal, so that a norm is the same problem whichever way a file writes it.
-        epsilon = float(str(np.float32(variance.epsilon / variance.factor)))
+        epsilon = shortest_decimal(variance.epsilon / variance.factor)
         nodes: list[Node] = [Norm(axes=variance.axes, epsilon=epsilon, centred=variance.centred, inputs=[variance.x])]
         for operator, operand in steps:
             nodes[-1].outputs = [graph.new_tensor(result, shape, dtype)]

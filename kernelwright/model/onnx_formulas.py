@@ -20,8 +20,7 @@ MAX_EXPONENT = 8
 
 
 def _short(name: str, value: float) -> float:
-    """The shortest decimal of a float32, so that a slope of 0.1 is the same problem here as in a workload file."""
-    return float(str(np.float32(fields.number(name, value))))
+    return fields.shortest_decimal(fields.number(name, value))
 
 
 def _number(node: Source, attribute: str, default: float) -> float:

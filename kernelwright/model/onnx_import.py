@@ -30,11 +30,12 @@ from kernelwright.model.graph import INDEX_DTYPE, Graph, Port, Shape
 from kernelwright.model.onnx_node import FLOAT_TYPES, Source, UnknownShapeError
 from kernelwright.model.size_rules import Dimension, readable
 from kernelwright.model.size_tensors import as_constant, cannot_stay_open, objects
-from kernelwright.model.typical_sizes import default_symbol, values_that_meet
+from kernelwright.model.typical_sizes import default_symbol
 from kernelwright.ops.dtypes import Array
 from kernelwright.ops.problem import MAX_ELEMENTS
 from kernelwright.ops.requirements import Requirement
 from kernelwright.ops.sizes import Size, UndecidedError, symbol, symbols
+from kernelwright.ops.valid_sizes import values_that_meet
 
 CONVERTERS = (
     onnx_layers.CONVERTERS

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 
-import numpy as np
 import onnx
 
 from kernelwright.errors import InputError
@@ -45,7 +44,7 @@ def _norm(node: Source, first_axis: int, *, centred: bool = True, groups: int | 
     """Over the axes from `first_axis` on."""
     if node.attribute("stash_type", onnx.TensorProto.FLOAT) != onnx.TensorProto.FLOAT:
         raise InputError("a stash_type other than float is not supported")
-    epsilon = float(str(np.float32(node.attribute("epsilon", 1e-5))))
+    epsilon = fields.shortest_decimal(node.attribute("epsilon", 1e-5))
     axes = tuple(range(first_axis, len(node.shape())))
     return node.add(Norm(axes=axes, groups=groups, epsilon=epsilon, centred=centred), node.shape())
 

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
-from kernelwright.gen.expressions import contiguous_strides
 from kernelwright.gen.strides import merge_axes
 from kernelwright.model.graph import Shape
 from kernelwright.ops.sizes import typical
+from kernelwright.ops.windows import dense_strides
 
 # A tensor's axes as they lie in memory, the slowest first. None is the file's own order, at any rank.
 Order: TypeAlias = Shape | None
@@ -30,7 +30,7 @@ class Strided(NamedTuple):
     @classmethod
     def whole(cls, buffer: int, shape: Shape, order: Order = None) -> "Strided":
         axes = range(len(shape))
-        strides = dict(zip(permuted(axes, order), contiguous_strides(permuted(shape, order)), strict=True))
+        strides = dict(zip(permuted(axes, order), dense_strides(permuted(shape, order)), strict=True))
         return cls(buffer, shape, tuple(strides[axis] for axis in axes))
 
     @property

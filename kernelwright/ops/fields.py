@@ -45,6 +45,11 @@ def number(field: str, value: object) -> float:
     return float(value)
 
 
+def shortest_decimal(value: float) -> float:
+    """Of the nearest float32. A model's slope of 0.1 then makes the same problem as a workload file's."""
+    return float(str(np.float32(value)))
+
+
 def flag(field: str, value: object) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise InputError(f"{field} must be true or false, not {value!r}")

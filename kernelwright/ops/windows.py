@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -70,8 +70,9 @@ def pieces(window: Window) -> Iterator[Window]:
         yield from pieces(half)
 
 
-def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+def dense_strides(shape: Sequence[Any]) -> list[Any]:
+    """The strides, in elements, of a row-major array. Its lengths may be open sizes."""
+    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
 
 
 def first_offset(window: Window, strides: Sequence[int]) -> int:

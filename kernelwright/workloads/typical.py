@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 from kernelwright.errors import InputError, suggestion
 from kernelwright.ops.size_programs import SizeProgram
 from kernelwright.ops.sizes import Size, substituted, symbols
-from kernelwright.tuned.typical_sizes import Values, nearest_valid, spread
+from kernelwright.ops.valid_sizes import Values, values_that_meet
+from kernelwright.tuned.typical_sizes import spread
 from kernelwright.workloads.workload import Workload
 
 if TYPE_CHECKING:
@@ -69,6 +70,6 @@ def _require_valid(network: "Network", values: Values) -> None:
     try:
         SizeProgram(list(values), network.requirements, ())(values)
     except InputError as error:
-        nearest = nearest_valid(values, network.requirements)
-        advice = f"; it can take {shapes(nearest)}" if nearest else ""
+        nearest = values_that_meet(network.requirements, values, nearest=True)
+        advice = f"; it can take {shapes(nearest)}" if isinstance(nearest, dict) else ""
         raise InputError(f"the model cannot take the typical size {shapes(values)}: {error}{advice}") from None

@@ -1,11 +1,11 @@
 """Random problems of the operators that only models use."""
 
-from kernelwright.gen.expressions import contiguous_strides
 from kernelwright.ops.arrays import PAD_MODES
 from kernelwright.ops.elementwise import OPERATORS
 from kernelwright.ops.formula import checked_formula, sample_centres
 from kernelwright.ops.reduction import OPERATIONS
 from kernelwright.ops.sizes import symbol
+from kernelwright.ops.windows import dense_strides
 
 _NUMBERS = {"leaky_relu": [[0.1], [10.0]], "clip": [[0, 6], [-0.5, 1e99]], "hard_sigmoid": [[0.2, 0.5]], "elu": [[1.5]]}
 
@@ -148,7 +148,7 @@ def opened(rng, problem):
 
     if problem.op == "copy":
         order, (flipped, cropped) = rng.sample(range(rank), rank), (rng.randrange(rank + 2) for _ in range(2))
-        strides, shape = contiguous_strides(sizes), [size - (axis == cropped) for axis, size in enumerate(sizes)]
+        strides, shape = dense_strides(sizes), [size - (axis == cropped) for axis, size in enumerate(sizes)]
         start = (sizes[flipped] - 1) * strides[flipped] if flipped < rank else 0
         steps = [-strides[axis] if axis == flipped else strides[axis] for axis in order]
         return problem.replace(input=sizes, shape=[shape[axis] for axis in order], strides=steps, start=start)

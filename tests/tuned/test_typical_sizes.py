@@ -1,7 +1,6 @@
 import kernelwright as kw
-from kernelwright.ops.requirements import Requirement
 from kernelwright.ops.sizes import symbol
-from kernelwright.tuned.typical_sizes import at_each_size, awkward_size, nearest_valid
+from kernelwright.tuned.typical_sizes import at_each_size, awkward_size
 
 BATCH, HEIGHT, WIDTH = symbol("batch", 1), symbol("height", 256), symbol("width", 256)
 
@@ -21,17 +20,6 @@ def test_the_spread_varies_the_elements_fourfold_and_keeps_the_batch():
 
 def test_the_spread_leaves_out_a_size_that_is_too_large_to_check():
     assert [shape[2] for shape in spread_of(conv(1, HEIGHT, WIDTH, channels=1024))] == [128, 256]
-
-
-def test_sizes_move_to_the_nearest_that_meet_the_requirements():
-    rules = [
-        Requirement(HEIGHT, ">=", 110, "tall"),
-        Requirement(HEIGHT // 32 * 32, "==", HEIGHT, "a skip connection"),
-        Requirement(WIDTH, "==", 300 * HEIGHT, "two inputs"),
-    ]
-    assert nearest_valid({"height": 100, "width": 9}, rules[:2]) == {"height": 128, "width": 9}
-    assert nearest_valid({"height": 100, "width": 9}, rules) == {"height": 128, "width": 38400}
-    assert nearest_valid({"height": 100}, [rules[0], Requirement(HEIGHT, "<=", 50, "short")]) is None
 
 
 def test_the_awkward_size_is_awkward_at_the_layer_itself():
