@@ -46,7 +46,7 @@ class Algorithm(Generic[P]):
     # Whether it also takes problems with open sizes. Every method then gets those: a legal variant must be right at
     # every size, `at_typical_sizes` is for estimates and guesses, and packed weights may not depend on an open size.
     open_sizes = False
-    # Whether its scratch holds a whole image. With open sizes it then comes last among the guesses.
+    # Whether its scratch holds a whole image. With open sizes it is then the last guess, and is never borrowed.
     scratch_grows = False
 
     def applies(self, problem: P, target: Target) -> bool:

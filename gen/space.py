@@ -31,8 +31,11 @@ class VariantSpace:
             for params in algorithm.guesses(self.problem, self.target)
         )
         cheapest_first = sorted(dict.fromkeys(variant for variant in admitted if variant), key=self.cost)
-        open_sizes = self.problem.has_open_sizes
-        return sorted(cheapest_first, key=lambda v: open_sizes and self.algorithms[v.algorithm].scratch_grows)
+        return sorted(cheapest_first, key=self.has_unbounded_scratch)
+
+    def has_unbounded_scratch(self, variant: Variant) -> bool:
+        """Whether its scratch holds a whole image whose size is open."""
+        return self.problem.has_open_sizes and self.algorithms[variant.algorithm].scratch_grows
 
     def default(self) -> Variant:
         if guesses := self.guesses():

@@ -6,6 +6,7 @@ wins, after each borrowed variant is credited with part of the speed-up that its
 
 A layer with open sizes has an entry for each size at which it was tuned. Each serves the sizes that are nearest to it.
 For borrowing, in either direction, an open problem counts as the fixed one at its typical sizes.
+It borrows no variant whose scratch holds a whole image, since that could exhaust the memory at a larger size.
 """
 
 import hashlib
@@ -201,9 +202,9 @@ class Lookup:
         space = VariantSpace(problem, self.hardware.target)
         if measured := next(self._decisive(space), None):
             return _ranges(measured)
+        bounded = (pair for pair in self._borrowed(space) if not space.has_unbounded_scratch(pair[0].variant))
         borrowed = [
-            (space.cost(choice.variant) / credit, choice)
-            for choice, credit in itertools.islice(self._borrowed(space), MAX_BORROWED)
+            (space.cost(choice.variant) / credit, choice) for choice, credit in itertools.islice(bounded, MAX_BORROWED)
         ]
         default = space.default()
         # Of equal estimates the first wins: the default, and then the nearest entry.

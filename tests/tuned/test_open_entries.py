@@ -1,3 +1,5 @@
+import pytest
+
 from kernelwright.backends.cache import Cache
 from kernelwright.gen.render import render
 from kernelwright.gen.space import VariantSpace
@@ -8,7 +10,7 @@ from kernelwright.runtime.kernels import cached_kernel, cached_ranges
 from kernelwright.tuned.layers import elements
 from kernelwright.tuned.lookup import Lookup, choice_at
 from kernelwright.tuned.table import Table, read_table, store
-from tests.support.entries import entry, hardware
+from tests.support.entries import entry, hardware, layer
 
 CHIP = hardware()
 
@@ -53,6 +55,22 @@ def test_fixed_and_open_entries_lend_to_each_other_at_the_typical_sizes():
     assert lookup_of((join(64), 1024)).choose(join(far)).origin == "default"
     assert lookup_of((join(near), 1024)).choose(join(70)) == (with_task(1024), "nearest")
     assert lookup_of((join(far), 1024)).choose(join(70)).origin == "default"
+
+
+@pytest.mark.parametrize("profile", ["avx2", "desktop-gpu"])
+def test_an_open_layer_takes_a_whole_image_of_scratch_only_from_its_own_entry(profile, monkeypatch):
+    monkeypatch.setattr(VariantSpace, "cost", lambda self, variant: 1.0)  # so any credited entry beats the default
+    device, opened = hardware(profile=profile), layer(symbol("side", 17))
+
+    def chosen(problem, tuned):
+        variant = next(v for v in VariantSpace(tuned, device.target).guesses() if v.algorithm == "upscale")
+        stored = entry(tuned, device, variant)
+        choice = Lookup(device, [Table(device, {stored.key: stored})]).choose(problem)
+        return choice.variant.algorithm == "upscale", choice.origin
+
+    assert chosen(layer(17), tuned=layer(16)) == (True, "nearest")
+    assert chosen(opened, tuned=layer(16)) == (False, "default")
+    assert chosen(opened, tuned=opened) == (True, "tuned")
 
 
 def test_a_table_has_one_entry_for_a_layer_at_one_size(tmp_path):

@@ -35,6 +35,7 @@ def _scratch(problem: Convolution) -> Buffer:
 class Upscale(Direct):
     name = "upscale"
     template = "conv/opencl/upscale.mako"
+    scratch_grows = True
 
     def applies(self, problem: Convolution, target: Target) -> bool:
         return typical(_scratch(problem).size) <= MAX_ELEMENTS
