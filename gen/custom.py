@@ -1,6 +1,5 @@
 """The one algorithm of a user's own kernel: its template, launched once."""
 
-import dataclasses
 import hashlib
 import math
 from collections.abc import Iterable
@@ -13,6 +12,7 @@ from kernelwright.gen.kernel import Launch, Params, round_up
 from kernelwright.gen.target import Target
 from kernelwright.ops import fields
 from kernelwright.ops.custom import CustomProblem, call_own
+from kernelwright.ops.problem import field_values
 
 # The tuner lists the legal space before it searches.
 MAX_POINTS = 2_000_000
@@ -49,7 +49,7 @@ class Custom(Algorithm[CustomProblem]):
 
     def blueprint(self, problem: CustomProblem, target: Target, params: Params) -> Blueprint:
         # The template sees data alone, never the problem's methods, so the blueprint decides its text.
-        context = {f.name: getattr(problem, f.name) for f in dataclasses.fields(problem) if f.compare}
+        context = field_values(problem)
         origin = f"{problem.op}'s template" if isinstance(problem.template, str) else problem.template.name
         return Blueprint(origin, context, (_launch(problem, params),), text=self.text)
 

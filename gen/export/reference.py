@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from kernelwright.ops import Problem, Tensor, windows
+from kernelwright.ops.custom import built_in_class
 from kernelwright.ops.dtypes import Array
 from kernelwright.ops.temporary import TemporaryArray
 from kernelwright.ops.windows import LazyArray, Window, size_of
@@ -62,7 +63,7 @@ def _needed_windows(operations: Sequence[Operation], wanted: Sequence[Request]) 
         for buffer, tensor in operation.outputs:
             needed[buffer] = _merged([_in_shape(request, tensor.shape) for request in requests.pop(buffer, [])])
             for window in needed[buffer]:
-                reads = zip(operation.inputs, operation.problem.input_windows(window), strict=True)
+                reads = zip(operation.inputs, _input_windows(operation.problem, window), strict=True)
                 for (source, seen), read in reads:
                     if size_of(read):
                         requests[source].append(Request(source, seen.shape, read))
@@ -96,7 +97,9 @@ def _run(
     """Computes the needed windows of the operation's outputs, and returns a reader for each output."""
     results = {buffer: TemporaryArray(tensor.shape, tensor.dtype) for buffer, tensor in operation.outputs}
     if any(needed[buffer] for buffer in results):
-        reference = operation.problem.windowed_reference(inputs, operation.constants())
+        reference = built_in_class(operation.problem).windowed_reference(
+            operation.problem, inputs, operation.constants()
+        )
         for number, (buffer, tensor) in enumerate(operation.outputs):
             strides = windows.dense_strides(tensor.shape)
             for window in needed[buffer]:
@@ -109,7 +112,7 @@ def _pieces(problem: Problem, window: Window) -> Iterator[Window]:
     """Halves the window until it is small and reads little, each time along the axis that adds the fewest reads."""
 
     def reads(part: Window) -> int:
-        return sum(map(size_of, problem.input_windows(part)))
+        return sum(map(size_of, _input_windows(problem, part)))
 
     too_large, before = size_of(window) > windows.PIECE, reads(window)
     cuts = []
@@ -121,3 +124,7 @@ def _pieces(problem: Problem, window: Window) -> Iterator[Window]:
         return
     for half in min(useful, key=lambda cut: sum(map(reads, cut))):
         yield from _pieces(problem, half)
+
+
+def _input_windows(problem: Problem, window: Window) -> list[Window]:
+    return built_in_class(problem).input_windows(problem, window)

@@ -10,7 +10,7 @@ from kernelwright.gen.export.reference import Operation, Request, compute
 from kernelwright.gen.export.samples import Sample, sample_windows
 from kernelwright.gen.export.seeded_arrays import Encoded, generated, pooled, stored, stored_bytes
 from kernelwright.ops import MaxUnpool, Problem, Quant, Tensor
-from kernelwright.ops.custom import CustomProblem
+from kernelwright.ops.custom import CustomProblem, built_in_class
 from kernelwright.ops.dtypes import DTYPES, Array, Rng
 from kernelwright.ops.windows import LazyArray
 
@@ -53,17 +53,19 @@ def output_samples(
 
 
 def _inputs(rng: Rng, problem: Problem) -> list[Encoded]:
+    built_in = built_in_class(problem)
+
     def examples(tensor: Tensor) -> Array:
-        return problem.sample_elements(rng, tensor._replace(shape=(EXAMPLES,)))
+        return built_in.sample_elements(problem, rng, tensor._replace(shape=(EXAMPLES,)))
 
     if isinstance(problem, MaxUnpool):
         return pooled(rng, problem, examples(problem.inputs[0]))
-    if type(problem).sample_inputs is not Problem.sample_inputs:  # an own kernel's, whose rules C cannot know
+    if type(problem).sample_inputs is not built_in.sample_inputs:  # an own kernel's, whose rules C cannot know
         return [stored(array) for array in problem.sample_inputs(rng)]
     return [
         generated(rng, tensor, examples(tensor))
         if tensor.size > _MAX_STORED
-        else stored(problem.sample_elements(rng, tensor))
+        else stored(built_in.sample_elements(problem, rng, tensor))
         for tensor in problem.inputs
     ]
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from kernelwright.errors import Error, InputError
 from kernelwright.ops.dtypes import Array
-from kernelwright.ops.problem import ImageProblem
+from kernelwright.ops.problem import ImageProblem, field_values
 from kernelwright.ops.size_programs import SizeProgram
 from kernelwright.ops.sizes import symbol
 from kernelwright.ops.valid_sizes import values_that_meet
@@ -54,7 +54,7 @@ class _Layer(NamedTuple):
 
 def _split(problem: ImageProblem) -> tuple[_Layer, dict[str, int]]:
     """The problem's layer, and its symbols' values. The height of 1-D data stays fixed, since kernels gain by that."""
-    fields = problem._fields()
+    fields = field_values(problem)
     (batch, channels, height, width), size = fields.pop("input"), fields.pop("size", None)
     values = {"batch": batch, "height": height, "width": width}
     values |= {"to_height": size[0], "to_width": size[1]} if size else {}

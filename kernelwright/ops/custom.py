@@ -24,6 +24,10 @@ _TAKEN |= {"caller", "capture", "context", "local", "loop", "next", "parent", "s
 
 # Members that the tuner and the runtime rely on, with names that a user might well choose.
 _OURS = {"reference", "prepare", "inputs", "outputs", "constants", "key", "label", "replace", "to_dict"}
+_OURS |= {"size_symbols", "has_open_sizes", "at_typical_sizes"}
+# Members of Problem whose names an own kernel may use for its own purposes. The first two are called only for open
+# sizes, which it never has, and the others through `built_in_class`.
+_FREE = {"at_sizes", "with_typical", "sample_elements", "input_windows", "windowed_reference"}
 
 
 class Argument(NamedTuple):
@@ -87,7 +91,8 @@ class CustomProblem(Problem):
             raise InputError(f"{kind}.language must be 'c' or 'opencl', not {self.language!r}")
         declared = [f for f in dataclasses.fields(self) if f.compare]
         for f in declared:
-            if f.name in _TAKEN or f.name in ("op", "language", "template", "fused") or hasattr(CustomProblem, f.name):
+            is_member = hasattr(CustomProblem, f.name) and f.name not in _FREE
+            if f.name in _TAKEN or f.name in ("op", "language", "template", "fused") or is_member:
                 raise InputError(f"{kind} cannot have a field named {f.name!r}; rename it, or drop its annotation")
             self._set(**{f.name: _field_value(f.name, f.type, getattr(self, f.name))})
         for name, values in self.parameters.items():
@@ -146,6 +151,9 @@ class CustomProblem(Problem):
             constants[name] = np.ascontiguousarray(array)
         return constants | super().prepare(**operands)
 
+    def sample_inputs(self, rng: Rng) -> list[Array]:
+        return [Problem.sample_elements(self, rng, tensor) for tensor in self.inputs]
+
     def sample_operands(self, rng: Rng) -> dict[str, Any]:
         return {tensor.name: random_array(rng, tensor.shape, tensor.dtype) for tensor in self.constants}
 
@@ -178,6 +186,11 @@ class CustomProblem(Problem):
     def __getstate__(self) -> dict[str, Any]:
         """A cluster's worker has no copy of the template's file."""
         return vars(self) | {"_carried_template": self._template_text()}
+
+
+def built_in_class(problem: Problem) -> type[Problem]:
+    """The problem's class, or for an own kernel its base. No member of a user's can hide its methods."""
+    return CustomProblem if isinstance(problem, CustomProblem) else type(problem)
 
 
 def call_own(method: Callable[..., Any], *arguments: Any) -> Any:

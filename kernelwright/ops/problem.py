@@ -68,7 +68,7 @@ class Problem:
                         f"{self.op}: {tensor.name} of shape {tensor.shape} has {tensor.size:,} elements; "
                         f"the limit is {MAX_ELEMENTS:,}. Split the batch or the image"
                     )
-        self._set(_requirements=tuple(requirements))
+        self._set(_size_requirements=tuple(requirements))
 
     def _validate(self) -> None:
         """Checks the fields and stores their canonical forms with `_set`."""
@@ -154,14 +154,11 @@ class Problem:
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)
 
-    def _fields(self) -> dict[str, Any]:
-        return {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if f.compare}
-
     @cached_property
     def size_symbols(self) -> dict[str, int]:
         """The typical value of each symbol in its open sizes, by name. Empty if all sizes are fixed."""
         found: dict[str, int] = {}
-        waiting = list(self._fields().values())
+        waiting = list(field_values(self).values())
         while waiting:
             if isinstance(value := waiting.pop(), Size):
                 found |= symbols(value)
@@ -176,12 +173,12 @@ class Problem:
     @property
     def size_requirements(self) -> tuple[Requirement, ...]:
         """What its open sizes must meet for it to be a valid problem."""
-        requirements: tuple[Requirement, ...] = vars(self)["_requirements"]
+        requirements: tuple[Requirement, ...] = vars(self)["_size_requirements"]
         return requirements
 
     def at_sizes(self, values: Mapping[str, Extent]) -> Self:
         """The problem with these values for its symbols."""
-        return self.replace(**{name: substituted(value, values) for name, value in self._fields().items()})
+        return self.replace(**{name: substituted(value, values) for name, value in field_values(self).items()})
 
     def with_typical(self, values: Mapping[str, int]) -> Self:
         """The same open problem with other typical values."""
@@ -200,7 +197,9 @@ class Problem:
     @cached_property
     def key(self) -> str:
         """Text that two problems share only if they are equal."""
-        return json.dumps({"op": self.op} | {k: v for k, v in self._fields().items() if v is not None}, default=repr)
+        return json.dumps(
+            {"op": self.op} | {k: v for k, v in field_values(self).items() if v is not None}, default=repr
+        )
 
     @property
     def label(self) -> str:
@@ -304,6 +303,11 @@ class ImageProblem(Problem):
             return result[relative(window, given)]
 
         return compute
+
+
+def field_values(problem: Problem) -> dict[str, Any]:
+    """The fields that tell problems apart, which are all but `name`."""
+    return {f.name: getattr(problem, f.name) for f in dataclasses.fields(problem) if f.compare}
 
 
 def operators() -> dict[str, type[Problem]]:

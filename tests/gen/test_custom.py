@@ -151,3 +151,42 @@ def test_a_fault_in_a_workloads_script_gets_its_line_and_no_traceback(tmp_path):
 def test_a_method_that_would_hide_one_of_kernelwrights_is_refused():
     with pytest.raises(kw.InputError, match=r"cannot define 'reference'.*expected"):
         type("Mistaken", (kw.CustomProblem,), {"op": "mistaken", "reference": lambda self, x: x})
+
+
+class Namesake(Scale):
+    """Its members and its template use words that built-in problems and templates use too."""
+
+    op = "namesake"
+    template = """
+enum { SIZES = ${size}, SIZES_PARAMETER = ${periods} };
+${signature} { for (int extent = task; extent < SIZES; extent += ${size_symbols}) y[extent] = x[extent] * ${at_sizes}; }
+"""
+    parameters = {"size_symbols": (1, 2)}
+    _fields = ("mine",)
+
+    periods: int = 1
+    at_sizes: int
+    with_typical: bool = False
+    sample_elements: int = 5
+
+    def launch(self, p):
+        return p.size_symbols
+
+    def input_windows(self, x):
+        return x.reshape(2, -1)
+
+    def windowed_reference(self, x):
+        return self.input_windows(x) * self.at_sizes
+
+    def expected(self, x):
+        return self.windowed_reference(x).ravel()
+
+
+def test_an_own_kernel_may_use_the_words_of_built_in_ones(tmp_path):
+    problem = Namesake(size=8, at_sizes=3)
+    (result,) = kw.tune([problem], tables=tmp_path, trials=1)
+    assert result.variant and not result.failures
+    assert np.array_equal(kw.Runtime(tables=tmp_path).plan(problem)(X), 3 * X)
+    (tmp_path / "work.toml").write_text('[[problem]]\nop = "namesake"\nsize = 8\nat_sizes = 3\n')
+    succeed("export", tmp_path / "work.toml", "--no-fallback", "--out", tmp_path / "project")
+    subprocess.run(["make", "-C", tmp_path / "project", "check", "CFLAGS=-O0"], capture_output=True, check=True)
