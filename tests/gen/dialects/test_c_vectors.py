@@ -3,7 +3,6 @@ import ctypes
 import numpy as np
 import pytest
 
-from kernelwright.backends import open_device
 from kernelwright.backends.cache import Cache
 from kernelwright.backends.compiler import load_library
 from kernelwright.errors import BuildError
@@ -12,6 +11,7 @@ from kernelwright.gen.kernel import Buffer
 from kernelwright.gen.render import render_template
 from kernelwright.gen.target import PROFILES
 from kernelwright.ops.dtypes import DTYPES, random_array
+from tests.support.draws import c_profiles
 
 HEADERS = "#include <stdint.h>\n#include <string.h>\n"
 COPY = """
@@ -27,11 +27,9 @@ def vocabulary(target, dtypes):
     return render_template("dialects/c/floats.mako", target=target, dialect=dialect, lanes=target.vector_bytes // 4)
 
 
-@pytest.mark.parametrize("profile", ["portable", "avx2", "avx512", "neon"])
+@pytest.mark.parametrize("profile", [target.profile for target in c_profiles()])
 def test_every_dtype_is_widened_to_its_value_and_stored_back_in_just_the_counted_lanes(profile):
     target = PROFILES[profile]
-    if not open_device("cpu").target.runs(target):
-        pytest.skip(f"this processor cannot run {profile}")
     source = HEADERS + vocabulary(target, DTYPES) + "".join(COPY.replace("NAME", name) for name in DTYPES)
     library, lanes = load_library(source, CDialect.flags(target), Cache()), target.vector_bytes // 4
     for name in DTYPES:
