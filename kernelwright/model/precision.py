@@ -5,19 +5,26 @@ In an f32 network every float is f32. In a narrower one these stay in f32:
 - In a file that itself computes in float16, whatever it has in float.
 - In any other file, what follows a Cast to float, up to the next convolution or the next tensor that was not cast.
 - A mean of squares, and the arithmetic on it. Most such means are part of a norm, and `norms` has taken those away.
+- A Gemm that scales by alpha, or an input by beta, and a product whose first factor is a constant beyond f16's range.
 """
 
+import math
+from collections import defaultdict
 from collections.abc import Iterator
 
-from kernelwright.model.graph import Cast, Chain, Graph, Node, Pointwise, Reduce, Reshape, View, is_convolution
+import numpy as np
+
+from kernelwright.model.graph import Cast, Chain, Graph, MatMul, Node, Pointwise, Reduce, Reshape, View, is_convolution
 from kernelwright.ops.dtypes import DTYPES
+from kernelwright.ops.sizes import Extent
 
 WIDE = "f32"
 
 
 def choose_dtypes(graph: Graph, dtype: str) -> None:
     """Replaces the file's dtypes by those to run in, and drops the casts that then change nothing."""
-    wide = {*_kept_wide_by_file(graph), *_statistics(graph)} if DTYPES[dtype].is_narrow else set()
+    kinds = (_kept_wide_by_file, _statistics, _products) if DTYPES[dtype].is_narrow else ()
+    wide = {node for kind in kinds for node in kind(graph)}
     for node in graph.nodes:
         if DTYPES[graph.dtype_of(node)].is_float:
             graph.dtypes[node.outputs[0]] = WIDE if node in wide else dtype
@@ -38,22 +45,47 @@ def _kept_wide_by_file(graph: Graph) -> list[Node]:
 
 
 def _statistics(graph: Graph) -> Iterator[Node]:
-    """Each sum of squares, with the squares and with the nodes around it whose results have its shape."""
+    """Each sum of squares, with the squares, the nodes around it whose results have as many elements, and the nodes
+    that read nothing but such results."""
     producers, readers, seen = graph.producers(), graph.readers(), set[Node]()
+
+    def count(node: Node) -> Extent:
+        return math.prod(graph.sizes.simplest_shape(graph.shapes[node.outputs[0]]))
+
     for node in graph.nodes:
-        square = producers.get(node.inputs[0])
-        if not (isinstance(node, Reduce) and isinstance(square, Pointwise) and square.operator == "mul"):
+        if not isinstance(node, Reduce):
             continue
-        if square.inputs[0] != square.inputs[1]:
+        square, between = producers.get(node.inputs[0]), []
+        while isinstance(square, Cast | Reshape | View):
+            between.append(square)
+            square = producers.get(square.inputs[0])
+        if not (isinstance(square, Pointwise) and square.operator == "mul" and square.inputs[0] == square.inputs[1]):
             continue
-        yield square
-        shape, waiting = graph.shapes[node.outputs[0]], list[Node | None]([node])
+        yield from (square, *between)
+        waiting = list[Node | None]([node])
         while waiting:
             near = waiting.pop()
-            if isinstance(near, Pointwise | Reduce) and near not in seen and graph.shapes[near.outputs[0]] == shape:
+            if not isinstance(near, Pointwise | Reduce | Reshape | View) or near in seen:
+                continue
+            if count(near) == count(node) or all(producers.get(name) in seen for name in graph.live_inputs(near)):
                 seen.add(near)
                 yield near
                 waiting += [*readers[near.outputs[0]], *map(producers.get, near.inputs)]
+
+
+def _products(graph: Graph) -> Iterator[Node]:
+    """The matrix products that may leave f16's range where the file's own results do not."""
+    steps_of = defaultdict[tuple[str, ...], list[Node]](list)
+    for node in graph.nodes:
+        steps_of[tuple(node.labels)].append(node)
+    for steps in steps_of.values():
+        if not any(isinstance(step, MatMul) or is_convolution(step) for step in steps):
+            continue
+        scales = any(isinstance(step, Pointwise) and step.operator == "mul" for step in steps)  # a Gemm's alpha
+        moved = (name for step in steps if not isinstance(step, Pointwise) for name in step.inputs)
+        factors = [graph.constants[name] for name in moved if name in graph.constants]
+        if scales or any(np.abs(factor).max() > np.finfo(np.float16).max for factor in factors):
+            yield from steps
 
 
 def narrow_kernels(graph: Graph) -> None:

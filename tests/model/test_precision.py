@@ -98,3 +98,31 @@ def test_casts_at_the_ends_leave_the_convolutions_in_f16(tmp_path):
     x = conv(net, net("Cast", net.input(IMAGE, element=HALF), to=FLOAT), 0.1)
     network = in_f16(net.model(net("Cast", conv(net, net("Relu", x), 0.1), to=HALF)), tmp_path, 1, np.float16)
     assert {problem.dtype for problem in network.problems if problem.flops} == {"f16"}
+
+
+def mean_square(net, x, axes, keepdims=0):
+    return net("ReduceMean", net("Mul", x, x), axes=axes, keepdims=keepdims)
+
+
+def scaled_gemm(net, x, other=None):
+    rows = net("Reshape", x, [8, 36])
+    return net("Gemm", rows, rows if other is None else other, net.random(8, 8), transB=1, alpha=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("layers", "spread"),
+    [
+        (lambda net, x: net("Sqrt", mean_square(net, x, [2, 3])), 300),
+        (lambda net, x: net("Div", x, net("Sqrt", mean_square(net, x, [0, 1, 2, 3]))), 300),
+        (lambda net, x: net("Sqrt", net("ReduceMean", mean_square(net, x, [3]), axes=[2])), 300),
+        (lambda net, x: net("Sqrt", net("ReduceMean", net("Reshape", net("Mul", x, x), [8, -1]), axes=[1])), 300),
+        (lambda net, x: net("Div", x, net("Sqrt", net("Expand", mean_square(net, x, [1], 1), list(IMAGE)))), 300),
+        (scaled_gemm, 300),
+        (lambda net, x: scaled_gemm(net, x, net.random(8, 36, spread=300)), 300),
+        (lambda net, x: net("MatMul", net.random(3, 6, spread=1e5), x), 1e-2),
+    ],
+    ids=["axes dropped", "all axes", "two means", "reshaped", "expanded", "Gemm", "Gemm of weights", "large factor"],
+)
+def test_squares_and_products_beyond_f16_stay_in_f32(layers, spread, tmp_path):
+    net = Builder()
+    in_f16(net.model(layers(net, net.input(IMAGE))), tmp_path, spread)
