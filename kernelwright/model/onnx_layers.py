@@ -9,7 +9,7 @@ import numpy as np
 from kernelwright.errors import InputError
 from kernelwright.model.graph import INDEX_DTYPE, Layer, Reduce, Shape
 from kernelwright.model.onnx_node import Converter, Source
-from kernelwright.model.size_tensors import Ratio
+from kernelwright.model.size_tensors import Ratio, as_ratio, require_exact_product
 from kernelwright.ops import Conv, ConvTranspose, DepthToSpace, MaxPool, MaxUnpool, SpaceToDepth, Upsample, fields
 from kernelwright.ops.averaging import AveragePool
 from kernelwright.ops.convolution import Convolution
@@ -232,6 +232,12 @@ def _resize_target(node: Source) -> dict[str, Any]:
     if not (_keeps_batch_and_channels(node, values) if field == "size" else values[:2] == [1, 1]):
         raise InputError(f"its {field}s {values} resize the batch or the channels, which is not supported")
     if field == "scale":
+        for size, scale in zip(shape, values, strict=True):
+            if isinstance(size, Size) and 0 < scale < math.inf:
+                ratio = as_ratio(float(scale))
+                require_exact_product(
+                    node.sizes, Ratio(size * ratio.numerator, ratio.denominator, ratio.error), node.title
+                )
         values = list(map(reaching_scale, shape, values))
     return {field: _pair(node, f"its {field}s", values[2:], 1)}
 

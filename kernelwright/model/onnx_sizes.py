@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial, reduce
 from typing import Any, TypeAlias
 
@@ -10,10 +11,9 @@ import onnx
 
 from kernelwright.model import onnx_constants
 from kernelwright.model.size_rules import SizeRules
-from kernelwright.model.size_tensors import Ratio, cannot_stay_open, objects
+from kernelwright.model.size_tensors import Ratio, as_ratio, cannot_stay_open, objects, require_exact_product
 from kernelwright.ops.dtypes import Array
 from kernelwright.ops.sizes import Size
-from kernelwright.ops.upsample import exact_scale
 
 # Larger tensors are data, not shapes.
 _MAX_ELEMENTS = 256
@@ -28,12 +28,9 @@ Operation: TypeAlias = Callable[..., Ratio]
 
 
 def _ratio(item: Any) -> Ratio:
-    if not isinstance(item, float):
-        return item if isinstance(item, Ratio) else Ratio(item if isinstance(item, Size) else int(item))
-    if item.is_integer():
-        return Ratio(int(item))
-    meant = exact_scale(abs(item))
-    return Ratio(meant.numerator if item > 0 else -meant.numerator, meant.denominator)
+    if isinstance(item, float):
+        return as_ratio(item)
+    return item if isinstance(item, Ratio) else Ratio(item if isinstance(item, Size) else int(item))
 
 
 def _reduced(numerator: Any, denominator: Any) -> Ratio:
@@ -129,7 +126,7 @@ class Arithmetic:
             "Add": self._add,
             "And": self._multiply,
             "Cast": casts.get(kind, self._truncate),
-            "Ceil": lambda a: self._negate(self._floor(self._negate(a))),
+            "Ceil": self._ceil,
             "Div": divide,
             "Equal": lambda a, b: is_not(differ(a, b)),
             "Floor": self._floor,
@@ -168,7 +165,9 @@ class Arithmetic:
         return self._add(a, self._negate(b))
 
     def _multiply(self, a: Ratio, b: Ratio) -> Ratio:
-        return self._signed(_reduced(a.numerator * b.numerator, a.denominator * b.denominator), a, b)
+        product = _reduced(a.numerator * b.numerator, a.denominator * b.denominator)
+        error = a.error + b.error if 1 in (a.denominator, b.denominator) else None
+        return self._signed(replace(product, error=error) if error else product, a, b)
 
     def _divide(self, a: Ratio, b: Ratio) -> Ratio:
         if self.rules.least(-b.numerator) > 0:
@@ -178,7 +177,12 @@ class Arithmetic:
         return self._multiply(a, Ratio(b.denominator, b.numerator))
 
     def _floor(self, a: Ratio) -> Ratio:
+        require_exact_product(self.rules, a, self.owner)
         return self._signed(Ratio(a.numerator // a.denominator), a)
+
+    def _ceil(self, a: Ratio) -> Ratio:
+        require_exact_product(self.rules, a, self.owner, upwards=True)
+        return self._negate(self._floor(self._negate(a)))
 
     def _truncate(self, a: Ratio) -> Ratio:
         """Towards zero, as ONNX divides and casts to integers."""

@@ -1,12 +1,15 @@
 """A file with open dimensions is lowered once, and that network is right at every size that it takes."""
 
+import math
 from collections import Counter
+from fractions import Fraction
 
 import numpy as np
 import pytest
 
 import kernelwright as kw
 from kernelwright.model.workload import read_model
+from kernelwright.ops.size_programs import SizeProgram
 from kernelwright.ops.sizes import symbol
 from tests.support.models import Builder, assert_agree, expected, onnx, random_inputs, reference_outputs, saved
 
@@ -170,6 +173,26 @@ def test_unpooling_splitting_and_gathering_follow_the_size(tmp_path):
 def test_fractional_scale_gives_onnx_runtimes_size(tmp_path):
     path = built(lambda net, x: net("Resize", x, "", [1.0, 1, 0.7, 1.5], mode="linear"), tmp_path)
     check(path, [(1, 4, 10, 3), (1, 4, 9, 4), (1, 4, 30, 1)])
+
+
+@pytest.mark.parametrize(("rounding", "scale"), [(None, 1.3), (None, 0.7), (None, 0.6), ("Floor", 1.05), ("Ceil", 0.6)])
+def test_size_is_refused_just_where_float32_rounds_a_product_to_another_integer(rounding, scale, tmp_path):
+    def build(net, x):
+        if not rounding:
+            return net("Resize", x, "", [1.0, 1, scale])
+        length = net(rounding, net("Mul", net("Cast", net("Shape", x, start=2), to=FLOAT), scale))
+        return net("Resize", x, "", "", net("Concat", [1, 1], net("Cast", length, to=INT64), axis=0))
+
+    network = read_model(built(build, tmp_path, (1, 1, "length"))).network("NCHW")
+    program = SizeProgram(["length"], network.requirements, [network.buffers[network.outputs[0]].shape[2]])
+    rounded = math.ceil if rounding == "Ceil" else math.floor
+    for length in range(2, 3000):
+        wanted = rounded(np.float32(length) * np.float32(scale))
+        if wanted == rounded(length * Fraction(str(scale))):
+            assert list(program({"length": length})) == [wanted]
+        else:
+            with pytest.raises(kw.InputError, match=rf"node .*float32.*, not {wanted}$"):
+                program({"length": length})
 
 
 def test_mask_broadcasts_by_the_idiom_that_pytorch_writes_for_expand(tmp_path):
