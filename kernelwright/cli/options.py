@@ -66,14 +66,16 @@ ThreadsOption = Annotated[
     int | None, typer.Option("--threads", metavar="N", help="Threads on the device cpu; by default one for each core.")
 ]
 
+_OPEN = ("any", "none", "?", "-1")  # the others are how Python and model viewers write an open size
+
 
 def _named_shape(text: str) -> tuple[str, tuple[int | None, ...]]:
     """The name and the sizes in "x=1,3,any,any", with None for `any`. It has no sizes if the text is malformed."""
     name, _, rest = text.rpartition("=")
     sizes = re.split(r"\s*[,x×]\s*", rest.strip(" ()[]").lower())
-    if not name or not all(size == "any" or (size.isdecimal() and int(size)) for size in sizes):
+    if not name or not all(size in _OPEN or (size.isdecimal() and int(size)) for size in sizes):
         return name, ()
-    return name.strip(), tuple(None if size == "any" else int(size) for size in sizes)
+    return name.strip(), tuple(None if size in _OPEN else int(size) for size in sizes)
 
 
 def parse_shapes(given: Sequence[str] | None) -> dict[str, tuple[int | None, ...]]:

@@ -7,6 +7,7 @@ import pytest
 
 import kernelwright as kw
 from kernelwright.backends import cpu_sequence
+from kernelwright.cli.options import parse_shapes
 from tests.support.cli import run, succeed
 from tests.support.models import Builder, assert_agree, expected, random_inputs, saved
 
@@ -18,6 +19,11 @@ def layer_file(tmp_path):
     """One layer, which needs at least 3 × 3 pixels."""
     net = Builder()
     return saved(net.model(net("Conv", net.input(("n", 4, "h", "w")), net.random(4, 4, 3, 3))), tmp_path)
+
+
+@pytest.mark.parametrize("text", ["x=1,3,any,ANY", " x = (1, 3, None, None)", "x=[1,3,-1,-1]", "x=1x3x?x?"])
+def test_open_sizes_may_be_written_as_other_tools_show_them(text):
+    assert parse_shapes([text]) == {"x": (1, 3, None, None)}
 
 
 def origin(path, shapes=None):
