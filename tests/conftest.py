@@ -1,6 +1,7 @@
 """Every test gets its own tables folder and shares one cache. In CI a skip is a failure."""
 
 import os
+import signal
 
 import pytest
 
@@ -15,6 +16,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # A background job ignores SIGINT. The processes that tests interrupt would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("markers", "seeds(count): run the test for each `seed` below count; see --long and --seed")
 
 

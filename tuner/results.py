@@ -83,12 +83,13 @@ def comparable_times(trials: Iterable[Trial], default: Variant | None, entry: En
     """The working trials' times, scaled so that they can stand beside an entry's.
 
     The machine's speed may differ between the search and the finals. The default ran in both, and so gives the
-    factor. If it did not, the winner does.
+    factor. If it did not, the winner does. No time ends below the winner's: the finals have compared the fastest
+    trials with it, and found none faster.
     """
     times = {trial.variant: trial.time for trial in trials if trial.time}
     links = ((default, entry.default_time), (entry.variant, entry.time))
     scale = next((stored / times[variant] for variant, stored in links if stored and variant and variant in times), 1.0)
-    return tuple(time * scale for time in times.values())
+    return tuple(max(entry.time, time * scale) for time in times.values())
 
 
 def with_entry(result: Result, entry: Entry, table: Path) -> Result:

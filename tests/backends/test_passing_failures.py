@@ -1,7 +1,6 @@
 """A failure that may pass is never remembered, and never blamed on the kernel."""
 
 import shutil
-import signal
 import warnings
 
 import pytest
@@ -30,10 +29,7 @@ def sabotage(tmp_path, monkeypatch):
     compiler.chmod(0o755)
     monkeypatch.setenv("CC", str(compiler))
     monkeypatch.setenv("KERNELWRIGHT_CACHE", str(tmp_path / "cache"))
-    # In a background job SIGINT is ignored, and the compiler would inherit that.
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield commands
-    signal.signal(signal.SIGINT, before)
+    return commands
 
 
 def has_openmp():

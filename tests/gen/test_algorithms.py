@@ -6,7 +6,6 @@ flag they run on stand-ins for the instructions, which takes many seconds for ea
 """
 
 import random
-import subprocess
 from functools import cache
 
 import pytest
@@ -21,7 +20,7 @@ from kernelwright.workloads import read_workload
 from tests.support.covering import covering
 from tests.support.draws import fault, places
 from tests.support.problems import OPS, draw_problem, registered
-from tests.support.ptx import emulated
+from tests.support.ptx import emulated, parse_fault, wants_stand_ins
 from tests.support.standalone import compile_fault, require, standalone_fault
 
 LISTED = [(language, path) for language in ("c", "opencl") for path in registered(language)]
@@ -59,10 +58,7 @@ def foreign_opencl_fault(problem, target, variant, device, emulate):
     if emulate and target.has("nvidia"):
         wrong = Bench(device, Case.draw(problem)).check(device.build(emulated(kernel), Cache()))[1]
         return wrong and kernel.header + wrong
-    require("clang")
-    command = "clang -x cl -cl-std=CL1.2 -target nvptx64-nvidia-nvcl -Xclang -cl-ext=+cl_khr_fp16 -fsyntax-only -"
-    run = subprocess.run(command.split(), input=kernel.source, text=True, capture_output=True)
-    return run.returncode and kernel.header + run.stderr[:3000]
+    return parse_fault(kernel)
 
 
 @pytest.mark.seeds(1)
@@ -79,7 +75,7 @@ def test_every_value_of_every_parameter_gives_a_right_kernel(language, path, see
     assert draws
     assert {*unreached, *offered_for_real_layers(path, where[0][1])} - reached <= NEVER_LEGAL.get(path, set())
     assert not reached & NEVER_LEGAL.get(path, set())
-    emulate = request.config.getoption("long") > 1 or request.config.getoption("seed")
+    emulate = wants_stand_ins(request.config)
     for problem, target, variant in draws:
         if target in devices:
             wrong = fault(devices[target], target, problem, variant)

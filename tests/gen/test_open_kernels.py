@@ -13,7 +13,7 @@ from kernelwright.gen.target import PROFILES
 from kernelwright.tuner.check import Case
 from tests.support.open_sizes import draw_open_pair, draw_open_problem, draw_sizes, open_fault
 from tests.support.problems import OPS, registered
-from tests.support.ptx import emulated
+from tests.support.ptx import emulated, parse_fault, wants_stand_ins
 from tests.support.standalone import compile_fault, require, runs_fault
 
 SIZES = 10
@@ -45,12 +45,17 @@ def test_c_is_right_at_many_sizes_under_the_sanitizers(path, seed, tmp_path, mon
 
 @pytest.mark.seeds(1)
 @pytest.mark.parametrize("path", open_algorithms("opencl"))
-def test_opencl_is_right_at_many_sizes(path, seed, opencl):
+def test_opencl_is_right_at_many_sizes(path, seed, opencl, pytestconfig):
+    """Without an NVIDIA GPU, tensor-core kernels are only parsed, unless a flag asks for the slow stand-ins."""
     rng, device = random.Random(f"{path} open {seed}"), open_device(opencl)
     targets = [device.target, PROFILES["desktop-gpu"], PROFILES["nvidia"]]
     target, pair = next((target, pair) for target in targets if (pair := draw_open_pair(rng, path, target)))
     adapt = emulated if target.has("nvidia") and not device.target.has("nvidia") else None
-    assert not (wrong := open_fault(rng, device, target, *pair, 4 if adapt else SIZES, adapt)), wrong
+    if adapt and not wants_stand_ins(pytestconfig):
+        wrong = parse_fault(render(pair[0], target, pair[1]))
+    else:
+        wrong = open_fault(rng, device, target, *pair, SIZES, adapt)
+    assert not wrong, wrong
 
 
 @pytest.mark.parametrize("profile", PROFILES)

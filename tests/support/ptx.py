@@ -2,7 +2,10 @@
 
 import dataclasses
 import re
+import subprocess
 from pathlib import Path
+
+from tests.support.standalone import require
 
 PRELUDE = Path(__file__).with_suffix(".cl").read_text()
 
@@ -13,3 +16,16 @@ def emulated(kernel, prelude=PRELUDE):
     # Each emulated instruction has barriers, and a CPU driver takes long over many copies of those.
     body = re.sub(r"#pragma unroll.*", "#pragma unroll 1", body)
     return dataclasses.replace(kernel, body=prelude + body)
+
+
+def wants_stand_ins(config):
+    """They take up to minutes to build for one kernel, so only `--long` and `--seed` ask for them."""
+    return config.getoption("long") > 1 or bool(config.getoption("seed"))
+
+
+def parse_fault(kernel):
+    """clang's complaints about a kernel for an NVIDIA GPU, if it has any."""
+    require("clang")
+    command = "clang -x cl -cl-std=CL1.2 -target nvptx64-nvidia-nvcl -Xclang -cl-ext=+cl_khr_fp16 -fsyntax-only -"
+    run = subprocess.run(command.split(), input=kernel.source, text=True, capture_output=True)
+    return run.returncode and kernel.header + run.stderr[:3000]
