@@ -91,6 +91,14 @@ def test_no_estimate_overrules_the_problems_own_entry_of_this_device_or_a_twin(e
     assert chosen(64, near, table(COUSIN, (64, 4))) == (2, "nearest")
 
 
+@pytest.mark.parametrize(("tuned_side", "side"), [(64, 256), (256, 64)])
+def test_streaming_is_not_borrowed_across_the_size_of_the_cache(tuned_side, side):
+    tuned, problem = (kw.Upsample(input=(1, 64, n, n), scale=2) for n in (tuned_side, side))
+    lender = entry(tuned, CHIP)
+    variant, origin = Lookup(CHIP, [Table(CHIP, {lender.key: lender})]).choose(problem)
+    assert (variant.params["stream"], origin) == (side > tuned_side, "default")
+
+
 def test_a_cached_choice_does_not_outlive_the_times_that_it_rests_on():
     views = [Lookup(CHIP, [table(CHIP, (80, 4), default_time=seconds)]) for seconds in (1e-3, 2e-3)]
     assert views[0].fingerprint != views[1].fingerprint

@@ -100,8 +100,17 @@ class CMovement(Algorithm[M]):
         """The estimate for a variant that suits the problem."""
         return memory_seconds(problem, target)
 
+    def stores_suit(self, problem: M, target: Target, params: Params) -> bool:
+        """Whether the kind of store suits the problem's size. For sizes near the cache's, both kinds do.
+
+        Streaming stores evict a small output from the cache. Ordinary ones first read each line of a large output.
+        """
+        if params["stream"]:
+            return problem.bytes_moved >= self.stream_bytes(target) / 2
+        can_stream = True in self.space(problem, target)["stream"]
+        return not can_stream or sum(tensor.nbytes for tensor in problem.outputs) <= self.stream_bytes(target)
+
     def cost(self, problem: M, target: Target, params: Params) -> float:
         problem = problem.at_typical_sizes
-        evicts_output = params["stream"] and problem.bytes_moved < self.stream_bytes(target) / 2
-        factor = (1 if self.vectorised(problem, params) else 3) * (1.5 if evicts_output else 1)
-        return self.best_seconds(problem, target) * factor
+        seconds = self.best_seconds(problem, target) * (1 if self.vectorised(problem, params) else 3)
+        return seconds if self.stores_suit(problem, target, params) else 1.5 * seconds
