@@ -19,9 +19,9 @@ ${getattr(self, problem.statistic)()}
 
 INLINE summary no_elements(void) {
     % if has_centre:
-    const summary s = {centre_start(), total_start(), all_lanes(0)};
+        const summary s = {centre_start(), total_start(), all_lanes(0)};
     % else:
-    const summary s = {all_lanes(0), total_start(), all_lanes(0)};
+        const summary s = {all_lanes(0), total_start(), all_lanes(0)};
     % endif
     return s;
 }

@@ -34,48 +34,49 @@ INLINE vfloat read(SIZES_PARAMETER, const element *x, int row, int v, int width)
 
 ${summarize_piece()}
 % if normalizes:
-${output.emit()}
-${normalize_piece()}
+    ${output.emit()}
+    ${normalize_piece()}
 % endif
 % if split:
-${two_launches()}
+    ${two_launches()}
 % else:
-${one_launch()}
+    ${one_launch()}
 % endif
 
 <%def name="summarize_piece()">
 INLINE void summarize_block(SIZES_PARAMETER, const element *x, int rows, int width, float *terms, summary *s) {
     EACH_VECTOR s[v] = no_elements(), s[v].count = splat((float)rows);
     % if has_centre:
-    vfloat first[VECTORS] = {{0}};
-    EACH_VECTOR first[v] = read(SIZES, x, 0, v, width);
-    for (int row = 0; row < rows; row++)
-        EACH_VECTOR s[v].centre = centre_combine(s[v].centre, centre_term(read(SIZES, x, row, v, width), first[v]));
-    EACH_VECTOR s[v].centre = centre_of(s[v].centre, first[v], s[v].count);
+        vfloat first[VECTORS] = {{0}};
+        EACH_VECTOR first[v] = read(SIZES, x, 0, v, width);
+        for (int row = 0; row < rows; row++)
+            EACH_VECTOR s[v].centre = centre_combine(s[v].centre, centre_term(read(SIZES, x, row, v, width), first[v]));
+        EACH_VECTOR s[v].centre = centre_of(s[v].centre, first[v], s[v].count);
     % endif
     for (int row = 0; row < rows; row++) {
         EACH_VECTOR {
             const vfloat term = total_term(read(SIZES, x, row, v, width), s[v].centre);
             s[v].total = total_combine(s[v].total, term);
-    % if tiling.keeps_terms:
-            store(terms + row * TILE + v * LANES, term);
-    % else:
-            (void)terms;
-    % endif
+            % if tiling.keeps_terms:
+                store(terms + row * TILE + v * LANES, term);
+            % else:
+                (void)terms;
+            % endif
         }
     }
 }
 
 INLINE void summarize_piece(SIZES_PARAMETER, const element *x, piece p, int width, float *terms, summary *s) {
     % if tiling.one_block:
-    summarize_block(SIZES, x + p.start, p.rows, width, terms, s);
+        summarize_block(SIZES, x + p.start, p.rows, width, terms, s);
     % else:
-    EACH_VECTOR s[v] = no_elements();
-    for (int row = 0; row < p.rows; row += BLOCK) {
-        summary block[VECTORS];
-        summarize_block(SIZES, x + p.start + (ptrdiff_t)row * COLUMNS, MIN(BLOCK, p.rows - row), width, terms, block);
-        EACH_VECTOR s[v] = merge(s[v], block[v]);
-    }
+        EACH_VECTOR s[v] = no_elements();
+        for (int row = 0; row < p.rows; row += BLOCK) {
+            summary block[VECTORS];
+            const element *from = x + p.start + (ptrdiff_t)row * COLUMNS;
+            summarize_block(SIZES, from, MIN(BLOCK, p.rows - row), width, terms, block);
+            EACH_VECTOR s[v] = merge(s[v], block[v]);
+        }
     % endif
 }
 </%def>
@@ -85,12 +86,12 @@ INLINE void normalize_piece(ARRAY_PARAMETERS, piece p, int width, const vfloat *
     for (int row = 0; row < p.rows; row++) {
         const uint32_t at = (uint32_t)(p.start + (ptrdiff_t)row * COLUMNS);
         EACH_VECTOR {
-    % if tiling.keeps_terms:
-            const vfloat value = load(terms + row * TILE + v * LANES);
-            (void)centre;
-    % else:
-            const vfloat value = deviation(read(SIZES, x + at, 0, v, width), centre[v]);
-    % endif
+            % if tiling.keeps_terms:
+                const vfloat value = load(terms + row * TILE + v * LANES);
+                (void)centre;
+            % else:
+                const vfloat value = deviation(read(SIZES, x + at, 0, v, width), centre[v]);
+            % endif
             emit(ARRAYS, at, v * LANES, value * factor[v], width - v * LANES);
         }
     }
@@ -101,31 +102,31 @@ INLINE void normalize_piece(ARRAY_PARAMETERS, piece p, int width, const vfloat *
 <%def name="each_piece(function, arguments)">\
     for (ptrdiff_t number = task * BATCH; number < MIN((task + 1) * BATCH, PIECES); number++) {
         const piece p = locate(SIZES, number);
-    % if len(tiling.widths) == 1:
-        ${function}(${arguments}, p, ${tiling.widths[0]});
-    % else:
-        if (p.column % LINE + TILE <= LINE) ${function}(${arguments}, p, TILE);
-        else ${function}(${arguments}, p, LINE % TILE);
-    % endif
+        % if len(tiling.widths) == 1:
+            ${function}(${arguments}, p, ${tiling.widths[0]});
+        % else:
+            if (p.column % LINE + TILE <= LINE) ${function}(${arguments}, p, TILE);
+            else ${function}(${arguments}, p, LINE % TILE);
+        % endif
     }\
 </%def>
 
 <%def name="one_launch()">
-    % if normalizes:
-INLINE void finish_piece(ARRAY_PARAMETERS, piece p, int width) {
-    summary s[VECTORS];
-    vfloat centre[VECTORS], factor[VECTORS];
-    summarize_piece(SIZES, x, p, width, ${"terms" if tiling.keeps_terms else "NULL"}, s);
-    EACH_VECTOR centre[v] = s[v].centre, factor[v] = result(s[v]);
-    normalize_piece(ARRAYS, p, width, centre, factor);
-}
-    % else:
-INLINE void finish_piece(SIZES_PARAMETER, const element *x, element *y, piece p, int width) {
-    summary s[VECTORS];
-    summarize_piece(SIZES, x, p, width, NULL, s);
-    EACH_VECTOR store_${problem.dtype}(y + p.matrix * SETS + p.column + v * LANES, result(s[v]), width - v * LANES);
-}
-    % endif
+% if normalizes:
+    INLINE void finish_piece(ARRAY_PARAMETERS, piece p, int width) {
+        summary s[VECTORS];
+        vfloat centre[VECTORS], factor[VECTORS];
+        summarize_piece(SIZES, x, p, width, ${"terms" if tiling.keeps_terms else "NULL"}, s);
+        EACH_VECTOR centre[v] = s[v].centre, factor[v] = result(s[v]);
+        normalize_piece(ARRAYS, p, width, centre, factor);
+    }
+% else:
+    INLINE void finish_piece(SIZES_PARAMETER, const element *x, element *y, piece p, int width) {
+        summary s[VECTORS];
+        summarize_piece(SIZES, x, p, width, NULL, s);
+        EACH_VECTOR store_${problem.dtype}(y + p.matrix * SETS + p.column + v * LANES, result(s[v]), width - v * LANES);
+    }
+% endif
 
 ${dialect.begin("finish")}
 ${each_piece("finish_piece", "ARRAYS" if normalizes else "SIZES, x, y")}
@@ -171,41 +172,41 @@ INLINE summary merge_parts(
     return whole;
 }
 
-    % if normalizes:
-INLINE void finish_piece(ARRAY_PARAMETERS, const float *centres, const float *totals, piece p, int width) {
-    /* Merge the sets that the tile touches, and give each column its set's centre and factor. */
-    const int first = p.column / RUN, end = (p.column + width - 1) / RUN + 1;
-    float set_centres[TILE + LANES], set_factors[TILE + LANES];
-    for (int set = first; set < end; set += LANES) {
-        const summary s = merge_parts(SIZES, centres, totals, p.matrix, set, end - set);
-        store(set_centres + (set - first), s.centre);
-        store(set_factors + (set - first), result(s));
+% if normalizes:
+    INLINE void finish_piece(ARRAY_PARAMETERS, const float *centres, const float *totals, piece p, int width) {
+        /* Merge the sets that the tile touches, and give each column its set's centre and factor. */
+        const int first = p.column / RUN, end = (p.column + width - 1) / RUN + 1;
+        float set_centres[TILE + LANES], set_factors[TILE + LANES];
+        for (int set = first; set < end; set += LANES) {
+            const summary s = merge_parts(SIZES, centres, totals, p.matrix, set, end - set);
+            store(set_centres + (set - first), s.centre);
+            store(set_factors + (set - first), result(s));
+        }
+        vfloat centre[VECTORS] = {{0}}, factor[VECTORS] = {{0}};
+        for (int i = 0; i < width; i++) {
+            centre[i / LANES][i % LANES] = set_centres[(p.column + i) / RUN - first];
+            factor[i / LANES][i % LANES] = set_factors[(p.column + i) / RUN - first];
+        }
+        normalize_piece(ARRAYS, p, width, centre, factor);
     }
-    vfloat centre[VECTORS] = {{0}}, factor[VECTORS] = {{0}};
-    for (int i = 0; i < width; i++) {
-        centre[i / LANES][i % LANES] = set_centres[(p.column + i) / RUN - first];
-        factor[i / LANES][i % LANES] = set_factors[(p.column + i) / RUN - first];
-    }
-    normalize_piece(ARRAYS, p, width, centre, factor);
-}
-    % endif
+% endif
 
 /* The second merges them, and writes the output. */
 ${dialect.begin("finish")}
 ${ignored_centres("const float")}\
-    % if normalizes:
-${each_piece("finish_piece", "ARRAYS, centres, totals")}
-    % else:
-    for (int set = 0; set < SETS; set += LANES) {
-        const summary s = merge_parts(SIZES, centres, totals, task, set, SETS - set);
-        store_${problem.dtype}(y + task * SETS + set, result(s), SETS - set);
-    }
-    % endif
+% if normalizes:
+    ${each_piece("finish_piece", "ARRAYS, centres, totals")}
+% else:
+        for (int set = 0; set < SETS; set += LANES) {
+            const summary s = merge_parts(SIZES, centres, totals, task, set, SETS - set);
+            store_${problem.dtype}(y + task * SETS + set, result(s), SETS - set);
+        }
+% endif
 }
 </%def>
 
 <%def name="ignored_centres(type)">\
     % if not has_centre:
-    ${type} *centres = totals; /* This statistic has no centre: it is overwritten by the total, and never used. */
+        ${type} *centres = totals; /* This statistic has no centre: it is overwritten by the total, and never used. */
     % endif
 </%def>

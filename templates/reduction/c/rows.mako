@@ -12,30 +12,30 @@ typedef ${dialect.type(problem.dtype)} element;
 typedef struct { float *terms; element *output; } extras;
 
 % if has_centre:
-${fold("centre", keeps=False)}
+    ${fold("centre", keeps=False)}
 % endif
 ${fold("total", keeps=tiling.keeps_terms)}
 ${summarize_part()}
 % if normalizes:
-${output.emit()}
-${normalize_part()}
+    ${output.emit()}
+    ${normalize_part()}
 % endif
 % if split:
-${two_launches()}
+    ${two_launches()}
 % else:
-${one_launch()}
+    ${one_launch()}
 % endif
 
 <%def name="fold(name, keeps)">
 INLINE vfloat ${name}_step(SIZES_PARAMETER, const element *x, int at, int count, vfloat reference, extras e) {
     const vfloat term = ${name}_term(load_${problem.dtype}(x + at, count), reference);
     % if keeps:
-    store(e.terms + at, term);
-    /* The exponentials take long enough to hide the fetching of the next set, and of this one's output. */
-    __builtin_prefetch((const void *)((uintptr_t)(x + at) + LENGTH * sizeof *x));
-    __builtin_prefetch(e.output + at, 1);
+        store(e.terms + at, term);
+        /* The exponentials take long enough to hide the fetching of the next set, and of this one's output. */
+        __builtin_prefetch((const void *)((uintptr_t)(x + at) + LENGTH * sizeof *x));
+        __builtin_prefetch(e.output + at, 1);
     % else:
-    (void)e;
+        (void)e;
     % endif
     return count >= LANES ? term : pick((vint){${tiling.lane_numbers}} < count, term, ${name}_start());
 }
@@ -58,7 +58,7 @@ INLINE vfloat ${name}_pass(SIZES_PARAMETER, const element *x, int count, vfloat 
         all = ${name}_combine(all, ${name}_step(SIZES, x, at, LANES, reference, e));
     if (at < count) all = ${name}_combine(all, ${name}_step(SIZES, x, at, count - at, reference, e));
     % for swap in tiling.swaps:
-    all = ${name}_combine(all, SHUFFLE(vint, all, all, ${swap}));
+        all = ${name}_combine(all, SHUFFLE(vint, all, all, ${swap}));
     % endfor
     return all;
 }
@@ -68,8 +68,8 @@ INLINE vfloat ${name}_pass(SIZES_PARAMETER, const element *x, int count, vfloat 
 INLINE summary summarize_block(SIZES_PARAMETER, const element *x, int count, extras e) {
     summary s = {splat(0), splat(0), splat((float)count)};
     % if has_centre:
-    const vfloat first = splat(${dialect.vectors(lanes).element("x", 0)});
-    s.centre = centre_of(centre_pass(SIZES, x, count, first, e), first, s.count);
+        const vfloat first = splat(${dialect.vectors(lanes).element("x", 0)});
+        s.centre = centre_of(centre_pass(SIZES, x, count, first, e), first, s.count);
     % endif
     s.total = total_pass(SIZES, x, count, s.centre, e);
     return s;
@@ -105,11 +105,11 @@ INLINE void normalize_part(ARRAY_PARAMETERS, ptrdiff_t set, int begin, int end, 
 </%def>
 
 <%def name="deviation(count)" filter="trim">
-    % if tiling.keeps_terms:
-(PART <= BLOCK ? load(terms + begin + along) : ${recomputed(count)})
-    % else:
-${recomputed(count)}
-    % endif
+% if tiling.keeps_terms:
+    (PART <= BLOCK ? load(terms + begin + along) : ${recomputed(count)})
+% else:
+    ${recomputed(count)}
+% endif
 </%def>
 
 <%def name="recomputed(count)">deviation(load_${problem.dtype}(x + at + along, ${count}), s.centre)</%def>
@@ -119,11 +119,11 @@ ${dialect.begin("finish")}
     for (ptrdiff_t set = task * BATCH; set < MIN((task + 1) * BATCH, PIECES); set++) {
         const extras e = {${"terms, y + set * LENGTH" if tiling.keeps_terms else "NULL, NULL"}};
         const summary s = summarize_part(SIZES, x + set * LENGTH, LENGTH, e);
-    % if normalizes:
-        normalize_part(ARRAYS, set, 0, LENGTH, s);
-    % else:
-        store_${problem.dtype}(y + set, result(s), 1);
-    % endif
+        % if normalizes:
+            normalize_part(ARRAYS, set, 0, LENGTH, s);
+        % else:
+            store_${problem.dtype}(y + set, result(s), 1);
+        % endif
     }
 }
 </%def>
@@ -136,9 +136,9 @@ ${dialect.begin("summarize")}
     for (ptrdiff_t piece = task * BATCH; piece < MIN((task + 1) * BATCH, PIECES); piece++) {
         const element *part = x + piece / PARTS * LENGTH + piece % PARTS * PART;
         const summary s = summarize_part(SIZES, part, part_length(SIZES, piece), (extras){NULL, NULL});
-    % if has_centre:
-        centres[piece] = s.centre[0];
-    % endif
+        % if has_centre:
+            centres[piece] = s.centre[0];
+        % endif
         totals[piece] = s.total[0];
     }
 }
@@ -155,16 +155,17 @@ INLINE summary merge_parts(SIZES_PARAMETER, const float *centres, const float *t
 /* The second merges a set's summaries, and writes the output. */
 ${dialect.begin("finish")}
     % if not has_centre:
-    const float *centres = totals; /* which this statistic ignores */
+        const float *centres = totals; /* which this statistic ignores */
     % endif
     % if normalizes:
-    for (ptrdiff_t piece = task * BATCH; piece < MIN((task + 1) * BATCH, PIECES); piece++) {
-        const ptrdiff_t set = piece / PARTS;
-        const int begin = (int)(piece % PARTS * PART);
-        normalize_part(ARRAYS, set, begin, begin + part_length(SIZES, piece), merge_parts(SIZES, centres, totals, set));
-    }
+        for (ptrdiff_t piece = task * BATCH; piece < MIN((task + 1) * BATCH, PIECES); piece++) {
+            const ptrdiff_t set = piece / PARTS;
+            const int begin = (int)(piece % PARTS * PART);
+            const summary whole = merge_parts(SIZES, centres, totals, set);
+            normalize_part(ARRAYS, set, begin, begin + part_length(SIZES, piece), whole);
+        }
     % else:
-    store_${problem.dtype}(y + task, result(merge_parts(SIZES, centres, totals, task)), 1);
+        store_${problem.dtype}(y + task, result(merge_parts(SIZES, centres, totals, task)), 1);
     % endif
 }
 </%def>

@@ -17,43 +17,43 @@ ${summarize_share()}
 ${merge_team()}
 
 % if split:
-/* The first launch stores a summary of each part. */
-${dialect.begin("summarize")}
-${locate()}
-    const summary s = merge_team(summarize_share(SIZES, x, slot, begin, end), members, member);
-    if (member == 0 && slot < SLOTS) ((__global summary *)partials)[part * SLOTS + slot] = s;
-}
+    /* The first launch stores a summary of each part. */
+    ${dialect.begin("summarize")}
+    ${locate()}
+        const summary s = merge_team(summarize_share(SIZES, x, slot, begin, end), members, member);
+        if (member == 0 && slot < SLOTS) ((__global summary *)partials)[part * SLOTS + slot] = s;
+    }
 % endif
 
 ${dialect.begin("finish")}
 ${locate()}
-% if split:
-    /* Each member takes some of the parts' summaries. */
-    summary s = no_elements();
-    for (uint other = member; other < PARTS && slot < SLOTS; other += TEAM)
-        s = merge(s, ((__global const summary *)partials)[other * SLOTS + slot]);
-% else:
-    summary s = summarize_share(SIZES, x, slot, begin, end);
-% endif
+    % if split:
+        /* Each member takes some of the parts' summaries. */
+        summary s = no_elements();
+        for (uint other = member; other < PARTS && slot < SLOTS; other += TEAM)
+            s = merge(s, ((__global const summary *)partials)[other * SLOTS + slot]);
+    % else:
+        summary s = summarize_share(SIZES, x, slot, begin, end);
+    % endif
     s = merge_team(s, members, member);
     if (slot >= SLOTS) return;
 
 % if normalizes:
-${normalize_share()}
+    ${normalize_share()}
 % else:
-${store_result()}
+    ${store_result()}
 % endif
 }
 
 <%def name="locate()">\
     % if tiling.team > 1:
-    __local summary members[${tiling.items}];
+        __local summary members[${tiling.items}];
     % else:
-    __local summary *members = 0;
+        __local summary *members = 0;
     % endif
     const uint item = get_local_id(0), group = get_group_id(0);
     % for name, value in tiling.place.items():
-    const uint ${name} = ${value};
+        const uint ${name} = ${value};
     % endfor
     const uint begin = part * PART + member, end = min((part + 1) * PART, (uint)POSITIONS);\
 </%def>
@@ -72,19 +72,19 @@ INLINE summary summarize_share(SIZES_PARAMETER, __global const element *x, uint 
 
         summary s = no_elements();
         s.count = all_lanes((float)count);
-    % if has_centre:
-        #pragma unroll
-        for (uint i = 0; i < BLOCK; i++)
-            if (i < count) s.centre = centre_combine(s.centre, centre_term(values[i], values[0]));
-        s.centre = centre_of(s.centre, values[0], s.count);
-    % endif
+        % if has_centre:
+            #pragma unroll
+            for (uint i = 0; i < BLOCK; i++)
+                if (i < count) s.centre = centre_combine(s.centre, centre_term(values[i], values[0]));
+            s.centre = centre_of(s.centre, values[0], s.count);
+        % endif
         #pragma unroll
         for (uint i = 0; i < BLOCK; i++)
             if (i < count) s.total = total_combine(s.total, total_term(values[i], s.centre));
         share = PART <= BLOCK * TEAM ? s : merge(share, s);
     }
     % for swap in tiling.swaps:
-    share = merge(share, (summary){share.centre.${swap}, share.total.${swap}, share.count.${swap}});
+        share = merge(share, (summary){share.centre.${swap}, share.total.${swap}, share.count.${swap}});
     % endfor
     return share;
 }
@@ -94,16 +94,16 @@ INLINE summary summarize_share(SIZES_PARAMETER, __global const element *x, uint 
 /* The merge of all members' summaries, for each of them. */
 INLINE summary merge_team(summary own, __local summary *members, uint member) {
     % if tiling.team > 1:
-    const uint item = get_local_id(0);
-    members[item] = own;
-    for (uint remaining = TEAM / 2; remaining; remaining /= 2) {
+        const uint item = get_local_id(0);
+        members[item] = own;
+        for (uint remaining = TEAM / 2; remaining; remaining /= 2) {
+            barrier(CLK_LOCAL_MEM_FENCE);
+            if (member < remaining) members[item] = merge(members[item], members[item + remaining * STRIDE]);
+        }
         barrier(CLK_LOCAL_MEM_FENCE);
-        if (member < remaining) members[item] = merge(members[item], members[item + remaining * STRIDE]);
-    }
-    barrier(CLK_LOCAL_MEM_FENCE);
-    return members[item - member * STRIDE];
+        return members[item - member * STRIDE];
     % else:
-    return own;
+        return own;
     % endif
 }
 </%def>
@@ -116,17 +116,17 @@ INLINE summary merge_team(summary own, __local summary *members, uint member) {
     for (uint position = begin; position < end; position += TEAM) {
         const uint at = index_of(SIZES, slot, position);
         const vfloat ${vectors.variable("input0")} = deviation(read(x, at), s.centre) * factor;
-    % for name, index, step in operands:
-        % if step:
-        const vfloat ${vectors.variable(name)} =
-            ${vectors.load_aligned(dialect.buffers[name].dtype, f"&{name}[{index}]")};
-        % else:
-        const vfloat ${vectors.variable(name)} = all_lanes(${vectors.element(name, index)});
-        % endif
-    % endfor
-    % for statement in code.statements:
-        ${statement}
-    % endfor
+        % for name, index, step in operands:
+            % if step:
+                const vfloat ${vectors.variable(name)} =
+                    ${vectors.load_aligned(dialect.buffers[name].dtype, f"&{name}[{index}]")};
+            % else:
+                const vfloat ${vectors.variable(name)} = all_lanes(${vectors.element(name, index)});
+            % endif
+        % endfor
+        % for statement in code.statements:
+            ${statement}
+        % endfor
         ${vectors.store_aligned(problem.dtype, "y + at", code.result)}
     }\
 </%def>
@@ -135,8 +135,8 @@ INLINE summary merge_team(summary own, __local summary *members, uint member) {
     const vfloat value = result(s);
     if (member != 0) return;
     % if tiling.lanes_share_a_set or lanes == 1:
-    ${dialect.vectors(lanes).store("y", "slot", "value", 1)}\
+        ${dialect.vectors(lanes).store("y", "slot", "value", 1)}\
     % else:
-    ${dialect.vectors(lanes).store_aligned(problem.dtype, f"y + slot * {lanes}", "value")}\
+        ${dialect.vectors(lanes).store_aligned(problem.dtype, f"y + slot * {lanes}", "value")}\
     % endif
 </%def>
