@@ -53,26 +53,32 @@ def fault(device, target, problem, variant, case=None):
     return wrong and f"{wrong}\n  {problem.key}\n  {variant} on {target.profile}"
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+def command_line(description, draws):
+    """The options that this command and open_sizes.py share."""
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("algorithm", help="part of a path in the registry")
-    parser.add_argument("--draws", type=int, default=20)
+    parser.add_argument("--draws", type=int, default=draws)
     parser.add_argument("--first", type=int, default=0, help="the number of the first draw")
     parser.add_argument("--set", action="append", default=[], metavar="FIELD=TEXT", help="such as layout=NHWC")
     parser.add_argument("--language", choices=["c", "opencl"])
     parser.add_argument("--profile")
     parser.add_argument("--device", default="opencl", help="for OpenCL algorithms")
-    options, passed, failed = parser.parse_args(), 0, 0
+    return parser
+
+
+def run_draws(options, draw_one, check):
+    """Prints each fault and returns the exit status. `draw_one` and `check` take what `draw` and `fault` take."""
+    passed, failed = 0, 0
     fixed = dict(setting.split("=") for setting in options.set)
     for language in [options.language] if options.language else ["c", "opencl"]:
         for path in (path for path in registered(language) if options.algorithm.lower() in path.lower()):
             where = [place for place in places(language, options.device) if options.profile in (None, place[1].profile)]
             for number in range(options.first, options.first + options.draws):
-                if not (drawn := draw(path, number, where, **fixed)):
+                if not (drawn := draw_one(path, number, where, **fixed)):
                     print(f"{path}: applies to no such problem here")
                     break
                 try:
-                    wrong = fault(*drawn)
+                    wrong = check(*drawn)
                 except Exception as error:
                     wrong = f"{type(error).__name__}: {str(error)[:1200]}\n  {drawn[2].key}\n  {drawn[3]}"
                 passed, failed = passed + (not wrong), failed + bool(wrong)
@@ -83,4 +89,4 @@ def main():
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(run_draws(command_line(__doc__, draws=20).parse_args(), draw, fault))

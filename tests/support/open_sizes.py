@@ -3,7 +3,6 @@
 python -m tests.support.open_sizes conv.c.gemm --draws 10 [--sizes 8] [--first 100] [--set dtype=u8]
 """
 
-import argparse
 import random
 import sys
 
@@ -17,8 +16,8 @@ from kernelwright.ops.size_programs import SizeProgram
 from kernelwright.ops.sizes import symbol
 from kernelwright.tuner.check import Bench, Case
 from tests.support import layers
-from tests.support.draws import places
-from tests.support.problems import MAX_BYTES, MAX_FLOPS, draw_problem, draw_variant, registered
+from tests.support.draws import command_line, run_draws
+from tests.support.problems import MAX_BYTES, MAX_FLOPS, draw_problem, draw_variant
 
 
 def opened(rng, problem):
@@ -96,33 +95,18 @@ def open_fault(rng, device, target, problem, variant, count, adapt=None):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("algorithm", help="part of a path in the registry")
-    parser.add_argument("--draws", type=int, default=10)
+    parser = command_line(__doc__, draws=10)
     parser.add_argument("--sizes", type=int, default=6, help="for each draw")
-    parser.add_argument("--first", type=int, default=0, help="the number of the first draw")
-    parser.add_argument("--set", action="append", default=[], metavar="FIELD=TEXT", help="such as layout=NHWC")
-    parser.add_argument("--language", choices=["c", "opencl"])
-    parser.add_argument("--device", default="opencl", help="for OpenCL algorithms")
-    options, passed, failed = parser.parse_args(), 0, 0
-    fixed = dict(setting.split("=") for setting in options.set)
-    for language in [options.language] if options.language else ["c", "opencl"]:
-        for path in (path for path in registered(language) if options.algorithm.lower() in path.lower()):
-            where = places(language, options.device)
-            for number in range(options.first, options.first + options.draws):
-                rng = random.Random(f"open {path} {number}")
-                turns = where[:1] + where if number % 2 == 0 else rng.sample(where, len(where))
-                drawn = ((*place, draw_open_pair(rng, path, place[1], **fixed)) for place in turns)
-                device, target, pair = next((one for one in drawn if one[2]), (None, None, None))
-                if not pair:
-                    print(f"{path}: takes no such open problem here")
-                    break
-                wrong = open_fault(rng, device, target, *pair, options.sizes)
-                passed, failed = passed + (not wrong), failed + bool(wrong)
-                if wrong:
-                    print(f"{path}, draw {number}: {wrong}", flush=True)
-    print(f"{passed} passed, {failed} failed")
-    return int(failed > 0 or not passed)
+    options, rng = parser.parse_args(), random.Random()
+
+    def draw(path, number, where, **fixed):
+        rng.seed(f"open {path} {number}")
+        for device, target in where[:1] + where if number % 2 == 0 else rng.sample(where, len(where)):
+            if pair := draw_open_pair(rng, path, target, **fixed):
+                return device, target, *pair
+        return None
+
+    return run_draws(options, draw, lambda *drawn: open_fault(rng, *drawn, options.sizes))
 
 
 if __name__ == "__main__":
