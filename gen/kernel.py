@@ -38,6 +38,15 @@ def ceil_div(value: Extent, divisor: Extent) -> Extent:
     return (value + divisor - 1) // divisor
 
 
+@overload
+def even_share(total: int, most: int) -> int: ...
+@overload
+def even_share(total: Extent, most: int) -> Extent: ...
+def even_share(total: Extent, most: int) -> Extent:
+    """The size of a part when `total` is cut into the fewest equal parts of at most `most`."""
+    return ceil_div(total, ceil_div(total, max(1, most)))
+
+
 @dataclass(frozen=True)
 class Variant:
     """An algorithm and the values of its named parameters.

@@ -26,6 +26,11 @@ class TableError(Error):
     """A table that cannot be read or written."""
 
 
+def printable(text: str) -> str:
+    """With its control characters escaped, so that it may be sent to a terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
 def suggestion(word: object, known: Iterable[str]) -> str:
     """The end of a message about an unknown word: the known word that it misspells, or else all of them."""
     typed, choices = str(word).lower(), {choice.lower(): choice for choice in known}

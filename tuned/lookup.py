@@ -221,11 +221,11 @@ class Lookup:
 
     def has_entry(self, problem: Problem) -> bool:
         """Whether the problem's layer was measured on this device or a twin, so that its own entry decides."""
-        key, own = layer_key(problem.to_dict()), self.hardware
-        return any(
-            key in layers and (table.hardware.identity == own.identity or table.hardware.target == own.target)
-            for table, layers in self._layers
-        )
+        key = layer_key(problem.to_dict())
+        return any(key in layers and self._is_own_or_twin(table) for table, layers in self._layers)
+
+    def _is_own_or_twin(self, table: Table) -> bool:
+        return table.hardware.identity == self.hardware.identity or table.hardware.target == self.hardware.target
 
     def choices(self, space: VariantSpace) -> Iterator[Choice]:
         """Every stored variant that is legal for the problem and may suit it, the nearest first."""
@@ -240,8 +240,8 @@ class Lookup:
         """The layer's own legal entries with their sizes, from each table of this device or a twin that has some."""
         key = layer_key(space.problem.to_dict())
         for table, layers in self._layers:
-            own = table.hardware.identity == self.hardware.identity
-            if own or table.hardware.target == self.hardware.target:
+            if self._is_own_or_twin(table):
+                own = table.hardware.identity == self.hardware.identity
                 measured = [
                     (size, Choice(variant, "tuned" if own else "similar"))
                     for size, entry in by_size(space.problem, layers.get(key, ()))

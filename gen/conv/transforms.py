@@ -8,6 +8,7 @@ that lacks the first or the last of those taps has a zero at the point 0 or ∞,
 
 import itertools
 import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -82,3 +83,13 @@ def _polynomial(roots: list[float]) -> tuple[float, ...]:
     for root in roots:
         coefficients = [a - root * b for a, b in zip([0.0, *coefficients], [*coefficients, 0.0], strict=True)]
     return tuple(coefficients)
+
+
+def weighted_sum(factors: Iterable[tuple[int, float]], term: str, number: Callable[[float], str]) -> str:
+    """A row of a transform as a C expression, from its numbered factors. `term` has {} for a factor's number."""
+    text = ""
+    for index, factor in factors:
+        if factor:
+            scale = "" if abs(factor) == 1 else f"{number(abs(factor))} * "
+            text += f" {'-' if factor < 0 else '+'} {scale}{term.format(index)}"
+    return text.strip().removeprefix("+ ")

@@ -7,8 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from kernelwright.errors import InputError
-from kernelwright.gen.export.literals import printable
+from kernelwright.errors import InputError, printable
 from kernelwright.gen.export.problem_text import Field, problem_fields
 from kernelwright.gen.export.size_functions import SizeFunction, Store, size_function
 from kernelwright.gen.kernel import Kernel, Launch, Variant

@@ -12,11 +12,6 @@ def text(value: str) -> str:
     return '"' + re.sub(r"(?<=\?)\?", r"\\?", "".join(characters)) + '"'
 
 
-def printable(value: str) -> str:
-    """With its control characters escaped, so that a C program may send it to a terminal."""
-    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in value)
-
-
 def braces(values: Iterable[Any] | None) -> str:
     """An initializer, with tuples nested. C has no empty one, so that is {0}."""
     items = [braces(value) if isinstance(value, tuple) else str(value) for value in values or ()]

@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from kernelwright.errors import InputError
-from kernelwright.gen.export.literals import printable
+from kernelwright.errors import InputError, printable
 from kernelwright.ops.requirements import Requirement
 from kernelwright.ops.size_programs import Check, SizeProgram
 

@@ -92,10 +92,8 @@ def assembled(
     arrays = (*(tensor.name for tensor in problem.inputs + problem.constants), *written)
     stored = tuple(buffer.name for buffer in partials)
     normalizes = isinstance(problem, Normalization)
-    finish_reads = stored if stored and not normalizes else ()
-    launches = [
-        Launch("finish", (*finish_reads, "y") if finish_reads else stored + arrays, written, (grids[1],), local)
-    ]
+    merges_only = stored and not normalizes
+    launches = [Launch("finish", (*stored, "y") if merges_only else stored + arrays, written, (grids[1],), local)]
     if stored:
         launches.insert(0, Launch("summarize", ("x", *stored), stored, (grids[0],), local))
     context = {

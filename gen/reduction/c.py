@@ -141,9 +141,8 @@ class Rows(CReduction):
         sets, lanes, softmax = problem.sets, params["lanes"], isinstance(problem, Softmax)
         block = SOFTMAX_ROW_BLOCK if softmax else ROW_BLOCK
         part = part_length(sets.run, params["parts"], block, multiple=lanes)
-        if (
-            isinstance(sets.run, Size) and params["parts"] == 1
-        ):  # as attention's rows are, where two launches would cost most
+        # An open set may stay whole. Short ones, such as attention's rows, would lose most by a second launch.
+        if isinstance(sets.run, Size) and params["parts"] == 1:
             part = sets.run
         parts = ceil_div(sets.run, part)
         return Tiling(
@@ -185,9 +184,8 @@ class Columns(CReduction):
         block, tile = SOFTMAX_COLUMN_BLOCK if softmax else COLUMN_BLOCK, params["lanes"] * params["vectors"]
         part = part_length(sets.length, params["parts"], block)
         parts, tiles = ceil_div(sets.length, part), sets.row // line * ceil_div(line, tile)
-        split = (
-            parts != 1 or sets.run != 1 or isinstance(sets.length, Size)
-        )  # the columns of one set may lie in different tiles
+        # A set of several columns is always split, because those may lie in different tiles.
+        split = parts != 1 or sets.run != 1 or isinstance(sets.length, Size)
         return Tiling(
             lanes=params["lanes"],
             vectors=params["vectors"],

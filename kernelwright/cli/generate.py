@@ -10,7 +10,7 @@ import typer
 
 from kernelwright.backends import BACKENDS, backend_for, open_device
 from kernelwright.cli import formatting, options, terminal
-from kernelwright.errors import InputError
+from kernelwright.errors import InputError, printable
 from kernelwright.gen.kernel import Kernel, Variant
 from kernelwright.gen.space import VariantSpace
 from kernelwright.gen.target import PROFILES, Target
@@ -62,7 +62,7 @@ def generate(
             task = bars.add_task("Generating", total=len(spaces), status="")
             for space in spaces:
                 problem = space.problem
-                bars.update(task, status=terminal.printable(problem.label))
+                bars.update(task, status=printable(problem.label))
                 kernels = list(itertools.islice(_distinct_kernels(space), count))
                 algorithms = ", ".join(dict.fromkeys(kernel.variant.algorithm for kernel in kernels))
                 rows.append(

@@ -14,7 +14,7 @@ from kernelwright.backends import backend_for, present_devices
 from kernelwright.cli import formatting, models, report_charts, report_tables, terminal
 from kernelwright.cli.evidence import Evidence
 from kernelwright.cli.report_tables import Grid
-from kernelwright.errors import Error
+from kernelwright.errors import Error, printable
 from kernelwright.gen.render import render
 from kernelwright.model.profiles import Profile, read_profiles
 from kernelwright.ops import Problem
@@ -150,7 +150,7 @@ def _entry_view(evidence: Evidence, problem: Problem | None, hardware: Hardware,
     source, why_no_source = _winning_source(problem, hardware, entry)
     return EntryView(
         anchor=anchor,
-        label=terminal.printable(f"{formatting.label(entry)} {formatting.open_shape(entry.problem)}".rstrip()),
+        label=printable(f"{formatting.label(entry)} {formatting.open_shape(entry.problem)}".rstrip()),
         time=formatting.with_spread(entry.time, entry.spread),
         fields="  ".join(
             f"{key}={readable_json(value, separators=(',', ':'))}" for key, value in entry.problem.items()

@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
-from kernelwright.cli import formatting, models, terminal
+from kernelwright.cli import formatting, models
 from kernelwright.cli.evidence import Evidence, Measured
 from kernelwright.cli.formatting import MISSING
+from kernelwright.errors import printable
 from kernelwright.model.profiles import Profile
 from kernelwright.ops import Problem
 from kernelwright.tuner.ceilings import Ceilings
@@ -85,7 +86,7 @@ def overview_row(evidence: Evidence, problem: Problem | None, share: Cell, ancho
         )
     return Row(
         [
-            Cell(terminal.printable(formatting.label(entry)), link=f"#{anchor}"),
+            Cell(printable(formatting.label(entry)), link=f"#{anchor}"),
             Cell(formatting.form(entry.problem)),
             *map(_time, (evidence.slowest_time, evidence.median_time, entry.default_time, entry.time)),
             speedup,

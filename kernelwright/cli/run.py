@@ -108,13 +108,12 @@ def _load(
 def _note_non_finite(model: "Model", inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
     """In a narrow dtype it looks even if the outputs are finite, because a layer such as Sigmoid hides an overflow."""
     dtype, finite = DTYPES[model._network.dtype], all(map(is_finite, outputs.values()))
-    narrow = dtype.name != dtype.wide
-    if (finite and not narrow) or not (layer := model._first_non_finite(inputs)):
+    if (finite and not dtype.is_narrow) or not (layer := model._first_non_finite(inputs)):
         return
     text = f"{layer.label} is the first layer whose output is not finite"
     if finite:
         text += "; later layers hide that, but the results may be wrong"
-    if narrow:
+    if dtype.is_narrow:
         text += f". {dtype.name} holds no number above {np.finfo(dtype.numpy).max:.0f}; try --dtype {dtype.wide}"
     terminal.notice(text)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from kernelwright.cli import formatting, terminal
 from kernelwright.cli.evidence import Evidence
+from kernelwright.errors import printable
 from kernelwright.tuned.table import Table
 
 COLUMNS = (
@@ -40,5 +41,5 @@ def write_trials(folder: Path, tables: Sequence[Table]) -> None:
 
 def _as_text(text: str) -> str:
     """Escapes control characters but line breaks, and puts an apostrophe before what would be taken for a formula."""
-    shown = "\n".join(map(terminal.printable, text.split("\n")))
+    shown = "\n".join(map(printable, text.split("\n")))
     return f"'{shown}" if text.lstrip().startswith(_FORMULA_STARTS) else shown

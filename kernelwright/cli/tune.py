@@ -11,7 +11,7 @@ import typer
 from kernelwright.backends import backend_for, open_device
 from kernelwright.cli import INTERRUPTED, formatting, models, options, terminal
 from kernelwright.cli.summary import summarize
-from kernelwright.errors import InputError
+from kernelwright.errors import InputError, printable
 from kernelwright.files import tables_folder
 from kernelwright.ops import Problem
 from kernelwright.tuned.layers import problem_key
@@ -125,7 +125,7 @@ class _Display:
 
     def __call__(self, progress: Progress) -> None:
         problem = progress.problem
-        name = terminal.printable(f"{formatting.name(problem)} {formatting.open_shape(problem.to_dict())}".rstrip())
+        name = printable(f"{formatting.name(problem)} {formatting.open_shape(problem.to_dict())}".rstrip())
         status = f"{progress.trials} tried, best {formatting.duration(progress.best)}"
         if progress.default_time:
             status += f", default {formatting.duration(progress.default_time)}"

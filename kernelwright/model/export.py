@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from kernelwright.errors import printable
 from kernelwright.gen.export.library import Device, Library
-from kernelwright.gen.export.literals import printable
 from kernelwright.gen.export.model_part import MARK, Layer, ModelPart, Place, title
 from kernelwright.gen.export.project import project_files
 from kernelwright.gen.export.reference import Operation

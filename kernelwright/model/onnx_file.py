@@ -14,7 +14,7 @@ from kernelwright.errors import InputError, suggestion
 from kernelwright.model.graph import Shape
 from kernelwright.ops import fields
 from kernelwright.ops.dtypes import Array
-from kernelwright.ops.sizes import Size, symbol, symbols
+from kernelwright.ops.sizes import Size, symbol_name, symbols
 
 try:
     import onnx
@@ -247,8 +247,7 @@ def checked_shapes(shapes: Any, inputs: Iterable[str], inner: Iterable[str]) -> 
 
 
 def _checked_size(field: str, size: object) -> object:
-    is_symbol = isinstance(size, Size) and size == symbol(*next(iter(symbols(size).items())))
-    return size if size is None or is_symbol else fields.integer(field, size)
+    return size if size is None or symbol_name(size) else fields.integer(field, size)
 
 
 def resolved_shape(name: str, type_: onnx.TypeProto, given: Shape | None) -> Shape:

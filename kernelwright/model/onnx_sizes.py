@@ -13,7 +13,7 @@ from kernelwright.model import onnx_constants
 from kernelwright.model.size_rules import SizeRules
 from kernelwright.model.size_tensors import Ratio, as_ratio, cannot_stay_open, objects, require_exact_product
 from kernelwright.ops.dtypes import Array
-from kernelwright.ops.sizes import Size
+from kernelwright.ops.sizes import Size, common_factor
 
 # Larger tensors are data, not shapes.
 _MAX_ELEMENTS = 256
@@ -36,8 +36,7 @@ def _ratio(item: Any) -> Ratio:
 def _reduced(numerator: Any, denominator: Any) -> Ratio:
     if numerator % denominator == 0:
         return Ratio(numerator // denominator)
-    parts = numerator, denominator
-    common = math.gcd(*(k for part in parts for k in (part.terms.values() if isinstance(part, Size) else [part])))
+    common = common_factor(numerator, denominator)
     return Ratio(numerator // common, denominator // common)
 
 

@@ -29,11 +29,6 @@ def readable(text: str) -> str:
     return _SIZE_TEXT.sub(lambda size: _SYMBOL_TEXT.sub(r"\1", size[1]), text)
 
 
-def _split_constant(extent: Extent) -> tuple[Extent, int]:
-    constant = extent.terms.get((), 0) if isinstance(extent, Size) else extent
-    return extent - constant, constant
-
-
 class SizeRules:
     def __init__(self) -> None:
         self.dimensions: list[Dimension] = []
@@ -55,13 +50,13 @@ class SizeRules:
         """A lower bound that holds wherever the requirements do."""
         if not isinstance(extent, Size):
             return extent
-        varying, constant = _split_constant(extent)
+        varying, constant = sizes.split_constant(extent)
         return max(extent.bounds[0], self._least.get(varying, extent.bounds[0] - constant) + constant)
 
     def note_least(self, extent: Extent, least: float) -> None:
         """Records a lower bound that the caller has proved."""
         if isinstance(extent, Size) and least > self.least(extent):
-            varying, constant = _split_constant(extent)
+            varying, constant = sizes.split_constant(extent)
             self._least[varying] = least - constant
 
     def smaller(self, a: Extent, b: Extent) -> Any:
@@ -72,13 +67,9 @@ class SizeRules:
 
     def is_negative(self, extent: Extent) -> Any:
         """1 or 0, as a size if it depends on one."""
-        return (
-            0
-            if self.least(extent) >= 0
-            else 1
-            if self.least(-extent) > 0
-            else sizes.smaller(1, self.larger(0, -extent))
-        )
+        if self.least(extent) >= 0:
+            return 0
+        return 1 if self.least(-extent) > 0 else sizes.smaller(1, self.larger(0, -extent))
 
     def simplest(self, extent: Extent) -> Any:
         """One size for all those that are required to be equal: a number if there is one, else the shortest."""

@@ -83,13 +83,8 @@ class Broadcasting(ArrayProblem):
         counts = len(self.epilogue.other_inputs), len(self.epilogue.constants)
         for field, count in zip(("others", "constant_shapes"), counts, strict=True):
             shapes = _sequence(field, getattr(self, field), count)
-            self._set(
-                **{
-                    field: tuple(
-                        (extents if field == "others" else integers)(field, shape, len(self.input)) for shape in shapes
-                    )
-                }
-            )
+            checked = extents if field == "others" else integers
+            self._set(**{field: tuple(checked(field, shape, len(self.input)) for shape in shapes)})
         for tensor in self.inputs + self.constants:
             if any(size not in (1, whole) for size, whole in zip(tensor.shape, self.output_shape, strict=True)):
                 raise InputError(f"the shape {tensor.shape} does not broadcast to {self.output_shape}")

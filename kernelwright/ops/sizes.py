@@ -179,6 +179,20 @@ def common_factor(*extents: Extent) -> int:
     return math.gcd(*(factor for extent in extents for factor in _terms(extent).values()))
 
 
+def split_constant(extent: Extent) -> tuple[Extent, int]:
+    """Its open part, which is 0 for a number, and its constant term."""
+    constant = _terms(extent).get((), 0)
+    return extent - constant, constant
+
+
+def symbol_name(value: object) -> str | None:
+    """The name of the symbol, if the value is one symbol and nothing else."""
+    if not isinstance(value, Size):
+        return None
+    name, usual = next(iter(symbols(value).items()))
+    return name if value == symbol(name, usual) else None
+
+
 def reciprocal(divisor: Size) -> tuple[Extent, Extent]:
     """The multiplier and the shift with which a kernel divides by the size."""
     return _apply("multiplier", (divisor,), (-(2**31), 0)), _apply("shift", (divisor,), (0, 31))

@@ -17,7 +17,7 @@ from kernelwright.ops.requirements import Requirement
 from kernelwright.ops.size_programs import SizeProgram
 from kernelwright.ops.sizes import Extent, Size
 from kernelwright.runtime.layers import InArena, Layer, Port
-from kernelwright.runtime.sizing import Stack, kernel_requirements, symbol_sources
+from kernelwright.runtime.sizing import Stack, labelled, symbol_sources
 from kernelwright.tuned.layers import elements
 from kernelwright.tuned.lookup import Choice
 
@@ -97,7 +97,7 @@ class Sizer:
         """A variant's own requirements apply only at the sizes that it serves."""
         problem, variants, *_ = self._layers[number]
         checks = [
-            SizeProgram(list(self._symbols), kernel_requirements(problem, variant.program.kernel), ())
+            SizeProgram(list(self._symbols), labelled(problem, variant.program.kernel.requirements), ())
             for variant in variants
         ]
         return _Ranges(number, self._wanted([elements(problem)]).item(), [v.start for v in variants[1:]], checks)
@@ -107,9 +107,9 @@ class Sizer:
         for layer in self._layers if self._symbols else ():
             distinct.setdefault(layer.problem, layer)
         for problem in distinct:
-            yield from (rule._replace(subject=f"{problem.label}: {rule.subject}") for rule in problem.size_requirements)
+            yield from labelled(problem, problem.size_requirements)
         for problem, variants, *_ in distinct.values():
-            yield from kernel_requirements(problem, variants[0].program.kernel) if len(variants) == 1 else ()
+            yield from labelled(problem, variants[0].program.kernel.requirements) if len(variants) == 1 else ()
 
     def for_arrays(self, arrays: Sequence[Any]) -> Geometry:
         """For the caller's inputs, which the outputs must follow if a symbol occurs in no input's shape."""

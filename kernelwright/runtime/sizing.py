@@ -1,18 +1,17 @@
 """Everything that is computed for a new size. An export writes the same steps as C.
 
 1. Each symbol is read from the inputs' shapes (`symbol_sources`). Its other occurrences must agree.
-2. One SizeProgram checks the network's requirements and then `kernel_requirements`. It computes the outputs' shapes,
+2. One SizeProgram checks the network's requirements and then the kernels'. It computes the outputs' shapes,
    each kernel's extents and grids, and the bytes of each block of the arena.
 3. A `Stack` turns the blocks' sizes into offsets.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from kernelwright.gen.kernel import Kernel
 from kernelwright.ops import Problem, Tensor
 from kernelwright.ops.requirements import Requirement
-from kernelwright.ops.sizes import Size, symbol, symbols
+from kernelwright.ops.sizes import symbol_name
 
 
 class Stack(NamedTuple):
@@ -38,11 +37,11 @@ def symbol_sources(tensors: Sequence[Tensor]) -> dict[str, list[tuple[int, int]]
     sources: dict[str, list[tuple[int, int]]] = {}
     for number, tensor in enumerate(tensors):
         for axis, length in enumerate(tensor.shape):
-            if isinstance(length, Size) and length == symbol(name := min(symbols(length)), symbols(length)[name]):
+            if name := symbol_name(length):
                 sources.setdefault(name, []).append((number, axis))
     return sources
 
 
-def kernel_requirements(problem: Problem, kernel: Kernel) -> list[Requirement]:
-    """The kernel's own requirements, with the layer's name in each subject."""
-    return [rule._replace(subject=f"{problem.label}: {rule.subject}") for rule in kernel.requirements]
+def labelled(problem: Problem, requirements: Iterable[Requirement]) -> list[Requirement]:
+    """A layer's or its kernel's requirements, with the layer's name in each subject."""
+    return [rule._replace(subject=f"{problem.label}: {rule.subject}") for rule in requirements]

@@ -11,9 +11,9 @@ import dataclasses
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from kernelwright.gen.conv.c.tiling import Tile, all_positions, even_share, fit_tile
+from kernelwright.gen.conv.c.tiling import Tile, all_positions, fit_tile
 from kernelwright.gen.conv.geometry import Axis, Geometry
-from kernelwright.gen.kernel import ceil_div, round_up
+from kernelwright.gen.kernel import ceil_div, even_share, round_up
 from kernelwright.ops.sizes import Extent, Size, larger, smaller, typical
 
 # Real sizes stray far from the typical one, and large ones take most of the time. So variants are rated on an image

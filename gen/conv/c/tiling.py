@@ -7,13 +7,8 @@ from functools import lru_cache
 from typing import Any, NamedTuple, overload
 
 from kernelwright.gen.conv.geometry import Axis, Geometry
-from kernelwright.gen.kernel import ceil_div, round_up
+from kernelwright.gen.kernel import ceil_div, even_share, round_up
 from kernelwright.ops.sizes import Extent, Size, bounds
-
-
-def even_share(total: int, most: int) -> int:
-    """The size of a part when `total` is cut into the fewest equal parts of at most `most`."""
-    return ceil_div(total, ceil_div(total, max(1, most)))
 
 
 def values_up_to(values: Sequence[int], enough: Extent) -> tuple[int, ...]:

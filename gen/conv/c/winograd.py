@@ -36,15 +36,14 @@ from kernelwright.gen.conv.c.schedule import TaskCost
 from kernelwright.gen.conv.c.tiling import (
     Patch,
     Tile,
-    even_share,
     most_positions,
     padded_pitch,
     upper_bound,
     values_up_to,
 )
 from kernelwright.gen.conv.geometry import Axis, geometry
-from kernelwright.gen.conv.transforms import MAX_POINTS, Transform, can_transform, transform
-from kernelwright.gen.kernel import Params, ceil_div, round_up
+from kernelwright.gen.conv.transforms import MAX_POINTS, Transform, can_transform, transform, weighted_sum
+from kernelwright.gen.kernel import Params, ceil_div, even_share, round_up
 from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import Convolution
 
@@ -70,12 +69,7 @@ class AxisTables(NamedTuple):
 
 def linear_combination(coefficients: Sequence[float], number: Callable[[float], str]) -> str:
     """C for Σ coefficients[i] · in[i]. It starts with a term that needs no multiplication, if there is one."""
-    text = ""
-    for i, coefficient in sorted(enumerate(coefficients), key=lambda term: term[1] != 1):
-        if coefficient:
-            factor = "" if abs(coefficient) == 1 else f"{number(abs(coefficient))} * "
-            text += f" {'-' if coefficient < 0 else '+'} {factor}in[{i}]"
-    return text.strip().removeprefix("+ ")
+    return weighted_sum(sorted(enumerate(coefficients), key=lambda term: term[1] != 1), "in[{}]", number)
 
 
 class WinogradSchedule(RegisterTileSchedule):

@@ -17,12 +17,12 @@ from kernelwright.gen.algorithm import Algorithm, Blueprint, Space
 from kernelwright.gen.conv.geometry import Span, geometry
 from kernelwright.gen.conv.opencl.context import Place, convolution_context
 from kernelwright.gen.conv.opencl.estimates import bytes_moved, scales
-from kernelwright.gen.conv.opencl.images import Image, common_divisor
+from kernelwright.gen.conv.opencl.images import Image
 from kernelwright.gen.conv.opencl.launches import epilogue_reads, flat_launch, packed_weights, zero_points
 from kernelwright.gen.kernel import Launch, Params, ceil_div, round_up
 from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import Convolution
-from kernelwright.ops.sizes import bounds, typical
+from kernelwright.ops.sizes import bounds, common_factor, typical
 
 # Limits on the multiplications that are written out for one work item, and on the sums that it holds.
 MAX_PRODUCTS = 256
@@ -36,7 +36,7 @@ def _spans(problem: Convolution, params: Params) -> tuple[Span, Span]:
 
 def _store_pixels(problem: Convolution, x: Span) -> int:
     """The neighbours in a row that one aligned store takes."""
-    return common_divisor(4, x.outputs, x.axis.outputs) if problem.layout == "NCHW" else 1
+    return common_factor(4, x.outputs, x.axis.outputs) if problem.layout == "NCHW" else 1
 
 
 def _typical_items(problem: Convolution, y: Span, x: Span, width: int) -> int:

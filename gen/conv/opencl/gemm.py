@@ -21,11 +21,11 @@ from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from kernelwright.gen.conv.geometry import Axis, Geometry, geometry
-from kernelwright.gen.conv.opencl.images import Image, common_divisor
+from kernelwright.gen.conv.opencl.images import Image
 from kernelwright.gen.kernel import ceil_div
 from kernelwright.ops.convolution import Convolution
 from kernelwright.ops.problem import MAX_ELEMENTS
-from kernelwright.ops.sizes import Size, typical
+from kernelwright.ops.sizes import Size, common_factor, typical
 
 # Folding is not offered where it multiplies the work by more than this.
 MAX_FOLDING_WASTE = 2.5
@@ -112,7 +112,7 @@ class Gemm:
         self.input = Image(layout, shape.groups * shape.in_channels, shape.y.inputs, shape.x.inputs)
         self.output = Image(layout, shape.groups * shape.out_channels, shape.y.outputs, shape.x.outputs)
         adjacent = (shape.out_channels,) if layout == "NHWC" else (self.x.folded, shape.x.shift, shape.x.outputs)
-        self._widest_store = common_divisor(16, *adjacent)
+        self._widest_store = common_factor(16, *adjacent)
         self._scaled: dict[float, Gemm] = {}
 
     def scaled(self, scale: float) -> "Gemm":

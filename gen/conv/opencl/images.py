@@ -1,16 +1,8 @@
 """The sizes and strides of the image tensors that a kernel reads and writes."""
 
-import math
 from typing import NamedTuple
 
-from kernelwright.ops.sizes import Extent, Size
-
-
-def common_divisor(*extents: Extent) -> int:
-    """The greatest number that divides them all at every size. It bounds the width of an aligned access."""
-    return math.gcd(
-        *(k for extent in extents for k in (extent.terms.values() if isinstance(extent, Size) else [extent]))
-    )
+from kernelwright.ops.sizes import Extent
 
 
 class Strides(NamedTuple):

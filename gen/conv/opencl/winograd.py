@@ -13,7 +13,7 @@ It pays where channels are many, because the transforms' memory traffic is then 
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import product, zip_longest
 from typing import NamedTuple
@@ -28,8 +28,7 @@ from kernelwright.gen.conv.opencl.images import Image
 from kernelwright.gen.conv.opencl.launches import epilogue_reads, flat_launch
 from kernelwright.gen.conv.opencl.tensor import TensorCores
 from kernelwright.gen.conv.opencl.tiled import Tiled
-from kernelwright.gen.conv.transforms import Transform, can_transform, transform
-from kernelwright.gen.dialects import Dialect
+from kernelwright.gen.conv.transforms import Transform, can_transform, transform, weighted_sum
 from kernelwright.gen.kernel import Buffer, Launch, Params, Variant, ceil_div
 from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import CHANNEL_OVERHANG, Conv, Convolution
@@ -142,16 +141,6 @@ def _renamed(launches: Iterable[Launch]) -> Iterator[Launch]:
         yield launch._replace(args=args, writes=writes)
 
 
-def _weighted_sum(dialect: Dialect, factors: Sequence[float], term: str) -> str:
-    """A row of a transform as a C expression. `term` has {} for the index of a factor."""
-    text = ""
-    for index, factor in enumerate(factors):
-        if factor:
-            scale = "" if abs(factor) == 1 else f"{dialect.number(abs(factor))} * "
-            text += f" {'-' if factor < 0 else '+'} {scale}{term.format(index)}"
-    return text.strip().removeprefix("+ ")
-
-
 class Winograd(Algorithm[Convolution]):
     name = "winograd"
     open_sizes = True
@@ -235,7 +224,7 @@ class Winograd(Algorithm[Convolution]):
             "store_lanes": out_lanes if problem.layout == "NHWC" else 1,
             "weight_transform_y": y.weight_transform(problem.kernel[0]),
             "weight_transform_x": x.weight_transform(problem.kernel[1]),
-            "weighted_sum": _weighted_sum,
+            "weighted_sum": weighted_sum,
         }
         includes = (Include(pointwise, rest, gemm),)
         return Blueprint("conv/opencl/winograd.mako", context, launches, setup, buffers, includes=includes)

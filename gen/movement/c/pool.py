@@ -49,7 +49,7 @@ def pool_lanes(problem: MaxPool, vector_bytes: int) -> int:
 def comparison_cycles(problem: MaxPool) -> float:
     """To load a vector and update a maximum with it. Floats need a test for NaN, and halves several steps more."""
     dtype = DTYPES[problem.dtype]
-    comparing = 1.0 if not dtype.is_float else 2.5 if dtype.name == dtype.wide else 6.0
+    comparing = 1.0 if not dtype.is_float else 6.0 if dtype.is_narrow else 2.5
     return comparing + (2 if problem.indices else 0)
 
 

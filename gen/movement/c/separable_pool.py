@@ -11,7 +11,7 @@ is then a plain vector load at a fixed offset, whatever the layout, stride and d
 from collections.abc import Iterable
 
 from kernelwright.gen.algorithm import Algorithm, Blueprint, Space
-from kernelwright.gen.kernel import Buffer, Params, ceil_div, round_up
+from kernelwright.gen.kernel import Buffer, Params, ceil_div, even_share, round_up
 from kernelwright.gen.movement.c.base import vector_sizes
 from kernelwright.gen.movement.c.pool import comparison_cycles, pool_lanes
 from kernelwright.gen.movement.planes import element_bytes, input_planes, memory_seconds, output_planes, whole_launch
@@ -27,15 +27,10 @@ MAX_THREAD_SCRATCH = 8 << 20
 UNROLL = 16
 
 
-def _even_share(total: Extent, most: int) -> Extent:
-    """The size of the fewest equal parts that are no larger than `most`."""
-    return ceil_div(total, ceil_div(total, max(1, most)))
-
-
 def _has_plain_maximum(problem: MaxPool) -> bool:
     """Whether a tile without a NaN can use the processor's own maximum, which gives no index and drops NaNs."""
     dtype = DTYPES[problem.dtype]
-    return dtype.is_float and dtype.name == dtype.wide and not problem.indices
+    return dtype.is_float and not dtype.is_narrow and not problem.indices
 
 
 class Tiles:
@@ -46,8 +41,8 @@ class Tiles:
         self.problem, self.lanes = problem, pool_lanes(problem, params["vector_bytes"])
         # One tile.
         self.depth = source.depth if source.depth * size <= 2 * LINE_BYTES else LINE_BYTES // size
-        self.width = _even_share(result.width, params["tile_bytes"] // (self.depth * size))
-        self.height = _even_share(result.height, params["tile_rows"])
+        self.width = even_share(result.width, params["tile_bytes"] // (self.depth * size))
+        self.height = even_share(result.height, params["tile_rows"])
         self.input_rows: Extent = smaller(source.height, (self.height - 1) * problem.stride[0] + problem.extent[0])
         self.vectors = ceil_div(self.width * self.depth, self.lanes)  # in a row
         # The number of tiles.

@@ -4,7 +4,7 @@ import bisect
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
-from kernelwright.ops.sizes import Extent, Size
+from kernelwright.ops.sizes import Extent, Size, split_constant
 
 # More than this takes long to compile, and no longer beats moving single elements.
 MAX_SHUFFLES = 192
@@ -31,12 +31,6 @@ def shuffle(picks: Sequence[Lane]) -> str:
     return merged
 
 
-def _split(offset: Extent) -> tuple[Extent, int]:
-    """Its open part, which is 0 for a number, and its constant."""
-    constant = offset.terms.get((), 0) if isinstance(offset, Size) else offset
-    return offset - constant, constant
-
-
 def _load_starts(offsets: Sequence[int], lanes: int) -> list[int]:
     """Of the fewest vectors that hold all these sorted offsets, and nothing beyond the last."""
     starts: list[int] = []
@@ -53,7 +47,7 @@ def plan_shuffles(wanted: Sequence[Sequence[int | Size | None]]) -> Shuffles | N
     the greatest offset of its stretch. None if that cannot be, or takes too many shuffles.
     """
     lanes = len(wanted[0])
-    places = {offset: _split(offset) for vector in wanted for offset in vector if offset is not None}
+    places = {offset: split_constant(offset) for vector in wanted for offset in vector if offset is not None}
     stretches: dict[Extent, list[int]] = {}
     for base, constant in sorted(places.values(), key=lambda place: place[1]):
         stretches.setdefault(base, []).append(constant)

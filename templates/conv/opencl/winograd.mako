@@ -90,7 +90,7 @@ ${dialect.begin("transform_input")}
                 % endif
         }
         % for j, factors in enumerate(x.transform.input_matrix):
-            rows[i][${j}] = ${weighted_sum(dialect, factors, "inputs[{}]")};
+            rows[i][${j}] = ${weighted_sum(enumerate(factors), "inputs[{}]", dialect.number)};
         % endfor
     }
 
@@ -100,7 +100,7 @@ ${dialect.begin("transform_input")}
     for (int j = 0; j < POINTS_X; ++j) {
         % for i, factors in enumerate(y.transform.input_matrix):
             <% point = Expr("POINTS_X") * i + "j" %>\
-            const ${vector.type} point${i} = ${weighted_sum(dialect, factors, "rows[{}][j]")};
+            const ${vector.type} point${i} = ${weighted_sum(enumerate(factors), "rows[{}][j]", dialect.number)};
             ${vector.store_aligned("f32", Expr("to") + point * "POINT_INPUTS", f"point{i}")}
         % endfor
     }
@@ -124,7 +124,7 @@ ${dialect.begin("transform_output")}
             const ${vector.type} point${j} = ${vector.load_aligned("f32", Expr("from") + point * "POINT_PRODUCTS")};
         % endfor
         % for j, factors in enumerate(x.transform.output_matrix):
-            rows[i][${j}] = ${weighted_sum(dialect, factors, "point{}")};
+            rows[i][${j}] = ${weighted_sum(enumerate(factors), "point{}", dialect.number)};
         % endfor
     }
 
@@ -132,7 +132,7 @@ ${dialect.begin("transform_output")}
     #pragma unroll
     for (int j = 0; j < TILE_POSITIONS_X; ++j) {
         % for i, factors in enumerate(y.transform.output_matrix):
-            sums[${i}][j] = ${weighted_sum(dialect, factors, "rows[{}][j]")};
+            sums[${i}][j] = ${weighted_sum(enumerate(factors), "rows[{}][j]", dialect.number)};
         % endfor
     }
 

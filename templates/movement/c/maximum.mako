@@ -3,7 +3,7 @@ typedef int${8 * dtype.itemsize}_t vsigned __attribute__((vector_size(sizeof(vbi
 
 /* The lanes where a later value replaces the maximum: it is greater, or it is a NaN. */
 INLINE vsigned replaces(vbits value, vbits best) {
-    % if dtype.is_float and dtype.name != dtype.wide:
+    % if dtype.is_float and dtype.is_narrow:
         /* Sign and magnitude become two's complement, in which both zeros are equal. Only a NaN replaces a NaN. */
         enum { MAGNITUDE = 0x7fff, INFINITE = LOWEST & MAGNITUDE };
         const vsigned a = (vsigned)value, b = (vsigned)best;
