@@ -9,7 +9,7 @@ from kernelwright.model.size_rules import SizeRules
 from kernelwright.ops.convolution import Convolution
 from kernelwright.ops.dtypes import Array
 from kernelwright.ops.formula import Formula
-from kernelwright.ops.problem import ImageProblem
+from kernelwright.ops.problem import ImageProblem, Problem
 from kernelwright.ops.sizes import Size
 
 Shape: TypeAlias = tuple[Any, ...]  # of ints and open sizes
@@ -35,6 +35,18 @@ class Layer(Node):
     """
 
     problem: ImageProblem
+    operands: dict[str, Array] = field(default_factory=dict)
+
+
+@dataclass(eq=False, kw_only=True)
+class Operation(Node):
+    """An operator whose kernel takes and gives its tensors dense, with their axes in the file's order.
+
+    A problem in a float dtype runs in that of the node's first float tensor, outputs before inputs. Each input is
+    converted to the dtype that the problem has for it. `operands` are for the problem's `prepare`.
+    """
+
+    problem: Problem
     operands: dict[str, Array] = field(default_factory=dict)
 
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from kernelwright.errors import InputError
 from kernelwright.model.array_problems import array_problem, memory_orders
-from kernelwright.model.graph import Cast, Chain, Graph, Layer, Node, Port, Reshape, Shape, View
+from kernelwright.model.graph import Cast, Chain, Graph, Layer, Node, Operation, Port, Reshape, Shape, View
 from kernelwright.model.network import Network, Step
 from kernelwright.model.views import Order, Strided, order_of, permuted
 from kernelwright.ops import MaxPool, Problem, Tensor, Upsample
@@ -120,11 +120,19 @@ class _Lowering:
                 layout = self._layer_layout(node, values)
                 problem = node.problem.replace(layout=layout, dtype=dtype)
                 self._emit(node, problem, node.operands, values, order_of(layout, len(shape)))
+            case Operation():
+                self._emit(node, self._in_chosen_dtype(node), node.operands, values, None)
             case _:
                 values = [value.ranked(len(shape)) for value in values]
                 order = self._fewest_copies(values, memory_orders(node, values[0], self.network.layout))
                 shapes = [permuted(self.graph.sizes.simplest_shape(value.shape), order) or (1,) for value in values]
                 self._emit(node, *array_problem(node, shapes, order, dtype), values, order)
+
+    def _in_chosen_dtype(self, node: Operation) -> Problem:
+        """Its problem, in the float dtype that was chosen for its tensors."""
+        dtypes = (self.graph.dtypes[name] for name in node.outputs + node.inputs)
+        chosen = next((dtype for dtype in dtypes if DTYPES[dtype].is_float), None)
+        return node.problem.replace(dtype=chosen) if chosen and DTYPES[node.problem.dtype].is_float else node.problem
 
     def _reshaped(self, value: Strided, shape: Shape, dtype: str) -> Strided:
         view = value.reshaped(shape) or self._in_terms_of(value, shape).reshaped(shape)
@@ -178,9 +186,9 @@ class _Lowering:
     def _emit(
         self, node: Node, problem: Problem, operands: dict[str, Any], values: Sequence[Strided], order: Order
     ) -> None:
-        buffers = [self._dense(value, order, self.graph.dtype_of(node)) for value in values]
-        for name in node.outputs:
-            self.values[name] = self._new(name, self.graph.shapes[name], order, self.graph.dtypes[name])
+        buffers = [self._dense(value, order, taken.dtype) for value, taken in zip(values, problem.inputs, strict=True)]
+        for name, given in zip(node.outputs, problem.outputs, strict=True):
+            self.values[name] = self._new(name, self.graph.shapes[name], order, given.dtype)
             buffers.append(self.values[name].buffer)
         named = problem.replace(name=" + ".join(dict.fromkeys(node.labels)))
         self._add_step(Step(named, operands, tuple(buffers)))

@@ -8,12 +8,12 @@ import numpy as np
 import onnx
 
 from kernelwright.errors import InputError
-from kernelwright.model.graph import Graph, Layer, Node, Pointwise, Reshape, Shape, View
+from kernelwright.model.graph import Graph, Layer, Node, Operation, Pointwise, Reshape, Shape, View
 from kernelwright.model.onnx_file import node_label
 from kernelwright.model.size_rules import readable
 from kernelwright.model.size_tensors import cannot_stay_open
 from kernelwright.ops.dtypes import Array
-from kernelwright.ops.problem import MAX_ELEMENTS
+from kernelwright.ops.problem import MAX_ELEMENTS, Problem
 from kernelwright.ops.requirements import Relation, Requirement
 from kernelwright.ops.sizes import Extent, Size, UndecidedError
 
@@ -164,7 +164,7 @@ class Source:
             raise InputError(f"its output would be empty, with the shape {shape}")
         if open_data := [self.computed[name] for name in node.inputs if name in self.computed]:
             raise cannot_stay_open("its data", *open_data)
-        if isinstance(node, Layer):
+        if isinstance(node, Layer | Operation):
             self.sizes.adopt(node.problem.size_requirements, self.title)
         if isinstance(math.prod(shape), Size):
             for axis, size in enumerate(shape):
@@ -174,6 +174,15 @@ class Source:
         self.graph.dtypes[node.outputs[0]] = dtype
         self.nodes.append(node)
         return node.outputs[0]
+
+    def operation(self, problem: Problem, *inputs: str, **operands: Array) -> list[str]:
+        """Adds a kernel on tensors in the file's order of axes. The outputs have the problem's shapes and dtypes."""
+        outputs = [self.graph.new_tensor(self.outputs[0], shape, dtype) for _, shape, dtype in problem.outputs]
+        node = Operation(problem=problem, operands=operands, inputs=list(inputs), outputs=list(outputs))
+        self.add(node, problem.outputs[0].shape, problem.outputs[0].dtype)
+        node.inputs = list(inputs)  # there may be none
+        self.graph.shapes.update(zip(outputs, (tensor.shape for tensor in problem.outputs), strict=True))
+        return outputs
 
     def named(self, result: str) -> str:
         """Gives the first output its name in the file, unless it is just another tensor."""
