@@ -16,6 +16,7 @@ from kernelwright.runtime import KernelLoader, Plan
 
 # The ONNX importer is slow to load, so `load_model` imports it on first use.
 if TYPE_CHECKING:
+    from kernelwright.model.onnx_file import ModelSource
     from kernelwright.model.runner import Model
 
 
@@ -49,7 +50,7 @@ class Runtime(KernelLoader):
 
     def load_model(
         self,
-        path: str | os.PathLike[str],
+        path: "ModelSource",
         shapes: Mapping[str, Sequence[int | None]] | None = None,
         *,
         dtype: Any = "f32",
@@ -58,6 +59,7 @@ class Runtime(KernelLoader):
     ) -> "Model":
         """Builds the network in an ONNX file. The model serves every size of the dimensions that are open.
 
+        `path` may also be the file's bytes, or an `onnx.ModelProto`, which is not changed.
         `shapes` gives inputs' shapes, with None for an open dimension. Other inputs are as the file has them.
 
         `dtype` ("f32" or "f16") and `layout` are those inside the network; by default the tables choose the layout.

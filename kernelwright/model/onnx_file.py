@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -27,17 +27,31 @@ except ImportError as error:
 FIRST_OPSET = 11
 STANDARD_DOMAINS = ("", "ai.onnx")
 
+# A file's path, its content, or the parsed model.
+ModelSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto
 
-def read_file(path: str | os.PathLike[str]) -> onnx.ModelProto:
-    """The model with its external data loaded and its functions inlined."""
-    if not isinstance(path, str | os.PathLike):
-        raise InputError(f"a model is given by the path of its ONNX file, not as {type(path).__name__}")
+
+def source_name(source: ModelSource) -> str:
+    """What messages call the model."""
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else "the model"
+
+
+def read_file(source: ModelSource) -> onnx.ModelProto:
+    """A model that the caller may change, with its external data loaded and its functions inlined."""
+    if not isinstance(source, str | os.PathLike | bytes | bytearray | memoryview | onnx.ModelProto):
+        raise InputError(
+            "a model is given by the path of its ONNX file, as bytes or as an onnx.ModelProto, "
+            f"not as {type(source).__name__}"
+        )
+    path = source_name(source)
     try:
-        model = _load(Path(path).expanduser())
+        model = _load(Path(source).expanduser()) if isinstance(source, str | os.PathLike) else _copy(source)
         for holder in (model, *model.functions):
             _keep_highest_opset(holder)
         if model.functions:
             model = _inlined(model)
+    except InputError:
+        raise
     except OSError as error:
         raise InputError(f"cannot read the model {error.filename or path}: {error.strerror or error}") from error
     except (DecodeError, onnx.checker.ValidationError, ValueError, RuntimeError) as error:
@@ -83,6 +97,28 @@ def _load(path: Path) -> onnx.ModelProto:
                 tensor.data_location = onnx.TensorProto.DEFAULT
     onnx.load_external_data_for_model(model, str(path.absolute().parent))
     return model
+
+
+def _copy(source: bytes | bytearray | memoryview | onnx.ModelProto) -> onnx.ModelProto:
+    model = onnx.ModelProto()
+    if isinstance(source, onnx.ModelProto):
+        model.CopyFrom(source)
+    else:
+        model.ParseFromString(bytes(source))
+    if outside := [each.name for each in _all_tensors(model) if onnx.external_data_helper.uses_external_data(each)]:
+        raise InputError(
+            f"the model keeps its constant {outside[0]!r} in another file, and has no folder to find that in; "
+            "give the model's path, or what onnx.load makes of it"
+        )
+    return model
+
+
+def _all_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    nodes = list(_all_nodes([*model.graph.node, *(node for function in model.functions for node in function.node)]))
+    yield from (attribute.t for node in nodes for attribute in node.attribute)
+    for graph in (model.graph, *(graph for node in nodes for graph in _subgraphs(node))):
+        yield from graph.initializer
+        yield from (part for sparse in graph.sparse_initializer for part in (sparse.values, sparse.indices))
 
 
 def _inlined(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -162,13 +198,13 @@ def graph_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
     return [value for value in graph.input if value.name not in constants]
 
 
-def input_names(path: str | os.PathLike[str]) -> list[str]:
-    return [value.name for value in graph_inputs(read_file(path).graph)]
+def input_names(source: ModelSource) -> list[str]:
+    return [value.name for value in graph_inputs(read_file(source).graph)]
 
 
-def input_shapes(path: str | os.PathLike[str], shapes: Any) -> dict[str, Shape]:
+def input_shapes(source: ModelSource, shapes: Any) -> dict[str, Shape]:
     """The `resolved_shape` of each input."""
-    graph = read_file(path).graph
+    graph = read_file(source).graph
     inputs, inner = graph_inputs(graph), (name for node in graph.node for name in node.output)
     given = checked_shapes({} if shapes is None else shapes, (value.name for value in inputs), inner)
     return {value.name: resolved_shape(value.name, value.type, given.get(value.name)) for value in inputs}

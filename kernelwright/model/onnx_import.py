@@ -6,7 +6,6 @@ the shapes, which may hold open sizes.
 """
 
 import math
-import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -26,15 +25,14 @@ from kernelwright.model import (
     onnx_refusals,
     onnx_sizes,
 )
-from kernelwright.model.graph import INDEX_DTYPE, Graph, Port, Shape
+from kernelwright.model.graph import INDEX_DTYPE, Graph
 from kernelwright.model.onnx_node import FLOAT_TYPES, Source, UnknownShapeError
-from kernelwright.model.size_rules import Dimension, readable
-from kernelwright.model.size_tensors import as_constant, cannot_stay_open, objects
-from kernelwright.model.typical_sizes import default_symbol
+from kernelwright.model.onnx_tensors import Tensors, type_name
+from kernelwright.model.size_rules import readable
+from kernelwright.model.size_tensors import cannot_stay_open, objects
 from kernelwright.ops.dtypes import Array
-from kernelwright.ops.problem import MAX_ELEMENTS
 from kernelwright.ops.requirements import Requirement
-from kernelwright.ops.sizes import Size, UndecidedError, symbol, symbols
+from kernelwright.ops.sizes import UndecidedError
 from kernelwright.ops.valid_sizes import values_that_meet
 
 CONVERTERS = (
@@ -56,14 +54,14 @@ class Imported(NamedTuple):
     open_inputs: list[str]  # those of the faults that other shapes would mend
 
 
-def import_model(path: str | os.PathLike[str], shapes: Any = None, override: bool = False) -> Imported:
+def import_model(source: onnx_file.ModelSource, shapes: Any = None, override: bool = False) -> Imported:
     """The symbols get other typical values if theirs do not meet the model's requirements.
 
     With `override`, `shapes` has all the inputs, and the sizes that the file gives them do not count.
     """
 
     def read() -> onnx.ModelProto:
-        model = onnx_file.read_file(path)
+        model = onnx_file.read_file(source)
         for value in onnx_file.graph_inputs(model.graph) if override else ():
             value.type.tensor_type.ClearField("shape")
         return model
@@ -84,37 +82,18 @@ def import_model(path: str | os.PathLike[str], shapes: Any = None, override: boo
     return Imported(importer.graph, faults, blocked, open_inputs)
 
 
-def _type_name(element: int) -> str:
-    known = element in onnx.TensorProto.DataType.values()
-    return str(onnx.TensorProto.DataType.Name(element)).lower() if known else str(element)
-
-
-class _Importer:
+class _Importer(Tensors):
     def __init__(self, model: onnx.ModelProto, shapes: Any, typical_values: Mapping[str, int]) -> None:
-        self.model, self.opset, self.graph = model, onnx_file.opset(model), Graph()
-        self.faults: list[str] = []  # of inputs, outputs and constants
+        super().__init__(model.graph, shapes, typical_values)
+        self.model, self.opset = model, onnx_file.opset(model)
         self.refused: list[tuple[onnx.NodeProto, str]] = []  # each with its cause
         self.undecided: list[tuple[onnx.NodeProto, str]] = []  # those of them that only an open size keeps out
         self.dependent: list[onnx.NodeProto] = []  # refused only because an earlier node was
         self.unfolded: set[str] = set()  # tensors that would be constants but for an earlier fault
         self.cut: set[str] = set()  # the outputs of all nodes that are left out
         self.blocked: list[tuple[onnx.NodeProto, str]] = []  # each with the tensor whose shape it lacks
-        self.open_inputs: list[str] = []
-        self.types: dict[str, onnx.TypeProto] = {}
-        self.aliases: dict[str, str] = {}
-        self.computed: dict[str, Array] = {}  # the tensors that the file computes from open sizes
-        self.open_sizes: dict[str, Size] = {}  # by their text, which ONNX's inference passes on as a name
-        self.typical_values = typical_values
         self.declared = {value.name: value.type for value in model.graph.value_info}
 
-        self._add_initializers(model.graph)
-        inputs = onnx_file.graph_inputs(model.graph)
-        inner = (name for node in model.graph.node for name in node.output)
-        self.given = onnx_file.checked_shapes(shapes, (value.name for value in inputs), inner)
-        given_sizes = [size for shape in self.given.values() for size in shape if isinstance(size, Size)]
-        self.symbol_names = {name for size in given_sizes for name in symbols(size)}
-        for value in inputs:
-            self._add_input(value.name, value.type)
         self._walk(model.graph)
         for value in model.graph.output:
             self._add_output(value.name)
@@ -123,103 +102,6 @@ class _Importer:
             written = self.graph.producers()
             self.graph.outputs = {name: port for name, port in self.graph.outputs.items() if port.tensor in written}
         self.graph.prune()
-
-    def refuse_shapes(self, fault: str) -> None:
-        self.faults.append(fault)
-        self.open_inputs.append(fault)
-
-    def _set_type(self, name: str, type_: onnx.TypeProto) -> None:
-        self.types[name] = type_
-        if dtype := FLOAT_TYPES.get(self._element(name)):
-            self.graph.dtypes[name] = dtype
-        if (sizes := onnx_file.dimensions(type_)) is not None:
-            shape = tuple(self.open_sizes.get(size) if isinstance(size, str) else size for size in sizes)
-            if None not in shape:
-                self.graph.shapes[name] = shape
-
-    def _set_shape(self, name: str, shape: Shape | None, element: int | None = None) -> None:
-        self.open_sizes |= {str(size): size for size in shape or () if isinstance(size, Size)}
-        sizes = shape and [str(size) if isinstance(size, Size) else size for size in shape]
-        self._set_type(name, onnx.helper.make_tensor_type_proto(element or self._element(name), sizes))
-
-    def _with_symbols(self, name: str, shape: Shape) -> Shape:
-        """An input's shape with a symbol of its own for each None. Equal names in a file need not mean equal sizes."""
-        sizes, pattern = list(shape), [None if isinstance(size, Size) else size for size in shape]
-        for axis, size in enumerate(shape):
-            if pattern[axis] is None:
-                ((role, value),) = (
-                    [default_symbol(pattern, axis, self.symbol_names)] if size is None else symbols(size).items()
-                )
-                self.symbol_names.add(role)
-                sizes[axis] = symbol(role, self.typical_values.get(role, value))
-                self.graph.sizes.dimensions.append(Dimension(sizes[axis], name, axis))
-        self.graph.sizes.require(math.prod(sizes), "<=", MAX_ELEMENTS, f"the number of elements in input {name!r}")
-        return tuple(sizes)
-
-    def _element(self, name: str) -> int:
-        """0 if it is not known."""
-        return int(self.types[name].tensor_type.elem_type) if name in self.types else 0
-
-    def _dtype(self, name: str) -> str | None:
-        """None for a type that no kernel takes. Of the int64 tensors, only pooling indices have one."""
-        return self.graph.dtypes.get(name, FLOAT_TYPES.get(self._element(name)))
-
-    def _known(self, name: str) -> Array | None:
-        """The value of a constant, or of a tensor that is computed from open sizes."""
-        tensor = self.aliases.get(name, name)
-        value: Array | None = self.graph.constants.get(tensor, self.computed.get(tensor))
-        return value
-
-    def _set_constant(self, name: str, value: Array) -> None:
-        self.graph.constants[name] = value
-        self._set_shape(name, value.shape, onnx.helper.np_dtype_to_tensor_dtype(value.dtype))
-
-    def _add_initializers(self, graph: onnx.GraphProto) -> None:
-        for name, tensor in onnx_file.initializers(graph).items():
-            try:
-                self._set_constant(name, onnx_file.array(tensor))
-            except (ValueError, TypeError, KeyError, IndexError) as error:
-                self.faults.append(f"the constant {name!r} is damaged: {error}")
-                self.types[name] = onnx.TypeProto()
-
-    def _add_input(self, name: str, type_: onnx.TypeProto) -> None:
-        self.types[name] = type_
-        if self._element(name) == onnx.TensorProto.INT64:
-            self.graph.dtypes[name] = INDEX_DTYPE
-        elif not self._dtype(name):
-            self.faults.append(f"input {name!r} has the type {_type_name(self._element(name))}; use float or float16")
-        try:
-            shape = onnx_file.resolved_shape(name, type_, self.given.pop(name, None))
-            self._set_shape(name, self._with_symbols(name, shape))
-        except InputError as error:
-            self.refuse_shapes(str(error))
-            self.types[name] = onnx.helper.make_tensor_type_proto(self._element(name), None)
-        self._add_port(self.graph.inputs, name)
-
-    def _add_output(self, name: str) -> None:
-        if name not in self.types:
-            self.faults.append(f"output {name!r} is written by no node; the file is damaged")
-        elif self._element(name) and not self._dtype(name) and self._known(name) is not None:
-            self.faults.append(f"output {name!r} has the type {_type_name(self._element(name))}; use float or float16")
-        elif (computed := self.computed.get(self.aliases.get(name, name))) is not None:
-            self.refuse_shapes(self.graph.sizes.with_advice(str(cannot_stay_open(f"output {name!r}", computed))))
-        elif 0 in self.graph.shapes.get(name, ()):
-            self.faults.append(f"output {name!r} is empty, with the shape {self.graph.shapes[name]}")
-        else:
-            self._add_port(self.graph.outputs, name)
-
-    def _add_port(self, ports: dict[str, Port], name: str) -> None:
-        tensor = self.aliases.get(name, name)
-        if (dtype := self._dtype(name)) and 0 not in self.graph.shapes.get(tensor, (0,)):
-            ports[name] = Port(tensor, dtype)
-
-    def _check_given_shapes(self) -> None:
-        for name, shape in self.given.items():
-            found = self.graph.shapes.get(name, shape)
-            fixed = [(own, size) for own, size in zip(found, shape, strict=False) if isinstance(size, int)]
-            subject = f"to have the shape that was given, each size of {name!r}"
-            if len(found) != len(shape) or not all(self.graph.sizes.require(a, "==", b, subject) for a, b in fixed):
-                self.refuse_shapes(readable(f"{name!r} is no input, and has the shape {found}, not {shape}"))
 
     def _walk(self, graph: onnx.GraphProto) -> None:
         outputs = [value.name for value in graph.output]
@@ -301,12 +183,6 @@ class _Importer:
             return None
         self._convert(node, source)
 
-    def _set_computed(self, name: str, value: Array, element: int) -> None:
-        if (constant := as_constant(value, onnx.helper.tensor_dtype_to_np_dtype(element))) is not None:
-            return self._set_constant(name, constant)
-        self.computed[name] = value
-        self._set_shape(name, value.shape, element)
-
     def _compute(self, node: onnx.NodeProto, source: Source) -> bool:
         """For a node on constants and open sizes. False if it is for a converter, as a Slice of weights is."""
         inputs, element = [self._known(name) for name in node.input], self._element(node.output[0])
@@ -336,13 +212,6 @@ class _Importer:
         for outer, inner in zip(node.output, branch.output, strict=True):
             self.types[outer] = self.types.get(inner.name, onnx.TypeProto())
             self._alias(outer, self.aliases.get(inner.name, inner.name))
-
-    def _alias(self, name: str, tensor: str) -> None:
-        self.aliases[name] = tensor
-        if tensor in self.graph.shapes:
-            self._set_shape(name, self.graph.shapes[tensor])
-        if tensor in self.graph.dtypes:
-            self.graph.dtypes[name] = self.graph.dtypes[tensor]
 
     def _infer(self, node: onnx.NodeProto) -> None:
         """Checks the node against its schema, and gives its outputs their types."""
@@ -409,4 +278,4 @@ class _Importer:
         if element not in FLOAT_TYPES and not (
             node.op_type == "Identity" and self._dtype(source.inputs[0]) == INDEX_DTYPE
         ):
-            raise InputError(f"it computes on {_type_name(element)}, but only float and float16 are supported")
+            raise InputError(f"it computes on {type_name(element)}, but only float and float16 are supported")

@@ -1,6 +1,5 @@
 """The lines that say why a model, or a part of one, cannot run."""
 
-import os
 import re
 from collections.abc import Sequence
 
@@ -15,8 +14,8 @@ _LAYERS = {*onnx_layers.CONVERTERS, *onnx_products.CONVERTERS}
 _PARTICULARS = re.compile(r"'[^']*'|\([^()]*\)|\[[^][]*\]|-?\b\d[\d.,e+-]*")
 
 
-def refusal(path: str | os.PathLike[str], faults: Sequence[str]) -> InputError:
-    return InputError("\n  ".join([f"cannot load {path}:", *faults]))
+def refusal(source: onnx_file.ModelSource, faults: Sequence[str]) -> InputError:
+    return InputError("\n  ".join([f"cannot load {onnx_file.source_name(source)}:", *faults]))
 
 
 def _title(node: onnx.NodeProto, count: int = 1) -> str:

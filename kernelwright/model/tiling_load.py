@@ -1,7 +1,6 @@
 """Loads a model under a memory limit. Tiles need open sizes, so dimensions that are fixed are opened if need be."""
 
 import math
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from numbers import Real
@@ -20,14 +19,14 @@ Shapes: TypeAlias = dict[str, tuple[Any, ...]]
 
 
 def load_tiled(
-    loader: KernelLoader, path: str | os.PathLike[str], shapes: Any, dtype: Any, layout: str | None, given: Any
+    loader: KernelLoader, source: onnx_file.ModelSource, shapes: Any, dtype: Any, layout: str | None, given: Any
 ) -> TiledModel:
     """`given` is the limit as the caller wrote it."""
     limit = parse_bytes("memory_limit", given) if isinstance(given, str) else given
     if isinstance(limit, bool) or not isinstance(limit, Real) or not 1 <= float(limit) < math.inf:
         raise InputError(f'memory_limit must be a positive number of bytes or text such as "2GB", not {given!r}')
     limit = int(float(limit))
-    declared = onnx_file.input_shapes(path, shapes)
+    declared = onnx_file.input_shapes(source, shapes)
     visible = {name: tuple(n if isinstance(n, int) else None for n in shape) for name, shape in declared.items()}
 
     def lowered(workload: ModelWorkload) -> Network:
@@ -39,20 +38,20 @@ def load_tiled(
     # Fixed kernels are the faster, so fixed inputs that fit keep them.
     if not any(None in shape for shape in visible.values()):
         with suppress(InputError, DeviceError):
-            workload = read_model(path, shapes, dtype)
+            workload = read_model(source, shapes, dtype)
             if _least_bytes(lowered(workload)) <= limit:
                 return built(workload)
     hindrance = ""
     for opened, opens_images in _openings(declared):
         try:
-            workload = read_model(path, opened, dtype, override=True)
+            workload = read_model(source, opened, dtype, override=True)
             lowered(workload)
         except InputError as error:
             hindrance = hindrance or f"Tiles need the network at other sizes, but {error}"
         else:
             return built(workload, "" if opens_images else hindrance)
     try:
-        workload = read_model(path, shapes, dtype)
+        workload = read_model(source, shapes, dtype)
     except InputError as error:  # it may be too large for one piece
         raise InputError(f"{error}\n{hindrance}" if hindrance and str(error) not in hindrance else str(error)) from None
     return built(workload, hindrance)

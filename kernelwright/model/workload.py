@@ -1,6 +1,5 @@
 """A model as the tuner, the exporter and the runtime take it: its layers in either layout, and the choice of one."""
 
-import os
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +13,7 @@ from kernelwright.model.graph import Graph
 from kernelwright.model.lowering import lower
 from kernelwright.model.network import Network
 from kernelwright.model.norms import recognize_norms
+from kernelwright.model.onnx_file import ModelSource, source_name
 from kernelwright.model.onnx_import import import_model
 from kernelwright.model.onnx_refusals import refusal
 from kernelwright.model.precision import choose_dtypes, narrow_kernels
@@ -80,7 +80,7 @@ class ModelWorkload:
 
 
 def read_model(
-    path: str | os.PathLike[str],
+    source: ModelSource,
     shapes: Any = None,
     dtype: Any = None,
     *,
@@ -92,14 +92,14 @@ def read_model(
     With `override`, `shapes` replaces the inputs' shapes in the file.
     """
     dtype = fields.choice("a model's dtype", dtype_name("f32" if dtype is None else dtype), FLOATS)
-    graph, faults, blocked, open_inputs = import_model(path, shapes, override)
+    graph, faults, blocked, open_inputs = import_model(source, shapes, override)
     if partial and open_inputs:
-        raise refusal(path, open_inputs)
+        raise refusal(source, open_inputs)
     if (faults or blocked) and not (partial and graph.nodes):
-        raise refusal(path, faults or blocked)
+        raise refusal(source, faults or blocked)
     recognize_norms(graph)
     choose_dtypes(graph, dtype)
     fold(graph)
     fuse(graph)
     narrow_kernels(graph)
-    return ModelWorkload(Path(path).name, graph, dtype, faults + blocked)
+    return ModelWorkload(Path(source_name(source)).name, graph, dtype, faults + blocked)

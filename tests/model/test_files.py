@@ -87,3 +87,25 @@ def test_model_and_its_data_may_be_links_into_one_folder_but_not_into_two(tmp_pa
     (snapshot / "data").symlink_to((blobs / "atad").rename(tmp_path / "elsewhere"))
     with pytest.raises(kw.InputError, match="symbolic link"):
         read_model(snapshot / "model")
+
+
+@pytest.mark.parametrize("limit", [None, "1MB"])
+def test_model_may_be_given_as_bytes_or_parsed_and_is_not_changed(limit):
+    model = parsed("like = CastLike (x, x) y = Relu (like)")
+    content, inputs = model.SerializeToString(), random_inputs({"x": (2, 3)})
+    for source in (content, bytearray(content), model):
+        outputs = kw.Runtime("cpu").load_model(source, memory_limit=limit)(inputs)
+        np.testing.assert_array_equal(outputs["y"], np.maximum(inputs["x"], 0))
+    assert model.SerializeToString() == content
+
+
+def test_model_in_memory_is_refused_without_its_content_in_the_message(tmp_path):
+    onnx.save(networks.espcn(8, 4), tmp_path / "model", save_as_external_data=True, size_threshold=0)
+    for source, message in [
+        ((tmp_path / "model").read_bytes(), "^the model keeps its constant .* in another file.*give the model's path"),
+        (b"model.onnx", "^the model is damaged, or is not an ONNX file"),
+        (parsed("y = local.unknown (x)"), "^cannot load the model:\n  node 'y'"),
+    ]:
+        with pytest.raises(kw.InputError, match=message):
+            read_model(source)
+    assert read_model(onnx.load(tmp_path / "model")).problems("NCHW")
