@@ -13,19 +13,19 @@ from kernelwright.errors import InputError
 from kernelwright.files import user_folder
 from kernelwright.ops import Problem, fields
 from kernelwright.ops.dtypes import DTYPES, dtype_name
-from kernelwright.ops.problem import LAYOUTS, ImageProblem
+from kernelwright.ops.problem import ImageProblem
 
 
 def image_fields(x: object, layout: str) -> dict[str, Any]:
     """`input`, `dtype` and `layout` of the problem whose input is x."""
     if not isinstance(x, np.ndarray):
         raise InputError(f"x must be a NumPy array, not {type(x).__name__}")
-    layout = fields.choice("layout", layout, LAYOUTS)
-    if x.ndim != 4:
+    layout = fields.layout(layout)
+    if x.ndim not in (4, 5):
         raise InputError(
-            f"x must have four axes ({layout}), not shape {x.shape}; 1-D data has H = 1, and 3-D is not supported"
+            f"x must have four axes ({layout}), not shape {x.shape}; 1-D data has H = 1, and 3-D data has five axes"
         )
-    sizes = tuple(x.shape[layout.index(axis)] for axis in "NCHW")
+    sizes = (np.moveaxis(x, -1, 1) if layout == "NHWC" else x).shape
     return {"input": sizes, "dtype": dtype_name(x.dtype, "x's dtype"), "layout": layout}
 
 

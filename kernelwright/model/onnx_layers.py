@@ -1,4 +1,4 @@
-"""ONNX's operators on images, as layers. 1-D data becomes an image of one row."""
+"""ONNX's operators on images, as layers."""
 
 import math
 from collections.abc import Sequence
@@ -7,71 +7,38 @@ from typing import Any
 import numpy as np
 
 from kernelwright.errors import InputError
-from kernelwright.model.graph import INDEX_DTYPE, Layer, Reduce, Shape
+from kernelwright.model.graph import INDEX_DTYPE, Reduce
+from kernelwright.model.onnx_images import (
+    add_layer,
+    image_shape,
+    per_axis,
+    result_shape,
+    spatial_attribute,
+    window_padding,
+)
 from kernelwright.model.onnx_node import Converter, Source
 from kernelwright.model.size_tensors import Ratio, as_ratio, require_exact_product
 from kernelwright.ops import Conv, ConvTranspose, DepthToSpace, MaxPool, MaxUnpool, SpaceToDepth, Upsample, fields
 from kernelwright.ops.averaging import AveragePool
 from kernelwright.ops.convolution import Convolution
 from kernelwright.ops.dtypes import Array
-from kernelwright.ops.problem import ImageProblem
 from kernelwright.ops.sizes import Extent, Size, UndecidedError, bounds
 from kernelwright.ops.upsample import COORDINATES, ROUNDINGS, exact_scale
 
 
-def _image(node: Source) -> Shape:
-    shape = node.shape()
-    if len(shape) not in (3, 4):
-        raise InputError(f"its input has the shape {shape}, but only 1-D (N, C, L) and 2-D (N, C, H, W) are supported")
-    return shape[0], node.fixed(shape[1], "its number of channels"), *_pair(node, "input", shape[2:], 1)
-
-
-def _pair(node: Source, role: str, values: Sequence[Any], neutral: Any) -> tuple[Any, Any]:
-    """A value for each spatial axis, as (h, w)."""
-    if len(values) != len(node.shape()) - 2:
-        raise InputError(f"{role} {list(values)} must have a value for each spatial axis of the shape {node.shape()}")
-    return (neutral, *values)[-2], values[-1]
-
-
-def _spatial(node: Source, attribute: str, neutral: int) -> tuple[int, int]:
-    values = node.attribute(attribute)
-    return (neutral, neutral) if values is None else _pair(node, attribute, values, neutral)
-
-
-def _padding(node: Source) -> Any:
-    mode = fields.choice(
-        "auto_pad", node.attribute("auto_pad") or "NOTSET", ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
-    )
-    pads = node.attribute("pads")
-    if mode != "NOTSET" and any(pads or ()):
-        raise InputError(f"auto_pad {mode} and pads {pads} contradict each other")
-    if mode.startswith("SAME"):
-        return mode.lower()
-    half = len(pads or ()) // 2
-    return (
-        (*_pair(node, "each half of pads", pads[:half], 0), *_pair(node, "each half of pads", pads[half:], 0))
-        if pads
-        else 0
-    )
-
-
-def _result_shape(node: Source, problem: ImageProblem) -> Shape:
-    n, c, h, w = problem.output
-    return (n, c, h, w) if len(node.shape()) == 4 else (n, c, w)
-
-
-def _add(node: Source, problem: ImageProblem, **more: Any) -> str:
-    return node.add(Layer(problem=problem, **more), _result_shape(node, problem))
-
-
 def _convolution(node: Source) -> tuple[dict[str, Any], Array]:
     """The fields that both convolutions have, and the weights with two spatial axes."""
-    image, weights = _image(node), node.constant(1, "weights")
-    kernel = _pair(node, "the weights' kernel", weights.shape[2:], 1)
+    image, weights = image_shape(node), node.constant(1, "weights")
+    kernel = per_axis(node, "the weights' kernel", weights.shape[2:], 1)
     if (declared := tuple(node.attribute("kernel_shape", weights.shape[2:]))) != weights.shape[2:]:
         raise InputError(f"kernel_shape {list(declared)} differs from the weights' shape {weights.shape}")
-    geometry = {"stride": _spatial(node, "strides", 1), "dilation": _spatial(node, "dilations", 1)}
-    geometry |= {"input": image, "kernel": kernel, "padding": _padding(node), "groups": node.attribute("group", 1)}
+    geometry = {"stride": spatial_attribute(node, "strides", 1), "dilation": spatial_attribute(node, "dilations", 1)}
+    geometry |= {
+        "input": image,
+        "kernel": kernel,
+        "padding": window_padding(node),
+        "groups": node.attribute("group", 1),
+    }
     return geometry, weights.reshape(*weights.shape[:2], *kernel)
 
 
@@ -83,7 +50,7 @@ def _add_convolution(node: Source, problem: Convolution, weights: Array) -> str:
     }
     problem.prepare(**operands)
     explicit = all(not isinstance(pad, Size) and pad >= 0 for pad in problem.pads)
-    return _add(node, problem.replace(padding=problem.pads) if explicit else problem, operands=operands)
+    return add_layer(node, problem.replace(padding=problem.pads) if explicit else problem, operands=operands)
 
 
 def conv(node: Source, x: str) -> str:
@@ -94,10 +61,10 @@ def conv(node: Source, x: str) -> str:
 def conv_transpose(node: Source, x: str) -> str:
     geometry, weights = _convolution(node)
     geometry |= {"out_channels": weights.shape[1] * geometry["groups"]}
-    extra = _spatial(node, "output_padding", 0)
+    extra = spatial_attribute(node, "output_padding", 0)
     if wanted := node.attribute("output_shape"):
         # It overrides pads. Some exporters put N and C before it; one beyond the unpadded size extends the far side.
-        wanted = _pair(node, "output_shape", wanted[2:] if len(wanted) == len(node.shape()) else wanted, 1)
+        wanted = per_axis(node, "output_shape", wanted[2:] if len(wanted) == len(node.shape()) else wanted, 1)
         unpadded: dict[str, Any] = geometry | {"padding": 0, "output_padding": extra}
         whole = ConvTranspose(**unpadded).output[2:]
         totals = [node.fixed(whole[axis], "with output_shape, its size") - wanted[axis] for axis in (0, 1)]
@@ -109,15 +76,18 @@ def conv_transpose(node: Source, x: str) -> str:
 
 def _window(node: Source) -> dict[str, Any]:
     return {
-        "input": _image(node),
-        "kernel": _spatial(node, "kernel_shape", 1),
-        "stride": _spatial(node, "strides", 1),
-        "padding": _padding(node),
+        "input": image_shape(node),
+        "kernel": spatial_attribute(node, "kernel_shape", 1),
+        "stride": spatial_attribute(node, "strides", 1),
+        "padding": window_padding(node),
     }
 
 
 def _sliding_window(node: Source) -> dict[str, Any]:
-    return _window(node) | {"dilation": _spatial(node, "dilations", 1), "ceil_mode": bool(node.attribute("ceil_mode"))}
+    return _window(node) | {
+        "dilation": spatial_attribute(node, "dilations", 1),
+        "ceil_mode": bool(node.attribute("ceil_mode")),
+    }
 
 
 def _is_global(pool: MaxPool) -> bool:
@@ -125,7 +95,7 @@ def _is_global(pool: MaxPool) -> bool:
 
 
 def _reduce_image(node: Source, pool: MaxPool, operation: str) -> str:
-    return node.add(Reduce(axes=tuple(range(2, len(node.shape()))), operation=operation), _result_shape(node, pool))
+    return node.add(Reduce(axes=tuple(range(2, len(node.shape()))), operation=operation), result_shape(node, pool))
 
 
 def max_pool(node: Source, x: str) -> str:
@@ -138,7 +108,7 @@ def max_pool(node: Source, x: str) -> str:
         node.graph.dtypes[node.outputs[1]] = INDEX_DTYPE
     elif _is_global(problem):
         return _reduce_image(node, problem, "max")
-    return _add(node, problem, outputs=node.outputs[: 1 + indices])
+    return add_layer(node, problem, outputs=node.outputs[: 1 + indices])
 
 
 def _keeps_batch_and_channels(node: Source, sizes: Sequence[Extent]) -> bool:
@@ -157,13 +127,13 @@ def max_unpool(node: Source, x: str) -> str:
     if wanted := node.extents(2, "output_shape"):
         if not _keeps_batch_and_channels(node, wanted):
             raise InputError(f"output_shape {wanted} must keep the batch and the channels of the shape {node.shape()}")
-        size = _pair(node, "output_shape", wanted[2:], 1)
-    return _add(node, MaxUnpool(**window, size=size, index_mode="tensor"), inputs=node.inputs[:2])
+        size = per_axis(node, "output_shape", wanted[2:], 1)
+    return add_layer(node, MaxUnpool(**window, size=size, index_mode="tensor"), inputs=node.inputs[:2])
 
 
 def average_pool(node: Source, x: str) -> str:
     problem = AveragePool(**_sliding_window(node), count_padding=bool(node.attribute("count_include_pad")))
-    return _reduce_image(node, problem.windows, "mean") if _is_global(problem.windows) else _add(node, problem)
+    return _reduce_image(node, problem.windows, "mean") if _is_global(problem.windows) else add_layer(node, problem)
 
 
 def _resize_conventions(node: Source) -> dict[str, Any]:
@@ -239,18 +209,20 @@ def _resize_target(node: Source) -> dict[str, Any]:
                     node.sizes, Ratio(size * ratio.numerator, ratio.denominator, ratio.error), node.title
                 )
         values = list(map(reaching_scale, shape, values))
-    return {field: _pair(node, f"its {field}s", values[2:], 1)}
+    return {field: per_axis(node, f"its {field}s", values[2:], 1)}
 
 
 def resize(node: Source, x: str) -> str:
     conventions, antialias = _resize_conventions(node), node.attribute("antialias")
-    problem = Upsample(input=_image(node), **conventions, **_resize_target(node))
+    problem = Upsample(input=image_shape(node), **conventions, **_resize_target(node))
     # The filter only widens on an axis that shrinks.
     for axis in (2, 3) if antialias and problem.mode == "bilinear" else ():
         if bounds(problem.output[axis] - problem.input[axis])[1] < 0:
             raise InputError("antialias is not supported")
         node.require(problem.output[axis], ">=", problem.input[axis], "with antialias, each side of its output")
-    return x if problem.output == problem.input and (problem.size or problem.scale == (1, 1)) else _add(node, problem)
+    return (
+        x if problem.output == problem.input and (problem.size or problem.scale == (1, 1)) else add_layer(node, problem)
+    )
 
 
 def _blocks(node: Source, x: str) -> str:
@@ -258,7 +230,7 @@ def _blocks(node: Source, x: str) -> str:
     block, order = node.attribute("blocksize"), node.attribute("mode", "DCR")
     if len(node.shape()) != 4:
         raise InputError(f"its input must have four axes, not the shape {node.shape()}")
-    return _add(node, problem(input=_image(node), block=block, order=order))
+    return add_layer(node, problem(input=image_shape(node), block=block, order=order))
 
 
 CONVERTERS: dict[str, Converter] = {

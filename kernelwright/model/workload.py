@@ -36,7 +36,7 @@ class ModelWorkload:
     _networks: dict[str, Network] = field(default_factory=dict)
 
     def network(self, layout: str) -> Network:
-        layout = fields.choice("layout", layout, LAYOUTS)
+        layout = fields.layout(layout)
         if layout not in self._networks:
             self._networks[layout] = lower(self.graph, layout, self.dtype)
         return self._networks[layout]

@@ -12,9 +12,16 @@ from kernelwright.ops.requirements import assume
 from kernelwright.ops.sizes import Extent, Size, larger
 
 Pair: TypeAlias = tuple[int, int]
-Sides: TypeAlias = tuple[Any, Any, Any, Any]  # top, left, bottom, right; "same" padding may make them open sizes
+# What goes before each spatial axis, and then what goes after each: (top, left, bottom, right) for an image.
+# "same" padding may make them open sizes.
+Sides: TypeAlias = tuple[Any, ...]
 
+LAYOUTS = ("NCHW", "NHWC")
 SAME_PADDINGS = ("same_upper", "same_lower")
+
+# For messages, by the number of spatial axes.
+EACH_AXIS = {2: "two (h, w)", 3: "three (d, h, w)"}
+_EACH_SIDE = {2: "four (top, left, bottom, right)", 3: "six (front, top, left, back, bottom, right)"}
 
 
 def is_sequence(value: object) -> bool:
@@ -66,37 +73,50 @@ def choice(field: str, value: object, options: Sequence[str]) -> str:
     raise InputError(f"{field} {value!r} is not supported; {suggestion(value, options)}")
 
 
+def layout(value: object) -> str:
+    """One of LAYOUTS. They put the channels first or last, with any number of spatial axes."""
+    spelled = value.strip().upper() if isinstance(value, str) else ""
+    return {"NCDHW": "NCHW", "NDHWC": "NHWC"}.get(spelled) or choice("layout", value, LAYOUTS)
+
+
+def per_axis(field: str, value: Any, rank: int, least: int = 1, most: int = 2**31 - 1) -> tuple[int, ...]:
+    """(h, w) or (d, h, w), from one integer or one for each of `rank` spatial axes."""
+    values = tuple(value) if is_sequence(value) else (value,) * rank
+    if len(values) != rank:
+        raise InputError(f"{field} must be one whole number or {EACH_AXIS[rank]}, not {value!r}")
+    return tuple(integer(field, item, least, most) for item in values)
+
+
 def pair(field: str, value: Any, least: int = 1, most: int = 2**31 - 1) -> Pair:
-    """(h, w), from one integer or two."""
-    values = tuple(value) if is_sequence(value) else (value, value)
-    if len(values) != 2:
-        raise InputError(f"{field} must be one whole number or two (h, w), not {value!r}")
-    return integer(field, values[0], least, most), integer(field, values[1], least, most)
+    h, w = per_axis(field, value, 2, least, most)
+    return h, w
 
 
-def sides(field: str, value: Any) -> Sides:
-    """(top, left, bottom, right), from one integer, (h, w) or all four."""
-    values = tuple(value) if is_sequence(value) else (value, value)
-    if len(values) not in (2, 4):
-        raise InputError(
-            f"{field} must be one whole number, two (h, w) or four (top, left, bottom, right), not {value!r}"
-        )
-    top, left, bottom, right = (integer(field, side, 0) for side in (values * 2)[:4])
-    return top, left, bottom, right
+def sides(field: str, value: Any, rank: int = 2) -> Sides:
+    """From one integer, one for each spatial axis, or all of them."""
+    values = tuple(value) if is_sequence(value) else (value,) * rank
+    if len(values) not in (rank, 2 * rank):
+        raise InputError(f"{field} must be one whole number, {EACH_AXIS[rank]} or {_EACH_SIDE[rank]}, not {value!r}")
+    return tuple(integer(field, side, 0) for side in (values * 2)[: 2 * rank])
 
 
-def padding(value: object) -> Sides | str:
+def padding(value: object, rank: int = 2) -> Sides | str:
     """Explicit sides, or one of SAME_PADDINGS."""
-    return choice("padding", value, SAME_PADDINGS) if isinstance(value, str) else sides("padding", value)
+    return choice("padding", value, SAME_PADDINGS) if isinstance(value, str) else sides("padding", value, rank)
 
 
 def split_padding(mode: str, totals: Sequence[Extent]) -> Sides:
     """Each axis's total as sides. The odd element goes after the data in "same_upper", before it otherwise."""
-    top, left = (total // 2 if mode == "same_upper" else total - total // 2 for total in totals)
-    return top, left, totals[0] - top, totals[1] - left
+    before = [total // 2 if mode == "same_upper" else total - total // 2 for total in totals]
+    return *before, *(total - first for total, first in zip(totals, before, strict=True))
 
 
-def window_padding(given: Sides | str, size: Sequence[Extent], extent: Pair, stride: Pair) -> Sides:
+def dilated(kernel: Sequence[int], dilation: Sequence[int]) -> tuple[int, ...]:
+    """A window's size once its taps are `dilation` apart."""
+    return tuple(step * (taps - 1) + 1 for taps, step in zip(kernel, dilation, strict=True))
+
+
+def window_padding(given: Sides | str, size: Sequence[Extent], extent: Sequence[int], stride: Sequence[int]) -> Sides:
     """The sides of a sliding window's padding; "same" makes the output ceil(size / stride)."""
     if not isinstance(given, str):
         return given

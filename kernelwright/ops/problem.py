@@ -18,7 +18,7 @@ from kernelwright.ops.requirements import Requirement, assume, gathering
 from kernelwright.ops.sizes import Extent, Size, parsed, substituted, symbol, symbols
 from kernelwright.ops.windows import LazyArray, Period, Window, WindowedReference, relative, shape_of, whole
 
-LAYOUTS = ("NCHW", "NHWC")
+LAYOUTS = fields.LAYOUTS
 _T = TypeVar("_T")
 
 # Kernels hold element offsets in 32-bit integers, which GPUs need to be fast. This is twice a
@@ -209,34 +209,48 @@ class Problem:
 
 @dataclass(frozen=True, kw_only=True)
 class ImageProblem(Problem):
-    """An operator from one batch of images to another. `input` is (N, C, H, W) in either layout."""
+    """An operator from one batch of images to another. `input` is (N, C, H, W) in either layout.
+
+    If the operator `takes_volumes`, it may also be (N, C, D, H, W). The layouts keep their names: the channels come
+    before the spatial axes in NCHW, and after them in NHWC.
+    """
 
     dtypes: ClassVar[tuple[str, ...]] = tuple(DTYPES)
+    takes_volumes: ClassVar[bool] = False
 
     input: Any
     dtype: str = "f32"
     layout: str = "NCHW"
 
     def _validate(self) -> None:
-        if not fields.is_sequence(self.input) or len(self.input) != 4:
+        if not fields.is_sequence(self.input) or len(self.input) not in (4, 4 + self.takes_volumes):
+            volumes = "has five (N, C, D, H, W)" if self.takes_volumes else "is not supported"
             raise InputError(
-                f"input must be four sizes (N, C, H, W), not {self.input!r}; 1-D data has H = 1, "
-                "and 3-D data is not supported"
+                f"input must be four sizes (N, C, H, W), not {self.input!r}; 1-D data has H = 1, and 3-D data {volumes}"
             )
         self._set(
             input=tuple(
-                (fields.integer if axis == "C" else fields.extent)("each size in input", size)
-                for axis, size in zip("NCHW", self.input, strict=True)
+                (fields.integer if axis == 1 else fields.extent)("each size in input", size)
+                for axis, size in enumerate(self.input)
             ),
             dtype=dtype_name(self.dtype),
-            layout=fields.choice("layout", self.layout, LAYOUTS),
+            layout=fields.layout(self.layout),
         )
         if self.dtype not in self.dtypes:
             raise InputError(f"{self.op} does not support dtype {self.dtype}; use {', '.join(self.dtypes)}")
 
     @property
-    def output(self) -> tuple[int, int, int, int]:
-        """(N, C, H, W) of the result, in either layout."""
+    def spatial_rank(self) -> int:
+        """2 for images and 3 for volumes."""
+        return len(self.input) - 2
+
+    @property
+    def side_names(self) -> tuple[str, ...]:
+        return ("depth", "height", "width")[-self.spatial_rank :]
+
+    @property
+    def output(self) -> tuple[int, ...]:
+        """The result's sizes, in the order of `input`."""
         raise NotImplementedError
 
     @property
@@ -257,26 +271,26 @@ class ImageProblem(Problem):
 
     def in_layout(self, sizes: Sequence[_T]) -> tuple[_T, ...]:
         """(N, C, H, W) in the order of this problem's arrays."""
-        n, c, h, w = sizes
-        return (n, h, w, c) if self.layout == "NHWC" else (n, c, h, w)
+        n, c, *sides = sizes
+        return (n, *sides, c) if self.layout == "NHWC" else (n, c, *sides)
 
     def from_layout(self, window: Window) -> Window:
         """A window of one of this problem's arrays, in the order (N, C, H, W)."""
-        return (window[0], window[3], window[1], window[2]) if self.layout == "NHWC" else window
+        return (window[0], window[-1], *window[1:-1]) if self.layout == "NHWC" else window
 
     def to_nchw(self, array: Array) -> Array:
-        return array.transpose(0, 3, 1, 2) if self.layout == "NHWC" else array
+        return np.moveaxis(array, -1, 1) if self.layout == "NHWC" else array
 
     def from_nchw(self, array: Array) -> Array:
-        return np.ascontiguousarray(array.transpose(0, 2, 3, 1) if self.layout == "NHWC" else array)
+        return np.ascontiguousarray(np.moveaxis(array, 1, -1) if self.layout == "NHWC" else array)
 
     @property
     def periods(self) -> Sequence[Period | None]:
-        """How the operator repeats along N, C, H and W, with None where it does not.
+        """How the operator repeats along each axis of `input`, with None where it does not.
 
         A window of the output is then computed by the same operator on a crop of the input.
         """
-        return None, None, None, None
+        return (None,) * len(self.input)
 
     def _crop(self, window: Window) -> tuple[Window, Window]:
         """The crop of the input that gives a window of the output, and the larger window that it gives in all."""

@@ -68,7 +68,7 @@ def test_layer_after_an_unknown_shape_says_how_to_get_it_and_other_nodes_share_a
 @pytest.mark.parametrize(
     ("build", "words"),
     [
-        (lambda n, x: n("Conv", n("Unsqueeze", x, [2]), n.random(2, 4, 1, 1, 1)), "only 1-D"),
+        (lambda n, x: n("Conv", n("Unsqueeze", x, [2, 3]), n.random(2, 4, 1, 1, 1, 1)), "three spatial axes"),
         (lambda n, x: n("Conv", x, x), "weights .* must be constant"),
         (lambda n, x: n("Conv", x, n.random(2, 3, 1, 1)), "weights are"),
         (lambda n, x: n("Conv", x, n.random(2, 4, 1, 1), kernel_shape=[3, 3]), "kernel_shape"),
