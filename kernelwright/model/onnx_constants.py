@@ -15,7 +15,7 @@ import onnx
 
 from kernelwright.errors import InputError
 from kernelwright.model import onnx_file, onnx_windows
-from kernelwright.model.onnx_layers import reaching_scale
+from kernelwright.model.onnx_resize import reaching_scale
 from kernelwright.ops.dtypes import Array
 
 # The newest opset that has been compared with ONNX Runtime.

@@ -20,9 +20,11 @@ from kernelwright.model import (
     onnx_constants,
     onnx_formulas,
     onnx_layers,
+    onnx_pooling,
     onnx_products,
     onnx_reductions,
     onnx_refusals,
+    onnx_resize,
     onnx_sizes,
 )
 from kernelwright.model.graph import INDEX_DTYPE, Graph
@@ -37,6 +39,8 @@ from kernelwright.ops.valid_sizes import values_that_meet
 
 CONVERTERS = (
     onnx_layers.CONVERTERS
+    | onnx_pooling.CONVERTERS
+    | onnx_resize.CONVERTERS
     | onnx_products.CONVERTERS
     | onnx_arrays.CONVERTERS
     | onnx_formulas.CONVERTERS

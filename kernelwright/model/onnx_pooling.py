@@ -1,0 +1,84 @@
+"""ONNX's pooling and unpooling."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from kernelwright.errors import InputError
+from kernelwright.model.graph import INDEX_DTYPE, Reduce
+from kernelwright.model.onnx_images import (
+    add_layer,
+    image_shape,
+    per_axis,
+    result_shape,
+    spatial_attribute,
+    window_padding,
+)
+from kernelwright.model.onnx_node import Converter, Source
+from kernelwright.ops import MaxPool, MaxUnpool
+from kernelwright.ops.averaging import AveragePool
+from kernelwright.ops.sizes import Extent
+
+
+def _window(node: Source) -> dict[str, Any]:
+    return {
+        "input": image_shape(node),
+        "kernel": spatial_attribute(node, "kernel_shape", 1),
+        "stride": spatial_attribute(node, "strides", 1),
+        "padding": window_padding(node),
+    }
+
+
+def _sliding_window(node: Source) -> dict[str, Any]:
+    return _window(node) | {
+        "dilation": spatial_attribute(node, "dilations", 1),
+        "ceil_mode": bool(node.attribute("ceil_mode")),
+    }
+
+
+def _is_global(pool: MaxPool) -> bool:
+    return pool.kernel == pool.input[2:] and pool.pads == (0, 0, 0, 0) and pool.dilation == (1, 1)
+
+
+def _reduce_image(node: Source, pool: MaxPool, operation: str) -> str:
+    return node.add(Reduce(axes=tuple(range(2, len(node.shape()))), operation=operation), result_shape(node, pool))
+
+
+def max_pool(node: Source, x: str) -> str:
+    indices = node.has_output(1)
+    if node.attribute("storage_order") and indices:
+        raise InputError("storage_order 1 (indices in column-major order) is not supported")
+    options: dict[str, Any] = {"indices": True, "index_mode": "tensor"} if indices else {}
+    problem = MaxPool(**_sliding_window(node), **options)
+    if indices:
+        node.graph.dtypes[node.outputs[1]] = INDEX_DTYPE
+    elif _is_global(problem):
+        return _reduce_image(node, problem, "max")
+    return add_layer(node, problem, outputs=node.outputs[: 1 + indices])
+
+
+def _keeps_batch_and_channels(node: Source, sizes: Sequence[Extent]) -> bool:
+    """False if the output's sizes cannot begin as the input's do. An open batch is required to."""
+    subject = f"{node.title}: to fit the output's shape, the input's batch"
+    return tuple(sizes[1:2]) == node.shape()[1:2] and node.sizes.require(node.shape()[0], "==", sizes[0], subject)
+
+
+def max_unpool(node: Source, x: str) -> str:
+    window, size = _window(node), None
+    if len(node.shape(1)) == len(node.shape()):
+        for axis, sizes in enumerate(zip(node.shape(1), node.shape(), strict=True)):
+            node.require(sizes[0], "==", sizes[1], f"to match its values, axis {axis} of its indices")
+    else:
+        raise InputError(f"its indices have the shape {node.shape(1)}, but its values {node.shape()}")
+    if wanted := node.extents(2, "output_shape"):
+        if not _keeps_batch_and_channels(node, wanted):
+            raise InputError(f"output_shape {wanted} must keep the batch and the channels of the shape {node.shape()}")
+        size = per_axis(node, "output_shape", wanted[2:], 1)
+    return add_layer(node, MaxUnpool(**window, size=size, index_mode="tensor"), inputs=node.inputs[:2])
+
+
+def average_pool(node: Source, x: str) -> str:
+    problem = AveragePool(**_sliding_window(node), count_padding=bool(node.attribute("count_include_pad")))
+    return _reduce_image(node, problem.windows, "mean") if _is_global(problem.windows) else add_layer(node, problem)
+
+
+CONVERTERS: dict[str, Converter] = {"AveragePool": average_pool, "MaxPool": max_pool, "MaxUnpool": max_unpool}
