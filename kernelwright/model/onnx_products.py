@@ -67,6 +67,7 @@ def gemm(node: Source, x: str) -> str:
         product = _with_weights(node, x, weights.T if flips else weights)
     else:
         product = _of_tensors(node, x, _flipped(node, node.inputs[1]) if flips else node.inputs[1])
+        product = node.reshaped(product, node.shape(product)[-len(node.shape(x)) :])  # a vector's row has no axis
     alpha, beta = node.attribute("alpha", 1), node.attribute("beta", 1)
     product = product if alpha == 1 else node.step("mul", product, alpha)
     if not (beta and node.has_input(2)):
