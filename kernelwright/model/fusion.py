@@ -120,7 +120,8 @@ def _into_convolution(graph: Graph, layer: Layer, chain: Chain) -> Layer | None:
         problem = layer.problem.replace(activation=activation)
     else:
         problem = problem_from_dict(layer.problem.to_dict() | {"fused": chain.formula})
-    return Layer(
+    return replace(
+        layer,
         problem=problem,
         operands=layer.operands | operands,
         inputs=layer.inputs + chain.inputs[1:],

@@ -36,6 +36,7 @@ class Layer(Node):
 
     problem: ImageProblem
     operands: dict[str, Array] = field(default_factory=dict)
+    any_layout: bool = False  # its tensors are no images, so it runs in the layout that spares copying them
 
 
 @dataclass(eq=False, kw_only=True)

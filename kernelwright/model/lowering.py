@@ -159,8 +159,8 @@ class _Lowering:
         if rank == 2:  # a matrix has a row for each pixel
             return "NHWC"
         order = order_of(layout, rank)
-        if isinstance(layer.problem, AveragePool | MaxPool) and len(layer.outputs) == 1:
-            # Pooling in either layout costs less than a copy to the other.
+        # Pooling in either layout costs less than a copy to the other.
+        if layer.any_layout or (isinstance(layer.problem, AveragePool | MaxPool) and len(layer.outputs) == 1):
             return layout if self._fewest_copies(values, [order, None]) == order else "NCHW"
         if isinstance(layer.problem, Upsample) and self._leaves_larger(layer):
             return "NCHW"

@@ -18,6 +18,7 @@ import onnx
 from kernelwright.model import (
     onnx_arrays,
     onnx_constants,
+    onnx_einsum,
     onnx_formulas,
     onnx_layers,
     onnx_pooling,
@@ -42,6 +43,7 @@ CONVERTERS = (
     | onnx_pooling.CONVERTERS
     | onnx_resize.CONVERTERS
     | onnx_products.CONVERTERS
+    | onnx_einsum.CONVERTERS
     | onnx_arrays.CONVERTERS
     | onnx_formulas.CONVERTERS
     | onnx_reductions.CONVERTERS

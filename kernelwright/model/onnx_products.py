@@ -1,32 +1,59 @@
 """ONNX's matrix products."""
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from kernelwright.errors import InputError
-from kernelwright.model.graph import Layer, MatMul
+from kernelwright.model.graph import Layer, MatMul, Shape
 from kernelwright.model.onnx_node import Converter, Source
 from kernelwright.ops import Conv
 from kernelwright.ops.dtypes import Array
-from kernelwright.ops.sizes import Size
+from kernelwright.ops.sizes import Extent, Size
+
+
+def arranged(node: Source, x: str, axes: Sequence[int], shape: Shape) -> str:
+    """Transposed and then reshaped. A constant stays one, so that it can still serve as weights."""
+    if x in node.graph.constants:
+        return node.new_constant(node.graph.constants[x].transpose(axes).reshape(shape))
+    return node.reshaped(node.transposed(x, axes), shape)
+
+
+def _pointwise_layer(x: str, weights: Array, batch: Extent, pixels: Extent, **more: Any) -> Layer:
+    """A 1×1 convolution packs its (outputs, inputs) weights once, and gives a product an epilogue."""
+    problem = Conv(input=(batch, weights.shape[1], 1, pixels), out_channels=len(weights), kernel=1)
+    operands = {"weights": np.asarray(weights, np.float32)[..., None, None], "bias": np.zeros(len(weights), np.float32)}
+    return Layer(problem=problem, operands=operands, inputs=[x], **more)
 
 
 def _with_weights(node: Source, x: str, weights: Array) -> str:
-    """x times one constant matrix is a 1×1 convolution whose pixels are the rows of x.
-
-    That packs the weights once, and gives the product an epilogue.
-    """
+    """x times one constant matrix: the rows of x are the pixels."""
     *outer, columns = node.shape(x) or (0,)
     if weights.ndim == 2 and isinstance(columns, Size):
         columns = node.agreed(columns, len(weights), "to match its weights, the length of its input's rows")
     if weights.ndim != 2 or len(weights) != columns:
         raise InputError(f"its weights must be one matrix of {columns} rows, not of the shape {weights.shape}")
     rows, count = math.prod(outer), weights.shape[1]
-    problem = Conv(input=(1, columns, 1, rows), out_channels=count, kernel=1)
-    operands = {"weights": np.asarray(weights.T, np.float32)[..., None, None], "bias": np.zeros(count, np.float32)}
-    layer = Layer(problem=problem, operands=operands, inputs=[node.reshaped(x, (rows, columns))])
+    layer = _pointwise_layer(node.reshaped(x, (rows, columns)), weights.T, 1, rows)
     return node.reshaped(node.add(layer, (rows, count)), (*outer, count))
+
+
+def _are_weights(constant: Array) -> bool:
+    """A convolution's weights have the model's dtype, but a product of tensors can stay in f32. See `precision`."""
+    return bool(constant.size and np.abs(constant).max() <= np.finfo(np.float16).max)
+
+
+def _after_weights(node: Source, weights: Array, x: str) -> str:
+    """One constant matrix times x: the columns of x are the pixels."""
+    *outer, depth, columns = node.shape(x) if len(node.shape(x)) > 1 else (math.prod(node.shape(x)), 1)
+    depth = node.agreed(depth, weights.shape[1], "to match the columns of its first factor, the rows of its second")
+    batch = math.prod(outer)
+    if columns == 1:
+        return _with_weights(node, node.reshaped(x, (batch, depth)), weights.T)
+    layer = _pointwise_layer(node.reshaped(x, (batch, depth, columns)), weights, batch, columns, any_layout=True)
+    return node.reshaped(node.add(layer, (batch, len(weights), columns)), (*outer, len(weights), columns))
 
 
 def _of_tensors(node: Source, a: str, b: str) -> str:
@@ -42,41 +69,41 @@ def _of_tensors(node: Source, a: str, b: str) -> str:
     return node.add(MatMul(inputs=[node.reshaped(a, left), node.reshaped(b, right)]), (*batch, left[-2], right[-1]))
 
 
-def matmul(node: Source, x: str) -> str:
-    weights = node.graph.constants.get(node.inputs[1])
-    if weights is None or math.prod(weights.shape[:-2]) > 1:
-        product = _of_tensors(node, x, node.inputs[1])
+def product(node: Source, a: str, b: str) -> str:
+    """As NumPy's matmul. A factor that is one constant matrix becomes a convolution's weights."""
+    left, right, constants = node.shape(a), node.shape(b), node.graph.constants
+    if b in constants and math.prod(right[:-2]) == 1 and 0 not in right:
+        result = _with_weights(node, a, constants[b].reshape(right[-2:] if len(right) > 1 else (-1, 1)))
+    elif a in constants and math.prod(left[:-2]) == 1 and len(left) > 1 and _are_weights(constants[a]):
+        result = _after_weights(node, constants[a].reshape(left[-2:]), b)
     else:
-        weights = node.constant(1, "second factor")
-        product = _with_weights(node, x, weights.reshape(weights.shape[-2:] if weights.ndim > 1 else (-1, 1)))
+        result = _of_tensors(node, a, b)
     # A factor that is a vector leaves no axis in the result.
-    left, right = node.shape(), node.shape(1)
     batch = node.broadcast(("its first factor", left[:-2]), ("its second factor", right[:-2]))
-    return node.reshaped(product, (*batch, *left[-2:-1], *right[1:][-1:]))
+    return node.reshaped(result, (*batch, *left[-2:-1], *right[1:][-1:]))
+
+
+def matmul(node: Source, x: str) -> str:
+    return product(node, x, node.inputs[1])
 
 
 def _flipped(node: Source, matrix: str) -> str:
-    axes = list(range(len(node.shape(matrix))))
-    return node.transposed(matrix, axes[:-2] + axes[:-3:-1])
+    shape, axes = node.shape(matrix), list(range(len(node.shape(matrix))))
+    return arranged(node, matrix, axes[:-2] + axes[:-3:-1], shape[:-2] + shape[:-3:-1])
 
 
 def gemm(node: Source, x: str) -> str:
-    x, flips = _flipped(node, x) if node.attribute("transA") else x, node.attribute("transB")
-    if node.inputs[1] in node.graph.constants:
-        weights = node.constant(1, "second factor")
-        product = _with_weights(node, x, weights.T if flips else weights)
-    else:
-        product = _of_tensors(node, x, _flipped(node, node.inputs[1]) if flips else node.inputs[1])
-        product = node.reshaped(product, node.shape(product)[-len(node.shape(x)) :])  # a vector's row has no axis
+    a = _flipped(node, x) if node.attribute("transA") else x
+    y = product(node, a, _flipped(node, node.inputs[1]) if node.attribute("transB") else node.inputs[1])
     alpha, beta = node.attribute("alpha", 1), node.attribute("beta", 1)
-    product = product if alpha == 1 else node.step("mul", product, alpha)
+    y = y if alpha == 1 else node.step("mul", y, alpha)
     if not (beta and node.has_input(2)):
-        return product
+        return y
     addend: str | Array = node.inputs[2]
     if beta != 1:
         constant = node.graph.constants.get(node.inputs[2])
         addend = node.step("mul", addend, beta) if constant is None else beta * constant
-    return node.step("add", product, addend)
+    return node.step("add", y, addend)
 
 
 CONVERTERS: dict[str, Converter] = {"Gemm": gemm, "MatMul": matmul}

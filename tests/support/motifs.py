@@ -334,6 +334,10 @@ def spelled_out_norm(net, x):
 def product(net, x):
     need(shape := net.shape(x))
     columns = net.pick(1, 3, 8, shape[-1])
+    if net.opset >= 12 and net.chance(0.15):
+        return net("Einsum", x, _weights(net, (columns, shape[-1]), shape[-1]), equation="...i,oi->...o")
+    if len(shape) > 1 and net.chance(0.15):
+        return net("MatMul", _weights(net, (columns, shape[-2]), shape[-2]), x)
     if len(shape) != 2 or net.chance(0.3):
         if len(shape) > 1 and net.chance(0.3):  # as in attention
             rows = list(range(len(shape)))

@@ -1,0 +1,70 @@
+"""Matrix products and Einsum agree with NumPy, and get the kernels that suit their factors."""
+
+import numpy as np
+import pytest
+
+import kernelwright as kw
+from kernelwright.model.workload import read_model
+from tests.support.models import Builder, assert_agree, kernels, lowered, random_inputs, reference_outputs
+
+EQUATIONS = [
+    ("ij,jk", (3, 4), (4, 5)),
+    ("ij,jk->ki", (3, 4), (4, 5)),
+    ("b h i d, b h j d -> b h i j", (2, 3, 4, 5), (2, 3, 6, 5)),
+    ("bhqk,bkhd->bqhd", (2, 3, 4, 6), (2, 6, 3, 5)),
+    ("bqc,bchw->bqhw", (2, 3, 4), (2, 4, 5, 6)),
+    ("bhwc,hkc->bhwk", (2, 3, 4, 5), (3, 6, 5)),
+    ("abcd,dcxe->xeb", (2, 3, 4, 5), (5, 4, 2, 6)),
+    ("...ij,...jk", (2, 1, 3, 4), (2, 5, 4, 6)),
+    ("i...j,j->...i", (2, 3, 4, 5), (5,)),
+    ("bij,bjk->bik", (1, 3, 4), (2, 4, 5)),
+    ("ij,jk->ik", (3, 1), (4, 5)),
+    ("i,i", (4,), (4,)),
+    ("i,j", (3,), (4,)),
+    ("bc,bchw->bhwc", (2, 3), (2, 3, 4, 5)),
+    (",ij", (), (3, 4)),
+    ("ba", (3, 4)),
+    ("ij->ij", (3, 4)),
+    ("ij->", (3, 4)),
+    ("ii", (4, 4)),
+    ("...ii->...i", (2, 4, 4)),
+    ("ijiji->ji", (3, 2, 3, 2, 3)),
+    ("iij,jk->ik", (3, 3, 4), (4, 5)),
+    ("ab,cd,bc->ad", (2, 3), (4, 5), (3, 4)),
+    ("bn,anm,bm,a->ba", (2, 3), (5, 3, 4), (2, 4), (5,)),
+]
+
+
+@pytest.mark.parametrize("case", EQUATIONS, ids=lambda case: case[0])
+@pytest.mark.parametrize("kind", ["fixed", "open", "first constant", "last constant"])
+def test_einsum_agrees_with_numpy(case, kind):
+    (equation, *shapes), net = case, Builder()
+    arrays = random_inputs({f"x{number}": shape for number, shape in enumerate(shapes)})
+    live = list(arrays)[{"first constant": slice(-1, None), "last constant": slice(1)}.get(kind, slice(None))]
+    for name in live:
+        opens = kind == "open"
+        net.input([f"{name}_{i}" if opens and n > 1 else n for i, n in enumerate(arrays[name].shape)], name)
+    y = net("Einsum", *(name if name in live else array for name, array in arrays.items()), equation=equation)
+    network = read_model(net.model(y)).network("NHWC")
+    assert_agree(reference_outputs(network, arrays), {y: np.einsum(equation, *arrays.values())}, 1e-5)
+
+
+@pytest.mark.parametrize("equation", ["ij,jk->iz", "ij,jk->ii", "ijk,jk", "ij", "i1,jk", "ij,ij"])
+def test_einsum_with_a_wrong_equation_is_refused(equation):
+    net = Builder()
+    y = net("Einsum", net.input((3, 4)), net.input((4, 5), "other"), equation=equation)
+    with pytest.raises(kw.InputError, match=r"node 'einsum0' \(Einsum\)"):
+        read_model(net.model(y))
+
+
+def test_einsum_with_a_constant_factor_packs_it_as_weights(tmp_path):
+    net = Builder()
+    y = net("Einsum", net.input((2, 7, 3, 4)), net.random(5, 4, 3), equation="bthd,odh->bto")
+    assert [problem.op for problem in lowered(net.model(y), tmp_path).problems] == ["conv"]
+
+
+@pytest.mark.parametrize("shape", [(4,), (4, 6), (2, 4, 6), (2, 3, 4, 1)])
+def test_constant_first_factor_is_a_convolution_that_needs_no_copy(shape, tmp_path):
+    net = Builder()
+    network = lowered(net.model(net("Relu", net("MatMul", net.random(5, 4), net.input(shape)))), tmp_path)
+    assert len(network.problems) == 1 and kernels(network) == ["conv"]
