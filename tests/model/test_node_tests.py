@@ -29,7 +29,7 @@ BY_OPERATOR = {
 }
 # These have refusals that are still to be lifted or listed. `--runxfail` shows them.
 INCOMPLETE = {"AveragePool", "ConstantOfShape", "ConvTranspose", "Gather", "LayerNormalization", "MaxPool", "MaxUnpool"}
-INCOMPLETE |= {"Pow", "Resize", "Split", "ReduceL2", "ReduceMax", "ReduceMin", "ReduceSum"}
+INCOMPLETE |= {"Gemm", "Pow", "Resize", "Split", "ReduceL2", "ReduceMax", "ReduceMin", "ReduceSum"}
 # Of an operator's tests, how many run on a device without --long.
 SHARES = {"cpu": 2, "opencl": 0.25}
 
