@@ -9,7 +9,7 @@ import numpy as np
 
 from kernelwright.gen.kernel import Buffer, Launch
 from kernelwright.gen.target import Target
-from kernelwright.ops.dtypes import DTYPES
+from kernelwright.ops.dtypes import DTYPES, FLOATS
 from kernelwright.ops.sizes import Extent, Size
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ class Dialect(ABC):
     grid_index: ClassVar[str]  # the number of this task or work item
     global_: ClassVar[str]  # what stands before the type in a pointer to a buffer
     infinity: ClassVar[str]
-    int64: ClassVar[str]  # for index arithmetic: no buffer has 64-bit elements
+    int64: ClassVar[str]
     uint64: ClassVar[str]
     types: ClassVar[Mapping[str, str]]  # by dtype. A float that is not listed is held as its bits
 
@@ -64,6 +64,10 @@ class Dialect(ABC):
         """Those of the kernel's buffers."""
         return sorted({buffer.dtype for buffer in self.buffers.values()})
 
+    @property
+    def has_integers(self) -> bool:
+        return not set(self.dtypes) <= set(FLOATS)
+
     @staticmethod
     @abstractmethod
     def flags(target: Target) -> tuple[str, ...]:
@@ -75,8 +79,12 @@ class Dialect(ABC):
         return launch
 
     @abstractmethod
-    def vectors(self, lanes: int) -> "Vectors":
-        """The spelling of loads, stores and arithmetic on that many lanes."""
+    def vectors(self, lanes: int, dtype: str = "f32") -> "Vectors":
+        """The spelling of loads, stores and arithmetic on that many lanes, which have `dtype` in registers."""
+
+    def vectors_for(self, lanes: int, dtype: str) -> "Vectors":
+        """The vectors that elements of `dtype` are loaded into."""
+        return self.vectors(lanes, DTYPES[dtype].wide)
 
     @abstractmethod
     def signature(self, function: str) -> str:

@@ -3,9 +3,11 @@
 from typing import ClassVar
 
 from kernelwright.gen.dialects.base import Dialect
+from kernelwright.gen.dialects.simd import VECTOR_TYPES
 from kernelwright.gen.dialects.vectors import Vectors
 from kernelwright.gen.expressions import Expr, Term
 from kernelwright.gen.target import X86_FEATURES, Target
+from kernelwright.ops.dtypes import DTYPES
 
 # The functions that templates/dialects/c/functions.mako has for whole vectors.
 _VECTOR_FUNCTIONS = {
@@ -18,33 +20,52 @@ _VECTOR_FUNCTIONS = {
 class CVectors(Vectors):
     """In the words of templates/dialects/c/vector.mako, whose `lanes` must be these."""
 
-    type = "vfloat"
+    def __init__(self, dialect: Dialect, lanes: int, dtype: str = "f32") -> None:
+        super().__init__(dialect, lanes, dtype)
+        self.type = VECTOR_TYPES[dtype]
 
     def splat(self, scalar: str) -> str:
-        return f"splat({scalar})"
+        if self.dtype == "f32":
+            return f"splat({scalar})"
+        return f"(({self.type}){{0}} + ({self.dialect.type(self.dtype)})({scalar}))"
 
     def element(self, buffer: str, at: Term) -> str:
         dtype = self._dtype(buffer)
-        return f"{buffer}[{at}]" if dtype == "f32" else f"load_{dtype}({_address(buffer, at)}, 1)[0]"
+        is_bits = DTYPES[dtype].is_float and dtype != "f32"
+        return f"load_{dtype}({_address(buffer, at)}, 1)[0]" if is_bits else f"{buffer}[{at}]"
 
     def load(self, buffer: str, at: Term, count: int | None = None, stride: int = 1) -> str:
-        count = count or self.lanes
+        count, dtype = count or self.lanes, self._dtype(buffer)
         if count == 1 or stride == 0:
             return self.splat(self.element(buffer, at))
         if stride == 1:
-            return f"load_{self._dtype(buffer)}({_address(buffer, at)}, {count})"
-        return f"(vfloat){{{', '.join(self.element(buffer, Expr(at) + lane * stride) for lane in range(count))}}}"
+            return self.convert(f"load_{dtype}({_address(buffer, at)}, {count})", _loaded_as(dtype))
+        return f"({self.type}){{{', '.join(self.element(buffer, Expr(at) + lane * stride) for lane in range(count))}}}"
 
     def store(self, buffer: str, at: Term, value: str, count: int | None = None) -> str:
-        return f"store_{self._dtype(buffer)}({_address(buffer, at)}, {value}, {count or self.lanes});"
+        dtype = self._dtype(buffer)
+        value = self.dialect.vectors(self.lanes, _loaded_as(dtype)).convert(value, self.dtype)
+        return f"store_{dtype}({_address(buffer, at)}, {value}, {count or self.lanes});"
+
+    def convert(self, value: str, dtype: str) -> str:
+        return value if dtype == self.dtype else f"__builtin_convertvector({value}, {self.type})"
+
+    def truncate(self, value: str) -> str:
+        return f"truncate_{self.dtype}({value})"
 
     def pick(self, condition: str, yes: str, no: str) -> str:
-        return f"pick({condition}, {yes}, {no})"
+        function = {"f32": "pick(", "i32": "pick_int("}.get(self.dtype, f"PICK({self.type}, ")
+        return f"{function}{condition}, {yes}, {no})"
 
     def call(self, function: str, *arguments: str) -> str:
         if function in _VECTOR_FUNCTIONS:
             return f"{_VECTOR_FUNCTIONS[function]}({', '.join(arguments)})"
         return f"EACH_LANE(__builtin_{function}f({', '.join(f'({x})[lane]' for x in arguments)}))"
+
+
+def _loaded_as(dtype: str) -> str:
+    """The lanes that the functions load_<dtype> and store_<dtype> have."""
+    return "i32" if dtype == "u32" else DTYPES[dtype].wide
 
 
 def _address(buffer: str, at: Term) -> str:
@@ -63,8 +84,9 @@ class CDialect(Dialect):
     int64, uint64 = "int64_t", "uint64_t"
     types: ClassVar = {
         "f32": "float",
-        **{f"u{bits}": f"uint{bits}_t" for bits in (8, 16, 32)},
-        **{f"i{bits}": f"int{bits}_t" for bits in (8, 16, 32)},
+        "bool": "uint8_t",
+        **{f"u{bits}": f"uint{bits}_t" for bits in (8, 16, 32, 64)},
+        **{f"i{bits}": f"int{bits}_t" for bits in (8, 16, 32, 64)},
     }
 
     @staticmethod
@@ -73,8 +95,8 @@ class CDialect(Dialect):
             return ("-march=armv8.2-a+dotprod",)
         return tuple(f"-m{feature}" for feature in X86_FEATURES if target.has(feature))
 
-    def vectors(self, lanes: int) -> CVectors:
-        return CVectors(self, lanes)
+    def vectors(self, lanes: int, dtype: str = "f32") -> CVectors:
+        return CVectors(self, lanes, dtype)
 
     def multiply_high(self, a: str, b: str) -> str:
         return f"(uint32_t)((uint64_t)({a}) * {b} >> 32)"

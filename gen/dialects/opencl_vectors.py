@@ -44,6 +44,9 @@ ELEMENTS = {
     "i16": Element("short"),
     "u32": Element("uint"),
     "i32": Element("int"),
+    "i64": Element("long"),
+    "bool": Element("uchar"),
+    "u64": Element("ulong"),
 }
 
 # The functions that OpenCL has not built in.
@@ -65,8 +68,7 @@ class OpenCLVectors(Vectors):
     """`lanes` values of `dtype` in registers. One lane is a scalar."""
 
     def __init__(self, dialect: Dialect, lanes: int, dtype: str = "f32") -> None:
-        super().__init__(dialect, lanes)
-        self.dtype = dtype
+        super().__init__(dialect, lanes, dtype)
         self.suffix = str(lanes) if lanes > 1 else ""
         self.scalar = _element(dtype).type
         self.type = self.scalar + self.suffix
@@ -85,6 +87,12 @@ class OpenCLVectors(Vectors):
     def lane(self, vector: str, index: int) -> str:
         return vector + self.selectors[index]
 
+    def convert(self, value: str, dtype: str) -> str:
+        return value if dtype == self.dtype else f"convert_{self.type}({value})"
+
+    def truncate(self, value: str) -> str:
+        return f"convert_{self.type}_sat({value})"
+
     def pick(self, condition: str, yes: str, no: str) -> str:
         return f"{condition} ? {yes} : {no}"
 
@@ -101,7 +109,7 @@ class OpenCLVectors(Vectors):
         """Statements that declare `name`: unsigned lanes with the bits that a store of `value` as `dtype` writes."""
         bits, stored = self._as(DTYPES[dtype].bits), _element(dtype)
         if not stored.store:
-            return f"const {bits.type} {name} = as_{bits.type}({self._as(dtype)._convert(value, self.dtype)});"
+            return f"const {bits.type} {name} = as_{bits.type}({self._as(dtype).convert(value, self.dtype)});"
         function = f"vstore{'a' if self.lanes > 1 else ''}{stored.store.format(self.suffix)}"
         return f"{bits.type} {name}; {function}({value}, 0, ({stored.type} *)&{name});"
 
@@ -127,7 +135,7 @@ class OpenCLVectors(Vectors):
         dtype = self._dtype(buffer)
         if ending := _element(dtype).load:
             return f"vload{ending.format('')}({at}, {buffer})"
-        return OpenCLVectors(self.dialect, 1, self.dtype)._convert(f"{buffer}[{at}]", dtype)
+        return OpenCLVectors(self.dialect, 1, self.dtype).convert(f"{buffer}[{at}]", dtype)
 
     def load(self, buffer: str, at: Term, count: int | None = None, stride: int = 1) -> str:
         count = count or self.lanes
@@ -170,11 +178,11 @@ class OpenCLVectors(Vectors):
             return self._vload(dtype, pointer)
         raw = self._as(dtype)
         if self.lanes == 1:
-            return self._convert(f"*({pointer})", dtype)
+            return self.convert(f"*({pointer})", dtype)
         if not self._casts_pointers(words):
             return self._vload(dtype, pointer)
         unit = self._words(dtype) if words else raw
-        return self._convert(raw._reinterpret(f"*(__global const {unit.type} *)({pointer})", unit), dtype)
+        return self.convert(raw._reinterpret(f"*(__global const {unit.type} *)({pointer})", unit), dtype)
 
     def store_aligned(self, dtype: str, pointer: Term, value: str, *, words: bool = False) -> str:
         """The statement that stores `value` as `dtype`. Integers must be in range, unless `store_saturates`."""
@@ -185,11 +193,11 @@ class OpenCLVectors(Vectors):
             return self._vstore(dtype, pointer, value)
         raw = self._as(dtype)
         if self.lanes == 1:
-            return f"*({pointer}) = {raw._convert(value, self.dtype)};"
+            return f"*({pointer}) = {raw.convert(value, self.dtype)};"
         if not self._casts_pointers(words):
             return self._vstore(dtype, pointer, value)
         unit = self._words(dtype) if words else raw
-        return f"*(__global {unit.type} *)({pointer}) = {unit._reinterpret(raw._convert(value, self.dtype), raw)};"
+        return f"*(__global {unit.type} *)({pointer}) = {unit._reinterpret(raw.convert(value, self.dtype), raw)};"
 
     def gather(self, dtype: str, pointer: Term, stride: Term) -> str:
         """Elements of `dtype` that lie `stride` apart, from any __global pointer."""
@@ -219,22 +227,21 @@ class OpenCLVectors(Vectors):
         return OpenCLVectors(self.dialect, self.lanes, dtype)
 
     def _words(self, dtype: str) -> "OpenCLVectors":
-        """The 32-bit words that hold `lanes` elements of `dtype`; the elements themselves if they fill none."""
-        count = self.lanes * DTYPES[dtype].itemsize // WORD_BYTES
+        """The 32-bit words that hold `lanes` elements of `dtype`; the elements themselves if they fill none, or
+        if each is wider."""
+        itemsize = DTYPES[dtype].itemsize
+        count = self.lanes * itemsize // WORD_BYTES if itemsize <= WORD_BYTES else 0
         return OpenCLVectors(self.dialect, count, "u32") if count else self._as(dtype)
-
-    def _convert(self, value: str, dtype: str) -> str:
-        return value if dtype == self.dtype else f"convert_{self.type}({value})"
 
     def _reinterpret(self, value: str, source: "OpenCLVectors") -> str:
         return value if source.type == self.type else f"as_{self.type}({value})"
 
     def _vload(self, dtype: str, pointer: Term) -> str:
         if ending := _element(dtype).load:
-            return self._convert(f"vload{ending.format(self.suffix)}(0, {pointer})", DTYPES[dtype].wide)
-        return self._convert(f"vload{self.suffix}(0, {pointer})", dtype)
+            return self.convert(f"vload{ending.format(self.suffix)}(0, {pointer})", DTYPES[dtype].wide)
+        return self.convert(f"vload{self.suffix}(0, {pointer})", dtype)
 
     def _vstore(self, dtype: str, pointer: Term, value: str) -> str:
         if ending := _element(dtype).store:
             return f"vstore{ending.format(self.suffix)}({value}, 0, {pointer});"
-        return f"vstore{self.suffix}({self._as(dtype)._convert(value, self.dtype)}, 0, {pointer});"
+        return f"vstore{self.suffix}({self._as(dtype).convert(value, self.dtype)}, 0, {pointer});"

@@ -10,6 +10,9 @@ from kernelwright.errors import BuildError
 from kernelwright.gen.target import Target
 from kernelwright.ops.dtypes import DTYPES
 
+# By the dtype of their lanes.
+VECTOR_TYPES = {"f32": "vfloat", "i32": "vint", "u32": "vuint", "i64": "vint64", "u64": "vuint64"}
+
 
 def listed(values: Iterable[object], pattern: str = "{}") -> str:
     """The values as a C list, sixteen to a line. Each is put into `pattern`."""

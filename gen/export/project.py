@@ -52,15 +52,16 @@ class _DTypeRow(NamedTuple):
     name: str
     bytes: int
     fraction_bits: int = 0
-    low: int = 0
-    high: int = 0
+    low: str = "0"
+    high: str = "0"
 
     @classmethod
     def of(cls, dtype: DType) -> "_DTypeRow":
         if dtype.is_float:
             return cls(dtype.name, dtype.itemsize, fraction_bits=np.finfo(dtype.numpy).nmant)
-        limits = np.iinfo(dtype.numpy)
-        return cls(dtype.name, dtype.itemsize, low=limits.min, high=limits.max)
+        low, high = dtype.limits
+        # C has no literal for the least int64_t.
+        return cls(dtype.name, dtype.itemsize, low="INT64_MIN" if low == -(2**63) else str(low), high=f"{high}u")
 
 
 class _Group(NamedTuple):

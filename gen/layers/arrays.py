@@ -33,7 +33,8 @@ class ElementwiseSweep(Sweeping[Elementwise]):
         operands = problem.inputs + problem.constants
         shape, strides = merge_axes(problem.output_shape, [broadcast_strides(tensor.shape) for tensor in operands])
         reads = {tensor.name: _read(shape, steps) for tensor, steps in zip(operands, strides, strict=True)}
-        return Sweep("elementwise", math.prod(shape[:-1]), [Segment(shape[-1])], {"reads": reads}, len(problem.inputs))
+        context = {"reads": reads, "integers": not problem.formula.suits_epilogue(problem.operand_dtypes)}
+        return Sweep("elementwise", math.prod(shape[:-1]), [Segment(shape[-1])], context, len(problem.inputs))
 
 
 class CopySweep(Sweeping[Copy]):

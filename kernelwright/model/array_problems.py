@@ -8,6 +8,7 @@ import numpy as np
 from kernelwright.model.graph import Chain, Join, MatMul, Node, Norm, Normalization, Padding, Reduce, Shape
 from kernelwright.model.views import Order, Strided, order_of, permuted
 from kernelwright.ops import Problem, arrays, matmul, reduction
+from kernelwright.ops.dtypes import constant_dtype
 from kernelwright.ops.sizes import typical
 
 # Kernels keep a summary for each column of a set, which pays only while it has fewer columns than rows, or few.
@@ -37,7 +38,9 @@ def _positions(axes: Sequence[int], order: Order) -> list[int]:
     return [axis if order is None else order.index(axis) for axis in axes]
 
 
-def array_problem(node: Node, shapes: Sequence[Shape], order: Order, dtype: str) -> tuple[Problem, dict[str, Any]]:
+def array_problem(
+    node: Node, shapes: Sequence[Shape], order: Order, dtype: str, input_dtypes: Sequence[str]
+) -> tuple[Problem, dict[str, Any]]:
     """The problem and its operands. `shapes` are those of the node's inputs in memory."""
     first, *others = shapes
     match node:
@@ -54,15 +57,18 @@ def array_problem(node: Node, shapes: Sequence[Shape], order: Order, dtype: str)
             axes = _positions(node.axes, order)
             return reduction.Reduce(input=first, dtype=dtype, axes=axes, operation=node.operation), {}
         case Chain():
-            return _formula_problem(node, shapes, order, dtype)
+            return _formula_problem(node, shapes, order, dtype, input_dtypes)
     raise AssertionError(f"{type(node).__name__} nodes have no kernel")
 
 
-def _formula_problem(node: Chain, shapes: Sequence[Shape], order: Order, dtype: str) -> tuple[Problem, dict[str, Any]]:
+def _formula_problem(
+    node: Chain, shapes: Sequence[Shape], order: Order, dtype: str, input_dtypes: Sequence[str]
+) -> tuple[Problem, dict[str, Any]]:
     constants = [np.array(constant, ndmin=len(shapes[0])) for constant in node.constants]
     constants = [constant if order is None else constant.transpose(order) for constant in constants]
     kind: type[arrays.Broadcasting] = arrays.Elementwise
     fields: dict[str, Any] = {}
+    operand_dtypes = [*input_dtypes, *map(constant_dtype, constants)]
     if isinstance(node, Normalization):
         kind, fields = reduction.Softmax, {"axes": _positions(node.axes, order)}
         if isinstance(node, Norm):
@@ -72,6 +78,8 @@ def _formula_problem(node: Chain, shapes: Sequence[Shape], order: Order, dtype: 
             shapes = [_split(shape, channels, node.groups) for shape in shapes]
             constants = [constant.reshape(_split(constant.shape, channels, node.groups)) for constant in constants]
             fields["axes"] = [axis + (axis >= channels) for axis in fields["axes"]]
+    elif set(node.formula.dtypes(operand_dtypes).values()) != {"f32"}:
+        fields["operand_dtypes"] = operand_dtypes
     problem = kind(
         input=shapes[0],
         dtype=dtype,

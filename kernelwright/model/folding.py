@@ -154,6 +154,8 @@ def _hoist_before_enlarging(graph: Graph) -> None:
             others = [graph.constants.get(name) for name in node.inputs if name != moved]
             if any(other is None or other.size > 1 or other.ndim > len(graph.shapes[moved]) for other in others):
                 break
+            if graph.dtype_of(node) != graph.dtypes[moved] and not all(map(graph.is_float, (moved, *node.outputs))):
+                break
             small = graph.new_tensor(moved, graph.shapes[source], graph.dtype_of(node))
             mover.inputs, mover.outputs = [small], node.outputs
             node.inputs, node.outputs = [source if name == moved else name for name in node.inputs], [small]

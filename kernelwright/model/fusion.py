@@ -7,6 +7,7 @@ from typing import Any
 from kernelwright.model.graph import Chain, Graph, Layer, Node, Normalization, Pointwise, is_convolution, per_channel
 from kernelwright.ops import problem_from_dict
 from kernelwright.ops.activation import as_activation
+from kernelwright.ops.dtypes import constant_dtype
 from kernelwright.ops.formula import Formula, Step, sample_centres
 
 # Keeps a kernel's arguments, and the code of its epilogue, within bounds.
@@ -50,7 +51,8 @@ def _groups(graph: Graph) -> list[_Group]:
         return has_epilogue and all(isinstance(reader, Pointwise) for reader in readers[name])
 
     def alike(a: str, b: str) -> bool:
-        return graph.same_shape(a, b) and graph.dtypes[a] == graph.dtypes[b]
+        """Two float dtypes differ only where one tensor must stay wide."""
+        return graph.same_shape(a, b) and (graph.dtypes[a] == graph.dtypes[b] or not all(map(graph.is_float, (a, b))))
 
     def head_of(node: Pointwise) -> Node | None:
         return next((producers[name] for name in node.inputs if is_head(name) and alike(name, node.outputs[0])), None)
@@ -96,6 +98,12 @@ def _chain(graph: Graph, nodes: list[Pointwise], first_inputs: list[str]) -> Cha
 
 def _absorb(graph: Graph, head: Node, chain: Chain) -> Node | None:
     """The head with the chain as its epilogue, if it can take it."""
+    operand_dtypes = [*(graph.dtypes[name] for name in chain.inputs), *map(constant_dtype, chain.constants)]
+    if not chain.formula.suits_epilogue(operand_dtypes):
+        return None
+    # An epilogue's tensors all get one dtype, and rounding one of them could turn a comparison.
+    if chain.formula.jumps and len({graph.dtypes[name] for name in chain.inputs + chain.outputs}) > 1:
+        return None
     if isinstance(head, Layer):
         return _into_convolution(graph, head, chain)
     assert isinstance(head, Normalization)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from kernelwright.model.size_rules import SizeRules
 from kernelwright.ops.convolution import Convolution
-from kernelwright.ops.dtypes import Array
+from kernelwright.ops.dtypes import DTYPES, Array
 from kernelwright.ops.formula import Formula
 from kernelwright.ops.problem import ImageProblem, Problem
 from kernelwright.ops.sizes import Size
@@ -20,7 +20,7 @@ INDEX_DTYPE = "u32"
 
 @dataclass(eq=False, kw_only=True)
 class Node:
-    """It runs in the dtype of its first output. Inputs of another float dtype are converted for it."""
+    """It runs in the dtype of its first output. Float inputs of another dtype are converted for it."""
 
     inputs: list[str] = field(default_factory=list)
     outputs: list[str] = field(default_factory=list)
@@ -101,7 +101,7 @@ class MatMul(Node):
 
 @dataclass(eq=False, kw_only=True)
 class Cast(Node):
-    pass
+    """From one float dtype to another. Any other cast is a step of a formula."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -136,6 +136,7 @@ class Port(NamedTuple):
 
     tensor: str
     dtype: str  # of the caller's array, which the tensor inside need not have
+    in_file: str | None = None  # NumPy's name of the file's type, if that is wider: for doubles and pooling indices
 
 
 @dataclass
@@ -161,6 +162,9 @@ class Graph:
 
     def dtype_of(self, node: Node) -> str:
         return self.dtypes[node.outputs[0]]
+
+    def is_float(self, name: str) -> bool:
+        return DTYPES[self.dtypes[name]].is_float
 
     def live_inputs(self, node: Node) -> list[str]:
         """Those that are not constants."""

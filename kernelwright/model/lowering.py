@@ -11,8 +11,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from kernelwright.errors import InputError
 from kernelwright.model.array_problems import array_problem, memory_orders
 from kernelwright.model.graph import Cast, Chain, Graph, Layer, Node, Operation, Port, Reshape, Shape, View
@@ -21,7 +19,7 @@ from kernelwright.model.views import Order, Strided, order_of, permuted
 from kernelwright.ops import MaxPool, Problem, Tensor, Upsample
 from kernelwright.ops.arrays import Copy
 from kernelwright.ops.averaging import AveragePool
-from kernelwright.ops.dtypes import DTYPES
+from kernelwright.ops.dtypes import DTYPES, constant_dtype, converted
 from kernelwright.ops.sizes import Extent, Size, UndecidedError, typical
 
 
@@ -47,6 +45,7 @@ class _Lowering:
                 raise InputError(f"node {' + '.join(map(repr, node.labels))}: {cause}") from None
         for name, port in graph.outputs.items():
             self._output(name, port)
+        self.network.host_dtypes = {name: p.in_file for name, p in (graph.inputs | graph.outputs).items() if p.in_file}
         self.network.symbols, self.network.requirements = self.sizes.symbols, self.sizes.requirements
 
     def _add_step(self, step: Step) -> None:
@@ -61,8 +60,8 @@ class _Lowering:
     def _value(self, name: str) -> Strided:
         if name not in self.values:
             constant = self.graph.constants[name]
-            self.values[name] = self._new(name, constant.shape, None, "f32")
-            self.network.constants[self.values[name].buffer] = np.array(constant, np.float32, order="C")
+            self.values[name] = self._new(name, constant.shape, None, dtype := constant_dtype(constant))
+            self.network.constants[self.values[name].buffer] = converted(constant, dtype)
         return self.values[name]
 
     def _is_float(self, value: Strided) -> bool:
@@ -87,9 +86,8 @@ class _Lowering:
         return copy
 
     def _dense(self, value: Strided, order: Order, dtype: str) -> int:
-        """A buffer that holds just the value, with its axes in that order. Only floats are converted to `dtype`."""
-        converts = self._is_float(value) and self.network.buffers[value.buffer].dtype != dtype
-        if self._is_dense(value, order) and not converts:
+        """A buffer that holds just the value, with its axes in that order and in that dtype."""
+        if self._is_dense(value, order) and self.network.buffers[value.buffer].dtype == dtype:
             return value.buffer
         key = value._replace(shape=permuted(value.shape, order), strides=permuted(value.strides, order)), dtype
         if key not in self.copies:
@@ -100,8 +98,6 @@ class _Lowering:
         network, value = self.network, self._value(port.tensor)
         buffer = self._dense(value, None, port.dtype)
         if buffer in network.constants or buffer in network.inputs + network.outputs:
-            if not self._is_float(value):
-                raise InputError(f"output {name!r} repeats indices that are an input or an output already")
             buffer = self._copy(value, None, port.dtype)
         network.buffers[buffer] = Tensor(name, value.shape, port.dtype)
         network.outputs.append(buffer)
@@ -126,7 +122,16 @@ class _Lowering:
                 values = [value.ranked(len(shape)) for value in values]
                 order = self._fewest_copies(values, memory_orders(node, values[0], self.network.layout))
                 shapes = [permuted(self.graph.sizes.simplest_shape(value.shape), order) or (1,) for value in values]
-                self._emit(node, *array_problem(node, shapes, order, dtype), values, order)
+                self._emit(node, *array_problem(node, shapes, order, dtype, self._input_dtypes(node)), values, order)
+
+    def _input_dtypes(self, node: Node) -> list[str]:
+        """As they are stored, for floats: a cast between those converts nothing until a kernel asks for it."""
+        return [
+            self.network.buffers[self.values[name].buffer].dtype
+            if self.graph.is_float(name)
+            else self.graph.dtypes[name]
+            for name in node.inputs
+        ]
 
     def _in_chosen_dtype(self, node: Operation) -> Problem:
         """Its problem, in the float dtype that was chosen for its tensors."""

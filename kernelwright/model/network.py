@@ -46,12 +46,22 @@ class Network:
     inputs: list[int] = field(default_factory=list)
     outputs: list[int] = field(default_factory=list)
     constants: dict[int, Array] = field(default_factory=dict)  # buffers that hold a constant of the graph
+    # By the name of an input or output: the file's type, if host arrays are converted from and to that.
+    host_dtypes: dict[str, str] = field(default_factory=dict)
     symbols: dict[str, int] = field(default_factory=dict)  # the typical value of each, by name
     requirements: list[Requirement] = field(default_factory=list)  # in the order of the nodes, which they name
 
     @property
     def problems(self) -> list[Problem]:
         return [step.problem for step in self.steps]
+
+    def as_in_file(self, outputs: Mapping[str, Any]) -> dict[str, Any]:
+        """The outputs by name, with those on the host in the file's types."""
+        wider = self.host_dtypes
+        return {
+            name: y.astype(wider[name]) if name in wider and isinstance(y, np.ndarray) else y
+            for name, y in outputs.items()
+        }
 
     def at(self, values: Mapping[str, int]) -> "Network":
         """The fixed network with a value for each symbol. It raises InputError with the first requirement not met."""

@@ -10,10 +10,11 @@ import onnx
 
 from kernelwright.errors import InputError
 from kernelwright.model.graph import Cast, Join, Padding, Shape, View
-from kernelwright.model.onnx_node import FLOAT_TYPES, Converter, Source
+from kernelwright.model.onnx_node import ELEMENT_DTYPES, AnyDType, Converter, Source
 from kernelwright.ops import fields
 from kernelwright.ops.arrays import PAD_MODES
-from kernelwright.ops.sizes import MAX_SIZE, Size, UndecidedError, bounds, typical
+from kernelwright.ops.dtypes import FLOATS
+from kernelwright.ops.sizes import MAX_SIZE, Size, bounds, typical
 
 # An OpenCL device need allow only 1024 bytes of arguments, and each buffer takes 16.
 MAX_JOINED = 63
@@ -62,6 +63,8 @@ def _add_slice(node: Source, taken: Mapping[int, _Span], output: str = "") -> st
 def pad(node: Source, x: str) -> str:
     mode = fields.choice("mode", node.attribute("mode", "constant"), PAD_MODES)
     shape, pads, fill = node.shape(), node.extents(1, "pads") or [], node.scalar(2, "constant_value", 0)
+    if fill and node.dtype not in FLOATS:  # a float holds no 64-bit integer exactly
+        fill = node.constant(2, "constant_value").item()
     axes = node.axes(node.integers(3, "axes") or range(len(shape)))
     if len(pads) != 2 * len(axes):
         raise InputError(f"pads {pads} must have two values for each of the axes {axes}")
@@ -163,11 +166,9 @@ def constant_of_shape(node: Source) -> str:
     given = node.attribute("value")
     value = np.zeros(1, np.float32) if given is None else onnx.numpy_helper.to_array(given)
     shape = tuple(node.extents(0, "shape") or ())
-    if (dtype := FLOAT_TYPES.get(onnx.helper.np_dtype_to_tensor_dtype(value.dtype))) is None:
-        raise UndecidedError(f"a tensor of {value.dtype} cannot have the open shape {shape}")
-    node.inputs = [node.new_constant(value.item())]
-    node.graph.dtypes[node.inputs[0]] = dtype
-    return node.expanded(node.inputs[0], shape)
+    if (dtype := ELEMENT_DTYPES.get(onnx.helper.np_dtype_to_tensor_dtype(value.dtype))) is None:
+        raise InputError(f"a tensor of {value.dtype} is not supported")
+    return node.expanded(node.new_constant(value.item(), dtype), shape)
 
 
 def tile(node: Source, x: str) -> str:
@@ -267,12 +268,14 @@ def dropout(node: Source, x: str) -> str:
 def cast(node: Source, x: str) -> str:
     for only_for_float8 in ("saturate", "round_mode"):
         node.attribute(only_for_float8)
-    if (to := node.attribute("to")) not in FLOAT_TYPES:
+    if (to := node.attribute("to")) not in ELEMENT_DTYPES:
         raise InputError(f"a cast to {onnx.TensorProto.DataType.Name(to).lower()} is not supported")
-    return node.add(Cast(), node.shape(), FLOAT_TYPES[to])
+    if node.dtype in FLOATS and ELEMENT_DTYPES[to] in FLOATS:  # even an idle one tells `precision` what must stay wide
+        return node.add(Cast(), node.shape(), ELEMENT_DTYPES[to])
+    return node.cast(x, ELEMENT_DTYPES[to])
 
 
-CONVERTERS: dict[str, Converter] = {
+_CONVERTERS: dict[str, Converter] = {
     "Cast": cast,
     "Concat": concat,
     "Dropout": dropout,
@@ -289,3 +292,4 @@ CONVERTERS: dict[str, Converter] = {
     "Transpose": transpose,
     "Unsqueeze": unsqueeze,
 }
+CONVERTERS: dict[str, Converter] = {op: AnyDType(convert) for op, convert in _CONVERTERS.items()}

@@ -29,11 +29,11 @@ from kernelwright.model import (
     onnx_sizes,
 )
 from kernelwright.model.graph import INDEX_DTYPE, Graph
-from kernelwright.model.onnx_node import FLOAT_TYPES, Source, UnknownShapeError
+from kernelwright.model.onnx_node import AnyDType, Source, UnknownShapeError
 from kernelwright.model.onnx_tensors import Tensors, type_name
 from kernelwright.model.size_rules import readable
 from kernelwright.model.size_tensors import cannot_stay_open, objects
-from kernelwright.ops.dtypes import Array
+from kernelwright.ops.dtypes import FLOATS, Array
 from kernelwright.ops.requirements import Requirement
 from kernelwright.ops.sizes import UndecidedError
 from kernelwright.ops.valid_sizes import values_that_meet
@@ -138,7 +138,7 @@ class _Importer(Tensors):
         return all(name in self.unfolded or self._known(name) is not None for name in read)
 
     def _follows_from_a_fault(self, node: onnx.NodeProto) -> bool:
-        """Whether the node lacks a constant, or reads integers or a mask, that come from a node which is left out."""
+        """Whether the node lacks a constant, or reads a type with no dtype, from a node which is left out."""
         read = set(onnx_file.tensors_read(node))
         if node.op_type not in CONVERTERS:
             return bool(read & self.unfolded) and node.op_type in onnx_constants.FOLDED and self._would_fold(node)
@@ -259,6 +259,7 @@ class _Importer(Tensors):
         if not inputs or not self._element(node.input[0]):
             raise UnknownShapeError(next(iter(inputs), ""))
         self._check_types(node, source)
+        self._convert_indices(node, source)
         self._add_nodes(node, source, CONVERTERS[node.op_type](source, inputs[0]))
 
     def _add_nodes(self, node: onnx.NodeProto, source: Source, result: str) -> None:
@@ -276,12 +277,20 @@ class _Importer(Tensors):
         self.graph.nodes += source.nodes
 
     def _check_types(self, node: onnx.NodeProto, source: Source) -> None:
-        if self._dtype(source.inputs[0]) is None:
+        takes_any = isinstance(CONVERTERS[node.op_type], AnyDType)
+        if self._dtype(source.inputs[0]) not in FLOATS and not takes_any:
             source.shape()  # where that is unknown too, an earlier fault is the cause
-        if node.op_type == "MaxUnpool" and self._dtype(source.inputs[1]) != INDEX_DTYPE:
-            raise InputError(f"its indices ({node.input[1]!r}) must come straight from a MaxPool or from an input")
-        element = self._element(node.input[0])
-        if element not in FLOAT_TYPES and not (
-            node.op_type == "Identity" and self._dtype(source.inputs[0]) == INDEX_DTYPE
-        ):
-            raise InputError(f"it computes on {type_name(element)}, but only float and float16 are supported")
+            raise InputError(f"it computes on {type_name(self._element(node.input[0]))}, but takes only floats")
+        for name in node.input:
+            if self._element(name) and not self._dtype(name):
+                raise InputError(f"its input {name!r} {self._unsupported_type(name)}")
+
+    def _convert_indices(self, node: onnx.NodeProto, source: Source) -> None:
+        """Gives MaxUnpool its indices in INDEX_DTYPE, and other nodes pooling indices in the file's int64."""
+        for position, name in enumerate(node.input):
+            tensor, unpooled = source.inputs[position], (node.op_type, position) == ("MaxUnpool", 1)
+            if unpooled and not self._is_index(name):  # clamped, so that none wraps around into the range
+                inside = source.step("min", source.step("max", tensor, -1), 2**31 - 1)
+                source.inputs[position] = source.cast(inside, INDEX_DTYPE)
+            elif self._is_index(name) and not unpooled and node.op_type != "Identity":
+                source.inputs[position] = source.cast(tensor, "i64")

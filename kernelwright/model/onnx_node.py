@@ -2,22 +2,28 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import onnx
 
 from kernelwright.errors import InputError
-from kernelwright.model.graph import Graph, Layer, Node, Operation, Pointwise, Reshape, Shape, View
+from kernelwright.model.graph import Cast, Graph, Layer, Node, Operation, Pointwise, Reshape, Shape, View
 from kernelwright.model.onnx_file import node_label
 from kernelwright.model.size_rules import readable
 from kernelwright.model.size_tensors import cannot_stay_open
-from kernelwright.ops.dtypes import Array
+from kernelwright.ops.dtypes import DTYPES, FLOATS, Array, converted, operand_dtype
+from kernelwright.ops.elementwise import OPERATORS, cast_operator
+from kernelwright.ops.formula import Formula, Step
 from kernelwright.ops.problem import MAX_ELEMENTS, Problem
 from kernelwright.ops.requirements import Relation, Requirement
 from kernelwright.ops.sizes import Extent, Size, UndecidedError
 
-FLOAT_TYPES: dict[int, str] = {onnx.TensorProto.FLOAT: "f32", onnx.TensorProto.FLOAT16: "f16"}
+# The dtype for each of ONNX's element types that has one. Doubles run in f32.
+ELEMENT_DTYPES: dict[int, str] = {
+    onnx.TensorProto.DOUBLE: "f32",
+    **{onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy): name for name, dtype in DTYPES.items()},
+}
 
 
 class UnknownShapeError(Exception):
@@ -59,8 +65,15 @@ class Source:
 
     @property
     def dtype(self) -> str:
-        """Of the first input, and so of the tensors that a converter adds."""
-        return self.graph.dtypes[self.inputs[0]]
+        """Of the first input."""
+        return self.dtype_of(0)
+
+    def dtype_of(self, tensor: int | str) -> str:
+        """Of an input by its position, or of any tensor by its name."""
+        name = tensor if isinstance(tensor, str) else self.inputs[tensor]
+        if name not in self.graph.dtypes:
+            raise UnknownShapeError(name)
+        return self.graph.dtypes[name]
 
     def fixed(self, size: Extent, role: str) -> int:
         if isinstance(size, Size):
@@ -149,15 +162,17 @@ class Source:
             raise InputError(f"its {', '.join(roles)} must each have the shape {channels}")
         return [array.astype(np.float64).reshape(-1, *(1,) * (len(self.shape()) - 2)) for array in arrays]
 
-    def new_constant(self, value: Array | float) -> str:
-        name = self.graph.new_tensor(self.outputs[0], np.shape(value), "f32")
-        self.graph.constants[name] = np.asarray(value, np.float32)
+    def new_constant(self, value: Array | float, dtype: str = "f32") -> str:
+        """Floats are held in f32, whatever their dtype."""
+        name = self.graph.new_tensor(self.outputs[0], np.shape(value), dtype)
+        with np.errstate(over="ignore"):
+            self.graph.constants[name] = np.asarray(value, DTYPES[operand_dtype(dtype)].numpy)
         return name
 
     def add(self, node: Node, shape: Shape, dtype: str | None = None) -> str:
-        """Adds a node, by default from the first input to a new tensor, and returns its first output."""
+        """Adds a node, by default from the first input to a new tensor of its dtype. Returns its first output."""
         node.inputs = node.inputs or self.inputs[:1]
-        dtype = dtype or self.dtype
+        dtype = dtype or self.dtype_of(node.inputs[0])
         node.outputs = node.outputs or [self.graph.new_tensor(self.outputs[0], shape, dtype)]
         node.labels = [self.label]
         if 0 in shape:
@@ -193,10 +208,32 @@ class Source:
         return self.outputs[0]
 
     def step(self, operator: str, *operands: str | Array | float, numbers: tuple[float, ...] = ()) -> str:
-        """Adds one step of a formula, on tensors and on values."""
-        names = [operand if isinstance(operand, str) else self.new_constant(operand) for operand in operands]
+        """Adds one step of a formula, on tensors and on values. The values get the dtype of the tensors."""
+        record = OPERATORS[operator]
+        tensors = [operand for operand in operands[record.conditions :] if isinstance(operand, str)]
+        dtype = self.dtype_of(min(tensors, key=lambda name: name in self.graph.constants)) if tensors else self.dtype
+        names = [operand if isinstance(operand, str) else self.new_constant(operand, dtype) for operand in operands]
+        return self._add_step(operator, names, numbers, record.result or dtype)
+
+    def _add_step(self, operator: str, names: list[str], numbers: tuple[float, ...], dtype: str) -> str:
+        """A step on constants alone gives a constant."""
         shape = self.broadcast(*((self.described(name), self.shape(name)) for name in names))
-        return self.add(Pointwise(operator=operator, numbers=numbers, inputs=names), shape)
+        formula = Formula([Step([operator, *(f"input{i}" for i in range(len(names))), *numbers])])
+        formula.dtypes([self.dtype_of(name) for name in names])  # refuses those that the operator does not take
+        if all(name in self.graph.constants for name in names):
+            values = {operand: self.graph.constants[name] for operand, name in zip(formula.inputs, names, strict=True)}
+            return self.new_constant(formula.evaluate(values), dtype)
+        return self.add(Pointwise(operator=operator, numbers=numbers, inputs=names), shape, dtype)
+
+    def cast(self, x: str, dtype: str) -> str:
+        """The tensor in another dtype, with the values that `ops.dtypes.converted` gives."""
+        if self.dtype_of(x) == dtype:
+            return x
+        if x in self.graph.constants:
+            return self.new_constant(converted(self.graph.constants[x], dtype), dtype)
+        if self.dtype_of(x) in FLOATS and dtype in FLOATS:
+            return self.add(Cast(inputs=[x]), self.shape(x), dtype)
+        return self._add_step(cast_operator(dtype), [x], (), dtype)
 
     def reshaped(self, x: str, shape: Shape) -> str:
         return x if shape == self.shape(x) else self.add(Reshape(inputs=[x]), shape)
@@ -217,3 +254,12 @@ class Source:
 
 # Takes a node and its first input, and returns the tensor that is its first output. Others keep their own names.
 Converter: TypeAlias = Callable[[Source, str], str]
+
+
+class AnyDType(NamedTuple):
+    """Wraps or decorates a converter that takes every dtype that ONNX allows. Others need floats as the first input."""
+
+    convert: Converter
+
+    def __call__(self, node: Source, x: str) -> str:
+        return self.convert(node, x)

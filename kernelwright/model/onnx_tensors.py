@@ -9,7 +9,7 @@ import onnx
 from kernelwright.errors import InputError
 from kernelwright.model import onnx_file
 from kernelwright.model.graph import INDEX_DTYPE, Graph, Port, Shape
-from kernelwright.model.onnx_node import FLOAT_TYPES
+from kernelwright.model.onnx_node import ELEMENT_DTYPES
 from kernelwright.model.size_rules import Dimension, readable
 from kernelwright.model.size_tensors import as_constant, cannot_stay_open
 from kernelwright.model.typical_sizes import default_symbol
@@ -21,6 +21,21 @@ from kernelwright.ops.sizes import Size, symbol, symbols
 def type_name(element: int) -> str:
     known = element in onnx.TensorProto.DataType.values()
     return str(onnx.TensorProto.DataType.Name(element)).lower() if known else str(element)
+
+
+def _only_unpooled(name: str, graph: onnx.GraphProto) -> bool:
+    """Whether the tensor is read as the indices of MaxUnpool nodes, and as nothing else."""
+    copies, unpooled = {name}, False
+    for node in graph.node:
+        if copies.isdisjoint(onnx_file.tensors_read(node)):
+            continue
+        if node.op_type == "Identity":
+            copies.update(node.output)
+        elif node.op_type == "MaxUnpool" and copies.intersection(node.input[1:2]):
+            unpooled = True
+        else:
+            return False
+    return unpooled and copies.isdisjoint(value.name for value in graph.output)
 
 
 class Tensors:
@@ -43,6 +58,8 @@ class Tensors:
         given_sizes = [size for shape in self.given.values() for size in shape if isinstance(size, Size)]
         self.symbol_names = {name for size in given_sizes for name in symbols(size)}
         for value in inputs:
+            if value.type.tensor_type.elem_type == onnx.TensorProto.INT64 and _only_unpooled(value.name, graph):
+                self.graph.dtypes[value.name] = INDEX_DTYPE
             self._add_input(value.name, value.type)
 
     def refuse_shapes(self, fault: str) -> None:
@@ -51,7 +68,7 @@ class Tensors:
 
     def _set_type(self, name: str, type_: onnx.TypeProto) -> None:
         self.types[name] = type_
-        if dtype := FLOAT_TYPES.get(self._element(name)):
+        if (dtype := ELEMENT_DTYPES.get(self._element(name))) and not self._is_index(name):
             self.graph.dtypes[name] = dtype
         if (sizes := onnx_file.dimensions(type_)) is not None:
             shape = tuple(self.open_sizes.get(size) if isinstance(size, str) else size for size in sizes)
@@ -82,8 +99,15 @@ class Tensors:
         return int(self.types[name].tensor_type.elem_type) if name in self.types else 0
 
     def _dtype(self, name: str) -> str | None:
-        """None for a type that no kernel takes. Of the int64 tensors, only pooling indices have one."""
-        return self.graph.dtypes.get(name, FLOAT_TYPES.get(self._element(name)))
+        """None for a type that no kernel takes."""
+        return self.graph.dtypes.get(name, ELEMENT_DTYPES.get(self._element(name)))
+
+    def _is_index(self, name: str) -> bool:
+        """Whether the tensor has pooling indices, which are int64 in the file and narrower in kernels."""
+        return self._element(name) == onnx.TensorProto.INT64 and self.graph.dtypes.get(name) == INDEX_DTYPE
+
+    def _unsupported_type(self, name: str) -> str:
+        return f"has the type {type_name(self._element(name))}; use float, float16, double, bool or an integer type"
 
     def _known(self, name: str) -> Array | None:
         """The value of a constant, or of a tensor that is computed from open sizes."""
@@ -118,10 +142,8 @@ class Tensors:
 
     def _add_input(self, name: str, type_: onnx.TypeProto) -> None:
         self.types[name] = type_
-        if self._element(name) == onnx.TensorProto.INT64:
-            self.graph.dtypes[name] = INDEX_DTYPE
-        elif not self._dtype(name):
-            self.faults.append(f"input {name!r} has the type {type_name(self._element(name))}; use float or float16")
+        if not self._dtype(name):
+            self.faults.append(f"input {name!r} {self._unsupported_type(name)}")
         try:
             shape = onnx_file.resolved_shape(name, type_, self.given.pop(name, None))
             self._set_shape(name, self._with_symbols(name, shape))
@@ -134,7 +156,7 @@ class Tensors:
         if name not in self.types:
             self.faults.append(f"output {name!r} is written by no node; the file is damaged")
         elif self._element(name) and not self._dtype(name) and self._known(name) is not None:
-            self.faults.append(f"output {name!r} has the type {type_name(self._element(name))}; use float or float16")
+            self.faults.append(f"output {name!r} {self._unsupported_type(name)}")
         elif (computed := self.computed.get(self.aliases.get(name, name))) is not None:
             self.refuse_shapes(self.graph.sizes.with_advice(str(cannot_stay_open(f"output {name!r}", computed))))
         elif 0 in self.graph.shapes.get(name, ()):
@@ -145,7 +167,9 @@ class Tensors:
     def _add_port(self, ports: dict[str, Port], name: str) -> None:
         tensor = self.aliases.get(name, name)
         if (dtype := self._dtype(name)) and 0 not in self.graph.shapes.get(tensor, (0,)):
-            ports[name] = Port(tensor, dtype)
+            is_wider = self._is_index(name) or self._element(name) == onnx.TensorProto.DOUBLE
+            in_file = onnx.helper.tensor_dtype_to_np_dtype(self._element(name)).name if is_wider else None
+            ports[name] = Port(tensor, dtype, in_file)
 
     def _check_given_shapes(self) -> None:
         for name, shape in self.given.items():

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from kernelwright.model.graph import Cast, Chain, Graph, MatMul, Node, Pointwise, Reduce, Reshape, View, is_convolution
-from kernelwright.ops.dtypes import DTYPES
+from kernelwright.ops.dtypes import DTYPES, FLOATS
 from kernelwright.ops.sizes import Extent
 
 WIDE = "f32"
@@ -26,19 +26,18 @@ def choose_dtypes(graph: Graph, dtype: str) -> None:
     kinds = (_kept_wide_by_file, _statistics, _products) if DTYPES[dtype].is_narrow else ()
     wide = {node for kind in kinds for node in kind(graph)}
     for node in graph.nodes:
-        if DTYPES[graph.dtype_of(node)].is_float:
-            graph.dtypes[node.outputs[0]] = WIDE if node in wide else dtype
+        graph.dtypes |= dict.fromkeys(filter(graph.is_float, node.outputs), WIDE if node in wide else dtype)
     narrow_kernels(graph)
 
 
 def _kept_wide_by_file(graph: Graph) -> list[Node]:
     computing = (node for node in graph.nodes if not isinstance(node, Cast | Reshape | View))
-    if any(DTYPES[graph.dtype_of(node)].is_narrow for node in computing):
+    if any(graph.is_float(node.outputs[0]) and graph.dtype_of(node) != WIDE for node in computing):
         return [node for node in graph.nodes if graph.dtype_of(node) == WIDE]
     wide: dict[str, Node] = {}
     for node in graph.nodes:
         live = graph.live_inputs(node)
-        follows = bool(live) and all(name in wide for name in live) and not is_convolution(node)
+        follows = bool(live) and all(name in wide for name in filter(graph.is_float, live)) and not is_convolution(node)
         if graph.dtype_of(node) == WIDE and (follows or isinstance(node, Cast)):
             wide[node.outputs[0]] = node
     return list(wide.values())
@@ -101,7 +100,7 @@ def narrow_kernels(graph: Graph) -> None:
             continue
         given = {graph.dtypes[uncast(name)] for name in graph.live_inputs(node)}
         taken = {graph.dtype_of(reader) if reader else WIDE for reader in readers[node.outputs[0]]}
-        if len(given) == 1 and given == taken:
+        if len(given) == 1 and given == taken and given <= set(FLOATS):
             (graph.dtypes[node.outputs[0]],) = given
     _drop_idle_casts(graph)
 

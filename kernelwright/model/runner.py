@@ -17,7 +17,7 @@ from kernelwright.model.arena import plan_arena
 from kernelwright.model.graph import INDEX_DTYPE
 from kernelwright.model.network import Network
 from kernelwright.ops import MaxUnpool, Problem, Tensor, fields
-from kernelwright.ops.dtypes import DTYPES, Array, is_finite, random_array
+from kernelwright.ops.dtypes import DTYPES, Array, converted, is_finite, random_array
 from kernelwright.ops.sizes import substituted
 from kernelwright.runtime import KernelLoader
 from kernelwright.runtime.layers import InArena, Layer, Port
@@ -48,7 +48,7 @@ class Model:
         self._sequence, self._fixed = self._device.record(self._sizer.steps, self._ports), self._sizer.fixed
         if self._fixed:
             self._sequence.resize(self._fixed)
-        simple = len(self._ports.tensors) == 2 and all(DTYPES[t.dtype].is_float for t in self._ports.tensors)
+        simple = len(self._ports.tensors) == 2 and not network.host_dtypes
         self._only_names = tuple(tensor.name for tensor in self._ports.tensors) if simple and network.inputs else None
         # The layers that take their indices from the caller, by that input's name.
         self._unpoolings: dict[str, list[MaxUnpool]] = {}
@@ -118,9 +118,8 @@ class Model:
         geometry, arrays = self._checked(inputs)
         outputs = self._ports.outputs
         results = self._sequence.run(geometry, arrays, None if out is None else in_order("output", out, outputs))
-        if out is None:  # ONNX's indices are int64
-            results = [r.astype(np.int64) if isinstance(r, np.ndarray) and r.dtype.kind == "u" else r for r in results]
-        return {tensor.name: result for tensor, result in zip(outputs, results, strict=True)}
+        named = {tensor.name: result for tensor, result in zip(outputs, results, strict=True)}
+        return self._network.as_in_file(named) if out is None else named
 
     def _checked(self, inputs: Mapping[str, Any]) -> tuple[Geometry, list[Any]]:
         """The geometry for the caller's inputs, and those in their order and in the network's dtypes."""
@@ -136,14 +135,15 @@ class Model:
                 f"input {tensor.name!r} has shape {tuple(value.shape)}, but the model was loaded for {tensor.shape}; "
                 "for other sizes, load it again with those shapes, or with None for the dimensions that vary"
             )
-        if isinstance(value, np.ndarray) and tensor.dtype == INDEX_DTYPE:
+        in_file = self._network.host_dtypes.get(tensor.name)
+        if isinstance(value, np.ndarray) and in_file and tensor.dtype == INDEX_DTYPE:
             for unpooling in self._unpoolings.get(tensor.name, ()):
                 problem = _at_sizes(unpooling, *geometry.symbols.items()) if geometry.symbols else unpooling
                 problem.checked_indices(value.reshape(problem.input_shape))
             return value.astype(DTYPES[INDEX_DTYPE].numpy) if value.dtype.kind in "iu" else value
         # Widening loses nothing, and a model that runs in f16 may well be fed f16.
-        if isinstance(value, np.ndarray) and value.dtype == DTYPES["f16"].numpy:
-            return value.astype(DTYPES[tensor.dtype].numpy, copy=False)
+        if isinstance(value, np.ndarray) and tensor.dtype == "f32" and value.dtype.name in ("float16", in_file):
+            return converted(value, "f32")
         return value
 
     @property

@@ -166,8 +166,8 @@ class TiledModel(Model):
 
     def _whole_outputs(self, grid: Grid, inputs: Mapping[str, Any], out: Mapping[str, Any] | None) -> dict[str, Array]:
         ports = Ports(_at(self._ports.inputs, grid.whole), _at(self._ports.outputs, grid.whole))
-        if out is None:  # ONNX's indices are int64
-            return {name: y.astype(np.int64) if y.dtype.kind == "u" else y for name, y in _empty(ports.outputs).items()}
+        if out is None:
+            return self._network.as_in_file(_empty(ports.outputs))
         results: dict[str, Array] = {}
         for tensor, array in zip(ports.outputs, in_order("output", out, ports.outputs), strict=True):
             ports.check_host_output(tensor, array)

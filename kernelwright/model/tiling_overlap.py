@@ -127,7 +127,7 @@ class Trace:
 
     def _check_port(self, port: nodes.Port, subject: str) -> None:
         if port.tensor in self.tracks and not self.obstacle:
-            if port.dtype == INDEX_DTYPE:
+            if port.dtype == INDEX_DTYPE and port.in_file:
                 self.obstacle = Obstacle(subject, "it holds pooling indices, which count from the whole input's corner")
             elif self._is_merged(port.tensor):
                 self.obstacle = Obstacle(subject, "it has rows and columns merged into one axis")

@@ -9,8 +9,18 @@ import numpy as np
 
 from kernelwright.errors import InputError
 from kernelwright.ops import fields, windows
-from kernelwright.ops.dtypes import DTYPES, FLOATS, Array, Rng, dtype_name, float_tolerance, random_array
-from kernelwright.ops.formula import Formula, checked_formula, sample_operand
+from kernelwright.ops.dtypes import (
+    DTYPES,
+    FLOATS,
+    Array,
+    Rng,
+    converted,
+    dtype_name,
+    float_tolerance,
+    operand_dtype,
+    random_array,
+)
+from kernelwright.ops.formula import Formula, checked_epilogue, checked_formula, sample_operand
 from kernelwright.ops.problem import Problem, Tensor
 from kernelwright.ops.requirements import assume
 from kernelwright.ops.sizes import larger, smaller
@@ -34,10 +44,6 @@ def extents(field: str, value: Any, length: int | None = None, least: int = 1) -
     return tuple(fields.extent(f"each number in {field}", item, least) for item in _sequence(field, value, length))
 
 
-def _float_dtype(field: str, value: object) -> str:
-    return fields.choice(field, dtype_name(value, field), FLOATS)
-
-
 def broadcast_shape(*shapes: Sequence[Any]) -> tuple[Any, ...]:
     """Of shapes of one rank: on each axis the first size that is not 1. An open size never counts as 1."""
     return tuple(next((size for size in sizes if size != 1), 1) for sizes in zip(*shapes, strict=True))
@@ -45,11 +51,13 @@ def broadcast_shape(*shapes: Sequence[Any]) -> tuple[Any, ...]:
 
 @dataclass(frozen=True, kw_only=True)
 class ArrayProblem(Problem):
+    dtypes: ClassVar[tuple[str, ...]] = FLOATS  # those that `dtype` may be
+
     input: Any
     dtype: str = "f32"
 
     def _validate(self) -> None:
-        self._set(input=extents("input", self.input), dtype=_float_dtype("dtype", self.dtype))
+        self._set(input=extents("input", self.input), dtype=fields.choice("dtype", dtype_name(self.dtype), self.dtypes))
         fields.integer("the number of sizes in input", len(self.input))
 
     @property
@@ -78,8 +86,7 @@ class Broadcasting(ArrayProblem):
 
     def _validate(self) -> None:
         super()._validate()
-        if self.formula is not None:
-            self._set(formula=checked_formula(self.formula))
+        self._validate_formula()
         counts = len(self.epilogue.other_inputs), len(self.epilogue.constants)
         for field, count in zip(("others", "constant_shapes"), counts, strict=True):
             shapes = _sequence(field, getattr(self, field), count)
@@ -88,6 +95,10 @@ class Broadcasting(ArrayProblem):
         for tensor in self.inputs + self.constants:
             if any(size not in (1, whole) for size, whole in zip(tensor.shape, self.output_shape, strict=True)):
                 raise InputError(f"the shape {tensor.shape} does not broadcast to {self.output_shape}")
+
+    def _validate_formula(self) -> None:
+        if self.formula is not None:
+            self._set(formula=checked_epilogue(self.formula))
 
     @property
     def epilogue(self) -> Formula:
@@ -112,17 +123,20 @@ class Broadcasting(ArrayProblem):
 
     def prepare(self, **operands: Any) -> dict[str, Array]:
         constants = {}
-        for name, shape, _ in self.constants:
+        for name, shape, dtype in self.constants:
             if np.shape(given := operands.pop(name, None)) != shape:
                 raise InputError(f"this {self.op} needs {name}: an array of shape {shape}")
-            constants[name] = np.ascontiguousarray(given, np.float32)
+            constants[name] = np.ascontiguousarray(given, DTYPES[dtype].numpy)
         return constants | super().prepare(**operands)
 
-    def sample_elements(self, rng: Rng, tensor: Tensor) -> Array:
+    def _sample(self, rng: Rng, tensor: Tensor) -> Array:
         return sample_operand(rng, self.epilogue, *tensor)
 
+    def sample_elements(self, rng: Rng, tensor: Tensor) -> Array:
+        return self._sample(rng, tensor)
+
     def sample_operands(self, rng: Rng) -> dict[str, Any]:
-        return {tensor.name: sample_operand(rng, self.epilogue, *tensor) for tensor in self.constants}
+        return {tensor.name: self._sample(rng, tensor) for tensor in self.constants}
 
     def _evaluate(self, inputs: Sequence[Array], constants: Mapping[str, Array]) -> list[Array]:
         operands = dict(zip(self.epilogue.inputs, inputs, strict=True))
@@ -132,13 +146,30 @@ class Broadcasting(ArrayProblem):
 
 @dataclass(frozen=True, kw_only=True)
 class Elementwise(Broadcasting):
-    """A formula alone."""
+    """A formula alone. `dtype` is that of its result.
+
+    `operand_dtypes` has those of its inputs and then its constants. Without it the inputs are floats of `dtype`.
+    """
 
     op: ClassVar[str] = "elementwise"
+    dtypes: ClassVar[tuple[str, ...]] = tuple(DTYPES)
 
-    def _validate(self) -> None:
+    operand_dtypes: Any = None
+
+    def _validate_formula(self) -> None:
         self._set(formula=checked_formula(self.formula))
-        super()._validate()
+        if self.operand_dtypes is not None:
+            count = len(self.formula.inputs + self.formula.constants)
+            given = _sequence("operand_dtypes", self.operand_dtypes, count)
+            self._set(operand_dtypes=tuple(dtype_name(dtype, "each of operand_dtypes") for dtype in given))
+        elif self.dtype not in FLOATS:
+            raise InputError(f"a formula whose result is {self.dtype} needs operand_dtypes")
+        if (result := self.formula.dtypes(self.operand_dtypes)[self.formula.result]) != operand_dtype(self.dtype):
+            raise InputError(f"the formula gives {result}, but dtype is {self.dtype}")
+
+    def _typed(self, *tensors: Tensor) -> tuple[Tensor, ...]:
+        dtypes = dict(zip(self.formula.inputs + self.formula.constants, self.operand_dtypes or (), strict=False))
+        return tuple(tensor._replace(dtype=dtypes.get(tensor.name, tensor.dtype)) for tensor in tensors)
 
     @property
     def output_shape(self) -> tuple[int, ...]:
@@ -146,7 +177,18 @@ class Elementwise(Broadcasting):
 
     @property
     def inputs(self) -> tuple[Tensor, ...]:
-        return Tensor("input0", self.input, self.dtype), *self.other_inputs
+        return self._typed(Tensor("input0", self.input, self.dtype), *self.other_inputs)
+
+    @property
+    def constants(self) -> tuple[Tensor, ...]:
+        return self._typed(*super().constants)
+
+    @property
+    def tolerance(self) -> float:
+        return super().tolerance if self.dtype in FLOATS else 0.0
+
+    def _sample(self, rng: Rng, tensor: Tensor) -> Array:
+        return sample_operand(rng, self.formula, *tensor, self.operand_dtypes)
 
     def reference(self, inputs: Sequence[Array], constants: Mapping[str, Array]) -> list[Array]:
         return self._evaluate(inputs, constants)
@@ -168,6 +210,7 @@ class Concat(ArrayProblem):
     """Joins arrays along `axis`. `others` has the lengths there of the inputs after the first."""
 
     op: ClassVar[str] = "concat"
+    dtypes: ClassVar[tuple[str, ...]] = tuple(DTYPES)
 
     axis: int
     others: Any
@@ -213,6 +256,7 @@ class Pad(ArrayProblem):
     """Adds elements `before` and `after` the data on each axis, as NumPy's modes of the same names do."""
 
     op: ClassVar[str] = "pad"
+    dtypes: ClassVar[tuple[str, ...]] = tuple(DTYPES)
 
     before: Any
     after: Any
@@ -235,14 +279,14 @@ class Pad(ArrayProblem):
 
     @property
     def constants(self) -> tuple[Tensor, ...]:
-        return (Tensor("fill", (1,), "f32"),) * (self.mode == "constant")
+        return (Tensor("fill", (1,), operand_dtype(self.dtype)),) * (self.mode == "constant")
 
     def prepare(self, **operands: Any) -> dict[str, Array]:
-        constants = {name: np.full(shape, operands.pop(name, 0), np.float32) for name, shape, _ in self.constants}
+        constants = {t.name: np.full(t.shape, operands.pop(t.name, 0), DTYPES[t.dtype].numpy) for t in self.constants}
         return constants | super().prepare(**operands)
 
     def sample_operands(self, rng: Rng) -> dict[str, Any]:
-        return {tensor.name: random_array(rng, tensor.shape, "f32") for tensor in self.constants}
+        return {tensor.name: random_array(rng, tensor.shape, tensor.dtype) for tensor in self.constants}
 
     def reference(self, inputs: Sequence[Array], constants: Mapping[str, Array]) -> list[Array]:
         options: Any = {"mode": self.mode} | ({"constant_values": constants["fill"][0]} if constants else {})
@@ -272,6 +316,7 @@ class Copy(ArrayProblem):
     """Transposes, slices and converts: element (i, j, …) of `shape` is the input's start + i·strides[0] + …"""
 
     op: ClassVar[str] = "copy"
+    dtypes: ClassVar[tuple[str, ...]] = tuple(DTYPES)
 
     shape: Any
     strides: Any
@@ -284,7 +329,7 @@ class Copy(ArrayProblem):
             shape=extents("shape", self.shape),
             strides=extents("strides", self.strides, len(self.shape), least=1 - 2**31),
             start=fields.extent("start", self.start, 0),
-            output_dtype=_float_dtype("output_dtype", self.output_dtype or self.dtype),
+            output_dtype=dtype_name(self.output_dtype or self.dtype, "output_dtype"),
         )
         fields.integer("the number of sizes in shape", len(self.shape))
         reaches = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
@@ -306,8 +351,7 @@ class Copy(ArrayProblem):
     def reference(self, inputs: Sequence[Array], constants: Mapping[str, Array]) -> list[Array]:
         x = inputs[0].reshape(-1)[self.start :]
         view = np.lib.stride_tricks.as_strided(x, self.shape, [stride * x.itemsize for stride in self.strides])
-        with np.errstate(over="ignore"):
-            return [view.astype(DTYPES[self.outputs[0].dtype].numpy, order="C")]
+        return [converted(view, self.outputs[0].dtype)]
 
     def input_windows(self, window: Window) -> list[Window]:
         return [windows.bounding_window(self.input, window, self.strides, self.start)]
@@ -315,7 +359,6 @@ class Copy(ArrayProblem):
     def windowed_reference(self, inputs: Sequence[LazyArray], constants: Mapping[str, Array]) -> WindowedReference:
         def compute(_: int, window: Window) -> Array:
             values = inputs[0].take(self.start + windows.offsets(windows.positions(window), self.strides))
-            with np.errstate(over="ignore"):
-                return values.astype(DTYPES[self.outputs[0].dtype].numpy)
+            return converted(values, self.outputs[0].dtype)
 
         return compute

@@ -17,7 +17,7 @@ Rng: TypeAlias = "np.random.Generator"
 class DType:
     name: str
     numpy: np.dtype[Any]
-    kind: Literal["float", "quantized", "integer"]
+    kind: Literal["float", "quantized", "integer", "bool"]
     wide: str  # the dtype that kernels compute and sum in
     precision: float = 0.0  # the relative error that a test allows for storing a result
 
@@ -30,9 +30,18 @@ class DType:
         return self.kind == "float"
 
     @property
+    def is_signed(self) -> bool:
+        return self.numpy.kind in "fi"
+
+    @property
     def is_narrow(self) -> bool:
         """Whether it holds less than kernels compute in."""
         return self.wide != self.name
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        """The least and the greatest value of an integer or a boolean."""
+        return (0, 1) if self.kind == "bool" else (int(np.iinfo(self.numpy).min), int(np.iinfo(self.numpy).max))
 
     @property
     def bits(self) -> str:
@@ -51,10 +60,14 @@ DTYPES = {
         DType("i16", np.dtype(np.int16), "integer", wide="i32"),
         DType("u32", np.dtype(np.uint32), "integer", wide="u32"),
         DType("i32", np.dtype(np.int32), "integer", wide="i32"),
+        DType("i64", np.dtype(np.int64), "integer", wide="i64"),
+        DType("bool", np.dtype(np.bool_), "bool", wide="i32"),  # one byte, 0 or 1
+        DType("u64", np.dtype(np.uint64), "integer", wide="u64"),
     )
 }
 FLOATS = tuple(name for name, dtype in DTYPES.items() if dtype.is_float)
 QUANTIZED = tuple(name for name, dtype in DTYPES.items() if dtype.kind == "quantized")
+INTEGERS = tuple(name for name, dtype in DTYPES.items() if dtype.kind in ("quantized", "integer"))
 
 _NAMES = {name: name for name in DTYPES} | {dtype.numpy.name: name for name, dtype in DTYPES.items()}
 
@@ -67,6 +80,38 @@ def dtype_name(value: object, field: str = "dtype") -> str:
     if name is None:
         raise InputError(f"{field} {value!r} is not supported; {suggestion(value, DTYPES)}")
     return name
+
+
+def operand_dtype(dtype: str) -> str:
+    """What a formula takes a tensor of that dtype as, and what a constant for it is stored in: f32 for any float."""
+    return "f32" if DTYPES[dtype].is_float else dtype
+
+
+def constant_dtype(constant: Array) -> str:
+    """The dtype that a model's constant is stored in."""
+    return "f32" if constant.dtype.kind == "f" else dtype_name(constant.dtype)
+
+
+def truncation_dtype(dtype: str) -> str:
+    """The integer that a float saturates to on its way to the integer `dtype`."""
+    return "i64" if dtype == "u32" else DTYPES[dtype].wide
+
+
+def converted(array: Array, dtype: str) -> Array:
+    """The array as kernels convert it: as C does, and with a defined result where C has none.
+
+    A float is truncated and saturates to `truncation_dtype`, with 0 for NaN. An integer wraps around.
+    """
+    with np.errstate(over="ignore"):
+        if array.dtype.kind == "f" and dtype in INTEGERS:
+            between, values = DTYPES[truncation_dtype(dtype)], array.astype(np.float64)
+            low, high = between.limits
+            whole = np.where((values >= low) & (values < float(high + 1)), values, 0).astype(between.numpy)
+            lowest, highest = between.numpy.type(low), between.numpy.type(high)
+            array = np.where(values < low, lowest, np.where(values >= float(high + 1), highest, whole))
+        elif array.dtype.kind != "f" and dtype in FLOATS:
+            array = array.astype(np.float32)
+        return array.astype(DTYPES[dtype].numpy, order="C")
 
 
 def float_tolerance(dtype: str, roundings: int = 1) -> float:
@@ -84,5 +129,4 @@ def random_array(rng: Rng, shape: tuple[int, ...], dtype: str) -> Array:
     element = DTYPES[dtype]
     if element.is_float:
         return (rng.random(shape, dtype=np.float32) * 2 - 1).astype(element.numpy, copy=False)
-    limits = np.iinfo(element.numpy)
-    return rng.integers(limits.min, limits.max, shape, dtype=element.numpy, endpoint=True)
+    return rng.integers(*element.limits, shape, dtype=element.numpy, endpoint=True)

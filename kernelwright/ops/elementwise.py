@@ -3,29 +3,22 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
 import numpy as np
 
-from kernelwright.ops.dtypes import FLOATS, Array
+from kernelwright.ops import integers
+from kernelwright.ops.dtypes import DTYPES, INTEGERS, Array, converted, operand_dtype
+from kernelwright.ops.spelling import Spelling
 
 # JSON has no infinity, so an open side of a clip is stored as the largest float32.
 LARGEST = float(np.finfo(np.float32).max)
 
-
-class Spelling(Protocol):
-    """What an operator's code is written in. Each dialect spells these for a vector of floats."""
-
-    def number(self, value: float) -> str: ...
-
-    def pick(self, condition: str, yes: str, no: str) -> str:
-        """`yes` in the lanes where the comparison holds, and `no` in the others."""
-
-    def clamp(self, x: str, low: float, high: float) -> str:
-        """An infinite bound leaves that side open. NaN stays NaN."""
-
-    def call(self, function: str, *arguments: str) -> str:
-        """A function of C's math library by its name there, such as "erf", or else "sigmoid" or "softplus"."""
+# In a formula every float is an f32.
+FLOAT, BOOL = ("f32",), ("bool",)
+NUMBERS = FLOAT + INTEGERS
+ANY = NUMBERS + BOOL
+UNSIGNED = tuple(name for name in INTEGERS if not DTYPES[name].is_signed)
 
 
 @dataclass(frozen=True)
@@ -37,15 +30,18 @@ class Operator:
     reference: Callable[..., Array]
     code: Callable[..., str]
     numbers: tuple[str, ...] = ()  # the names of the attributes that follow the operands
-    dtypes: tuple[str, ...] = FLOATS  # of its operands and its result
+    dtypes: tuple[str, ...] = FLOAT  # its operands all have the same one of these
+    conditions: int = 0  # so many of its first operands are booleans instead
+    result: str | None = None  # its dtype, if that is not the operands'
+    jumps: bool = False  # whether the least change in a float operand can change the result by much
     domain: Literal["nonzero", "positive"] | None = None  # where test data must keep its last operand
     # "flush" if subnormal operands make it slow and zero serves as well; "either" if they cost it nothing; "keep" if
     # zero could change its result, as a divisor's would. A formula flushes if a step asks for it and none objects.
     subnormals: Literal["flush", "either", "keep"] = "keep"
 
 
-def _infix(name: str, symbol: str, reference: Callable[..., Array], **more: Any) -> Operator:
-    return Operator(name, 2, reference, lambda _, x, y: f"{x} {symbol} {y}", **more)
+def _arithmetic(name: str, symbol: str, reference: Callable[..., Array], **more: Any) -> Operator:
+    return Operator(name, 2, reference, lambda v, x, y: v.arithmetic(x, symbol, y), dtypes=NUMBERS, **more)
 
 
 def _function(name: str, reference: Callable[..., Array], **more: Any) -> Operator:
@@ -54,9 +50,54 @@ def _function(name: str, reference: Callable[..., Array], **more: Any) -> Operat
 
 def _extreme(name: str, symbol: str, reference: Callable[..., Array]) -> Operator:
     """Written as a comparison, because fmin and fmax would drop a NaN."""
+
+    def code(v: Spelling, x: str, y: str) -> str:
+        return v.pick(f"(({x} {symbol} {y}) | ({x} != {x}))" if v.dtype.is_float else f"{x} {symbol} {y}", x, y)
+
+    return Operator(name, 2, reference, code, dtypes=NUMBERS, subnormals="either")
+
+
+def _comparison(name: str, symbol: str, reference: Callable[..., Array]) -> Operator:
     return Operator(
-        name, 2, reference, lambda v, x, y: v.pick(f"(({x} {symbol} {y}) | ({x} != {x}))", x, y), subnormals="either"
+        name, 2, reference, lambda v, x, y: v.truth(f"{x} {symbol} {y}"), dtypes=ANY, result="bool", jumps=True
     )
+
+
+def _bitwise(name: str, symbol: str, reference: Callable[..., Array]) -> Operator:
+    return Operator(name, 2, reference, lambda _, x, y: f"{x} {symbol} {y}", dtypes=INTEGERS + BOOL)
+
+
+def _cast(dtype: str) -> Operator:
+    return Operator(
+        cast_operator(dtype),
+        1,
+        lambda x: converted(x, dtype),
+        lambda v, x: v.cast(x, dtype),
+        dtypes=tuple(source for source in ANY if source != dtype),
+        result=dtype,
+        jumps=True,
+        subnormals="keep" if dtype == "bool" else "either",
+    )
+
+
+def cast_operator(dtype: str) -> str:
+    """The name of the operator that converts to `dtype`."""
+    return f"to_{operand_dtype(dtype)}"
+
+
+def _absolute(v: Spelling, x: str) -> str:
+    if v.dtype.is_float:
+        return v.call("fabs", x)
+    return v.pick(f"{x} < 0", v.arithmetic(v.splat(0), "-", x), x) if v.dtype.is_signed else x
+
+
+def _sign(v: Spelling, x: str) -> str:
+    rest = v.let(v.pick(f"{x} < {v.number(0)}", v.splat(-1), x)) if v.dtype.is_signed else x
+    return v.pick(f"{x} > {v.number(0)}", v.splat(1), rest)
+
+
+def _inverted(v: Spelling, x: str) -> str:
+    return f"~{x}" if v.dtype.is_signed or not v.dtype.is_narrow else f"{x} ^ {v.dtype.limits[1]}"
 
 
 def _leaky(x: Array, slope: Array | float) -> Array:
@@ -71,10 +112,14 @@ def open_bounds(low: float, high: float) -> tuple[float, float]:
 OPERATORS = {
     operator.name: operator
     for operator in (
-        _infix("add", "+", np.add, subnormals="either"),
-        _infix("sub", "-", np.subtract, subnormals="either"),
-        _infix("mul", "*", np.multiply, subnormals="flush"),
-        _infix("div", "/", np.divide, domain="nonzero"),
+        _arithmetic("add", "+", np.add, subnormals="either"),
+        _arithmetic("sub", "-", np.subtract, subnormals="either"),
+        _arithmetic("mul", "*", np.multiply, subnormals="flush"),
+        Operator("div", 2, integers.quotient, integers.quotient_code, dtypes=NUMBERS, domain="nonzero"),
+        # The first has the sign of the dividend, as in C, and the second that of the divisor, as in Python.
+        Operator("fmod", 2, np.fmod, integers.remainder_code, dtypes=NUMBERS, jumps=True, domain="nonzero"),
+        Operator("mod", 2, np.mod, integers.modulus_code, dtypes=NUMBERS, jumps=True, domain="nonzero"),
+        Operator("pow", 2, integers.power, integers.power_code, dtypes=NUMBERS),
         _extreme("min", "<", np.minimum),
         _extreme("max", ">", np.maximum),
         _function("sqrt", np.sqrt, domain="positive"),
@@ -83,7 +128,13 @@ OPERATORS = {
         _function("tanh", np.tanh, subnormals="flush"),
         _function("sigmoid", lambda x: np.exp(-np.logaddexp(0, -x)), subnormals="flush"),
         _function("softplus", lambda x: np.logaddexp(0, x)),
-        Operator("abs", 1, np.abs, lambda v, x: v.call("fabs", x), subnormals="either"),
+        _function("log", np.log, domain="positive"),
+        *(_function(name, getattr(np, name)) for name in ("sin", "cos", "tan", "sinh", "cosh")),
+        *(_function(f"a{name}", getattr(np, f"arc{name}")) for name in ("sin", "cos", "tan", "sinh", "tanh")),
+        _function("acosh", np.arccosh, domain="positive"),
+        *(_function(name, getattr(np, name), jumps=True) for name in ("floor", "ceil", "rint")),
+        Operator("abs", 1, np.abs, _absolute, dtypes=NUMBERS, subnormals="either"),
+        Operator("sign", 1, np.sign, _sign, dtypes=NUMBERS, jumps=True),
         Operator("relu", 1, lambda x: np.maximum(x, 0), lambda v, x: v.clamp(x, 0, math.inf), subnormals="either"),
         Operator(
             "prelu", 2, _leaky, lambda v, x, slope: v.pick(f"{x} < 0.0f", f"{x} * {slope}", x), subnormals="flush"
@@ -120,5 +171,27 @@ OPERATORS = {
             numbers=("slope", "offset"),
             subnormals="flush",
         ),
+        _comparison("equal", "==", np.equal),
+        _comparison("less", "<", np.less),
+        _comparison("less_equal", "<=", np.less_equal),
+        _comparison("greater", ">", np.greater),
+        _comparison("greater_equal", ">=", np.greater_equal),
+        Operator("is_nan", 1, np.isnan, lambda v, x: v.truth(f"{x} != {x}"), result="bool", subnormals="either"),
+        Operator(
+            "where",
+            3,
+            np.where,
+            lambda v, condition, x, y: v.pick(v.holds(condition), x, y),
+            dtypes=ANY,
+            conditions=1,
+            subnormals="either",
+        ),
+        _bitwise("and", "&", np.bitwise_and),
+        _bitwise("or", "|", np.bitwise_or),
+        _bitwise("xor", "^", np.bitwise_xor),
+        Operator("not", 1, np.invert, _inverted, dtypes=INTEGERS + BOOL),
+        Operator("shift_left", 2, np.left_shift, integers.left_shift_code, dtypes=UNSIGNED),
+        Operator("shift_right", 2, np.right_shift, integers.right_shift_code, dtypes=UNSIGNED),
+        *map(_cast, ANY),
     )
 }

@@ -2,11 +2,12 @@
 
 A formula is a list of steps, and its value is that of the last. Tables store a step as a list: the operator,
 its operands, its numbers. An operand is "input<i>", "constant<i>" or "step<i>", the result of an earlier step.
+Operands are floats unless their problem gives other dtypes, from which those of the steps follow.
 """
 
 import itertools
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -14,7 +15,7 @@ import numpy as np
 
 from kernelwright.errors import InputError
 from kernelwright.ops import fields
-from kernelwright.ops.dtypes import Array, Rng, random_array
+from kernelwright.ops.dtypes import DTYPES, Array, Rng, operand_dtype, random_array
 from kernelwright.ops.elementwise import LARGEST, OPERATORS, Operator
 
 _OPERAND = re.compile(r"(input|constant|step)(0|[1-9][0-9]{0,2})")
@@ -60,12 +61,46 @@ class Formula(tuple[Step, ...]):
     def result(self) -> str:
         return f"step{len(self) - 1}" if self else "input0"
 
+    def dtypes(self, operands: Sequence[str] | None = None) -> dict[str, str]:
+        """That of each operand and each step, with f32 for any float. `operands` are the inputs' and the constants'."""
+        names = self.inputs + self.constants
+        dtypes = dict(zip(names, map(operand_dtype, operands or ["f32"] * len(names)), strict=True))
+        for position, step in enumerate(self):
+            operator, given = step.operator, [dtypes[name] for name in step.operands]
+            wanted = ["bool"] * operator.conditions + given[-1:] * (operator.operands - operator.conditions)
+            if given != wanted or given[-1] not in operator.dtypes:
+                rule = f"{'a bool, then ' * operator.conditions}operands that are all {' or '.join(operator.dtypes)}"
+                raise InputError(f"{operator.name} cannot take {' and '.join(given)}; it takes {rule}")
+            dtypes[f"step{position}"] = operator.result or given[-1]
+        return dtypes
+
+    def suits_epilogue(self, operands: Sequence[str] | None = None) -> bool:
+        """Whether it goes from floats to a float, with nothing but booleans in between."""
+        dtypes = self.dtypes(operands)
+        ends = {dtypes[name] for name in (*self.inputs, *self.constants, self.result)}
+        return ends == {"f32"} and set(dtypes.values()) <= {"f32", "bool"}
+
+    @property
+    def jumps(self) -> bool:
+        """Whether a rounding error can change its value by much, as it can a comparison's."""
+        return any(step.operator.jumps for step in self)
+
     def values(self, operands: Mapping[str, Array]) -> dict[str, Array]:
-        """The operands and every step's result, in doubles. Operands broadcast, and NaN stays NaN."""
-        values = {name: array.astype(np.float64, copy=False) for name, array in operands.items()}
+        """The operands and every step's result, with floats in doubles. Operands broadcast, and NaN stays NaN.
+
+        If the formula jumps, each step is rounded to f32, so that it falls on the same side as in a kernel.
+        """
+        precision = np.float32 if self.jumps else np.float64
+
+        def held(array: Array) -> Array:
+            is_float = array.dtype.kind == "f"
+            return array.astype(precision, copy=False).astype(np.float64, copy=False) if is_float else array
+
         with np.errstate(all="ignore"):
+            values = {name: held(array) for name, array in operands.items()}
             for position, step in enumerate(self):
-                values[f"step{position}"] = step.operator.reference(*map(values.get, step.operands), *step.numbers)
+                result = step.operator.reference(*map(values.get, step.operands), *step.numbers)
+                values[f"step{position}"] = held(np.asarray(result))
         return values
 
     def evaluate(self, operands: Mapping[str, Array]) -> Array:
@@ -82,6 +117,15 @@ def checked_formula(value: Any) -> Formula:
         expected = len(formula) - 1 if kind == "step" else max(len(used), kind == "input")
         if used != [f"{kind}{i}" for i in range(expected)]:
             raise InputError(f"the formula {value!r} must use every {kind}, numbered from 0")
+    return formula
+
+
+def checked_epilogue(value: Any) -> Formula:
+    formula = checked_formula(value)
+    if not formula.suits_epilogue():
+        raise InputError(
+            f"the formula {value!r} must give a float and compute on no integer, as it follows an operator"
+        )
     return formula
 
 
@@ -103,7 +147,7 @@ def finite(field: str, value: object) -> float:
 
 
 @lru_cache(maxsize=64)
-def sample_centres(formula: Formula) -> Mapping[str, float]:
+def sample_centres(formula: Formula, dtypes: tuple[str, ...] | None = None) -> Mapping[str, float]:
     """For test data: a value for each operand that reaches a divisor or a root, which keeps those clear of zero.
 
     Near zero they magnify a rounding error without bound, so a right kernel would fail its check.
@@ -116,10 +160,14 @@ def sample_centres(formula: Formula) -> Mapping[str, float]:
         reaching.update(step.operands if f"step{position}" in reaching else ())
     operands = formula.inputs + formula.constants
     free, rng = [name for name in operands if name in reaching], np.random.default_rng(0)
+    types = formula.dtypes(dtypes)
     probes = {name: rng.uniform(0.6, 1.4, 1024) for name in operands}
 
+    def probe(name: str, centre: float) -> Array:
+        return probes[name] * centre if types[name] == "f32" else np.ones(1, DTYPES[types[name]].numpy)
+
     def is_clear(centres: dict[str, float]) -> bool:
-        values = formula.values({name: probe * centres.get(name, 1) for name, probe in probes.items()})
+        values = formula.values({name: probe(name, centres.get(name, 1)) for name in operands})
         negative = {name for name in nonzero - positive if (values[name] < 0).all()}
         return all((values[name] > 0).all() for name in (nonzero | positive) - negative)
 
@@ -129,7 +177,18 @@ def sample_centres(formula: Formula) -> Mapping[str, float]:
     return next(filter(is_clear, candidates), candidates[0])
 
 
-def sample_operand(rng: Rng, formula: Formula, name: str, shape: tuple[int, ...], dtype: str) -> Array:
-    """Random values, within a quarter of their centre if they have one."""
-    values, centre = random_array(rng, shape, dtype), sample_centres(formula).get(name)
+def sample_operand(
+    rng: Rng, formula: Formula, name: str, shape: tuple[int, ...], dtype: str, dtypes: tuple[str, ...] | None = None
+) -> Array:
+    """Random values, near their centre if they have one. `dtypes` are those of all the formula's operands.
+
+    Integers are small, as counts and positions are. For a formula that jumps, floats are multiples of 1/32: their sums
+    and products are then exact, and some of them are equal.
+    """
+    centre, element = sample_centres(formula, dtypes).get(name), DTYPES[dtype]
+    if not element.is_float:
+        low, high = element.limits
+        return rng.integers(1 if centre else max(low, -8), min(high, 8), shape, element.numpy, endpoint=True)
+    values = random_array(rng, shape, dtype)
+    values = np.round(values * 32) / 32 if formula.jumps else values
     return (values / 4 + 1) * centre if centre else values

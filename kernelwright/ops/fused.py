@@ -8,7 +8,7 @@ from typing import Any
 
 from kernelwright.errors import InputError
 from kernelwright.ops.convolution import Conv, Convolution, ConvTranspose
-from kernelwright.ops.formula import Formula, checked_formula
+from kernelwright.ops.formula import Formula, checked_epilogue
 from kernelwright.ops.problem import FUSED
 
 
@@ -17,7 +17,7 @@ class Fused(Convolution):
     fused: Any
 
     def _validate(self) -> None:
-        self._set(fused=checked_formula(self.fused))
+        self._set(fused=checked_epilogue(self.fused))
         super()._validate()
         if self.quantized or self.activation is not None:
             raise InputError("a fused convolution takes f32 or f16 data, and no activation beside its formula")

@@ -13,7 +13,7 @@ import numpy as np
 
 from kernelwright.errors import InputError, suggestion
 from kernelwright.ops import fields
-from kernelwright.ops.dtypes import DTYPES, Array, Rng, dtype_name, random_array
+from kernelwright.ops.dtypes import DTYPES, FLOATS, QUANTIZED, Array, Rng, dtype_name, random_array
 from kernelwright.ops.requirements import Requirement, assume, gathering
 from kernelwright.ops.sizes import Extent, Size, parsed, substituted, symbol, symbols
 from kernelwright.ops.windows import LazyArray, Period, Window, WindowedReference, relative, shape_of, whole
@@ -215,7 +215,7 @@ class ImageProblem(Problem):
     before the spatial axes in NCHW, and after them in NHWC.
     """
 
-    dtypes: ClassVar[tuple[str, ...]] = tuple(DTYPES)
+    dtypes: ClassVar[tuple[str, ...]] = (*FLOATS, *QUANTIZED, "u16", "i16", "u32", "i32")
     takes_volumes: ClassVar[bool] = False
 
     input: Any

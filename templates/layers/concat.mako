@@ -2,5 +2,5 @@
 <%namespace name="sweep" file="sweep.mako"/>
 <%sweep:kernel args="vectors, run">
     const int from = ${reads[run.segment]};
-    const vfloat result = ${vectors.load(problem.inputs[run.segment].name, "from", run.length)};
+    const ${vectors.type} result = ${vectors.load(problem.inputs[run.segment].name, "from", run.length)};
 </%sweep:kernel>

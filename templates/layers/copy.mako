@@ -1,5 +1,7 @@
 <%namespace name="sweep" file="sweep.mako"/>
 <%sweep:kernel args="vectors, run">
+    <% source = dialect.vectors_for(lanes, problem.dtype) %>\
     const int from = ${read.at};
-    const vfloat result = ${vectors.load("x", "from", run.length, read.stride)};
+    const ${source.type} values = ${source.load("x", "from", run.length, read.stride)};
+    const ${vectors.type} result = ${vectors.cast("values", problem.dtype, problem.output_dtype)};
 </%sweep:kernel>

@@ -1,12 +1,13 @@
 <%namespace name="sweep" file="sweep.mako"/>
-<% code = dialect.vectors(lanes).formula(problem.formula) %>
-<%sweep:kernel functions="${code.calls_functions}" args="vectors, run">
+<% code = dialect.vectors(lanes).formula(problem.formula, problem.operand_dtypes) %>
+<%sweep:kernel functions="${code.calls_functions}" integers="${integers}" args="vectors, run">
     % for name, read in reads.items():
+        <% operand = dialect.vectors_for(lanes, dialect.buffers[name].dtype) %>\
         const int ${name}_at = ${read.at};
-        const vfloat ${vectors.variable(name)} = ${vectors.load(name, f"{name}_at", run.length, read.stride)};
+        const ${operand.type} ${operand.variable(name)} = ${operand.load(name, f"{name}_at", run.length, read.stride)};
     % endfor
     % for statement in code.statements:
         ${statement}
     % endfor
-    const vfloat result = ${code.result};
+    const ${vectors.type} result = ${code.result};
 </%sweep:kernel>

@@ -2,18 +2,18 @@
 <%namespace name="sweep" file="sweep.mako"/>
 <%sweep:kernel args="vectors, run">
     % if problem.mode == "constant" and run.segment != 1:
-        const vfloat result = ${vectors.splat("fill[0]")};
+        const ${vectors.type} result = ${vectors.splat("fill[0]")};
     % else:
         /* Coordinates in the input. They lie outside it in the padding. */
         % for name, place in places.items():
             const int ${name} = ${place};
         % endfor
         % if row_inside:
-            vfloat result = ${vectors.splat("fill[0]")};
+            ${vectors.type} result = ${vectors.splat("fill[0]")};
             if (${row_inside})
                 result = ${vectors.load("x", reads[run.segment], run.length)};
         % else:
-            const vfloat result = ${vectors.load("x", reads[run.segment], run.length)};
+            const ${vectors.type} result = ${vectors.load("x", reads[run.segment], run.length)};
         % endif
     % endif
 </%sweep:kernel>

@@ -1,10 +1,10 @@
 ## The walk over a matrix that every template in this folder stands on. See gen/layers/sweep.py.
 ##
-## The caller's body computes one step. It gets the vectors' spelling and its run, finds `row` and `column` declared,
+## The caller's body computes one step. It gets the output's vectors and its run, finds `row` and `column` declared,
 ## and declares `result`, which is stored there.
 
-<%def name="kernel(functions=False)">
-    <%include file="${dialect.vocabulary}" args="lanes=lanes, functions=functions"/>
+<%def name="kernel(functions=False, integers=False)">
+    <%include file="${dialect.vocabulary}" args="lanes=lanes, functions=functions, integers=integers"/>
 
     ${dialect.constants(ROWS=schedule.rows, WIDTH=schedule.width)}
 
@@ -45,7 +45,7 @@
 </%def>
 
 <%def name="step(body, run)">\
-    <% vectors = dialect.vectors(lanes) %>\
+    <% vectors = dialect.vectors_for(lanes, dialect.buffers["y"].dtype) %>\
     ${body(vectors, run)}\
     ${vectors.store("y", "(int)row * WIDTH + column", "result", run.length)}\
 </%def>

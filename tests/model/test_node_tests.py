@@ -18,7 +18,7 @@ from tests.support.node_tests import PAGE, ROWS, node_tests
 
 # Why a test may be left out: the words in the docs, and a pattern for the refusal.
 ANY_OPERATOR = {
-    "float or float16": "has the type|only float and float16|a cast to",
+    "float, float16, double, bool or an integer": "has the type|takes only floats|a cast to",
     "opset 11": r"has opset \d+, but",
     "empty results": "empty|has no shape|cannot turn",
 }
@@ -29,7 +29,7 @@ BY_OPERATOR = {
 }
 # These have refusals that are still to be lifted or listed. `--runxfail` shows them.
 INCOMPLETE = {"AveragePool", "ConstantOfShape", "ConvTranspose", "Gather", "LayerNormalization", "MaxPool", "MaxUnpool"}
-INCOMPLETE |= {"Gemm", "Pow", "Resize", "Split", "ReduceL2", "ReduceMax", "ReduceMin", "ReduceSum"}
+INCOMPLETE |= {"Gemm", "Pad", "Pow", "Resize", "Split", "ReduceL2", "ReduceMax", "ReduceMin", "ReduceSum"}
 # Of an operator's tests, how many run on a device without --long.
 SHARES = {"cpu": 2, "opencl": 0.25}
 

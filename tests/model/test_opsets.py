@@ -8,6 +8,7 @@ from kernelwright.model.onnx_constants import CHECKED_OPSET, FOLDED, evaluate
 from kernelwright.model.onnx_file import FIRST_OPSET
 from kernelwright.model.onnx_import import CONVERTERS
 from kernelwright.model.workload import read_model
+from kernelwright.ops.dtypes import converted
 from tests.support.models import Builder, lowered, onnx, onnxruntime, saved, session
 from tests.support.onnx_cases import CASES, floats
 
@@ -81,11 +82,11 @@ def test_operator_on_an_input_agrees_with_onnx_runtime_or_is_refused(op, opset, 
             network = read_model(saved(model_of(node, opset, arrays, live), tmp_path)).network("NHWC")
         except kw.InputError:
             continue
-        # Pooling indices are u32 inside a network.
-        results = network.reference(
-            [arrays[name].astype(np.uint32) if name == "in1" else arrays[name] for name in live]
-        )
-        assert_same([got.astype(np.int64) if got.dtype == np.uint32 else got for got in results], wanted, case)
+        inputs = [
+            converted(arrays[name], network.buffers[i].dtype) for name, i in zip(live, network.inputs, strict=True)
+        ]
+        results = dict(zip((network.buffers[i].name for i in network.outputs), network.reference(inputs), strict=True))
+        assert_same(list(network.as_in_file(results).values()), wanted, case)
         loaded += 1
     assert loaded
 

@@ -8,6 +8,8 @@ from kernelwright.ops.sizes import symbol
 from kernelwright.ops.windows import dense_strides
 
 _NUMBERS = {"leaky_relu": [[0.1], [10.0]], "clip": [[0, 6], [-0.5, 1e99]], "hard_sigmoid": [[0.2, 0.5]], "elu": [[1.5]]}
+_SMOOTH = ("add", "sub", "mul", "div", "min", "max", "sqrt", "exp", "erf", "tanh", "sigmoid", "softplus", "abs", "relu")
+_SMOOTH += ("prelu", "leaky_relu", "elu", "clip", "hard_sigmoid")
 
 
 def _shape(rng):
@@ -20,7 +22,7 @@ def formula(rng):
     steps, counts = [], {"input": 1, "constant": 0}
     for position in range(rng.randint(1, 4)):
         # Later, a root might get what is almost zero, and an exponential might overflow.
-        operator = rng.choice([name for name in OPERATORS if not position or name not in ("sqrt", "exp")])
+        operator = rng.choice([name for name in _SMOOTH if not position or name not in ("sqrt", "exp")])
         last = f"step{position - 1}" if position else "input0"
         operands = [last]
         if OPERATORS[operator].operands == 2:

@@ -19,6 +19,7 @@ INLINE raw_f32 narrow_f32(vfloat v) { return v; }
 
 <%def name="u8(lanes)">${_bytes("u8", lanes, widen="vpmovzxbd", pack="vpackuswb")}</%def>
 <%def name="i8(lanes)">${_bytes("i8", lanes, widen="vpmovsxbd", pack="vpacksswb")}</%def>
+<%def name="bool(lanes)">${_bytes("bool", lanes, widen="vpmovzxbd", pack="vpackuswb")}</%def>
 <%def name="u16(lanes)">${_lane_by_lane("u16", lanes)}</%def>
 <%def name="i16(lanes)">${_lane_by_lane("i16", lanes)}</%def>
 <%def name="u32(lanes)">${_same_bits("u32")}</%def>

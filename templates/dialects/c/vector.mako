@@ -1,6 +1,6 @@
 ## The SIMD vocabulary of the C templates: GNU C vectors, and the few instructions that they cannot express.
 ## Those are inline assembly because <immintrin.h> alone takes longer to compile than a whole kernel.
-<%! from kernelwright.gen.dialects.simd import Elements, conversion, listed, transpose_stages %>
+<%! from kernelwright.gen.dialects.simd import VECTOR_TYPES, Elements, conversion, listed, transpose_stages %>
 <%namespace name="conversions" file="conversions.mako"/>
 
 ## Types of `lanes` 32-bit lanes, and what every kernel does with them.
@@ -51,7 +51,23 @@ INLINE vfloat pick(vint mask, vfloat yes, vfloat no) { return (vfloat)pick_int(m
 
 ## load_<dtype> and store_<dtype> move the first `count` lanes, and touch no memory beyond them.
 ## Floats widen to vfloat. Integers widen to vint, and must be in their dtype's range when they are stored.
-<%def name="elements(dtype, lanes)">
+## Those of 64 bits stay as they are, in a vint64 or a vuint64.
+<%def name="elements(dtype, lanes)">\
+% if dtype in ("i64", "u64"):
+${_long_elements(dtype, VECTOR_TYPES[dtype], lanes)}\
+% else:
+${_widened_elements(dtype, lanes)}\
+% endif
+</%def>
+
+## These vectors fill two registers. Passing one to a function would depend on the ABI, so they get macros.
+<%def name="_long_elements(dtype, vector, lanes)">
+typedef ${dialect.type(dtype)} ${vector} __attribute__((vector_size(${8 * lanes})));
+#define load_${dtype}(from, count) __extension__({ ${vector} v_ = {0}; memcpy(&v_, from, 8 * MIN(count, LANES)); v_; })
+#define store_${dtype}(to, v, count) __extension__({ const ${vector} w_ = v; memcpy(to, &w_, 8 * MIN(count, LANES)); })
+</%def>
+
+<%def name="_widened_elements(dtype, lanes)">
 <% convert, memory = conversion(conversions, dtype), Elements.of(dtype, lanes) %>
 /* LANES elements of ${dtype} as they lie in memory, at the start of a register. */
 typedef ${dialect.type(dtype)} raw_${dtype} __attribute__((vector_size(${max(16, memory.nbytes)})));

@@ -61,7 +61,8 @@ static inline uint64_t bits_at(const void *array, struct dtype dtype, size_t off
 static inline double value_of(uint64_t bits, struct dtype dtype) {
     const int sign_bit = 8 * (int)dtype.bytes - 1;
     const bool negative = bits >> sign_bit;
-    if (!dtype.fraction_bits) return (double)bits + (negative ? 2.0 * (double)dtype.low : 0);
+    if (!dtype.fraction_bits)
+        return negative && dtype.low ? (double)(int64_t)(bits | (uint64_t)dtype.low) : (double)bits;
     const int top_exponent = (1 << (sign_bit - dtype.fraction_bits)) - 1;
     const int exponent = (int)(bits >> dtype.fraction_bits) & top_exponent;
     const uint64_t one = (uint64_t)1 << dtype.fraction_bits, fraction = bits & (one - 1);

@@ -8,7 +8,8 @@
 struct dtype {
     size_t bytes;
     int fraction_bits; /* of a float, below its sign and exponent; 0 for an integer */
-    int64_t low, high; /* an integer's range */
+    int64_t low;       /* with `high`, an integer's range */
+    uint64_t high;
 };
 
 #endif

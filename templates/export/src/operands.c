@@ -30,7 +30,7 @@ void *kw_internal_allocate(size_t bytes) {
 }
 
 static bool in_range(int32_t value, kw_dtype dtype) {
-    return DTYPES[dtype].low <= value && value <= DTYPES[dtype].high;
+    return DTYPES[dtype].low <= value && (value < 0 || (uint64_t)value <= DTYPES[dtype].high);
 }
 
 static bool is_scale(float scale) { return scale >= FLT_MIN && scale <= FLT_MAX; }

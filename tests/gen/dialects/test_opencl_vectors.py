@@ -52,7 +52,7 @@ def test_aligned_loads_and_stores_convert_every_dtype_at_every_width(opencl, pro
         buffers = [cl.Buffer(queue.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=array) for array in (x, y)]
         cl.Kernel(program, f"halve_{name}")(queue, (1,), (1,), *buffers)
         cl.enqueue_copy(queue, y, buffers[1])
-        np.testing.assert_array_equal(y, (x / 2.0).astype(dtype.numpy), err_msg=name)
+        np.testing.assert_array_equal(y, x / 2 if dtype.is_float else (x - np.fmod(x, 2)) // 2, err_msg=name)
 
 
 def test_only_the_ptx_that_a_kernel_uses_is_written():
