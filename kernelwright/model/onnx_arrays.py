@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 from kernelwright.errors import InputError
-from kernelwright.model.graph import Cast, Join, Padding, Shape, View
+from kernelwright.model.graph import Cast, Join, Padding, Reshape, Shape, View
 from kernelwright.model.onnx_node import ELEMENT_DTYPES, AnyDType, Converter, Source
 from kernelwright.ops import fields
 from kernelwright.ops.arrays import PAD_MODES
@@ -260,8 +260,11 @@ def unsqueeze(node: Source, x: str) -> str:
 def dropout(node: Source, x: str) -> str:
     for inactive in ("ratio", "seed"):
         node.attribute(inactive)
-    if node.scalar(2, "training_mode", 0) or node.has_output(1):
-        raise InputError("training mode and the mask are not supported; export the model for inference")
+    if node.scalar(2, "training_mode", 0) or (node.has_output(1) and node.opset < 12):
+        raise InputError("training mode is not supported; export the model for inference")
+    if node.has_output(1):  # the mask, which keeps everything
+        kept = node.expanded(node.new_constant(True, "bool"), node.shape())
+        node.add(Reshape(inputs=[kept], outputs=node.outputs[1:]), node.shape())
     return x
 
 

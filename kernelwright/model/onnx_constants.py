@@ -5,9 +5,8 @@ others; those are written out here. The tests compare every version of every ope
 any other is refused.
 """
 
-import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,19 +38,26 @@ _BY_REFERENCE = """
 class _Node(NamedTuple):
     proto: onnx.NodeProto
     opset: int
-    scope: Mapping[str, Array]  # its inputs, and what its subgraphs read from around it
+
+
+def is_folded(op: str, opset: int) -> bool:
+    return op in FOLDED and onnx.defs.get_schema(op, opset).since_version <= CHECKED_OPSET
+
+
+def why_not_folded(op: str, opset: int) -> str:
+    if op not in FOLDED:
+        return "this operator is not supported"
+    return (
+        f"opset {onnx.defs.get_schema(op, opset).since_version} changed this operator, which is computed on constants "
+        f"only up to opset {CHECKED_OPSET}; export the model with an earlier opset"
+    )
 
 
 def evaluate(proto: onnx.NodeProto, opset: int, scope: Mapping[str, Array]) -> dict[str, Array]:
-    """The node's outputs by name."""
-    if proto.op_type not in FOLDED or proto.domain not in onnx_file.STANDARD_DOMAINS:
-        raise InputError("this operator is not supported")
-    if (version := onnx.defs.get_schema(proto.op_type, opset).since_version) > CHECKED_OPSET:
-        raise InputError(
-            f"opset {version} changed this operator, which is computed on constants only up to opset {CHECKED_OPSET}; "
-            "export the model with an earlier opset"
-        )
-    node, inputs = _Node(proto, opset, scope), [scope[name] if name else None for name in proto.input]
+    """The node's outputs by name. `scope` has its inputs."""
+    if not is_folded(proto.op_type, opset):
+        raise InputError(why_not_folded(proto.op_type, opset))
+    node, inputs = _Node(proto, opset), [scope[name] if name else None for name in proto.input]
     try:
         with np.errstate(all="ignore"):
             if proto.op_type in _OWN:
@@ -98,15 +104,22 @@ def _constant(node: _Node, **attributes: Any) -> list[Array]:
 def _dropout(node: _Node, x: Array, _ratio: Any = None, training: Any = None, **inactive: Any) -> list[Array]:
     if training:
         raise InputError("training mode is not supported; export the model for inference")
-    return [x]
+    return [x, np.ones(x.shape, bool)] if node.opset >= 12 else [x]
 
 
 def _batch_normalization(
-    node: _Node, x: Array, *statistics: Array, epsilon: float = 1e-5, momentum: float = 0, training_mode: int = 0
+    node: _Node,
+    x: Array,
+    *statistics: Array,
+    epsilon: float = 1e-5,
+    momentum: float = 0,
+    training_mode: int = 0,
+    spatial: int = 1,
 ) -> list[Array]:
     if training_mode:
         raise InputError("training mode is not supported; export the model for inference")
-    scale, bias, mean, variance = (each.astype(float).reshape(-1, *(1,) * (x.ndim - 2)) for each in statistics)
+    shape = (-1, *(1,) * (x.ndim - 2)) if spatial else x.shape[1:]
+    scale, bias, mean, variance = (each.astype(float).reshape(shape) for each in statistics)
     return [((x - mean) / np.sqrt(variance + epsilon) * scale + bias).astype(x.dtype)]
 
 
@@ -149,37 +162,15 @@ def _resize(node: _Node, x: Array, roi: Any = None, scales: Any = None, sizes: A
     return _reference(node, x, roi, scales, sizes)
 
 
-def _run(node: _Node, graph: onnx.GraphProto, inputs: Sequence[Any] = ()) -> list[Array]:
-    """The outputs of one of the node's subgraphs."""
-    scope = {**node.scope, **{name: onnx_file.array(each) for name, each in onnx_file.initializers(graph).items()}}
-    scope |= {port.name: np.asarray(value) for port, value in zip(graph.input, inputs, strict=True)}
-    outputs = [port.name for port in graph.output]
-    for inner in onnx_file.needed_nodes(graph.node, outputs):
-        try:
-            scope |= evaluate(inner, node.opset, scope)
-        except InputError as error:
-            raise InputError(f"the {inner.op_type} inside it: {error}") from None
-    return [scope[name] for name in outputs]
-
-
-def _if(node: _Node, condition: Array, then_branch: onnx.GraphProto, else_branch: onnx.GraphProto) -> list[Array]:
-    return _run(node, then_branch if condition.item() else else_branch)
-
-
-def _loop(node: _Node, trips: Any = None, condition: Any = None, *state: Array, body: onnx.GraphProto) -> list[Array]:
-    """The final state, and then each of the body's further outputs, stacked over the trips."""
-    if trips is None and condition is None:
-        raise InputError("it has neither a trip count nor a condition, so it never ends")
-    going, scanned = np.asarray(True if condition is None else condition), list[list[Array]]()
-    for trip in itertools.count() if trips is None else range(trips.item()):
-        if not going.item():
-            break
-        going, *results = _run(node, body, [np.int64(trip), going, *state])
-        state = tuple(results[: len(state)])
-        scanned.append(results[len(state) :])
-    if not scanned and len(body.output) > 1 + len(state):
-        raise InputError("it makes no trip, so the shapes of its outputs are not known")
-    return [*state, *map(np.stack, zip(*scanned, strict=True))]
+def _old_resize(node: _Node, x: Array, scales: Any, mode: bytes = b"nearest") -> list[Array]:
+    """Upsample, and Resize in opset 10. The nearest pixel is the one before if an axis grows, else the one after."""
+    newer = _Node(onnx.helper.make_node("Resize", [], node.proto.output), 18)
+    for axis, scale in enumerate(np.ravel(scales).tolist()):
+        rules = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor" if scale >= 1 else "ceil"}
+        if scale != 1:
+            reaching = np.array([reaching_scale(x.shape[axis], scale)])
+            (x,) = _reference(newer, x, None, reaching, axes=[axis], mode=mode.replace(b"bilinear", b"linear"), **rules)
+    return [x]
 
 
 def _without_node(function: Callable[..., list[Array]]) -> Callable[..., list[Array]]:
@@ -196,13 +187,12 @@ _OWN: dict[str, Callable[..., list[Array]]] = {
     "DequantizeLinear": _dequantize,
     "Dropout": _dropout,
     "Identity": lambda node, x: [x],
-    "If": _if,
-    "Loop": _loop,
     "ReduceSumSquare": lambda node, x, *axes, **_: [_reference(node, x, *axes)[0].astype(x.dtype)],
-    "Resize": _resize,
+    "Resize": lambda node, *inputs, **given: (_resize if node.opset > 10 else _old_resize)(node, *inputs, **given),
     "Slice": _slice,
     "Softsign": lambda node, x: [x / (1 + np.abs(x))],
     "Squeeze": _squeeze,
     "Unsqueeze": lambda node, x, axes: [np.expand_dims(x, tuple(np.ravel(axes)))],
+    "Upsample": _old_resize,
 }
 FOLDED = frozenset((*_BY_REFERENCE.split(), *_OWN))

@@ -24,7 +24,7 @@ try:
 except ImportError as error:
     raise InputError("reading a model needs the onnx package: pip install 'kernelwright[onnx]'") from error
 
-FIRST_OPSET = 11
+FIRST_OPSET = 7
 STANDARD_DOMAINS = ("", "ai.onnx")
 
 # A file's path, its content, or the parsed model.
@@ -114,7 +114,7 @@ def _copy(source: bytes | bytearray | memoryview | onnx.ModelProto) -> onnx.Mode
 
 
 def _all_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    nodes = list(_all_nodes([*model.graph.node, *(node for function in model.functions for node in function.node)]))
+    nodes = list(all_nodes([*model.graph.node, *(node for function in model.functions for node in function.node)]))
     yield from (attribute.t for node in nodes for attribute in node.attribute)
     for graph in (model.graph, *(graph for node in nodes for graph in _subgraphs(node))):
         yield from graph.initializer
@@ -125,12 +125,12 @@ def _inlined(model: onnx.ModelProto) -> onnx.ModelProto:
     """onnx's inliner drops the defaults of a function's attributes, and passes over a function of another opset."""
     versions = [entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS]
     for function in model.functions:
-        operators = {node.op_type for node in _all_nodes(function.node) if node.domain in STANDARD_DOMAINS}
+        operators = {node.op_type for node in all_nodes(function.node) if node.domain in STANDARD_DOMAINS}
         for entry in function.opset_import:
             if versions and entry.domain in STANDARD_DOMAINS and _alike(operators, entry.version, versions[0]):
                 entry.version = versions[0]
     defaults = {(f.domain, f.name, f.overload): list(f.attribute_proto) for f in model.functions}
-    for node in _all_nodes([*model.graph.node, *(node for function in model.functions for node in function.node)]):
+    for node in all_nodes([*model.graph.node, *(node for function in model.functions for node in function.node)]):
         given = {attribute.name for attribute in node.attribute}
         callee = node.domain, node.op_type, node.overload
         node.attribute.extend(default for default in defaults.get(callee, ()) if default.name not in given)
@@ -149,12 +149,12 @@ def _subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
     return (graph for attribute in node.attribute for graph in (attribute.g, *attribute.graphs))
 
 
-def _all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
     """With those of their subgraphs."""
     for node in nodes:
         yield node
         for graph in _subgraphs(node):
-            yield from _all_nodes(graph.node)
+            yield from all_nodes(graph.node)
 
 
 def _own_tensors(graph: onnx.GraphProto) -> set[str]:
@@ -164,7 +164,7 @@ def _own_tensors(graph: onnx.GraphProto) -> set[str]:
 
 def rename_own_tensors(graph: onnx.GraphProto, suffix: str) -> None:
     """For a subgraph that is to join its parent: another subgraph may use the same names."""
-    names, nodes = {name: name + suffix for name in _own_tensors(graph)}, list(_all_nodes(graph.node))
+    names, nodes = {name: name + suffix for name in _own_tensors(graph)}, list(all_nodes(graph.node))
     for listed in (side for node in nodes for side in (node.input, node.output)):
         listed[:] = [names.get(name, name) for name in listed]
     for each in (graph, *(inner for node in nodes for inner in _subgraphs(node))):
@@ -249,6 +249,17 @@ def needed_nodes(nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> lis
         sorter.done(index := heapq.heappop(waiting))
         ordered.append(nodes[index])
     return ordered
+
+
+def nodes_to_import(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+    """The `needed_nodes`, less those of their further outputs that would cost work and that nothing reads."""
+    outputs = [value.name for value in graph.output]
+    nodes = needed_nodes(graph.node, outputs)
+    read = {name for node in nodes for name in tensors_read(node)}.union(outputs)
+    for node in nodes:
+        if node.op_type in ("MaxPool", "Dropout", "LayerNormalization") and not read.intersection(node.output[1:]):
+            del node.output[1:]
+    return nodes
 
 
 def dimensions(type_: onnx.TypeProto) -> list[int | str] | None:

@@ -3,8 +3,6 @@
 import math
 from functools import partial, reduce
 
-import numpy as np
-
 from kernelwright.errors import InputError
 from kernelwright.model.onnx_node import Converter, Source
 from kernelwright.ops import fields
@@ -91,21 +89,10 @@ def power(node: Source, x: str) -> str:
     return node.reshaped(result, (1,) * (len(node.shape(1)) - len(node.shape())) + node.shape())
 
 
-def batch_normalization(node: Source, x: str) -> str:
-    node.attribute("momentum")  # it acts only in training
-    if node.attribute("training_mode") or any(node.outputs[1:]):
-        raise InputError("training mode is not supported; export the model for inference")
-    scale, bias, mean, variance = node.channel_constants("scale", "bias", "mean", "variance")
-    with np.errstate(all="ignore"):
-        factor = scale / np.sqrt(variance + node.attribute("epsilon", 1e-5))
-        return node.step("add", node.step("mul", x, factor), bias - mean * factor)
-
-
 CONVERTERS: dict[str, Converter] = {
     **dict.fromkeys(_SINGLE_STEPS, single_step),
     **dict.fromkeys(("Add", "Sub", "Mul", "Div", "PRelu"), binary),
     **dict.fromkeys(("Min", "Max", "Sum", "Mean"), variadic),
-    "BatchNormalization": batch_normalization,
     "Clip": clip,
     "Gelu": gelu,
     "HardSwish": hard_swish,

@@ -17,18 +17,25 @@ import onnx
 
 from kernelwright.model import (
     onnx_arrays,
+    onnx_composites,
     onnx_constants,
     onnx_einsum,
     onnx_formulas,
     onnx_layers,
+    onnx_loops,
+    onnx_norms,
+    onnx_opsets,
     onnx_pooling,
     onnx_products,
     onnx_reductions,
     onnx_refusals,
     onnx_resize,
+    onnx_sequences,
+    onnx_signals,
     onnx_sizes,
 )
 from kernelwright.model.graph import INDEX_DTYPE, Graph
+from kernelwright.model.onnx_expansion import Expander, Expansion, function_body, has_function_body
 from kernelwright.model.onnx_node import AnyDType, Source, UnknownShapeError
 from kernelwright.model.onnx_tensors import Tensors, type_name
 from kernelwright.model.size_rules import readable
@@ -47,7 +54,9 @@ CONVERTERS = (
     | onnx_arrays.CONVERTERS
     | onnx_formulas.CONVERTERS
     | onnx_reductions.CONVERTERS
+    | onnx_norms.CONVERTERS
 )
+EXPANDERS = onnx_composites.EXPANDERS | onnx_loops.EXPANDERS | onnx_sequences.EXPANDERS | onnx_signals.EXPANDERS
 
 # Constants up to this size may be shapes, axes or scales, whose values shape inference needs.
 _SHAPE_SIZED = 64
@@ -91,7 +100,8 @@ def import_model(source: onnx_file.ModelSource, shapes: Any = None, override: bo
 class _Importer(Tensors):
     def __init__(self, model: onnx.ModelProto, shapes: Any, typical_values: Mapping[str, int]) -> None:
         super().__init__(model.graph, shapes, typical_values)
-        self.model, self.opset = model, onnx_file.opset(model)
+        self.model, self.opset = model, onnx_file.opset(model)  # the opset is that of the node at hand
+        self.other_domains = [entry for entry in model.opset_import if entry.domain]
         self.refused: list[tuple[onnx.NodeProto, str]] = []  # each with its cause
         self.undecided: list[tuple[onnx.NodeProto, str]] = []  # those of them that only an open size keeps out
         self.dependent: list[onnx.NodeProto] = []  # refused only because an earlier node was
@@ -110,14 +120,9 @@ class _Importer(Tensors):
         self.graph.prune()
 
     def _walk(self, graph: onnx.GraphProto) -> None:
-        outputs = [value.name for value in graph.output]
-        nodes = onnx_file.needed_nodes(graph.node, outputs)
-        read = {name for node in nodes for name in onnx_file.tensors_read(node)}.union(outputs)
-        for node in nodes:
-            if node.op_type in ("MaxPool", "Dropout", "LayerNormalization") and not read.intersection(node.output[1:]):
-                del node.output[1:]
+        for node in onnx_file.nodes_to_import(graph):
             try:
-                self._visit(node)
+                self._visit(node, self.opset)
             except UnknownShapeError as error:
                 self.blocked.append((node, error.args[0]))
                 self._cut_out(node)
@@ -140,7 +145,7 @@ class _Importer(Tensors):
     def _follows_from_a_fault(self, node: onnx.NodeProto) -> bool:
         """Whether the node lacks a constant, or reads a type with no dtype, from a node which is left out."""
         read = set(onnx_file.tensors_read(node))
-        if node.op_type not in CONVERTERS:
+        if node.op_type not in {*CONVERTERS, *EXPANDERS}:
             return bool(read & self.unfolded) and node.op_type in onnx_constants.FOLDED and self._would_fold(node)
         return bool(read & self.unfolded) or any(not self._dtype(name) for name in read & self.cut)
 
@@ -159,28 +164,43 @@ class _Importer(Tensors):
                 self.graph.dtypes[name] = INDEX_DTYPE
             self._add_port(self.graph.inputs, name)
 
-    def _visit(self, node: onnx.NodeProto) -> None:
+    def _visit(self, node: onnx.NodeProto, opset: int) -> None:
+        """Imports a node of the file or of an expansion, by the rules of that opset."""
         if missing := [name for name in onnx_file.tensors_read(node) if name not in self.types]:
             raise InputError(f"its input {missing[0]!r} is written by no node; the file is damaged")
         if node.domain not in onnx_file.STANDARD_DOMAINS:
             raise InputError(f"operators of the domain {node.domain!r} are not supported")
         if twice := [name for name in node.output if name in self.types]:
             raise InputError(f"its output {twice[0]!r} is written twice; the file is damaged")
-        node.domain = ""
+        node.domain, outer = "", self.opset
+        if onnx_opsets.is_outdated(node.op_type, opset):
+            opset = onnx_opsets.upgrade(Expansion(node, opset, self, self._visit))
+        self.opset = opset
+        try:
+            self._import(node)
+        finally:
+            self.opset = outer
+
+    def _import(self, node: onnx.NodeProto) -> None:
         if node.op_type == "CastLike" and len(node.input) == 2 and (element := self._element(node.input[1])):
             node.op_type = "Cast"
             node.attribute.append(onnx.helper.make_attribute("to", element))
             del node.input[1]
         inputs = [self.aliases.get(name, name) for name in node.input]
         read = {name: self.aliases.get(name, name) for name in onnx_file.tensors_read(node)}
-        if node.op_type == "If" and inputs and inputs[0] in self.graph.constants:
-            return self._inline_branch(node, bool(self.graph.constants[inputs[0]].any()))
-        if node.op_type == "If" and inputs and inputs[0] in self.computed:
-            raise cannot_stay_open("its condition", self.computed[inputs[0]])
-        self._infer(node)
-        if all(tensor in self.graph.constants for tensor in read.values()):
-            return self._fold(node, {name: self.graph.constants[tensor] for name, tensor in read.items()})
         source = Source(node, inputs, self.graph, self.opset, self.computed)
+        if node.op_type == "If":
+            return self._inline_branch(node, bool(source.constant(0, "condition").any()))
+        self._infer(node)
+        if node.op_type == "Identity" and inputs[0] in self.containers:
+            return self.bind(node.output[0], node.input[0])
+        is_constant = all(tensor in self.graph.constants for tensor in read.values())
+        if is_constant and onnx_constants.is_folded(node.op_type, self.opset):
+            return self._fold(node, {name: self.graph.constants[tensor] for name, tensor in read.items()})
+        if node.op_type in EXPANDERS:
+            return self._expand(node, EXPANDERS[node.op_type])
+        if is_constant:
+            return self._inline_function(node, onnx_constants.why_not_folded(node.op_type, self.opset))
         if node.op_type in ("Shape", "Size"):
             sizes = source.shape()[source.attribute("start") : source.attribute("end")]
             values, shape = (sizes, [len(sizes)]) if node.op_type == "Shape" else ([math.prod(sizes)], [])
@@ -213,11 +233,24 @@ class _Importer(Tensors):
         if len(branch.output) != len(node.output):
             raise InputError(f"its {wanted} does not give its outputs; the file is damaged")
         onnx_file.rename_own_tensors(branch, f"@{next(iter(node.output), '')}")
-        self._add_initializers(branch)
+        self.add_initializers(branch)
         self._walk(branch)
         for outer, inner in zip(node.output, branch.output, strict=True):
-            self.types[outer] = self.types.get(inner.name, onnx.TypeProto())
-            self._alias(outer, self.aliases.get(inner.name, inner.name))
+            self.bind(outer, inner.name)
+
+    def _inline_function(self, node: onnx.NodeProto, otherwise: str) -> None:
+        """`otherwise` is the refusal if the standard does not define the operator by others."""
+        if not has_function_body(node.op_type, self.opset):
+            raise InputError(otherwise)
+        self._expand(node, function_body)
+
+    def _expand(self, node: onnx.NodeProto, expander: Expander) -> None:
+        expansion = Expansion(node, self.opset, self, self._visit)
+        results = expander(expansion)
+        expansion.refuse_unread()
+        for name, result in zip(node.output, [results] if isinstance(results, str) else results, strict=False):
+            if name not in ("", result):
+                self.bind(name, result)
 
     def _infer(self, node: onnx.NodeProto) -> None:
         """Checks the node against its schema, and gives its outputs their types."""
@@ -239,7 +272,7 @@ class _Importer(Tensors):
                 node,
                 types,
                 values,
-                opset_imports=list(self.model.opset_import),
+                opset_imports=[onnx.helper.make_opsetid("", self.opset), *self.other_domains],
                 ir_version=self.model.ir_version,
             )
         except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError, RuntimeError) as error:
@@ -254,7 +287,7 @@ class _Importer(Tensors):
 
     def _convert(self, node: onnx.NodeProto, source: Source) -> None:
         if node.op_type not in CONVERTERS:
-            raise InputError("this operator is not supported")
+            return self._inline_function(node, "this operator is not supported")
         inputs = source.inputs
         if not inputs or not self._element(node.input[0]):
             raise UnknownShapeError(next(iter(inputs), ""))
@@ -265,8 +298,7 @@ class _Importer(Tensors):
     def _add_nodes(self, node: onnx.NodeProto, source: Source, result: str) -> None:
         """Takes what a converter made of the node. `result` is the tensor that is its first output."""
         result = source.named(result)
-        if source.unread:
-            raise InputError(f"the attribute {', '.join(map(repr, source.unread))} is not supported")
+        source.refuse_unread()
         for position, name in enumerate(node.output):
             if name:
                 tensor = name if position else result
@@ -274,6 +306,7 @@ class _Importer(Tensors):
                 self._set_shape(name, self.graph.shapes.get(tensor), element)
                 if tensor != name:
                     self._alias(name, tensor)
+                self._settle_if_empty(name)
         self.graph.nodes += source.nodes
 
     def _check_types(self, node: onnx.NodeProto, source: Source) -> None:

@@ -50,6 +50,10 @@ class Source:
         value = self.unread.pop(name, default)
         return value.decode(errors="replace") if isinstance(value, bytes) else value
 
+    def refuse_unread(self) -> None:
+        if self.unread:
+            raise InputError(f"the attribute {', '.join(map(repr, self.unread))} is not supported")
+
     def has_input(self, position: int) -> bool:
         return position < len(self.inputs) and bool(self.inputs[position])
 
@@ -154,14 +158,6 @@ class Source:
             raise InputError(f"the axes {list(given)} are not distinct axes of the shape {self.shape()}")
         return [axis % rank for axis in given]
 
-    def channel_constants(self, *roles: str) -> list[Array]:
-        """The inputs after the first, which have a value for each of its channels, shaped to broadcast to it."""
-        arrays, channels = [self.constant(i, role) for i, role in enumerate(roles, 1)], self.shape()[1:2] or (1,)
-        self.fixed(channels[0], "its number of channels")
-        if any(array.shape != channels for array in arrays):
-            raise InputError(f"its {', '.join(roles)} must each have the shape {channels}")
-        return [array.astype(np.float64).reshape(-1, *(1,) * (len(self.shape()) - 2)) for array in arrays]
-
     def new_constant(self, value: Array | float, dtype: str = "f32") -> str:
         """Floats are held in f32, whatever their dtype."""
         name = self.graph.new_tensor(self.outputs[0], np.shape(value), dtype)
@@ -175,8 +171,11 @@ class Source:
         dtype = dtype or self.dtype_of(node.inputs[0])
         node.outputs = node.outputs or [self.graph.new_tensor(self.outputs[0], shape, dtype)]
         node.labels = [self.label]
-        if 0 in shape:
-            raise InputError(f"its output would be empty, with the shape {shape}")
+        if 0 in shape:  # there is nothing to compute, and a Concat passes over the result
+            self.graph.shapes.update(dict.fromkeys(node.outputs, shape))
+            return node.outputs[0]
+        if empty := [name for name in node.inputs if 0 in self.graph.shapes.get(name, ())]:
+            raise InputError(f"it makes a result of an empty tensor, whose shape is {self.shape(empty[0])}")
         if open_data := [self.computed[name] for name in node.inputs if name in self.computed]:
             raise cannot_stay_open("its data", *open_data)
         if isinstance(node, Layer | Operation):

@@ -1,9 +1,11 @@
 """What is known of a file's tensors during its import: types, shapes, values, and which are inputs and outputs."""
 
+import itertools
 import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import onnx
 
 from kernelwright.errors import InputError
@@ -16,6 +18,8 @@ from kernelwright.model.typical_sizes import default_symbol
 from kernelwright.ops.dtypes import Array
 from kernelwright.ops.problem import MAX_ELEMENTS
 from kernelwright.ops.sizes import Size, symbol, symbols
+
+_NO_TENSOR = "is a sequence or an optional, which only the nodes inside a model may pass on; use tensors"
 
 
 def type_name(element: int) -> str:
@@ -49,9 +53,11 @@ class Tensors:
         self.aliases: dict[str, str] = {}
         self.computed: dict[str, Array] = {}  # the tensors that the file computes from open sizes
         self.open_sizes: dict[str, Size] = {}  # by their text, which ONNX's inference passes on as a name
+        self.containers: dict[str, tuple[str, ...]] = {}  # the tensors in each sequence and optional
         self.typical_values = typical_values
+        self._numbers = itertools.count()
 
-        self._add_initializers(graph)
+        self.add_initializers(graph)
         inputs = onnx_file.graph_inputs(graph)
         inner = (name for node in graph.node for name in node.output)
         self.given = onnx_file.checked_shapes(shapes, (value.name for value in inputs), inner)
@@ -132,7 +138,41 @@ class Tensors:
         if tensor in self.graph.dtypes:
             self.graph.dtypes[name] = self.graph.dtypes[tensor]
 
-    def _add_initializers(self, graph: onnx.GraphProto) -> None:
+    def resolved(self, name: str) -> str:
+        """The tensor's name in the graph."""
+        return self.aliases.get(name, name)
+
+    def bind(self, name: str, other: str) -> None:
+        """Makes `name` another name of a tensor or a sequence that the walk has met."""
+        self.types[name] = self.types.get(other, onnx.TypeProto())
+        self._alias(name, self.resolved(other))
+
+    def new_name(self, hint: str) -> str:
+        while (name := f"{hint}@{next(self._numbers)}") in self.types:
+            pass
+        return name
+
+    def new_value(self, value: Any, like: str = "") -> str:
+        """A constant, or a tensor of open sizes. Floats take the type of the tensor `like`."""
+        name, array = self.new_name("value"), np.asarray(value)
+        if array.dtype == object or not array.size:
+            self._set_computed(name, array, onnx.TensorProto.INT64)
+        elif array.dtype.kind == "f":
+            dtype = onnx.helper.tensor_dtype_to_np_dtype(self._element(like) or onnx.TensorProto.FLOAT)
+            with np.errstate(over="ignore"):
+                self._set_constant(name, array.astype(dtype))
+        else:
+            self._set_constant(name, array)
+        return name
+
+    def _settle_if_empty(self, name: str) -> None:
+        """An empty tensor of a fixed shape is a constant, so that what is computed from it alone is folded."""
+        shape = self.graph.shapes.get(name, ())
+        if 0 in shape and not any(isinstance(size, Size) for size in shape):
+            self.aliases.pop(name, None)
+            self._set_constant(name, np.empty(shape, onnx.helper.tensor_dtype_to_np_dtype(self._element(name))))
+
+    def add_initializers(self, graph: onnx.GraphProto) -> None:
         for name, tensor in onnx_file.initializers(graph).items():
             try:
                 self._set_constant(name, onnx_file.array(tensor))
@@ -142,6 +182,8 @@ class Tensors:
 
     def _add_input(self, name: str, type_: onnx.TypeProto) -> None:
         self.types[name] = type_
+        if type_.WhichOneof("value") in ("sequence_type", "optional_type"):
+            return self.faults.append(f"input {name!r} {_NO_TENSOR}")
         if not self._dtype(name):
             self.faults.append(f"input {name!r} {self._unsupported_type(name)}")
         try:
@@ -155,6 +197,8 @@ class Tensors:
     def _add_output(self, name: str) -> None:
         if name not in self.types:
             self.faults.append(f"output {name!r} is written by no node; the file is damaged")
+        elif self.resolved(name) in self.containers:
+            self.faults.append(f"output {name!r} {_NO_TENSOR}")
         elif self._element(name) and not self._dtype(name) and self._known(name) is not None:
             self.faults.append(f"output {name!r} {self._unsupported_type(name)}")
         elif (computed := self.computed.get(self.aliases.get(name, name))) is not None:

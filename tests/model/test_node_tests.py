@@ -19,7 +19,8 @@ from tests.support.node_tests import PAGE, ROWS, node_tests
 # Why a test may be left out: the words in the docs, and a pattern for the refusal.
 ANY_OPERATOR = {
     "float, float16, double, bool or an integer": "has the type|takes only floats|a cast to",
-    "opset 11": r"has opset \d+, but",
+    "No input or output is a sequence or an optional": "is a sequence or an optional",
+    "opset 7": r"has opset \d+, but",
     "empty results": "empty|has no shape|cannot turn",
 }
 # The same, where the words are in the operator's row. Each of these must keep some test out.

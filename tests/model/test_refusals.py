@@ -82,7 +82,6 @@ def test_layer_after_an_unknown_shape_says_how_to_get_it_and_other_nodes_share_a
         (lambda n, x: n("Pow", x, 2.2), "multiple of 0.5"),
         (lambda n, x: n("Gather", x, [0, 1, 3], axis=1), "evenly spaced"),
         (lambda n, x: n("Gather", x, 4, axis=1), "beyond axis 1"),
-        (lambda n, x: n.several("LayerNormalization", 2, x, n.random(6))[1], "training"),
         (lambda n, x: n("Add", x, n("RandomNormal", shape=[1])), "RandomNormal"),
         (lambda n, x: n("Add", x, n.random(5)), "Incompatible dimensions"),
         (lambda n, x: n("Add", x, "nowhere"), "'nowhere' is written by no node"),
@@ -113,9 +112,9 @@ def test_open_dimensions_need_shapes_that_fit_the_file(shapes, words, tmp_path):
 
 
 def test_old_opset_other_dtypes_and_weights_beyond_f16_are_refused(tmp_path):
-    old, large = Builder(10), Builder()
+    old, large = Builder(6), Builder()
     message = refusal(saved(old.model(old("Relu", old.input(SHAPE))), tmp_path))
-    assert "opset 10" in message and "version_converter" not in message  # it can change a model's results
+    assert "opset 6" in message and "version_converter" not in message  # it can change a model's results
     path = saved(large.model(large("Conv", large.input(SHAPE), np.full((1, 4, 1, 1), 1e6))), tmp_path)
     assert "choose from f32, f16" in refusal(path, dtype="u8")
     assert "conv0 are too large for f16" in refusal(path, dtype="f16")

@@ -46,11 +46,11 @@ def _array(value):
     return np.asarray(value, np.float32 if np.asarray(value).dtype == float else None)
 
 
-def case(*inputs, outputs=1, since=11, until=999, **named):
+def case(*inputs, outputs=1, since=7, until=999, **named):
     return Case(inputs, named, outputs, range(since, until + 1))
 
 
-def each(*inputs, outputs=1, since=11, **options):
+def each(*inputs, outputs=1, since=7, **options):
     """A case for every combination of the options' values. None leaves an option out."""
     rows = (dict(zip(options, values, strict=True)) for values in itertools.product(*options.values()))
     return [
@@ -109,7 +109,10 @@ def _arithmetic():
         "Shrink": each(X, bias=[None, 0.3], lambd=[None, 1.0]),
         "PRelu": [case(X, Y), case(X, floats(4)), case(floats(2, 3, 3), floats(3))],
         "Where": [case(FLAGS, X, Y), case(FLAGS, 1, M)],
-        "Dropout": each(X, ratio=[None, 0.5], training_mode=[None, False], seed=[None, 1]),
+        "Dropout": [
+            *each(X, ratio=[None, 0.5], training_mode=[None, False], seed=[None, 1]),
+            case(X, outputs=2, since=12),
+        ],
         "MatMul": [case(X, floats(4, 5)), case(X, floats(4)), case(floats(3), X), case(N, integers(2, 4, 2))],
         "Gemm": each(
             floats(3, 3),
@@ -142,11 +145,15 @@ def _reductions():
         yield op, [*each(X, axis=[0, 1, -1], exclusive=[None, 1], reverse=[None, 1]), case(np.int32(N), 1)]
     epsilon = [None, 0.25]
     yield from {
-        "TopK": each(np.round(X), [2], outputs=2, axis=AXES, largest=[None, 0], sorted=[None, 1]),
+        "TopK": [
+            *each(np.round(X), [2], outputs=2, axis=AXES, largest=[None, 0], sorted=[None, 1]),
+            *each(np.round(X), k=[2], outputs=2, axis=AXES),
+        ],
         "Unique": each(N[:, :, :2] // 6, outputs=4, axis=[None, 1], sorted=[None, 0]),
-        "BatchNormalization": each(
-            X, *floats(3, 3), POSITIVE[0, :, 0], epsilon=epsilon, momentum=[None, 0.5], training_mode=[None, 0]
-        ),
+        "BatchNormalization": [
+            *each(X, *floats(3, 3), POSITIVE[0, :, 0], epsilon=epsilon, momentum=[None, 0.5], training_mode=[None, 0]),
+            case(X, *floats(3, 3, 4), POSITIVE[0], spatial=0),
+        ],
         "InstanceNormalization": each(IMAGE, *floats(2, 4), epsilon=epsilon),
         "GroupNormalization": each(IMAGE, *floats(2, 4), num_groups=[1, 2], epsilon=epsilon, stash_type=[None, 1]),
         "LayerNormalization": [
@@ -198,14 +205,15 @@ def _arrays():
         ],
         "Slice": [
             case(X, [1], [9]),
+            *each(X, starts=[[0, -3]], ends=[[-1, 2**63 - 1]], axes=[None, [2, 1]]),
             case(X, [0, -3], [-1, 2**63 - 1], [2, -2], [2, 1]),
             *(case(X, [start], [end], [2], [-1]) for start, end in ((-1, -(2**63) + 1), (9, 0), (-9, -9), (2, -9))),
         ],
         "Expand": [case(Y, [2, 1, 4]), case(X, [1]), case(X, [3, 1])],
         "Tile": [case(X, [2, 1, 3])],
         "Pad": [
-            *each(X, [0, 1, 2, 1, 0, 3], mode=[None, "reflect", "edge"]),
-            *each(X, [0, -1, 2, 0, 1, -1], mode=[None, "edge"]),
+            *each(X, pads=[[0, 1, 2, 1, 0, 3]], mode=[None, "reflect", "edge"]),
+            *each(X, pads=[[0, -1, 2, 0, 1, -1]], mode=[None, "edge"], value=[None, 1.5]),
             case(X, [0, 1, 2, 1, 0, 3], mode="wrap", since=19),
             case(X, [0, 1, 2, 1, 0, 3], 1.5),
             case(X, [1, 2, 0, 3], axes=[-1, 1]),
@@ -330,6 +338,7 @@ def _images():
         yield "Resize", each(IMAGE, mode=["cubic"], cubic_coeff_a=[-0.5], exclude_outside=[None, 1], **target)
         symmetric = {"coordinate_transformation_mode": ["half_pixel_symmetric"], "since": 19}
         yield "Resize", each(IMAGE, mode=["linear"], **symmetric, **target)
+    yield "Upsample", each(IMAGE, scales=[[1, 1, 2, 3.0], [1, 1, 1.5, 1]], mode=[None, "linear"])
     roundings = ["floor", "ceil", "round_prefer_ceil", "round_prefer_floor"]
     crop = {"coordinate_transformation_mode": "tf_crop_and_resize", "roi": [0, 0, 0.2, -0.3, 1, 1, 0.9, 1.2]}
     yield (

@@ -1,0 +1,104 @@
+"""Loop and Scan, unrolled: the body's nodes are imported once for each trip."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import onnx
+
+from kernelwright.errors import InputError
+from kernelwright.model.onnx_expansion import Expander, Expansion
+
+# Trips on constants leave nothing to run, so far more of them are allowed than of the nodes that trips add.
+MAX_TRIPS, MAX_NODES = 100_000, 10_000
+
+
+def _trips(node: Expansion, count: int | None) -> Iterator[int]:
+    """Counts the trips, without end for None, and refuses a loop that grows too long."""
+    before = len(node.graph.nodes)
+    for trip in itertools.count() if count is None else range(count):
+        if trip >= MAX_TRIPS or len(node.graph.nodes) - before > MAX_NODES:
+            raise InputError(
+                f"it is too long to unroll: the limits are {MAX_TRIPS} trips and {MAX_NODES} steps of computation; "
+                "export its body as a model, and call that in a loop"
+            )
+        yield trip
+
+
+def _run(node: Expansion, body: onnx.GraphProto, inputs: Sequence[str], more_outputs: int = 0) -> list[str]:
+    results = node.run(body, inputs)
+    if len(results) != len(node.outputs) + more_outputs:
+        raise InputError("its body does not give its outputs; the file is damaged")
+    return results
+
+
+def _columns(node: Expansion, rows: Sequence[Sequence[str]], states: int) -> list[Sequence[str]]:
+    """For each output after the states, what the trips gave."""
+    if not rows and any(node.outputs[states:]):
+        raise InputError("it makes no trip, so the shapes of its outputs are not known")
+    return list(zip(*rows, strict=True))
+
+
+def loop(node: Expansion) -> list[str]:
+    body, state, rows = node.attribute("body"), list(node.proto.input[2:]), list[list[str]]()
+    if not (node.has_input(0) or node.has_input(1)):
+        raise InputError("it has neither a trip count nor a condition, so it never ends")
+    counts, going = node.integers(0, "trip count"), bool(node.scalar(1, "condition", True))
+    for trip in _trips(node, counts[0] if counts else None) if going else ():
+        counters = map(node.tensors.new_value, (trip, True))
+        condition, *results = _run(node, body, [*counters, *state], 1)
+        state = results[: len(state)]
+        rows.append(results[len(state) :])
+        if (value := node.value(condition)) is None:
+            raise InputError("the condition that its body gives must be known at load, not computed from the inputs")
+        if not value.all():
+            break
+    return [*state, *(node.stacked(column, 0) for column in _columns(node, rows, len(state)))]
+
+
+def _listed(node: Expansion, attribute: str, count: int) -> list[int]:
+    values: list[int] = node.attribute(attribute) or [0] * count
+    if len(values) != count:
+        raise InputError(f"{attribute} {values} must have {count} values")
+    return values
+
+
+def _scan(node: Expansion, inputs: Sequence[str], body: Any, reads: list[Any], writes: list[Any]) -> list[str]:
+    """`reads` and `writes` have (axis, whether it goes backwards) for each input and output that is scanned."""
+    states = len(inputs) - len(reads)
+    state, scanned, rows = list(inputs[:states]), list(zip(inputs[states:], reads, strict=True)), list[list[str]]()
+    lengths = {node.fixed(node.shape(name)[axis], "the length that it scans") for name, (axis, _) in scanned}
+    if len(lengths) != 1:
+        raise InputError(f"the inputs that it scans must be equally long, not {sorted(lengths)}")
+    for trip in _trips(node, lengths.pop()):
+        slices = [node("Gather", name, ~trip if backwards else trip, axis=axis) for name, (axis, backwards) in scanned]
+        results = _run(node, body, [*state, *slices])
+        state = results[:states]
+        rows.append(results[states:])
+    columns = zip(_columns(node, rows, states), writes, strict=False)
+    return [*state, *(node.stacked(column[:: -1 if backwards else 1], axis) for column, (axis, backwards) in columns)]
+
+
+def scan(node: Expansion) -> list[str]:
+    reads = node.attribute("num_scan_inputs")
+    sides = [
+        list(zip(_listed(node, f"scan_{side}_axes", n), _listed(node, f"scan_{side}_directions", n), strict=True))
+        for side, n in (("input", reads), ("output", len(node.outputs) - len(node.inputs) + reads))
+    ]
+    return _scan(node, node.proto.input, node.attribute("body"), *sides)
+
+
+def batched_scan(node: Expansion) -> list[str]:
+    """In opset 8 every tensor begins with a batch, and the axis that is scanned comes next."""
+    if node.has_input(0):
+        raise InputError("sequence_lens is not supported")
+    body, inputs = node.attribute("body"), node.proto.input[1:]
+    reads = [(0, backwards) for backwards in _listed(node, "directions", node.attribute("num_scan_inputs"))]
+    rows = [
+        _scan(node, [node("Gather", name, item) for name in inputs], body, reads, [(0, False)] * len(node.outputs))
+        for item in _trips(node, node.fixed(node.shape(1)[0], "its batch"))
+    ]
+    return [node.stacked(column, 0) for column in zip(*rows, strict=True)]
+
+
+EXPANDERS: dict[str, Expander] = {"Loop": loop, "Scan": lambda node: (scan if node.opset > 8 else batched_scan)(node)}
