@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -27,6 +27,21 @@ class Blueprint:
     buffers: tuple[Buffer, ...] = ()  # packed and scratch; the renderer adds the problem's tensors
     text: str | None = None  # a user's own template; `template` is then only its name in messages
     includes: tuple["Include", ...] = ()  # kernels whose source goes above the template's
+
+    def for_inputs(self, inputs: Iterable[str]) -> "Blueprint":
+        """Setup launches that read one of these buffers, or its packed form, run at each call and pack into scratch.
+
+        So an algorithm that packs constant weights also serves a problem whose weights are an input.
+        """
+        varying, once, each_call = set(inputs), list[Launch](), list[Launch]()
+        for launch in self.setup:
+            if varying.isdisjoint(launch.args):
+                once.append(launch)
+            else:
+                each_call.append(launch)
+                varying.update(launch.writes)
+        buffers = (buffer._replace(role="scratch") if buffer.name in varying else buffer for buffer in self.buffers)
+        return replace(self, setup=tuple(once), launches=(*each_call, *self.launches), buffers=tuple(buffers))
 
 
 class Include(NamedTuple):
@@ -79,6 +94,11 @@ class Algorithm(Generic[P]):
             params = dict(zip(space, values, strict=True))
             if self.legal(problem, target, params):
                 yield Variant(self.name, params)
+
+    def cheapest(self, problem: P, target: Target) -> list[Params]:
+        """Guesses for a space that is small enough to estimate as a whole."""
+        points = [variant.params for variant in self.variants(problem, target)]
+        return sorted(points, key=lambda params: self.cost(problem, target, params))[:3]
 
     def shuffled(self, problem: P, target: Target) -> Iterator[Variant | None]:
         """`variants` in random order, so any beginning is a fair sample. None stands for a run of illegal points."""

@@ -91,6 +91,9 @@ class Launch(NamedTuple):
 
     After its buffers, an OpenCL function gets a ulong for each of `offsets`: the byte at which that buffer's data
     starts. An arena then needs no sub-buffers, which cost NVIDIA's driver 40 µs a launch where they overlap.
+
+    A launch is repeated if `grid` has one more axis than `local`. Its last length is then the number of runs. Each
+    run ends before the next starts, and the function has the run's number as `repeat`.
     """
 
     function: str
@@ -100,6 +103,14 @@ class Launch(NamedTuple):
     local: tuple[int, ...] | None = None
     offsets: tuple[str, ...] = ()
     takes_sizes: bool = False  # the kernel's `extents`, as one more argument
+
+    @property
+    def is_repeated(self) -> bool:
+        return self.local is not None and len(self.grid) > len(self.local)
+
+    def repeated(self, count: Extent) -> "Launch":
+        """The launch, to be run `count` times in a row. With no `local`, its groups have one task or work item."""
+        return self._replace(grid=(*self.grid, count), local=self.local or (1,) * len(self.grid))
 
 
 @dataclass(frozen=True)

@@ -93,6 +93,7 @@ def _bind(
     problem: Problem, target: Target, blueprint: Blueprint
 ) -> tuple[Dialect, tuple[Launch, ...], tuple[Launch, ...]]:
     """The dialect that knows the kernel's buffers, and the setup and other launches as its language makes them."""
+    blueprint = blueprint.for_inputs(tensor.name for tensor in problem.inputs)
     tensors: dict[Role, Any] = {
         "input": problem.inputs,
         "output": problem.outputs,
@@ -113,6 +114,11 @@ def _render_body(problem: Problem, params: Params, blueprint: Blueprint, dialect
     parts = []
     for include in blueprint.includes:
         included, _, _ = _bind(include.problem, dialect.target, include.blueprint)
+        # Its functions take what the outer kernel's launches pass, under their own names.
+        for function, inner in included.launches.items():
+            outer = dialect.launches[function]
+            offsets = tuple(inner.args[outer.args.index(name)] for name in outer.offsets)
+            included.launches[function] = inner._replace(offsets=offsets, takes_sizes=outer.takes_sizes)
         parts.append(_render_body(include.problem, include.params, include.blueprint, included))
         dialect.helpers |= included.helpers
     context = {"problem": problem, "target": dialect.target, "dialect": dialect, **params, **blueprint.context}

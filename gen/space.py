@@ -6,6 +6,9 @@ from kernelwright.gen.registry import algorithms
 from kernelwright.gen.target import Target
 from kernelwright.ops import Problem
 
+# Packing goes element by element, and takes as long as writing its result this many times.
+_PACKING_PASSES = 4
+
 
 class VariantSpace:
     """The legal variants of one problem on one target."""
@@ -21,7 +24,12 @@ class VariantSpace:
 
     def cost(self, variant: Variant) -> float:
         """Estimated seconds."""
-        return self.algorithms[variant.algorithm].cost(self.problem, self.target, variant.params)
+        algorithm, rates = self.algorithms[variant.algorithm], self.target.rates
+        seconds = algorithm.cost(self.problem, self.target, variant.params)
+        if any(tensor.name == "weights" for tensor in self.problem.inputs):  # they are packed at each call
+            buffers = algorithm.blueprint(self.problem, self.target, variant.params).buffers
+            seconds += _PACKING_PASSES * sum(b.nbytes for b in buffers if b.role == "packed") / rates.bandwidth
+        return seconds
 
     def guesses(self) -> list[Variant]:
         """Every algorithm's legal guesses, the cheapest first. Those whose scratch has no bound come last."""

@@ -106,6 +106,7 @@ class CDialect(Dialect):
         parameters = [
             *self.parameters(launch.args, launch.writes),
             *["SIZES_PARAMETER"] * launch.takes_sizes,
+            *["int repeat"] * launch.is_repeated,
             "ptrdiff_t task",
         ]
         return f"static void {function}(\n    " + ",\n    ".join(parameters) + ")"

@@ -54,4 +54,6 @@ class OpenCLDialect(Dialect):
         launch, lines = self.launches[function], [super().begin(function)]
         for name in launch.offsets:
             lines.append(f"    ADVANCE({name}, {self._pointee(name, launch.writes)}, {name}_at);")
+        if launch.is_repeated:  # each run has the length 1 on the last axis, and its number as the offset there
+            lines.append(f"    const int repeat = get_global_id({len(launch.grid) - 1});")
         return "\n".join(lines)

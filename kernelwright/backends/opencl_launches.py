@@ -5,7 +5,7 @@ import inspect
 import os
 import threading
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -82,11 +82,24 @@ class Function:
         """A call that sets an argument to what the array holds at the time of that call."""
         return self.handle, index, ctypes.c_size_t(value.nbytes), _pointer(value)
 
-    def launching(self, queue: Any, grid: Array) -> Call:
-        """A call that enqueues the launch, on the grid that the array holds at the time of that call."""
+    def launching(self, queue: Any, grid: Array) -> Callable[[], list[Call]]:
+        """Gives the calls that enqueue the launch on the grid that the array holds. Ask again when that changes."""
         axes, group = len(self.launch.grid), self.launch.local
-        local = (ctypes.c_size_t * axes)(*group) if group else None
-        return ctypes.c_void_p(queue.int_ptr), self.handle, axes, None, _pointer(grid), local, 0, None, None
+        sizes = ctypes.c_size_t * axes
+        head = ctypes.c_void_p(queue.int_ptr), self.handle, axes
+        if not self.launch.is_repeated:
+            calls: list[Call] = [(*head, None, _pointer(grid), group and sizes(*group), 0, None, None)]
+            return lambda: calls
+        calls, one_run, local = [], sizes(), sizes(*group or (), 1)
+
+        def repeats() -> list[Call]:
+            *lengths, count = grid[:axes].tolist()
+            one_run[:] = [*lengths, 1]
+            for repeat in range(len(calls), count):
+                calls.append((*head, sizes(*[0] * len(lengths), repeat), one_run, local, 0, None, None))
+            return calls[:count]
+
+        return repeats
 
 
 def run_launches(queue: Any, program: Any, launches: Sequence[Launch], arrays: Mapping[str, DeviceArray]) -> None:
@@ -95,7 +108,7 @@ def run_launches(queue: Any, program: Any, launches: Sequence[Launch], arrays: M
         function, grid = Function(program, launch), np.array(launch.grid, np.uintp)
         for name in launch.args:
             function.set_array(name, arrays[name])
-        _call_each(_driver().clEnqueueNDRangeKernel, [function.launching(queue, grid)], "launching a kernel")
+        _call_each(_driver().clEnqueueNDRangeKernel, function.launching(queue, grid)(), "launching a kernel")
     queue.finish()
 
 
@@ -121,13 +134,13 @@ class Launches:
         self._users: list[list[tuple[Function, str]]] = [[] for _ in range(port_count)]  # each port's arguments
         self._arena_calls: list[Call] = []
         self._size_calls: list[list[Call]] = []  # for each step
-        self._launch_calls: list[list[Call]] = []  # for each step
+        self._launchings: list[list[Callable[[], list[Call]]]] = []  # for each step
         self._running_calls: list[Call] = []
         self._enqueue = _driver().clEnqueueNDRangeKernel
         extents, grids, offsets = self._extents, self._grids, self._offsets
         for step, kernel in zip(steps, kernels, strict=True):
             self._size_calls.append([])
-            self._launch_calls.append([])
+            self._launchings.append([])
             for launch in kernel.launches:
                 self._record(queue, step, launch, extents[: len(kernel.extents)], grids, offsets)
                 grids = grids[len(launch.grid) :]
@@ -149,7 +162,7 @@ class Launches:
                 self._kept.append(function.set_array(name, step.arrays[name]))
         if launch.takes_sizes:
             self._size_calls[-1].append(function.setting(count + len(launch.offsets), extents))
-        self._launch_calls[-1].append(function.launching(queue, grid))
+        self._launchings[-1].append(function.launching(queue, grid))
 
     def resize(self, geometry: Geometry, arena: DeviceArray) -> None:
         """The driver copies a launch's arguments when it is enqueued, so this does not disturb earlier launches."""
@@ -160,8 +173,11 @@ class Launches:
             self._arena[0] = arena.base_data.int_ptr
             calls += self._arena_calls
         _set_arguments(calls)
-        self._running_calls = [call for step in running for call in self._launch_calls[step]]
+        self._running_calls = self._launch_calls(running)
         self.geometry, self.has_arena = geometry, True
+
+    def _launch_calls(self, steps: Iterable[int]) -> list[Call]:
+        return [call for step in steps for launching in self._launchings[step] for call in launching()]
 
     def bind(self, port: int, array: DeviceArray) -> list[Any]:
         """Returns the buffers that the caller must keep alive."""
@@ -171,4 +187,4 @@ class Launches:
         _call_each(self._enqueue, self._running_calls, "launching a kernel")
 
     def enqueue_step(self, step: int) -> None:
-        _call_each(self._enqueue, self._launch_calls[step], "launching a kernel")
+        _call_each(self._enqueue, self._launch_calls([step]), "launching a kernel")

@@ -19,17 +19,31 @@ typedef void kw_parallel(kw_task *function, void *const *buffers, ptrdiff_t task
 % for entry, launches in entries.items():
     % for step, launch in enumerate(launches):
 
+        % if launch.is_repeated:
+static void kw_${entry}_step${step}(void *const *buffers_and_repeat, ptrdiff_t task, int thread) {
+    void *const *buffers = buffers_and_repeat[0];
+    (void)thread;
+${read_sizes(launch.takes_sizes)}\
+    ${launch.function}(${dialect.arguments(launch.function)}, *(const int *)buffers_and_repeat[1], task);
+}
+        % else:
 static void kw_${entry}_step${step}(void *const *buffers, ptrdiff_t task, int thread) {
     (void)thread;
 ${read_sizes(launch.takes_sizes)}\
     ${launch.function}(${dialect.arguments(launch.function)}, task);
 }
+        % endif
     % endfor
 
 void KW_ENTRY(${entry})(void *const *buffers, kw_parallel *parallel, int threads) {
 ${read_sizes(dialect.open_sizes and entry == "run")}\
     % for step, launch in enumerate(launches):
+        % if launch.is_repeated:
+    for (int repeat = 0; repeat < ${launch.grid[1]}; repeat++)
+        parallel(kw_${entry}_step${step}, (void *[]){(void *)buffers, &repeat}, ${launch.grid[0]}, threads);
+        % else:
     parallel(kw_${entry}_step${step}, buffers, ${launch.grid[0]}, threads);
+        % endif
     % endfor
     % if not launches:
     (void)buffers, (void)parallel, (void)threads;

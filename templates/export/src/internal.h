@@ -54,6 +54,7 @@ struct launch {
     const char *function;
     unsigned dimensions;
     size_t local[3];
+    bool repeated; /* the last axis of its grid counts runs. Each has the length 1 there, and its number as offset */
     unsigned buffer_count, offset_count;
     const unsigned short *arguments; /* indices of the buffers that it takes, then of those whose offsets it takes */
 };

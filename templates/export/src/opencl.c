@@ -217,8 +217,13 @@ static kw_status enqueue(kw_cl_plan *plan, const struct geometry *geometry, size
         if (plan->code->extent_count && i >= plan->code->setup_count)
             TRY_CL(clSetKernelArg(plan->functions[i], launch->buffer_count + launch->offset_count,
                                   plan->code->extent_count * sizeof(cl_int), geometry->extents));
-        TRY_CL(clEnqueueNDRangeKernel(plan->queue, plan->functions[i], launch->dimensions, NULL, geometry->grids[i],
-                                      launch->local[0] ? launch->local : NULL, 0, NULL, NULL));
+        const unsigned last = launch->dimensions - 1;
+        size_t grid[3], first_item[3] = {0}, runs = 1;
+        memcpy(grid, geometry->grids[i], sizeof grid);
+        if (launch->repeated) runs = grid[last], grid[last] = 1;
+        for (; first_item[last] < runs; first_item[last]++)
+            TRY_CL(clEnqueueNDRangeKernel(plan->queue, plan->functions[i], launch->dimensions, first_item, grid,
+                                          launch->local[0] ? launch->local : NULL, 0, NULL, NULL));
     }
     return KW_OK;
 }

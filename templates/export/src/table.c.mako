@@ -102,7 +102,11 @@ static const struct launch launches_${unit.name}[] = {
 % for launch in unit.kernel.setup + unit.kernel.launches:
     {
         .function = ${text(launch.function)},
+    % if launch.is_repeated:
+        .dimensions = ${len(launch.grid)}, .local = ${braces((*launch.local, 1))}, .repeated = true,
+    % else:
         .dimensions = ${len(launch.grid)}, .local = ${braces(launch.local)},
+    % endif
         .buffer_count = ${len(launch.args)}, .offset_count = ${len(launch.offsets)},
         .arguments = (const unsigned short[])${braces(unit.arguments(launch))},
     },
