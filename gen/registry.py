@@ -51,6 +51,8 @@ ALGORITHMS: list[tuple[str, tuple[str, ...], tuple[str, ...]]] = [
     ("reduction.opencl.Teams", REDUCTIONS, OPENCL),
     ("matmul.c.Blocked", ("matmul",), C),
     ("matmul.opencl.Direct", ("matmul",), OPENCL),
+    ("recurrent.c.Slices", ("recurrent",), C),
+    ("recurrent.opencl.Slices", ("recurrent",), OPENCL),
 ]
 
 

@@ -34,8 +34,9 @@ def fold(graph: Graph) -> None:
 
 
 def _convolutions(graph: Graph) -> Iterator[tuple[Layer, Convolution]]:
+    """Those whose weights are constant."""
     for node in list(graph.nodes):
-        if isinstance(node, Layer) and isinstance(node.problem, Convolution):
+        if isinstance(node, Layer) and isinstance(node.problem, Convolution) and "weights" in node.operands:
             yield node, node.problem
 
 

@@ -191,7 +191,10 @@ class _Lowering:
     def _emit(
         self, node: Node, problem: Problem, operands: dict[str, Any], values: Sequence[Strided], order: Order
     ) -> None:
-        buffers = [self._dense(value, order, taken.dtype) for value, taken in zip(values, problem.inputs, strict=True)]
+        buffers = [
+            self._dense(value, None if taken.name == "weights" else order, taken.dtype)  # weights have no layout
+            for value, taken in zip(values, problem.inputs, strict=True)
+        ]
         for name, given in zip(node.outputs, problem.outputs, strict=True):
             self.values[name] = self._new(name, self.graph.shapes[name], order, given.dtype)
             buffers.append(self.values[name].buffer)

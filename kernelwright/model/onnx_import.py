@@ -27,6 +27,7 @@ from kernelwright.model import (
     onnx_opsets,
     onnx_pooling,
     onnx_products,
+    onnx_recurrent,
     onnx_reductions,
     onnx_refusals,
     onnx_resize,
@@ -51,6 +52,7 @@ CONVERTERS = (
     | onnx_resize.CONVERTERS
     | onnx_products.CONVERTERS
     | onnx_einsum.CONVERTERS
+    | onnx_recurrent.CONVERTERS
     | onnx_arrays.CONVERTERS
     | onnx_formulas.CONVERTERS
     | onnx_reductions.CONVERTERS

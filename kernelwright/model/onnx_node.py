@@ -199,8 +199,8 @@ class Source:
         return outputs
 
     def named(self, result: str) -> str:
-        """Gives the first output its name in the file, unless it is just another tensor."""
-        if not self.nodes or self.nodes[-1].outputs[0] != result:
+        """Gives the first output its name in the file, unless it has none or is just another tensor."""
+        if not (self.nodes and self.has_output(0)) or self.nodes[-1].outputs[0] != result:
             return result
         self.nodes[-1].outputs[0], self.graph.shapes[self.outputs[0]] = self.outputs[0], self.shape(result)
         self.graph.dtypes[self.outputs[0]] = self.graph.dtypes[result]

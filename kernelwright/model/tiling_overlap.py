@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 from kernelwright.model import graph as nodes
 from kernelwright.model.graph import INDEX_DTYPE, Graph, Layer, Node
 from kernelwright.ops import MaxPool, MaxUnpool, Upsample
+from kernelwright.ops.fused import Fused
 from kernelwright.ops.sizes import Extent, Size, substituted, symbols
 from kernelwright.ops.upsample import exact_scale
 from kernelwright.ops.windows import Period
@@ -242,6 +243,8 @@ class Trace:
 
     def _layer(self, layer: Layer) -> Track:
         problem, (x, *others), shape = layer.problem, layer.inputs, self.shape(layer.outputs[0])
+        if isinstance(problem, Fused) and problem.computed_weights and others.pop(0) in self.tracks:
+            raise _BlockedError("its weights would differ from tile to tile")
         if x not in self.tracks:
             self.tracks[layer.outputs[0]] = next(self.tracks[name] for name in others if name in self.tracks)
             raise _BlockedError(_UNCUT_OPERAND)

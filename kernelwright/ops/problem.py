@@ -26,7 +26,7 @@ _T = TypeVar("_T")
 MAX_ELEMENTS = 2**31 - 2**24
 
 OPERATORS: dict[str, type["Problem"]] = {}
-FUSED: dict[str, type["Problem"]] = {}  # the twins of some of those that have the field `fused`
+FUSED: dict[str, type["Problem"]] = {}  # the twins of some of those that only models use; see fused.py
 
 
 class Tensor(NamedTuple):
@@ -335,6 +335,7 @@ def operators() -> dict[str, type[Problem]]:
         "averaging",
         "reduction",
         "matmul",
+        "recurrent",
         "fused",
     ):
         import_module(f"kernelwright.ops.{module}")
@@ -350,9 +351,10 @@ def problem_from_dict(data: Mapping[str, Any]) -> Problem:
                 raise InputError(f"a problem has no key {key!r}; did you mean 'op'?")
         raise InputError(f"the key 'op' is missing; choose from {', '.join(operators())}")
     op = values.pop("op")
-    classes = OPERATORS if op in list(OPERATORS) and "fused" not in values else operators()
+    is_fused = "fused" in values or "computed_weights" in values
+    classes = OPERATORS if op in list(OPERATORS) and not is_fused else operators()
     cls = classes[fields.choice("op", op, list(classes))]
-    if "fused" in values:
+    if is_fused:
         cls = FUSED.get(cls.op, cls)
     known = {f.name: f for f in dataclasses.fields(cls)}
     for key in values:

@@ -69,7 +69,6 @@ def test_layer_after_an_unknown_shape_says_how_to_get_it_and_other_nodes_share_a
     ("build", "words"),
     [
         (lambda n, x: n("Conv", n("Unsqueeze", x, [2, 3]), n.random(2, 4, 1, 1, 1, 1)), "three spatial axes"),
-        (lambda n, x: n("Conv", x, x), "weights .* must be constant"),
         (lambda n, x: n("Conv", x, n.random(2, 3, 1, 1)), "weights are"),
         (lambda n, x: n("Conv", x, n.random(2, 4, 1, 1), kernel_shape=[3, 3]), "kernel_shape"),
         (lambda n, x: n("Conv", x, n.random(2, 4, 3, 3), auto_pad="VALID", pads=[1] * 4), "pads"),

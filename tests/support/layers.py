@@ -3,6 +3,7 @@
 from kernelwright.ops.arrays import PAD_MODES
 from kernelwright.ops.elementwise import OPERATORS
 from kernelwright.ops.formula import checked_formula, sample_centres
+from kernelwright.ops.recurrent import DIRECTIONS, FUNCTIONS, GATES
 from kernelwright.ops.reduction import OPERATIONS
 from kernelwright.ops.sizes import symbol
 from kernelwright.ops.windows import dense_strides
@@ -125,6 +126,25 @@ def _matmul(rng):
     return {"input": [*a, rows, depth], "other": [*b, depth, columns]}
 
 
+def _recurrent(rng):
+    """Gates get bounded activations, so that the state stays small."""
+    cell, direction = rng.choice(list(GATES)), rng.choice(DIRECTIONS)
+    directions, hidden = 1 + (direction == "bidirectional"), rng.choice([rng.randint(1, 70), 8, 16, 64, 96])
+    gate = [["sigmoid"], ["sigmoid"], ["hard_sigmoid", 0.2, 0.5]]
+    other = [["tanh"], ["tanh"], ["softsign"], ["scaled_tanh", 0.9, 0.7], ["affine", 0.3, 0.1], ["leaky_relu", 0.1]]
+    chosen = [rng.choice(gate if name == "f" and cell != "rnn" else other) for name in FUNCTIONS[cell] * directions]
+    optional = ["weights", "bias", "lengths", "initial_h"] + ["initial_c", "peepholes"] * (cell == "lstm")
+    return {
+        "input": [rng.randint(1, 6), rng.choice([1, 2, 8, rng.randint(1, 40)]), directions * GATES[cell] * hidden],
+        "cell": cell,
+        "direction": direction,
+        "activations": [[[operator, "input0", *numbers]] for operator, *numbers in chosen],
+        "given": [name for name in optional if rng.random() < 0.4],
+        "linear_before_reset": cell == "gru" and rng.random() < 0.5,
+        "input_forget": cell == "lstm" and rng.random() < 0.3,
+    }
+
+
 ARRAY_DRAWERS = {
     "elementwise": _elementwise,
     "concat": _concat,
@@ -134,6 +154,7 @@ ARRAY_DRAWERS = {
     "softmax": _normalization,
     "norm": lambda rng: _normalization(rng) | {"centred": rng.random() < 0.7, "epsilon": rng.choice([1e-5, 1e-3])},
     "matmul": _matmul,
+    "recurrent": _recurrent,
 }
 DRAWERS = ARRAY_DRAWERS | {"average_pool": _average_pool}
 
@@ -163,6 +184,8 @@ def opened(rng, problem):
             for side, lengths in (("before", problem.before), ("after", problem.after))
         }
         return problem.replace(input=sizes, **sides)
+    if problem.op == "recurrent":
+        return problem.replace(input=[*sizes[:2], problem.input[2]])
     if problem.op == "matmul":
         columns = symbol("columns", problem.other[-1]) if rng.random() < 0.7 else problem.other[-1]
         return problem.replace(input=sizes, other=[*alike(problem.other)[:-2], sizes[-1], columns])

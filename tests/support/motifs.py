@@ -354,6 +354,24 @@ def product(net, x):
     return net("Gemm", x, weights, *[net.random(columns)] * net.chance(0.7), **flags)
 
 
+def recurrent(net, x):
+    """The tensor as (steps, batch, features). Large inputs would only saturate the gates."""
+    need(len(net.shape(x)) == 3 and net.peak(x) < 10)
+    (op, gates), hidden = net.pick(("RNN", 1), ("GRU", 3), ("LSTM", 4)), net.pick(1, 3, 8)
+    direction, count = net.pick(("forward", 1), ("reverse", 1), ("bidirectional", 2))
+    weights = [net.random(count, gates * hidden, n, spread=0.5 * n**-0.5) for n in (net.shape(x)[2], hidden)]
+    return net(op, x, *weights, net.random(count, 2 * gates * hidden), hidden_size=hidden, direction=direction)
+
+
+def modulated_convolution(net, x):
+    """Its weights are scaled by a second input, and its bias is a third."""
+    channels, sizes = _image(net, x)
+    need(not net.wide and not net.open_sizes)
+    op, shape = net.pick("Conv", "ConvTranspose"), (channels, channels, *(net.pick(1, min(3, n)) for n in sizes))
+    weights = net("Mul", _weights(net, shape, math.prod(shape[1:])), net.new_input((channels, *(1 for _ in sizes))))
+    return net(op, x, weights, *([net.new_input((channels,))] if net.chance(0.3) else []))
+
+
 def _size(net, x, axis):
     """As a tensor of one element, in the forms that exporters write."""
     match net.draw.randrange(3):
@@ -444,5 +462,6 @@ MOTIFS = {
     **{block: 5, join_branches: 5, activation: 3, with_constant: 3, view: 3, convolution: 2, formula: 2, reshape: 2},
     **dict.fromkeys((concat, pooling, reduction, norm, spelled_out_norm, softmax, product), 1.5),
     **dict.fromkeys((transposed_convolution, batch_norm, unpooling, resize, blocks, pad), 1),
+    **dict.fromkeys((recurrent, modulated_convolution), 1),
 }
 OPEN_MOTIFS = MOTIFS | {skip_connection: 8, computed_size: 6, tokens: 2}

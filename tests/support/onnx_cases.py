@@ -398,8 +398,15 @@ def _signals_and_control():
     }.items()
 
 
+def _recurrent():
+    """test_recurrent.py has their options."""
+    for op, gates in {"RNN": 1, "GRU": 3, "LSTM": 4}.items():
+        weights = floats(1, 3 * gates, 4), floats(1, 3 * gates, 3), floats(1, 6 * gates)
+        yield op, [case(floats(5, 2, 4), *weights, outputs=2, hidden_size=3)]
+
+
 CASES: dict[str, list[Case]] = {}
 for _op, _cases in itertools.chain(
-    _arithmetic(), _reductions(), _arrays(), _conversions(), _images(), _signals_and_control()
+    _arithmetic(), _reductions(), _arrays(), _conversions(), _images(), _signals_and_control(), _recurrent()
 ):
     CASES.setdefault(_op, []).extend(_cases)

@@ -10,14 +10,13 @@ import kernelwright as kw
 from kernelwright.backends.cache import Cache
 from kernelwright.gen.registry import ALGORITHMS, load
 from kernelwright.gen.render import render
-from kernelwright.ops.dtypes import FLOATS
-from kernelwright.ops.problem import ImageProblem, problem_from_dict
+from kernelwright.ops.problem import ImageProblem
 from kernelwright.ops.size_programs import SizeProgram
 from kernelwright.ops.sizes import symbol
 from kernelwright.tuner.check import Bench, Case
 from tests.support import layers
 from tests.support.draws import command_line, run_draws
-from tests.support.problems import MAX_BYTES, MAX_FLOPS, draw_problem, draw_variant
+from tests.support.problems import MAX_BYTES, MAX_FLOPS, draw_problem, draw_variant, maybe_fused
 
 
 def opened(rng, problem):
@@ -50,8 +49,7 @@ def draw_open_pair(rng, path, target, **fixed):
     (ops,), algorithm = [ops for listed, ops, _ in ALGORITHMS if listed == path], load(path)
     for _ in range(1000 if algorithm.open_sizes else 0):
         problem = draw_problem(rng, rng.choice(ops), **fixed)
-        if problem.op.startswith("conv") and problem.dtype in FLOATS and not fixed and rng.random() < 0.25:
-            problem = problem_from_dict(problem.to_dict() | {"activation": None, "fused": layers.formula(rng)[0]})
+        problem = problem if fixed else maybe_fused(rng, problem)
         if (problem := try_opening(rng, problem)) and algorithm.applies(problem, target):
             return problem, draw_variant(rng, algorithm, problem, target)
     return None

@@ -196,14 +196,21 @@ def draw_variant(rng, algorithm, problem, target):
     return rng.choice(guesses)
 
 
+def maybe_fused(rng, problem):
+    """Now and then, a convolution as only models have it: with a formula, with computed weights, or with both."""
+    if not (problem.op.startswith("conv") and problem.dtype in FLOATS and (chance := rng.random()) < 0.35):
+        return problem
+    formula = {"activation": None, "fused": layers.formula(rng)[0]} if chance < 0.25 else {}
+    return problem_from_dict(problem.to_dict() | formula | {"computed_weights": chance > 0.15})
+
+
 def draw_applicable(rng, path, target, **fixed):
     """A problem for the algorithm registered as `path`, or None if it never applies on the target."""
     ops = [op for listed, ops, _ in ALGORITHMS if listed == path for op in ops if op in OPS]
     algorithm = load(path)
     for _ in range(1000 if ops else 0):
         problem = draw_problem(rng, rng.choice(ops), **fixed)
-        if problem.op.startswith("conv") and problem.dtype in FLOATS and not fixed and rng.random() < 0.25:
-            problem = problem_from_dict(problem.to_dict() | {"activation": None, "fused": layers.formula(rng)[0]})
+        problem = problem if fixed else maybe_fused(rng, problem)
         if algorithm.applies(problem, target):
             return problem
     return None

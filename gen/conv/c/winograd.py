@@ -125,7 +125,9 @@ class WinogradSchedule(RegisterTileSchedule):
     @property
     def residuals_file(self) -> str:
         """Residuals are the epilogue's other input tensors. In NHWC they are prefetched during the products."""
-        return "winograd/residuals.mako" if len(self.problem.inputs) > 1 and not self.planar_output else "off.mako"
+        return (
+            "winograd/residuals.mako" if self.problem.epilogue.other_inputs and not self.planar_output else "off.mako"
+        )
 
     @property
     def panel_uses(self) -> int:

@@ -38,7 +38,8 @@ def test_every_operator_gives_its_reference_at_the_edges_of_a_dtype(seed, device
 
     # One kernel computes them all: row i of its output is operator i, in 64 bits.
     exact = [op for op in OPERATORS.values() if dtype in op.dtypes and (dtype != "f32" or op.jumps or op.result)]
-    for operator in (op for op in exact if not op.conditions):
+    exact = [op for op in exact if not (op.conditions or op.numbers)]
+    for operator in exact:
         value = add(operator.name, *["input0", "input1"][: operator.operands])
         results.append(value if (operator.result or dtype) == "i64" else add("to_i64", value))
     result = results[0]
@@ -56,5 +57,5 @@ def test_every_operator_gives_its_reference_at_the_edges_of_a_dtype(seed, device
         operand_dtypes=[dtype, dtype] + ["i32"] * len(results),
     )
     got, (expected,) = kw.Runtime(device).plan(problem, **constants)(*inputs), problem.reference(inputs, constants)
-    for operator, row, wanted in zip((op for op in exact if not op.conditions), got, expected, strict=True):
+    for operator, row, wanted in zip(exact, got, expected, strict=True):
         np.testing.assert_array_equal(row, wanted, err_msg=operator.name)
