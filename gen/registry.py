@@ -10,7 +10,7 @@ from kernelwright.ops import CustomProblem, Problem
 
 C, OPENCL, BOTH = ("c",), ("opencl",), ("c", "opencl")
 CONVOLUTIONS = ("conv", "conv_transpose")
-REDUCTIONS = ("reduce", "softmax", "norm")
+REDUCTIONS = ("reduce", "softmax", "log_softmax", "norm")
 GATHERS = ("upsample", "batch_to_space", "space_to_batch", "depth_to_space", "space_to_depth")
 
 # (class under kernelwright.gen, operators, languages). Modules load on first use, for a quick start.
@@ -49,6 +49,12 @@ ALGORITHMS: list[tuple[str, tuple[str, ...], tuple[str, ...]]] = [
     ("reduction.c.Rows", REDUCTIONS, C),
     ("reduction.c.Columns", REDUCTIONS, C),
     ("reduction.opencl.Teams", REDUCTIONS, OPENCL),
+    ("indexing.lines.Lines", ("reduce", "scan"), BOTH),
+    ("indexing.gather.GatherRows", ("gather",), BOTH),
+    ("indexing.scatter.Ordered", ("scatter",), BOTH),
+    ("indexing.opencl.scatter.Atomic", ("scatter",), OPENCL),
+    ("indexing.top_k.Heaps", ("top_k",), BOTH),
+    ("indexing.resized_argmax.Cells", ("resized_argmax",), BOTH),
     ("matmul.c.Blocked", ("matmul",), C),
     ("matmul.opencl.Direct", ("matmul",), OPENCL),
     ("recurrent.c.Slices", ("recurrent",), C),

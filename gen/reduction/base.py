@@ -1,8 +1,8 @@
 """What the reduction algorithms share.
 
 A kernel reads a set in blocks, and describes each block by a *summary*: a centre (its mean or its maximum) and a
-total about that centre (of squares or of exponentials). Two summaries merge into one without loss, so no sum grows
-long and a large mean costs no digits. templates/reduction/statistics.mako has the formulas.
+total about that centre (of squares, of exponentials, or the maximum's place). Two summaries merge into one without
+loss, so no sum grows long and a large mean costs no digits. templates/reduction/statistics.mako has the formulas.
 
 One launch does everything if there are enough sets to occupy the device. Otherwise each set is split into *parts*:
 a first launch stores a summary of each part, and a second merges them and writes the output. A set of open size is
@@ -17,7 +17,8 @@ from kernelwright.gen.expressions import Expr
 from kernelwright.gen.kernel import Buffer, Launch, Params, ceil_div, round_up
 from kernelwright.gen.strides import broadcast_index, broadcast_strides, merge_axes
 from kernelwright.gen.target import Target
-from kernelwright.ops.reduction import Normalization, Reduction
+from kernelwright.ops.dtypes import DTYPES
+from kernelwright.ops.reduction import MAX_SEARCHED, SEARCHES, Normalization, Reduction
 from kernelwright.ops.sizes import Extent, larger, smaller, typical
 
 # Each merge rounds, so a part has at most MAX_MERGES blocks, unless that would make more than MOST_PARTS parts.
@@ -58,7 +59,13 @@ def part_length(length: Extent, parts: int, block: int, multiple: int = 1) -> An
 
 
 def has_centre(problem: Reduction) -> bool:
-    return problem.statistic in ("variance", "exponentials")
+    return problem.statistic in ("variance", "exponentials", "log_exponentials", "log_sum_exp", "extreme_place")
+
+
+def has_vector_kernels(problem: Reduction) -> bool:
+    """They compute in f32, which holds the places of a search only up to 2²⁴. gen/indexing/lines.py takes the rest."""
+    too_long = problem.statistic == "extreme_place" and typical(problem.sets.size) > MAX_SEARCHED
+    return DTYPES[problem.dtype].is_float and not too_long
 
 
 def powers_of_two(most: Extent, limit: int) -> list[int]:
@@ -68,6 +75,9 @@ def powers_of_two(most: Extent, limit: int) -> list[int]:
 
 class ReductionAlgorithm(Algorithm[Reduction]):
     open_sizes = True
+
+    def applies(self, problem: Reduction, target: Target) -> bool:
+        return has_vector_kernels(problem)
 
     def candidates(self, problem: Reduction, target: Target) -> Iterable[Params]:
         """The points among which the estimate chooses."""
@@ -101,6 +111,7 @@ def assembled(
         "sets": problem.sets,
         "split": bool(stored),
         "has_centre": has_centre(problem),
+        "search": SEARCHES.get(getattr(problem, "operation", "")),
         "normalizes": normalizes,
         "operands": operands(problem),
         "arrays": arrays,

@@ -123,8 +123,8 @@ class CReduction(ReductionAlgorithm):
 def _vector_cycles(problem: Reduction, tiling: Tiling) -> float:
     """For one vector of the input, over all passes."""
     if not isinstance(problem, Normalization):
-        return 1
-    exponentials = 0 if not isinstance(problem, Softmax) else 1 if tiling.keeps_terms else 2
+        return {"extreme_place": 4, "log_sum_exp": 12}.get(problem.statistic, 1)
+    exponentials = {"exponentials": 1 if tiling.keeps_terms else 2, "log_exponentials": 1}.get(problem.statistic, 0)
     return 4 + 10 * exponentials + 2 * len(problem.epilogue)
 
 
@@ -132,7 +132,7 @@ class Rows(CReduction):
     name = "rows"
 
     def applies(self, problem: Reduction, target: Target) -> bool:
-        return problem.sets.contiguous
+        return super().applies(problem, target) and problem.sets.contiguous
 
     def space(self, problem: Reduction, target: Target) -> Space:
         return self.common_space(target, ceil_div(problem.sets.run, 1024))
@@ -170,7 +170,7 @@ class Columns(CReduction):
     name = "columns"
 
     def applies(self, problem: Reduction, target: Target) -> bool:
-        return not problem.sets.contiguous
+        return super().applies(problem, target) and not problem.sets.contiguous
 
     def space(self, problem: Reduction, target: Target) -> Space:
         most = ceil_div(line_length(problem), 4)

@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from kernelwright.gen.algorithm import Blueprint, Space
+from kernelwright.gen.dialects.opencl_vectors import OpenCLVectors
 from kernelwright.gen.expressions import Expr, coordinates, offset
 from kernelwright.gen.kernel import Buffer, Params, ceil_div
 from kernelwright.gen.reduction.base import ReductionAlgorithm, assembled, line_length, part_length, powers_of_two
@@ -108,6 +109,12 @@ class Tiling(NamedTuple):
         outer, column = coordinates("slot", [sets.outer, sets.row // self.slot_width])
         row, vector = coordinates("position", [sets.length, self.slot_width // self.lanes])
         return offset([outer, column, row, vector], [sets.length * sets.row, self.slot_width, sets.row, self.lanes])
+
+    def places(self, vectors: OpenCLVectors, position: str) -> str:
+        """Where each lane of the vector at that position lies in its set."""
+        if not self.lanes_share_a_set or self.lanes == 1:
+            return f"all_lanes((float)({position}))"
+        return f"{vectors.join([str(lane) for lane in range(self.lanes)])} + (float)({Expr(position) * self.lanes})"
 
     @property
     def swaps(self) -> list[str]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelwright.model.graph import Chain, Join, MatMul, Node, Norm, Normalization, Padding, Reduce, Shape
+from kernelwright.model.graph import Chain, Join, LogSoftmax, MatMul, Node, Norm, Normalization, Padding, Reduce, Shape
 from kernelwright.model.views import Order, Strided, order_of, permuted
 from kernelwright.ops import Problem, arrays, matmul, reduction
 from kernelwright.ops.dtypes import constant_dtype
@@ -55,6 +55,7 @@ def array_problem(
             return matmul.MatMul(input=first, dtype=dtype, other=others[0]), {}
         case Reduce():
             axes = _positions(node.axes, order)
+            dtype = input_dtypes[0] if node.operation in reduction.SEARCHES else dtype
             return reduction.Reduce(input=first, dtype=dtype, axes=axes, operation=node.operation), {}
         case Chain():
             return _formula_problem(node, shapes, order, dtype, input_dtypes)
@@ -70,7 +71,8 @@ def _formula_problem(
     fields: dict[str, Any] = {}
     operand_dtypes = [*input_dtypes, *map(constant_dtype, constants)]
     if isinstance(node, Normalization):
-        kind, fields = reduction.Softmax, {"axes": _positions(node.axes, order)}
+        kind = reduction.LogSoftmax if isinstance(node, LogSoftmax) else reduction.Softmax
+        fields = {"axes": _positions(node.axes, order)}
         if isinstance(node, Norm):
             kind, fields = reduction.Norm, fields | {"epsilon": node.epsilon, "centred": node.centred}
         if node.groups:  # the channels become two axes, of which the first is kept and the second reduced

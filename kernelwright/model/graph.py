@@ -89,6 +89,11 @@ class Softmax(Normalization):
 
 
 @dataclass(eq=False, kw_only=True)
+class LogSoftmax(Normalization):
+    pass
+
+
+@dataclass(eq=False, kw_only=True)
 class Norm(Normalization):
     epsilon: float
     centred: bool = True
@@ -152,6 +157,11 @@ class Graph:
     def same_shape(self, a: str, b: str) -> bool:
         """Whether two tensors have one shape at every size that the requirements allow."""
         return self.sizes.agree(self.shapes[a], self.shapes[b])
+
+    def only_transposes(self, view: View) -> bool:
+        shape = self.shapes[view.inputs[0]]
+        is_whole = self.shapes[view.outputs[0]] == tuple(shape[axis] for axis in view.axes)
+        return is_whole and all(step == 1 for step in view.steps)
 
     def new_tensor(self, hint: str, shape: Shape, dtype: str) -> str:
         name = f"{hint}#{len(self.shapes)}"

@@ -129,25 +129,6 @@ def split(node: Source, x: str) -> str:
     return node.outputs[0]
 
 
-def gather(node: Source, x: str) -> str:
-    """How `x[:, 2]` is exported."""
-    given, (axis,) = node.extents(1, "indices"), node.axes([node.attribute("axis", 0)])
-    if not given:
-        raise InputError("it has no indices")
-    shape = node.shape()
-    places = [_position(node, index, shape[axis]) for index in given]
-    if any(bounds(place)[1] < 0 or bounds(shape[axis] - place)[1] < 1 for place in places):
-        raise InputError(f"its indices reach beyond axis {axis} of the shape {shape}")
-    step = node.fixed(places[1] - places[0], "the distance between its indices") if len(places) > 1 else 1
-    if not step or places != [places[0] + i * step for i in range(len(places))]:
-        raise InputError("its indices must be distinct and evenly spaced")
-    for end in (0, -1):
-        reach = node.sizes.larger(given[end] + 1, -given[end])
-        node.require(shape[axis], ">=", reach, f"to hold its indices, axis {axis} of its input")
-    taken = _add_slice(node, {axis: _Span(places[0], len(places), step)})
-    return node.reshaped(taken, (*shape[:axis], *node.shape(1), *shape[axis + 1 :]))
-
-
 def transpose(node: Source, x: str) -> str:
     shape = node.shape()
     axes = node.axes(node.attribute("perm") or range(len(shape))[::-1])
@@ -284,7 +265,6 @@ _CONVERTERS: dict[str, Converter] = {
     "Dropout": dropout,
     "Expand": expand,
     "Flatten": flatten,
-    "Gather": gather,
     "Identity": lambda node, x: x,
     "Pad": pad,
     "Reshape": reshape,

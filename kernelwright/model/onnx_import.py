@@ -21,6 +21,7 @@ from kernelwright.model import (
     onnx_constants,
     onnx_einsum,
     onnx_formulas,
+    onnx_indexing,
     onnx_layers,
     onnx_loops,
     onnx_norms,
@@ -31,6 +32,7 @@ from kernelwright.model import (
     onnx_reductions,
     onnx_refusals,
     onnx_resize,
+    onnx_selection,
     onnx_sequences,
     onnx_signals,
     onnx_sizes,
@@ -57,6 +59,8 @@ CONVERTERS = (
     | onnx_formulas.CONVERTERS
     | onnx_reductions.CONVERTERS
     | onnx_norms.CONVERTERS
+    | onnx_indexing.CONVERTERS
+    | onnx_selection.CONVERTERS
 )
 EXPANDERS = onnx_composites.EXPANDERS | onnx_loops.EXPANDERS | onnx_sequences.EXPANDERS | onnx_signals.EXPANDERS
 

@@ -1,6 +1,6 @@
 """The operators that need a statistic over some axes: reductions, softmax and normalization.
 
-The elements that share a statistic are a *set*. Kernels keep statistics in f32, whatever the dtype.
+The elements that share a statistic are a *set*. Kernels keep the statistics of floats in f32, whatever the dtype.
 """
 
 import itertools
@@ -16,11 +16,63 @@ from kernelwright.ops import fields, windows
 from kernelwright.ops.arrays import ArrayProblem, Broadcasting, integers
 from kernelwright.ops.dtypes import DTYPES, Array, Rng, float_tolerance
 from kernelwright.ops.problem import Tensor
+from kernelwright.ops.requirements import assume
+from kernelwright.ops.sizes import typical
 from kernelwright.ops.windows import LazyArray, Window, WindowedReference
 
-OPERATIONS = ("sum", "mean", "max", "min", "l2")
-_EXTREMES = {"max": np.maximum, "min": np.minimum}
-_STARTS = {np.add: 0.0, np.maximum: -math.inf, np.minimum: math.inf}
+
+def ranking(x: Array, *, largest: bool, nan: float = math.inf) -> Array:
+    """Keys that rise with the elements, or fall unless `largest`. A NaN gets the key `nan`."""
+    if x.dtype.kind != "f":
+        return x if largest else ~x
+    return np.where(np.isnan(x), nan, x if largest else -x)
+
+
+class Search(NamedTuple):
+    """For the index of the largest or the smallest element, the first or the `last` of equals.
+
+    A NaN counts as the infinity that wins.
+    """
+
+    largest: bool
+    last: bool
+
+    def keys(self, x: Array) -> Array:
+        return ranking(x, largest=self.largest)
+
+    def find(self, x: Array, axis: int) -> Array:
+        keys = np.flip(self.keys(x), axis) if self.last else self.keys(x)
+        found: Array = keys.argmax(axis, keepdims=True).astype(np.int64)
+        return x.shape[axis] - 1 - found if self.last else found
+
+
+SEARCHES = {
+    "argmax": Search(largest=True, last=False),
+    "argmin": Search(largest=False, last=False),
+    "last_argmax": Search(largest=True, last=True),
+    "last_argmin": Search(largest=False, last=True),
+}
+# Vector kernels count places in f32.
+MAX_SEARCHED = 2**24
+FLOAT_OPERATIONS = ("l2", "log_sum", "log_sum_exp")
+OPERATIONS = ("sum", "mean", "prod", "max", "min", *FLOAT_OPERATIONS, *SEARCHES)
+_COMBINATIONS = {"sum": np.add, "mean": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
+_STARTS = {np.add: 0.0, np.multiply: 1.0, np.maximum: -math.inf, np.minimum: math.inf}
+
+
+def sample_terms(x: Array, operation: str, count: int) -> Array:
+    """Random elements, changed so that the operation on `count` of them gives a result that can be checked.
+
+    A sum's terms mostly have one sign, since a sum that cancels has no bound on its relative error. A product's factors
+    are near 1, or odd, so that it does not vanish.
+    """
+    if x.dtype.kind != "f":
+        return x | x.dtype.type(1) if operation == "prod" else x
+    if operation == "prod":
+        return 1 + x / (1 + math.sqrt(count))
+    if operation == "log_sum":
+        return x + 3
+    return (x + 0.5) * min(1, 1e4 / count if operation == "sum" else 1) if operation in ("sum", "mean") else x
 
 
 class Sets(NamedTuple):
@@ -115,48 +167,83 @@ class Reduction(ArrayProblem):
 
 @dataclass(frozen=True, kw_only=True)
 class Reduce(Reduction):
-    """One value for each set. The reduced axes stay, with the size 1."""
+    """One value for each set, or with one of the `SEARCHES` an index. The reduced axes stay, with the size 1.
+
+    Integers wrap round, and their mean is rounded towards zero.
+    """
 
     op: ClassVar[str] = "reduce"
+    dtypes: ClassVar[tuple[str, ...]] = tuple(DTYPES)
 
     operation: str
 
     def _validate(self) -> None:
         super()._validate()
         self._set(operation=fields.choice("operation", self.operation, OPERATIONS))
+        if self.operation in FLOAT_OPERATIONS and not DTYPES[self.dtype].is_float:
+            raise InputError(f"the operation {self.operation} needs floats, not {self.dtype}")
+        if self.operation in SEARCHES and len(self.axes) != 1:
+            raise InputError(f"{self.operation} takes one axis, not {self.axes}")
+        if self.operation in SEARCHES and typical(self.sets.size) <= MAX_SEARCHED:
+            assume(self.sets.size, "<=", MAX_SEARCHED, "the open length of the axis that it searches")
 
     @property
     def statistic(self) -> str:
-        return self.operation
+        return "extreme_place" if self.operation in SEARCHES else self.operation
 
     @property
     def output_shape(self) -> tuple[int, ...]:
         return tuple(1 if axis in self.axes else size for axis, size in enumerate(self.input))
 
+    @property
+    def outputs(self) -> tuple[Tensor, ...]:
+        return (Tensor("y", self.output_shape, "i64" if self.operation in SEARCHES else self.dtype),)
+
+    @property
+    def tolerance(self) -> float:
+        if not DTYPES[self.outputs[0].dtype].is_float:
+            return 0.0
+        # Each factor's rounding stays in a product, in whatever order they are taken.
+        return super().tolerance + (self.operation == "prod") * 2**-21 * math.sqrt(typical(self.sets.size))
+
     def sample_elements(self, rng: Rng, tensor: Tensor) -> Array:
-        """A sum's terms mostly have one sign, since a sum that cancels has no bound on its relative error."""
-        x = super().sample_elements(rng, tensor)
-        if self.operation not in ("sum", "mean"):
-            return x
-        return (x + 0.5) * min(1, 1e4 / self.sets.size if self.operation == "sum" else 1)
+        return sample_terms(super().sample_elements(rng, tensor), self.operation, self.sets.size)
 
     @property
     def flushes_subnormals(self) -> bool:
-        return self.operation not in _EXTREMES
+        return self.statistic not in ("max", "min", "extreme_place")
 
     def input_windows(self, window: Window) -> list[Window]:
         return [self._whole_sets(window)]
 
     def windowed_reference(self, inputs: Sequence[LazyArray], constants: Mapping[str, Array]) -> WindowedReference:
         def compute(_: int, window: Window) -> Array:
-            if self.operation == "l2":
-                y = np.sqrt(self._combined(inputs[0], window, np.add, np.square))
-            else:
-                y = self._combined(inputs[0], window, _EXTREMES.get(self.operation, np.add), np.positive)
-            with np.errstate(over="ignore"):
-                return (y / self.sets.size if self.operation == "mean" else y).astype(DTYPES[self.dtype].numpy)
+            if self.operation in SEARCHES:
+                return SEARCHES[self.operation].find(inputs[0][self._whole_sets(window)], self.axes[0])
+            of_window = self._of_floats if DTYPES[self.dtype].is_float else self._of_integers
+            with np.errstate(all="ignore"):
+                return of_window(inputs[0], window).astype(DTYPES[self.dtype].numpy)
 
         return compute
+
+    def _of_floats(self, x: LazyArray, window: Window) -> Array:
+        y: Array
+        if self.operation == "l2":
+            y = np.sqrt(self._combined(x, window, np.add, np.square))
+        elif self.operation == "log_sum":
+            y = np.log(self._combined(x, window, np.add, np.positive))
+        elif self.operation == "log_sum_exp":
+            largest = np.nan_to_num(self._combined(x, window, np.maximum, np.positive))
+            y = largest + np.log(self._combined(x, window, np.add, np.exp, largest))
+        else:
+            y = self._combined(x, window, _COMBINATIONS[self.operation], np.positive)
+        return y / self.sets.size if self.operation == "mean" else y
+
+    def _of_integers(self, x: LazyArray, window: Window) -> Array:
+        wide = DTYPES[DTYPES[self.dtype].wide].numpy
+        y: Array = _COMBINATIONS[self.operation].reduce(x[self._whole_sets(window)], self.axes, wide, keepdims=True)
+        size = wide.type(self.sets.size)
+        return (y - np.fmod(y, size)) // size if self.operation == "mean" else y
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -213,6 +300,20 @@ class Softmax(Normalization):
         largest = self._combined(x, window, np.maximum, np.positive)
         total = self._combined(x, window, np.add, np.exp, largest)
         return lambda values: np.exp(values - largest) / total
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogSoftmax(Normalization):
+    op: ClassVar[str] = "log_softmax"
+
+    @property
+    def statistic(self) -> str:
+        return "log_exponentials"
+
+    def _rescaling(self, x: LazyArray, window: Window) -> Callable[[Array], Array]:
+        largest = self._combined(x, window, np.maximum, np.positive)
+        logarithm = np.log(self._combined(x, window, np.add, np.exp, largest))
+        return lambda values: values - largest - logarithm
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,5 +1,8 @@
 ## locate_row and locate_column, which say where an output of a resize lies in the input. See gen/movement/positions.py.
-<%! from kernelwright.ops.sizes import Size %>
+<%!
+    from kernelwright.gen.expressions import Expr
+    from kernelwright.ops.sizes import Size
+%>
 <%page args="positions"/>
 /* An output lies between the input `before` and the next one, which has `weight`. */
 typedef struct { u32 before; float weight; } position;

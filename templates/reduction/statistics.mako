@@ -5,7 +5,7 @@
 ##   total_start(), total_term(x, centre), total_combine(a, b)
 ##       The second pass.
 ##   merge(a, b), result(s)
-##       A normalization's result is the factor for deviation(x, centre).
+##       A normalization's result is the factor for deviation(x, centre), or for a logarithm what is taken from that.
 
 <%def name="declarations()">
 <%include file="${dialect.vocabulary}" args="lanes=lanes, functions=True"/>
@@ -45,6 +45,20 @@ ${_merge_totals()}
 INLINE vfloat result(summary s) { return ${dialect.vectors(lanes).call("sqrt", "s.total")}; }
 </%def>
 
+<%def name="prod()">
+INLINE vfloat total_start(void) { return all_lanes(1); }
+INLINE vfloat total_term(vfloat x, vfloat centre) { (void)centre; return x; }
+INLINE vfloat total_combine(vfloat a, vfloat b) { return a * b; }
+${_merge_totals()}
+INLINE vfloat result(summary s) { return s.total; }
+</%def>
+
+<%def name="log_sum()">
+${_total("x")}
+${_merge_totals()}
+INLINE vfloat result(summary s) { return ${dialect.vectors(lanes).call("log", "s.total")}; }
+</%def>
+
 <%def name="max()">${_extreme(">", "-")}</%def>
 
 <%def name="min()">${_extreme("<", "")}</%def>
@@ -77,25 +91,86 @@ ${_inverse_deviation()}
 </%def>
 
 <%def name="exponentials()">
+${_exponentials("deviation")}
+INLINE vfloat result(summary s) { return 1.0f / s.total; }
+</%def>
+
+<%def name="log_exponentials()">
+${_exponentials("exponential")}
+INLINE vfloat deviation(vfloat x, vfloat centre) { return x - centre; }
+INLINE vfloat result(summary s) { return ${dialect.vectors(lanes).call("log", "s.total")}; }
+</%def>
+
+<%def name="log_sum_exp()">
+<% vectors = dialect.vectors(lanes) %>\
+${_exponentials("exponential")}
+INLINE vfloat result(summary s) {
+    const vfloat finite = s.centre + ${vectors.call("log", "s.total")};
+    return ${vectors.pick(f"s.centre == {dialect.infinity}", "s.centre", "finite")};
+}
+</%def>
+
+<%def name="extreme_place()">
+<% vectors = dialect.vectors(lanes) %>\
+/* What an element ranks as. A NaN wins, as infinity does. */
+INLINE vfloat key(vfloat x) {
+    return ${vectors.pick("x == x", "x" if search.largest else "-x", f"all_lanes({dialect.infinity})")};
+}
+
+/* The centre is the largest key. */
+INLINE vfloat centre_start(void) { return all_lanes(-${dialect.infinity}); }
+INLINE vfloat centre_term(vfloat x, vfloat first) { (void)first; return key(x); }
+INLINE vfloat centre_combine(vfloat a, vfloat b) { return ${vectors.call("larger", "a", "b")}; }
+INLINE vfloat centre_of(vfloat combined, vfloat first, vfloat count) { (void)first, (void)count; return combined; }
+
+/* The total is the ${"last" if search.last else "first"} place that has it${"" if search.last else ", negated"}. */
+INLINE vfloat total_start(void) { return centre_start(); }
+INLINE vfloat total_term(vfloat x, vfloat centre) {
+    return ${vectors.pick("key(x) == centre", "all_lanes(0)", "total_start()")};
+}
+INLINE vfloat total_combine(vfloat a, vfloat b) { return centre_combine(a, b); }
+INLINE vfloat placed(vfloat total, vfloat place) { return total ${"+" if search.last else "-"} place; }
+
+INLINE summary merge(summary a, summary b) {
+    const vfloat of_a = ${vectors.pick("a.centre < b.centre", "total_start()", "a.total")};
+    const vfloat of_b = ${vectors.pick("b.centre < a.centre", "total_start()", "b.total")};
+    const summary s = {centre_combine(a.centre, b.centre), total_combine(of_a, of_b), a.count + b.count};
+    return s;
+}
+INLINE vfloat result(summary s) { return ${"" if search.last else "-"}s.total; }
+</%def>
+
+## A search counts places from the start of a block or a part. This statement moves a total on by `places`.
+<%def name="move(total, places)">\
+% if search:
+${total} = placed(${total}, ${places});\
+% endif
+</%def>
+
+## A normalization's output, from an element's deviation and its set's result.
+<%def name="rescaled(deviation, result)">\
+${deviation} ${"-" if problem.statistic == "log_exponentials" else "*"} ${result}\
+</%def>
+
+<%def name="_exponentials(term)">
 /* The centre is the maximum, so no exponential overflows. It is never minus infinity, even in a masked block. */
 INLINE vfloat centre_start(void) { return all_lanes(-0x1.fffffep127f); }
 INLINE vfloat centre_term(vfloat x, vfloat first) { (void)first; return x; }
 INLINE vfloat centre_combine(vfloat a, vfloat b) { return ${dialect.vectors(lanes).call("larger", "b", "a")}; }
 INLINE vfloat centre_of(vfloat combined, vfloat first, vfloat count) { (void)first, (void)count; return combined; }
 
-INLINE vfloat deviation(vfloat x, vfloat centre) {
+INLINE vfloat ${term}(vfloat x, vfloat centre) {
     return ${dialect.vectors(lanes).call("exp_nonpositive", "x - centre")};
 }
-${_total("deviation(x, centre)")}
+${_total(f"{term}(x, centre)")}
 
 /* Both totals are rescaled to the larger maximum. */
 INLINE summary merge(summary a, summary b) {
     const vfloat centre = centre_combine(a.centre, b.centre);
-    const vfloat total = a.total * deviation(a.centre, centre) + b.total * deviation(b.centre, centre);
+    const vfloat total = a.total * ${term}(a.centre, centre) + b.total * ${term}(b.centre, centre);
     const summary s = {centre, total, a.count + b.count};
     return s;
-}
-INLINE vfloat result(summary s) { return 1.0f / s.total; }
+}\
 </%def>
 
 <%def name="_total(term)">\

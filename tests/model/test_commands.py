@@ -29,7 +29,8 @@ def twins(tmp_path):
 @pytest.fixture
 def partial(tmp_path):
     net = Builder()
-    return saved(net.model(net.conv(net("Hardmax", net.conv(net.input((1, 4, 6, 6)), 4, 4, 3)), 4, 2, 1)), tmp_path)
+    training = net("Dropout", net.conv(net.input((1, 4, 6, 6)), 4, 4, 3), 0.5, True)
+    return saved(net.model(net.conv(training, 4, 2, 1)), tmp_path)
 
 
 def test_run_takes_its_shapes_from_the_files_and_profiles_for_the_report(twins, tmp_path):
@@ -72,7 +73,7 @@ def test_tune_measures_both_layouts_and_equal_layers_once(twins):
 @pytest.mark.parametrize("command", [["generate", "--target", "c", "--variants", 1], ["export"]])
 def test_model_with_operators_that_we_lack_gives_its_other_layers(command, partial, tmp_path):
     outcome = succeed(*command, partial, "--out", tmp_path / "out")
-    assert "'hardmax1' (Hardmax)" in outcome.err
+    assert "'dropout1' (Dropout)" in outcome.err
     names = " ".join(str(path.relative_to(tmp_path)) for path in (tmp_path / "out").rglob("*.c"))
     assert "conv0" in names and "conv2" in names and "model.c" not in names
 

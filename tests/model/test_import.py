@@ -221,7 +221,7 @@ def test_branch_on_a_known_shape_is_taken_at_load(tmp_path):
 def test_nodes_out_of_order_unused_nodes_and_listed_weights_do_no_harm(tmp_path):
     net = Builder()
     y = net("Relu", net.conv(net.input(IMAGE), 4, 3, 1))
-    net("Hardmax", y)
+    net("Dropout", y, 0.5, True)
     net.input((3,), net.constants[1].name)
     model = net.model(y)
     model.graph.node.reverse()

@@ -20,7 +20,7 @@ def refusal(path, shapes=None, **options):
 
 def faulty():
     net = Builder(19)
-    x = net("Hardmax", net.conv(net.input(SHAPE), 4, 4, 1))
+    x = net("Dropout", net.conv(net.input(SHAPE), 4, 4, 1), 0.5, True)
     x = net("Resize", net.conv(x, 4, 4, 3), "", [1.0, 1, 2, 2], mode="cubic")
     x = net("Mystery", net("Relu", x, slope=3))
     return net.model(net("Sin", net("Tanh", x)))
@@ -28,7 +28,7 @@ def faulty():
 
 def test_every_node_at_fault_is_named_and_no_other(tmp_path):
     _, *lines = refusal(saved(faulty(), tmp_path)).splitlines()
-    causes = {"hardmax1": "not supported", "resize3": "cubic", "relu4": "slope", "mystery5": "no such", "sin7": "Sin"}
+    causes = {"dropout1": "training", "resize3": "cubic", "relu4": "slope", "mystery5": "no such", "sin7": "Sin"}
     assert len(lines) == len(causes)
     assert all(name in line and cause in line for line, (name, cause) in zip(lines, causes.items(), strict=True))
 
@@ -79,7 +79,7 @@ def test_layer_after_an_unknown_shape_says_how_to_get_it_and_other_nodes_share_a
         (lambda n, x: n.several("BatchNormalization", 3, x, *n.random(4, 4), training_mode=1)[0], "training"),
         (lambda n, x: n("MatMul", x, n.random(5, 2)), "not valid ONNX"),
         (lambda n, x: n("Pow", x, 2.2), "multiple of 0.5"),
-        (lambda n, x: n("Gather", x, [0, 1, 3], axis=1), "evenly spaced"),
+        (lambda n, x: n("Gather", x, [0, 1, -5], axis=1), "beyond axis 1"),
         (lambda n, x: n("Gather", x, 4, axis=1), "beyond axis 1"),
         (lambda n, x: n("Add", x, n("RandomNormal", shape=[1])), "RandomNormal"),
         (lambda n, x: n("Add", x, n.random(5)), "Incompatible dimensions"),

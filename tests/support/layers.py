@@ -7,6 +7,7 @@ from kernelwright.ops.recurrent import DIRECTIONS, FUNCTIONS, GATES
 from kernelwright.ops.reduction import OPERATIONS
 from kernelwright.ops.sizes import symbol
 from kernelwright.ops.windows import dense_strides
+from tests.support import indexing
 
 _NUMBERS = {"leaky_relu": [[0.1], [10.0]], "clip": [[0, 6], [-0.5, 1e99]], "hard_sigmoid": [[0.2, 0.5]], "elu": [[1.5]]}
 _SMOOTH = ("add", "sub", "mul", "div", "min", "max", "sqrt", "exp", "erf", "tanh", "sigmoid", "softplus", "abs", "relu")
@@ -152,6 +153,8 @@ ARRAY_DRAWERS = {
     "copy": _copy,
     "reduce": lambda rng: _sets(rng) | {"operation": rng.choice(OPERATIONS)},
     "softmax": _normalization,
+    "log_softmax": _normalization,
+    **indexing.DRAWERS,
     "norm": lambda rng: _normalization(rng) | {"centred": rng.random() < 0.7, "epsilon": rng.choice([1e-5, 1e-3])},
     "matmul": _matmul,
     "recurrent": _recurrent,
@@ -161,6 +164,8 @@ DRAWERS = ARRAY_DRAWERS | {"average_pool": _average_pool}
 
 def opened(rng, problem):
     """An array problem with some of its axes open, where no constant runs along them."""
+    if problem.op in indexing.DRAWERS:
+        return indexing.opened(rng, problem)
     rank, constants = len(problem.input), getattr(problem, "constant_shapes", ())
     whole = problem.output_shape if problem.op == "elementwise" else problem.input
     free = [axis for axis in range(rank) if all(shape[axis] == 1 for shape in constants) and rng.random() < 0.7]

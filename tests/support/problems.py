@@ -9,6 +9,7 @@ from kernelwright.gen.registry import ALGORITHMS, load
 from kernelwright.ops import problem_from_dict
 from kernelwright.ops.dtypes import DTYPES, FLOATS, QUANTIZED
 from kernelwright.ops.pooling import INDEX_MODES
+from kernelwright.ops.reduction import SEARCHES
 from kernelwright.ops.upsample import COORDINATES, ROUNDINGS
 from tests.support import layers
 
@@ -154,6 +155,7 @@ _DRAWERS = {
     "max_pool": _max_pool,
     "max_unpool": _max_unpool,
     "upsample": _upsample,
+    "resized_argmax": lambda rng: _upsample(rng) | {"operation": rng.choice(list(SEARCHES))},
     "batch_to_space": lambda rng: _blocks(rng, "batch_to_space"),
     "space_to_batch": lambda rng: _blocks(rng, "space_to_batch"),
     "depth_to_space": lambda rng: _blocks(rng, "depth_to_space"),

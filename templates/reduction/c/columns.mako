@@ -55,7 +55,8 @@ INLINE void summarize_block(SIZES_PARAMETER, const element *x, int rows, int wid
     % endif
     for (int row = 0; row < rows; row++) {
         EACH_VECTOR {
-            const vfloat term = total_term(read(SIZES, x, row, v, width), s[v].centre);
+            vfloat term = total_term(read(SIZES, x, row, v, width), s[v].centre);
+            ${statistics.move("term", "splat((float)row)")}
             s[v].total = total_combine(s[v].total, term);
             % if tiling.keeps_terms:
                 store(terms + row * TILE + v * LANES, term);
@@ -75,7 +76,10 @@ INLINE void summarize_piece(SIZES_PARAMETER, const element *x, piece p, int widt
             summary block[VECTORS];
             const element *from = x + p.start + (ptrdiff_t)row * COLUMNS;
             summarize_block(SIZES, from, MIN(BLOCK, p.rows - row), width, terms, block);
-            EACH_VECTOR s[v] = merge(s[v], block[v]);
+            EACH_VECTOR {
+                ${statistics.move("block[v].total", "s[v].count")}
+                s[v] = merge(s[v], block[v]);
+            }
         }
     % endif
 }
@@ -92,7 +96,7 @@ INLINE void normalize_piece(ARRAY_PARAMETERS, piece p, int width, const vfloat *
             % else:
                 const vfloat value = deviation(read(SIZES, x + at, 0, v, width), centre[v]);
             % endif
-            emit(ARRAYS, at, v * LANES, value * factor[v], width - v * LANES);
+            emit(ARRAYS, at, v * LANES, ${statistics.rescaled("value", "factor[v]")}, width - v * LANES);
         }
     }
 }
@@ -121,10 +125,11 @@ INLINE void normalize_piece(ARRAY_PARAMETERS, piece p, int width, const vfloat *
         normalize_piece(ARRAYS, p, width, centre, factor);
     }
 % else:
-    INLINE void finish_piece(SIZES_PARAMETER, const element *x, element *y, piece p, int width) {
+    <% result_type = dialect.type(problem.outputs[0].dtype) %>\
+    INLINE void finish_piece(SIZES_PARAMETER, const element *x, ${result_type} *y, piece p, int width) {
         summary s[VECTORS];
         summarize_piece(SIZES, x, p, width, NULL, s);
-        EACH_VECTOR store_${problem.dtype}(y + p.matrix * SETS + p.column + v * LANES, result(s[v]), width - v * LANES);
+        EACH_VECTOR ${output.store_results("y + p.matrix * SETS + p.column + v * LANES", "s[v]", "width - v * LANES")}
     }
 % endif
 
@@ -167,6 +172,7 @@ INLINE summary merge_parts(
             const summary column = {load_f32(centres + at, count), load_f32(totals + at, count), rows};
             columns = merge(columns, column);
         }
+        ${statistics.move("columns.total", "whole.count")}
         whole = merge(whole, columns);
     }
     return whole;
@@ -199,7 +205,7 @@ ${ignored_centres("const float")}\
 % else:
         for (int set = 0; set < SETS; set += LANES) {
             const summary s = merge_parts(SIZES, centres, totals, task, set, SETS - set);
-            store_${problem.dtype}(y + task * SETS + set, result(s), SETS - set);
+            ${output.store_results("y + task * SETS + set", "s", "SETS - set")}
         }
 % endif
 }

@@ -1,4 +1,14 @@
-## The last step of a normalization in C: its formula, and the store.
+## The last step in C: a reduction's store, or a normalization's formula and store.
+
+## The statement that stores the first `count` results of the summary `s`, from `to` on.
+<%def name="store_results(to, s, count)" filter="trim">
+<% wanted = dialect.vectors_for(lanes, problem.outputs[0].dtype) %>\
+% if search:
+    store_i64(${to}, ${wanted.convert(dialect.vectors(lanes, "i32").convert(f"result({s})", "f32"), "i32")}, ${count});
+% else:
+    store_${problem.dtype}(${to}, result(${s}), ${count});
+% endif
+</%def>
 
 <%def name="emit()">
 <% vectors = dialect.vectors(lanes) %>\

@@ -28,7 +28,10 @@ ${summarize_part()}
 
 <%def name="fold(name, keeps)">
 INLINE vfloat ${name}_step(SIZES_PARAMETER, const element *x, int at, int count, vfloat reference, extras e) {
-    const vfloat term = ${name}_term(load_${problem.dtype}(x + at, count), reference);
+    vfloat term = ${name}_term(load_${problem.dtype}(x + at, count), reference);
+    % if name == "total":
+        ${statistics.move("term", f"(vfloat){{{tiling.lane_numbers}}} + (float)at")}
+    % endif
     % if keeps:
         store(e.terms + at, term);
         /* The exponentials take long enough to hide the fetching of the next set, and of this one's output. */
@@ -80,7 +83,9 @@ INLINE summary summarize_part(SIZES_PARAMETER, const element *x, int count, extr
     /* In two levels, so that no chain of merges grows long. */
     summary earlier = no_elements(), s = earlier;
     for (int at = 0; at < count; at += BLOCK) {
-        s = merge(s, summarize_block(SIZES, x + at, MIN(BLOCK, count - at), e));
+        summary block = summarize_block(SIZES, x + at, MIN(BLOCK, count - at), e);
+        ${statistics.move("block.total", "splat((float)at)")}
+        s = merge(s, block);
         if (at / BLOCK % 256 == 255) earlier = merge(earlier, s), s = no_elements();
     }
     return merge(earlier, s);
@@ -96,15 +101,15 @@ INLINE void normalize_part(ARRAY_PARAMETERS, ptrdiff_t set, int begin, int end, 
         const uint32_t at = (uint32_t)(set * LENGTH + begin);
         int along = 0;
         for (; along + LANES <= count; along += LANES)
-            emit(ARRAYS, at, along, ${deviation("LANES")} * factor, LANES);
+            emit(ARRAYS, at, along, ${statistics.rescaled(deviation("LANES"), "factor")}, LANES);
         if (along < count)
-            emit(ARRAYS, at, along, ${deviation("count - along")} * factor, count - along);
+            emit(ARRAYS, at, along, ${statistics.rescaled(deviation("count - along"), "factor")}, count - along);
         begin += count;
     }
 }
 </%def>
 
-<%def name="deviation(count)" filter="trim">
+<%def name="deviation(count)" filter="trim" buffered="True">
 % if tiling.keeps_terms:
     (PART <= BLOCK ? load(terms + begin + along) : ${recomputed(count)})
 % else:
@@ -122,7 +127,7 @@ ${dialect.begin("finish")}
         % if normalizes:
             normalize_part(ARRAYS, set, 0, LENGTH, s);
         % else:
-            store_${problem.dtype}(y + set, result(s), 1);
+            ${output.store_results("y + set", "s", 1)}
         % endif
     }
 }
@@ -146,7 +151,8 @@ ${dialect.begin("summarize")}
 INLINE summary merge_parts(SIZES_PARAMETER, const float *centres, const float *totals, ptrdiff_t set) {
     summary s = no_elements();
     for (ptrdiff_t piece = set * PARTS; piece < (set + 1) * PARTS; piece++) {
-        const summary part = {splat(centres[piece]), splat(totals[piece]), splat((float)part_length(SIZES, piece))};
+        summary part = {splat(centres[piece]), splat(totals[piece]), splat((float)part_length(SIZES, piece))};
+        ${statistics.move("part.total", "s.count")}
         s = merge(s, part);
     }
     return s;
@@ -165,7 +171,7 @@ ${dialect.begin("finish")}
             normalize_part(ARRAYS, set, begin, begin + part_length(SIZES, piece), whole);
         }
     % else:
-        store_${problem.dtype}(y + task, result(merge_parts(SIZES, centres, totals, task)), 1);
+        ${output.store_results("y + task", "merge_parts(SIZES, centres, totals, task)", 1)}
     % endif
 }
 </%def>

@@ -79,8 +79,11 @@ INLINE summary summarize_share(SIZES_PARAMETER, __global const element *x, uint 
             s.centre = centre_of(s.centre, values[0], s.count);
         % endif
         #pragma unroll
-        for (uint i = 0; i < BLOCK; i++)
-            if (i < count) s.total = total_combine(s.total, total_term(values[i], s.centre));
+        for (uint i = 0; i < BLOCK; i++) {
+            vfloat term = total_term(values[i], s.centre);
+            ${statistics.move("term", tiling.places(dialect.vectors(lanes), "position + i * TEAM"))}
+            if (i < count) s.total = total_combine(s.total, term);
+        }
         share = PART <= BLOCK * TEAM ? s : merge(share, s);
     }
     % for swap in tiling.swaps:
@@ -115,7 +118,8 @@ INLINE summary merge_team(summary own, __local summary *members, uint member) {
     #pragma unroll ${"4" if target.has("gpu") else "1"}
     for (uint position = begin; position < end; position += TEAM) {
         const uint at = index_of(SIZES, slot, position);
-        const vfloat ${vectors.variable("input0")} = deviation(read(x, at), s.centre) * factor;
+        const vfloat ${vectors.variable("input0")} =
+            ${statistics.rescaled("deviation(read(x, at), s.centre)", "factor")};
         % for name, index, step in operands:
             % if step:
                 const vfloat ${vectors.variable(name)} =
@@ -132,11 +136,13 @@ INLINE summary merge_team(summary own, __local summary *members, uint member) {
 </%def>
 
 <%def name="store_result()">\
-    const vfloat value = result(s);
+<% stored = problem.outputs[0].dtype %>\
+<% vectors = dialect.vectors_for(lanes, stored) %>\
+    const ${vectors.type} value = ${vectors.convert("result(s)", "f32")};
     if (member != 0) return;
     % if tiling.lanes_share_a_set or lanes == 1:
-        ${dialect.vectors(lanes).store("y", "slot", "value", 1)}\
+        ${vectors.store("y", "slot", "value", 1)}\
     % else:
-        ${dialect.vectors(lanes).store_aligned(problem.dtype, f"y + slot * {lanes}", "value")}\
+        ${vectors.store_aligned(stored, f"y + slot * {lanes}", "value")}\
     % endif
 </%def>

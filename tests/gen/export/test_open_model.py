@@ -106,7 +106,7 @@ def test_the_self_test_runs_three_sizes_and_the_example_takes_shapes_that_agree(
 
 def test_some_layers_of_an_open_model_are_exported_at_their_typical_sizes(tmp_path):
     net = Builder()
-    path = saved(net.model(net("Hardmax", net("Relu", net.input((1, 1, "h", "w"))))), tmp_path)
+    path = saved(net.model(net("Dropout", net("Relu", net.input((1, 1, "h", "w"))), 0.5, True)), tmp_path)
     outcome = cli.succeed("export", path, "--shape", "x=1,1,4,any", "--no-fallback", "--out", tmp_path / "out")
     assert "fixed at the typical sizes (width 256)" in " ".join(outcome.err.split())
     assert "resize" not in (tmp_path / "out/src/table.c").read_text()

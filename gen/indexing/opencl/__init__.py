@@ -1,0 +1,1 @@
+"""The algorithms of this family that need OpenCL's atomic functions."""
