@@ -37,6 +37,7 @@ def assert_alike(original, fast, *inputs, **options):
     [
         (up(), IMAGE[1:]),
         (nn.ConvTranspose1d(8, 4, 4, stride=2, padding=1, dilation=2, groups=2, bias=False), SIGNAL),
+        (nn.ConvTranspose3d(8, 4, (3, 2, 2), stride=2, padding=(1, 0, 0), output_padding=(1, 0, 0)), (8, 3, 4, 5)),
         (nn.Upsample(scale_factor=1.5, mode="bilinear"), IMAGE),
         (nn.Upsample(scale_factor=1.5, mode="bilinear", recompute_scale_factor=True), IMAGE),
         (nn.Upsample(size=(7, 16), mode="nearest-exact"), IMAGE),
@@ -82,6 +83,12 @@ def test_kernel_reads_and_writes_the_tensors_own_memory(memory_format):
     (plan,) = fast._kernels.plans.values()
     assert plan._sequence.pointers[:2] == [x.data_ptr(), y.data_ptr()]
     assert y.is_contiguous(memory_format=memory_format)
+
+
+def test_a_volume_keeps_its_channels_last():
+    layer = nn.ConvTranspose3d(8, 4, 2, stride=2)
+    x = torch.randn(2, 8, 3, 4, 5).contiguous(memory_format=torch.channels_last_3d)
+    assert assert_alike(layer, accelerate(copy.deepcopy(layer)), x).is_contiguous(memory_format=torch.channels_last_3d)
 
 
 def test_new_sizes_build_no_kernel_and_pack_no_weights(builds):

@@ -88,9 +88,13 @@ def _device_distance(a: Hardware, b: Hardware) -> float:
 
 def distance(a: dict[str, Any], b: dict[str, Any]) -> float:
     """Between two problems as tables hold them, roughly in doublings."""
-    if any(a.get(key) != b.get(key) for key in _DECISIVE):
+    if any(a.get(key) != b.get(key) for key in _DECISIVE) or _takes_volumes(a) != _takes_volumes(b):
         return math.inf
     return sum(_apart(a.get(key), b.get(key)) * (0.1 if key in _MINOR else 1) for key in a.keys() | b.keys())
+
+
+def _takes_volumes(problem: dict[str, Any]) -> bool:
+    return "layout" in problem and isinstance(sizes := problem.get("input"), list) and len(sizes) == 5
 
 
 def _apart(a: Any, b: Any) -> float:

@@ -9,10 +9,13 @@ A convolution has one phase, so a position is an output pixel, and the step is t
 A transposed convolution of stride s has s phases and step 1: it is s small convolutions whose outputs interleave
 (the sub-pixel or polyphase form), so none of the zeros that the textbook method inserts is multiplied.
 
+An image has the axes y and x, and a volume also has z. The slices of a volume along z are called *images* too.
+
 The batch and an axis's inputs, outputs and positions may be open sizes. Steps, shifts, phases and taps are always
 fixed. `origin` is 0 unless the padding itself is open, as "same" with a stride makes it: then it is minus that padding.
 """
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -33,7 +36,7 @@ class Tap(NamedTuple):
 
 @dataclass(frozen=True, eq=False)  # hashed by identity, which keeps the caches that it keys quick
 class Axis:
-    """Height or width, in the terms of the formula above."""
+    """Depth, height or width, in the terms of the formula above."""
 
     inputs: Any  # an Extent, like `outputs` and `origin`
     outputs: Any
@@ -62,6 +65,18 @@ class Axis:
         return (positions - 1) * self.step + self.offsets[-1] - self.offsets[0] + 1
 
 
+# The depth of a plain image.
+FLAT = Axis(1, 1, 1, 0, ((Tap(0, 0),),))
+
+
+class RowTap(NamedTuple):
+    """A tap of z and one of y together, which select a row of the kernel and a row of the input."""
+
+    kernel_row: int  # counted through the kernel's depth and height
+    dz: int
+    dy: int
+
+
 class Span(NamedTuple):
     """Neighbouring positions of one axis that an unrolled kernel computes together."""
 
@@ -88,7 +103,7 @@ class Span(NamedTuple):
 
 
 class WeightStrides(NamedTuple):
-    """The strides of the constant `weights`, in elements. Kernel columns are adjacent."""
+    """The strides of the constant `weights`, in elements. Kernel columns are adjacent, and rows are evenly spaced."""
 
     group: int
     input: int
@@ -98,7 +113,7 @@ class WeightStrides(NamedTuple):
 
 @dataclass(frozen=True)
 class Geometry:
-    """A whole convolution: its channels and its two axes."""
+    """A whole convolution: its channels and its axes."""
 
     batch: Any  # an Extent
     groups: int
@@ -108,10 +123,28 @@ class Geometry:
     x: Axis
     weights: WeightStrides
     source: str = "x"  # the buffer that holds the input
+    z: Axis = FLAT
+
+    @property
+    def is_volume(self) -> bool:
+        return self.z is not FLAT
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        return (self.z, self.y, self.x) if self.is_volume else (self.y, self.x)
 
     @property
     def phases(self) -> int:
-        return len(self.y.phases) * len(self.x.phases)
+        return math.prod(len(axis.phases) for axis in self.axes)
+
+    @cached_property
+    def row_phases(self) -> list[list[RowTap]]:
+        """The taps of each pair of phases (pz, py). A kernel that loops over these needs no loop for the depth."""
+        return [
+            [RowTap(z.kernel_index * self.y.taps + y.kernel_index, z.offset, y.offset) for z in z_taps for y in y_taps]
+            for z_taps in self.z.phases
+            for y_taps in self.y.phases
+        ]
 
 
 @lru_cache(maxsize=256)
@@ -121,19 +154,37 @@ def geometry(problem: Convolution, share_y: bool = False, share_x: bool = False)
     By default position 0 starts at output 0, which gives the fewest positions. With `share_y` or `share_x` it starts
     where the output would without padding. That may add one position, but all phases then read the same inputs,
     which a kernel needs in order to share their loads or their Winograd transform.
+
+    If the window covers only the depth of a volume, each image is one long row and the volume is an image of those.
     """
     in_channels, out_channels = problem.input[1] // problem.groups, problem.out_channels // problem.groups
-    area = problem.kernel[0] * problem.kernel[1]
+    area = math.prod(problem.kernel)
     transposed = isinstance(problem, ConvTranspose)
     channel_strides = (out_channels * area, area) if transposed else (area, in_channels * area)
-    strides = WeightStrides(in_channels * out_channels * area, *channel_strides, problem.kernel[1])
-    y, x = (_axis(problem, axis, transposed, share) for axis, share in enumerate((share_y, share_x)))
-    return Geometry(problem.input[0], problem.groups, in_channels, out_channels, y, x, strides)
+    strides = WeightStrides(in_channels * out_channels * area, *channel_strides, problem.kernel[-1])
+    y, x = _axis(problem, -2, transposed, share_y), _axis(problem, -1, transposed, share_x)
+    shape = Geometry(problem.input[0], problem.groups, in_channels, out_channels, y, x, strides)
+    if problem.spatial_rank == 2:
+        return shape
+    if is_pointwise(y) and is_pointwise(x):
+        return replace(shape, y=_axis(problem, -3, transposed, share_y), x=joined(y, x))
+    return replace(shape, z=_axis(problem, -3, transposed, False))
+
+
+def is_pointwise(axis: Axis) -> bool:
+    """Whether each output comes from the input in its own place, and from no other."""
+    return axis.phases == FLAT.phases and (axis.step, axis.origin, axis.outputs) == (1, 0, axis.inputs)
+
+
+def joined(outer: Axis, inner: Axis) -> Axis:
+    """Two pointwise axes as one."""
+    return replace(inner, inputs=outer.inputs * inner.inputs, outputs=outer.inputs * inner.inputs)
 
 
 def _axis(problem: Convolution, axis: int, transposed: bool, share: bool) -> Axis:
-    stride, dilation, pad = problem.stride[axis], problem.dilation[axis], problem.pads[axis]
-    inputs, outputs, kernel = problem.input[2 + axis], problem.output[2 + axis], range(problem.kernel[axis])
+    """`axis` counts from the last, which is -1."""
+    stride, dilation, pad = problem.stride[axis], problem.dilation[axis], problem.pads[problem.spatial_rank + axis]
+    inputs, outputs, kernel = problem.input[axis], problem.output[axis], range(problem.kernel[axis])
     if not transposed:
         origin, pad = (-pad, 0) if isinstance(pad, Size) else (0, pad)
         return Axis(inputs, outputs, stride, 0, (tuple(Tap(k, k * dilation - pad) for k in kernel),), origin)
@@ -151,7 +202,7 @@ def _axis(problem: Convolution, axis: int, transposed: bool, share: bool) -> Axi
 
 @lru_cache(maxsize=64)
 def upscaled_geometry(problem: Convolution) -> Geometry:
-    """A transposed convolution as a plain one, with flipped weights, of the buffer `upscaled`.
+    """A transposed convolution of images as a plain one, with flipped weights, of the buffer `upscaled`.
 
     That holds sample i at extent − 1 − pad + i·stride on each axis, and zeros everywhere else.
     """

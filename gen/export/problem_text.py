@@ -17,7 +17,7 @@ def problem_fields(problem: Problem) -> list[Field]:
     data, fields = problem.to_dict(), []
     for key, value in data.items():
         others = {name: kept for name, kept in data.items() if name != key}
-        shorter = [value[:2], value[0]] if isinstance(value, list) and len(value) > 1 else []
+        shorter = [value[:3], value[:2], value[0]] if isinstance(value, list) and len(value) > 1 else []
         values = [value, *(short for short in shorter if _describes(others | {key: short}, problem))]
         spellings = dict.fromkeys(f"{key}={_spelling(one)}" for one in values)
         fields.append(Field(list(spellings), required=not _describes(others, problem)))

@@ -20,6 +20,7 @@ from kernelwright.runtime.loader import require_memory
 _KEPT_LAYERS = 64
 # A typical input has about this many elements, as networks keep many channels for small images and few for large ones.
 _TYPICAL_ELEMENTS, _LEAST_SIDE = 2**18, 16
+_SIDES = "depth", "height", "width"
 
 
 class _Layer(NamedTuple):
@@ -31,8 +32,9 @@ class _Layer(NamedTuple):
     names: tuple[str, ...]  # of the symbols
 
     def at(self, sizes: Mapping[str, Any]) -> ImageProblem:
-        more: dict[str, Any] = {"size": (sizes.get("to_height", 1), sizes["to_width"])} if "to_width" in sizes else {}
-        shape = sizes["batch"], self.channels, sizes.get("height", 1), sizes["width"]
+        sides = _SIDES if "depth" in sizes else _SIDES[1:]
+        more: dict[str, Any] = {"size": [sizes.get(f"to_{side}", 1) for side in sides]} if "to_width" in sizes else {}
+        shape = sizes["batch"], self.channels, *(sizes.get(side, 1) for side in sides)
         problem: ImageProblem = self.kind(input=shape, **dict(self.fields), **more)
         return problem
 
@@ -43,8 +45,10 @@ class _Layer(NamedTuple):
         """They follow from the layer alone, so that a later process finds its kernel in the cache."""
         pixels = _TYPICAL_ELEMENTS // self.channels
         side = max(_LEAST_SIDE, 1 << (math.isqrt(pixels) if "height" in self.names else pixels).bit_length() >> 1)
-        factor = dict(self.fields).get("stride", (2, 2))  # of an unpooling, or a usual one for a resize
-        sizes = {"batch": 1, "height": side, "width": side, "to_height": factor[0] * side, "to_width": factor[1] * side}
+        side = max(_LEAST_SIDE, side // 8) if "depth" in self.names else side
+        factors = dict(self.fields).get("stride", (2, 2, 2))  # of an unpooling, or usual ones for a resize
+        sizes = {"batch": 1} | dict.fromkeys(_SIDES, side)
+        sizes |= {f"to_{name}": factor * side for name, factor in zip(_SIDES[::-1], factors[::-1], strict=False)}
         wanted = {name: sizes[name] for name in self.names}
         found = values_that_meet(self.opened(wanted).size_requirements, wanted)
         if not isinstance(found, dict):
@@ -55,10 +59,10 @@ class _Layer(NamedTuple):
 def _split(problem: ImageProblem) -> tuple[_Layer, dict[str, int]]:
     """The problem's layer, and its symbols' values. The height of 1-D data stays fixed, since kernels gain by that."""
     fields = field_values(problem)
-    (batch, channels, height, width), size = fields.pop("input"), fields.pop("size", None)
-    values = {"batch": batch, "height": height, "width": width}
-    values |= {"to_height": size[0], "to_width": size[1]} if size else {}
-    if height == problem.output[2] == fields.get("kernel", (1,))[0] == 1:
+    (batch, channels, *sides), size = fields.pop("input"), fields.pop("size", None)
+    values = {"batch": batch} | dict(zip(problem.side_names, sides, strict=True))
+    values |= {f"to_{name}": side for name, side in zip(problem.side_names, size, strict=True)} if size else {}
+    if problem.spatial_rank == 2 and sides[0] == problem.output[2] == fields.get("kernel", (1,))[0] == 1:
         values = {name: value for name, value in values.items() if not name.endswith("height")}
     return _Layer(type(problem), tuple(fields.items()), channels, tuple(values)), values
 

@@ -7,7 +7,7 @@ import numpy as np
 from kernelwright.api.oneshot import image_fields, run_once
 from kernelwright.errors import InputError
 from kernelwright.ops import Conv, ConvTranspose, Quant, fields, problem_from_dict
-from kernelwright.ops.convolution import WEIGHT_ORDERS, Convolution
+from kernelwright.ops.convolution import Convolution, checked_order
 from kernelwright.ops.dtypes import QUANTIZED, Array, dtype_name
 
 
@@ -22,6 +22,7 @@ def conv_transpose(
 ) -> Array:
     """Transposed convolution, with weights (Cin, Cout/groups, kh, kw) unless `weights_order` is given.
 
+    If x has five axes it is a batch of volumes, and the weights have (kd, kh, kw).
     Options: stride, padding, output_padding, dilation, groups, activation, precision, weights_order, and for
     8-bit data input_quant, weight_quant and output_quant. Each call packs the weights; a plan does so once.
     """
@@ -51,17 +52,16 @@ def _convolve(
     options: dict[str, Any],
 ) -> Array:
     inferred = image_fields(x, layout)
-    if not isinstance(weights, np.ndarray) or weights.ndim != 4:
+    if not isinstance(weights, np.ndarray) or weights.ndim != x.ndim:
         found = f"shape {weights.shape}" if isinstance(weights, np.ndarray) else type(weights).__name__
-        raise InputError(f"weights must be a NumPy array with four axes, not {found}")
+        raise InputError(f"weights must be a NumPy array with {'four' if x.ndim == 4 else 'five'} axes, not {found}")
     names = ("weights_order", "input_quant", "weight_quant", "output_quant")
     operands = {name: options.pop(name, None) for name in names}
-    order = fields.choice("weights_order", operands["weights_order"] or kind.weights_order, WEIGHT_ORDERS)
-    size = dict(zip(order, weights.shape, strict=True))
+    order = checked_order(operands["weights_order"] or kind.weights_order)
     groups = fields.integer("groups", options.get("groups", 1))
     inferred |= {
-        "out_channels": size["O"] * (groups if order == "IOHW" else 1),
-        "kernel": (size["H"], size["W"]),
+        "out_channels": weights.shape[order.index("O")] * (groups if order == "IOHW" else 1),
+        "kernel": weights.shape[order.index("H") :][: x.ndim - 2],
     }
     if inferred["dtype"] in QUANTIZED:
         dtype, quant = dtype_name(weights.dtype, "the weights' dtype"), operands["weight_quant"]

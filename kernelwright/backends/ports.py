@@ -36,7 +36,7 @@ class Ports:
         """Checks the shape and the dtype of an array, on the host or on a device."""
         role = f"out ({tensor.name})" if tensor in self.outputs else tensor.name
         if array.shape != tensor.shape:
-            hint = f" ({self._layout})" if self._layout and len(tensor.shape) == 4 else ""
+            hint = f" ({self._layout})" if self._layout and len(tensor.shape) in (4, 5) else ""
             raise InputError(f"{role} has shape {array.shape}, but this plan needs {tensor.shape}{hint}")
         if array.dtype != (dtype := DTYPES[tensor.dtype].numpy):
             raise InputError(f"{role} has dtype {array.dtype}, but this plan needs {dtype}; convert it with astype")

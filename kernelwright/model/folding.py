@@ -109,9 +109,10 @@ def _fold_padding(graph: Graph) -> None:
             continue
         if _are_fixed(*pad.before, *pad.after, *problem.pads) and not any(pad.before[:2] + pad.after[:2]):
             # In 1-D the row's place is taken by the channels, which are not padded.
-            added, (n, c, h, w) = pad.before[-2:] + pad.after[-2:], problem.input
+            rank, (n, c, *sides) = problem.spatial_rank, problem.input
+            added = pad.before[-rank:] + pad.after[-rank:]
             layer.problem = problem.replace(
-                input=(n, c, h - added[0] - added[2], w - added[1] - added[3]),
+                input=(n, c, *(side - sum(added[axis::rank]) for axis, side in enumerate(sides))),
                 padding=[own + more for own, more in zip(problem.pads, added, strict=True)],
             )
             layer.inputs, layer.labels = list(pad.inputs), layer.labels + pad.labels
@@ -122,7 +123,7 @@ def _drop_idle_taps(graph: Graph) -> None:
     for layer, problem in _convolutions(graph):
         if not (isinstance(problem, Conv) and _are_fixed(*problem.pads)):
             continue
-        pads, kept = list(problem.pads), []
+        pads, rank, kept = list(problem.pads), problem.spatial_rank, []
         for axis, (taps, dilation) in enumerate(zip(problem.kernel, problem.dilation, strict=True)):
             if not _are_fixed(problem.input[2 + axis]):  # at a large enough size, every tap meets data
                 kept.append(range(taps))
@@ -132,11 +133,11 @@ def _drop_idle_taps(graph: Graph) -> None:
             before, after = pads[axis], travel + problem.extent[axis] - pads[axis] - problem.input[2 + axis]
             first, last = (max(0, min(-((travel - pad) // dilation), pad // dilation)) for pad in (before, after))
             kept.append(range(first, taps - last))
-            pads[axis], pads[2 + axis] = before - first * dilation, pads[2 + axis] - last * dilation
+            pads[axis], pads[rank + axis] = before - first * dilation, pads[rank + axis] - last * dilation
         if all(kept) and (kernel := tuple(map(len, kept))) != problem.kernel:
             dilations = [dilation if taps > 1 else 1 for taps, dilation in zip(kernel, problem.dilation, strict=True)]
             layer.problem = problem.replace(kernel=kernel, padding=pads, dilation=dilations)
-            layer.operands["weights"] = layer.operands["weights"].take(kept[0], 2).take(kept[1], 3)
+            layer.operands["weights"] = layer.operands["weights"][:, :, *np.ix_(*kept)]
 
 
 def _enlarges(node: Node | None) -> bool:

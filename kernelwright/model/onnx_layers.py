@@ -21,7 +21,7 @@ from kernelwright.ops.sizes import Size
 
 
 def _convolution(node: Source) -> tuple[dict[str, Any], Shape]:
-    """The fields that both convolutions have, and the weights' shape with two spatial axes."""
+    """The fields that both convolutions have, and the weights' shape with two or three spatial axes."""
     image, weights = image_shape(node), tuple(node.fixed(size, "each size of its weights") for size in node.shape(1))
     kernel = per_axis(node, "the weights' kernel", weights[2:], 1)
     if (declared := tuple(node.attribute("kernel_shape", weights[2:]))) != weights[2:]:
@@ -74,8 +74,8 @@ def conv_transpose(node: Source, x: str) -> str:
         wanted = per_axis(node, "output_shape", wanted[2:] if len(wanted) == len(node.shape()) else wanted, 1)
         unpadded: dict[str, Any] = geometry | {"padding": 0, "output_padding": extra}
         whole = ConvTranspose(**unpadded).output[2:]
-        totals = [node.fixed(whole[axis], "with output_shape, its size") - wanted[axis] for axis in (0, 1)]
-        extra = extra[0] - min(0, totals[0]), extra[1] - min(0, totals[1])
+        totals = [node.fixed(size, "with output_shape, its size") - wanted[axis] for axis, size in enumerate(whole)]
+        extra = tuple(given - min(0, total) for given, total in zip(extra, totals, strict=True))
         split = "same_upper" if geometry["padding"] == "same_upper" else "same_lower"
         geometry["padding"] = fields.split_padding(split, [max(0, total) for total in totals])
     return _add_convolution(node, ConvTranspose(**geometry, output_padding=extra), weights)

@@ -64,7 +64,7 @@ def _least_bytes(network: Network) -> int:
 
 
 def _openings(declared: Mapping[str, tuple[Any, ...]]) -> Iterator[tuple[Shapes, bool]]:
-    """Shapes in which all dimensions of signals and images are open but the channels, the likeliest first.
+    """Shapes in which all dimensions of signals, images and volumes are open but the channels, the likeliest first.
 
     The channels come second or last. A graph that fixes the batch may still leave the rest open, or the reverse.
     Each comes with whether it opens more than the batch.
@@ -72,7 +72,7 @@ def _openings(declared: Mapping[str, tuple[Any, ...]]) -> Iterator[tuple[Shapes,
 
     def opened(shape: tuple[Any, ...], batch: bool, image: bool, likely: bool) -> tuple[Any, ...]:
         axes = {0} if batch and len(shape) > 1 else set()
-        if image and len(shape) in (3, 4):
+        if image and len(shape) in (3, 4, 5):
             channels_last = isinstance(shape[-1], int) and not (isinstance(shape[1], int) and shape[1] <= shape[-1])
             axes |= set(range(1, len(shape))) - {len(shape) - 1 if channels_last == likely else 1}
         return tuple(None if axis in axes and isinstance(n, int) and n > 1 else n for axis, n in enumerate(shape))

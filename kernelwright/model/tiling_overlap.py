@@ -252,7 +252,7 @@ class Trace:
             return self._unpooling(layer)
         track = self.tracks[x]
         if track.axis:  # 1-D data is an image of one row
-            axis, length = track.axis + 4 - len(shape), shape[track.axis]
+            axis, length = track.axis + len(problem.input) - len(shape), shape[track.axis]
             self._require_unmerged(x)
             if track.axis > 1 and isinstance(problem, Upsample):
                 track = self._resize(problem, axis - 2, track, length)
@@ -275,7 +275,7 @@ class Trace:
         track = self._positionwise(Node(inputs=layer.inputs, outputs=layer.inputs[:1]))
         if not track.axis:
             return track
-        axis, length = track.axis + 2 - len(shape), shape[track.axis]
+        axis, length = track.axis + pool.spatial_rank - len(shape), shape[track.axis]
         stride, pad = pool.stride[axis], self._at(pool.pads[axis])
         period = Period(1, stride, pool.extent[axis] - stride - pad, length + pad - track.length * stride)
         return track.through(period, length)

@@ -1,5 +1,6 @@
 """Convolution and transposed convolution."""
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -23,7 +24,7 @@ from kernelwright.ops.windows import Period
 MAX_TAPS = 16384
 MAX_PHASES = 4096
 
-WEIGHT_ORDERS = ("IOHW", "OIHW", "OHWI")
+WEIGHT_ORDERS = ("IOHW", "OIHW", "OHWI")  # HW stands for all of the kernel's axes
 
 # Per-channel constants repeat for this many more elements, so that a vector loaded at any channel
 # stays in bounds, and matches NHWC data that runs on into the next pixel.
@@ -33,11 +34,18 @@ CHANNEL_OVERHANG = 16
 QUANT_FIELDS = ("input_zero", "weight_zero", "output_zero", "output_low", "output_high")
 
 
+def checked_order(value: object) -> str:
+    """One of WEIGHT_ORDERS, which may be spelled with a volume's DHW."""
+    spelled = value.strip().upper().replace("DHW", "HW") if isinstance(value, str) else ""
+    return spelled if spelled in WEIGHT_ORDERS else fields.choice("weights_order", value, WEIGHT_ORDERS)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Convolution(ImageProblem):
     """What Conv and ConvTranspose share."""
 
     dtypes: ClassVar[tuple[str, ...]] = FLOATS + QUANTIZED
+    takes_volumes: ClassVar[bool] = True
     weights_order: ClassVar[str]
 
     out_channels: int
@@ -53,37 +61,43 @@ class Convolution(ImageProblem):
 
     def _validate(self) -> None:
         super()._validate()
+        rank = self.spatial_rank
         self._set(
             out_channels=fields.integer("out_channels", self.out_channels),
-            kernel=fields.pair("kernel", self.kernel),
-            stride=fields.pair("stride", self.stride),
-            padding=fields.padding(self.padding),
-            dilation=fields.pair("dilation", self.dilation, most=4096),
+            kernel=fields.per_axis("kernel", self.kernel, rank),
+            stride=fields.per_axis("stride", self.stride, rank),
+            padding=fields.padding(self.padding, rank),
+            dilation=fields.per_axis("dilation", self.dilation, rank, most=4096),
             groups=fields.integer("groups", self.groups),
             activation=checked_activation(self.activation),
+            **self._own_fields(),
         )
         for field, limit in (("kernel", MAX_TAPS), ("stride", MAX_PHASES)):
             if math.prod(value := getattr(self, field)) > limit:
-                raise InputError(f"{field} {value} is too large: h × w may be at most {limit}")
+                raise InputError(f"{field} {value} is too large: {' × '.join('dhw'[-rank:])} may be at most {limit}")
         if self.input[1] % self.groups or self.out_channels % self.groups:
             raise InputError(
                 f"groups={self.groups} must divide both the {self.input[1]} input channels "
                 f"and the {self.out_channels} output channels"
             )
         self._validate_arithmetic()
-        sides = zip(self.output[2:], ("the output's height", "the output's width"), strict=True)
-        if not all(assume(length, ">=", 1, subject) for length, subject in sides):
+        sides = zip(self.output[2:], self.side_names, strict=True)
+        if not all(assume(length, ">=", 1, f"the output's {side}") for length, side in sides):
             raise InputError(
-                f"{self.op}: the output would be empty ({self.output[2]} × {self.output[3]}) for input "
+                f"{self.op}: the output would be empty ({' × '.join(map(str, self.output[2:]))}) for input "
                 f"{self.input}, kernel {self.kernel} and padding {self.padding}"
             )
         # Kernels hold positions in the padding in 32 bits too.
-        spans = [self._span(axis) for axis in (0, 1) if self.pads != (0, 0, 0, 0)]
+        spans = [self._span(axis) for axis in range(rank) if self.is_padded]
         if not all(assume(span, "<=", MAX_ELEMENTS, "the length of an axis with its padding") for span in spans):
             padded = larger(*spans)
             raise InputError(
                 f"padding {self.padding} makes an axis {padded:,} long; the limit is {MAX_ELEMENTS:,}. Split the image"
             )
+
+    def _own_fields(self) -> dict[str, Any]:
+        """The canonical forms of a subclass's fields, on which the output's size depends."""
+        return {}
 
     def _validate_arithmetic(self) -> None:
         if self.precision is not None:
@@ -120,14 +134,18 @@ class Convolution(ImageProblem):
         return as_formula(self.activation)
 
     @property
-    def extent(self) -> fields.Pair:
+    def extent(self) -> tuple[int, ...]:
         """The kernel's size once dilated."""
-        return self.dilation[0] * (self.kernel[0] - 1) + 1, self.dilation[1] * (self.kernel[1] - 1) + 1
+        return fields.dilated(self.kernel, self.dilation)
 
     @property
     def pads(self) -> fields.Sides:
-        """`padding` as (top, left, bottom, right)."""
+        """`padding` for each side."""
         raise NotImplementedError
+
+    @property
+    def is_padded(self) -> bool:
+        return any(side != 0 for side in self.pads)
 
     def _span(self, axis: int) -> Extent:
         """The length, with its padding, of the tensor that the strides step over."""
@@ -171,7 +189,7 @@ class Convolution(ImageProblem):
         return np.resize(values, self.out_channels + CHANNEL_OVERHANG)
 
     def _checked_weights(self, weights: Any, order: str | None) -> Array:
-        order = fields.choice("weights_order", order or self.weights_order, WEIGHT_ORDERS)
+        order = checked_order(order or self.weights_order)
         per_group = self.input[1] // self.groups, self.out_channels // self.groups
         shape = {
             "IOHW": (self.input[1], per_group[1], *self.kernel),
@@ -187,7 +205,7 @@ class Convolution(ImageProblem):
                 f"this {self.op} needs {dtype} of shape {shape} ({order})"
             )
         if order == "OHWI":
-            weights, order = weights.transpose(0, 3, 1, 2), "OIHW"
+            weights, order = np.moveaxis(weights, -1, 1), "OIHW"
         if order != self.weights_order:
             weights = weights.reshape(self.groups, -1, *weights.shape[1:]).swapaxes(1, 2)
         return np.ascontiguousarray(weights.reshape(self.weights_shape))
@@ -262,7 +280,7 @@ class Convolution(ImageProblem):
         x, weights = self.to_nchw(inputs[0]).astype(np.float64), constants["weights"].astype(np.float64)
 
         def per_channel(name: str) -> Array:
-            return constants[name][: self.out_channels, None, None]
+            return constants[name][: self.out_channels].reshape(-1, *(1,) * self.spatial_rank)
 
         if not self.quantized:
             tensors = self._sums(x, weights) + per_channel("bias"), *map(self.to_nchw, inputs[1:])
@@ -281,11 +299,11 @@ class Convolution(ImageProblem):
         """The sums of products, NCHW in and out."""
         raise NotImplementedError
 
-    def _tap_windows(self, dense: Sequence[int], strided: Sequence[int]) -> Iterator[tuple[Any, Any, Any]]:
+    def _tap_windows(self, dense: Sequence[int], strided: Sequence[int]) -> Iterator[tuple[Any, ...]]:
         """Per tap, three indices: of the tap, and of the positions i in `dense` and
         i·stride + tap·dilation − pad in `strided` where both exist."""
         axes = []
-        for axis in (0, 1):
+        for axis in range(self.spatial_rank):
             stride, windows = self.stride[axis], []
             for tap in range(self.kernel[axis]):
                 shift = tap * self.dilation[axis] - self.pads[axis]
@@ -297,20 +315,19 @@ class Convolution(ImageProblem):
                     spread = slice(first * stride + shift, (end - 1) * stride + shift + 1, stride)
                     windows.append((tap, slice(first, end), spread))
             axes.append(windows)
-        for ky, dense_y, strided_y in axes[0]:
-            for kx, dense_x, strided_x in axes[1]:
-                yield (..., ky, kx), (..., dense_y, dense_x), (..., strided_y, strided_x)
+        for on_each_axis in itertools.product(*axes):
+            yield tuple((..., *index) for index in zip(*on_each_axis, strict=True))
 
     def _mix_channels(self, matrices: Array, x: Array) -> Array:
         """(groups, out, in) matrices applied to each pixel of x."""
-        n, _, h, w = x.shape
-        mixed: Array = np.ascontiguousarray(matrices) @ x.reshape(n, self.groups, -1, h * w)
-        return mixed.reshape(n, -1, h, w)
+        n, _, *sides = x.shape
+        mixed: Array = np.ascontiguousarray(matrices) @ x.reshape(n, self.groups, -1, math.prod(sides))
+        return mixed.reshape(n, -1, *sides)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Conv(Convolution):
-    """Convolution. Weights are (Cout, Cin/groups, kh, kw)."""
+    """Convolution. Weights are (Cout, Cin/groups, kh, kw), or (Cout, Cin/groups, kd, kh, kw) for volumes."""
 
     op: ClassVar[str] = "conv"
     weights_order: ClassVar[str] = "OIHW"
@@ -320,16 +337,15 @@ class Conv(Convolution):
         return fields.window_padding(self.padding, self.input[2:], self.extent, self.stride)
 
     def _span(self, axis: int) -> Extent:
-        span: Extent = self.input[2 + axis] + sum(self.pads[axis::2])
+        span: Extent = self.input[2 + axis] + sum(self.pads[axis :: self.spatial_rank])
         return span
 
     @cached_property
-    def output(self) -> tuple[int, int, int, int]:
+    def output(self) -> tuple[int, ...]:
         # The last input at which a window starts. With "same" it does not involve the pads, which may be open.
         same = isinstance(self.padding, str)
-        last = [self.input[2 + a] - 1 if same else self._span(a) - self.extent[a] for a in (0, 1)]
-        h, w = (last[a] // self.stride[a] + 1 for a in (0, 1))
-        return self.input[0], self.out_channels, h, w
+        last = [self.input[2 + a] - 1 if same else self._span(a) - extent for a, extent in enumerate(self.extent)]
+        return self.input[0], self.out_channels, *(last[a] // stride + 1 for a, stride in enumerate(self.stride))
 
     @property
     def weights_shape(self) -> tuple[int, ...]:
@@ -337,12 +353,13 @@ class Conv(Convolution):
 
     @property
     def flops(self) -> int:
-        n, _, h, w = self.output
-        return 2 * n * h * w * math.prod(self.weights_shape)
+        n, _, *sides = self.output
+        return 2 * n * math.prod(sides) * math.prod(self.weights_shape)
 
     @property
     def periods(self) -> Sequence[Period | None]:
-        return Period(), None, *(Period.sliding(self.stride[axis], *self.pads[axis::2]) for axis in (0, 1))
+        rank = self.spatial_rank
+        return Period(), None, *(Period.sliding(self.stride[axis], *self.pads[axis::rank]) for axis in range(rank))
 
     def _sums(self, x: Array, weights: Array) -> Array:
         y = np.zeros(self.output)
@@ -354,17 +371,19 @@ class Conv(Convolution):
 
 @dataclass(frozen=True, kw_only=True)
 class ConvTranspose(Convolution):
-    """Transposed convolution. Weights are (Cin, Cout/groups, kh, kw)."""
+    """Transposed convolution. Weights are (Cin, Cout/groups, kh, kw), or with (kd, kh, kw) for volumes."""
 
     op: ClassVar[str] = "conv_transpose"
     weights_order: ClassVar[str] = "IOHW"
 
     output_padding: Any = 0
 
+    def _own_fields(self) -> dict[str, Any]:
+        return {"output_padding": fields.per_axis("output_padding", self.output_padding, self.spatial_rank, least=0)}
+
     def _validate(self) -> None:
-        self._set(output_padding=fields.pair("output_padding", self.output_padding, least=0))
         super()._validate()
-        if any(self.output_padding[a] >= max(self.stride[a], self.dilation[a]) for a in (0, 1)):
+        if any(extra >= max(self.stride[a], self.dilation[a]) for a, extra in enumerate(self.output_padding)):
             raise InputError(
                 f"output_padding {self.output_padding} must be smaller than "
                 f"the stride {self.stride} or the dilation {self.dilation} on each axis"
@@ -378,16 +397,15 @@ class ConvTranspose(Convolution):
     def pads(self) -> fields.Sides:
         """Where a kernel is too short for "same", the far side is negative: the output is extended."""
         if not isinstance(self.padding, str):
-            return fields.sides("padding", self.padding)
-        totals = [self._span(a) - self.input[2 + a] * self.stride[a] for a in (0, 1)]
-        top, left, _, _ = fields.split_padding(self.padding, [larger(0, total) for total in totals])
-        return top, left, totals[0] - top, totals[1] - left
+            return tuple(self.padding)
+        totals = [self._span(a) - self.input[2 + a] * stride for a, stride in enumerate(self.stride)]
+        before = fields.split_padding(self.padding, [larger(0, total) for total in totals])[: len(totals)]
+        return *before, *(total - first for total, first in zip(totals, before, strict=True))
 
     @cached_property
-    def output(self) -> tuple[int, int, int, int]:
-        pads = self.pads
-        h, w = (self._span(a) - pads[a] - pads[2 + a] for a in (0, 1))
-        return self.input[0], self.out_channels, h, w
+    def output(self) -> tuple[int, ...]:
+        pads, rank = self.pads, self.spatial_rank
+        return self.input[0], self.out_channels, *(self._span(a) - pads[a] - pads[rank + a] for a in range(rank))
 
     @property
     def weights_shape(self) -> tuple[int, ...]:
@@ -395,17 +413,18 @@ class ConvTranspose(Convolution):
 
     @property
     def flops(self) -> int:
-        pixels: int = self.input[0] * self.input[2] * self.input[3]
+        pixels: int = self.input[0] * math.prod(self.input[2:])
         return 2 * pixels * math.prod(self.weights_shape)
 
     @property
     def periods(self) -> Sequence[Period | None]:
         def period(axis: int) -> Period:
             overlap = self.extent[axis] - self.stride[axis]  # of two neighbouring inputs' outputs
-            before, after = overlap - self.pads[axis], overlap + self.output_padding[axis] - self.pads[2 + axis]
+            pad_before, pad_after = self.pads[axis :: self.spatial_rank]
+            before, after = overlap - pad_before, overlap + self.output_padding[axis] - pad_after
             return Period(1, self.stride[axis], max(before, 0), max(after, 0))
 
-        return Period(), None, period(0), period(1)
+        return Period(), None, *map(period, range(self.spatial_rank))
 
     def _sums(self, x: Array, weights: Array) -> Array:
         y = np.zeros(self.output)

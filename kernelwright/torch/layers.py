@@ -5,11 +5,13 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from kernelwright.errors import InputError
 from kernelwright.ops import ConvTranspose, DepthToSpace, MaxUnpool, Upsample
 from kernelwright.ops.dtypes import Array
+from kernelwright.ops.windows import dense_strides
 from kernelwright.torch.plans import LayerPlans
 
 _DTYPES = {torch.float32: "f32", torch.float16: "f16", torch.uint8: "u8", torch.int8: "i8"}
@@ -41,15 +43,16 @@ class _NoGradient(torch.autograd.Function):  # type: ignore[misc]
 
 
 def _as_image(tensor: Any, axes: int) -> Any:
-    """A view of four axes: 1-D data gets one row, and unbatched data a batch."""
-    tensor = tensor.unsqueeze(-2) if axes == 1 else tensor
-    return tensor.unsqueeze(0) if tensor.dim() == 3 else tensor.flatten(0, -4)
+    """A view of four axes, or five for volumes: 1-D data gets one row, and unbatched data a batch."""
+    tensor, axes = (tensor.unsqueeze(-2), 2) if axes == 1 else (tensor, axes)
+    return tensor.unsqueeze(0) if tensor.dim() == axes + 1 else tensor.flatten(0, -axes - 2)
 
 
 def _layout(image: Any) -> str:
-    _, channels, height, width = image.shape
+    _, channels, *sides = image.shape
     if image.is_contiguous():  # with one channel or one pixel both are, and only the strides tell what was meant
-        meant = image.stride() == (height * width * channels, 1, width * channels, channels)
+        whole, *along_sides, _ = dense_strides((1, *sides, channels))
+        meant = image.stride() == (whole, 1, *along_sides)
         return "NHWC" if meant and image[0].numel() > 1 else "NCHW"
     return "NHWC" if image.stride(1) == 1 else "NCHW"
 
@@ -57,10 +60,10 @@ def _layout(image: Any) -> str:
 def _array(image: Any, layout: str) -> Array:
     """The tensor's own memory."""
     array: Array = image.detach().numpy()
-    return array.transpose(0, 2, 3, 1) if layout == "NHWC" else array
+    return np.moveaxis(array, 1, -1) if layout == "NHWC" else array
 
 
-def _pair(values: Any, axes: int, neutral: int) -> tuple[Any, ...]:
+def _per_axis(values: Any, axes: int, neutral: int) -> tuple[Any, ...]:
     values = tuple(values) if isinstance(values, Sequence) else (values,) * axes
     return *(neutral,) * (2 - axes), *values
 
@@ -130,7 +133,8 @@ class Swapped:
             arrays = [_array(image, layout)]
             if indices is not None:
                 arrays.append(problem.checked_indices(_array(_as_image(indices, axes), layout)))
-            memory_format = torch.channels_last if layout == "NHWC" else torch.contiguous_format
+            channels_last = torch.channels_last_3d if axes == 3 else torch.channels_last
+            memory_format = channels_last if layout == "NHWC" else torch.contiguous_format
             y = torch.empty(problem.output, dtype=x.dtype, device="cpu", memory_format=memory_format)
             plan(*arrays, out=_array(y, layout))
             return y
@@ -148,11 +152,11 @@ class SwappedConvTranspose(Swapped):
         fields = {
             "out_channels": self.out_channels,
             "groups": self.groups,
-            "kernel": _pair(self.kernel_size, axes, 1),
-            "stride": _pair(self.stride, axes, 1),
-            "padding": _pair(self.padding, axes, 0),
-            "dilation": _pair(self.dilation, axes, 1),
-            "output_padding": _pair(self._output_padding(input, output_size, *geometry), axes, 0),
+            "kernel": _per_axis(self.kernel_size, axes, 1),
+            "stride": _per_axis(self.stride, axes, 1),
+            "padding": _per_axis(self.padding, axes, 0),
+            "dilation": _per_axis(self.dilation, axes, 1),
+            "output_padding": _per_axis(self._output_padding(input, output_size, *geometry), axes, 0),
         }
         if input.dim() > axes and input.shape[-axes - 1] != self.in_channels:
             raise InputError(f"{self} takes {self.in_channels} channels, not the shape {tuple(input.shape)}")
@@ -163,10 +167,10 @@ class SwappedMaxUnpool(Swapped):
     def _on_kernelwright(self: Any, input: Any, indices: Any, output_size: Any = None) -> Any:
         axes = len(self.kernel_size)
         fields = {
-            "kernel": _pair(self.kernel_size, axes, 1),
-            "stride": _pair(self.stride, axes, 1),
-            "padding": _pair(self.padding, axes, 0),
-            "size": None if output_size is None else _pair(output_size[-axes:], axes, 1),
+            "kernel": _per_axis(self.kernel_size, axes, 1),
+            "stride": _per_axis(self.stride, axes, 1),
+            "padding": _per_axis(self.padding, axes, 0),
+            "size": None if output_size is None else _per_axis(output_size[-axes:], axes, 1),
         }
         return self._run(input, axes, MaxUnpool, fields, indices=indices)
 
@@ -176,9 +180,9 @@ class SwappedUpsample(Swapped):
         axes = {"linear": 1, "bilinear": 2}.get(self.mode, input.dim() - 2)
         if axes not in (1, 2) or input.dim() != axes + 2:
             raise _NoKernelError(f"the shape {tuple(input.shape)} is not a batch of 1-D or 2-D data")
-        size, scale = (None if given is None else _pair(given, axes, 1) for given in (self.size, self.scale_factor))
+        size, scale = (None if given is None else _per_axis(given, axes, 1) for given in (self.size, self.scale_factor))
         if scale and self.recompute_scale_factor:
-            lengths = _pair(input.shape[2:], axes, 1)
+            lengths = _per_axis(input.shape[2:], axes, 1)
             size, scale = tuple(math.floor(n * factor) for n, factor in zip(lengths, scale, strict=True)), None
         fields = {"size": size, "scale": scale, "align_corners": bool(self.align_corners), **RESIZE_MODES[self.mode]}
         return self._run(input, axes, Upsample, fields)

@@ -11,7 +11,7 @@ from kernelwright.torch import layers
 REPLACEMENTS = {
     original: type(f"Tuned{original.__name__}", (mixin, original), {"__module__": "kernelwright.torch"})
     for mixin, originals in (
-        (layers.SwappedConvTranspose, (nn.ConvTranspose1d, nn.ConvTranspose2d)),
+        (layers.SwappedConvTranspose, (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)),
         (layers.SwappedMaxUnpool, (nn.MaxUnpool1d, nn.MaxUnpool2d)),
         (layers.SwappedUpsample, (nn.UpsamplingNearest2d, nn.UpsamplingBilinear2d, nn.Upsample)),
         (layers.SwappedPixelShuffle, (nn.PixelShuffle,)),
@@ -27,7 +27,7 @@ def _original(kind: type) -> Any:
 
 def obstacle(layer: Any) -> str | None:
     """Why an upsampling layer cannot be swapped; None if it can, or is another kind of layer."""
-    if isinstance(layer, nn.ConvTranspose3d | nn.MaxUnpool3d):
+    if isinstance(layer, nn.MaxUnpool3d):
         return "3-D"
     if (original := _original(type(layer))) is None:
         return None

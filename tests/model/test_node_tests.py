@@ -29,7 +29,7 @@ BY_OPERATOR = {
     "BatchNormalization": {"Training mode": "training mode"},
 }
 # These have refusals that are still to be lifted or listed. `--runxfail` shows them.
-INCOMPLETE = {"AveragePool", "ConstantOfShape", "ConvTranspose", "LayerNormalization", "MaxPool", "MaxUnpool"}
+INCOMPLETE = {"AveragePool", "ConstantOfShape", "LayerNormalization", "MaxPool", "MaxUnpool"}
 INCOMPLETE |= {"Gemm", "Pad", "Pow", "Resize", "Split"}
 # Of an operator's tests, how many run on a device without --long.
 SHARES = {"cpu": 2, "opencl": 0.25}

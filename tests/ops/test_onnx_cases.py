@@ -13,7 +13,7 @@ onnx = pytest.importorskip("onnx")
 
 MODULES = ("conv", "convtranspose", "maxpool", "maxunpool", "resize", "upsample", "depthtospace", "spacetodepth")
 # What is outside the operators, by a part of the case's name, and the words that refuse it.
-REFUSED = {"_[34]d": "3-D", "antialias": "antialias", "cubic": "cubic", "crop_and_resize": "tf_crop_and_resize"}
+REFUSED = {"pool.*_[34]d": "3-D", "antialias": "antialias", "cubic": "cubic", "crop_and_resize": "tf_crop_and_resize"}
 
 
 def node_cases():

@@ -36,18 +36,18 @@ def torch_activation(torch, activation, y):
 def test_convolutions_agree_with_pytorch(torch, op):
     functional = torch.nn.functional
     for problem in problems(op, 60, dtype="f32"):
-        case, (top, left, bottom, right) = Case.draw(problem), problem.pads
+        case, rank = Case.draw(problem), problem.spatial_rank
+        pads = [side for axis in reversed(range(rank)) for side in problem.pads[axis::rank]]
         x, weights = tensor(torch, problem, case.inputs[0]), torch.from_numpy(case.constants["weights"]).double()
         geometry = {"stride": problem.stride, "dilation": problem.dilation, "groups": problem.groups}
         if op == "conv":
-            y = functional.conv2d(functional.pad(x, (left, right, top, bottom)), weights, **geometry)
+            y = getattr(functional, f"conv{rank}d")(functional.pad(x, pads), weights, **geometry)
         else:
-            y = functional.conv_transpose2d(x, weights, output_padding=problem.output_padding, **geometry)
-            y = functional.pad(
-                functional.pad(y, (0, max(0, -right), 0, max(0, -bottom))),
-                (-left, -max(0, right), -top, -max(0, bottom)),
+            y = getattr(functional, f"conv_transpose{rank}d")(
+                x, weights, output_padding=problem.output_padding, **geometry
             )
-        y = y + torch.from_numpy(case.constants["bias"][: problem.out_channels, None, None])
+            y = functional.pad(functional.pad(y, [max(0, -side) for side in pads]), [-max(0, side) for side in pads])
+        y = y + torch.from_numpy(case.constants["bias"][: problem.out_channels].reshape(-1, *[1] * rank))
         y = torch_activation(torch, problem.activation, y)
         np.testing.assert_allclose(problem.to_nchw(case.expected[0]), y, rtol=1e-6, atol=1e-6, err_msg=problem.key)
 

@@ -18,7 +18,14 @@ CONVOLUTION = {"out_channels": 4, "kernel": 2}
     [
         ("conv", CONVOLUTION | {"dtype": "i16"}, "does not support dtype i16"),
         ("conv", CONVOLUTION | {"dtype": "u8", "activation": "tanh"}, "'tanh' is not supported for u8"),
-        ("conv", CONVOLUTION | {"input": (1, 1, 4, 4, 4)}, "3-D"),
+        ("conv", CONVOLUTION | {"input": (1, 1, 4, 4, 4, 4)}, "3-D data has five"),
+        (
+            "conv",
+            CONVOLUTION | {"input": (1, 1, 4, 4, 4), "kernel": (3, 3)},
+            "kernel must be one whole number or three",
+        ),
+        ("conv", CONVOLUTION | {"input": (1, 1, 4, 4, 4), "padding": (1, 1, 0, 0)}, "front, top, left"),
+        ("depth_to_space", {"input": (1, 4, 4, 4, 4), "block": 2}, "3-D data is not supported"),
         ("conv_transpose", CONVOLUTION | {"input": (1, 1, 2, 2), "stride": 2, "padding": 2}, "would be empty"),
         ("conv", CONVOLUTION | {"stride": (1, 4096), "padding": (0, 2**31 - 1)}, "makes an axis 4,294,967,300 long"),
         ("max_pool", {"kernel": 2, "dtype": "u16"}, "does not support dtype u16"),

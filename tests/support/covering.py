@@ -46,7 +46,7 @@ def enlarged(rng, problem):
     fields = problem.to_dict()
     shape = fields["input"] = list(fields["input"])
     shape[-1] *= rng.choice([1, 2, 4, 8, 16, 128])
-    if len(shape) == 4:
+    if len(shape) == 4 or "out_channels" in fields:
         channels = rng.choice([1, 1, 2, 4, 16])
         shape[1:3] = shape[1] * channels, shape[2] * rng.choice([1, 2, 4, 8, 16])
         if "out_channels" in fields:

@@ -24,7 +24,10 @@ def opened(rng, problem):
     if not isinstance(problem, ImageProblem):
         return layers.opened(rng, problem)
     axes = rng.choice(["NHW", "NHW", "HW", "HW", "W", "N"])
-    sizes = [symbol(axis.lower(), n) if axis in axes else n for axis, n in zip("NCHW", problem.input, strict=True)]
+    names = "NCHW"
+    if problem.spatial_rank == 3:
+        names, axes = "NCDHW", rng.choice(["NDHW", "DHW", "D", axes])
+    sizes = [symbol(axis.lower(), n) if axis in axes else n for axis, n in zip(names, problem.input, strict=True)]
     changes = {"input": sizes}
     if getattr(problem, "size", None) and "W" in axes:
         changes["size"] = [symbol(f"to_{axis}", n) for axis, n in zip("hw", problem.size, strict=True)]

@@ -15,6 +15,7 @@ from tests.support import layers
 
 MAX_FLOPS = 6e7
 MAX_BYTES = 2e6
+VOLUMES = 0.3  # the share of the convolutions that are 3-D
 
 # (kernel, stride, padding, output_padding)
 COMMON_TRANSPOSED = [
@@ -94,6 +95,31 @@ def _convolution(rng, transposed):
     return fields | {"input": shape, "out_channels": out_channels, "groups": groups}
 
 
+def _volume_convolution(rng, transposed):
+    """A convolution of images with a depth added. Some have a window along only the depth, or only the images."""
+    fields = _convolution(rng, transposed)
+    flat = problem_from_dict(fields | {"op": "conv_transpose" if transposed else "conv"})
+    names = ("kernel", "stride", "dilation", "output_padding")[: 3 + transposed]
+    window, pads = {name: getattr(flat, name) for name in names}, flat.padding
+    own = {name: values[-1] for name, values in window.items()} | {
+        "padding": (0, 0) if isinstance(pads, str) else pads[1::2]
+    }
+    odd = {"kernel": rng.randint(1, 4), "stride": rng.randint(1, 3), "dilation": rng.choice([1, 1, 2])}
+    odd |= {"output_padding": rng.randrange(odd["stride"]), "padding": _pair(rng, 0, 2)}
+    pointwise = {"kernel": 1, "stride": 1, "dilation": 1, "output_padding": 0, "padding": (0, 0)}
+    depth = rng.choice([own, own, own, odd, odd, pointwise])
+    if rng.random() < 0.12:
+        window, pads = {name: (pointwise[name],) * 2 for name in names}, (0, 0, 0, 0)
+    (n, c, h, w), (front, back) = flat.input, depth["padding"]
+    fields |= {name: (depth[name], *window[name]) for name in names}
+    fields["padding"] = pads if isinstance(pads, str) else (front, *pads[:2], back, *pads[2:])
+    return fields | {"input": (min(n, 2), c, rng.choice([1, 2, *_pair(rng, 3, 11)]), min(h, 9), min(w, 21))}
+
+
+def _any_convolution(rng, transposed):
+    return (_volume_convolution if rng.random() < VOLUMES else _convolution)(rng, transposed)
+
+
 def _arithmetic(rng, dtype):
     if dtype in QUANTIZED:
         weights = rng.choice([{}, {}, {"weight_dtype": "u8"}, {"weight_dtype": "i8", "weight_symmetric": False}])
@@ -150,8 +176,8 @@ def _blocks(rng, op):
 
 
 _DRAWERS = {
-    "conv_transpose": lambda rng: _convolution(rng, True),
-    "conv": lambda rng: _convolution(rng, False),
+    "conv_transpose": lambda rng: _any_convolution(rng, True),
+    "conv": lambda rng: _any_convolution(rng, False),
     "max_pool": _max_pool,
     "max_unpool": _max_unpool,
     "upsample": _upsample,

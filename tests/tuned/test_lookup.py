@@ -4,7 +4,7 @@ import kernelwright as kw
 from kernelwright.gen.custom import Custom
 from kernelwright.gen.kernel import Variant
 from kernelwright.tuned import lookup
-from kernelwright.tuned.lookup import Lookup
+from kernelwright.tuned.lookup import MAX_DISTANCE, Lookup, distance
 from kernelwright.tuned.table import Table, store
 from tests.support.entries import entry, hardware
 
@@ -107,6 +107,13 @@ def test_a_cached_choice_does_not_outlive_the_times_that_it_rests_on():
 def test_a_far_problem_or_another_dtype_lends_nothing():
     assert chosen(64, table(CHIP, (2**20, 4))) == (1, "default")
     assert chosen(64, table(CHIP, (64, 4)), dtype="f16") == (1, "default")
+
+
+def test_images_and_volumes_lend_each_other_nothing():
+    image = kw.Conv(input=(1, 32, 16, 16), out_channels=32, kernel=3).to_dict()
+    volume, deeper = (kw.Conv(input=(1, 32, depth, 16, 16), out_channels=32, kernel=3).to_dict() for depth in (8, 16))
+    assert distance(volume, deeper) == 1
+    assert distance(image, volume) > MAX_DISTANCE
 
 
 def test_the_same_chip_with_other_threads_comes_before_another_chip():

@@ -7,6 +7,7 @@ Common parameters:
     prefetch  prefetch the next panel of weights while multiplying
     tile      the most positions in a task's tile
     width     the most columns in that tile
+    thickness in a volume, the images among which that tile's positions are divided, unless whole images fit
     split     the number of tasks that share a tile's output channels; with open sizes, the least number
 """
 
@@ -21,7 +22,8 @@ from kernelwright.gen.algorithm import Algorithm, Blueprint, Space
 from kernelwright.gen.conv.c.arithmetic import SCALAR_BYTES, widest_lanes
 from kernelwright.gen.conv.c.division import rated_shape, typical_share
 from kernelwright.gen.conv.c.schedule import Schedule
-from kernelwright.gen.conv.geometry import Geometry, geometry
+from kernelwright.gen.conv.c.tiling import values_up_to
+from kernelwright.gen.conv.geometry import FLAT, Geometry, geometry, is_pointwise, joined
 from kernelwright.gen.kernel import Buffer, Launch, Params, round_up
 from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import Convolution
@@ -37,16 +39,9 @@ SPLITS = (1, 2, 4, 8, 16, 32, 64)
 def flat_geometry(problem: Convolution, share_y: bool = False, share_x: bool = False) -> Geometry:
     """As `geometry`, but a pointwise convolution sees its image as one long row, which is easier to tile."""
     shape = geometry(problem, share_y, share_x)
-    if (
-        problem.kernel != (1, 1)
-        or problem.stride != (1, 1)
-        or problem.pads != (0, 0, 0, 0)
-        or problem.output[2:] != problem.input[2:]
-    ):
+    if not all(map(is_pointwise, shape.axes)):
         return shape
-    pixels = shape.y.inputs * shape.x.inputs
-    y, x = (dataclasses.replace(a, inputs=n, outputs=n) for a, n in ((shape.y, 1), (shape.x, pixels)))
-    return dataclasses.replace(shape, y=y, x=x)
+    return dataclasses.replace(shape, y=FLAT, x=joined(shape.y, shape.x))
 
 
 def switch(offered: bool) -> tuple[bool, ...]:
@@ -57,6 +52,14 @@ def switch(offered: bool) -> tuple[bool, ...]:
 def prefetch_space(problem: Convolution) -> Space:
     """Prefetching weights hides their latency, but on some cores it delays the loads that are needed now."""
     return {"prefetch": (True, False) if math.prod(problem.weights_shape) >= 1 << 15 else (True,)}
+
+
+def thickness_space(shape: Geometry) -> Space:
+    """A thick tile shares the inputs of its depth taps among its images. The first value is a middling one."""
+    if len(shape.z.offsets) == 1:
+        return {}
+    values = values_up_to((1, 2, 4, 8, 16), shape.z.positions)
+    return {"thickness": sorted(values, key=lambda value: abs(value - 4))}
 
 
 def worthwhile_lanes(target: Target, lanes: int, count: int) -> bool:
@@ -114,7 +117,7 @@ class CConvolution(Algorithm[Convolution]):
         task_size = ("tile",) if problem.has_open_sizes else ("tile", "split")  # an open kernel splits at run time
         for start in self.starting_points(problem, target):
             best = first | dict(start)
-            for together in (task_size, ("width",), ("stream",)):
+            for together in (task_size, ("thickness", "width"), ("stream",)):
                 names = [name for name in together if name in space]
                 options = itertools.product(*(_thinned(space[name]) for name in names))
                 points = [best | dict(zip(names, values, strict=True)) for values in options]

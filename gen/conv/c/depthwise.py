@@ -15,7 +15,7 @@ from functools import lru_cache
 
 from kernelwright.gen.algorithm import Space
 from kernelwright.gen.conv.c.arithmetic import widest_lanes
-from kernelwright.gen.conv.c.base import CConvolution, flat_geometry, worthwhile_lanes
+from kernelwright.gen.conv.c.base import CConvolution, flat_geometry, thickness_space, worthwhile_lanes
 from kernelwright.gen.conv.c.gemm import TILES, WIDTHS, GemmSchedule
 from kernelwright.gen.conv.c.tiling import most_positions, values_up_to
 from kernelwright.gen.conv.geometry import Geometry, WeightStrides
@@ -69,6 +69,7 @@ class Depthwise(CConvolution):
             "vectors": (2, 1, 4),
             "tile": values_up_to(TILES[:-3], most_positions(shape)),
             "width": values_up_to(WIDTHS, shape.x.positions if shape.y.positions != 1 else 1),
+            **thickness_space(shape),
             "channels": values_up_to((16, 32, 64, 128, 256), problem.groups),
         }
 

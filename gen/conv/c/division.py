@@ -11,7 +11,7 @@ import dataclasses
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from kernelwright.gen.conv.c.tiling import Tile, all_positions, fit_tile
+from kernelwright.gen.conv.c.tiling import Tile, all_positions, fit_tile, volumes
 from kernelwright.gen.conv.geometry import Axis, Geometry
 from kernelwright.gen.kernel import ceil_div, even_share, round_up
 from kernelwright.ops.sizes import Extent, Size, larger, smaller, typical
@@ -41,8 +41,8 @@ def expected(extent: Extent) -> int:
 @lru_cache(maxsize=256)
 def rated_shape(shape: Geometry) -> Geometry:
     """The fixed shape that stands for this one in estimates."""
-    _, open_y, open_x = (isinstance(count, Size) for count in all_positions(shape))
-    side = GROWTH if open_y and open_x else GROWTH**2
+    open_axes = sum(isinstance(axis.positions, Size) for axis in shape.axes)
+    side = GROWTH if open_axes > 1 else GROWTH**2
 
     def fixed(axis: Axis) -> Axis:
         if not isinstance(axis.inputs, Size):
@@ -50,8 +50,8 @@ def rated_shape(shape: Geometry) -> Geometry:
         inputs, outputs = (side * max(1, typical(length)) for length in (axis.inputs, axis.outputs))
         return dataclasses.replace(axis, inputs=inputs, outputs=outputs, origin=0)
 
-    batch = typical(shape.batch) if open_y or open_x else expected(shape.batch)
-    return dataclasses.replace(shape, batch=batch, y=fixed(shape.y), x=fixed(shape.x))
+    batch = typical(shape.batch) if open_axes else expected(shape.batch)
+    return dataclasses.replace(shape, batch=batch, z=fixed(shape.z), y=fixed(shape.y), x=fixed(shape.x))
 
 
 @lru_cache(maxsize=1024)
@@ -60,19 +60,20 @@ def typical_share(shape: Geometry, unit: Tile) -> float:
 
     An open axis may end anywhere within a unit, so on average it wastes half of one, however round its typical size.
     """
-    share = 1.0
+    share: float = typical(volumes(shape)) / volumes(rated_shape(shape))
     for count, rated, length in zip(all_positions(shape), all_positions(rated_shape(shape)), unit, strict=True):
         if isinstance(count, Size):
             share *= max(1, count.typical) / rated * (rated + (length - 1) / 2) / round_up(rated, length)
     return share
 
 
+def fit(total: Extent, most: int) -> int:
+    """A tile's length along an axis: an even share of a fixed one, and all that is allowed along an open one."""
+    return most if isinstance(total, Size) else even_share(total, most)
+
+
 def largest_tile(whole: Tile, size: int, width: int, unit_columns: int) -> Tile:
     """As `fit_tile`, for a `whole` with open sizes. Along those the tile takes all the room that `size` leaves."""
-
-    def fit(total: Extent, most: int) -> int:
-        return most if isinstance(total, Size) else even_share(total, most)
-
     usual = Tile(*(max(1, typical(count)) for count in whole))
     if (tile := fit_tile(usual, size, width)).images == 1:
         if isinstance(whole.rows, Size):
@@ -86,10 +87,11 @@ def largest_tile(whole: Tile, size: int, width: int, unit_columns: int) -> Tile:
 
 
 @lru_cache(maxsize=1024)
-def count_tiles(whole: Tile, largest: Tile, least: int, groups: int, cores: int, sharers: int) -> Tile:
+def count_tiles(whole: Tile, largest: Tile, least: int, groups: Extent, cores: int, sharers: int) -> Tile:
     """How many tiles each axis is cut into: the fewest, or more if all cores then get an equal number.
 
     It makes no more tiles than leave each `least` units. Up to `sharers` cores may share one tile's slices instead.
+    `groups` is how often the tiles repeat.
     """
     tiles = largest.counted_in(whole)
     if cores == 1:

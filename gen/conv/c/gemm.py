@@ -16,10 +16,11 @@ buffer that includes the padding. Then, panel by panel, the microkernel holds MR
 vector registers (the *register tile*), and adds each broadcast input times a row of the panel. The finished sums
 pass through the *epilogue* (bias, then an activation or requantization) into the output.
 
-Parameters (the first six are common to the C convolutions; see base.py):
+Parameters (the first seven are common to the C convolutions; see base.py):
 
     tile       the most positions in a task's tile, which is a box of images × rows × columns
     width      the most columns in that box, unless the image has too few rows to fill it
+    thickness  in a volume, the images in that box, or more if whole images fit
     split      the number of tasks that share a tile's slices. Each of them fills its own patch
     lanes      32-bit lanes in a vector
     stream     write the output with non-temporal stores
@@ -39,13 +40,14 @@ the microkernel skips the taps that none of its positions needs.
 An *open* size (a `Size`) is a batch, height or width that is known only at run time. See division.py.
 """
 
+import math
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
 from kernelwright.gen.algorithm import Space
-from kernelwright.gen.conv.c.arithmetic import SCALAR_BYTES, best_arithmetic
-from kernelwright.gen.conv.c.base import SPLITS, CConvolution, flat_geometry, prefetch_space, switch
+from kernelwright.gen.conv.c.arithmetic import SCALAR_BYTES, best_arithmetic, widest_lanes
+from kernelwright.gen.conv.c.base import SPLITS, CConvolution, flat_geometry, prefetch_space, switch, thickness_space
 from kernelwright.gen.conv.c.division import expected, rated_shape
 from kernelwright.gen.conv.c.register_tile import (
     RegisterTileSchedule,
@@ -57,6 +59,7 @@ from kernelwright.gen.conv.c.schedule import CACHE_LINE, TaskCost
 from kernelwright.gen.conv.c.tiling import (
     Patch,
     Tile,
+    all_positions,
     inside_share,
     phase_offsets,
     stays_inside,
@@ -67,6 +70,7 @@ from kernelwright.gen.conv.geometry import Axis, Geometry
 from kernelwright.gen.kernel import Params, ceil_div, round_up
 from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import Conv, Convolution
+from kernelwright.ops.problem import MAX_ELEMENTS
 from kernelwright.ops.sizes import Extent, Size
 
 TILES = (1, 12, 24, 36, 48, 72, 96, 144, 192, 288, 384, 576, 768, 1536)
@@ -82,6 +86,7 @@ class Lookahead(NamedTuple):
     """The cache lines of the next task's inputs."""
 
     row_lines: int  # in one input row
+    rows: int  # in one image
     lines: int  # in all
     per_call: int  # to prefetch before each call of the microkernel
 
@@ -100,7 +105,7 @@ class GemmSchedule(RegisterTileSchedule):
         x_taps = folded_offsets(shape.x, shape.out_channels, self.nr) if self.folded_panels else phase_offsets(shape.x)
         # The rows of weights for each tap: one for each scalar (32-bit lane) of input channels.
         depth = self.input_depth if self.across_channels else 1
-        self.lay_out_panels(self.nr, depth, phase_offsets(shape.y), x_taps, params.get("split", 1))
+        self.lay_out_panels(self.nr, depth, shape.row_phases, x_taps, params.get("split", 1))
         self.choose_tile(params["tile"], params["width"])
 
     def cut_into(self, units: Tile) -> None:
@@ -147,15 +152,20 @@ class GemmSchedule(RegisterTileSchedule):
         include it, so it is this factor.
         """
         width: Extent = self.shape.x.inputs
-        return width if self.in_place and isinstance(width, Size) and any(self.all_y_taps) else 1
+        return width if self.in_place and isinstance(width, Size) and any(self._tap_rows) else 1
+
+    @property
+    def _tap_rows(self) -> list[int]:
+        """For each vertical tap, the input rows from a position's own to the tap's."""
+        return [tap.dz * self.shape.y.inputs + tap.dy for tap in self.all_y_taps]
 
     @property
     def y_tap_at(self) -> list[int]:
         """For each vertical tap, the distance in scalars from a position's own address to the tap's input."""
         if self.in_place:
             row = self.shape.x.inputs // self.y_tap_factor * self.problem.input[1]
-            return [offset * row for offset in self.all_y_taps]
-        return self.patch.rows_at(self.all_y_taps)
+            return [rows * row for rows in self._tap_rows]
+        return self.patch.row_taps_at(self.all_y_taps)
 
     @property
     def x_tap_at(self) -> list[int]:
@@ -174,21 +184,23 @@ class GemmSchedule(RegisterTileSchedule):
         """The estimated share of the products that are computed. It is 1 unless taps are skipped."""
         shape = rated_shape(self.shape) if self.open else self.shape
         y, x = shape.y, shape.x
-        too_many_taps = max(y.taps, sum(map(len, self.x_taps))) > MASK_BITS
+        too_many_taps = max(len(self.all_y_taps), sum(map(len, self.x_taps))) > MASK_BITS
         # Compensated 8-bit sums start from a value that cancels the input's zero point for all taps, those in the
         # padding too. So none may be left out.
         if self.arithmetic.compensates or self.depth < SKIPPING_DEPTH or too_many_taps:
             return 1.0
-        share = inside_share(y, ceil_div(self.mr, self.tile.columns)) * inside_share(x, self.mr)
+        rows = ceil_div(self.mr, self.tile.columns)
+        share = inside_share(shape.z, ceil_div(rows, self.tile.rows)) * inside_share(y, rows) * inside_share(x, self.mr)
         return share if share <= SKIPPING_SHARE else 1.0
 
     @property
     def lookahead(self) -> Lookahead:
         row_bytes = self.shape.x.reach(self.tile.columns) * self.problem.input[1] * self.element_bytes
         row_lines = ceil_div(row_bytes, CACHE_LINE) + 1  # a row need not start on a line
-        lines = self.shape.y.reach(self.tile.rows) * row_lines
+        rows = self.shape.y.reach(self.tile.rows)
+        lines = (self.shape.z.reach(self.tile.images) if self.shape.is_volume else 1) * rows * row_lines
         calls = self.task_slices * self.slice_panels * self.panel_uses
-        return Lookahead(row_lines, lines, min(16, ceil_div(lines, calls)))
+        return Lookahead(row_lines, rows, lines, min(16, ceil_div(lines, calls)))
 
     @property
     def panel_phases(self) -> int:
@@ -251,22 +263,24 @@ class Gemm(CConvolution):
             and len(shape.x.phases) > 1
             and shape.out_channels % 64 > 0  # a multiple of 64 fills its panels as it is
         )
-        unpadded = isinstance(problem, Conv) and problem.pads == (0, 0, 0, 0)
-        reads_padding = not (unpadded or (stays_inside(shape.y) and stays_inside(shape.x)))
-        all_phases_inside = all(axis.outputs % len(axis.phases) == 0 for axis in (shape.y, shape.x))
+        unpadded = isinstance(problem, Conv) and not problem.is_padded
+        reads_padding = not (unpadded or all(map(stays_inside, shape.axes)))
+        # In place, the distance to a tap in another image depends on the height, which must then be a literal.
+        literal_taps = shape.z.offsets == (0,) or not isinstance(shape.y.inputs, Size)
+        all_phases_inside = all(axis.outputs % len(axis.phases) == 0 for axis in shape.axes)
         # Folding may add a position to each row.
-        positions = (
-            upper_bound(shape.batch) * upper_bound(shape.y.positions) * (upper_bound(shape.x.positions) + can_fold)
-        )
+        images, rows, columns = map(upper_bound, all_positions(shape))
+        positions = images * rows * (columns + can_fold)
         return {
             **self.common_space(problem, target),
             **prefetch_space(problem),
             **register_tile_space(target, best_arithmetic(problem, target)),
             "tile": values_up_to(TILES, positions),
             "width": values_up_to(WIDTHS, shape.x.positions if shape.y.positions != 1 else 1),
-            "split": values_up_to(SPLITS, ceil_div(shape.out_channels, 16) * len(shape.y.phases)),
+            **thickness_space(shape),
+            "split": values_up_to(SPLITS, ceil_div(shape.out_channels, 16) * len(shape.row_phases)),
             "fold": switch(can_fold),
-            "in_place": switch(nhwc and problem.dtype == "f32" and not reads_padding),
+            "in_place": switch(nhwc and problem.dtype == "f32" and literal_taps and not reads_padding),
             "direct": switch(nhwc and all_phases_inside and not problem.quantized and shape.out_channels % 8 == 0),
             "lookahead": switch(nhwc and shape.groups == 1 and expected(problem.inputs[0].nbytes) > 2 << 20),
         }
@@ -275,6 +289,15 @@ class Gemm(CConvolution):
         """The columns of one matrix product (not of the image): its output channels, times any folded phases."""
         shape = self.geometry(problem)
         return shape.out_channels * (len(shape.x.phases) if fold else 1)
+
+    def _cached_columns(self, problem: Convolution, target: Target) -> int:
+        """The widest panel that stays in a core's cache. Only a volume has so many taps that this is a limit."""
+        shape, lanes = self.geometry(problem), widest_lanes(target)
+        if not shape.is_volume:
+            return MAX_ELEMENTS
+        taps = math.prod(max(map(len, axis.phases)) for axis in shape.axes)
+        vector_bytes = taps * best_arithmetic(problem, target).scalars(shape.in_channels) * SCALAR_BYTES * lanes
+        return lanes * max(2, target.rates.l2_bytes // vector_bytes)
 
     def legal(self, problem: Convolution, target: Target, params: Params) -> bool:
         fold = params["fold"]
@@ -291,7 +314,8 @@ class Gemm(CConvolution):
     def starting_points(self, problem: Convolution, target: Target) -> Iterable[Params]:
         space, arithmetic = self.space(problem, target), best_arithmetic(problem, target)
         for fold in space["fold"]:
-            register_tile = best_register_tile(target, arithmetic, self._columns(problem, bool(fold)))
+            columns = min(self._columns(problem, bool(fold)), self._cached_columns(problem, target))
+            register_tile = best_register_tile(target, arithmetic, columns)
             # Pixels a multiple of 1 KiB apart compete for the same cache sets. The patch pads them to avoid that.
             in_place = space["in_place"][-1] and not fold and problem.input[1] % 256 > 0
             yield {**register_tile, "fold": fold, "in_place": in_place, "width": space["width"][-1]}

@@ -104,15 +104,16 @@ class RegisterTileSchedule(Schedule):
     @property
     def depth_loops(self) -> list[DepthLoop]:
         """An unrolled loop over the depth and a loop over the remainder, or just one of them."""
-        if self.depth < 8:
-            return [DepthLoop(0, self.depth, 1)]
-        end = self.depth - self.depth % UNROLL
+        depth = self.input_depth
+        if depth < 8:
+            return [DepthLoop(0, depth, 1)]
+        end = depth - depth % UNROLL
         # Only weights that are too many for a core's cache are prefetched. The panel's uses share that work evenly.
         share = SCALAR_BYTES * self.panel_share if self.prefetch and self.weights_exceed_cache else 0
         lines = ceil_div(typical(share), CACHE_LINE)
         if self.open and lines:  # enough for a small image, which uses a panel only three times
             lines = max(lines, ceil_div(SCALAR_BYTES * UNROLL * self.nr, 3 * CACHE_LINE))
-        remainder = [DepthLoop(end, self.depth, 1)] if end < self.depth else []
+        remainder = [DepthLoop(end, depth, 1)] if end < depth else []
         return [DepthLoop(0, end, UNROLL, smaller(share, lines * CACHE_LINE), lines), *remainder]
 
     def step_cycles(self) -> float:

@@ -57,8 +57,8 @@ class RowsSchedule(Schedule):
         super().__init__(problem, target, params, shape, across_channels=shape.in_channels > 1)
         self.fold: bool = params["fold"]
         self.vectors: int = params["vectors"]
-        y_taps, x_taps = phase_offsets(shape.y), phase_offsets(shape.x)
-        self.lay_out_panels(params["channels"], self.input_depth, y_taps, x_taps, params["split"])
+        x_taps = phase_offsets(shape.x)
+        self.lay_out_panels(params["channels"], self.input_depth, shape.row_phases, x_taps, params["split"])
         self.held_phases = len(x_taps) if self.fold else 1  # in the register tile
 
         # How many planes of sums alternate in one row of the output.
@@ -92,7 +92,7 @@ class RowsSchedule(Schedule):
 
     @property
     def y_tap_at(self) -> list[int]:
-        return self.patch.rows_at(self.all_y_taps)
+        return self.patch.row_taps_at(self.all_y_taps)
 
     @property
     def x_tap_at(self) -> list[int]:
@@ -143,7 +143,7 @@ class RowsSchedule(Schedule):
         interleaving = vectors * min(2, 2 * (self.interleaved - 1))
         copying = self.patch.vectors * (2.5 if self.planar_input else 4.5)
         return TaskCost(
-            inputs=copying + self.patch.y.length * (30 + 6 * self.depth),
+            inputs=copying + self.patch.z.length * self.patch.y.length * (30 + 6 * self.depth),
             products=self.max_vectors // self.vectors * (y_taps * self.depth * self.row_cycles() + overhead),
             outputs=self.output_cycles(vectors, False)
             + interleaving

@@ -6,6 +6,7 @@ A template gets it as `schedule`, and only lays it out as C. All C convolutions 
   of `nr` scalars.
 - A *slice* is a block of `nr` output channels in one vertical phase py. It has a panel for each horizontal phase, so
   it yields whole rows of the output. In a plain convolution, which has one phase, a slice is one panel.
+- In a volume, a vertical phase is a pair (pz, py), and a vertical tap is a tap of z with one of y.
 - A *task* computes some slices of one group for one tile of positions.
 
 With open sizes, `tile` is the largest tile, and division.py says how the work is divided at run time.
@@ -14,13 +15,13 @@ With open sizes, `tile` is the largest tile, and division.py says how the work i
 import copy
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from typing import NamedTuple, Self
 
 from kernelwright.gen.conv.c.arithmetic import FLOAT, SCALAR_BYTES, Arithmetic, best_arithmetic
-from kernelwright.gen.conv.c.division import Division, count_tiles, largest_tile, slices_per_task
-from kernelwright.gen.conv.c.tiling import Tile, all_units, fit_tile
-from kernelwright.gen.conv.geometry import Geometry
+from kernelwright.gen.conv.c.division import Division, count_tiles, fit, largest_tile, slices_per_task
+from kernelwright.gen.conv.c.tiling import Tile, all_units, fit_tile, volumes
+from kernelwright.gen.conv.geometry import Geometry, RowTap
 from kernelwright.gen.kernel import Params, ceil_div
 from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import Convolution
@@ -29,7 +30,7 @@ from kernelwright.ops.sizes import Extent
 
 CACHE_LINE = 64  # bytes
 
-# The taps of each phase, or of each panel. A tap is given by its input offset, or in Winograd's algorithm by its point.
+# The taps of each panel. A tap is given by its input offset, or in Winograd's algorithm by its point.
 TapLists = Sequence[Sequence[int]]
 
 
@@ -70,6 +71,7 @@ class Schedule:
         self.lanes: int = params["lanes"]
         self.stream: bool = params["stream"]
         self.prefetch: bool = params.get("prefetch", False)
+        self.thickness: int = params.get("thickness", 1)
         self.arithmetic = best_arithmetic(problem, target, across_channels)
         self.input_depth = self.arithmetic.scalars(shape.in_channels)  # scalars in a pixel of one group
         # Planar is NCHW. With one channel, both layouts are the same in memory, and the cheaper code is chosen.
@@ -77,7 +79,7 @@ class Schedule:
         self.planar_output = problem.layout == "NCHW" and problem.out_channels > 1
         self.scratch: dict[str, int] = {}  # the scalars in each of a thread's own buffers
 
-    def lay_out_panels(self, nr: int, depth: int, y_taps: TapLists, x_taps: TapLists, split: int) -> None:
+    def lay_out_panels(self, nr: int, depth: int, y_taps: Sequence[Sized], x_taps: TapLists, split: int) -> None:
         """`y_taps` has a list for each vertical phase, and `x_taps` one for each panel of a slice.
 
         The slices of a group are shared among `split` tasks.
@@ -97,9 +99,14 @@ class Schedule:
         """Cuts the problem into tiles of at most `size` units, in about `width` columns."""
         whole = all_units(self.shape, self.unit)
         whole = whole if spans_images else whole._replace(images=1)
-        self.cut_into(
-            largest_tile(whole, size, width, self.unit.columns) if self.open else fit_tile(whole, size, width)
-        )
+
+        def cut(box: Tile, most: int) -> Tile:
+            return largest_tile(box, most, width, self.unit.columns) if self.open else fit_tile(box, most, width)
+
+        if not self.shape.is_volume:
+            return self.cut_into(cut(whole, size))
+        flat = cut(whole._replace(images=1), size // fit(whole.images, min(self.thickness, size)))
+        return self.cut_into(flat._replace(images=fit(whole.images, size // flat.size)))
 
     def cut_into(self, units: Tile) -> None:
         self.tile_units = units
@@ -115,12 +122,13 @@ class Schedule:
         cores = self.target.cores if self.open else 1  # a fixed kernel's parameters already suit the cores
         # Each tile reads all the weights. If they are many, it is cheaper for several tasks to read the same inputs.
         sharers = self.slices if self.shares_slices and self.weights_exceed_cache else 1
-        tiles = count_tiles(whole, self.tile_units, self.least_units, shape.groups, cores, sharers)
+        repeats = shape.groups * volumes(shape)
+        tiles = count_tiles(whole, self.tile_units, self.least_units, repeats, cores, sharers)
         task_slices: Extent = self.task_slices
         if self.shares_slices and cores > 1:
-            task_slices = slices_per_task(self.slices, self.task_slices, shape.groups * tiles.size, cores)
+            task_slices = slices_per_task(self.slices, self.task_slices, repeats * tiles.size, cores)
         parts = (self.slices - 1) // task_slices + 1
-        return Division(tiles, task_slices, parts, shape.groups * parts * tiles.size)
+        return Division(tiles, task_slices, parts, repeats * parts * tiles.size)
 
     def at(self, shape: Geometry) -> Self:
         """For estimates: a fixed schedule that has about the tasks of this open one at a size."""
@@ -175,8 +183,8 @@ class Schedule:
         return list(itertools.accumulate(map(len, self.x_taps), initial=0))
 
     @property
-    def all_y_taps(self) -> list[int]:
-        return list(itertools.chain(*self.y_taps))
+    def all_y_taps(self) -> list[RowTap]:
+        return list(itertools.chain(*self.shape.row_phases))
 
     @property
     def all_x_taps(self) -> list[int]:
@@ -185,7 +193,7 @@ class Schedule:
     @property
     def y_kernel(self) -> list[int]:
         """Each vertical tap's row in the kernel."""
-        return [tap.kernel_index for phase in self.shape.y.phases for tap in phase]
+        return [tap.kernel_row for tap in self.all_y_taps]
 
     @property
     def x_kernel(self) -> list[int]:
@@ -209,7 +217,8 @@ class Schedule:
         products = cost.products * crowding
         task = cost.inputs + max(products, fetching) + self.unhidden * min(products, fetching) + cost.outputs + 300
         shape, tasks = self.shape, int(self.division.tasks)
-        output: int = shape.batch * shape.y.outputs * shape.x.outputs * self.problem.out_channels * self.element_bytes
+        pixels: int = shape.batch * math.prod(axis.outputs for axis in shape.axes)
+        output = pixels * self.problem.out_channels * self.element_bytes
         # Non-temporal stores save reading the output's old content, but go to memory even if the cache has room.
         if self.stream or output > rates.last_cache_bytes:
             traffic = rates.memory_cycles(output / (3 if self.stream else 2))

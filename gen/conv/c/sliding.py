@@ -4,7 +4,7 @@ The kernel computes a *run* of neighbouring positions in a row, for one vector o
 and adds it to every sum of the run that needs it. All channels of a run are done before the next run, so memory is
 read in order.
 
-Parameters, besides `lanes` and `tile` of base.py:
+Parameters, besides `lanes`, `tile` and `thickness` of base.py:
 
     cells     positions in a run
     prefetch  prefetch the next run's inputs and outputs; with open sizes, only if the image is large
@@ -13,7 +13,7 @@ Parameters, besides `lanes` and `tile` of base.py:
 from collections.abc import Iterable
 
 from kernelwright.gen.algorithm import Space
-from kernelwright.gen.conv.c.base import CConvolution, flat_geometry, worthwhile_lanes
+from kernelwright.gen.conv.c.base import CConvolution, flat_geometry, thickness_space, worthwhile_lanes
 from kernelwright.gen.conv.c.depthwise import blocks_as_groups, is_depthwise
 from kernelwright.gen.conv.c.division import expected
 from kernelwright.gen.conv.c.schedule import Schedule, TaskCost
@@ -41,7 +41,7 @@ class SlidingSchedule(Schedule):
         shape = blocks_as_groups(problem, round_up(problem.groups, params["lanes"]))
         super().__init__(problem, target, params, shape, across_channels=False)
         self.run = run = Span(shape.x, params["cells"])
-        self.lay_out_panels(self.lanes, 1, phase_offsets(shape.y), phase_offsets(shape.x), split=1)
+        self.lay_out_panels(self.lanes, 1, shape.row_phases, phase_offsets(shape.x), split=1)
         self.unit, self.least_units = Tile(1, 1, run.positions), ceil_div(32, run.positions)
         runs = ceil_div(params["tile"], run.positions)
         self.choose_tile(runs, width=runs)
@@ -66,17 +66,18 @@ class SlidingSchedule(Schedule):
         }
 
     def task_cost(self) -> TaskCost:
-        y, x, run = self.shape.y, self.shape.x, self.run
+        z, y, x, run = self.shape.z, self.shape.y, self.shape.x, self.run
         calls = self.tile.size // run.positions * self.channel_blocks
         spilled = 1.5 if run.outputs + x.taps + 1 + self.arithmetic.spare_registers > self.target.registers else 1
         products = run.positions * x.taps * self.arithmetic.cycles(self.target) * spilled
         loads = (len(run.uses) + x.taps) * (0.6 if self.problem.dtype == "f32" else 1)  # others must be converted
         row = max(products, loads, 4 * len(self.x_taps[0]))
+        pixels = z.reach(self.tile.images) * y.reach(self.tile.rows) * x.reach(self.tile.columns)
         return TaskCost(
             # A cycle for each vector of inputs, which counts against tiles whose rows overlap much.
-            inputs=self.tile.images * y.reach(self.tile.rows) * x.reach(self.tile.columns) * self.channel_blocks,
-            products=calls * (y.taps * (row + 4) + 10 * len(y.phases)),
-            outputs=self.output_cycles(calls * run.outputs * len(y.phases), False),
+            inputs=pixels * self.channel_blocks,
+            products=calls * (z.taps * y.taps * (row + 4) + 10 * len(self.y_taps)),
+            outputs=self.output_cycles(calls * run.outputs * len(self.y_taps), False),
             weight_bytes=0,
             reused_bytes=0,
         )
@@ -92,13 +93,14 @@ class Sliding(CConvolution):
         return SlidingSchedule(problem, target, params)
 
     def space(self, problem: Convolution, target: Target) -> Space:
-        positions = most_positions(flat_geometry(problem))
+        shape = flat_geometry(problem)
         return {
             **self.common_space(problem, target),
             "stream": (False,),
             "prefetch": (True, False),
             "cells": (1, 2, 4, 5, 6, 7, 8, 10, 12, 16),
-            "tile": values_up_to((32, 64, 128, 256, 512, 1024, 2048, 4096), positions),
+            "tile": values_up_to((32, 64, 128, 256, 512, 1024, 2048, 4096), most_positions(shape)),
+            **thickness_space(shape),
         }
 
     def legal(self, problem: Convolution, target: Target, params: Params) -> bool:

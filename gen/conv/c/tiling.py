@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple, overload
 
-from kernelwright.gen.conv.geometry import Axis, Geometry
+from kernelwright.gen.conv.geometry import Axis, Geometry, RowTap
 from kernelwright.gen.kernel import ceil_div, even_share, round_up
 from kernelwright.ops.sizes import Extent, Size, bounds
 
@@ -33,7 +33,13 @@ class Tile(NamedTuple):
 
 
 def all_positions(shape: Geometry) -> Tile:
-    return Tile(shape.batch, shape.y.positions, shape.x.positions)
+    """Those of the whole batch of images, or of one volume."""
+    return Tile(shape.z.positions if shape.is_volume else shape.batch, shape.y.positions, shape.x.positions)
+
+
+def volumes(shape: Geometry) -> Any:
+    """How often `all_positions` repeats."""
+    return shape.batch if shape.is_volume else 1
 
 
 def upper_bound(extent: Extent) -> int:
@@ -68,7 +74,7 @@ class Segment(NamedTuple):
 
 @dataclass(frozen=True)
 class PatchAxis:
-    """The rows or the columns of a patch. The tile's position j finds a tap's input at `index[tap.offset] + j`.
+    """The images, rows or columns of a patch. The tile's position j finds a tap's input at `index[tap.offset] + j`.
 
     Only inputs that are read are held. With a stride they are sorted by their remainder, so that neighbouring
     positions read neighbouring entries, and the gaps of a wide dilation are left out.
@@ -119,7 +125,7 @@ def padded_pitch(scalars: Extent) -> Extent:
 class Patch(NamedTuple):
     """The copy of a tile's inputs, in scalars: [image][row][column][depth], or [row][depth][column] if planar."""
 
-    images: int
+    z: PatchAxis
     y: PatchAxis
     x: PatchAxis
     depth: int  # scalars of each pixel
@@ -128,9 +134,10 @@ class Patch(NamedTuple):
 
     @classmethod
     def of(cls, shape: Geometry, tile: Tile, depth: int, lanes: int, planar: bool = False) -> "Patch":
+        z = patch_axis(shape.z.offsets, shape.z.step, tile.images)
         y = patch_axis(shape.y.offsets, shape.y.step, tile.rows)
         x = patch_axis(shape.x.offsets, shape.x.step, tile.columns)
-        return cls(tile.images, y, x, depth, planar, lanes)
+        return cls(z, y, x, depth, planar, lanes)
 
     @property
     def pitch(self) -> int:
@@ -148,17 +155,21 @@ class Patch(NamedTuple):
     @property
     def size(self) -> int:
         """With room for the columns that a transposed block puts past the end."""
-        return self.images * self.image_pitch + self.lanes * self.pitch
+        return self.z.length * self.image_pitch + self.lanes * self.pitch
 
     @property
     def vectors(self) -> int:
         """How many vector stores fill it."""
         across, along = (self.depth, self.x.length) if self.planar else (self.x.length, self.depth)
-        return math.prod((self.images, self.y.length, across, ceil_div(along, self.lanes)))
+        return math.prod((self.z.length, self.y.length, across, ceil_div(along, self.lanes)))
 
     def rows_at(self, offsets: Sequence[int]) -> list[int]:
         """Where the tile's first position finds the inputs at these vertical offsets."""
         return [self.y.index[offset] * self.row_pitch for offset in offsets]
+
+    def row_taps_at(self, taps: Sequence[RowTap]) -> list[int]:
+        """The same for taps that also have an offset in depth."""
+        return [self.z.index[tap.dz] * self.image_pitch + self.y.index[tap.dy] * self.row_pitch for tap in taps]
 
     def columns_at(self, offsets: Sequence[int]) -> list[int]:
         """The same for horizontal offsets."""

@@ -9,6 +9,9 @@ where its transformed weights are not zero; in the packed weights, those take th
 stride 2 and 4 × 4 blocks, a phase has 25 products where the direct form has 64. But the weights grow by points over
 taps, so small images want small blocks.
 
+In a volume, each image of the patch is transformed once. A point's product then also sums over the taps of z, each of
+which reads the transformed blocks of another image.
+
 Parameters, besides those of base.py:
 
     block_y, block_x  positions in a block
@@ -24,7 +27,7 @@ from typing import Any, NamedTuple
 
 from kernelwright.gen.algorithm import Space
 from kernelwright.gen.conv.c.arithmetic import FLOAT, SCALAR_BYTES
-from kernelwright.gen.conv.c.base import SPLITS, CConvolution, prefetch_space, switch
+from kernelwright.gen.conv.c.base import SPLITS, CConvolution, prefetch_space, switch, thickness_space
 from kernelwright.gen.conv.c.division import rated_shape
 from kernelwright.gen.conv.c.register_tile import (
     RegisterTileSchedule,
@@ -81,7 +84,10 @@ class WinogradSchedule(RegisterTileSchedule):
         super().__init__(problem, target, params, shape)
         self.y, self.x = y, x = transform(shape.y, params["block_y"]), transform(shape.x, params["block_x"])
         self.points = y.points * x.points
-        self.lay_out_panels(self.nr, self.input_depth, y.live, x.live, params["split"])
+        # A point's weights have room for the most taps that a phase of z has, each with all input channels.
+        self.z_taps = max(map(len, shape.z.phases))
+        depth = self.z_taps * self.input_depth
+        self.lay_out_panels(self.nr, depth, y.live * len(shape.z.phases), x.live, params["split"])
 
         # With a dilation, a block's positions are spaced out, and several blocks interleave in one span.
         self.unit, self.unit_rows = Tile(1, y.span, x.span), y.spacing * x.spacing
@@ -90,8 +96,11 @@ class WinogradSchedule(RegisterTileSchedule):
 
     def cut_into(self, units: Tile) -> None:
         super().cut_into(units)
-        self.patch = Patch.of(self.shape, self.tile, round_up(even_share(self.depth, CHUNK), self.lanes), self.lanes)
-        self.chunks = ceil_div(self.depth, self.patch.depth)
+        chunk = round_up(even_share(self.input_depth, CHUNK), self.lanes)
+        self.patch = Patch.of(self.shape, self.tile, chunk, self.lanes)
+        self.chunks = ceil_div(self.input_depth, chunk)
+        # The blocks of the images that the patch has beyond the tile's own.
+        self.halo_blocks = (self.patch.z.length - units.images) * units.rows * units.columns * self.unit_rows
         self.scratch["patch"] = self.patch.size
         if self.planar_output:
             self.scratch["sums"] = (self.tile.size * self.slice_panels + self.lanes) * self.nr
@@ -112,7 +121,7 @@ class WinogradSchedule(RegisterTileSchedule):
 
     @property
     def input_plane(self) -> Any:
-        return padded_pitch(self.plane_blocks * self.input_pitch)
+        return padded_pitch((self.plane_blocks + self.halo_blocks) * self.input_pitch)
 
     @property
     def product_plane(self) -> Any:
@@ -121,6 +130,20 @@ class WinogradSchedule(RegisterTileSchedule):
     @property
     def output_file(self) -> str:
         return "winograd/output_planar.mako" if self.planar_output else "winograd/output_pixels.mako"
+
+    @property
+    def depth_file(self) -> str:
+        return "winograd/depth_taps.mako" if self.shape.is_volume else "winograd/no_depth.mako"
+
+    @property
+    def z_first(self) -> list[int]:
+        """The number of the first tap of each phase of z, and then the total."""
+        return list(itertools.accumulate(map(len, self.shape.z.phases), initial=0))
+
+    @property
+    def z_image(self) -> list[int]:
+        """For each tap of z, the image of the patch that the tile's first image reads."""
+        return [self.patch.z.index[tap.offset] for phase in self.shape.z.phases for tap in phase]
 
     @property
     def residuals_file(self) -> str:
@@ -145,33 +168,46 @@ class WinogradSchedule(RegisterTileSchedule):
 
     @property
     def axes(self) -> list[AxisTables]:
-        y, x, patch = self.shape.y, self.shape.x, self.patch
+        z, y, x, patch = self.shape.z, self.shape.y, self.shape.x, self.patch
+        rows = [
+            z_phase[tap].kernel_index * y.taps + ky if tap < len(z_phase) and ky >= 0 else -1
+            for z_phase, y_phase, tap in itertools.product(z.phases, _kernel_indices(y), range(self.z_taps))
+            for ky in y_phase
+        ]
+        columns = list(itertools.chain(*_kernel_indices(x)))
+        y_points, x_points = (list(itertools.chain(*live)) for live in (self.y.live * len(z.phases), self.x.live))
+        y_at = _block_inputs(self.y, patch.rows_at(y.offsets), patch.row_pitch)
+        x_at = _block_inputs(self.x, patch.columns_at(x.offsets), patch.pitch)
         return [
-            _axis_tables("y", y, self.y, patch.rows_at(y.offsets), patch.row_pitch),
-            _axis_tables("x", x, self.x, patch.columns_at(x.offsets), patch.pitch),
+            AxisTables("y", self.y, len(y.offsets), y_points, y_at, rows),
+            AxisTables("x", self.x, len(x.offsets), x_points, x_at, columns),
         ]
 
     def task_cost(self) -> TaskCost:
         step = self.with_panel_fetch(self.step_cycles(), panel_taps=1)
         copying = self.chunks * self.patch.vectors * (4 if self.planar_input else 2.5)
         vectors = self.task_slices * self.slice_panels * self.vectors
-        input_transforms = self.tile_blocks * self.chunks * self.patch.depth / self.lanes * self.points * 5
+        input_blocks = self.tile_blocks + self.halo_blocks
+        depth = self.input_depth * self.shape.z.taps / len(self.shape.z.phases)  # on average
+        input_transforms = input_blocks * self.chunks * self.patch.depth / self.lanes * self.points * 5
         output_transforms = self.tile_blocks * vectors * self.points * 3.5
         return TaskCost(
             inputs=copying + input_transforms,
-            products=self.tile_blocks / self.mr * self.task_taps * (self.depth * step + 25),
+            products=self.tile_blocks / self.mr * self.task_taps * (depth * step + 25),
             outputs=output_transforms + self.output_cycles(self.tile.size * vectors, self.planar_output),
-            weight_bytes=int(SCALAR_BYTES * self.task_taps * self.depth * self.nr),
+            weight_bytes=int(SCALAR_BYTES * self.task_taps * depth * self.nr),
             reused_bytes=SCALAR_BYTES * self.points * self.input_plane,
         )
 
 
-def _axis_tables(name: str, axis: Axis, one: Transform, taps_at: list[int], pitch: int) -> AxisTables:
+def _block_inputs(one: Transform, taps_at: list[int], pitch: int) -> list[int]:
     # A block of one position is not transformed: its inputs are its taps, however those are spaced.
-    input_at = taps_at if one.outputs == 1 else [i * one.spacing * pitch for i in range(one.points)]
+    return taps_at if one.outputs == 1 else [i * one.spacing * pitch for i in range(one.points)]
+
+
+def _kernel_indices(axis: Axis) -> list[list[int]]:
     phases = [{tap.offset: tap.kernel_index for tap in phase} for phase in axis.phases]
-    kernel = [phase.get(offset, -1) for phase in phases for offset in axis.offsets]
-    return AxisTables(name, one, len(axis.offsets), list(itertools.chain(*one.live)), input_at, kernel)
+    return [[phase.get(offset, -1) for offset in axis.offsets] for phase in phases]
 
 
 @lru_cache(maxsize=256)
@@ -214,6 +250,7 @@ class Winograd(CConvolution):
         plain, shared = geometry(problem), geometry(problem, True, True)
         sharing_helps = len(shared.y.offsets) * len(shared.x.offsets) < len(plain.y.offsets) * len(plain.x.offsets)
         shape = shared if sharing_helps else plain
+        widths = (16, 32, 2048) if shape.is_volume else (32, 2048)
         return {
             **self.common_space(problem, target),
             **prefetch_space(problem),
@@ -222,8 +259,9 @@ class Winograd(CConvolution):
             "block_x": _block_sizes(shape.x),
             "share": switch(sharing_helps),
             "tile": values_up_to(TILES, most_positions(shape) // 2),
-            "width": values_up_to((32, 2048), shape.x.positions if shape.y.positions != 1 else 1),
-            "split": values_up_to(SPLITS[:-1], ceil_div(shape.out_channels, 16) * len(shape.y.phases)),
+            "width": values_up_to(widths, shape.x.positions if shape.y.positions != 1 else 1),
+            **thickness_space(shape),
+            "split": values_up_to(SPLITS[:-1], ceil_div(shape.out_channels, 16) * len(shape.row_phases)),
         }
 
     def legal(self, problem: Convolution, target: Target, params: Params) -> bool:

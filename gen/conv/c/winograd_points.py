@@ -16,7 +16,7 @@ from kernelwright.gen.conv.c.arithmetic import SCALAR_BYTES
 from kernelwright.gen.conv.c.division import Division, rated_shape, typical_share
 from kernelwright.gen.conv.c.tiling import all_units
 from kernelwright.gen.conv.c.winograd import Winograd, WinogradSchedule
-from kernelwright.gen.conv.geometry import Geometry
+from kernelwright.gen.conv.geometry import Geometry, geometry
 from kernelwright.gen.kernel import Buffer, Launch, Params, ceil_div, round_up
 from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import Convolution
@@ -96,7 +96,7 @@ class WinogradPoints(Winograd):
     def applies(self, problem: Convolution, target: Target) -> bool:
         usual = problem.at_typical_sizes
         small = usual.inputs[0].size + usual.outputs[0].size < MAX_SHARED_SCRATCH // SCALAR_BYTES
-        return small and problem.groups == 1 and super().applies(problem, target)
+        return small and problem.groups == 1 and not geometry(problem).is_volume and super().applies(problem, target)
 
     def schedule(self, problem: Convolution, target: Target, params: Params) -> PointsSchedule:
         return PointsSchedule(problem, target, params)

@@ -1,9 +1,11 @@
 """What the templates of this package are given, beyond each algorithm's own numbers."""
 
+import math
 import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from kernelwright.gen.conv.geometry import geometry
 from kernelwright.gen.conv.opencl.gemm import Gemm, Pass, Tiling
 from kernelwright.gen.conv.opencl.launches import packed_dtype, weight_dtype
 from kernelwright.gen.conv.opencl.output import Stores
@@ -28,29 +30,59 @@ def divisor(name: str, size: Extent) -> Expr:
     return Expr(size if isinstance(size, Size) else name)
 
 
+# The names of each spatial axis in the source: its letter, that as a capital, its side and its stride's letter.
+_AXIS_NAMES = [
+    {"a": a, "A": a.upper(), "SIDE": side, "S": side[0]}
+    for a, side in (("z", "DEPTH"), ("y", "HEIGHT"), ("x", "WIDTH"))
+]
+
+
+class EachAxis(NamedTuple):
+    """Writes the same C for y and x, and in a volume also for z.
+
+    A pattern has {a} for the axis's letter, {A} for that as a capital, {SIDE} for HEIGHT or the like, {S} for that
+    word's first letter, and {0} for the axis's own item of `values`.
+    """
+
+    rank: int
+
+    def items(self, pattern: str, values: Sequence[Any] = "zyx") -> list[str]:
+        pairs = zip(values[-self.rank :], _AXIS_NAMES[-self.rank :], strict=True)
+        return [pattern.format(value, **names) for value, names in pairs]
+
+    def __call__(self, pattern: str, values: Sequence[Any] = "zyx", between: str = ", ") -> str:
+        return between.join(self.items(pattern, values))
+
+    def named(self, pattern: str, values: Sequence[Any]) -> dict[str, Any]:
+        """The values by their names."""
+        return dict(zip(self.items(pattern), values, strict=True))
+
+
 class Place(NamedTuple):
     """Where an index lies that counts through a batch of grids, row by row."""
 
     image: Expr
-    y: Expr
-    x: Expr
+    at: tuple[Expr, ...]  # on each side of the grid
 
     @classmethod
-    def of(cls, index: str, batch: Extent, name: str, height: Extent, width: Extent) -> "Place":
-        """The source has the grid's sides as `<name>_Y` and `<name>_X`."""
-        if batch == 1 and isinstance(height * width, Size):  # this spares a division at run time
-            return cls(*coordinates(index, (1, height, width)))
-        along_y, along_x = divisor(f"{name}_Y", height), divisor(f"{name}_X", width)
-        return cls(Expr(index) // along_x // along_y, Expr(index) // along_x % along_y, Expr(index) % along_x)
+    def of(cls, index: str, batch: Extent, name: str, sides: Sequence[Extent]) -> "Place":
+        """The source has the grid's sides as `<name>_Y`, `<name>_X` and so on."""
+        if batch == 1 and isinstance(math.prod(sides), Size):  # this spares a division at run time
+            image, *at = coordinates(index, (1, *sides))
+            return cls(image, tuple(at))
+        image, at = Expr(index), []
+        for side_name, side in reversed(EachAxis(len(sides)).named(name + "_{A}", sides).items()):
+            at.insert(0, image % divisor(side_name, side))
+            image //= divisor(side_name, side)
+        return cls(image, tuple(at))
 
 
 class Lookup(NamedTuple):
     """A field of `Pass`, as a C expression in the variable `pass` for each axis."""
 
     name: str
-    y: str
-    x: str
-    table: str  # the items of `<name>_table`, if either expression reads it
+    expressions: list[str]
+    table: str  # the items of `<name>_table`, if any expression reads it
     table_type: str
 
     @classmethod
@@ -58,7 +90,7 @@ class Lookup(NamedTuple):
         # The axes share one table, because a device may allow as few as eight variables in constant memory.
         table: list[int] = []
         expressions = []
-        for axis in (gemm.y, gemm.x):
+        for axis in gemm.axes:
             values = [getattr(one, name) for one in axis.passes]
             if len(set(values)) == 1:
                 expressions.append(str(values[0]))
@@ -67,8 +99,7 @@ class Lookup(NamedTuple):
             else:
                 expressions.append(f"{name}_table[{len(table) + Expr('pass')}]")
                 table += values
-        y, x = expressions
-        return cls(name, y, x, listed(table), "short" if max(map(abs, table), default=0) < 2**15 else "int")
+        return cls(name, expressions, listed(table), "short" if max(map(abs, table), default=0) < 2**15 else "int")
 
 
 def _by_comparisons(values: Sequence[int]) -> str:
@@ -113,6 +144,7 @@ def convolution_context(problem: Convolution, target: Target) -> dict[str, Any]:
         "unroll_on_gpu": "#pragma unroll 1" if target.has("cpu") else "#pragma unroll",
         "listed": listed,
         "divisor": divisor,
+        "each": EachAxis(len(geometry(problem).axes)),
     }
 
 
@@ -124,7 +156,7 @@ def gemm_context(problem: Convolution, target: Target, tiling: Tiling, stores: S
         "tiling": tiling,
         "source": gemm.input,
         "lookups": [Lookup.of(gemm, name) for name in Pass._fields],
-        "row_place": Place.of("row", shape.batch, "POSITIONS", shape.y.positions, shape.x.positions),
+        "row_place": Place.of("row", shape.batch, "POSITIONS", [axis.positions for axis in shape.axes]),
         "tile_order": _tile_order(tiling, target.cores),
         "stores": stores,
         "output_file": stores.template,

@@ -1,7 +1,8 @@
 """Convolutions whose groups have one input channel, which leaves no depth to make a matrix product of.
 
 A work item computes a small tile of the window's positions, with all their phases (see gen/conv/geometry.py). Its taps
-are written out in the source, so it loads each input and each weight once.
+are written out in the source, so it loads each input and each weight once. In a volume it computes one
+image of the output, and a loop repeats that code for each tap of z.
 
     rows, columns   the positions of a work item
     width           in NHWC, the output channels that it computes as one vector. They belong to as many groups, or else
@@ -11,7 +12,7 @@ are written out in the source, so it loads each input and each weight once.
 
 import math
 from collections.abc import Iterable
-from itertools import product
+from itertools import accumulate, chain, product
 
 from kernelwright.gen.algorithm import Algorithm, Blueprint, Space
 from kernelwright.gen.conv.geometry import Span, geometry
@@ -34,6 +35,11 @@ def _spans(problem: Convolution, params: Params) -> tuple[Span, Span]:
     return Span(shape.y, params["rows"]), Span(shape.x, params["columns"])
 
 
+def _image_taps(problem: Convolution) -> int:
+    shape = geometry(problem)
+    return shape.y.taps * shape.x.taps
+
+
 def _store_pixels(problem: Convolution, x: Span) -> int:
     """The neighbours in a row that one aligned store takes."""
     return common_factor(4, x.outputs, x.axis.outputs) if problem.layout == "NCHW" else 1
@@ -41,7 +47,7 @@ def _store_pixels(problem: Convolution, x: Span) -> int:
 
 def _typical_items(problem: Convolution, y: Span, x: Span, width: int) -> int:
     tiles = math.prod(ceil_div(typical(span.axis.positions), span.positions) for span in (y, x))
-    return typical(problem.input[0]) * tiles * problem.out_channels // width
+    return typical(problem.input[0] * geometry(problem).z.outputs) * tiles * problem.out_channels // width
 
 
 class Depthwise(Algorithm[Convolution]):
@@ -49,7 +55,8 @@ class Depthwise(Algorithm[Convolution]):
     open_sizes = True
 
     def applies(self, problem: Convolution, target: Target) -> bool:
-        small = math.prod(problem.kernel) <= MAX_PRODUCTS and geometry(problem).phases <= MAX_SUMS
+        shape = geometry(problem)
+        small = _image_taps(problem) <= MAX_PRODUCTS and shape.phases <= MAX_SUMS and shape.z.taps <= MAX_PRODUCTS
         return problem.input[1] == problem.groups and small and target.max_work_group >= 32
 
     def space(self, problem: Convolution, target: Target) -> Space:
@@ -65,7 +72,7 @@ class Depthwise(Algorithm[Convolution]):
     def legal(self, problem: Convolution, target: Target, params: Params) -> bool:
         y, x = _spans(problem, params)
         return (
-            y.positions * x.positions * math.prod(problem.kernel) <= MAX_PRODUCTS
+            y.positions * x.positions * _image_taps(problem) <= MAX_PRODUCTS
             and y.outputs * x.outputs * (1 if target.has("cpu") else params["width"]) <= MAX_SUMS
             and all(span.positions < 2 * bounds(span.axis.positions)[1] for span in (y, x))
         )
@@ -84,13 +91,15 @@ class Depthwise(Algorithm[Convolution]):
         return sorted(legal, key=lambda params: self.cost(problem, target, params))[:3]
 
     def cost(self, problem: Convolution, target: Target, params: Params) -> float:
-        (y, x), rates, taps = _spans(problem, params), target.rates, math.prod(problem.kernel)
+        (y, x), rates, taps = _spans(problem, params), target.rates, _image_taps(problem)
+        z = geometry(problem).z
+        rounds = z.taps / len(z.phases)
         # One work item's loads and stores, and its multiplications.
-        loads, stores = len(y.uses) * len(x.uses), y.outputs * x.outputs
+        loads, stores = rounds * len(y.uses) * len(x.uses), y.outputs * x.outputs
         if problem.has_open_sizes and problem.layout == "NCHW" and not target.has("cpu"):
             stores *= x.outputs // _store_pixels(problem, x)  # narrow stores each touch all of a warp's cache lines
-        accesses = loads + taps + stores
-        products = y.positions * x.positions * taps
+        accesses = loads + rounds * taps + stores
+        products = rounds * y.positions * x.positions * taps
         if target.has("cpu"):
             each = (products / 2 + accesses) * ceil_div(params["width"], 8) + 20
             at_once, waiting = target.cores, 0
@@ -105,19 +114,23 @@ class Depthwise(Algorithm[Convolution]):
         return seconds
 
     def blueprint(self, problem: Convolution, target: Target, params: Params) -> Blueprint:
-        (y, x), local = _spans(problem, params), params["local"]
-        items = problem.input[0] * y.tiles * x.tiles * (problem.out_channels // params["width"])
+        shape, (y, x), local = geometry(problem), _spans(problem, params), params["local"]
+        tiles = (shape.z.outputs, y.tiles, x.tiles)[-len(shape.axes) :]
+        items = problem.input[0] * math.prod(tiles) * (problem.out_channels // params["width"])
         size = math.prod(problem.weights_shape)
         # In NCHW each channel is a grid of tiles of its own.
         index, grids = ("tile", 1) if problem.layout == "NHWC" else ("item", problem.out_channels)
         context = convolution_context(problem, target) | {
-            "shape": geometry(problem),
-            "source": Image(problem.layout, *problem.input[1:]),
-            "result": Image(problem.layout, *problem.output[1:]),
-            "place": Place.of(index, problem.input[0] * grids, "TILES", y.tiles, x.tiles),
+            "shape": shape,
+            "source": Image.input_of(shape, problem.layout),
+            "result": Image.output_of(shape, problem.layout),
+            "place": Place.of(index, problem.input[0] * grids, "TILES", tiles),
+            "tiles": tiles,
             "span_y": y,
             "span_x": x,
-            "taps": list(product(*map(range, problem.kernel))),
+            "taps": list(product(range(shape.y.taps), range(shape.x.taps))),
+            "z_first": list(accumulate(map(len, shape.z.phases), initial=0)),
+            "z_taps": list(chain(*shape.z.phases)),
             "input_lanes": 1 if problem.out_channels > problem.groups else params["width"],
             "store_pixels": _store_pixels(problem, x),
         }

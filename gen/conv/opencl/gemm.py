@@ -8,7 +8,7 @@ over the taps and the input channels. gen/conv/geometry.py explains positions, p
 There is one *product* for each group of channels and each *pass*. A plain convolution has one pass. A transposed one
 has a pass for each phase, because each phase has its own taps. *Folding* an axis computes all its phases in one pass,
 as further columns. That widens a narrow product and lets the phases share their loads, at the price of zero weights
-where a phase lacks a tap that another has.
+where a phase lacks a tap that another has. The depth of a volume is a third axis, which is never folded.
 
 A work group computes one *tile* of rows by columns. It walks the depth in *steps*, each of one tap and one *chunk* of
 the channels. With split-K, several work groups share a tile and each takes a *slice* of its steps.
@@ -44,7 +44,7 @@ class Pass(NamedTuple):
 
 @dataclass(frozen=True)
 class GemmAxis:
-    """Height or width, divided into passes."""
+    """One spatial axis, divided into passes."""
 
     axis: Axis
     folded: int  # the phases of one pass: all or one
@@ -103,14 +103,14 @@ class Gemm:
     def __init__(self, shape: Geometry, layout: str, fold_y: bool = False, fold_x: bool = False) -> None:
         self.shape, self.layout = shape, layout
         self.y, self.x = GemmAxis.of(shape.y, fold_y), GemmAxis.of(shape.x, fold_x)
-        self.rows: Any = shape.batch * shape.y.positions * shape.x.positions  # an Extent
+        self.axes = (GemmAxis.of(shape.z, False), self.y, self.x)[-len(shape.axes) :]
+        self.rows: Any = shape.batch * math.prod(axis.positions for axis in shape.axes)  # an Extent
         self.columns = self.y.folded * self.x.folded * shape.out_channels
-        self.passes = len(self.y.passes) * len(self.x.passes)
+        self.passes = math.prod(len(axis.passes) for axis in self.axes)
         self.products = shape.groups * self.passes
-        self.taps = self.y.taps * self.x.taps  # in all passes
-        self.most_taps = self.y.passes[0].tap_count * self.x.passes[0].tap_count  # in one pass
-        self.input = Image(layout, shape.groups * shape.in_channels, shape.y.inputs, shape.x.inputs)
-        self.output = Image(layout, shape.groups * shape.out_channels, shape.y.outputs, shape.x.outputs)
+        self.taps = math.prod(axis.taps for axis in self.axes)  # in all passes
+        self.most_taps = math.prod(axis.passes[0].tap_count for axis in self.axes)  # in one pass
+        self.input, self.output = Image.input_of(shape, layout), Image.output_of(shape, layout)
         adjacent = (shape.out_channels,) if layout == "NHWC" else (self.x.folded, shape.x.shift, shape.x.outputs)
         self._widest_store = common_factor(16, *adjacent)
         self._scaled: dict[float, Gemm] = {}

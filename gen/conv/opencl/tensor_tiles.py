@@ -94,7 +94,7 @@ class TensorTiles:
 
     @property
     def source(self) -> Image:
-        return Image("NHWC", self.problem.groups * self.stored_channels, *self.problem.input[2:])
+        return Image("NHWC", self.problem.groups * self.stored_channels, self.gemm.input.sides)
 
     @property
     def source_size(self) -> Extent:
@@ -103,8 +103,8 @@ class TensorTiles:
 
     @property
     def typical_source_size(self) -> int:
-        batch, _, height, width = self.problem.at_typical_sizes.input
-        return int(batch * height * width * self.problem.groups * self.stored_channels)
+        batch, _, *sides = self.problem.at_typical_sizes.input
+        return int(batch * math.prod(sides) * self.problem.groups * self.stored_channels)
 
     @property
     def repacks(self) -> bool:

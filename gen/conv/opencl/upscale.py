@@ -38,7 +38,7 @@ class Upscale(Direct):
     scratch_grows = True
 
     def applies(self, problem: Convolution, target: Target) -> bool:
-        return typical(_scratch(problem).size) <= MAX_ELEMENTS
+        return problem.spatial_rank == 2 and typical(_scratch(problem).size) <= MAX_ELEMENTS
 
     def forms(self, problem: Convolution) -> dict[str, Gemm]:
         return {"none": _upscaled(problem)}
@@ -53,7 +53,7 @@ class Upscale(Direct):
         fill = flat_launch("insert_zeros", ("x", *zero_points(problem)), scratch.name, scratch.size, target)
         context = {
             **direct.context,
-            "original": Image(problem.layout, *problem.input[1:]),
+            "original": Image(problem.layout, problem.input[1], problem.input[2:]),
             "first_sample": [problem.extent[axis] - 1 - problem.pads[axis] for axis in (0, 1)],
             "element_bits": DTYPES[problem.dtype].bits,
         }

@@ -7,6 +7,9 @@ channels, the products at one point are a matrix product of tiles by channels. S
 1 × 1 convolution in f32, with a group for each point and a pixel for each tile, and the device's best implicit GEMM
 computes that. The phases of a transposed convolution share the input's transform, and are further output channels.
 
+Each image of a volume is transformed on its own. The product in the middle then has a row of tiles for each image, and
+convolves those rows with the taps of z.
+
 It pays where channels are many, because the transforms' memory traffic is then small beside the products they save.
 
     outputs_y, outputs_x   the window's positions in a tile. The other parameters are those of the implicit GEMM
@@ -16,7 +19,7 @@ import math
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import product, zip_longest
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kernelwright.errors import InputError
 from kernelwright.gen.algorithm import Algorithm, Blueprint, Include, Space
@@ -31,7 +34,7 @@ from kernelwright.gen.conv.opencl.tiled import Tiled
 from kernelwright.gen.conv.transforms import Transform, can_transform, transform, weighted_sum
 from kernelwright.gen.kernel import Buffer, Launch, Params, Variant, ceil_div
 from kernelwright.gen.target import Target
-from kernelwright.ops.convolution import CHANNEL_OVERHANG, Conv, Convolution
+from kernelwright.ops.convolution import CHANNEL_OVERHANG, Conv, Convolution, ConvTranspose
 from kernelwright.ops.sizes import Extent, typical
 
 MIN_CHANNELS, MAX_PHASES = 16, 16
@@ -67,12 +70,13 @@ class TiledAxis(NamedTuple):
             return list(self.axis.offsets)
         return [self.axis.offsets[0] + point * self.transform.spacing for point in range(self.transform.points)]
 
-    def weight_transform(self, kernel: int) -> list[float]:
+    @property
+    def weight_transform(self) -> list[float]:
         """The matrix G for each phase: by phase, point and kernel index. It is 0 where a phase lacks the tap."""
         columns = [
             {tap.kernel_index: self.axis.offsets.index(tap.offset) for tap in phase} for phase in self.axis.phases
         ]
-        rows = self.transform.weight_matrix
+        rows, kernel = self.transform.weight_matrix, self.axis.taps
         return [row[column[k]] if k in column else 0.0 for column in columns for row in rows for k in range(kernel)]
 
 
@@ -81,7 +85,7 @@ class Decomposition(NamedTuple):
 
     y: TiledAxis
     x: TiledAxis
-    pointwise: Conv  # the 1 × 1 convolution between the transforms
+    pointwise: Convolution  # between the transforms: 1 × 1, but for the depth of a volume
 
 
 def _gemm_algorithm(target: Target) -> Algorithm[Convolution]:
@@ -89,11 +93,30 @@ def _gemm_algorithm(target: Target) -> Algorithm[Convolution]:
     return TensorCores() if target.has("sm_80") else Tiled() if target.has("local_memory") else Direct()
 
 
+def _between_transforms(problem: Convolution, points: int, tiles: Extent) -> Convolution:
+    """The product of the transformed weights and inputs, for this many tiles in each image."""
+    shape = geometry(problem, True, True)
+    groups = points * shape.groups
+    inputs, outputs = (
+        groups * shape.in_channels,
+        groups * len(shape.y.phases) * len(shape.x.phases) * shape.out_channels,
+    )
+    channels: dict[str, Any] = {"out_channels": outputs, "groups": groups, "layout": "NHWC"}
+    if not shape.is_volume:
+        return Conv(input=(1, inputs, 1, shape.batch * tiles), kernel=1, **channels)
+    window = {name: (getattr(problem, name)[0], 1) for name in ("kernel", "stride", "dilation")}
+    padding = problem.padding if isinstance(problem.padding, str) else (problem.pads[0], 0, problem.pads[3], 0)
+    fields = {"input": (shape.batch, inputs, shape.z.inputs, tiles), "padding": padding, **window, **channels}
+    if isinstance(problem, ConvTranspose):
+        return ConvTranspose(**fields, output_padding=(problem.output_padding[0], 0))
+    return Conv(**fields)
+
+
 @lru_cache(maxsize=256)
 def _decompositions(problem: Convolution, target: Target) -> dict[tuple[int, int], Decomposition]:
     """By (outputs_y, outputs_x): the tiles that are accurate enough, and save at least a quarter of the products."""
     shape, options = geometry(problem, True, True), {}
-    columns = shape.phases * shape.out_channels
+    columns = len(shape.y.phases) * len(shape.x.phases) * shape.out_channels
     if problem.quantized or min(shape.in_channels, columns) < MIN_CHANNELS or shape.phases > MAX_PHASES:
         return {}
 
@@ -104,13 +127,11 @@ def _decompositions(problem: Convolution, target: Target) -> dict[tuple[int, int
     flops = problem.at_typical_sizes.flops
     for y, x in product(tilings(shape.y), tilings(shape.x)):
         points = y.transform.points * x.transform.points
-        typical_tiles = typical(shape.batch) * y.typical_tiles * x.typical_tiles
+        typical_tiles = typical(shape.batch * shape.z.positions) * shape.z.taps * y.typical_tiles * x.typical_tiles
         saves = 2 * points * typical_tiles * problem.input[1] * columns <= 0.75 * flops
         if saves and points <= (MAX_TENSOR_POINTS if target.has("sm_80") else MAX_POINTS):
-            groups = points * shape.groups
-            image = 1, groups * shape.in_channels, 1, shape.batch * y.tiles * x.tiles
             try:
-                pointwise = Conv(input=image, out_channels=groups * columns, kernel=1, groups=groups, layout="NHWC")
+                pointwise = _between_transforms(problem, points, y.tiles * x.tiles)
                 is_open = pointwise.at_typical_sizes is not pointwise
             except InputError:  # its tensors are too large
                 continue
@@ -194,9 +215,9 @@ class Winograd(Algorithm[Convolution]):
         gemm, shape = _gemm_algorithm(target).blueprint(pointwise, target, rest), geometry(problem, True, True)
         widest = 8 if target.has("cpu") else 4
         in_lanes, out_lanes = math.gcd(widest, shape.in_channels), math.gcd(widest, shape.out_channels)
-        tiles, weights = pointwise.input[3], pointwise.constants[0].size
-        input_items = tiles * problem.input[1] // in_lanes
-        output_items = tiles * shape.phases * problem.out_channels // out_lanes
+        input_tiles, output_tiles = (shape.batch * n * y.tiles * x.tiles for n in (shape.z.inputs, shape.z.outputs))
+        input_items, weights = input_tiles * problem.input[1] // in_lanes, pointwise.constants[0].size
+        output_items = output_tiles * len(shape.y.phases) * len(shape.x.phases) * problem.out_channels // out_lanes
 
         prepare = flat_launch("transform_weights", ("weights", "zero_bias"), "transformed_weights", weights, target)
         setup = prepare._replace(writes=("zero_bias", "transformed_weights")), *_renamed(gemm.setup)
@@ -214,16 +235,18 @@ class Winograd(Algorithm[Convolution]):
         )
         context = convolution_context(problem, target) | {
             "shape": shape,
-            "source": Image(problem.layout, *problem.input[1:]),
-            "result": Image(problem.layout, *problem.output[1:]),
+            "source": Image.input_of(shape, problem.layout),
+            "result": Image.output_of(shape, problem.layout),
             "y": y,
             "x": x,
-            "tiles": tiles,
+            "input_tiles": input_tiles,
+            "output_tiles": output_tiles,
+            "product_weights": geometry(pointwise).weights,
             "in_lanes": in_lanes,
             "out_lanes": out_lanes,
             "store_lanes": out_lanes if problem.layout == "NHWC" else 1,
-            "weight_transform_y": y.weight_transform(problem.kernel[0]),
-            "weight_transform_x": x.weight_transform(problem.kernel[1]),
+            "weight_transform_y": y.weight_transform,
+            "weight_transform_x": x.weight_transform,
             "weighted_sum": weighted_sum,
         }
         includes = (Include(pointwise, rest, gemm),)

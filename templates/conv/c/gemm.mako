@@ -120,7 +120,7 @@ ${dialect.begin("convolve")}
     const scalar *weights = packed + slice_at(group, first_slice);
     for (int slice = first_slice; slice < MIN(SLICES, first_slice + TASK_SLICES); slice++) {
         ## Slices are numbered [block of NR channels][py]. Unless panels are folded, `panel` is the phase px.
-        const int py = slice % PHASES_Y;
+        const int py = slice % ROW_PHASES;
         ## Every slice reads all of the group's input channels. depthwise.mako replaces this block.
         <%block name="slice_inputs">
             const scalar *slice_inputs = inputs;

@@ -9,6 +9,9 @@
 % else:
     ${_pixels()}
 % endif
+
+/* The output rows from a position's first to the one that it yields in the vertical phase py. */
+#define PHASE_ROWS(py) ((ptrdiff_t)((py) - PHASE_Y(py)) / PHASES_Y * OUT_HEIGHT + PHASE_Y(py))
 ${finishing.functions()}
 % if schedule.stream:
     ${_non_temporal_stores()}
@@ -45,8 +48,8 @@ NOINLINE void write_run(EPILOGUE_PARAMETERS, ptrdiff_t at, int channel, const sc
 INLINE int channel_after(int channel, int outputs) { (void)outputs; return channel; }
 INLINE int channel_after_vector(int channel) { return channel; }
 
-INLINE ptrdiff_t output_at(SIZES_PARAMETER, int image, int channel, ptrdiff_t oy, ptrdiff_t ox) {
-    return (((ptrdiff_t)image * OUT_CHANNELS + channel) * OUT_HEIGHT + oy) * OUT_WIDTH + ox;
+INLINE ptrdiff_t output_at(SIZES_PARAMETER, int image, int channel, ptrdiff_t oz, ptrdiff_t oy, ptrdiff_t ox) {
+    return ((((ptrdiff_t)image * OUT_CHANNELS + channel) * OUT_DEPTH + oz) * OUT_HEIGHT + oy) * OUT_WIDTH + ox;
 }
 </%def>
 
@@ -61,8 +64,8 @@ INLINE int channel_after_vector(int channel) {
     return channel;
 }
 
-INLINE ptrdiff_t output_at(SIZES_PARAMETER, int image, int channel, ptrdiff_t oy, ptrdiff_t ox) {
-    return (((ptrdiff_t)image * OUT_HEIGHT + oy) * OUT_WIDTH + ox) * OUT_CHANNELS + channel;
+INLINE ptrdiff_t output_at(SIZES_PARAMETER, int image, int channel, ptrdiff_t oz, ptrdiff_t oy, ptrdiff_t ox) {
+    return ((((ptrdiff_t)image * OUT_DEPTH + oz) * OUT_HEIGHT + oy) * OUT_WIDTH + ox) * OUT_CHANNELS + channel;
 }
 </%def>
 
@@ -96,9 +99,9 @@ INLINE void finish_stores(void) { stream_fence(); }
 <%def name="transposing()">
 /* Writes one row of `channels` planes from sums[pixel][NR], whose first pixel is at column `left`. */
 NOINLINE void write_planes(
-    SIZES_PARAMETER, EPILOGUE_PARAMETERS, int image, int channel, int channels, ptrdiff_t oy, ptrdiff_t left,
-    const scalar *restrict sums, int pixels) {
-    if (oy < 0 || oy >= OUT_HEIGHT) return;
+    SIZES_PARAMETER, EPILOGUE_PARAMETERS, int image, int channel, int channels, ptrdiff_t oz, ptrdiff_t oy,
+    ptrdiff_t left, const scalar *restrict sums, int pixels) {
+    if (oz >= OUT_DEPTH || oy < 0 || oy >= OUT_HEIGHT) return;
     const int first = (int)MAX(-left, 0), end = (int)MIN(pixels, OUT_WIDTH - left);
     for (int c = 0; c < channels; c += LANES)
         for (int i = first; i < end; i += LANES) {
@@ -107,7 +110,7 @@ NOINLINE void write_planes(
             for (int j = 0; j < LANES; j++) block[j] = load(sums + (ptrdiff_t)(i + j) * NR + c);
             transpose(block);
             for (int j = 0; j < MIN(LANES, channels - c); j++) {
-                const ptrdiff_t at = output_at(SIZES, image, channel + c + j, oy, left + i);
+                const ptrdiff_t at = output_at(SIZES, image, channel + c + j, oz, oy, left + i);
                 if (PREFETCH_OUTPUTS) __builtin_prefetch((const void *)((uintptr_t)(y + at) + 2 * CACHE_LINE), 1);
                 write_vector(EPILOGUE, at, channel + c + j, (vec)block[j], end - i);
             }

@@ -7,7 +7,7 @@
  * Each group's slices are shared among PARTS tasks. */
 enum {
     NR = ${schedule.nr}, DEPTH = ${schedule.depth}, SLICE_PANELS = ${schedule.slice_panels},
-    CHANNEL_BLOCKS = ${schedule.channel_blocks}, SLICES = CHANNEL_BLOCKS * PHASES_Y,
+    CHANNEL_BLOCKS = ${schedule.channel_blocks}, SLICES = CHANNEL_BLOCKS * ROW_PHASES,
 };
 ${dialect.constants(TASK_SLICES=schedule.division.task_slices, PARTS=schedule.division.parts)}
 
@@ -17,15 +17,15 @@ static const int x_first[] = {${listed(schedule.x_first)}};
 
 /* The weights lie in their order of use: [group][slice][panel][y tap][x tap][DEPTH][NR]. */
 INLINE ptrdiff_t slice_at(int group, int slice) {
-    const ptrdiff_t block = (ptrdiff_t)group * CHANNEL_BLOCKS + slice / PHASES_Y;
-    return (block * y_first[PHASES_Y] + y_first[slice % PHASES_Y]) * x_first[SLICE_PANELS] * DEPTH * NR;
+    const ptrdiff_t block = (ptrdiff_t)group * CHANNEL_BLOCKS + slice / ROW_PHASES;
+    return (block * y_first[ROW_PHASES] + y_first[slice % ROW_PHASES]) * x_first[SLICE_PANELS] * DEPTH * NR;
 }
 INLINE ptrdiff_t panel_size(int py, int panel) {
     return (ptrdiff_t)(y_first[py + 1] - y_first[py]) * (x_first[panel + 1] - x_first[panel]) * DEPTH * NR;
 }
 
 /* A slice's first output channel, within its group. */
-INLINE int slice_channel(int slice) { return slice / PHASES_Y * NR; }
+INLINE int slice_channel(int slice) { return slice / ROW_PHASES * NR; }
 
 ${_weight_scalar()}
 </%def>
@@ -68,7 +68,7 @@ static const int y_kernel[] = {${listed(schedule.y_kernel)}};
 
 /* Packs one slice. Where a panel has a column or a tap that the kernel lacks, it gets zeros. */
 ${dialect.begin("pack")}
-    const int group = (int)(task / SLICES), slice = (int)(task % SLICES), py = slice % PHASES_Y;
+    const int group = (int)(task / SLICES), slice = (int)(task % SLICES), py = slice % ROW_PHASES;
     scalar *to = packed + slice_at(group, slice);
     for (int panel = 0; panel < SLICE_PANELS; panel++)
         for (int ty = y_first[py]; ty < y_first[py + 1]; ty++)

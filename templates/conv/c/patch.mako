@@ -16,7 +16,7 @@ enum {
 % endif
 
 /* Loads are of whole vectors, whose surplus lanes no sum uses. Near the input's end they read a padded copy. */
-#define IN_ELEMENTS ((ptrdiff_t)BATCH * IN_CHANNELS * IN_HEIGHT * IN_WIDTH)
+#define IN_ELEMENTS ((ptrdiff_t)BATCH * IN_CHANNELS * IN_DEPTH * IN_HEIGHT * IN_WIDTH)
 enum { LOAD_ELEMENTS = LANES * LANE_CHANNELS };
 NOINLINE const element *copy_end(SIZES_PARAMETER, const element *x, ptrdiff_t at, element *copy) {
     for (int i = 0; i < LOAD_ELEMENTS; i++) copy[i] = at + i < IN_ELEMENTS ? x[at + i] : 0;
@@ -51,6 +51,11 @@ static const int patch_rows[] = {${listed(patch.y.offsets)}};
 static const int segment_start[] = {${listed(patch.x.segments, "{0.start}")}};
 static const int segment_length[] = {${listed(patch.x.segments, "{0.length}")}};
 static const int segment_at[] = {${listed(patch.x.segments, "{0.at}")}};
+% if schedule.shape.is_volume:
+    ${_neighbouring_images()}
+% else:
+    ${_own_images()}
+% endif
 % if schedule.open:
     ${_needed_part()}
 % else:
@@ -60,26 +65,40 @@ static const int segment_at[] = {${listed(patch.x.segments, "{0.at}")}};
 /* Fills the patch with the tile's inputs, from `channel` on. */
 NOINLINE void fill_patch(
     SIZES_PARAMETER, scalar *restrict patch, const element *restrict x, struct tile tile, int channel, int zero) {
-    for (int image = 0; image < tile.images; image++)
+    for (int image = 0; image < tile.images + HALO_IMAGES; image++)
         for (int row = 0; row < PATCH_HEIGHT; row++)
             for (int segment = 0; segment < NEEDED_SEGMENTS(row); segment++) {
                 scalar *to = patch + (ptrdiff_t)image * PATCH_IMAGE + (ptrdiff_t)row * PATCH_ROW +
                     PATCH_AT(segment_at[segment], 0);
-                const ptrdiff_t n = tile.image + image, iy = INPUT_Y(tile.row) + patch_rows[row];
+                const ptrdiff_t n = BATCH_INDEX(image), iz = PATCH_Z(image), iy = INPUT_Y(tile.row) + patch_rows[row];
                 const ptrdiff_t left = INPUT_X(tile.column) + segment_start[segment];
 
                 /* The segment's columns from `first` up to `end` lie inside the image. The others are padding. */
                 const int length = segment_length[segment] - SPARE_COLUMNS;
                 const int first = (int)MIN(length, (MAX(-left, 0) + STEP_X - 1) / STEP_X);
                 int end = (int)MIN(length, (MAX(IN_WIDTH - left, 0) + STEP_X - 1) / STEP_X);
-                if (iy < 0 || iy >= IN_HEIGHT || end < first) end = first;
-                const ptrdiff_t pixel = iy * IN_WIDTH + left + first * STEP_X;
+                if (iz < 0 || iz >= IN_DEPTH || iy < 0 || iy >= IN_HEIGHT || end < first) end = first;
+                const ptrdiff_t pixel = (iz * IN_HEIGHT + iy) * IN_WIDTH + left + first * STEP_X;
                 const ptrdiff_t at = INPUT_AT(n, channel, pixel);
                 if (first) pad_pixels(to, 0, first, padding_scalar(zero));
                 if (first < end) copy_pixels(SIZES, to + PATCH_AT(first, 0), x, at, end - first, zero);
                 if (end < length) pad_pixels(to, end, length, padding_scalar(zero));
             }
 }
+</%def>
+
+## Which images the patch holds: HALO_IMAGES more than the tile has. PATCH_Z gives the input depth of each.
+
+<%def name="_own_images()">
+enum { HALO_IMAGES = 0 };
+#define PATCH_Z(image) 0
+</%def>
+
+<%def name="_neighbouring_images()">
+/* The input offset of each image of the patch. */
+enum { HALO_IMAGES = ${schedule.patch.z.length} - TILE_IMAGES };
+static const int patch_images[] = {${listed(schedule.patch.z.offsets)}};
+#define PATCH_Z(image) (INPUT_Z(0) + patch_images[image])
 </%def>
 
 ## How much of the patch is filled.
@@ -121,12 +140,12 @@ NOINLINE void pad_pixels(scalar *to, int first, int end, scalar padding) {
 ## It runs along the pixels if the input is planar, and else along the scalars of one pixel.
 
 <%def name="_pixel_input()">
-#define INPUT_AT(n, channel, pixel) (((n) * IN_HEIGHT * IN_WIDTH + (pixel)) * IN_CHANNELS + (channel))
+#define INPUT_AT(n, channel, pixel) (((n) * IN_DEPTH * IN_HEIGHT * IN_WIDTH + (pixel)) * IN_CHANNELS + (channel))
 #define READ(i, k) load_channels(READABLE(at + (ptrdiff_t)(i) * STEP_X * IN_CHANNELS + (k) * LANE_CHANNELS), zero)
 </%def>
 
 <%def name="_planar_input()">
-#define IN_PLANE ((ptrdiff_t)IN_HEIGHT * IN_WIDTH)
+#define IN_PLANE ((ptrdiff_t)IN_DEPTH * IN_HEIGHT * IN_WIDTH)
 #define INPUT_AT(n, channel, pixel) (((n) * IN_CHANNELS + (channel)) * IN_PLANE + (pixel))
 
 /* One scalar of LANES adjacent pixels. Each of its channels comes from another plane. */

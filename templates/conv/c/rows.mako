@@ -216,7 +216,7 @@ for (int slice = first_slice; slice < MIN(SLICES, first_slice + TASK_SLICES); sl
 <%def name="slices_to_pixels()">
 for (int index = first_slice; index < MIN(SLICES, first_slice + TASK_SLICES); index++) {
     /* A pixel needs all channels, so the slices of a vertical phase go together, and are written after the last. */
-    const int slice = index % CHANNEL_BLOCKS * PHASES_Y + index / CHANNEL_BLOCKS;
+    const int slice = index % CHANNEL_BLOCKS * ROW_PHASES + index / CHANNEL_BLOCKS;
     ${multiply_slice(to="sums + PLANE(0, within)")}
     if (within + NR >= GROUP_OUTPUTS)
         ${write_rows(channel="0", planes="sums")}
@@ -224,7 +224,7 @@ for (int index = first_slice; index < MIN(SLICES, first_slice + TASK_SLICES); in
 </%def>
 
 <%def name="multiply_slice(to)">
-const int py = slice % PHASES_Y, within = slice_channel(slice), channels = MIN(NR, GROUP_OUTPUTS - within);
+const int py = slice % ROW_PHASES, within = slice_channel(slice), channels = MIN(NR, GROUP_OUTPUTS - within);
 for (int v = 0; v < vectors; v += VECTORS)
     for (int px = 0; px < PHASES_X; px += HELD_PHASES)
         multiply(
@@ -235,12 +235,12 @@ for (int v = 0; v < vectors; v += VECTORS)
 
 <%def name="write_rows(channel, planes)">
 for (int i = 0; i < tile.rows; i++) {
-    const ptrdiff_t oy = (ptrdiff_t)(tile.row + i) * PHASES_Y + py;
+    const ptrdiff_t oz = OUTPUT_Z(0, py), oy = (ptrdiff_t)(tile.row + i) * PHASES_Y + PHASE_Y(py);
     const int channel = ${channel};
-    if (oy >= OUT_HEIGHT) break;
+    if (oz >= OUT_DEPTH || oy >= OUT_HEIGHT) break;
     const scalar *row = INTERLEAVE(${planes} + i * row_positions, row_positions);
     write_run(
-        EPILOGUE, output_at(SIZES, tile.image, channel, oy, left), channel, row,
+        EPILOGUE, output_at(SIZES, BATCH_INDEX(0), channel, oz, oy, left), channel, row,
         row_pixels * (INTERLEAVED / PHASES_X));
 }
 </%def>

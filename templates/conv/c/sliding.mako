@@ -22,14 +22,20 @@ enum { FIRST_DX = ${axis.offsets[0]}, LAST_DX = ${axis.offsets[-1]} };
 % endif
 
 /* Each vertical tap's input offset. */
-static const int y_offset[] = {${listed(schedule.all_y_taps)}};
+static const int y_offset[] = {${listed(schedule.all_y_taps, "{0.dy}")}};
+% if schedule.shape.is_volume:
+    static const int z_offset[] = {${listed(schedule.all_y_taps, "{0.dz}")}};
+    #define TAP_Z(n, tap) (INPUT_Z(n) + z_offset[tap])
+% else:
+    #define TAP_Z(n, tap) 0
+% endif
 
-/* Computes `count` channels of the run at (position_y, position_x), in the vertical phase py.
+/* Computes `count` channels of the run at (position_y, position_x) of the tile's image n, in the vertical phase py.
  * Columns are tested against the image's sides only if `edge` is set. */
 INLINE void slide(
     SIZES_PARAMETER, const element *restrict x, const scalar *restrict packed, EPILOGUE_PARAMETERS,
-    int image, int position_y, int py, int position_x, int channel, int count, int edge) {
-    const scalar *weights = packed + slice_at(0, channel / LANES * PHASES_Y + py);
+    struct tile tile, int n, int position_y, int py, int position_x, int channel, int count, int edge) {
+    const scalar *weights = packed + slice_at(0, channel / LANES * ROW_PHASES + py);
     const int rows = y_first[py + 1] - y_first[py];
     const ptrdiff_t left = INPUT_X(position_x);
     % for out in range(run.outputs):
@@ -39,9 +45,10 @@ INLINE void slide(
     /* Add the products of each row of taps, unless it reads padding. */
     #pragma GCC unroll 1
     for (int row = 0; row < rows; row++) {
-        const ptrdiff_t iy = INPUT_Y(position_y) + y_offset[y_first[py] + row];
-        if (iy < 0 || iy >= IN_HEIGHT) continue;
-        const element *from = x + (((ptrdiff_t)image * IN_HEIGHT + iy) * IN_WIDTH) * IN_CHANNELS + channel;
+        const ptrdiff_t iz = TAP_Z(n, y_first[py] + row), iy = INPUT_Y(position_y) + y_offset[y_first[py] + row];
+        if (iz < 0 || iz >= IN_DEPTH || iy < 0 || iy >= IN_HEIGHT) continue;
+        const ptrdiff_t image = (ptrdiff_t)BATCH_INDEX(n) * IN_DEPTH + iz;
+        const element *from = x + ((image * IN_HEIGHT + iy) * IN_WIDTH) * IN_CHANNELS + channel;
         % if schedule.prefetch:
             ${prefetch_inputs()}
         % endif
@@ -65,8 +72,8 @@ INLINE void slide(
     }
 
     /* Write the run's outputs. */
-    const ptrdiff_t ox = (ptrdiff_t)position_x * PHASES_X;
-    const ptrdiff_t at = output_at(SIZES, image, channel, (ptrdiff_t)position_y * PHASES_Y + py, ox);
+    const ptrdiff_t oy = (ptrdiff_t)position_y * PHASES_Y + PHASE_Y(py), ox = (ptrdiff_t)position_x * PHASES_X;
+    const ptrdiff_t at = output_at(SIZES, BATCH_INDEX(n), channel, OUTPUT_Z(n, py), oy, ox);
     % if schedule.prefetch:
         ${prefetch_outputs()}
     % endif
@@ -80,22 +87,24 @@ INLINE void slide(
 ${dialect.begin("convolve")}
     enum { WHOLE = OUT_CHANNELS / LANES * LANES }; /* the channels that fill whole vectors */
     const struct tile tile = tile_of(SIZES, task);
-    for (int n = tile.image; n < tile.image + tile.images; n++)
+    for (int n = 0; n < tile.images; n++)
         for (int i = tile.row; i < tile.row + tile.rows; i++)
-            for (int py = 0; py < PHASES_Y && (ptrdiff_t)i * PHASES_Y + py < OUT_HEIGHT; py++)
+            for (int py = 0; py < ROW_PHASES; py++) {
+                if (OUTPUT_Z(n, py) >= OUT_DEPTH || (ptrdiff_t)i * PHASES_Y + PHASE_Y(py) >= OUT_HEIGHT) continue;
                 for (int j = tile.column; j < tile.column + tile.columns; j += RUN) {
                     /* A run that touches neither side gets a copy of `slide` without tests. */
                     const ptrdiff_t left = INPUT_X(j) + FIRST_DX;
                     if (left >= 0 && left + REACH <= IN_WIDTH && ((ptrdiff_t)j + RUN) * PHASES_X <= OUT_WIDTH)
                         for (int c = 0; c < WHOLE; c += LANES)
-                            slide(SIZES, x, packed, EPILOGUE, n, i, py, j, c, LANES, 0);
+                            slide(SIZES, x, packed, EPILOGUE, tile, n, i, py, j, c, LANES, 0);
                     else
                         for (int c = 0; c < WHOLE; c += LANES)
-                            slide(SIZES, x, packed, EPILOGUE, n, i, py, j, c, LANES, 1);
+                            slide(SIZES, x, packed, EPILOGUE, tile, n, i, py, j, c, LANES, 1);
                     % if problem.out_channels % schedule.lanes:
-                        slide(SIZES, x, packed, EPILOGUE, n, i, py, j, WHOLE, OUT_CHANNELS - WHOLE, 1);
+                        slide(SIZES, x, packed, EPILOGUE, tile, n, i, py, j, WHOLE, OUT_CHANNELS - WHOLE, 1);
                     % endif
                 }
+            }
 }
 
 ## The next run's inputs in one row are contiguous, and so are its outputs. Each vector of channels prefetches an equal

@@ -23,8 +23,11 @@ enum {
 #define INPUT_Y(i) (${Expr("(ptrdiff_t)(i) * STEP_Y") + shape.y.origin})
 #define INPUT_X(j) (${Expr("(ptrdiff_t)(j) * STEP_X") + shape.x.origin})
 
-/* The positions of one task: the first and the count on each axis. Tasks that share them differ in `part`. */
-struct tile { int image, images, row, rows, column, columns, part; };
+% if shape.is_volume:
+    ${_tiles_of_volumes(shape.z)}
+% else:
+    ${_tiles_of_images()}
+% endif
 enum {
     TILE_IMAGES = ${schedule.tile.images}, TILE_ROWS = ${schedule.tile.rows}, TILE_COLUMNS = ${schedule.tile.columns},
 };
@@ -33,6 +36,35 @@ enum {
 % else:
     ${_whole_tiles()}
 % endif
+</%def>
+
+## What a tile's images are. Either def gives the place of the tile's image n in a tensor: its index in the batch, and
+## its depth. It also splits a vertical phase py into a phase of z and one of y.
+
+<%def name="_tiles_of_images()">
+/* The positions of one task: the first and the count on each axis. Tasks that share them differ in `part`. */
+struct tile { int image, images, row, rows, column, columns, part; };
+
+/* Its images are those of the batch, which have no depth. */
+enum { IN_DEPTH = 1, OUT_DEPTH = 1, ROW_PHASES = PHASES_Y };
+#define BATCH_INDEX(n) (tile.image + (n))
+#define INPUT_Z(n) 0
+#define OUTPUT_Z(n, py) 0
+#define PHASE_Y(py) (py)
+</%def>
+
+<%def name="_tiles_of_volumes(z)">
+/* The positions of one task: the first and the count on each axis. Tasks that share them differ in `part`. */
+struct tile { int volume, image, images, row, rows, column, columns, part; };
+
+/* Its images are positions along the depth of one volume. A vertical phase `py` is a phase of z with one of y, and
+ * likewise a vertical tap. */
+${dialect.constants(IN_DEPTH=z.inputs, OUT_DEPTH=z.outputs, POSITIONS_Z=z.positions)}
+enum { STEP_Z = ${z.step}, PHASES_Z = ${len(z.phases)}, ROW_PHASES = PHASES_Z * PHASES_Y };
+#define BATCH_INDEX(n) tile.volume
+#define INPUT_Z(n) (${Expr("(ptrdiff_t)(tile.image + (n)) * STEP_Z") + z.origin})
+#define OUTPUT_Z(n, py) ((ptrdiff_t)(tile.image + (n)) * PHASES_Z + (py) / PHASES_Y)
+#define PHASE_Y(py) ((py) % PHASES_Y)
 </%def>
 
 <%def name="_nearly_equal_tiles()">
@@ -53,7 +85,13 @@ INLINE struct tile tile_of(SIZES_PARAMETER, ptrdiff_t task) {
     unsigned rest = (unsigned)task;
     cut_axis(&rest, TILES_X, POSITIONS_X, UNIT_COLUMNS, &tile.column, &tile.columns);
     cut_axis(&rest, TILES_Y, POSITIONS_Y, UNIT_ROWS, &tile.row, &tile.rows);
-    cut_axis(&rest, TILES_N, BATCH, 1, &tile.image, &tile.images);
+    % if schedule.shape.is_volume:
+        cut_axis(&rest, TILES_N, POSITIONS_Z, 1, &tile.image, &tile.images);
+        tile.volume = (int)(rest % BATCH);
+        rest /= BATCH;
+    % else:
+        cut_axis(&rest, TILES_N, BATCH, 1, &tile.image, &tile.images);
+    % endif
     tile.part = (int)rest;
     return tile;
 }
@@ -70,8 +108,14 @@ INLINE struct tile tile_of(SIZES_PARAMETER, ptrdiff_t task) {
     tile.rows = MIN(TILE_ROWS, POSITIONS_Y - tile.row);
     task /= TILES_Y;
     tile.image = (int)(task % TILES_N) * TILE_IMAGES;
-    tile.images = MIN(TILE_IMAGES, BATCH - tile.image);
     task /= TILES_N;
+    % if schedule.shape.is_volume:
+        tile.images = MIN(TILE_IMAGES, POSITIONS_Z - tile.image);
+        tile.volume = (int)(task % BATCH);
+        task /= BATCH;
+    % else:
+        tile.images = MIN(TILE_IMAGES, BATCH - tile.image);
+    % endif
     tile.part = (int)task;
     return tile;
 }

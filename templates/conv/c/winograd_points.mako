@@ -12,7 +12,7 @@ ${dialect.begin("transform")}
     const struct tile tile = tile_of(SIZES, task);
     const int channel = tile.part * PATCH_DEPTH, first = (int)(task % TILES) * TILE_PITCH;
     const int rows = task % TILES == TILES - 1 ? PLANE_BLOCKS - first : TILE_PITCH;
-    struct block blocks[TILE_BLOCKS];
+    struct block blocks[PATCH_BLOCKS];
     const int count = list_blocks(tile, blocks);
     fill_patch(SIZES, patch, x, tile, channel, 0);
 
@@ -46,10 +46,10 @@ ${dialect.begin("multiply_point")}
 ${dialect.begin("finish")}
     const struct tile tile = tile_of(SIZES, task);
     const int slice = tile.part;
-    struct block blocks[TILE_BLOCKS];
+    struct block blocks[PATCH_BLOCKS];
     const int count = list_blocks(tile, blocks);
     ptrdiff_t at = slice_at(0, slice);
-    for (int px = 0; px < PHASES_X; at += panel_size(slice % PHASES_Y, px++))
+    for (int px = 0; px < PHASES_X; at += panel_size(slice % ROW_PHASES, px++))
         finish_panel(
             SIZES, EPILOGUE, tile, blocks, count, 0, slice, px,
             products + task % TILES * TILE_PITCH * NR, 1 + (int)(at / (DEPTH * NR))${output.arguments()});

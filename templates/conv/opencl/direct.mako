@@ -36,14 +36,12 @@ ${dialect.begin("convolve")}
 
     // 3. Sum over the taps and the input channels. The packed weights lie in that order.
     uint weights_at = first_block(product, column_tile) * (IN_CHANNELS * TILE_COLUMNS) + item_column;
-    for (uint dy = 0; dy < product.taps_y * TAP_SPACING_Y; dy += TAP_SPACING_Y) {
-        for (uint dx = 0; dx < product.taps_x * TAP_SPACING_X; dx += TAP_SPACING_X) {
-            ${find_tap_inputs()}
-            #pragma unroll ${unroll}
-            for (uint channel = 0; channel < IN_CHANNELS; channel += LOAD_LANES, weights_at += LOAD_WEIGHTS) {
-                ${load_inputs(channel_vector)}
-                ${multiply(row_vector, channel_vector)}
-            }
+    ${each("for (uint d{a} = 0; d{a} < product.taps_{a} * TAP_SPACING_{A}; d{a} += TAP_SPACING_{A})", between="\n")} {
+        ${find_tap_inputs()}
+        #pragma unroll ${unroll}
+        for (uint channel = 0; channel < IN_CHANNELS; channel += LOAD_LANES, weights_at += LOAD_WEIGHTS) {
+            ${load_inputs(channel_vector)}
+            ${multiply(row_vector, channel_vector)}
         }
     }
 
@@ -60,8 +58,8 @@ ${dialect.begin("convolve")}
 <%def name="find_tap_inputs()" filter="trim">
 // A tap in the padding reads the first pixel instead, and drops what it read. That spares the inner loop a branch.
 % for i in range(rows):
-    const bool inside${i} = in_input(SIZES, pixel${i}, dy, dx);
-    const uint offset${i} = inside${i} ? pixel${i}.offset + dy * IN_STRIDE_H + dx * IN_STRIDE_W : 0;
+    const bool inside${i} = in_input(SIZES, pixel${i}, ${each("d{a}")});
+    const uint offset${i} = inside${i} ? pixel${i}.offset + ${implicit_gemm.tap_distance()} : 0;
     __global const ${dialect.type(problem.dtype)} *from${i} = ${gemm.shape.source} + offset${i};
 % endfor
 </%def>

@@ -1,5 +1,6 @@
 ## What the implicit GEMM kernels (direct, tiled and tensor) share: the way from a row, a column and a step of the
 ## depth to addresses in the input, the packed weights and the output. gen/conv/opencl/gemm.py explains the terms.
+## `each` repeats a pattern for y and x, and in a volume for z first. In it, {a} is the letter and {A} its capital.
 <%namespace name="sizes" file="sizes.mako"/>
 
 ## The constants, types and functions. They come first in the source.
@@ -18,15 +19,15 @@ ${output_addresses()}
 <%def name="constants()" filter="trim">
 // The convolution is PRODUCTS matrix products, one for each group and pass. A pass computes FOLDED phases of an axis.
 // A row is a position of the window, and a column is an output channel of a folded phase.
-enum { FOLDED_Y = ${gemm.y.folded}, FOLDED_X = ${gemm.x.folded} };
-enum { PASSES_Y = PHASES_Y / FOLDED_Y, PASSES_X = PHASES_X / FOLDED_X };
-enum { PASSES = PASSES_Y * PASSES_X, PRODUCTS = GROUPS * PASSES };
+enum { ${each("FOLDED_{A} = {0.folded}", gemm.axes)} };
+enum { ${each("PASSES_{A} = PHASES_{A} / FOLDED_{A}")} };
+enum { PASSES = ${each("PASSES_{A}", between=" * ")}, PRODUCTS = GROUPS * PASSES };
 enum { COLUMNS = FOLDED_Y * FOLDED_X * OUT_CHANNELS };
 ${dialect.constants(ROWS=gemm.rows)}
 
 // The taps of all passes together, and the distance in the input from one tap of a pass to the next.
-enum { TAPS_Y = ${gemm.y.taps}, TAPS_X = ${gemm.x.taps} };
-enum { TAP_SPACING_Y = ${gemm.y.tap_spacing}, TAP_SPACING_X = ${gemm.x.tap_spacing} };
+enum { ${each("TAPS_{A} = {0.taps}", gemm.axes)} };
+enum { ${each("TAP_SPACING_{A} = {0.tap_spacing}", gemm.axes)} };
 
 // A work group computes one tile. A step of the depth covers one tap and one of CHUNKS chunks of input channels.
 // SLICES work groups share the steps of a tile.
@@ -46,10 +47,10 @@ typedef ${dialect.vectors(4, sum_dtype).type} Sum4;
 // One matrix product.
 typedef struct {
     uint group;
-    uint phase_y, phase_x;  // the first phase that it computes
-    int first_y, first_x;  // the offset in the input of its first tap
-    uint taps_y, taps_x;
-    uint taps_before_y, taps_before_x;  // in the passes before it
+    uint ${each("phase_{a}")};  // the first phase that it computes
+    int ${each("first_{a}")};  // the offset in the input of its first tap
+    uint ${each("taps_{a}")};
+    uint ${each("taps_before_{a}")};  // in the passes before it
 } Product;
 
 // Those fields, for each pass of an axis.
@@ -57,19 +58,23 @@ typedef struct {
     % if lookup.table:
         __constant ${lookup.table_type} ${lookup.name}_table[] = {${lookup.table}};
     % endif
-    static inline int ${lookup.name}_y(uint pass) { return ${lookup.y}; }
-    static inline int ${lookup.name}_x(uint pass) { return ${lookup.x}; }
+    % for a, expression in each.named("{a}", lookup.expressions).items():
+        static inline int ${lookup.name}_${a}(uint pass) { return ${expression}; }
+    % endfor
 % endfor
 
 static inline Product product_at(uint index)
 {
+    % if gemm.shape.is_volume:
+        const uint pass_z = index / (PASSES_Y * PASSES_X) % PASSES_Z;
+    % endif
     const uint pass_y = index / PASSES_X % PASSES_Y, pass_x = index % PASSES_X;
     const Product product = {
         GROUPS > 1 ? index / PASSES : 0,
-        phase_y(pass_y), phase_x(pass_x),
-        first_offset_y(pass_y), first_offset_x(pass_x),
-        tap_count_y(pass_y), tap_count_x(pass_x),
-        taps_before_y(pass_y), taps_before_x(pass_x),
+        ${each("phase_{a}(pass_{a})")},
+        ${each("first_offset_{a}(pass_{a})")},
+        ${each("tap_count_{a}(pass_{a})")},
+        ${each("taps_before_{a}(pass_{a})")},
     };
     return product;
 }
@@ -77,50 +82,66 @@ static inline Product product_at(uint index)
 // The packed weights are blocks of CHUNK_CHANNELS by TILE_COLUMNS, one for each step, in the order of the steps.
 static inline uint first_block(Product product, uint column_tile)
 {
-    const uint taps_before = product.taps_before_y * TAPS_X + product.taps_y * product.taps_before_x;
-    return ((product.group * COLUMN_TILES + column_tile) * (TAPS_Y * TAPS_X) + taps_before) * CHUNKS;
+    % if gemm.shape.is_volume:
+        const uint in_image = product.taps_before_y * TAPS_X + product.taps_y * product.taps_before_x;
+        const uint taps_before = product.taps_before_z * (TAPS_Y * TAPS_X) + product.taps_z * in_image;
+    % else:
+        const uint taps_before = product.taps_before_y * TAPS_X + product.taps_y * product.taps_before_x;
+    % endif
+    return ((product.group * COLUMN_TILES + column_tile) * (${each("TAPS_{A}", between=" * ")}) + taps_before) * CHUNKS;
 }
 </%def>
+
+## C expressions: the number of a product's taps, and the distance in the input to the tap (dy, dx) or (dz, dy, dx).
+<%def name="product_taps()">${each("product.taps_{a}", between=" * ")}</%def>
+<%def name="tap_distance()">${each("d{a} * IN_STRIDE_{S}", between=" + ")}</%def>
 
 <%def name="input_addresses()" filter="trim">
 // A pixel: its offset in the tensor, and its coordinates for the bounds test. They are unsigned, so that -1 is large
 // and one comparison tests both ends of an axis. A row or a column past the end of the product has y = OUTSIDE.
 typedef struct {
-    uint offset, y, x;
+    uint offset, ${each("{a}")};
 } Pixel;
 #define OUTSIDE 0xc0000000u
 
 // The input pixel under a row's first tap.
 static inline Pixel input_pixel(SIZES_PARAMETER, Product product, uint row)
 {
-    const uint y = ${row_place.y * "WINDOW_STEP_Y"} + ORIGIN_Y + product.first_y;
-    const uint x = ${row_place.x * "WINDOW_STEP_X"} + ORIGIN_X + product.first_x;
+    % for a, place in each.named("{a}", row_place.at).items():
+        const uint ${a} = ${place * f"WINDOW_STEP_{a.upper()}"} + ORIGIN_${a.upper()} + product.first_${a};
+    % endfor
     const uint image = ${row_place.image};
     const uint plane = image * IN_STRIDE_N + product.group * (STORED_CHANNELS * IN_STRIDE_C);
-    const Pixel pixel = {plane + y * IN_STRIDE_H + x * IN_STRIDE_W, row < ROWS ? y : OUTSIDE, x};
-    return pixel;
+    ${return_pixel("IN", "row < ROWS")}
 }
 
-// Whether the tap at (dy, dx) from that pixel lies in the input, rather than in its padding.
-static inline bool in_input(SIZES_PARAMETER, Pixel pixel, uint dy, uint dx)
+// Whether the tap at (${each("d{a}")}) from that pixel lies in the input, rather than in its padding.
+static inline bool in_input(SIZES_PARAMETER, Pixel pixel, ${each("uint d{a}")})
 {
-    return (pixel.y + dy < IN_HEIGHT) & (pixel.x + dx < IN_WIDTH);
+    return ${each("(pixel.{a} + d{a} < IN_{SIDE})", between=" & ")};
 }
 
 // The last chunk of channels may be short. If it is not, this compiles to nothing.
 #define HAS_CHANNEL(channel) (STORED_CHANNELS % CHUNK_CHANNELS == 0 || (channel) < STORED_CHANNELS)
 </%def>
 
+## Returns the pixel of the tensor IN or OUT at the variables `plane`, y, x and perhaps z, if it `exists`.
+<%def name="return_pixel(tensor, exists)" filter="trim">
+<% offset, front = each("{a} * " + tensor + "_STRIDE_{S}", between=" + "), "z, " * gemm.shape.is_volume %>\
+const Pixel pixel = {plane + ${offset}, ${front}${exists} ? y : OUTSIDE, x};
+return pixel;
+</%def>
+
 <%def name="output_addresses()" filter="trim">
 // An output's place is the sum of two parts, one from its row and one from its column.
 static inline Pixel output_row(SIZES_PARAMETER, uint row)
 {
-    const uint y = ${row_place.y * "PHASES_Y"};
-    const uint x = ${row_place.x * "PHASES_X"};
+    % for a, place in each.named("{a}", row_place.at).items():
+        const uint ${a} = ${place * f"PHASES_{a.upper()}"};
+    % endfor
     const uint image = ${row_place.image};
     const uint plane = image * OUT_STRIDE_N;
-    const Pixel pixel = {plane + y * OUT_STRIDE_H + x * OUT_STRIDE_W, row < ROWS ? y : OUTSIDE, x};
-    return pixel;
+    ${return_pixel("OUT", "row < ROWS")}
 }
 
 // Columns are ordered as the output is in memory.
@@ -140,16 +161,20 @@ static inline uint output_channel(Product product, uint column)
 
 static inline Pixel output_column(SIZES_PARAMETER, Product product, uint column)
 {
+    % if gemm.shape.is_volume:
+        const uint z = product.phase_z;
+    % endif
     const uint y = product.phase_y + column_phase_y(column) - SHIFT_Y;
     const uint x = product.phase_x + column_phase_x(column) - SHIFT_X;
     const uint plane = output_channel(product, column) * OUT_STRIDE_C;
-    const Pixel pixel = {plane + y * OUT_STRIDE_H + x * OUT_STRIDE_W, column < COLUMNS ? y : OUTSIDE, x};
-    return pixel;
+    ${return_pixel("OUT", "column < COLUMNS")}
 }
 
 static inline bool in_output(SIZES_PARAMETER, Pixel row, Pixel column)
 {
-    % if gemm.fills_width:
+    % if gemm.shape.is_volume:
+        return ${each("(row.{a} + column.{a} < OUT_{SIDE})", between=" & ")};
+    % elif gemm.fills_width:
         return row.y + column.y < OUT_HEIGHT;  // the positions yield exactly OUT_WIDTH outputs, so x needs no test
     % else:
         return (row.y + column.y < OUT_HEIGHT) & (row.x + column.x < OUT_WIDTH);
@@ -168,16 +193,21 @@ const Product product = product_at(product_index);
 </%def>
 
 ## Declares `steps`, the number of steps that the work group takes, and a cursor at the first of them: `block` of the
-## packed weights, `chunk` of the channels, and the tap's distance `dy`, `dx` from the product's first tap.
+## packed weights, `chunk` of the channels, and the tap's distance `dy`, `dx` (and `dz`) from the product's first tap.
 <%def name="start_cursor()" filter="trim">
 % if tiling.split == 1:
-    const int steps = product.taps_y * product.taps_x * CHUNKS;
-    uint block = first_block(product, column_tile), chunk = 0, dy = 0, dx = 0;
+    const int steps = ${product_taps()} * CHUNKS;
+    uint block = first_block(product, column_tile), chunk = 0, ${each("d{a} = 0")};
 % else:
-    const uint taps = product.taps_y * product.taps_x, skipped = taps * CHUNKS * slice / SLICES;
+    const uint taps = ${product_taps()}, skipped = taps * CHUNKS * slice / SLICES;
     const int steps = taps * CHUNKS * (slice + 1) / SLICES - skipped;
     uint block = first_block(product, column_tile) + skipped, chunk = skipped / max(taps, 1u);
-    uint dy = (skipped - chunk * taps) / max(product.taps_x, 1u) * TAP_SPACING_Y;
+    % if gemm.shape.is_volume:
+        uint dz = (skipped - chunk * taps) / max(product.taps_y * product.taps_x, 1u) * TAP_SPACING_Z;
+        uint dy = skipped / max(product.taps_x, 1u) % max(product.taps_y, 1u) * TAP_SPACING_Y;
+    % else:
+        uint dy = (skipped - chunk * taps) / max(product.taps_x, 1u) * TAP_SPACING_Y;
+    % endif
     uint dx = skipped % max(product.taps_x, 1u) * TAP_SPACING_X;
 % endif
 </%def>
@@ -185,13 +215,19 @@ const Product product = product_at(product_index);
 ## Moves the cursor to the next step. Taps change fastest, because neighbouring taps read almost the same pixels.
 <%def name="advance_cursor()" filter="trim">
 ++block;
-dx += TAP_SPACING_X;
-if (dx == product.taps_x * TAP_SPACING_X) {
-    dx = 0;
-    dy += TAP_SPACING_Y;
-    if (dy == product.taps_y * TAP_SPACING_Y) {
-        dy = 0;
-        ++chunk;
+${carry(each.items("{a}"))}
+</%def>
+
+## Advances along the last of these axes, and from its end along the one before it, or else to the next chunk.
+<%def name="carry(letters)" filter="trim">
+% if letters:
+    <% a, spacing = letters[-1], f"TAP_SPACING_{letters[-1].upper()}" %>\
+    d${a} += ${spacing};
+    if (d${a} == product.taps_${a} * ${spacing}) {
+        d${a} = 0;
+        ${carry(letters[:-1])}
     }
-}
+% else:
+    ++chunk;
+% endif
 </%def>

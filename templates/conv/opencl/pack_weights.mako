@@ -1,4 +1,5 @@
 ## The setup kernel of the implicit GEMMs. It packs the weights in blocks, one for each step of each tile of columns.
+<%! from kernelwright.gen.expressions import Expr %>
 <%namespace name="sizes" file="sizes.mako"/>
 
 ## Blocks in which the columns of a channel are adjacent.
@@ -12,8 +13,9 @@ ${kernel(column="slot", address="packed + (block * CHUNK_CHANNELS + channel) * T
 <% scalar = dialect.vectors(1, sum_dtype) %>\
 ${sizes.weights(gemm.shape.weights)}
 
-${kernel_index_table("y", gemm.y)}
-${kernel_index_table("x", gemm.x)}
+% for name, axis in each.named("{a}", gemm.axes).items():
+    ${kernel_index_table(name, axis)}
+% endfor
 
 // Packs the weights. Where the channels or the columns run out, and where a folded phase lacks a tap, a weight is 0.
 ${dialect.begin("pack_weights")}
@@ -27,18 +29,19 @@ ${dialect.begin("pack_weights")}
     const uint filter =
         product.group * WEIGHT_STRIDE_GROUP + input * WEIGHT_STRIDE_IN + column_channel(column) * WEIGHT_STRIDE_OUT;
 
-    uint block = first_block(product, column_tile) + chunk * product.taps_y * product.taps_x;
-    for (uint tap_y = 0; tap_y < product.taps_y; ++tap_y) {
-        for (uint tap_x = 0; tap_x < product.taps_x; ++tap_x, ++block) {
-            ${kernel_index("y", gemm.y)}
-            ${kernel_index("x", gemm.x)}
-            Sum weight = 0;
-            if (ky >= 0 && kx >= 0 && column < COLUMNS && input < IN_CHANNELS) {
-                __global const ${dialect.type(weight_dtype)} *from = weights + filter + ky * WEIGHT_STRIDE_ROW + kx;
-                weight = ${scalar.load_aligned(weight_dtype, "from")}${minus_weight_zero};
-            }
-            ${scalar.store_aligned(packed_dtype, address, value)}
+    uint block = first_block(product, column_tile) + chunk * ${each("product.taps_{a}", between=" * ")};
+    ${each("for (uint tap_{a} = 0; tap_{a} < product.taps_{a}; ++tap_{a})", between="\n")} {
+        % for name, axis in each.named("{a}", gemm.axes).items():
+            ${kernel_index(name, axis)}
+        % endfor
+        Sum weight = 0;
+        if (ky >= 0 && kx >= 0 && column < COLUMNS && input < IN_CHANNELS) {
+            <% row = Expr("kz" if gemm.shape.is_volume else 0) * gemm.shape.y.taps + "ky" %>\
+            __global const ${dialect.type(weight_dtype)} *from = weights + filter + ${row * "WEIGHT_STRIDE_ROW"} + kx;
+            weight = ${scalar.load_aligned(weight_dtype, "from")}${minus_weight_zero};
         }
+        ${scalar.store_aligned(packed_dtype, address, value)}
+        ++block;
     }
 }
 </%def>
@@ -54,7 +57,7 @@ ${dialect.begin("pack_weights")}
 % endif
 </%def>
 
-## Declares `ky` or `kx`, the tap's index in the kernel.
+## Declares `kz`, `ky` or `kx`, the tap's index in the kernel.
 <%def name="kernel_index(name, axis)" filter="trim">
 % if axis.folded > 1:
     const uint entry_${name} = (product.taps_before_${name} + tap_${name}) * FOLDED_${name.upper()};

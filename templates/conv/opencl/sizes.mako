@@ -13,22 +13,27 @@ ${image(prefix + "OUT", result)}
 
 // On each axis the window stops at POSITIONS places, WINDOW_STEP inputs apart from ORIGIN on. Position q yields the
 // PHASES outputs from q * PHASES - SHIFT on. Only a transposed convolution has more than one phase.
-${named(prefix, POSITIONS_Y=shape.y.positions, POSITIONS_X=shape.x.positions)}
-${named(prefix, ORIGIN_Y=shape.y.origin, ORIGIN_X=shape.x.origin)}
-enum { ${prefix}WINDOW_STEP_Y = ${shape.y.step}, ${prefix}WINDOW_STEP_X = ${shape.x.step} };
-enum { ${prefix}PHASES_Y = ${len(shape.y.phases)}, ${prefix}PHASES_X = ${len(shape.x.phases)} };
-enum { ${prefix}SHIFT_Y = ${shape.y.shift}, ${prefix}SHIFT_X = ${shape.x.shift} };
+${per_axis(prefix + "POSITIONS_{A}", [axis.positions for axis in shape.axes])}
+${per_axis(prefix + "ORIGIN_{A}", [axis.origin for axis in shape.axes])}
+${per_axis(prefix + "WINDOW_STEP_{A}", [axis.step for axis in shape.axes])}
+${per_axis(prefix + "PHASES_{A}", [len(axis.phases) for axis in shape.axes])}
+${per_axis(prefix + "SHIFT_{A}", [axis.shift for axis in shape.axes])}
 </%def>
 
 <%def name="image(name, tensor)" filter="trim">
-${named(name, _HEIGHT=tensor.height, _WIDTH=tensor.width)}
+${per_axis(name + "_{SIDE}", tensor.sides)}
 ${named(name, _STRIDE_N=tensor.strides.n, _STRIDE_C=tensor.strides.c)}
-${named(name, _STRIDE_H=tensor.strides.h, _STRIDE_W=tensor.strides.w)}
+${per_axis(name + "_STRIDE_{S}", tensor.strides.sides)}
 </%def>
 
 ## Declares sizes that may be open, with a prefix before each name.
 <%def name="named(prefix, **values)" filter="trim">
 ${dialect.constants(**{prefix + key: values[key] for key in values})}
+</%def>
+
+## Declares a size for each spatial axis. EachAxis, in gen/conv/opencl/context.py, explains `each` and its patterns.
+<%def name="per_axis(pattern, values)" filter="trim">
+${dialect.constants(**each.named(pattern, values))}
 </%def>
 
 ## The strides of the constant `weights`.

@@ -28,6 +28,7 @@
 ##   input_pixel(product, row)    the Pixel (offset, y, x) under the first tap of a row
 ##   in_input(pixel, dy, dx)      false if the tap lies in the padding, or the row is past the product's last
 ##   HAS_CHANNEL(channel)         false past the end of a short last chunk
+## A volume has z before y and x in all of these, and `each` writes the names for the axes that there are.
 ## SIZES, the first argument of those functions, hands on the sizes that are known only at run time, if there are any.
 ${implicit_gemm.definitions()}
 
@@ -194,7 +195,7 @@ ${output.kernels()}
 <%def name="prepare_copies(stage)" filter="trim">
 __local uint4 *stage = memory + ${stage} * STAGE_VECTORS;
 const uint channel = chunk * CHUNK_CHANNELS + item % ROW_VECTORS * VECTOR_CHANNELS;
-const uint tap_offset = dy * IN_STRIDE_H + dx * IN_STRIDE_W + channel;
+const uint tap_offset = ${implicit_gemm.tap_distance()} + channel;
 ${weights.prepare_copies()}
 </%def>
 
@@ -207,7 +208,7 @@ ${weights.prepare_copies()}
 for (int c = 0; c < INPUT_COPIES; ++c) {
     __local uint4 *to = stage + swizzled(item / ROW_VECTORS + c * ROWS_PER_COPY, item % ROW_VECTORS);
     __global const ${dialect.type(problem.dtype)} *from = ${source_buffer} + (pixels[c].offset + tap_offset);
-    const bool inside = in_input(SIZES, pixels[c], dy, dx) & HAS_CHANNEL(channel);
+    const bool inside = in_input(SIZES, pixels[c], ${each("d{a}")}) & HAS_CHANNEL(channel);
     if (${due}(c, INPUT_COPIES) && HAS_VECTOR(item, INPUT_VECTORS))
         ${arithmetic.copy_input("copy_cached" if cached else "copy_streamed")}
 }

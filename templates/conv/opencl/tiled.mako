@@ -92,9 +92,9 @@ ${output.kernels()}
 #pragma unroll
 for (int i = 0; i < INPUT_LOADS; ++i) {
     const uint channel = chunk * CHUNK_CHANNELS + vector_channel(item + i * ITEMS);
-    const uint offset = pixels[i].offset + dy * IN_STRIDE_H + dx * IN_STRIDE_W + channel * IN_STRIDE_C;
+    const uint offset = pixels[i].offset + ${implicit_gemm.tap_distance()} + channel * IN_STRIDE_C;
     next_inputs[i] = 0;
-    if (in_input(SIZES, pixels[i], dy, dx) && HAS_CHANNEL(channel) && HAS_VECTOR(item, INPUT_VECTORS))
+    if (in_input(SIZES, pixels[i], ${each("d{a}")}) && HAS_CHANNEL(channel) && HAS_VECTOR(item, INPUT_VECTORS))
         next_inputs[i] = ${input_vector.load_aligned(problem.dtype, "x + offset")}${minus_input_zero};
 }
 #pragma unroll

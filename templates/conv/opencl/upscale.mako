@@ -2,6 +2,7 @@
 <%! from kernelwright.gen.expressions import Expr %>
 <%namespace name="sizes" file="sizes.mako"/>
 <% bits, item, strides = dialect.type(element_bits), Expr("item"), source.strides %>
+<% (in_height, in_width), (stride_h, stride_w) = source.sides, strides.sides %>\
 <%include file="direct.mako"/>
 
 // x, which is spread over the upscaled input: its samples lie STRIDE apart, from FIRST on.
@@ -14,8 +15,8 @@ ${dialect.begin("insert_zeros")}
     const uint item = get_global_id(0);
     if (item >= BATCH * IN_STRIDE_N)
         return;
-    const int dy = (int)(${item // divisor("IN_STRIDE_H", strides.h) % divisor("IN_HEIGHT", source.height)}) - FIRST_Y;
-    const int dx = (int)(${item // divisor("IN_STRIDE_W", strides.w) % divisor("IN_WIDTH", source.width)}) - FIRST_X;
+    const int dy = (int)(${item // divisor("IN_STRIDE_H", stride_h) % divisor("IN_HEIGHT", in_height)}) - FIRST_Y;
+    const int dx = (int)(${item // divisor("IN_STRIDE_W", stride_w) % divisor("IN_WIDTH", in_width)}) - FIRST_X;
     const int row = dy / STRIDE_Y, column = dx / STRIDE_X;
     const uint image_start = ${item // divisor("IN_STRIDE_N", strides.n)} * X_STRIDE_N;
     const uint channel = ${item // divisor("IN_STRIDE_C", strides.c)} % (GROUPS * IN_CHANNELS);

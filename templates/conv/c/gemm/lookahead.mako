@@ -2,12 +2,14 @@
 ## A thread mostly takes consecutive tasks, so those inputs are then in its cache. The input is NHWC.
 
 <%def name="functions()">
-<% size = schedule.lookahead %>
+<% size, shape = schedule.lookahead, schedule.shape %>
 /* The address of the first input that a task reads. It may lie outside x, which is harmless for a prefetch. */
 INLINE uintptr_t first_input(SIZES_PARAMETER, const element *x, ptrdiff_t task) {
-    enum { TOP = ${schedule.shape.y.offsets[0]}, LEFT = ${schedule.shape.x.offsets[0]} }; /* the first taps' offsets */
+    /* The first taps' offsets. */
+    enum { FRONT = ${shape.z.offsets[0]}, TOP = ${shape.y.offsets[0]}, LEFT = ${shape.x.offsets[0]} };
     const struct tile tile = tile_of(SIZES, task);
-    const ptrdiff_t row = (ptrdiff_t)tile.image * IN_HEIGHT + tile.row * STEP_Y + TOP;
+    const ptrdiff_t image = (ptrdiff_t)BATCH_INDEX(0) * IN_DEPTH + INPUT_Z(0) + FRONT;
+    const ptrdiff_t row = image * IN_HEIGHT + tile.row * STEP_Y + TOP;
     return (uintptr_t)x + sizeof *x * IN_CHANNELS * (row * IN_WIDTH + tile.column * STEP_X + LEFT);
 }
 
@@ -15,7 +17,12 @@ INLINE uintptr_t first_input(SIZES_PARAMETER, const element *x, ptrdiff_t task) 
 INLINE size_t look_ahead(SIZES_PARAMETER, uintptr_t first, size_t done) {
     enum { ROW_LINES = ${size.row_lines}, LINES = ${size.lines}, PER_CALL = ${size.per_call} };
     for (int i = 0; i < PER_CALL && done < LINES; i++, done++) {
-        const uintptr_t row = first + done / ROW_LINES * IN_WIDTH * IN_CHANNELS * sizeof(element);
+        % if shape.is_volume:
+            const size_t below = done / ROW_LINES / ${size.rows} * IN_HEIGHT + done / ROW_LINES % ${size.rows};
+        % else:
+            const size_t below = done / ROW_LINES;
+        % endif
+        const uintptr_t row = first + below * IN_WIDTH * IN_CHANNELS * sizeof(element);
         __builtin_prefetch((const void *)(row + done % ROW_LINES * CACHE_LINE), 0, 2);
     }
     return done;

@@ -24,7 +24,8 @@ for (int n = 0, p = 0; n < tile.images; n++)
     for (int i = 0; i < tile.rows; i++)
         for (int j = 0; j < tile.columns; j++, p++) {
             const int oy = (tile.row + i) * PHASES_Y - SHIFT_Y, ox = (tile.column + j) * PHASES_X - SHIFT_X;
-            outputs[p].at = output_at(SIZES, tile.image + n, 0, oy, ox), outputs[p].oy = oy, outputs[p].ox = ox;
+            outputs[p].at = output_at(SIZES, BATCH_INDEX(n), 0, OUTPUT_Z(n, 0), oy, ox);
+            outputs[p].oy = oy, outputs[p].ox = ox;
         }
 </%def>
 
@@ -32,12 +33,13 @@ for (int n = 0, p = 0; n < tile.images; n++)
 /* This panel has `channels` outputs from `channel` on. They lie `offset` after a position's first. */
 const int within = slice_channel(slice), channel = group * GROUP_OUTPUTS + within;
 const int channels = MIN(NR, MIN(GROUP_OUTPUTS - within, OUT_CHANNELS - channel));
-const ptrdiff_t offset = (ptrdiff_t)py * OUT_WIDTH * OUT_CHANNELS + (panel * OUT_CHANNELS + channel);
+const ptrdiff_t offset = PHASE_ROWS(py) * OUT_WIDTH * OUT_CHANNELS + (panel * OUT_CHANNELS + channel);
 </%def>
 
 <%def name="before_multiply()">
 scalar sums[MR * NR + LANES] __attribute__((aligned(64)));
-const int count = MIN(MR, positions - first);
+const int last_image_outside = OUTPUT_Z(tile.images - 1, py) >= OUT_DEPTH; /* in this phase of the depth */
+const int count = MIN(MR, positions - last_image_outside * tile.rows * tile.columns - first);
 if (PREFETCH_OUTPUTS)
     for (int m = 0; m < count; m++)
         for (int j = 0; j < NR; j += CACHE_LINE / sizeof *y) {
@@ -52,7 +54,7 @@ if (PREFETCH_OUTPUTS)
 <%def name="after_multiply()">
 /* Write each position's sums, if this phase of it lies inside the output. */
 for (int m = 0; m < count; m++) {
-    const int oy = outputs[first + m].oy + py, ox = outputs[first + m].ox;
+    const int oy = outputs[first + m].oy + PHASE_Y(py), ox = outputs[first + m].ox;
     const ptrdiff_t at = outputs[first + m].at + offset;
     if (oy >= OUT_HEIGHT) continue;
     ${self.write_position()}

@@ -8,7 +8,8 @@ ${output.writing()}
 
 /* The first output of the tile's position (n, i, j). */
 INLINE int first_output(SIZES_PARAMETER, struct tile tile, int n, int i, int j) {
-    return (int)output_at(SIZES, tile.image + n, 0, (tile.row + i) * PHASES_Y, (tile.column + j) * PHASES_X);
+    return (int)output_at(
+        SIZES, BATCH_INDEX(n), 0, OUTPUT_Z(n, 0), (tile.row + i) * PHASES_Y, (tile.column + j) * PHASES_X);
 }
 </%def>
 
@@ -35,7 +36,7 @@ for (int spare = positions; spare % MR; spare++) outputs[spare] = first_output(S
 <%def name="begin_panel()">
 /* This panel's outputs lie `offset` after a position's first. */
 const int channel = group * GROUP_OUTPUTS + slice_channel(slice);
-const ptrdiff_t offset = ((ptrdiff_t)py * OUT_WIDTH + panel) * OUT_CHANNELS + channel;
+const ptrdiff_t offset = (PHASE_ROWS(py) * OUT_WIDTH + panel) * OUT_CHANNELS + channel;
 </%def>
 
 <%def name="before_multiply()">

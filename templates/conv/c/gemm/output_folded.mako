@@ -7,7 +7,7 @@
  * Their outputs lie `offset` after a position's first. */
 const int column = panel * NR, channel = column % OUT_CHANNELS;
 const int channels = MIN(NR, PHASES_X * OUT_CHANNELS - column);
-const ptrdiff_t offset = (ptrdiff_t)py * OUT_WIDTH * OUT_CHANNELS + column;
+const ptrdiff_t offset = PHASE_ROWS(py) * OUT_WIDTH * OUT_CHANNELS + column;
 </%def>
 
 <%def name="write_position()">

@@ -30,9 +30,11 @@ const int within = slice_channel(slice), channel = group * GROUP_OUTPUTS + withi
 const int channels = MIN(NR, MIN(GROUP_OUTPUTS - within, OUT_CHANNELS - channel));
 for (int n = 0; n < tile.images; n++)
     for (int i = 0; i < tile.rows; i++) {
-        const ptrdiff_t oy = (ptrdiff_t)(tile.row + i) * PHASES_Y + py;
+        const ptrdiff_t oy = (ptrdiff_t)(tile.row + i) * PHASES_Y + PHASE_Y(py);
         const ptrdiff_t left = (ptrdiff_t)tile.column * PHASES_X;
         const scalar *row = sums + (ptrdiff_t)(n * tile.rows + i) * tile.columns * PHASES_X * NR;
-        write_planes(SIZES, EPILOGUE, tile.image + n, channel, channels, oy, left, row, tile.columns * PHASES_X);
+        write_planes(
+            SIZES, EPILOGUE, BATCH_INDEX(n), channel, channels, OUTPUT_Z(n, py), oy, left,
+            row, tile.columns * PHASES_X);
     }
 </%def>

@@ -3,7 +3,10 @@
 
 <%def name="functions()">
 /* Each tap's input offset. */
-static const int y_offset[] = {${listed(schedule.all_y_taps)}};
+% if schedule.shape.is_volume:
+    static const int z_offset[] = {${listed(schedule.all_y_taps, "{0.dz}")}};
+% endif
+static const int y_offset[] = {${listed(schedule.all_y_taps, "{0.dy}")}};
 static const int x_offset[] = {${listed(schedule.all_x_taps)}};
 
 /* A bit for each vertical and each horizontal tap. */
@@ -38,7 +41,11 @@ for (int n = 0, p = 0; n < tile.images; n++)
     for (int i = 0; i < tile.rows; i++)
         for (int j = 0; j < tile.columns; j++, p++) {
             const ptrdiff_t iy = INPUT_Y(tile.row + i), ix = INPUT_X(tile.column + j);
-            needed[p / MR].y |= taps_inside(y_offset, y_first[PHASES_Y], iy, IN_HEIGHT);
+            uint32_t rows = taps_inside(y_offset, y_first[ROW_PHASES], iy, IN_HEIGHT);
+            % if schedule.shape.is_volume:
+                rows &= taps_inside(z_offset, y_first[ROW_PHASES], INPUT_Z(n), IN_DEPTH);
+            % endif
+            needed[p / MR].y |= rows;
             needed[p / MR].x |= taps_inside(x_offset, x_first[SLICE_PANELS], ix, IN_WIDTH);
         }
 % if schedule.direct:

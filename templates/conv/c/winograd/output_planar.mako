@@ -26,7 +26,7 @@ if (px < PHASES_X - 1) return;
 for (int n = 0; n < tile.images; n++)
     for (int i = 0; i < tile.rows; i++)
         write_planes(
-            SIZES, EPILOGUE, tile.image + n, channel, channels,
-            (ptrdiff_t)(tile.row + i) * PHASES_Y + py - SHIFT_Y, (ptrdiff_t)tile.column * PHASES_X - SHIFT_X,
+            SIZES, EPILOGUE, BATCH_INDEX(n), channel, channels, OUTPUT_Z(n, py),
+            (ptrdiff_t)(tile.row + i) * PHASES_Y + PHASE_Y(py) - SHIFT_Y, (ptrdiff_t)tile.column * PHASES_X - SHIFT_X,
             sums + (ptrdiff_t)(n * TILE_ROWS + i) * TILE_COLUMNS * PHASES_X * NR, tile.columns * PHASES_X);
 </%def>

@@ -9,11 +9,12 @@
 <%namespace name="task" file="../task.mako"/>
 <%namespace name="panels" file="../panels.mako"/>
 <%namespace name="patch" file="../patch.mako"/>
-<%namespace name="register_tile" file="../register_tile.mako"/>
 ## Where a block's sums go: straight into y (output_pixels), or through a buffer that is transposed (output_planar).
 <%namespace name="output" file="../${context['schedule'].output_file}"/>
 ## An option, whose defs write nothing when it is off: to prefetch the epilogue's other inputs while multiplying.
 <%namespace name="residuals" file="../${context['schedule'].residuals_file}"/>
+## What a point's product sums over: the channels of one image (no_depth), or of each tap of z (depth_taps).
+<%namespace name="depth" file="../${context['schedule'].depth_file}"/>
 ${arithmetic.vocabulary()}
 ${task.sizes()}
 ${panels.layout()}
@@ -26,22 +27,23 @@ ${dialect.constants(INPUT_PLANE=schedule.input_plane, PRODUCT_PLANE=schedule.pro
     ${axis_transforms(axis, axis.name, axis.name.upper())}
 % endfor
 
-/* Transforms and packs the weights of one slice. */
+/* Transforms and packs the weights of one slice. DEPTH runs over the input channels of each tap of z. */
 ${dialect.begin("pack")}
-    const int group = (int)(task / SLICES), slice = (int)(task % SLICES), py = slice % PHASES_Y;
+    const int group = (int)(task / SLICES), slice = (int)(task % SLICES), py = slice % ROW_PHASES;
     float *panel = packed + slice_at(group, slice);
     for (int px = 0; px < PHASES_X; panel += panel_size(py, px++))
         for (int k = 0; k < DEPTH; k++)
             for (int first = 0; first < NR; first += LANES) {
                 /* Gather this phase's taps for a vector of output channels, with zeros where it has none. */
+                const int input = k % GROUP_INPUTS, *rows = y_kernel + (py * DEPTH + k) / GROUP_INPUTS * OFFSETS_Y;
                 vfloat taps[OFFSETS_Y][OFFSETS_X];
                 for (int i = 0; i < OFFSETS_Y; i++)
                     for (int j = 0; j < OFFSETS_X; j++) {
-                        const int ky = y_kernel[py * OFFSETS_Y + i], kx = x_kernel[px * OFFSETS_X + j];
+                        const int ky = rows[i], kx = x_kernel[px * OFFSETS_X + j];
                         float lanes[LANES];
                         for (int lane = 0, output = slice_channel(slice) + first; lane < LANES; lane++, output++)
                             lanes[lane] = ky < 0 || kx < 0 || output >= GROUP_OUTPUTS ?
-                                0 : weight_scalar(weights, group, output, k, ky, kx, 0);
+                                0 : weight_scalar(weights, group, output, input, ky, kx, 0);
                         taps[i][j] = load(lanes);
                     }
 
@@ -63,10 +65,12 @@ ${output.functions()}
 /* A block's first position, within its tile. */
 struct block { int image, row, column; };
 
-/* Lists a tile's blocks, and returns their number. A span of BLOCK * SPACING positions starts SPACING blocks. */
-INLINE int list_blocks(struct tile tile, struct block blocks[TILE_BLOCKS]) {
+/* Lists the blocks of a tile's patch, and returns their number. The tile's own come first. A span of BLOCK * SPACING
+ * positions starts SPACING blocks. */
+enum { PATCH_BLOCKS = ${Expr("TILE_BLOCKS") + schedule.halo_blocks} };
+INLINE int list_blocks(struct tile tile, struct block blocks[PATCH_BLOCKS]) {
     int count = 0;
-    for (int n = 0; n < tile.images; n++)
+    for (int n = 0; n < tile.images + HALO_IMAGES; n++)
         for (int i = 0; i < tile.rows; i++)
             for (int j = 0; j < tile.columns && i % (BLOCK_Y * SPACING_Y) < SPACING_Y; j++)
                 if (j % (BLOCK_X * SPACING_X) < SPACING_X) blocks[count++] = (struct block){n, i, j};
@@ -91,12 +95,12 @@ NOINLINE void transform_inputs(SIZES_PARAMETER, const float *restrict patch, str
     }
 }
 
-#define INPUT_ROW(m) (inputs + (m) * INPUT_PITCH)
+${depth.functions()}
 
 /* Step 2: one point's matrix product, a register tile at a time. It may prefetch the weights `to_next` further on. */
 NOINLINE void multiply(
     SIZES_PARAMETER, const float *inputs, int blocks, const float *point_weights, ptrdiff_t to_next,
-    float *restrict products${residuals.parameters()}) {
+    float *restrict products${depth.parameters()}${residuals.parameters()}) {
     uintptr_t ahead = (uintptr_t)point_weights + to_next * sizeof *point_weights;
     for (int block = 0; block < blocks; block += MR, inputs += MR * INPUT_PITCH, products += MR * NR) {
         const float *weights = point_weights;
@@ -104,7 +108,7 @@ NOINLINE void multiply(
         % for m, v in schedule.sums:
             vfloat sum${m}_${v} = {0};
         % endfor
-        ${register_tile.accumulate(row="INPUT_ROW({m})")}
+        ${depth.accumulate()}
         % for m, v in schedule.sums:
             store(${Expr("products") + (m * schedule.nr + v * schedule.lanes)}, sum${m}_${v});
         % endfor
@@ -128,7 +132,7 @@ INLINE void transform_products(
 NOINLINE void finish_panel(
     SIZES_PARAMETER, EPILOGUE_PARAMETERS, struct tile tile, const struct block *blocks, int count,
     int group, int slice, int px, const float *restrict products, int first_plane${output.parameters()}) {
-    const int py = slice % PHASES_Y, within = slice_channel(slice);
+    const int py = slice % ROW_PHASES, within = slice_channel(slice);
     const int channel = group * GROUP_OUTPUTS + within, channels = MIN(NR, GROUP_OUTPUTS - within);
 
     /* Find each point's plane. The points that are not live get plane 0, which holds zeros. */

@@ -13,7 +13,7 @@ barrier(CLK_LOCAL_MEM_FENCE);
 // Each row's place in the output is computed once, and the sums go to the tile.
 for (uint row = item; row < TILE_ROWS; row += ITEMS) {
     const Pixel part = output_row(SIZES, row_tile * TILE_ROWS + row);
-    row_parts[row] = (uint4)(part.offset, part.y, part.x, 0);
+    row_parts[row] = (uint4)(part.offset, ${each("part.{a}")}${", 0" * (each.rank == 2)});
 }
 % if stores.depth_parts == 1:
     ${write_tile(row, column, "=")}
@@ -59,7 +59,7 @@ for (uint tile_column = first_column; tile_column < TILE_COLUMNS; tile_column +=
     #pragma unroll ${1 if target.has("cpu") else 4}
     for (uint row = first_row; row < TILE_ROWS; row += DOWN) {
         const uint4 saved = row_parts[row];
-        const Pixel row_part = {saved.x, saved.y, saved.z};
+        const Pixel row_part = {saved.x, saved.y, saved.z${", saved.w" * (each.rank == 3)}};
         __local const Sum *from = tile + row * TILE_PITCH + tile_column;
         const ${vector.type} total = ${vector.load_local("from")};
         if (in_output(SIZES, row_part, column_part)) {

@@ -52,11 +52,11 @@ static inline uint slot_offset(uint slot, uint channel)
 
 <%def name="repack_input()" filter="trim">
 <% bits, strides = dialect.vectors(tiles.vector_channels, tiles.element_bits), gemm.input.strides %>
-<% pixels = divisor("PIXELS", source.height * source.width) %>
+<% pixels = divisor("PIXELS", source.pixels) %>
 // Copies x to NHWC, with each group's channels padded to whole vectors of 16 bytes. A work item writes one vector, and
 // two neighbours write a pair: 32 bytes, which is what the memory system moves at once.
 ${dialect.constants(X_STRIDE_N=strides.n, X_STRIDE_C=strides.c)}
-${dialect.constants(X_STRIDE_W=strides.w, PIXELS=source.height * source.width)}
+${dialect.constants(X_STRIDE_W=strides.sides[-1], PIXELS=source.pixels)}
 enum { GROUP_VECTORS = STORED_CHANNELS / VECTOR_CHANNELS, GROUP_PAIRS = (GROUP_VECTORS + 1) / 2 };
 
 ${dialect.begin("repack_input")}

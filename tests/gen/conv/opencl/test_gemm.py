@@ -5,6 +5,7 @@ import itertools
 import random
 import re
 from collections import Counter
+from functools import reduce
 
 import numpy as np
 import pytest
@@ -58,11 +59,13 @@ def test_every_folding_writes_each_output_once_with_the_right_taps(op):
         )
         # With separable data and weights, the axes can be checked one by one.
         xs, ws = ([numbers.integers(1, 9, n) for n in sizes] for sizes in (problem.input[2:], problem.kernel))
-        x, weights = (np.outer(*pair).astype(np.float32)[None, None] for pair in (xs, ws))
+        x, weights = (reduce(np.multiply.outer, lines).astype(np.float32)[None, None] for lines in (xs, ws))
         (expected,) = problem.reference([x], problem.prepare(weights=weights))
         for gemm in foldings(problem).values():
-            got = np.outer(*map(convolved, (gemm.y, gemm.x), xs, ws))
-            np.testing.assert_array_equal(got, expected[0, 0], err_msg=problem.key)
+            if len(gemm.axes) < len(xs):  # a volume's rows and columns have become one axis
+                xs, ws = ([lines[0], np.outer(*lines[1:]).ravel()] for lines in (xs, ws))
+            got = reduce(np.multiply.outer, map(convolved, gemm.axes, xs, ws))
+            np.testing.assert_array_equal(got.ravel(), expected.ravel(), err_msg=problem.key)
 
 
 @pytest.mark.parametrize(

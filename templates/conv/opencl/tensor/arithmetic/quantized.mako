@@ -33,7 +33,7 @@ ${dialect.begin("prepare_quant_data")}
     const Product product = product_at(tile / COLUMN_TILES);
     const uint first = first_block(product, tile % COLUMN_TILES);
     uint total = 0;
-    for (uint block = first; block < first + product.taps_y * product.taps_x * CHUNKS; ++block) {
+    for (uint block = first; block < first + ${each("product.taps_{a}", between=" * ")} * CHUNKS; ++block) {
         for (uint channel = 0; channel < CHUNK_CHANNELS; ++channel)
             total += packed[block * (CHUNK_CHANNELS * TILE_COLUMNS) + slot_offset(slot, channel)] - quant[WEIGHT_ZERO];
     }
