@@ -2,16 +2,18 @@
 
 "Untuned" reads no table, not even the shipped ones. The contenders are timed in interleaved rounds, and each
 result is checked against ONNX Runtime's. To tune first: --save DIR, then `kernelwright tune` each file there.
+A model's inputs are random, unless a .npz file of its name lies beside it.
 """
 
 import argparse
+import itertools
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import onnx
@@ -27,6 +29,8 @@ from kernelwright.ops.dtypes import Array
 from kernelwright.tuned.lookup import Lookup
 
 UNTUNED, TUNED, ONNX_RUNTIME, OPENVINO, PYTORCH = "Untuned", "Tuned", "ONNX Runtime", "OpenVINO", "PyTorch"
+# Makes a network on the GPU, given whether it is in f16 and whether its channels are last.
+PyTorchNetwork: TypeAlias = Callable[[bool, bool], Any]
 
 
 def piper(frames: int = 128) -> onnx.ModelProto:
@@ -82,21 +86,28 @@ def open_vino(path: Path, inputs: Mapping[str, Array], threads: int) -> dict[str
 
     if any(node.op_type == "MaxUnpool" for node in onnx.load(path).graph.node):  # it has no such operator
         return {}
-    request = compile_model(path.read_bytes(), threads)
+    request = compile_model(path.read_bytes(), threads, {name: array.shape for name, array in inputs.items()})
     call = partial(request.infer, dict(inputs), share_inputs=True, share_outputs=True)
     return {OPENVINO: Run(call, lambda: request.output_tensors[0].data)}
 
 
-def pytorch(path: Path, inputs: Mapping[str, Array], dtype: str) -> dict[str, Run]:
-    """In each layout. Its default for f32 is TF32, so that is shown too."""
+def interpreted(path: Path) -> PyTorchNetwork | None:
+    from bench.peers.pytorch_model import Network
+
+    return partial(Network, onnx.load(path))
+
+
+def pytorch(network: PyTorchNetwork | None, inputs: Mapping[str, Array], dtype: str) -> dict[str, Run]:
+    """In each layout. Its default for f32 convolutions is TF32, so that is shown too."""
     import torch
 
     from bench.peers.pytorch_model import replayed
 
-    runs, images = {}, all(array.ndim == 4 for array in inputs.values())
-    for mode, title in {"f32": {"f32": PYTORCH, "tf32": f"{PYTORCH} TF32"}, "f16": {"f16": PYTORCH}}[dtype].items():
-        for channels_last in (False, True)[: 1 + images]:
-            call, result = replayed(onnx.load(path), inputs, mode, channels_last)
+    runs, images = {}, any(array.ndim >= 4 for array in inputs.values())
+    titles = {"f32": [PYTORCH, f"{PYTORCH} TF32"], "f16": [PYTORCH]}[dtype]
+    for title, channels_last in itertools.product(titles, (False, True)[: 1 + images]):
+        if network:
+            call, result = replayed(network(dtype == "f16", channels_last), inputs, tf32=title != PYTORCH)
             runs[f"{title}/{channels_last}"] = Run(call, partial(result.numpy, force=True), torch.cuda.synchronize)
     return runs
 
@@ -119,19 +130,22 @@ def back_to_back(run: Run, repeats: int) -> float:
 
 def measure(path: Path, runtimes: Mapping[str, kw.Runtime], dtype: str, options: Any) -> Row:
     models, load_seconds = {}, {}
+    inputs = dict(np.load(path.with_suffix(".npz"))) if path.with_suffix(".npz").exists() else {}
+    shapes = {name: array.shape for name, array in inputs.items()}
     for who, runtime in runtimes.items():
         start = time.perf_counter()
-        models[who] = runtime.load_model(path, dtype=dtype, layout=options.layout)
+        models[who] = runtime.load_model(path, shapes, dtype=dtype, layout=options.layout)
         load_seconds[who] = time.perf_counter() - start
     rng = np.random.default_rng(0)
-    inputs = {t.name: rng.standard_normal(t.shape, np.float32) for t in models[UNTUNED]._geometry.ports.inputs}
+    ports = models[UNTUNED]._geometry.ports.inputs
+    inputs = inputs or {port.name: rng.standard_normal(port.shape, np.float32) for port in ports}
     runs = {who: ours(runtimes[who], model, inputs) for who, model in models.items()}
     reference = onnx_runtime(path, inputs, options.threads)
     if options.device == "cpu":
         runs |= {ONNX_RUNTIME: reference} | ({} if options.no_openvino else open_vino(path, inputs, options.threads))
         measured = interleave({who: run.call for who, run in runs.items()}, options.rounds, 0.05)
     else:
-        runs |= pytorch(path, inputs, dtype) if gpu.cuda_peer() else {}
+        runs |= pytorch(options.in_pytorch(path), inputs, dtype) if gpu.cuda_peer() else {}
         timers: dict[Any, gpu.Timer] = {who: partial(back_to_back, run) for who, run in runs.items()}
         measured = {str(who): seconds for who, seconds in gpu.interleave(timers, options.rounds).items()}
 
@@ -152,10 +166,13 @@ def measure(path: Path, runtimes: Mapping[str, kw.Runtime], dtype: str, options:
 def table(rows: Sequence[Row]) -> str:
     contenders = list(dict.fromkeys(who for row in rows for who in row.times))
     mine, peers = ([who for who in contenders if (who in (UNTUNED, TUNED)) == own] for own in (True, False))
-    pairs = [(who, peer) for peer in peers for who in mine if peer == peers[0] or who == mine[-1]]
-    speedups = [
-        [row.times[peer] / row.times[who] if peer in row.times else None for who, peer in pairs] for row in rows
-    ]
+    groups = {peer: [peer] for peer in peers} | ({"the faster": peers} if OPENVINO in peers else {})
+    pairs = [(who, peer) for peer in groups for who in mine if peer == peers[0] or who == mine[-1]]
+
+    def speedup(row: Row, who: str, peer: str) -> float | None:
+        return min((row.times[one] / row.times[who] for one in groups[peer] if one in row.times), default=None)
+
+    speedups = [[speedup(row, *pair) for pair in pairs] for row in rows]
     lines = [
         [
             row.name,
@@ -200,8 +217,11 @@ def saved(name: str, folder: Path) -> Path:
     return path
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
+def main(
+    arguments: Sequence[str] | None = None, in_pytorch: Callable[[Path], PyTorchNetwork | None] = interpreted
+) -> None:
     options = parse(arguments)
+    options.in_pytorch = in_pytorch
     if options.save:
         print(*(saved(name, options.save) for name in options.models), sep="\n")
         return

@@ -1,7 +1,7 @@
 """OpenVINO's CPU plug-in, set for latency, and held to f32: it would take bf16 where the processor has that."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -24,8 +24,8 @@ def _core() -> Any:
     return openvino.Core()
 
 
-def compile_model(model: Any, threads: int) -> Any:
-    """An inference request for an openvino.Model, or for the bytes of an ONNX file."""
+def compile_model(model: Any, threads: int, shapes: Mapping[str, Sequence[int]] | None = None) -> Any:
+    """An inference request for an openvino.Model, or an ONNX file's bytes. It is faster with fixed `shapes`."""
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_PRECISION_HINT": "f32",
@@ -34,6 +34,8 @@ def compile_model(model: Any, threads: int) -> Any:
         "ENABLE_CPU_PINNING": False,  # or the calling thread, which all contenders share, may stay pinned
     }
     graph = _core().read_model(model) if isinstance(model, bytes) else model
+    if shapes:
+        graph.reshape({name: list(shape) for name, shape in shapes.items()})
     return _core().compile_model(graph, "CPU", settings).create_infer_request()
 
 

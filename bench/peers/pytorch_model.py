@@ -3,6 +3,8 @@
 Batch norm is folded into the convolution before it, as a careful user would.
 """
 
+import copy
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -93,14 +95,45 @@ class Network:
         return result.float().contiguous()
 
 
-def replayed(model: onnx.ModelProto, inputs: Mapping[str, Array], mode: str, channels_last: bool) -> tuple[Any, Any]:
-    """A call that runs the network in `mode` (f32, tf32 or f16) without waiting, and the tensor that it writes."""
-    torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, mode == "tf32"
-    network = Network(model, mode == "f16", channels_last)
+class Module:
+    """A module of a library, called as a Network is."""
+
+    def __init__(self, module: Any, half: bool, channels_last: bool) -> None:
+        self._dtype = torch.float16 if half else torch.float32
+        self._module = copy.deepcopy(module).to("cuda", self._dtype)
+        formats = {4: torch.channels_last, 5: torch.channels_last_3d} if channels_last else {}
+        for weights in self._module.parameters():
+            weights.data = weights.data.contiguous(memory_format=formats.get(weights.dim(), torch.contiguous_format))
+
+    def __call__(self, inputs: Mapping[str, Any]) -> Any:
+        with torch.no_grad():
+            given = (x.to(self._dtype) if x.is_floating_point() else x for x in inputs.values())
+            return self._module(*given).float().contiguous()
+
+
+def replayed(network: Any, inputs: Mapping[str, Array], tf32: bool) -> tuple[Any, Any]:
+    """A call that runs the network without waiting, and the tensor that it writes.
+
+    A network that waits for the GPU as it runs, to read a size say, cannot be a graph, and is called as it is.
+    """
+    torch.backends.cudnn.benchmark = True
     tensors = {name: torch.from_numpy(array).cuda() for name, array in inputs.items()}
-    network(tensors)  # cuDNN searches now
+
+    def call() -> Any:
+        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = tf32
+        return network(tensors)
+
+    result = call()  # cuDNN searches now
+    try:
+        torch.cuda.set_sync_debug_mode("error")
+        call()
+    except RuntimeError:
+        print("PyTorch runs a network without a CUDA graph.", file=sys.stderr)
+        return call, result
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        result = network(tensors)
+        result = call()
     # The graph holds only the addresses of the weights and the inputs.
-    return lambda _alive=(network, tensors): graph.replay(), result
+    return lambda _alive=call: graph.replay(), result
