@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from kernelwright.model.graph import Graph, Layer, Node, Norm, Padding, Pointwise, Reshape, is_convolution, per_channel
+from kernelwright.model.projections import rearrange_projections
 from kernelwright.ops import Conv, ConvTranspose, DepthToSpace, MaxPool, MaxUnpool, Upsample
 from kernelwright.ops.convolution import Convolution
 from kernelwright.ops.dtypes import DTYPES, Array
@@ -26,6 +27,8 @@ def fold(graph: Graph) -> None:
         _hoist_before_enlarging,
         _fold_into_outputs,
         _fold_into_inputs,
+        rearrange_projections,
+        _hoist_before_enlarging,
         _keep_only_activated,
         _index_within_windows,
     ):
