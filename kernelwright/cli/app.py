@@ -22,6 +22,7 @@ COMMANDS = [
     "merge",
     "report",
     "export",
+    "check",
     "run",
     "precompile",
     "cache",

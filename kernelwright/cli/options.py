@@ -19,7 +19,7 @@ from kernelwright.workloads.toml_file import run_script
 _FILE_SUFFIXES = (
     *(".json", ".zip", ".tar", ".gz", ".tgz", ".xz", ".bz2", ".whl"),
     *(".c", ".cpp", ".h", ".cl", ".o", ".a", ".so", ".dll", ".dylib"),
-    *(".html", ".csv", ".txt", ".pdf", ".png", ".jpg", ".npy", ".npz"),
+    *(".html", ".csv", ".txt", ".pdf", ".png", ".jpg", ".npy", ".npz", ".wav"),
 )
 
 WorkloadArgument = Annotated[
@@ -41,6 +41,10 @@ LayoutOption = Annotated[
 ]
 DtypeOption = Annotated[
     str | None, typer.Option("--dtype", metavar="T", help="In place of the workload's dtypes: f32, f16, u8, i8...")
+]
+ModelDtypeOption = Annotated[str, typer.Option("--dtype", metavar="f32|f16", help="Inside the network.")]
+ModelLayoutOption = Annotated[
+    str | None, typer.Option("--layout", metavar="nchw|nhwc", help="Inside the network; by default the faster.")
 ]
 OnlyOption = Annotated[
     list[str] | None,
@@ -155,7 +159,7 @@ def output_file(given: Path, *suffixes: str) -> Path:
         raise InputError(f"{path} is no {suffixes[0]} file and would be lost; give --out a file of its own")
     if path.suffix.lower() not in ("", *suffixes):
         raise InputError(
-            f"{path} names a {path.suffix} file, but this command writes only {suffixes[0]}; "
+            f"{path} names a {path.suffix} file, but this command writes only {', '.join(suffixes)}; "
             f"give --out a name such as {path.with_suffix(suffixes[0])}"
         )
     return path

@@ -1,7 +1,6 @@
 """kernelwright run"""
 
-import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,64 +10,167 @@ import typer
 
 from kernelwright.api.runtime import Runtime
 from kernelwright.backends.cache import parse_bytes
-from kernelwright.cli import models, options, terminal
+from kernelwright.cli import data_files, models, options, terminal
+from kernelwright.cli.data_files import PICTURE_PANEL, PICTURES, SOUNDS
 from kernelwright.errors import InputError, suggestion
-from kernelwright.files import atomic_file, tables_folder
-from kernelwright.ops.dtypes import DTYPES, FLOATS, Array, is_finite
+from kernelwright.files import tables_folder
+from kernelwright.ops import fields
+from kernelwright.ops.dtypes import DTYPES, Array, is_finite
 from kernelwright.ops.problem import LAYOUTS
 
 if TYPE_CHECKING:
     from kernelwright.model.runner import Model
 
+_OUTPUT_SUFFIXES = (".npz", *PICTURES, *SOUNDS[:2])
+
 
 def run(
     model: Annotated[Path, typer.Argument(metavar="MODEL.onnx")],
     inputs: Annotated[
-        list[str], typer.Argument(metavar="INPUT.npy...", help="In the model's order, or each as NAME=FILE.")
+        list[str],
+        typer.Argument(
+            metavar="INPUT...",
+            help="Pictures, sounds or .npy files, or folders of them. In the model's order, or each as NAME=FILE.",
+        ),
     ],
-    out: Annotated[Path, typer.Option(metavar="OUTPUT.npz", help="Gets each output under its name.")],
+    out: Annotated[
+        Path, typer.Option(metavar="OUTPUT", help="A picture, a sound, a .npz file for all outputs, or a folder.")
+    ],
     device: options.DeviceOption = None,
     tables: options.TablesOption = None,
     threads: options.ThreadsOption = None,
     shape: options.ShapeOption = None,
-    dtype: Annotated[str, typer.Option(metavar="f32|f16", help="Inside the network.")] = "f32",
-    layout: Annotated[
-        str | None, typer.Option(metavar="nchw|nhwc", help="Inside the network; by default the faster.")
-    ] = None,
+    dtype: options.ModelDtypeOption = "f32",
+    layout: options.ModelLayoutOption = None,
     memory_limit: Annotated[
         str | None, typer.Option(metavar="SIZE", help="Such as 2GB. An input that needs more runs in tiles.")
     ] = None,
     profile: Annotated[bool, typer.Option("--profile", help="Also time each layer, for here and the report.")] = False,
+    pick: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The output to write; by default all, or else the first.")
+    ] = None,
+    file_format: Annotated[
+        str | None, typer.Option("--format", metavar="SUFFIX", help="Of a folder's results: png, jpg, wav, npz...")
+    ] = None,
+    rate: Annotated[
+        int | None, typer.Option(metavar="HZ", min=1, max=10**6, help="Of a written sound; by default the input's.")
+    ] = None,
+    scale: data_files.RangeOption = "0,1",
+    mean: data_files.MeanOption = "0",
+    std: data_files.StdOption = "1",
+    bgr: data_files.BgrOption = False,
+    pad_to: data_files.PadOption = 1,
+    out_range: Annotated[
+        str | None,
+        typer.Option(
+            metavar="BLACK,WHITE|auto", help="Of the output; by default --range.", rich_help_panel=PICTURE_PANEL
+        ),
+    ] = None,
+    classes: Annotated[
+        bool,
+        typer.Option("--classes", help="Colour each pixel by its highest channel.", rich_help_panel=PICTURE_PANEL),
+    ] = False,
 ) -> None:
-    """Run an ONNX model on arrays in files. Open dimensions take the arrays' sizes."""
-    from kernelwright.model.onnx_file import input_names
+    """Run an ONNX model on pictures, sounds or arrays. Open dimensions take the files' sizes."""
+    from kernelwright.model.onnx_file import read_file
     from kernelwright.model.profiles import Profile
 
-    model, out = model.expanduser(), options.output_file(out, ".npz")
-    files = _files_by_input(inputs, input_names(model))
-    arrays = {name: _read_array(path) for name, path in files.items()}
-    shapes = {name: array.shape for name, array in arrays.items()}
-    given = options.parse_shapes(shape)
-    for name, own in shapes.items():
-        sizes = given.get(name, own)
-        if len(sizes) != len(own) or any(size not in (None, n) for size, n in zip(sizes, own, strict=True)):
-            raise InputError(f"--shape gives {name!r} the shape {sizes}, but {files[name]} has {own}")
+    model, given = model.expanduser(), options.parse_shapes(shape)
+    pictures = data_files.picture_settings(scale, mean, std, bgr, pad_to, out_range, classes)
+    wanted = data_files.wanted_inputs(read_file(model), given)
+    files = data_files.files_by_input(inputs, list(wanted))
+    calls = _calls(files, out, file_format)
+    for path, own in calls.items():
+        if path.suffix.lower() in SOUNDS and not (rate or any(file.suffix.lower() in SOUNDS for file in own.values())):
+            raise InputError(
+                f"an ONNX file has no sample rate; give that of {path.name} with --rate, as in --rate 22050"
+            )
     options.existing_tables(tables)
-    runtime = Runtime(device, tables=tables, threads=threads)
-    if memory_limit is None:
-        network = _load(runtime, model, given, shapes, dtype, layout)
-    else:
-        limit = parse_bytes("--memory-limit", memory_limit)
-        network = runtime.load_model(model, shapes | given, dtype=dtype, layout=layout, memory_limit=limit)
-    for tensor in network._ports.inputs:
-        if tensor.dtype in FLOATS and arrays[tensor.name].dtype.kind == "f":  # NumPy saves doubles unless told
-            arrays[tensor.name] = arrays[tensor.name].astype(DTYPES[tensor.dtype].numpy, copy=False)
-    results = network(arrays)
-    _write_archive(out, results)
-    terminal.say(f"Wrote {', '.join(f'{name} {array.shape}' for name, array in results.items())} to {out}")
-    _note_non_finite(network, arrays, results)
+    limit = None if memory_limit is None else parse_bytes("--memory-limit", memory_limit)
+    model_for = _loader(Runtime(device, tables=tables, threads=threads), model, given, dtype, layout, limit)
+    one_file = not any(path.is_dir() for path in files.values())
+
+    def call(path: Path) -> "Model":
+        sample = data_files.read(calls[path], wanted, pictures)
+        sample.rate = rate or sample.rate
+        network = model_for({name: array.shape for name, array in sample.arrays.items()})
+        if pick is not None and pick not in network.outputs:
+            raise InputError(f"the model has no output {pick!r}; {suggestion(pick, network.outputs)}")
+        results = network(sample.arrays)
+        written = data_files.write(path, results if pick is None else {pick: results[pick]}, sample, pictures)
+        if one_file:
+            terminal.say(f"Wrote {', '.join(f'{name} {array.shape}' for name, array in written.items())} to {path}")
+        _note_non_finite(network, sample.arrays, results)
+        return network
+
+    network = call(*calls) if one_file else _call_each(call, list(calls))
     if profile:
         models.show_profile(Profile.measure(model.name, network), tables_folder(tables))
+
+
+def _calls(files: Mapping[str, Path], out: Path, file_format: str | None) -> dict[Path, Mapping[str, Path]]:
+    """The input files of each call, by the file that it writes."""
+    folders = [name for name, path in files.items() if path.is_dir()]
+    if file_format and not folders:
+        raise InputError("--format is for a folder of inputs; the suffix of --out gives the format of one file")
+    calls: dict[Path, Mapping[str, Path]] = {}
+    if not folders:
+        calls[options.output_file(out, *_OUTPUT_SUFFIXES)] = files
+    else:
+        folder, names = options.output_folder(out), [suffix[1:] for suffix in _OUTPUT_SUFFIXES]
+        chosen = file_format and fields.choice("--format", file_format.lstrip("."), names)
+        for stem, own in data_files.calls_in_folders(files).items():
+            suffix = own[folders[0]].suffix.lower()
+            alike = "png" if suffix in PICTURES else "wav" if suffix in SOUNDS else "npz"
+            calls[folder / f"{stem}.{chosen or alike}"] = own
+    read = {path.resolve() for own in calls.values() for path in own.values()}
+    if lost := [path for path in calls if path.resolve() in read]:
+        raise InputError(f"{lost[0]} is an input and would be lost; give --out a place of its own")
+    return calls
+
+
+def _call_each(call: Callable[[Path], "Model"], outputs: Sequence[Path]) -> "Model":
+    """A file that fails does not stop the others. Returns the model of the last that did not."""
+    network, causes = None, list[str]()
+    with terminal.progress_bars() as bars:
+        task = bars.add_task("Running", total=len(outputs), status="")
+        for path in outputs:
+            bars.update(task, status=path.stem)
+            try:
+                network = call(path)
+            except InputError as error:
+                if network is None and str(error) in causes:  # so the model or a flag is at fault, and not the file
+                    raise
+                causes.append(str(error))
+                terminal.error(f"{path.stem}: {error}")
+            bars.advance(task)
+    terminal.say(f"Wrote {len(outputs) - len(causes)} of {len(outputs)} results to {outputs[0].parent}")
+    if causes or network is None:
+        raise typer.Exit(2)
+    return network
+
+
+def _loader(
+    runtime: Runtime,
+    path: Path,
+    given: Mapping[str, Sequence[int | None]],
+    dtype: str,
+    layout: str | None,
+    limit: int | None,
+) -> Callable[[Mapping[str, tuple[int, ...]]], "Model"]:
+    """A function from the inputs' shapes to a model. It keeps the last one for as long as that takes them."""
+    last: Model | None = None
+
+    def model_for(shapes: Mapping[str, tuple[int, ...]]) -> "Model":
+        nonlocal last
+        if last is None or not all(data_files.fits(shapes[name], sizes) for name, sizes in last.inputs.items()):
+            if limit is None:
+                last = _load(runtime, path, given, shapes, dtype, layout)
+            else:
+                last = runtime.load_model(path, {**shapes, **given}, dtype=dtype, layout=layout, memory_limit=limit)
+        return last
+
+    return model_for
 
 
 def _load(
@@ -116,39 +218,3 @@ def _note_non_finite(model: "Model", inputs: Mapping[str, Array], outputs: Mappi
     if dtype.is_narrow:
         text += f". {dtype.name} holds no number above {np.finfo(dtype.numpy).max:.0f}; try --dtype {dtype.wide}"
     terminal.notice(text)
-
-
-def _files_by_input(given: Sequence[str], names: Sequence[str]) -> dict[str, Path]:
-    named, unnamed = {}, []
-    for text in given:
-        name, equals, path = text.partition("=")
-        if not equals or Path(text).expanduser().exists():
-            unnamed.append(text)
-        elif name not in names:
-            raise InputError(f"the model has no input {name!r}; {suggestion(name, names)}")
-        else:
-            named[name] = path
-    rest = [name for name in names if name not in named]
-    if len(given) != len(names) or len(rest) != len(unnamed):
-        raise InputError(
-            f"the model needs one file for each of its inputs ({', '.join(names)}), not {', '.join(given)}"
-        )
-    return {name: Path(path).expanduser() for name, path in (named | dict(zip(rest, unnamed, strict=True))).items()}
-
-
-def _read_array(path: Path) -> Array:
-    try:
-        with path.open("rb") as file:
-            return np.lib.format.read_array(file, allow_pickle=False)
-    except OSError as error:
-        raise InputError(f"cannot read the input {path}: {error.strerror}") from None
-    except (ValueError, EOFError) as error:
-        raise InputError(f"{path} is not one array as numpy.save writes it: {error}") from None
-
-
-def _write_archive(path: Path, arrays: Mapping[str, Array]) -> None:
-    """Writes the format of numpy.savez. That function cannot store an array named "file", which is its own argument."""
-    with atomic_file(path) as file, zipfile.ZipFile(file, "w") as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array)

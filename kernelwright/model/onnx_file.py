@@ -198,8 +198,11 @@ def graph_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
     return [value for value in graph.input if value.name not in constants]
 
 
-def input_names(source: ModelSource) -> list[str]:
-    return [value.name for value in graph_inputs(read_file(source).graph)]
+def numpy_dtype(value: onnx.ValueInfoProto) -> np.dtype[Any]:
+    element = value.type.tensor_type.elem_type
+    if element not in onnx.helper.get_all_tensor_dtypes():
+        raise InputError(f"input {value.name!r} is not a tensor of a known type")
+    return onnx.helper.tensor_dtype_to_np_dtype(element)
 
 
 def input_shapes(source: ModelSource, shapes: Any) -> dict[str, Shape]:

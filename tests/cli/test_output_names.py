@@ -8,7 +8,7 @@ from tests.support.cli import run
 @pytest.mark.parametrize(
     ("command", "name", "advice"),
     [
-        ("run model.onnx x.npy", "o.png", "o.npz"),
+        ("run model.onnx x.npy", "o.pdf", "o.npz"),
         ("run model.onnx x.npy", "o.npy", "o.npz"),
         ("report", "report.pdf", "report.html"),
         ("merge .", "all.json", "all"),

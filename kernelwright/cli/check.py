@@ -1,0 +1,167 @@
+"""kernelwright check"""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import numpy as np
+import typer
+
+from kernelwright.api.runtime import Runtime
+from kernelwright.backends.cores import available_cores
+from kernelwright.cli import data_files, formatting, options, terminal
+from kernelwright.errors import InputError
+from kernelwright.ops.dtypes import DTYPES, Array, random_array
+
+if TYPE_CHECKING:
+    import onnx
+
+    from kernelwright.model.runner import Model
+
+# The relative error up to which two engines agree: in f32, and with tensors rounded to a narrower dtype.
+_TOLERANCE, _NARROW_TOLERANCE = 1e-3, 3e-2
+_TIMING_SECONDS, _TURN_SECONDS, _LEAST_ROUNDS = 2.0, 0.1, 3
+_PAUSE_SECONDS = 0.1  # for the other engine's threads to stop spinning
+
+
+def check(
+    model: Annotated[Path, typer.Argument(metavar="MODEL.onnx")],
+    inputs: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[INPUT...]", help="Files as `run` takes them; by default random data."),
+    ] = None,
+    device: options.DeviceOption = None,
+    tables: options.TablesOption = None,
+    threads: options.ThreadsOption = None,
+    shape: options.ShapeOption = None,
+    dtype: options.ModelDtypeOption = "f32",
+    layout: options.ModelLayoutOption = None,
+    scale: data_files.RangeOption = "0,1",
+    mean: data_files.MeanOption = "0",
+    std: data_files.StdOption = "1",
+    bgr: data_files.BgrOption = False,
+    pad_to: data_files.PadOption = 1,
+) -> None:
+    """Show whether an ONNX model runs, whether it agrees with ONNX Runtime, and how long each takes."""
+    from kernelwright.model.onnx_file import read_file
+
+    model, given = model.expanduser(), options.parse_shapes(shape)
+    proto = read_file(model)
+    wanted, arrays = data_files.wanted_inputs(proto, given), None
+    if inputs:
+        pictures = data_files.picture_settings(scale, mean, std, bgr, pad_to)
+        arrays = data_files.read(data_files.files_by_input(inputs, list(wanted)), wanted, pictures).arrays
+        given = {name: array.shape for name, array in arrays.items()} | given
+    options.existing_tables(tables)
+    runtime = Runtime(device, tables=tables, threads=threads)
+    load = partial(runtime.load_model, shapes=given, dtype=dtype)
+    with terminal.err.status("Building the kernels"):
+        network = load(model, layout=layout)
+    arrays = arrays or _random_inputs(network, wanted)
+    results = network(arrays)
+    terminal.say(f"{model.name} runs on {runtime._device.hardware}, as {len(network.problems)} kernels.")
+    shapes = ", ".join(f"{name} {'×'.join(map(str, array.shape)) or '(a scalar)'}" for name, array in arrays.items())
+    terminal.say(f"Inputs: {shapes or 'none'}{'' if inputs else ', made up'}.")
+
+    calls: dict[str, Callable[[], object]] = {"kernelwright": partial(network, arrays)}
+    if not (peer := _onnx_runtime(model, arrays, threads)):
+        return _show_times(calls)
+    tolerance = _NARROW_TOLERANCE if DTYPES[network._network.dtype].is_narrow else _TOLERANCE
+    agrees = _show_errors(results, peer(), tolerance)
+    _show_times(calls | {"ONNX Runtime": peer})
+    if not agrees:
+        _show_departure(proto, lambda cut: load(cut, layout=network.layout)(arrays), arrays, threads, tolerance)
+        raise typer.Exit(1)
+
+
+def _random_inputs(network: "Model", wanted: Mapping[str, data_files.Wanted]) -> dict[str, Array]:
+    """Floats from 0 to 1, as pictures have them. Wide integers are all 1, which suits an index, a length and a mask."""
+    rng, arrays = np.random.default_rng(0), {}
+    for name, shape, dtype in network._geometry.ports.inputs:
+        is_data = DTYPES[dtype].kind in ("float", "quantized")
+        values = np.abs(random_array(rng, shape, dtype)) if is_data else np.ones(shape)
+        arrays[name] = np.asarray(values, wanted[name].dtype)
+    return arrays
+
+
+def _session(source: Path | bytes, threads: int | None) -> Any:
+    import onnxruntime
+
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads, settings.log_severity_level = threads or available_cores(), 4
+    return onnxruntime.InferenceSession(source, settings, providers=["CPUExecutionProvider"])
+
+
+def _outputs(session: Any, arrays: Mapping[str, Array]) -> dict[str, Any]:
+    return dict(zip((port.name for port in session.get_outputs()), session.run(None, arrays), strict=True))
+
+
+def _onnx_runtime(path: Path, arrays: Mapping[str, Array], threads: int | None) -> Callable[[], Any] | None:
+    """A call of the model in ONNX Runtime, if that is installed and runs it."""
+    if not find_spec("onnxruntime"):
+        terminal.notice("to compare the results and the time, install ONNX Runtime: pip install onnxruntime")
+        return None
+    try:
+        call = partial(_outputs, _session(path, threads), arrays)
+        call()
+    except Exception as error:  # its errors have no base class of their own
+        terminal.notice(f"there is nothing to compare with, because ONNX Runtime cannot run this: {error}")
+        return None
+    return call
+
+
+def _show_errors(results: Mapping[str, Array], expected: Mapping[str, Array], tolerance: float) -> bool:
+    from kernelwright.model.comparison import relative_error
+
+    errors = {name: relative_error(results[name], expected[name]) for name in results}
+    agrees = max(errors.values()) <= tolerance
+    listed = ", ".join(f"{error:.1e} in {name}" for name, error in errors.items())
+    terminal.say(f"It {'agrees with' if agrees else 'differs from'} ONNX Runtime: the relative error is {listed}.")
+    return agrees
+
+
+def _show_departure(
+    model: "onnx.ModelProto",
+    ours: Callable[["onnx.ModelProto"], Mapping[str, Array]],
+    arrays: Mapping[str, Array],
+    threads: int | None,
+    tolerance: float,
+) -> None:
+    from kernelwright.model.comparison import first_departure
+    from kernelwright.model.onnx_file import node_label
+
+    def theirs(cut: "onnx.ModelProto") -> dict[str, Any]:
+        return _outputs(_session(cut.SerializeToString(), threads), arrays)
+
+    try:
+        with terminal.err.status("Looking for the first layer that departs"):
+            found = first_departure(model, ours, theirs, tolerance)
+    except InputError as error:
+        return terminal.notice(f"the first layer that departs cannot be found: {error}")
+    if found:
+        node, is_random = found.node, found.node.op_type.startswith(("Random", "Bernoulli", "Multinomial"))
+        terminal.say(f"The first layer that departs is {node_label(node)!r} ({node.op_type}), by {found.error:.1e}.")
+        if is_random:
+            terminal.say("It draws random numbers, which differ between engines.")
+
+
+def _show_times(calls: Mapping[str, Callable[[], object]]) -> None:
+    """The engines take turns, because a machine's speed drifts."""
+    times: dict[str, list[float]] = {name: [] for name in calls}
+    end, rounds = time.perf_counter() + _TIMING_SECONDS, 0
+    while rounds < _LEAST_ROUNDS or time.perf_counter() < end:
+        rounds += 1
+        for name, call in calls.items():
+            time.sleep(_PAUSE_SECONDS)
+            turn_end = time.perf_counter() + _TURN_SECONDS
+            while (start := time.perf_counter()) < turn_end:
+                call()
+                times[name].append(time.perf_counter() - start)
+    medians = {name: statistics.median(own) for name, own in times.items()}
+    text = ", and ".join(f"{formatting.duration(seconds)} in {name}" for name, seconds in medians.items())
+    ours, *theirs = medians.values()
+    terminal.say(f"A call takes {text}" + "".join(f": {other / ours:.2f}× its speed" for other in theirs) + ".")

@@ -1,0 +1,66 @@
+"""Compares a model's results with another engine's, and finds the node at which they part."""
+
+import bisect
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import onnx
+
+from kernelwright.model import onnx_file
+from kernelwright.ops.dtypes import Array
+
+# Runs a model on the inputs that are being compared, and gives its outputs by name.
+Engine: TypeAlias = Callable[[onnx.ModelProto], Mapping[str, Any]]
+
+
+class Departure(NamedTuple):
+    node: onnx.NodeProto
+    error: float
+
+
+def relative_error(result: Array, expected: Array) -> float:
+    """The relative L2 distance. Of integers and booleans, such as classes, the share that differs."""
+    if result.shape != expected.shape:
+        return math.inf
+    if expected.dtype.kind != "f":
+        return float(np.mean(result != expected)) if expected.size else 0.0
+    finite = np.isfinite(expected)
+    if not np.isfinite(result[finite]).all() or not np.array_equal(result[~finite], expected[~finite], equal_nan=True):
+        return math.inf
+    result, expected = result[finite].astype(np.float64), expected[finite].astype(np.float64)
+    return float(np.linalg.norm(result - expected) / (np.linalg.norm(expected) or 1))
+
+
+def first_departure(model: onnx.ModelProto, ours: Engine, theirs: Engine, tolerance: float) -> Departure | None:
+    """Bisects over the models that end after each node, with all that is alive there as their outputs.
+
+    The nodes before the cut are fused as they are in the whole model, so a fault of a fused kernel shows too, at the
+    last of its nodes. That would not be so with every tensor as an output.
+    """
+    outputs = [value.name for value in model.graph.output]
+    nodes = onnx_file.needed_nodes(model.graph.node, outputs)
+    last_read = {name: position for position, node in enumerate(nodes) for name in onnx_file.tensors_read(node)}
+    last_read |= dict.fromkeys(outputs, len(nodes))
+    errors: dict[int, float] = {}
+
+    def departs(last: int) -> bool:
+        alive = [name for node in nodes[: last + 1] for name in node.output if last_read.get(name, 0) > last]
+        expected = theirs(_with_outputs(model, alive))
+        # Sequences and empty tensors cannot be outputs of ours.
+        names = [name for name in alive if isinstance(expected[name], np.ndarray) and expected[name].size]
+        results = ours(_with_outputs(model, names)) if names else {}
+        errors[last] = max((relative_error(results[name], expected[name]) for name in names), default=0)
+        return errors[last] > tolerance
+
+    first = bisect.bisect_left(range(len(nodes)), True, key=departs)
+    return Departure(nodes[first], errors[first]) if first < len(nodes) else None
+
+
+def _with_outputs(model: onnx.ModelProto, names: list[str]) -> onnx.ModelProto:
+    cut = onnx.ModelProto()
+    cut.CopyFrom(model)
+    del cut.graph.output[:]
+    cut.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, names))
+    return cut
