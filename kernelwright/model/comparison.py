@@ -14,6 +14,10 @@ from kernelwright.ops.dtypes import Array
 # Runs a model on the inputs that are being compared, and gives its outputs by name.
 Engine: TypeAlias = Callable[[onnx.ModelProto], Mapping[str, Any]]
 
+# ONNX Runtime's sigmoid is right only to about 1e-7, which is all that there is in a mask where nothing was found.
+# So values are taken to have at least this size.
+_LEAST_SCALE = 1e-3
+
 
 class Departure(NamedTuple):
     node: onnx.NodeProto
@@ -30,7 +34,8 @@ def relative_error(result: Array, expected: Array) -> float:
     if not np.isfinite(result[finite]).all() or not np.array_equal(result[~finite], expected[~finite], equal_nan=True):
         return math.inf
     result, expected = result[finite].astype(np.float64), expected[finite].astype(np.float64)
-    return float(np.linalg.norm(result - expected) / (np.linalg.norm(expected) or 1))
+    scale = max(float(np.linalg.norm(expected)), _LEAST_SCALE * math.sqrt(expected.size or 1))
+    return float(np.linalg.norm(result - expected)) / scale
 
 
 def first_departure(model: onnx.ModelProto, ours: Engine, theirs: Engine, tolerance: float) -> Departure | None:

@@ -54,3 +54,9 @@ def test_without_onnx_runtime_it_gives_our_time_alone(path, monkeypatch):
     monkeypatch.setattr(check, "find_spec", lambda name: None)
     outcome = succeed("check", path)
     assert "pip install onnxruntime" in outcome.err and outcome.out.endswith("s in kernelwright.\n")
+
+
+def test_a_mask_of_next_to_nothing_agrees(tmp_path):
+    net = Builder()
+    path = saved(net.model(net("Sigmoid", net("Sub", net.input([4, 50]), 16.0))), tmp_path)
+    assert "agrees" in succeed("check", path).out
