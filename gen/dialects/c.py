@@ -1,5 +1,6 @@
 """GNU C. A launch is a number of tasks, which run on any thread and in any order."""
 
+from collections.abc import Sequence
 from typing import ClassVar
 
 from kernelwright.gen.dialects.base import Dialect
@@ -11,7 +12,9 @@ from kernelwright.ops.dtypes import DTYPES
 
 # The functions that templates/dialects/c/functions.mako has for whole vectors.
 _VECTOR_FUNCTIONS = {
-    **{name: f"{name}_lanes" for name in ("erf", "exp", "fabs", "sigmoid", "softplus", "sqrt", "tanh")},
+    **{
+        name: f"{name}_lanes" for name in ("erf", "exp", "fabs", "floor", "rint", "sigmoid", "softplus", "sqrt", "tanh")
+    },
     **{name: name for name in ("exp_nonpositive", "larger")},
     "expm1": "exp_minus_one",
 }
@@ -29,6 +32,9 @@ class CVectors(Vectors):
             return f"splat({scalar})"
         return f"(({self.type}){{0}} + ({self.dialect.type(self.dtype)})({scalar}))"
 
+    def join(self, parts: Sequence[str]) -> str:
+        return f"({self.type}){{{', '.join(parts)}}}"
+
     def element(self, buffer: str, at: Term) -> str:
         dtype = self._dtype(buffer)
         is_bits = DTYPES[dtype].is_float and dtype != "f32"
@@ -40,7 +46,7 @@ class CVectors(Vectors):
             return self.splat(self.element(buffer, at))
         if stride == 1:
             return self.convert(f"load_{dtype}({_address(buffer, at)}, {count})", _loaded_as(dtype))
-        return f"({self.type}){{{', '.join(self.element(buffer, Expr(at) + lane * stride) for lane in range(count))}}}"
+        return self.join([self.element(buffer, Expr(at) + lane * stride) for lane in range(count)])
 
     def store(self, buffer: str, at: Term, value: str, count: int | None = None) -> str:
         dtype = self._dtype(buffer)

@@ -38,6 +38,10 @@ class Vectors(ABC):
         """The scalar in every lane."""
 
     @abstractmethod
+    def join(self, parts: Sequence[str]) -> str:
+        """The vector that has one of these scalars in each lane."""
+
+    @abstractmethod
     def element(self, buffer: str, at: Term) -> str:
         """One element of a buffer, as a scalar."""
 

@@ -99,7 +99,7 @@ def pooled(rng: Rng, problem: MaxUnpool, examples: Array) -> list[Encoded]:
         problem.output,
         (1, 1, *problem.kernel),
         (1, 1, *problem.stride),
-        (0, 0, *problem.pads[:2]),
+        (0, 0, *problem.pads_before),
         problem.index_strides,
         [_seed(rng) for _ in problem.input],
     ]
@@ -118,7 +118,8 @@ def pooled(rng: Rng, problem: MaxUnpool, examples: Array) -> list[Encoded]:
             index += (np.clip(position - start, 0, axis.kernel - 1) if relative else position) * axis.index_stride
         return offset, index.astype(DTYPES[indices.dtype].numpy)
 
-    pooling = integers(relative, *(number for axis in axes for number in axis))
+    single = [_PoolingAxis(1, 1, 1, 1, 0, 0, 0)] * (5 - len(axes))
+    pooling = integers(relative, *(number for axis in single + axes for number in axis))
     return [
         Encoded(
             LazyArray(x.shape, lambda elements: uniform.at(origins(elements)[0], x.dtype)),

@@ -1,7 +1,8 @@
 """One view of both layouts, and what else all the data-movement algorithms share.
 
 A tensor is planes of rows of pixels, and a pixel is `depth` adjacent elements. In NCHW there are N·C planes and the
-depth is 1. In NHWC there are N planes and the depth is C.
+depth is 1. In NHWC there are N planes and the depth is C. A volume has a plane for each of its D slices, so there are
+D times as many.
 """
 
 from collections.abc import Sequence
@@ -22,11 +23,12 @@ class Planes(NamedTuple):
     height: Extent
     width: Extent
     depth: int
+    slices: Extent  # planes in a volume
 
     @classmethod
     def of(cls, problem: Movement, sizes: Sequence[Any]) -> "Planes":
-        n, c, h, w = sizes
-        return cls(n, h, w, c) if problem.layout == "NHWC" else cls(n * c, h, w, 1)
+        n, c, (d, h, w) = sizes[0], sizes[1], (1, *sizes[2:])[-3:]
+        return cls(n * d, h, w, c, d) if problem.layout == "NHWC" else cls(n * c * d, h, w, 1, d)
 
     @property
     def rows(self) -> Extent:
@@ -64,14 +66,15 @@ def element_bytes(problem: Movement) -> int:
 
 def named_extents(problem: Movement) -> dict[str, Expr]:
     """IN_HEIGHT, OUT_ROW and the others that templates/movement/common.mako declares, as terms to divide by."""
-    extents = input_planes(problem).extents("IN") | output_planes(problem).extents("OUT")
+    source, result = input_planes(problem), output_planes(problem)
+    extents = source.extents("IN") | result.extents("OUT") | {"IN_SLICES": source.slices, "OUT_SLICES": result.slices}
     return {name: Expr.named(name, extent) for name, extent in extents.items()}
 
 
 def base_context(problem: Movement) -> dict[str, Any]:
     """What every template under templates/movement may use."""
     tensors = {"source": input_planes(problem), "result": output_planes(problem), "dtype": DTYPES[problem.dtype]}
-    return tensors | named_extents(problem) | {"Expr": Expr}
+    return tensors | named_extents(problem) | {"Expr": Expr, "is_volume": problem.spatial_rank == 3}
 
 
 def whole_launch(

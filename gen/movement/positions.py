@@ -64,7 +64,7 @@ AnyPosition: TypeAlias = Position | OpenPosition
 def positions(problem: Upsample) -> dict[str, AnyPosition]:
     """For templates/movement/positions.mako."""
     found: dict[str, AnyPosition] = {}
-    for axis, name in enumerate(("row", "column")):
+    for axis, name in enumerate(("slice", "row", "column")[-problem.spatial_rank :]):
         sampling, count = problem.sampling(axis), problem.output[2 + axis]
         is_open = any(isinstance(extent, Size) for extent in (*sampling, count))
         found[name] = OpenPosition.of(sampling) if is_open else Position.of("at", sampling, count)

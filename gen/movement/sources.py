@@ -137,21 +137,31 @@ def _nearest_period(sampling: Sampling, width: Extent, depth: int) -> Period | N
     return Period(first, smaller(end, width), offsets, step * length // divisor * depth)
 
 
+def _volume_and_slice(problem: Upsample) -> tuple[Expr, Expr]:
+    """For the output's `plane`: the first plane of its volume in the input, and its own slice."""
+    slices = named_extents(problem)["OUT_SLICES"]
+    return _PLANE // slices * "IN_SLICES", _PLANE % slices
+
+
 def _nearest(problem: Upsample) -> Source:
-    result = output_planes(problem)
-    y = _nearest_input(_Y, problem.sampling(0), result.height, "row")
-    x = _nearest_input(_COLUMN, problem.sampling(1), result.width, "column")
-    called = {axis: position for axis, position in positions(problem).items() if f"locate_{axis}(" in f"{y} {x}"}
-    period = _nearest_period(problem.sampling(1), result.width, result.depth)
-    return _by_pixels(problem, _PLANE, y, x, period)._replace(positions=called)
+    result, plane = output_planes(problem), _PLANE
+    if problem.spatial_rank == 3:
+        first, z = _volume_and_slice(problem)
+        plane = first + _nearest_input(z, problem.sampling(0), result.slices, "slice")
+    y = _nearest_input(_Y, problem.sampling(-2), result.height, "row")
+    x = _nearest_input(_COLUMN, problem.sampling(-1), result.width, "column")
+    called = {axis: at for axis, at in positions(problem).items() if f"locate_{axis}(" in f"{plane} {y} {x}"}
+    period = _nearest_period(problem.sampling(-1), result.width, result.depth)
+    return _by_pixels(problem, plane, y, x, period)._replace(positions=called)
 
 
 def _zeros(problem: Upsample) -> Source:
-    result, (down, across) = output_planes(problem), problem.spacing
+    result, (back, down, across) = output_planes(problem), (1, *problem.spacing)[-3:]
+    first, z = _volume_and_slice(problem) if problem.spatial_rank == 3 else (_PLANE, Expr(0))
     repeats = not isinstance(across, Size) and across <= MAX_PERIOD
     period = Period(0, result.width, [0, *[None] * (across - 1)], result.depth) if repeats else None
-    return _by_pixels(problem, _PLANE, _Y // down, _COLUMN // across, period)._replace(
-        row_valid=f"{_Y % down} == 0" if down != 1 else "",
+    return _by_pixels(problem, first + z // back, _Y // down, _COLUMN // across, period)._replace(
+        row_valid=all_of(f"{at % spacing} == 0" for at, spacing in ((z, back), (_Y, down)) if spacing != 1),
         column_valid=f"{_COLUMN % across} == 0" if across != 1 else "",
     )
 

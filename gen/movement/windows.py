@@ -1,7 +1,7 @@
 """What max pooling and unpooling share in both languages: the windows, and the indices of their taps.
 
 A tap is one pixel of a window. In every index mode, a tap's index is that of its window's first tap plus a fixed step
-for each row and column of the window. The arithmetic is unsigned and wraps round, so a window may start in the padding.
+along each axis of the window. The arithmetic is unsigned and wraps round, so a window may start in the padding.
 """
 
 import math
@@ -27,39 +27,49 @@ class IndexSteps(NamedTuple):
 
     image: Extent
     channel: Extent
+    z: Extent
     y: Extent
-    x: int
+    x: Extent
+
+    @classmethod
+    def of(cls, problem: Pooling) -> "IndexSteps":
+        image, channel, *sides = problem.index_strides
+        return cls(image, channel, *(0, *sides)[-3:])
 
 
 class Overhang(NamedTuple):
     """The sides of the input that some window may pass. Only those need a test."""
 
+    front: bool
     top: bool
     left: bool
+    back: bool
     bottom: bool
     right: bool
 
     @classmethod
     def of(cls, problem: MaxPool) -> "Overhang":
-        bottom, right = (
-            (problem.pads[2 + axis] != 0 or (problem.ceil_mode and problem.stride[axis] > 1))
+        after = [
+            (problem.pads_after[axis] != 0 or (problem.ceil_mode and problem.stride[axis] > 1))
             and not always_at_most(
                 (problem.output[2 + axis] - 1) * problem.stride[axis] - problem.pads[axis] + problem.extent[axis],
                 problem.input[2 + axis],
             )
-            for axis in (0, 1)
-        )
-        return cls(problem.pads[0] != 0, problem.pads[1] != 0, bottom, right)
+            for axis in range(problem.spatial_rank)
+        ]
+        before = [pad != 0 for pad in problem.pads_before]
+        return cls(*(False, *before)[-3:], *(False, *after)[-3:])
 
 
 def lane_origins(problem: Pooling, count: int, first: int = 0) -> list[str]:
     """For `count` adjacent elements of the pooled tensor: the index of each one's window, less that of element 0."""
-    steps, depth = IndexSteps(*problem.index_strides), input_planes(problem).depth
-    next_window = 0 if problem.index_mode == "window" else problem.stride[1] * steps.x
+    steps, depth = IndexSteps.of(problem), input_planes(problem).depth
+    next_window = 0 if problem.index_mode == "window" else problem.stride[-1] * steps.x
     places = (divmod(element, depth) for element in range(first, first + count))
     if isinstance(steps.channel, Size):
         channel_step = Expr("(u32)INDEX_STEP_CHANNEL")
-        return [str(channel_step * channel + pixel * next_window) for pixel, channel in places]
+        pixel_step = Expr("(u32)INDEX_STEP_X") * problem.stride[-1] if isinstance(next_window, Size) else next_window
+        return [str(channel_step * channel + pixel_step * pixel) for pixel, channel in places]
     return [f"{(pixel * next_window + channel * steps.channel) % 2**32}u" for pixel, channel in places]
 
 
@@ -71,14 +81,15 @@ def _lowest_bits(problem: MaxPool) -> int:
 
 def window_context(problem: Pooling) -> dict[str, Any]:
     """For templates/movement/windows.mako."""
-    return base_context(problem) | {"steps": IndexSteps(*problem.index_strides)}
+    return base_context(problem) | {"steps": IndexSteps.of(problem)}
 
 
 def unpool_context(problem: MaxUnpool) -> dict[str, Any]:
     source, result = input_planes(problem), output_planes(problem)
-    divisors = {"OUT_AREA": result.height * result.width, "IN_IMAGE": problem.input[1] * source.height * source.width}
-    named = {name: Expr.named(name, extent) for name, extent in divisors.items()}
-    return window_context(problem) | named | {"divisors": divisors}
+    divisors = {"OUT_AREA": math.prod(problem.output[2:]), "IN_IMAGE": math.prod(problem.input[1:])}
+    volumes = {"IN_VOLUME": source.slices * source.plane, "OUT_VOLUME": result.slices * result.plane}
+    named = {name: Expr.named(name, extent) for name, extent in (divisors | volumes).items()}
+    return window_context(problem) | named | {"divisors": divisors | volumes if problem.spatial_rank == 3 else divisors}
 
 
 def pool_context(problem: MaxPool) -> dict[str, Any]:
@@ -86,15 +97,20 @@ def pool_context(problem: MaxPool) -> dict[str, Any]:
 
 
 def shares_rows(problem: MaxPool) -> bool:
-    """Whether windows have several columns and overlap the ones below them, so that a row's maximum is reused."""
-    return bool(problem.kernel[1] > 1 and problem.kernel[0] > problem.stride[0])
+    """Whether an image's windows have several columns and overlap the ones below, so a row's maximum is reused."""
+    return bool(problem.spatial_rank == 2 and problem.kernel[1] > 1 and problem.kernel[0] > problem.stride[0])
+
+
+def whole_windows(problem: MaxUnpool) -> list[Extent]:
+    """How many strides fit along each spatial axis of the output."""
+    return [size // stride for size, stride in zip(problem.output[2:], problem.stride, strict=True)]
 
 
 def windows_tile_output(problem: MaxUnpool) -> bool:
     """Whether small windows lie side by side from the output's corner on, and all within it."""
-    inside = all(always_at_most(problem.input[2 + a], problem.output[2 + a] // problem.stride[a]) for a in (0, 1))
+    inside = all(map(always_at_most, problem.input[2:], whole_windows(problem)))
     small = math.prod(problem.kernel) <= MAX_SELECTED_TAPS
-    return inside and small and problem.kernel == problem.stride and problem.pads[:2] == (0, 0)
+    return inside and small and problem.kernel == problem.stride and all(pad == 0 for pad in problem.pads_before)
 
 
 def vector_axis(problem: MaxUnpool) -> Extent:

@@ -28,7 +28,7 @@ def max_unpool(
 ) -> Array:
     """Each value at its index, and elsewhere zero or the zero point. An index out of range is an error.
 
-    Options: stride (by default the kernel), padding, size (H and W before pooling), index_mode.
+    Options: stride (by default the kernel), padding, size (the spatial axes before pooling), index_mode.
     """
     problem = _problem("max_unpool", x, layout, options | {"kernel": kernel})
     assert isinstance(problem, MaxUnpool)
@@ -39,7 +39,8 @@ def max_unpool(
 def upsample(x: Array, scale: Any = None, *, layout: str = "NCHW", device: str = "cpu", **options: Any) -> Array:
     """Resizes by `scale` or to `size`, with the defaults of PyTorch's `interpolate`.
 
-    Options: size, mode ("nearest", "bilinear", "zeros"), align_corners, coordinates, rounding, input_quant.
+    Options: size, mode ("nearest", "bilinear", "trilinear", "zeros"), align_corners, coordinates, rounding,
+    input_quant.
     """
     y: Array = _move("upsample", x, layout, device, options | {"scale": scale})
     return y

@@ -288,7 +288,7 @@ def _index_within_windows(graph: Graph) -> None:
     """
     readers = graph.readers()
     for layer in graph.nodes:
-        if isinstance(layer, Layer) and isinstance(pool := layer.problem, MaxPool) and pool.indices:
+        if isinstance(layer, Layer) and isinstance(pool := layer.problem, MaxPool) and pool.index_mode == "tensor":
             unpools = [n for n in readers[layer.outputs[1]] if isinstance(n, Layer) and _reverses(n.problem, pool)]
             if len(unpools) == len(readers[layer.outputs[1]]):
                 for node in (layer, *unpools):

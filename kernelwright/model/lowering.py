@@ -20,6 +20,8 @@ from kernelwright.ops import MaxPool, Problem, Tensor, Upsample
 from kernelwright.ops.arrays import Copy
 from kernelwright.ops.averaging import AveragePool
 from kernelwright.ops.dtypes import DTYPES, constant_dtype, converted
+from kernelwright.ops.grid_sample import GridSample
+from kernelwright.ops.resample import Resample
 from kernelwright.ops.sizes import Extent, Size, UndecidedError, typical
 
 
@@ -116,6 +118,13 @@ class _Lowering:
                 layout = self._layer_layout(node, values)
                 problem = node.problem.replace(layout=layout, dtype=dtype)
                 self._emit(node, problem, node.operands, values, order_of(layout, len(shape)))
+            case Operation(problem=Resample() as resample):
+                order = self._fewest_copies(values, [order_of(self.network.layout, len(shape)), None])
+                axis = resample.axis if order is None else order.index(resample.axis)
+                resample = resample.replace(input=permuted(resample.input, order), axis=axis, dtype=dtype)
+                self._emit(node, resample, node.operands, values, order)
+            case Operation(problem=GridSample() as sampling):
+                self._sample_grid(node, sampling.replace(dtype=dtype), *values)
             case Operation():
                 self._emit(node, self._in_chosen_dtype(node), node.operands, values, None)
             case _:
@@ -138,6 +147,16 @@ class _Lowering:
         dtypes = (self.graph.dtypes[name] for name in node.outputs + node.inputs)
         chosen = next((dtype for dtype in dtypes if DTYPES[dtype].is_float), None)
         return node.problem.replace(dtype=chosen) if chosen and DTYPES[node.problem.dtype].is_float else node.problem
+
+    def _sample_grid(self, node: Node, problem: GridSample, x: Strided, grid: Strided) -> None:
+        """The input and the grid are each read as they lie, if a kernel can. The grid keeps its dtype."""
+        rank, dtype = len(x.shape), self.network.buffers[grid.buffer].dtype
+        order = self._fewest_copies([x], [order_of(self.network.layout, rank), None, order_of("NHWC", rank)])
+        planar = self._fewest_copies([grid], [None, (0, rank - 1, *range(1, rank - 1))])
+        problem = problem.replace(layout="NHWC" if order else "NCHW", planar_grid=bool(planar), grid_dtype=dtype)
+        # Described as lying in the input's order, the grid's buffer is passed on as it is.
+        grid = Strided.whole(self._dense(grid, planar, dtype), grid.shape, order)
+        self._emit(node, problem, {}, [x, grid], order)
 
     def _reshaped(self, value: Strided, shape: Shape, dtype: str) -> Strided:
         view = value.reshaped(shape) or self._in_terms_of(value, shape).reshaped(shape)
@@ -167,11 +186,18 @@ class _Lowering:
         # Pooling in either layout costs less than a copy to the other.
         if layer.any_layout or (isinstance(layer.problem, AveragePool | MaxPool) and len(layer.outputs) == 1):
             return layout if self._fewest_copies(values, [order, None]) == order else "NCHW"
+        if isinstance(layer.problem, Upsample) and self._is_channels_last_in_file(layer, values[0]):
+            return "NHWC"
         if isinstance(layer.problem, Upsample) and self._leaves_larger(layer):
             return "NCHW"
         returned = any(None in self.readers[name] for name in layer.outputs[1:])
         indices_fit = all(self._is_dense(value, order) for value in values if not self._is_float(value))
         return layout if indices_fit and not returned else "NCHW"
+
+    def _is_channels_last_in_file(self, layer: Layer, x: Strided) -> bool:
+        """Whether its input lies in NHWC, and its readers transpose its result to that."""
+        order, readers = order_of("NHWC", len(x.shape)), self.readers[layer.outputs[0]]
+        return self._is_dense(x, order) and all(isinstance(view, View) and view.axes == order for view in readers)
 
     def _leaves_larger(self, layer: Layer) -> bool:
         """Whether its result goes only to the caller, but for an activation, and its input is the smaller to copy."""

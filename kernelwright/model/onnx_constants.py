@@ -14,7 +14,7 @@ import onnx
 
 from kernelwright.errors import InputError
 from kernelwright.model import onnx_file, onnx_windows
-from kernelwright.model.onnx_resize import reaching_scale
+from kernelwright.model.onnx_resize import resized_constant
 from kernelwright.ops.dtypes import Array
 
 # The newest opset that has been compared with ONNX Runtime.
@@ -154,23 +154,9 @@ def _dequantize(node: _Node, *inputs: Array | None, **attributes: Any) -> list[A
     return _reference(node._replace(opset=max(node.opset, 19)), *inputs)
 
 
-def _resize(node: _Node, x: Array, roi: Any = None, scales: Any = None, sizes: Any = None, **given: Any) -> list[Array]:
-    """The output's size is rounded as that of a live Resize is."""
-    if scales is not None and scales.size:
-        lengths = [x.shape[axis] for axis in given.get("axes", range(x.ndim))]
-        scales = np.array(list(map(reaching_scale, lengths, scales.tolist())))
-    return _reference(node, x, roi, scales, sizes)
-
-
-def _old_resize(node: _Node, x: Array, scales: Any, mode: bytes = b"nearest") -> list[Array]:
-    """Upsample, and Resize in opset 10. The nearest pixel is the one before if an axis grows, else the one after."""
-    newer = _Node(onnx.helper.make_node("Resize", [], node.proto.output), 18)
-    for axis, scale in enumerate(np.ravel(scales).tolist()):
-        rules = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor" if scale >= 1 else "ceil"}
-        if scale != 1:
-            reaching = np.array([reaching_scale(x.shape[axis], scale)])
-            (x,) = _reference(newer, x, None, reaching, axes=[axis], mode=mode.replace(b"bilinear", b"linear"), **rules)
-    return [x]
+def _resize(node: _Node, *inputs: Any, **attributes: Any) -> list[Array]:
+    """By the rules of a live Resize."""
+    return [resized_constant(node.proto, node.opset, inputs)]
 
 
 def _without_node(function: Callable[..., list[Array]]) -> Callable[..., list[Array]]:
@@ -188,11 +174,11 @@ _OWN: dict[str, Callable[..., list[Array]]] = {
     "Dropout": _dropout,
     "Identity": lambda node, x: [x],
     "ReduceSumSquare": lambda node, x, *axes, **_: [_reference(node, x, *axes)[0].astype(x.dtype)],
-    "Resize": lambda node, *inputs, **given: (_resize if node.opset > 10 else _old_resize)(node, *inputs, **given),
+    "Resize": _resize,
     "Slice": _slice,
     "Softsign": lambda node, x: [x / (1 + np.abs(x))],
     "Squeeze": _squeeze,
     "Unsqueeze": lambda node, x, axes: [np.expand_dims(x, tuple(np.ravel(axes)))],
-    "Upsample": _old_resize,
+    "Upsample": _resize,
 }
 FOLDED = frozenset((*_BY_REFERENCE.split(), *_OWN))

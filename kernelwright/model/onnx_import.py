@@ -21,6 +21,7 @@ from kernelwright.model import (
     onnx_constants,
     onnx_einsum,
     onnx_formulas,
+    onnx_grids,
     onnx_indexing,
     onnx_layers,
     onnx_loops,
@@ -52,6 +53,7 @@ CONVERTERS = (
     onnx_layers.CONVERTERS
     | onnx_pooling.CONVERTERS
     | onnx_resize.CONVERTERS
+    | onnx_grids.CONVERTERS
     | onnx_products.CONVERTERS
     | onnx_einsum.CONVERTERS
     | onnx_recurrent.CONVERTERS

@@ -9,13 +9,13 @@ from kernelwright.model.onnx_images import (
     add_layer,
     image_shape,
     per_axis,
-    result_shape,
     spatial_attribute,
     window_padding,
 )
-from kernelwright.model.onnx_node import Converter, Source
+from kernelwright.model.onnx_node import AnyDType, Converter, Source
 from kernelwright.ops import MaxPool, MaxUnpool
 from kernelwright.ops.averaging import AveragePool
+from kernelwright.ops.dtypes import FLOATS
 from kernelwright.ops.sizes import Extent
 
 
@@ -36,23 +36,24 @@ def _sliding_window(node: Source) -> dict[str, Any]:
 
 
 def _is_global(pool: MaxPool) -> bool:
-    return pool.kernel == pool.input[2:] and pool.pads == (0, 0, 0, 0) and pool.dilation == (1, 1)
+    return pool.kernel == pool.input[2:] and {*pool.pads} == {0} and {*pool.dilation} == {1}
 
 
-def _reduce_image(node: Source, pool: MaxPool, operation: str) -> str:
-    return node.add(Reduce(axes=tuple(range(2, len(node.shape()))), operation=operation), result_shape(node, pool))
+def _reduce_image(node: Source, x: str, operation: str) -> str:
+    axes = tuple(range(2, len(node.shape())))
+    return node.add(Reduce(axes=axes, operation=operation, inputs=[x]), (*node.shape()[:2], *(1,) * len(axes)))
 
 
+@AnyDType
 def max_pool(node: Source, x: str) -> str:
     indices = node.has_output(1)
-    if node.attribute("storage_order") and indices:
-        raise InputError("storage_order 1 (indices in column-major order) is not supported")
-    options: dict[str, Any] = {"indices": True, "index_mode": "tensor"} if indices else {}
+    mode = "column_major" if node.attribute("storage_order") else "tensor"
+    options: dict[str, Any] = {"indices": True, "index_mode": mode} if indices else {}
     problem = MaxPool(**_sliding_window(node), **options)
     if indices:
         node.graph.dtypes[node.outputs[1]] = INDEX_DTYPE
-    elif _is_global(problem):
-        return _reduce_image(node, problem, "max")
+    elif _is_global(problem) and node.dtype in FLOATS:
+        return _reduce_image(node, x, "max")
     return add_layer(node, problem, outputs=node.outputs[: 1 + indices])
 
 
@@ -78,7 +79,26 @@ def max_unpool(node: Source, x: str) -> str:
 
 def average_pool(node: Source, x: str) -> str:
     problem = AveragePool(**_sliding_window(node), count_padding=bool(node.attribute("count_include_pad")))
-    return _reduce_image(node, problem.windows, "mean") if _is_global(problem.windows) else add_layer(node, problem)
+    return _reduce_image(node, x, "mean") if _is_global(problem.windows) else add_layer(node, problem)
 
 
-CONVERTERS: dict[str, Converter] = {"AveragePool": average_pool, "MaxPool": max_pool, "MaxUnpool": max_unpool}
+def lp_pool(node: Source, x: str) -> str:
+    """The kernels square the taps and take the root themselves. Other powers are steps around a sum."""
+    if (p := node.attribute("p", 2)) < 1:
+        raise InputError(f"p must be at least 1, not {p}")
+    if p != 2:
+        x = node.step("abs", x) if p == 1 else node.step("pow", node.step("abs", x), p)
+    if node.op == "GlobalLpPool":
+        y = _reduce_image(node, x, "l2" if p == 2 else "sum")
+    else:
+        y = add_layer(node, AveragePool(**_sliding_window(node), quadratic=p == 2, sums=True), inputs=[x])
+    return y if p <= 2 else node.step("pow", y, 1 / p)
+
+
+CONVERTERS: dict[str, Converter] = {
+    "AveragePool": average_pool,
+    "GlobalLpPool": lp_pool,
+    "LpPool": lp_pool,
+    "MaxPool": max_pool,
+    "MaxUnpool": max_unpool,
+}

@@ -1,111 +1,182 @@
-"""ONNX's Resize."""
+"""ONNX's Resize and Upsample.
+
+A plain nearest or linear resize of an image or a volume is one layer. Any other resamples one axis after another.
+"""
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+import onnx
 
-from kernelwright.errors import InputError
-from kernelwright.model.onnx_images import (
-    add_layer,
-    image_shape,
-    per_axis,
-)
-from kernelwright.model.onnx_node import Converter, Source
-from kernelwright.model.onnx_pooling import _keeps_batch_and_channels
-from kernelwright.model.size_tensors import Ratio, as_ratio, require_exact_product
+from kernelwright.model.graph import Graph, Layer
+from kernelwright.model.onnx_node import AnyDType, Converter, Source
+from kernelwright.model.onnx_resize_axes import ResizedAxis, resized_axes
 from kernelwright.ops import Upsample, fields
-from kernelwright.ops.sizes import Extent, Size, UndecidedError, bounds
-from kernelwright.ops.upsample import COORDINATES, ROUNDINGS, exact_scale
+from kernelwright.ops.dtypes import DTYPES, FLOATS, QUANTIZED, Array
+from kernelwright.ops.resample import RADII, Resample
+from kernelwright.ops.sizes import Size, always_at_most, common_factor, larger, smaller, typical
+from kernelwright.ops.upsample import COORDINATES, ROUNDINGS, coordinate_line, size_ratio
+
+_CROP = "tf_crop_and_resize"
 
 
-def _resize_conventions(node: Source) -> dict[str, Any]:
-    mode = fields.choice("mode", node.attribute("mode", "nearest"), ("nearest", "linear"))
-    name = "coordinate_transformation_mode"
-    coordinates = fields.choice(name, node.attribute(name, "half_pixel"), COORDINATES)
-    rounding = fields.choice("nearest_mode", node.attribute("nearest_mode", "round_prefer_floor"), ROUNDINGS)
-    # By the specification these act only in the cubic, cropping and antialiased forms, which are refused.
-    for inactive in ("cubic_coeff_a", "extrapolation_value", "exclude_outside"):
-        node.attribute(inactive)
-    return {
-        "mode": "nearest" if mode == "nearest" else "bilinear",
-        "coordinates": coordinates,
-        "align_corners": coordinates == "align_corners",
-        "rounding": rounding if mode == "nearest" else None,
-    }
+class _Conventions(NamedTuple):
+    mode: str
+    coordinates: str = "asymmetric"
+    rounding: str | None = None  # None before opset 11, where it depends on the scale
+    cubic_a: float = -0.75
+    exclude_outside: bool = False
+    antialias: bool = False
+    fill: float = 0.0
 
-
-def reaching_scale(size: Extent, scale: float) -> float:
-    """The scale, raised where only its rounding to float32 would cost a pixel: 10 × 0.7 is 7, not 6.9999999."""
-    if isinstance(size, Size):
-        if not 0 < scale < math.inf:
-            return scale
-        meant = exact_scale(scale)
-        return float(meant) if float(meant) >= meant else math.nextafter(float(meant), math.inf)
-    with np.errstate(over="ignore"):
-        length = float(np.float32(size) * np.float32(scale))
-    return math.nextafter(length / size, math.inf) if length.is_integer() and size * scale < length else scale
-
-
-def _scaled_size(node: Source, size: Extent, scale: Ratio) -> Any:
-    """For a scale that the file computes from open sizes, as target / size."""
-    if node.sizes.agree([size], [scale.denominator]):
-        return scale.numerator
-    if size * scale.numerator % scale.denominator != 0:
-        raise UndecidedError(f"its scale {scale} depends on an open size, and does not make a whole size of {size}")
-    return size * scale.numerator // scale.denominator
-
-
-def _resize_target(node: Source) -> dict[str, Any]:
-    """The field `scale` or `size`."""
-    shape, policy = node.shape(), node.attribute("keep_aspect_ratio_policy", "stretch")
-    policy = fields.choice("keep_aspect_ratio_policy", policy, ("stretch", "not_larger", "not_smaller"))
-    axes = node.axes(node.attribute("axes") or range(len(shape)))
-    computed = node.computed.get(node.inputs[2]) if node.has_input(2) else None
-    if computed is not None and computed.size == len(axes) and not node.extents(3, "sizes"):
-        scales, sizes = None, [_scaled_size(node, shape[a], s) for a, s in zip(axes, computed.flat, strict=True)]
-    else:
-        scales, sizes = node.optional_constant(2, "scales"), node.extents(3, "sizes") or []
-    if (scales is None) == (not sizes):
-        raise InputError("it needs either scales or sizes")
-    field, given = ("size", sizes) if scales is None else ("scale", scales.reshape(-1).tolist())
-    if len(given) != len(axes):
-        raise InputError(f"its {field}s {given} must have a value for each of the axes {axes}")
-    if sizes and policy != "stretch":
-        for size in (*sizes, *(shape[axis] for axis in axes)):
-            node.fixed(size, f"with keep_aspect_ratio_policy {policy!r}, a size")
-        ratio = (min if policy == "not_larger" else max)(
-            size / shape[axis] for axis, size in zip(axes, sizes, strict=True)
+    @classmethod
+    def of(cls, node: Source) -> "_Conventions":
+        mode = node.attribute("mode", "nearest")
+        mode = fields.choice("mode", "linear" if mode == "bilinear" and node.opset < 11 else mode, list(RADII))
+        if node.opset < 11:
+            return cls(mode)
+        name = "coordinate_transformation_mode"
+        return cls(
+            mode,
+            fields.choice(name, node.attribute(name, "half_pixel"), (*COORDINATES, _CROP)),
+            fields.choice("nearest_mode", node.attribute("nearest_mode", "round_prefer_floor"), ROUNDINGS),
+            fields.shortest_decimal(node.attribute("cubic_coeff_a", -0.75)),
+            bool(node.attribute("exclude_outside")),
+            bool(node.attribute("antialias")),
+            node.attribute("extrapolation_value", 0.0),
         )
-        if any(shape[axis] * ratio + 1e-6 < math.floor(shape[axis] * ratio + 0.5) for axis in axes):
-            raise InputError(f"keep_aspect_ratio_policy {policy!r} is not supported where it rounds a size up")
-        field, given = "scale", [ratio] * len(axes)
-    kept = shape if field == "size" else (1,) * len(shape)
-    values: list[Any] = [dict(zip(axes, given, strict=True)).get(axis, same) for axis, same in enumerate(kept)]
-    if not (_keeps_batch_and_channels(node, values) if field == "size" else values[:2] == [1, 1]):
-        raise InputError(f"its {field}s {values} resize the batch or the channels, which is not supported")
-    if field == "scale":
-        for size, scale in zip(shape, values, strict=True):
-            if isinstance(size, Size) and 0 < scale < math.inf:
-                ratio = as_ratio(float(scale))
-                require_exact_product(
-                    node.sizes, Ratio(size * ratio.numerator, ratio.denominator, ratio.error), node.title
-                )
-        values = list(map(reaching_scale, shape, values))
-    return {field: per_axis(node, f"its {field}s", values[2:], 1)}
+
+    def rounding_along(self, axis: ResizedAxis) -> str | None:
+        if self.mode != "nearest":
+            return None
+        return self.rounding or ("ceil" if typical(axis.ratio[0]) < typical(axis.ratio[1]) else "floor")
+
+    def widens(self, axis: ResizedAxis) -> bool:
+        """Whether antialiasing may have an effect, which it has only on an axis that shrinks."""
+        return self.antialias and self.mode != "nearest" and not always_at_most(axis.ratio[1], axis.ratio[0])
 
 
-def resize(node: Source, x: str) -> str:
-    conventions, antialias = _resize_conventions(node), node.attribute("antialias")
-    problem = Upsample(input=image_shape(node), **conventions, **_resize_target(node))
-    # The filter only widens on an axis that shrinks.
-    for axis in (2, 3) if antialias and problem.mode == "bilinear" else ():
-        if bounds(problem.output[axis] - problem.input[axis])[1] < 0:
-            raise InputError("antialias is not supported")
-        node.require(problem.output[axis], ">=", problem.input[axis], "with antialias, each side of its output")
-    return (
-        x if problem.output == problem.input and (problem.size or problem.scale == (1, 1)) else add_layer(node, problem)
+def _upsample(conventions: _Conventions, batch: Any, channels: Any, axes: Sequence[ResizedAxis]) -> Upsample | None:
+    """The layer that resizes these spatial axes, if there is one."""
+    roundings = {conventions.rounding_along(axis) for axis in axes if axis.changes}
+    plain = conventions.mode != "cubic" and conventions.coordinates != _CROP and not any(map(conventions.widens, axes))
+    if not plain or len(roundings) > 1 or len(axes) > 3 or isinstance(channels, Size):
+        return None
+    axes = [ResizedAxis(1, 1, (1, 1), 1), *axes] if len(axes) == 1 else axes
+    target: dict[str, Any]
+    if all(axis.scale for axis in axes):
+        target = {"scale": [axis.scale for axis in axes]}
+    elif all(axis.ratio == size_ratio(axis.size, axis.count) for axis in axes):
+        target = {"size": [axis.count for axis in axes]}
+    else:
+        return None
+    return Upsample(
+        input=(batch, channels, *(axis.size for axis in axes)),
+        mode="nearest" if conventions.mode == "nearest" else "bilinear",
+        coordinates=conventions.coordinates,
+        rounding=roundings.pop(),
+        **target,
     )
 
 
-CONVERTERS: dict[str, Converter] = {"Resize": resize}
+def _as_layer(node: Source, x: str, conventions: _Conventions, axes: Sequence[ResizedAxis]) -> str | None:
+    """The channels may be the second axis or the last."""
+    rank = len(axes)
+    for order in (range(rank), (0, rank - 1, *range(1, rank - 1))) if rank >= 3 else ():
+        batch, channels, *sides = (axes[axis] for axis in order)
+        if batch.changes or channels.changes:
+            continue
+        if problem := _upsample(conventions, batch.size, channels.size, sides):
+            shape = batch.size, channels.size, *problem.output[-len(sides) :]
+            y = node.add(Layer(problem=problem, inputs=[node.transposed(x, order)]), shape, node.dtype_of(x))
+            return node.transposed(y, np.argsort(order).tolist())
+    return None
+
+
+def _cropping_line(axis: ResizedAxis) -> tuple[Any, Any, Any]:
+    """As `coordinate_line`. The outputs span the region, and a single one lies at its middle."""
+    denominator = math.lcm(*(end.denominator for end in axis.region))
+    first, last = (int(end * denominator) for end in axis.region)
+    several: Any = smaller(axis.count - 1, 1)
+    gaps = larger(axis.count - 1, 1)
+    start = 2 * first * gaps * several + (first + last) * (1 - several)
+    return start * (axis.size - 1), 2 * (last - first) * (axis.size - 1) * several, denominator * gaps
+
+
+def _resamplings(conventions: _Conventions, axes: Sequence[ResizedAxis]) -> list[Resample]:
+    """The last axis costs the most for each output, so it comes after those that shrink and before those that grow."""
+    shape, problems, crops = [axis.size for axis in axes], [], conventions.coordinates == _CROP
+
+    def turn(number: int) -> tuple[int, int]:
+        grows = typical(axes[number].count) >= typical(axes[number].size)
+        return (0, number) if not grows else (1, -number)
+
+    for number in sorted((number for number, axis in enumerate(axes) if axis.changes), key=turn):
+        axis = axes[number]
+        start, step, unit = (
+            _cropping_line(axis)
+            if crops
+            else coordinate_line(conventions.coordinates, axis.size, axis.count, axis.ratio)
+        )
+        common = common_factor(start, step, 2 * unit)
+        problem = Resample(
+            input=shape,
+            axis=number,
+            size=axis.count,
+            step=step // common,
+            start=start // common,
+            divisor=2 * unit // common,
+            mode=conventions.mode,
+            rounding=conventions.rounding_along(axis),
+            cubic_a=conventions.cubic_a,
+            exclude_outside=conventions.exclude_outside,
+            antialias=axis.ratio[::-1] if conventions.widens(axis) else None,
+            extrapolates=crops,
+        )
+        problems.append(problem)
+        shape[number] = axis.count
+    return problems
+
+
+def _read(node: Source) -> tuple[_Conventions, list[ResizedAxis]]:
+    conventions = _Conventions.of(node)
+    return conventions, resized_axes(node, conventions.coordinates == _CROP)
+
+
+def _resized(node: Source, x: str, conventions: _Conventions, axes: Sequence[ResizedAxis]) -> str:
+    dtype = node.dtype_of(x)
+    if dtype in (Upsample.dtypes if conventions.mode == "nearest" else FLOATS + QUANTIZED) and (
+        layer := _as_layer(node, x, conventions, axes)
+    ):
+        return layer
+    if dtype not in FLOATS and conventions.mode != "nearest":
+        y = node.step("rint", _resized(node, node.cast(x, "f32"), conventions, axes))
+        return node.cast(node.step("clip", y, numbers=DTYPES[dtype].limits), dtype)
+    for problem in _resamplings(conventions, axes):
+        fill = {tensor.name: np.array(conventions.fill) for tensor in problem.constants}
+        (x,) = node.operation(problem.replace(dtype=dtype), x, **fill)
+    return x
+
+
+@AnyDType
+def resize(node: Source, x: str) -> str:
+    conventions, axes = _read(node)
+    return _resized(node, x, conventions, axes) if any(axis.changes for axis in axes) else x
+
+
+def resized_constant(proto: onnx.NodeProto, opset: int, inputs: Sequence[Any]) -> Array:
+    """The result of a node whose inputs are all constant."""
+    constants = {name: value for name, value in zip(proto.input, inputs, strict=True) if name}
+    graph = Graph(constants=constants, shapes={name: value.shape for name, value in constants.items()})
+    conventions, axes = _read(Source(proto, list(proto.input), graph, opset, {}))
+    y = x = inputs[0]
+    for problem in _resamplings(conventions, axes):
+        y = problem.filtered(y, np.array(conventions.fill).astype(x.dtype))
+    if x.dtype.kind in "iu" and y.dtype != x.dtype:
+        y = np.clip(np.rint(y), np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+    return y.astype(x.dtype)
+
+
+CONVERTERS: dict[str, Converter] = {"Resize": resize, "Upsample": resize}

@@ -15,6 +15,7 @@ from kernelwright.model import graph as nodes
 from kernelwright.model.graph import INDEX_DTYPE, Graph, Layer, Node
 from kernelwright.ops import MaxPool, MaxUnpool, Upsample
 from kernelwright.ops.fused import Fused
+from kernelwright.ops.resample import Resample
 from kernelwright.ops.sizes import Extent, Size, substituted, symbols
 from kernelwright.ops.upsample import exact_scale
 from kernelwright.ops.windows import Period
@@ -142,6 +143,8 @@ class Trace:
         match node:
             case Layer():
                 return self._layer(node)
+            case nodes.Operation(problem=Resample() as problem):
+                return self._resample(problem, node.inputs[0], subject)
             case nodes.Reshape():
                 return self._reshape(node)
             case nodes.Padding():
@@ -279,6 +282,23 @@ class Trace:
         stride, pad = pool.stride[axis], self._at(pool.pads[axis])
         period = Period(1, stride, pool.extent[axis] - stride - pad, length + pad - track.length * stride)
         return track.through(period, length)
+
+    def _resample(self, problem: Resample, x: str, subject: str) -> Track:
+        track, numbers = self.tracks[x], (problem.step, problem.start, problem.divisor, problem.reach)
+        self._expect(subject, *numbers)
+        if track.axis != problem.axis:
+            return track
+        self._require_unmerged(x)
+        if problem.extrapolates or any(isinstance(number, Size) for number in numbers) or not problem.step:
+            raise _BlockedError("its samples depend on the size of the whole input")
+        (step, start, divisor, reach), length = numbers, self._at(problem.size)
+
+        def source(output: int) -> int:
+            return int((2 * (step * output + start) + problem.rounding_bias) // (2 * divisor))
+
+        before = bisect.bisect_left(range(length), track.before + max(0, reach - 1), key=source)
+        right = bisect.bisect_left(range(length), track.length - track.after - reach, key=source)
+        return Track(track.axis, length, track.rate * Fraction(divisor, step), before, length - right)
 
     def _resize(self, problem: Upsample, axis: int, track: Track, length: int) -> Track:
         sampling, target, blends = problem.sampling(axis), problem.output[2 + axis], problem.mode == "bilinear"

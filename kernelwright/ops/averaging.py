@@ -23,12 +23,12 @@ _WINDOW_FIELDS = ("kernel", "stride", "padding", "dilation", "ceil_mode")
 class AveragePool(ImageProblem):
     """With `count_padding` padded positions count as zeros; those that `ceil_mode` adds beyond them never count.
 
-    If `quadratic`, the result is the root of the mean of the squares. No model launches that, but tables and
-    generated folders of format 1 hold such problems.
+    If `quadratic`, the result is the root of the mean of the squares. With `sums`, a sum takes the place of the mean.
     """
 
     op: ClassVar[str] = "average_pool"
     dtypes: ClassVar[tuple[str, ...]] = FLOATS
+    takes_volumes: ClassVar[bool] = True
 
     kernel: Any
     stride: Any = None
@@ -37,6 +37,7 @@ class AveragePool(ImageProblem):
     ceil_mode: bool = False
     count_padding: bool = False
     quadratic: bool | None = None
+    sums: bool | None = None
 
     def _validate(self) -> None:
         super()._validate()
@@ -44,7 +45,8 @@ class AveragePool(ImageProblem):
         for requirement in self.windows.size_requirements:
             assume(*requirement)
         self._set(count_padding=fields.flag("count_padding", self.count_padding))
-        self._set(quadratic=(self.quadratic is not None and fields.flag("quadratic", self.quadratic)) or None)
+        for name in ("quadratic", "sums"):  # None keeps them out of the key
+            self._set(**{name: (getattr(self, name) is not None and fields.flag(name, getattr(self, name))) or None})
 
     @cached_property
     def windows(self) -> MaxPool:
@@ -55,7 +57,7 @@ class AveragePool(ImageProblem):
             raise InputError(str(error).replace(MaxPool.op, self.op).replace("maximum", "mean")) from None
 
     @property
-    def output(self) -> tuple[int, int, int, int]:
+    def output(self) -> tuple[int, ...]:
         return self.windows.output
 
     @property
@@ -71,17 +73,17 @@ class AveragePool(ImageProblem):
         return self.windows.periods
 
     def counted(self, axis: int) -> tuple[Extent, Extent]:
-        """The first of the rows (axis 0) or columns (axis 1) that add to a window's divisor, and their end."""
-        before, after = self.windows.pads[axis::2] if self.count_padding else (0, 0)
+        """The first of the positions along a spatial axis that add to a window's divisor, and their end."""
+        before, after = self.windows.pads[axis :: self.spatial_rank] if self.count_padding else (0, 0)
         return -before, self.input[2 + axis] + after
 
     def reference(self, inputs: Sequence[Array], constants: Mapping[str, Array]) -> list[Array]:
         y = self.to_nchw(inputs[0]).astype(np.float64) ** (2 if self.quadratic else 1)
-        for axis in (0, 1):
+        for axis in range(self.spatial_rank):
             starts = np.arange(self.output[2 + axis]) * self.stride[axis] - self.windows.pads[axis]
             taps = starts[:, None] + np.arange(self.kernel[axis]) * self.dilation[axis]
             inside, (first, end) = (taps >= 0) & (taps < self.input[2 + axis]), self.counted(axis)
-            divisors = ((taps >= first) & (taps < end)).sum(1)
+            divisors = 1 if self.sums else ((taps >= first) & (taps < end)).sum(1)
             gathered = np.moveaxis(y, 2 + axis, -1).take(taps, -1, mode="clip")
             y = np.moveaxis(np.where(inside, gathered, 0).sum(-1) / divisors, -1, 2 + axis)
         return [self.from_nchw((np.sqrt(y) if self.quadratic else y).astype(inputs[0].dtype))]

@@ -14,11 +14,11 @@ from kernelwright.ops.quant import Quant, checked_quant
 from kernelwright.ops.requirements import assume
 
 
-def checked_size(value: Any) -> tuple[Any, ...]:
-    """An output's (H, W), from one size or two. They may be open."""
-    sides = tuple(value) if fields.is_sequence(value) else (value, value)
-    if len(sides) != 2:
-        raise InputError(f"size must be one whole number or two (h, w), not {value!r}")
+def checked_size(value: Any, rank: int) -> tuple[Any, ...]:
+    """An output's (H, W) or (D, H, W), from one size or one for each axis. They may be open."""
+    sides = tuple(value) if fields.is_sequence(value) else (value,) * rank
+    if len(sides) != rank:
+        raise InputError(f"size must be one whole number or {fields.EACH_AXIS[rank]}, not {value!r}")
     return tuple(fields.extent("size", side) for side in sides)
 
 
@@ -50,10 +50,13 @@ class Movement(ImageProblem):
     def _filled(self, shape: tuple[int, ...], constants: Mapping[str, Array]) -> Array:
         return np.full(shape, constants["zero_point"][0] if self.constants else 0, DTYPES[self.dtype].numpy)
 
+    @property
+    def _output_sides(self) -> str:
+        return " × ".join(map(str, self.output[2:]))
+
     def _require_output(self, cause: str) -> None:
-        sides = zip(("height", "width"), self.output[2:], strict=True)
+        sides = zip(self.side_names, self.output[2:], strict=True)
         if not all(assume(size, ">=", 1, f"the output's {side}") for side, size in sides):
             raise InputError(
-                f"{self.op}: the output would be empty ({self.output[2]} × {self.output[3]}) "
-                f"for input {self.input} with {cause}"
+                f"{self.op}: the output would be empty ({self._output_sides}) for input {self.input} with {cause}"
             )

@@ -333,6 +333,8 @@ def operators() -> dict[str, type[Problem]]:
         "blocks",
         "arrays",
         "averaging",
+        "resample",
+        "grid_sample",
         "reduction",
         "indexing",
         "scans",

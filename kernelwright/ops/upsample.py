@@ -1,4 +1,4 @@
-"""Resizing: nearest, bilinear, and zero insertion."""
+"""Resizing images and volumes: nearest, linear, and zero insertion."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -63,7 +63,7 @@ def exact_scale(scale: float) -> Fraction:
     return simple if scale >= 1 else 1 / simple
 
 
-def _scaled(size: Any, scale: float) -> Any:
+def scaled_size(size: Any, scale: float) -> Any:
     """floor(size × scale), where the product is rounded to float64 as PyTorch rounds it."""
     if not isinstance(size, Size):
         return math.floor(size * scale)
@@ -80,11 +80,38 @@ def _scaled(size: Any, scale: float) -> Any:
     return size * ratio.numerator // ratio.denominator
 
 
+def size_ratio(size: Any, count: Any) -> tuple[Any, Any]:
+    """So many outputs for so many inputs. They are numbers unless the ratio itself depends on an open size."""
+    outputs, inputs = Fraction(max(1, typical(count)), max(1, typical(size))).as_integer_ratio()
+    return (outputs, inputs) if size * outputs == count * inputs else (count, size)
+
+
+def coordinate_line(coordinates: str, size: Any, count: Any, ratio: tuple[Any, Any]) -> tuple[Any, Any, Any]:
+    """(start, step, unit): of `count` outputs from `size` inputs, output i lies at (start + step·i) / (2·unit)."""
+    several: Any = smaller(count - 1, 1)  # 0 if there is one output, else 1
+    if coordinates == "align_corners":
+        return (0, 2, 1) if count == size != 1 else (0, 2 * (size - 1) * several, larger(count - 1, 1))
+    outputs, inputs = ratio
+    centred = inputs - outputs
+    starts = {
+        "asymmetric": 0,
+        "half_pixel": centred,
+        "half_pixel_symmetric": centred + size * outputs - count * inputs,
+        "pytorch_half_pixel": centred * several,
+        "tf_half_pixel_for_nn": inputs,
+    }
+    return starts[coordinates], 2 * inputs, outputs
+
+
 @dataclass(frozen=True, kw_only=True)
 class Upsample(Movement):
-    """Resizes by `scale` or to `size`. The defaults are those of PyTorch's `interpolate`."""
+    """Resizes by `scale` or to `size`. The defaults are those of PyTorch's `interpolate`.
+
+    The mode "bilinear" is linear along every spatial axis. For a volume, "trilinear" is another name for it.
+    """
 
     op: ClassVar[str] = "upsample"
+    takes_volumes: ClassVar[bool] = True
 
     scale: Any = None
     size: Any = None
@@ -95,8 +122,9 @@ class Upsample(Movement):
 
     def _validate(self) -> None:
         super()._validate()
+        mode = fields.choice("mode", self.mode, MODES + ("trilinear",) * (self.spatial_rank == 3))
         self._set(
-            mode=fields.choice("mode", self.mode, MODES),
+            mode="bilinear" if mode == "trilinear" else mode,
             align_corners=self.align_corners is not None and fields.flag("align_corners", self.align_corners),
         )
         if self.mode == "bilinear" and self.dtype not in FLOATS + QUANTIZED:
@@ -106,17 +134,19 @@ class Upsample(Movement):
         if self.size is None:
             self._set(scale=self._checked_scale())
         else:
-            self._set(size=checked_size(self.size))
+            self._set(size=checked_size(self.size, self.spatial_rank))
         self._require_output(f"scale {self.scale}")
+        if self.spatial_rank == 3:  # kernels number the input rows of all output slices
+            fields.extent("N × C × the output's depth × the input's height", math.prod(self.output[:3]) * self.input[3])
         if self.mode == "zeros":
             self._validate_zeros()
         else:
             self._validate_conventions()
 
     def _checked_scale(self) -> tuple[float, ...]:
-        given = tuple(self.scale) if fields.is_sequence(self.scale) else (self.scale, self.scale)
-        if len(given) != 2:
-            raise InputError(f"scale must be one number or two (h, w), not {self.scale!r}")
+        given = tuple(self.scale) if fields.is_sequence(self.scale) else (self.scale,) * self.spatial_rank
+        if len(given) != self.spatial_rank:
+            raise InputError(f"scale must be one number or {fields.EACH_AXIS[self.spatial_rank]}, not {self.scale!r}")
         scales = [fields.number("scale", one) for one in given]
         if not all(0 < scale < 2**31 for scale in scales):
             raise InputError(f"scale must be above 0 and below 2^31, not {self.scale!r}")
@@ -128,7 +158,7 @@ class Upsample(Movement):
                 raise InputError(f"{name} is not supported with mode 'zeros', which only spreads the samples")
         if self.scale and self.scale != self.spacing:
             raise InputError(f"mode 'zeros' needs a whole scale, not {self.scale}")
-        spans = ((self.input[2 + axis] - 1) * self.spacing[axis] + 1 for axis in (0, 1))
+        spans = ((size - 1) * spacing + 1 for size, spacing in zip(self.input[2:], self.spacing, strict=True))
         if not all(assume(self.output[2 + a], ">=", span, "in mode 'zeros', size") for a, span in enumerate(spans)):
             raise InputError(
                 f"mode 'zeros' cannot spread {self.input[2:]} samples evenly over size {self.size}; "
@@ -147,15 +177,14 @@ class Upsample(Movement):
         if self.align_corners and coordinates != "align_corners":
             raise InputError(f"align_corners contradicts coordinates {coordinates!r}; give one of them")
         # Equal problems get one key. ONNX and PyTorch part ways only where input × scale is not whole.
-        ratios = enumerate(map(self._ratio, (0, 1)), 2)
+        ratios = enumerate(map(self._ratio, range(self.spatial_rank)), 2)
         whole = all(self.input[axis] * outputs == self.output[axis] * inputs for axis, (outputs, inputs) in ratios)
         implied = coordinates == "align_corners" or (whole and coordinates == _PYTORCH_COORDINATES[self.mode])
         self._set(align_corners=coordinates == "align_corners", coordinates=None if implied else coordinates)
 
     @property
-    def output(self) -> tuple[int, int, int, int]:
-        h, w = self.size or (_scaled(self.input[2 + axis], self.scale[axis]) for axis in (0, 1))
-        return self.input[0], self.input[1], h, w
+    def output(self) -> tuple[int, ...]:
+        return *self.input[:2], *(self.size or map(scaled_size, self.input[2:], self.scale))
 
     @property
     def fills(self) -> bool:
@@ -164,7 +193,7 @@ class Upsample(Movement):
     @property
     def spacing(self) -> tuple[Any, ...]:
         """How far apart "zeros" puts the samples."""
-        return tuple(larger(1, -(-self.output[axis] // self.input[axis])) for axis in (2, 3))
+        return tuple(larger(1, -(-self.output[axis] // self.input[axis])) for axis in range(2, len(self.input)))
 
     @property
     def tolerance(self) -> float:
@@ -177,38 +206,25 @@ class Upsample(Movement):
         return self.mode == "bilinear"
 
     def _ratio(self, axis: int) -> tuple[Any, Any]:
-        """So many outputs for so many inputs. They are numbers unless the ratio itself depends on an open size."""
         if self.scale:
             return exact_scale(self.scale[axis]).as_integer_ratio()
-        count, size = self.size[axis], self.input[2 + axis]
-        outputs, inputs = Fraction(max(1, typical(count)), max(1, typical(size))).as_integer_ratio()
-        return (outputs, inputs) if size * outputs == count * inputs else (count, size)
+        return size_ratio(self.input[2 + axis], self.size[axis])
 
     def _line(self, axis: int) -> tuple[Any, Any, Any]:
-        """(start, step, unit): output i lies at the input coordinate (start + step·i) / (2·unit)."""
         size, count, (outputs, inputs) = self.input[2 + axis], self.output[2 + axis], self._ratio(axis)
-        several: Any = smaller(count - 1, 1)  # 0 if there is one output, else 1
-        if self.align_corners:
-            return (0, 2, 1) if count == size != 1 else (0, 2 * (size - 1) * several, larger(count - 1, 1))
-        if self.coordinates is None and self.mode == "bilinear":
+        if self.coordinates is None and self.mode == "bilinear" and not self.align_corners:
             # PyTorch copies an axis whose length stays. That matters where a scale is too small to add an output.
             if count == size:
                 return 0, 2, 1
             if self.scale and 1 < self.scale[axis] < 1.5:
                 grows = smaller(count - size, 1)
                 inputs = outputs + (inputs - outputs) * grows
-        centred = inputs - outputs
-        starts = {
-            "asymmetric": 0,
-            "half_pixel": centred,
-            "half_pixel_symmetric": centred + size * outputs - count * inputs,
-            "pytorch_half_pixel": centred * several,
-            "tf_half_pixel_for_nn": inputs,
-        }
-        return starts[self.coordinates or _PYTORCH_COORDINATES[self.mode]], 2 * inputs, outputs
+        coordinates = "align_corners" if self.align_corners else self.coordinates or _PYTORCH_COORDINATES[self.mode]
+        return coordinate_line(coordinates, size, count, (outputs, inputs))
 
     def sampling(self, axis: int) -> Sampling:
-        """Where the outputs along axis 0 (rows) or 1 (columns) read, in exact integers."""
+        """Where the outputs along a spatial axis read, in exact integers. -1 is the columns' axis."""
+        axis %= self.spatial_rank
         start, step, unit = self._line(axis)
         if self.rounding in ("round_prefer_floor", "round_prefer_ceil"):
             start += unit if self.rounding == "round_prefer_ceil" else -unit
@@ -244,17 +260,17 @@ class Upsample(Movement):
     def _resized(self, x: Array, read: Window, window: Window, constants: Mapping[str, Array]) -> Array:
         """A window of the output, from `x`, which is the window `read` of the input. All three are in NCHW."""
         if self.mode == "zeros":
-            rows, columns = (positions(read)[2 + a] * self.spacing[a] - window[2 + a].start for a in (0, 1))
+            places = [at * self.spacing[a] - window[2 + a].start for a, at in enumerate(positions(read[2:]))]
             y = self._filled(shape_of(window), constants)
-            y[:, :, rows[rows >= 0, None], columns[columns >= 0]] = x[:, :, rows >= 0][..., columns >= 0]
+            y[..., *np.ix_(*(at[at >= 0] for at in places))] = x[..., *np.ix_(*(at >= 0 for at in places))]
             return self.from_nchw(y)
         y = x if self.mode == "nearest" else x.astype(np.float64)
-        for axis in (1, 0):
+        for axis in reversed(range(self.spatial_rank)):
             sources, fraction = self.sampling(axis).positions(shape_of(window)[2 + axis], window[2 + axis].start)
             sources -= read[2 + axis].start
             near = y.take(sources, 2 + axis)
             if self.mode == "bilinear":
-                weight = fraction if axis else fraction[:, None]
+                weight = fraction.reshape(-1, *(1,) * (self.spatial_rank - 1 - axis))
                 with np.errstate(invalid="ignore"):
                     near = near * (1 - weight) + y.take(sources + 1, 2 + axis, mode="clip") * weight
             y = near

@@ -14,6 +14,10 @@ typedef ${dialect.type(dtype.bits)} element;
 enum { CHANNELS = ${problem.input[1]}, DEPTH = ${source.depth}, OUT_DEPTH = ${result.depth} };
 ${dialect.constants(**source.extents("IN"))}
 ${dialect.constants(**result.extents("OUT"))}
+% if is_volume:
+    /* A volume is SLICES consecutive planes. */
+    ${dialect.constants(IN_SLICES=source.slices, OUT_SLICES=result.slices)}
+% endif
 </%def>
 
 ## A statement that declares `zero`: the value of an output that no input reaches.

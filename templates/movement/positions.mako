@@ -1,4 +1,5 @@
-## locate_row and locate_column, which say where an output of a resize lies in the input. See gen/movement/positions.py.
+## locate_slice, locate_row and locate_column, which say where an output of a resize lies in the input.
+## See gen/movement/positions.py.
 <%!
     from kernelwright.gen.expressions import Expr
     from kernelwright.ops.sizes import Size

@@ -91,7 +91,7 @@ def test_operator_on_constants_agrees_with_onnx_runtime(op, opset):
     assert given and untested <= {"sparse_value", "value_string", "value_strings"}
 
 
-@pytest.mark.parametrize(("op", "opset"), [pair for pair in versions(CONVERTERS) if pair != ("Resize", 10)])
+@pytest.mark.parametrize(("op", "opset"), list(versions(CONVERTERS)))
 def test_operator_on_an_input_agrees_with_onnx_runtime_or_is_refused(op, opset, tmp_path):
     loaded = 0
     for case, node, arrays, wanted in cases(op, opset):

@@ -21,14 +21,14 @@ def refusal(path, shapes=None, **options):
 def faulty():
     net = Builder(19)
     x = net("Dropout", net.conv(net.input(SHAPE), 4, 4, 1), 0.5, True)
-    x = net("Resize", net.conv(x, 4, 4, 3), "", [1.0, 1, 2, 2], mode="cubic")
+    x = net("Resize", net.conv(x, 4, 4, 3), "", [1.0, 1, 2, 2], mode="area")
     x = net("Mystery", net("Relu", x, slope=3))
     return net.model(net("Sin", net("Tanh", x)))
 
 
 def test_every_node_at_fault_is_named_and_no_other(tmp_path):
     _, *lines = refusal(saved(faulty(), tmp_path)).splitlines()
-    causes = {"dropout1": "training", "resize3": "cubic", "relu4": "slope", "mystery5": "no such", "sin7": "Sin"}
+    causes = {"dropout1": "training", "resize3": "area", "relu4": "slope", "mystery5": "no such", "sin7": "Sin"}
     assert len(lines) == len(causes)
     assert all(name in line and cause in line for line, (name, cause) in zip(lines, causes.items(), strict=True))
 
@@ -72,9 +72,9 @@ def test_layer_after_an_unknown_shape_says_how_to_get_it_and_other_nodes_share_a
         (lambda n, x: n("Conv", x, n.random(2, 3, 1, 1)), "weights are"),
         (lambda n, x: n("Conv", x, n.random(2, 4, 1, 1), kernel_shape=[3, 3]), "kernel_shape"),
         (lambda n, x: n("Conv", x, n.random(2, 4, 3, 3), auto_pad="VALID", pads=[1] * 4), "pads"),
-        (lambda n, x: n("Resize", x, "", [1.0, 2, 1, 1]), "the channels"),
-        (lambda n, x: n("Resize", x, "", [1.0, 1, 0.5, 0.5], mode="linear", antialias=1), "antialias"),
-        (lambda n, x: n.several("MaxPool", 2, x, kernel_shape=[2, 2], storage_order=1)[1], "storage_order"),
+        (lambda n, x: n("Resize", x, "", [1.0, 1, -2, 1]), "each scale"),
+        (lambda n, x: n("Resize", x, "", [1.0, 1, 2, 2], coordinate_transformation_mode="tf_crop_and_resize"), "roi"),
+        (lambda n, x: n("LpPool", x, kernel_shape=[2, 2], p=0), "p must"),
         (lambda n, x: n("Cast", x, to=onnx.TensorProto.STRING), "cast to string"),
         (lambda n, x: n.several("BatchNormalization", 3, x, *n.random(4, 4), training_mode=1)[0], "training"),
         (lambda n, x: n("MatMul", x, n.random(5, 2)), "not valid ONNX"),

@@ -65,6 +65,11 @@ def resizes(net, x):
     return y, resize(net, y, 0.5, mode="linear", coordinate_transformation_mode="pytorch_half_pixel")
 
 
+def filtered_resizes(net, x):
+    y = resize(net, same(net, x), 2.5, mode="cubic")
+    return y, resize(net, y, 0.4, mode="cubic", exclude_outside=1)
+
+
 def shuffles(net, x):
     y = net("DepthToSpace", same(net, x, outputs=18), blocksize=3, mode="CRD")
     return same(net, net("SpaceToDepth", same(net, y), blocksize=3), inputs=18)
@@ -127,6 +132,7 @@ TILEABLE = [
     poolings,
     unpooling,
     resizes,
+    filtered_resizes,
     shuffles,
     paddings,
     pad_to_a_skip_connection,

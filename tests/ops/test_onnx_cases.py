@@ -13,7 +13,7 @@ onnx = pytest.importorskip("onnx")
 
 MODULES = ("conv", "convtranspose", "maxpool", "maxunpool", "resize", "upsample", "depthtospace", "spacetodepth")
 # What is outside the operators, by a part of the case's name, and the words that refuse it.
-REFUSED = {"pool.*_[34]d": "3-D", "antialias": "antialias", "cubic": "cubic", "crop_and_resize": "tf_crop_and_resize"}
+REFUSED = {"_4d": "3-D", "antialias": "antialias", "cubic": "cubic", "crop_and_resize": "tf_crop_and_resize"}
 
 
 def node_cases():
@@ -37,7 +37,9 @@ def lifted(array):
 
 def window(attributes, kernel=True):
     names = {"strides": "stride", "dilations": "dilation"} | ({"kernel_shape": "kernel"} if kernel else {})
-    options = {"stride": 1} | {field: [1, *attributes[key]][-2:] for key, field in names.items() if key in attributes}
+    options = {"stride": 1} | {
+        field: [1] * (len(attributes[key]) == 1) + attributes[key] for key, field in names.items() if key in attributes
+    }
     if pads := attributes.get("pads"):
         options["padding"] = (0, pads[0], 0, pads[1]) if len(pads) == 2 else pads
     return options | ({"padding": attributes["auto_pad"]} if "SAME" in attributes.get("auto_pad", "") else {})
@@ -54,10 +56,8 @@ def conv_transpose(attributes, x, weights, **options):
 
 def max_pool(attributes, x, indices, **options):
     options |= window(attributes) | {"ceil_mode": bool(attributes.get("ceil_mode"))}
-    y = kw.max_pool(x, indices=indices, index_mode="tensor", **options)
-    if attributes.get("storage_order"):  # column-major indices, here of a single plane
-        return y[0], y[1] % x.shape[3] * x.shape[2] + y[1] // x.shape[3]
-    return y
+    mode = "column_major" if attributes.get("storage_order") else "tensor"
+    return kw.max_pool(x, indices=indices, index_mode=mode, **options)
 
 
 def max_unpool(attributes, x, indices, shape=None, **options):

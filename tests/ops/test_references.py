@@ -101,16 +101,17 @@ def test_pooling_and_unpooling_agree_with_pytorch_on_ties_infinities_and_nan(tor
             np.float32([-np.inf, -1, -0.0, 0, 1, 2, np.nan]), problem.input_shape, p=[0.5, *[0.09] * 5, 0.05]
         )
         y, indices = problem.reference([x], {})
-        window = problem.kernel, problem.stride, problem.pads[:2]
-        values, places = functional.max_pool2d(
+        window = problem.kernel, problem.stride, problem.pads_before
+        values, places = getattr(functional, f"max_pool{problem.spatial_rank}d")(
             tensor(torch, problem, x), *window, problem.dilation, ceil_mode=problem.ceil_mode, return_indices=True
         )
         np.testing.assert_array_equal(problem.to_nchw(y), values, problem.key)
         np.testing.assert_array_equal(problem.to_nchw(indices), places, problem.key)
-        if problem.dilation == (1, 1):
+        if set(problem.dilation) == {1}:
             shared = {key: getattr(problem, key) for key in ("kernel", "stride", "padding", "layout")}
             unpool = kw.MaxUnpool(input=problem.output, size=problem.input[2:], **shared)
-            restored = torch._C._nn.max_unpool2d(values, places, problem.input[2:])
+            restored = torch.zeros(problem.input).double().flatten(2).scatter(2, places.flatten(2), values.flatten(2))
+            restored = restored.reshape(problem.input)
             np.testing.assert_array_equal(unpool.to_nchw(unpool.reference([y, indices], {})[0]), restored)
 
 
@@ -147,6 +148,18 @@ def test_resizing_agrees_with_pytorch(torch, mode, align_corners):
             tensor(torch, problem, case.inputs[0]), problem.size, scale, mode, align_corners
         )
         np.testing.assert_allclose(case.expected[0], y, atol=1e-6, err_msg=problem.key)
+
+
+@pytest.mark.parametrize(("mode", "align_corners"), [("nearest", None), ("trilinear", False), ("trilinear", True)])
+@pytest.mark.parametrize("target", [{"scale_factor": 2}, {"scale_factor": (0.5, 1.5, 3)}, {"size": (7, 1, 5)}])
+def test_resizing_a_volume_agrees_with_pytorch(torch, mode, align_corners, target):
+    x, options = (
+        np.random.default_rng(0).random((2, 3, 4, 5, 6), np.float32),
+        {"mode": mode, "align_corners": align_corners},
+    )
+    problem = kw.Upsample(input=x.shape, scale=target.get("scale_factor"), size=target.get("size"), **options)
+    y = torch.nn.functional.interpolate(torch.from_numpy(x), **target, **options)
+    np.testing.assert_allclose(problem.reference([x], {})[0], y, atol=1e-6)
 
 
 def test_nearest_positions_are_exact_where_floats_are_not():

@@ -7,7 +7,7 @@ from kernelwright.ops.recurrent import DIRECTIONS, FUNCTIONS, GATES
 from kernelwright.ops.reduction import OPERATIONS
 from kernelwright.ops.sizes import symbol
 from kernelwright.ops.windows import dense_strides
-from tests.support import indexing
+from tests.support import indexing, sampling
 
 _NUMBERS = {"leaky_relu": [[0.1], [10.0]], "clip": [[0, 6], [-0.5, 1e99]], "hard_sigmoid": [[0.2, 0.5]], "elu": [[1.5]]}
 _SMOOTH = ("add", "sub", "mul", "div", "min", "max", "sqrt", "exp", "erf", "tanh", "sigmoid", "softplus", "abs", "relu")
@@ -91,6 +91,7 @@ def _average_pool(rng):
         "ceil_mode": rng.random() < 0.3,
         "count_padding": rng.random() < 0.5,
         "quadratic": rng.random() < 0.3,
+        "sums": rng.random() < 0.2,
     }
 
 
@@ -147,6 +148,7 @@ def _recurrent(rng):
 
 
 ARRAY_DRAWERS = {
+    "resample": sampling.resample,
     "elementwise": _elementwise,
     "concat": _concat,
     "pad": _pad,
@@ -159,13 +161,15 @@ ARRAY_DRAWERS = {
     "matmul": _matmul,
     "recurrent": _recurrent,
 }
-DRAWERS = ARRAY_DRAWERS | {"average_pool": _average_pool}
+DRAWERS = ARRAY_DRAWERS | {"average_pool": sampling.in_volumes(_average_pool), "grid_sample": sampling.grid_sample}
 
 
 def opened(rng, problem):
     """An array problem with some of its axes open, where no constant runs along them."""
     if problem.op in indexing.DRAWERS:
         return indexing.opened(rng, problem)
+    if problem.op in ("resample", "grid_sample"):
+        return sampling.opened(rng, problem)
     rank, constants = len(problem.input), getattr(problem, "constant_shapes", ())
     whole = problem.output_shape if problem.op == "elementwise" else problem.input
     free = [axis for axis in range(rank) if all(shape[axis] == 1 for shape in constants) and rng.random() < 0.7]

@@ -311,6 +311,7 @@ def _images():
         ],
         "LpPool": each(IMAGE, p=[None, 3], **window) + each(IMAGE, **same),
         "GlobalAveragePool": [case(IMAGE), case(SIGNAL), case(VOLUME)],
+        "GlobalLpPool": each(IMAGE, p=[None, 1, 3]),
         "GlobalMaxPool": [case(IMAGE), case(SIGNAL), case(VOLUME)],
         "MaxUnpool": [
             *each(

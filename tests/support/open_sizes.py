@@ -30,7 +30,7 @@ def opened(rng, problem):
     sizes = [symbol(axis.lower(), n) if axis in axes else n for axis, n in zip(names, problem.input, strict=True)]
     changes = {"input": sizes}
     if getattr(problem, "size", None) and "W" in axes:
-        changes["size"] = [symbol(f"to_{axis}", n) for axis, n in zip("hw", problem.size, strict=True)]
+        changes["size"] = [symbol(f"to_{axis}", n) for axis, n in zip(names[2:].lower(), problem.size, strict=True)]
     return problem.replace(**changes)
 
 

@@ -12,6 +12,7 @@ from kernelwright.ops.pooling import INDEX_MODES
 from kernelwright.ops.reduction import SEARCHES
 from kernelwright.ops.upsample import COORDINATES, ROUNDINGS
 from tests.support import layers
+from tests.support.sampling import in_volumes
 
 MAX_FLOPS = 6e7
 MAX_BYTES = 2e6
@@ -138,7 +139,8 @@ def _window(rng):
 
 def _max_pool(rng):
     dilation = rng.choice([1, 1, _pair(rng, 1, 3)])
-    return _window(rng) | {"dilation": dilation, "ceil_mode": rng.random() < 0.3, "indices": rng.random() < 0.7}
+    mode = {"index_mode": "column_major"} if rng.random() < 0.15 else {}
+    return _window(rng) | mode | {"dilation": dilation, "ceil_mode": rng.random() < 0.3, "indices": rng.random() < 0.7}
 
 
 def _max_unpool(rng):
@@ -178,9 +180,9 @@ def _blocks(rng, op):
 _DRAWERS = {
     "conv_transpose": lambda rng: _any_convolution(rng, True),
     "conv": lambda rng: _any_convolution(rng, False),
-    "max_pool": _max_pool,
-    "max_unpool": _max_unpool,
-    "upsample": _upsample,
+    "max_pool": in_volumes(_max_pool),
+    "max_unpool": in_volumes(_max_unpool),
+    "upsample": in_volumes(_upsample),
     "resized_argmax": lambda rng: _upsample(rng) | {"operation": rng.choice(list(SEARCHES))},
     "batch_to_space": lambda rng: _blocks(rng, "batch_to_space"),
     "space_to_batch": lambda rng: _blocks(rng, "space_to_batch"),

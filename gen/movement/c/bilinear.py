@@ -3,6 +3,8 @@
 An input row is stretched to the output's width once, and kept while output rows blend it with its neighbour. A task
 takes a strip of the output: `strip_kib` wide as floats, and as many rows as make `task_kib`. A setup launch tabulates
 the left input and the weight of each output column. With open sizes, each run starts with that launch.
+
+In a volume, the row that is stretched is itself a blend, of the same row in two neighbouring slices.
 """
 
 from collections.abc import Iterable
@@ -50,7 +52,7 @@ class Bilinear(CMovement[Upsample]):
         strips = ceil_div(result.width, strip_width)
         strip_bytes = strip_width * result.depth * element_bytes(problem)
         task_rows = smaller(result.rows, larger(1, params["task_kib"] * 1024 // strip_bytes))
-        step, _, divisor, last = problem.sampling(1)
+        step, _, divisor, last = problem.sampling(-1)
         strip_inputs = smaller(last, ceil_div((strip_width - 1) * step, divisor)) + 2
         can_permute = target.has("avx2") or target.has("neon")
         table_role: Role = "scratch" if problem.has_open_sizes else "packed"

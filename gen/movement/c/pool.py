@@ -56,14 +56,14 @@ def comparison_cycles(problem: MaxPool) -> float:
 @lru_cache(maxsize=64)
 def plan_block(problem: MaxPool, lanes: int) -> Block | None:
     """None if vectors should run along the channels, or if the shuffles would be too many."""
-    depth, stride, columns = input_planes(problem).depth, problem.stride[1], problem.kernel[1]
+    depth, stride, columns = input_planes(problem).depth, problem.stride[-1], problem.kernel[-1]
     pixels = lanes // math.gcd(lanes, depth)
-    starts, span = range(0, pixels * depth, lanes), (pixels - 1) * stride + problem.extent[1]
+    starts, span = range(0, pixels * depth, lanes), (pixels - 1) * stride + problem.extent[-1]
     if depth >= lanes or len(starts) * columns > MAX_SHUFFLES or span * depth > MAX_SPAN:
         return None
     first_taps = [pixel * stride * depth + channel for pixel in range(pixels) for channel in range(depth)]
     wanted = [
-        [first + kx * problem.dilation[1] * depth for first in first_taps[start : start + lanes]]
+        [first + kx * problem.dilation[-1] * depth for first in first_taps[start : start + lanes]]
         for start in starts
         for kx in range(columns)
     ]
@@ -78,8 +78,8 @@ def plan_block(problem: MaxPool, lanes: int) -> Block | None:
 
 def _prefetched_rows(problem: MaxPool) -> Extent:
     """How many input rows ahead a block prefetches: about half a piece, and none if rows are long."""
-    step_bytes = problem.stride[0] * input_planes(problem).row * element_bytes(problem)
-    steps: Extent = problem.stride[0] * ceil_div(PIECE_BYTES // 2, step_bytes)
+    step_bytes = problem.stride[-2] * input_planes(problem).row * element_bytes(problem)
+    steps: Extent = problem.stride[-2] * ceil_div(PIECE_BYTES // 2, step_bytes)
     return steps * smaller(1, 4 * PIECE_BYTES // step_bytes)
 
 
@@ -112,8 +112,8 @@ class Pool(CMovement[MaxPool]):
             "prefetched_rows": _prefetched_rows(problem),
             # Small windows that may pass the borders of an open size get a second, unrolled copy for the interior.
             "splits_interior": problem.has_open_sizes and any(Overhang.of(problem)) and max(problem.kernel) <= UNROLL,
-            "unroll_y": min(problem.kernel[0], UNROLL),
-            "unroll_x": min(problem.kernel[1], UNROLL),
+            "unroll_y": min(problem.kernel[-2], UNROLL),
+            "unroll_x": min(problem.kernel[-1], UNROLL),
         }
         launch = whole_launch(problem.op, problem, (pieces.tasks,), scratch=staging)
         return writing_blueprint("movement/c/pool.mako", context | pool_context(problem), [launch], staging)

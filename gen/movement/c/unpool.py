@@ -9,6 +9,8 @@ flag, and a second launch scatters the inputs of the flagged tasks.
 
 from collections.abc import Iterable
 
+import numpy as np
+
 from kernelwright.gen.algorithm import Algorithm, Blueprint, Space
 from kernelwright.gen.expressions import Expr
 from kernelwright.gen.kernel import Buffer, Launch, Params, ceil_div
@@ -54,7 +56,7 @@ class Scatter(Algorithm[MaxUnpool]):
 
 def _stored_vectors(problem: MaxUnpool, lanes: int) -> dict[int, str]:
     """By their offset in an output row. The vector `column<kx>` holds column kx of each lane's window."""
-    depth, across = input_planes(problem).depth, problem.stride[1]
+    depth, across = input_planes(problem).depth, problem.stride[-1]
     if depth > 1:
         return {kx * depth: f"column{kx}" for kx in range(across)}
     interleaved = [(f"column{at % across}", at // across) for at in range(across * lanes)]
@@ -71,8 +73,12 @@ class Select(CMovement[MaxUnpool]):
         return bool(params["vector_bytes"] // 4 <= typical(vector_axis(problem)))
 
     def blueprint(self, problem: MaxUnpool, target: Target, params: Params) -> Blueprint:
-        source, result, steps = input_planes(problem), output_planes(problem), IndexSteps(*problem.index_strides)
-        lanes, (down, across), size = params["vector_bytes"] // 4, problem.stride, element_bytes(problem)
+        source, result, steps = input_planes(problem), output_planes(problem), IndexSteps.of(problem)
+        lanes, (back, down, across), size = (
+            params["vector_bytes"] // 4,
+            (1, *problem.stride)[-3:],
+            element_bytes(problem),
+        )
         # A piece's columns are windows. The last piece of a row also fills the margin to the right of all windows.
         window_row, margin = across * source.depth, result.row - source.row * across
         pieces = Pieces.of(result.rows, source.width, window_row * size, params["task_kib"])
@@ -94,7 +100,7 @@ class Select(CMovement[MaxUnpool]):
             "margin": margin,
             "flags_at_once": FLAGS_AT_ONCE,
             "origins": lane_origins(problem, lanes),
-            "taps": [ky * steps.y + kx * steps.x for ky in range(down) for kx in range(across)],
+            "taps": [kz * steps.z + ky * steps.y + kx * steps.x for kz, ky, kx in np.ndindex(back, down, across)],
             "column_taps": [Expr("row_tap") + kx * steps.x for kx in range(across)],
             "stored_vectors": _stored_vectors(problem, lanes),
         }

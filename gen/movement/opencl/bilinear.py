@@ -4,6 +4,8 @@
 
 In `bilinear_walk` a work item walks down a few columns. It keeps two input rows in registers, already interpolated
 along the row, and loads new ones only when the output moves past them.
+
+In a volume, both take a row to be a blend of the same row in two neighbouring slices.
 """
 
 from collections.abc import Iterable
@@ -58,7 +60,7 @@ class BilinearWalk(Bilinear):
             yield {**guess, "item_rows": next((rows for rows in (8, 4) if per_unit >= 512 * rows), 2)}
 
     def best_seconds(self, problem: Upsample, target: Target) -> float:
-        return super().best_seconds(problem, target) * (0.9 if problem.output[2] > problem.input[2] else 1.1)
+        return super().best_seconds(problem, target) * (0.9 if problem.output[-2] > problem.input[-2] else 1.1)
 
     def context(self, problem: Upsample, groups: Groups) -> dict[str, Any]:
         # Where lanes lie `groups.vectors` apart: for each lane that is in the row at all, how many work items have it.

@@ -49,7 +49,7 @@ class Lanes(NamedTuple):
 
     @classmethod
     def of(cls, problem: MaxPool, width: int, tiled: TiledRow | None) -> "Lanes":
-        step = 0 if input_planes(problem).depth > 1 else problem.stride[1]
+        step = 0 if input_planes(problem).depth > 1 else problem.stride[-1]
         lefts, tap_columns = ([Expr(name) + lane * step for lane in range(width)] for name in ("left", "pixel"))
         return cls(width, tiled, lefts, tap_columns, lane_origins(problem, width))
 
@@ -59,11 +59,11 @@ class Lanes(NamedTuple):
 
 def _tiled_row(problem: MaxPool, width: int) -> TiledRow | None:
     """How a work item reads one input row, if windows of up to four columns tile it."""
-    source, across = input_planes(problem), problem.stride[1]
-    adjacent = source.depth == 1 and problem.kernel[1] == across == problem.extent[1] <= 4
-    if not adjacent or problem.pads[1] != 0:
+    source, across = input_planes(problem), problem.stride[-1]
+    adjacent = source.depth == 1 and problem.kernel[-1] == across == problem.extent[-1] <= 4
+    if not adjacent or problem.pads_before[-1] != 0:
         return None
-    overhang = larger(0, problem.output[3] * across - source.width) if Overhang.of(problem).right else 0
+    overhang = larger(0, problem.output[-1] * across - source.width) if Overhang.of(problem).right else 0
     if not isinstance(overhang, Size) and overhang:
         return None
     lanes = math.gcd(ACCESS_BYTES // element_bytes(problem), width * across)
@@ -108,8 +108,8 @@ class Pool(OpenCLMovement[MaxPool]):
             "misfit": misfit,
             "wide": Lanes.of(problem, width, tiled),
             "narrow": Lanes.of(problem, 1, None),
-            "unroll_y": problem.kernel[0] if problem.kernel[0] <= UNROLL else 1,
-            "unroll_x": problem.kernel[1] if problem.kernel[1] <= UNROLL else 1,
+            "unroll_y": problem.kernel[-2] if problem.kernel[-2] <= UNROLL else 1,
+            "unroll_x": problem.kernel[-1] if problem.kernel[-1] <= UNROLL else 1,
         }
         launch = whole_launch(problem.op, problem, groups.grid, groups.local)
         return Blueprint("movement/opencl/pool.mako", context | groups.context() | pool_context(problem), (launch,))

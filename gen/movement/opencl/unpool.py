@@ -22,6 +22,7 @@ from kernelwright.gen.movement.windows import (
     lane_origins,
     unpool_context,
     vector_axis,
+    whole_windows,
     windows_tile_output,
 )
 from kernelwright.gen.target import Target
@@ -76,7 +77,7 @@ class Store(NamedTuple):
 
 def _stores(problem: MaxUnpool, width: int, store_lanes: int) -> list[Store]:
     """A work item's stores to one output row, in the order of their addresses."""
-    depth, across, step = input_planes(problem).depth, problem.stride[1], IndexSteps(*problem.index_strides).x
+    depth, across, step = input_planes(problem).depth, problem.stride[-1], IndexSteps.of(problem).x
     taps = [
         Tap(
             kx * depth + lane if depth > 1 else lane * across + kx, lane, Expr("row_tap") + kx * step, f"out{lane}_{kx}"
@@ -100,7 +101,7 @@ class Lanes(NamedTuple):
     @classmethod
     def of(cls, problem: MaxUnpool, width: int, row_factor: int) -> "Lanes":
         """The output's width is a multiple of `row_factor`; 0 puts no limit on the stores."""
-        interleaved = math.gcd(ACCESS_BYTES // element_bytes(problem), width * problem.stride[1], row_factor)
+        interleaved = math.gcd(ACCESS_BYTES // element_bytes(problem), width * problem.stride[-1], row_factor)
         store_lanes = width if input_planes(problem).depth > 1 else interleaved
         return cls(width, lane_origins(problem, width), store_lanes, _stores(problem, width, store_lanes))
 
@@ -109,22 +110,23 @@ class Select(OpenCLMovement[MaxUnpool]):
     name = "unpool_select"
 
     def applies(self, problem: MaxUnpool, target: Target) -> bool:
-        # The last work items fill what lies beyond the windows, so there must be little of it.
-        near = all(always_at_most(problem.output[2 + a] // problem.stride[a], problem.input[2 + a]) for a in (0, 1))
-        return windows_tile_output(problem) and near
+        # The last work items fill what lies beyond the windows, so there must be little of it, and no slice.
+        near = all(map(always_at_most, whole_windows(problem), problem.input[2:]))
+        whole_slices = problem.spatial_rank == 2 or problem.output[2] % problem.stride[0] == 0
+        return windows_tile_output(problem) and near and whole_slices
 
     def extent(self, problem: MaxUnpool) -> tuple[Extent, Extent]:
         source = input_planes(problem)
         return source.rows, source.row
 
     def widths(self, problem: MaxUnpool) -> list[int]:
-        spread = problem.stride[1] if input_planes(problem).depth == 1 else 1
+        spread = problem.stride[-1] if input_planes(problem).depth == 1 else 1
         fitting = [width for width in super().widths(problem) if may_fit(vector_axis(problem), width) and width <= 8]
         # Neighbouring work items should store to adjacent addresses, which they cannot if each needs several stores.
         return sorted(fitting, key=lambda width: width * spread * element_bytes(problem) > ACCESS_BYTES)
 
     def blueprint(self, problem: MaxUnpool, target: Target, params: Params) -> Blueprint:
-        source, result, (down, across) = input_planes(problem), output_planes(problem), problem.stride
+        source, result, (down, across) = input_planes(problem), output_planes(problem), problem.stride[-2:]
         wide = Lanes.of(problem, params["width"], 0 if isinstance(result.width, Size) else result.width)
         misfit = larger(source.row % wide.width, result.row % wide.store_lanes)
         groups = self.groups(problem, params)._replace(misfit=misfit)

@@ -62,6 +62,16 @@ INLINE vfloat erf_lanes(vfloat v) {
     return pick(v > 3.92f, splat(1), pick(v < -3.92f, splat(-1), v * above / below));
 }
 INLINE vfloat fabs_lanes(vfloat v) { return (vfloat)((vint)v & INT32_MAX); }
+
+/* From 2^23 on every float is whole, so adding that much rounds to even. */
+INLINE vfloat rint_lanes(vfloat v) {
+    const vfloat size = fabs_lanes(v), rounded = size + 0x1p23f - 0x1p23f;
+    return pick(size < 0x1p23f, (vfloat)((vint)rounded | ((vint)v & INT32_MIN)), v);
+}
+INLINE vfloat floor_lanes(vfloat v) {
+    const vfloat nearest = rint_lanes(v);
+    return pick(nearest > v, nearest - 1.0f, nearest);
+}
 /* The vector of a scalar expression's values, with `lane` running over the lanes. */
 #define EACH_LANE(value) __extension__({ vfloat v_; for (int lane = 0; lane < LANES; lane++) v_[lane] = value; v_; })
 INLINE vfloat sqrt_lanes(vfloat v) {

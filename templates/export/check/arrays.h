@@ -52,7 +52,7 @@ struct pooling {
     int64_t relative; /* whether an index counts from the window's corner */
     struct pooling_axis {
         int64_t size, full_size, kernel, stride, pad, index_stride, seed;
-    } axes[4]; /* in the order of the layout */
+    } axes[5]; /* in the order of the layout; an image's follow one of size 1 */
 };
 
 struct origin {
@@ -65,7 +65,7 @@ static inline int64_t clamp(int64_t value, int64_t end) { return value < 0 ? 0 :
 static inline struct origin origin_of(const struct pooling *pooling, int64_t element) {
     struct origin origin = {0, 0};
     int64_t rest = element, step = 1;
-    for (int i = 3; i >= 0; i--) {
+    for (int i = 4; i >= 0; i--) {
         const struct pooling_axis *axis = &pooling->axes[i];
         const int64_t start = rest % axis->size * axis->stride - axis->pad;
         const int64_t position = clamp(start + draw(axis->seed, element, axis->kernel), axis->full_size);

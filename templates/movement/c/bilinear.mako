@@ -26,6 +26,11 @@ INLINE vfloat blend(vfloat a, vfloat b, vfloat weight) { return a * (1.0f - weig
         ${interpolate_by_gathering()}
     % endif
 % endif
+% if is_volume:
+    ${rows_between_slices()}
+% else:
+    ${plain_rows()}
+% endif
 ${stretch()}
 % if stream:
     ${blend_rows_streaming()}
@@ -56,7 +61,7 @@ ${dialect.begin("bilinear")}
         for (ptrdiff_t needed = above; needed <= below; needed++) {
             if (kept[needed & 1] == needed) continue;
             kept[needed & 1] = needed;
-            stretch(SIZES, x + needed * IN_ROW, lefts + from, weights + from, pixels, widened,
+            stretch(SIZES, input_row_at(SIZES, x, needed), lefts + from, weights + from, pixels, widened,
                     stretched + (needed & 1) * STRETCHED_PITCH);
         }
         /* Blend them. */
@@ -151,20 +156,43 @@ ${begin_interpolate("by_gathering")}
 }
 </%def>
 
+## Two kinds of input_row. Rows are numbered through all planes of the output, with IN_HEIGHT in each.
+<%def name="plain_rows()">
+typedef const value *input_row;
+INLINE input_row input_row_at(SIZES_PARAMETER, const value *x, ptrdiff_t number) { return x + number * IN_ROW; }
+INLINE vfloat read_row(input_row row, ptrdiff_t at, int count) { return get(row + at, count); }
+</%def>
+
+<%def name="rows_between_slices()">
+/* The same row in two neighbouring slices, and the second one's weight. */
+typedef struct { const value *front, *back; float weight; } input_row;
+
+INLINE input_row input_row_at(SIZES_PARAMETER, const value *x, ptrdiff_t number) {
+    const ptrdiff_t plane = ${Expr("number") // IN_HEIGHT}, y = number - plane * IN_HEIGHT;
+    const position found = locate_slice(SIZES, (u32)(${Expr("plane") % OUT_SLICES}));
+    const value *front = x + (${Expr("plane") // OUT_SLICES} * IN_SLICES + found.before) * IN_PLANE + y * IN_ROW;
+    return (input_row){front, front + (found.before + 1 < (u32)IN_SLICES ? IN_PLANE : 0), found.weight};
+}
+
+INLINE vfloat read_row(input_row row, ptrdiff_t at, int count) {
+    return blend(get(row.front + at, count), get(row.back + at, count), splat(row.weight));
+}
+</%def>
+
 <%def name="stretch()">
-INLINE void widen(float *restrict to, const value *from, ptrdiff_t count) {
+INLINE void widen(float *restrict to, input_row row, ptrdiff_t first, ptrdiff_t count) {
     ptrdiff_t at = 0;
-    for (; at + LANES <= count; at += LANES) store(to + at, get(from + at, LANES));
-    if (at < count) store(to + at, get(from + at, (int)(count - at)));
+    for (; at + LANES <= count; at += LANES) store(to + at, read_row(row, first + at, LANES));
+    if (at < count) store(to + at, read_row(row, first + at, (int)(count - at)));
 }
 
 /* Makes `count` output pixels from one input row. */
-static void stretch(SIZES_PARAMETER, const value *row, const i32 *lefts, const float *weights, ptrdiff_t count,
+static void stretch(SIZES_PARAMETER, input_row row, const i32 *lefts, const float *weights, ptrdiff_t count,
                     float *restrict widened, float *restrict out) {
     /* Convert the left inputs to floats, and then the last one's right neighbour, which the row's end clamps. */
     const ptrdiff_t first = lefts[0], last = lefts[count - 1], held = (last - first + 1) * DEPTH;
-    widen(widened, row + first * DEPTH, held);
-    widen(widened + held, row + MIN(last + 1, IN_WIDTH - 1) * DEPTH, DEPTH);
+    widen(widened, row, first * DEPTH, held);
+    widen(widened + held, row, MIN(last + 1, IN_WIDTH - 1) * DEPTH, DEPTH);
     % if source.depth > 1:
         interpolate_along_channels(widened, first, last, lefts, weights, count, out);
     % elif permutes and gathers:

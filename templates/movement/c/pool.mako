@@ -4,22 +4,42 @@
 <%include file="bits.mako"/>
 ${windows.geometry()}
 ${windows.taps()}
-${windows.index_origin()}
+${windows.index_origin(OUT_SLICES)}
 <%include file="maximum.mako"/>
 ${output.functions()}
 
 /* The windows of one output row. They start at row `top` of a plane, and their rows `first` up to `end` are in it. */
-typedef struct { const element *x; u32 plane; i32 top, first, end; } window_rows;
+typedef struct {
+    const element *x;
+    u32 plane;
+    i32 top, first, end;
+    % if is_volume:
+        window_slices slices;
+    % endif
+} window_rows;
 
 INLINE window_rows rows_of(SIZES_PARAMETER, const element *x, u32 row) {
     const i32 top = (i32)(${Expr("row") % OUT_HEIGHT}) * STRIDE_Y - PAD_TOP;
-    return (window_rows){x, ${Expr("row") // OUT_HEIGHT}, top, first_ky(top), end_ky(SIZES, top)};
+    const u32 plane = ${Expr("row") // OUT_HEIGHT};
+    % if is_volume:
+        return (window_rows){x, plane, top, first_ky(top), end_ky(SIZES, top), slices_of(SIZES, plane)};
+    % else:
+        return (window_rows){x, plane, top, first_ky(top), end_ky(SIZES, top)};
+    % endif
 }
 
-/* Where the windows' row `ky` starts in x. */
-INLINE ptrdiff_t row_start(SIZES_PARAMETER, window_rows rows, i32 ky) {
-    return (ptrdiff_t)rows.plane * IN_PLANE + (ptrdiff_t)(rows.top + ky * DILATION_Y) * IN_ROW;
-}
+% if is_volume:
+    /* Where the windows' row `ky` of slice `kz` starts in x. */
+    INLINE ptrdiff_t row_start(SIZES_PARAMETER, window_rows rows, i32 kz, i32 ky) {
+        const ptrdiff_t plane = rows.slices.plane + kz * DILATION_Z;
+        return plane * IN_PLANE + (ptrdiff_t)(rows.top + ky * DILATION_Y) * IN_ROW;
+    }
+% else:
+    /* Where the windows' row `ky` starts in x. */
+    INLINE ptrdiff_t row_start(SIZES_PARAMETER, window_rows rows, i32 ky) {
+        return (ptrdiff_t)rows.plane * IN_PLANE + (ptrdiff_t)(rows.top + ky * DILATION_Y) * IN_ROW;
+    }
+% endif
 
 ## Each of these defines pool_piece.
 % if block:
@@ -33,7 +53,9 @@ INLINE void write_piece(SIZES_PARAMETER, const element *x, piece p, element *res
     % if splits_interior:
         /* Most windows have all their rows, and this copy of the code has those as constants. */
         if (rows.first == 0 && rows.end == KERNEL_HEIGHT) {
-            pool_piece(SIZES, (window_rows){x, rows.plane, rows.top, 0, KERNEL_HEIGHT}, p, out, index_out);
+            window_rows all_rows = rows;
+            all_rows.first = 0, all_rows.end = KERNEL_HEIGHT;
+            pool_piece(SIZES, all_rows, p, out, index_out);
             return;
         }
     % endif

@@ -1,4 +1,5 @@
 ## pool_piece with vectors along the channels. All lanes share a window, so taps in the padding are skipped.
+<%namespace name="windows" file="../windows.mako"/>
 /* Pools columns `first` up to `end` of the window at `left`, into the outputs from element `start` on. */
 INLINE void pool_pixel(SIZES_PARAMETER, window_rows rows, i32 left, i32 first, i32 end,
                        element *restrict out, u32 *restrict index_out, ptrdiff_t start) {
@@ -7,17 +8,19 @@ INLINE void pool_pixel(SIZES_PARAMETER, window_rows rows, i32 left, i32 first, i
         /* The last vector overlaps the one before. */
         const ptrdiff_t channel = MIN(next, DEPTH - COUNT), at = start + channel;
         /* Find the maximum. If no value is above the lowest, the first tap in the input has it. */
-        maximum best = {splat_bits(LOWEST), tap_at(SIZES, rows.first, first)};
-        #pragma GCC unroll ${unroll_y}
-        for (i32 ky = rows.first; ky < rows.end; ky++) {
-            const element *row = rows.x + row_start(SIZES, rows, ky) + channel;
-            #pragma GCC unroll ${unroll_x}
-            for (i32 kx = first; kx < end; kx++) {
-                vbits value = {0};
-                memcpy(&value, row + (ptrdiff_t)(left + kx * DILATION_X) * DEPTH, COUNT * sizeof(element));
-                update(&best, value, tap_at(SIZES, ky, kx));
+        maximum best = {splat_bits(LOWEST), ${windows.tap("rows.slices.first", "rows.first", "first")}};
+        <%windows:each_slice slices="rows.slices">
+            #pragma GCC unroll ${unroll_y}
+            for (i32 ky = rows.first; ky < rows.end; ky++) {
+                const element *row = rows.x + row_start(SIZES, rows, ${"kz, ky" if is_volume else "ky"}) + channel;
+                #pragma GCC unroll ${unroll_x}
+                for (i32 kx = first; kx < end; kx++) {
+                    vbits value = {0};
+                    memcpy(&value, row + (ptrdiff_t)(left + kx * DILATION_X) * DEPTH, COUNT * sizeof(element));
+                    update(&best, value, ${windows.tap("kz", "ky", "kx")});
+                }
             }
-        }
+        </%windows:each_slice>
         /* Store it. */
         const vbits value = best.value;
         memcpy(out + at, &value, COUNT * sizeof *out);

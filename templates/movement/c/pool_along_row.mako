@@ -1,4 +1,5 @@
 ## pool_piece with vectors along the row, in blocks of neighbouring windows.
+<%namespace name="windows" file="../windows.mako"/>
 /* A block makes BLOCK_PIXELS outputs in BLOCK_VECTORS vectors. It reads SPAN elements of each input row. */
 enum {
     BLOCK_PIXELS = ${block.pixels}, BLOCK_VECTORS = ${len(block.vectors)},
@@ -11,11 +12,13 @@ INLINE void pool_block(SIZES_PARAMETER, window_rows rows, i32 pixel, i32 count, 
                        element *restrict out, u32 *restrict index_out, i32 at) {
     const i32 left = pixel * STRIDE_X - PAD_LEFT;
     ${start_maxima()}
-    #pragma GCC unroll ${unroll_y}
-    for (i32 ky = rows.first; ky < rows.end; ky++) {
-        ${load_span()}
-        ${update_maxima()}
-    }
+    <%windows:each_slice slices="rows.slices">
+        #pragma GCC unroll ${unroll_y}
+        for (i32 ky = rows.first; ky < rows.end; ky++) {
+            ${load_span()}
+            ${update_maxima()}
+        }
+    </%windows:each_slice>
     ${store_maxima()}
 }
 
@@ -54,7 +57,8 @@ static __attribute__((noinline)) const element *clipped(
     element copy[SPAN];
     /* If no value is above the lowest, the first tap in the input has the maximum. */
     maximum best[BLOCK_VECTORS];
-    for (int v = 0; v < BLOCK_VECTORS; v++) best[v] = (maximum){splat_bits(LOWEST), tap_at(SIZES, rows.first, 0)};
+    for (int v = 0; v < BLOCK_VECTORS; v++)
+        best[v] = (maximum){splat_bits(LOWEST), ${windows.tap("rows.slices.first", "rows.first", 0)}};
     const element *after_start = INSIDE + SPAN + MIN(left, 0) * DEPTH;
     const element *before_end = INSIDE + 2 * SPAN - MIN(IN_WIDTH - left, SPAN_PIXELS) * DEPTH;
     % if problem.indices and overhang.left:
@@ -65,7 +69,7 @@ static __attribute__((noinline)) const element *clipped(
 
 <%def name="load_span()">
     /* Load this row's span, with the lowest value in place of the padding. */
-    const ptrdiff_t start = row_start(SIZES, rows, ky) + left * DEPTH;
+    const ptrdiff_t start = row_start(SIZES, rows, ${"kz, ky" if is_volume else "ky"}) + left * DEPTH;
     const element *in =
         at_edge && (start < 0 || start + SPAN > IN_SIZE) ? clipped(copy, rows.x, start, IN_SIZE) : rows.x + start;
     % if prefetched_rows != 0:
@@ -86,7 +90,7 @@ static __attribute__((noinline)) const element *clipped(
     /* Shuffle each column of the windows into place, and compare it. */
     % for number, vector in enumerate(block.vectors):
         % for kx, shuffled in enumerate(vector.taps):
-            update(&best[${number}], ${shuffled}, tap_at(SIZES, ky, ${kx}));
+            update(&best[${number}], ${shuffled}, ${windows.tap("kz", "ky", kx)});
         % endfor
     % endfor
 </%def>

@@ -3,7 +3,7 @@
 <%include file="bits.mako"/>
 ${windows.geometry()}
 ${windows.taps()}
-${windows.index_origin()}
+${windows.index_origin(OUT_SLICES)}
 <%include file="maximum.mako"/>
 ${tiling()}
 ${stage_inputs()}

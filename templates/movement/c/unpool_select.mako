@@ -5,7 +5,7 @@
 <%namespace name="output" file="output.mako"/>
 <%include file="bits.mako"/>
 ${windows.geometry()}
-${windows.index_origin()}
+${windows.index_origin(IN_SLICES)}
 ${windows.scatter_one()}
 ${output.functions()}
 
@@ -14,13 +14,20 @@ enum { WINDOW_ROW = STRIDE_X * DEPTH }; /* elements in one row of a window */
 /* MARGIN elements lie to the right of all windows. */
 ${dialect.constants(MARGIN=margin, TASKS=pieces.tasks, FLAGS_AT_ONCE=flags_at_once)}
 
-/* An output row's plane, and its place in that plane. */
-INLINE u32 plane_of(SIZES_PARAMETER, u32 row) { return ${Expr("row") // OUT_HEIGHT}; }
+/* An output row's place in its plane. */
 INLINE u32 y_of(SIZES_PARAMETER, u32 row) { return ${Expr("row") % OUT_HEIGHT}; }
+% if is_volume:
+    ${rows_of_volumes()}
+% else:
+    ${rows_of_images()}
+% endif
 
-/* The input row that an output row comes from, or -1 below all windows. */
+/* The input row that an output row comes from, or -1 beyond all windows. */
 INLINE ptrdiff_t input_row(SIZES_PARAMETER, u32 row) {
     const u32 y = y_of(SIZES, row) / STRIDE_Y;
+    % if is_volume:
+        if (z_of(SIZES, row) / STRIDE_Z >= (u32)IN_SLICES) return -1;
+    % endif
     return y < (u32)IN_HEIGHT ? (ptrdiff_t)(plane_of(SIZES, row) * IN_HEIGHT + y) : -1;
 }
 
@@ -37,7 +44,7 @@ ${dialect.begin("select_taps")}
     vint in_window = splat_int(-1);
     for (u32 number = first; number < end; number++) {
         const piece p = piece_at(SIZES, number);
-        const u32 ky = y_of(SIZES, p.row) % STRIDE_Y;
+        const u32 ky = row_in_window(SIZES, p.row);
         const ptrdiff_t count = (ptrdiff_t)(p.to - p.from) * WINDOW_ROW, margin = p.to == (u32)IN_WIDTH ? MARGIN : 0;
         element *place = (element *)out.next;
         /* Write the piece. The first row of each window also checks its index. */
@@ -61,13 +68,30 @@ ${dialect.begin("scatter_flagged")}
     for (ptrdiff_t flag = task * FLAGS_AT_ONCE; flag < MIN((task + 1) * FLAGS_AT_ONCE, TASKS); flag++) {
         for (u32 number = first_piece(SIZES, flag); flags[flag] && number < first_piece(SIZES, flag + 1); number++) {
             const piece p = piece_at(SIZES, number);
-            if (input_row(SIZES, p.row) < 0 || y_of(SIZES, p.row) % STRIDE_Y) continue;
+            if (input_row(SIZES, p.row) < 0 || row_in_window(SIZES, p.row)) continue;
             const u32 start = (u32)input_row(SIZES, p.row) * IN_ROW;
             for (u32 at = p.from * DEPTH; at < p.to * DEPTH; at++)
                 scatter_one(SIZES, (const element *)x, indices, (element *)y, start + at);
         }
     }
 }
+
+<%def name="rows_of_images()">
+/* Its plane, and which row of its windows it is. */
+INLINE u32 plane_of(SIZES_PARAMETER, u32 row) { return ${Expr("row") // OUT_HEIGHT}; }
+INLINE u32 row_in_window(SIZES_PARAMETER, u32 row) { return y_of(SIZES, row) % STRIDE_Y; }
+</%def>
+
+<%def name="rows_of_volumes()">
+/* Its slice, the input plane that it comes from, and which row of its windows it is, counted through their slices. */
+INLINE u32 z_of(SIZES_PARAMETER, u32 row) { return ${Expr("row") // OUT_HEIGHT % OUT_SLICES}; }
+INLINE u32 plane_of(SIZES_PARAMETER, u32 row) {
+    return ${Expr("row") // OUT_HEIGHT // OUT_SLICES} * IN_SLICES + z_of(SIZES, row) / STRIDE_Z;
+}
+INLINE u32 row_in_window(SIZES_PARAMETER, u32 row) {
+    return z_of(SIZES, row) % STRIDE_Z * STRIDE_Y + y_of(SIZES, row) % STRIDE_Y;
+}
+</%def>
 
 <%def name="narrow_mask()">
 /* From the 32-bit lanes of indices to those of values. */
@@ -90,7 +114,7 @@ INLINE vint select_row(
     SIZES_PARAMETER, const element *x, const u32 *indices, element *restrict out, element zero, u32 origin, u32 ky) {
     const vbits values = load_bits(x), zeros = splat_bits(zero);
     const vuint tap = (vuint)load_int(indices) - (origin + (vuint){${", ".join(origins)}});
-    const u32 row_tap = ky * INDEX_STEP_Y;
+    const u32 row_tap = ${"ky / STRIDE_Y * INDEX_STEP_Z + ky % STRIDE_Y" if is_volume else "ky"} * INDEX_STEP_Y;
     % for kx, wanted in enumerate(column_taps):
         const vbits column${kx} = pick_bits(narrow_mask(tap == ${wanted}), values, zeros);
     % endfor
@@ -109,7 +133,7 @@ INLINE vint select_row(
 <%def name="select_piece()">
 INLINE vint select_piece(
     SIZES_PARAMETER, const element *x, const u32 *indices, element *restrict out, element zero, piece p, u32 ky) {
-    const u32 plane = plane_of(SIZES, p.row), top = y_of(SIZES, p.row) - ky;
+    const u32 plane = plane_of(SIZES, p.row), top = y_of(SIZES, p.row) - ${"ky % STRIDE_Y" if is_volume else "ky"};
     const ptrdiff_t start = input_row(SIZES, p.row) * IN_ROW;
     vint in_window = splat_int(-1);
     % if source.depth > 1:

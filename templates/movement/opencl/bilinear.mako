@@ -8,8 +8,8 @@
 /* Element `at` of the output row between the input rows that start at `upper` and `lower`. */
 INLINE vshared blend(SIZES_PARAMETER, __global const value *x, u32 upper, u32 lower, float weight, u32 at) {
     const columns c = columns_of(SIZES, at);
-    return stretch(x, upper, c.left, c.right, c.weight) * (1 - weight)
-        + stretch(x, lower, c.left, c.right, c.weight) * weight;
+    return stretch(SIZES, x, upper, c.left, c.right, c.weight) * (1 - weight)
+        + stretch(SIZES, x, lower, c.left, c.right, c.weight) * weight;
 }
 
 /* The vector that starts at element `start` of an output row. */

@@ -14,7 +14,7 @@ ${dialect.begin("bilinear_walk")}
     columns c[POSITIONS];
     locate_lanes(SIZES, c, vector);
 
-    /* `above` and `below` hold the input rows that start at `upper` and `lower`, stretched. */
+    /* `above` and `below` hold the input rows `upper` and `lower`, stretched. */
     vfloat above = 0, below = 0;
     u32 upper = UINT_MAX, lower = UINT_MAX;
     for (u32 row = first; row < end; row++) {
@@ -22,8 +22,8 @@ ${dialect.begin("bilinear_walk")}
         const rows now = rows_of(SIZES, row);
         if (now.upper != upper) {
             above = below;
-            if (now.upper != lower) above = stretch_lanes(x, now.upper, c);
-            below = stretch_lanes(x, now.lower, c);
+            if (now.upper != lower) above = stretch_lanes(SIZES, x, now.upper, c);
+            below = stretch_lanes(SIZES, x, now.lower, c);
             upper = now.upper, lower = now.lower;
         }
 
@@ -39,8 +39,8 @@ enum { POSITIONS = 1 };
 
 INLINE void locate_lanes(SIZES_PARAMETER, columns *c, u32 vector) { c[0] = columns_of(SIZES, vector * VECTOR); }
 
-INLINE vfloat stretch_lanes(__global const value *x, u32 row, const columns *c) {
-    return stretch(x, row, c[0].left, c[0].right, c[0].weight);
+INLINE vfloat stretch_lanes(SIZES_PARAMETER, __global const value *x, u32 row, const columns *c) {
+    return stretch(SIZES, x, row, c[0].left, c[0].right, c[0].weight);
 }
 
 INLINE void store_lanes(SIZES_PARAMETER, __global element *y, u32 row, u32 vector, vbits made) {
@@ -62,9 +62,9 @@ INLINE void locate_lanes(SIZES_PARAMETER, columns *c, u32 vector) {
     % endfor
 }
 
-INLINE vfloat stretch_lanes(__global const value *x, u32 row, const columns *c) {
+INLINE vfloat stretch_lanes(SIZES_PARAMETER, __global const value *x, u32 row, const columns *c) {
     % for lane in range(width):
-        const float lane${lane} = stretch(x, row, c[${lane}].left, c[${lane}].right, c[${lane}].weight);
+        const float lane${lane} = stretch(SIZES, x, row, c[${lane}].left, c[${lane}].right, c[${lane}].weight);
     % endfor
     return (vfloat)(${", ".join(lane_names)});
 }

@@ -24,13 +24,21 @@ INLINE vbits narrow(vfloat v) {
     return bits;
 }
 
-/* Where the two input rows of an output row start, and the lower one's weight. */
-typedef struct { u32 upper, lower; float weight; } rows;
+% if is_volume:
+    /* The numbers of an output row's two input rows, of which each output plane has IN_HEIGHT. */
+    #define PLANE_STEP IN_HEIGHT
+    #define ROW_STEP 1
+% else:
+    /* Where the two input rows of an output row start. */
+    #define PLANE_STEP IN_PLANE
+    #define ROW_STEP IN_ROW
+% endif
+typedef struct { u32 upper, lower; float weight; /* of the lower */ } rows;
 
 INLINE rows rows_of(SIZES_PARAMETER, u32 row) {
     const position found = locate_row(SIZES, ${Expr("row") % OUT_HEIGHT});
-    const u32 upper = ${Expr("row") // OUT_HEIGHT} * IN_PLANE + found.before * IN_ROW;
-    const rows both = {upper, upper + (found.before < IN_HEIGHT - 1u ? IN_ROW : 0), found.weight};
+    const u32 upper = ${Expr("row") // OUT_HEIGHT} * PLANE_STEP + found.before * ROW_STEP;
+    const rows both = {upper, upper + (found.before < IN_HEIGHT - 1u ? ROW_STEP : 0), found.weight};
     return both;
 }
 
@@ -44,7 +52,20 @@ INLINE columns columns_of(SIZES_PARAMETER, u32 at) {
     return both;
 }
 
-/* Interpolates along the input row that starts at `row`. */
-INLINE vshared stretch(__global const value *x, u32 row, u32 left, u32 right, float weight) {
-    return get(x + (row + left)) * (1 - weight) + get(x + (row + right)) * weight;
+/* Interpolates along one of the two input rows. */
+INLINE vshared stretch(SIZES_PARAMETER, __global const value *x, u32 row, u32 left, u32 right, float weight) {
+    % if is_volume:
+        const u32 plane = ${Expr("row") // IN_HEIGHT}, y = row - plane * IN_HEIGHT;
+        const position found = locate_slice(SIZES, ${Expr("plane") % OUT_SLICES});
+        const u32 front = (${Expr("plane") // OUT_SLICES} * IN_SLICES + found.before) * IN_PLANE + y * IN_ROW;
+        const u32 back = front + (found.before < IN_SLICES - 1u ? IN_PLANE : 0);
+        return (${along("front")}) * (1 - found.weight)
+            + (${along("back")}) * found.weight;
+    % else:
+        return ${along("row")};
+    % endif
 }
+
+<%def name="along(row)" filter="trim">
+    get(x + (${row} + left)) * (1 - weight) + get(x + (${row} + right)) * weight
+</%def>

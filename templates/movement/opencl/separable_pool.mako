@@ -4,7 +4,7 @@
 <%include file="prelude.mako"/>
 ${windows.geometry()}
 ${windows.taps()}
-${windows.index_origin()}
+${windows.index_origin(OUT_SLICES)}
 <%include file="maximum.mako"/>
 
 /* `maxima` has the input's rows and the output's columns. `taps` holds what each one's kx adds to an index. */

@@ -5,7 +5,7 @@
 <%include file="prelude.mako"/>
 ${items.places()}
 ${windows.geometry()}
-${windows.index_origin()}
+${windows.index_origin(IN_SLICES)}
 ${windows.scatter_one()}
 
 /* The rows and columns beyond all windows. */
@@ -59,26 +59,37 @@ ${dialect.begin("scatter_flagged")}
         const vindex tap = all_indices[turn] - origin - lane_origins;
 
         /* Write the windows row by row, and count the values that find their tap. */
-        __global element *out = (__global element *)y + (plane * OUT_PLANE + top * OUT_ROW + left * DEPTH + channel);
         u32 placed = 0;
-        #pragma unroll
-        for (u32 ky = 0; ky < STRIDE_Y + MOST_EXTRA_ROWS; ky++, out += OUT_ROW) {
-            % if extra_rows != 0:
-                /* The last windows also fill the rows below them. */
-                if (ky >= STRIDE_Y && (top != (IN_HEIGHT - 1) * STRIDE_Y || ky >= STRIDE_Y + EXTRA_ROWS)) break;
-            % endif
-            ${write_row(lanes)}
-            % if extra_columns != 0:
-                ${fill_margin(lanes)}
-            % endif
-        }
+        % if is_volume:
+            #pragma unroll
+            for (u32 kz = 0; kz < STRIDE_Z; kz++) {
+                ${write_rows(lanes, "(plane * STRIDE_Z + kz)")}
+            }
+        % else:
+            ${write_rows(lanes, "plane")}
+        % endif
         flags[row * ROW_VECTORS + item_vector(SIZES)] = placed != VECTOR;
+    }
+</%def>
+
+<%def name="write_rows(lanes, plane)">
+    __global element *out = (__global element *)y + (${plane} * OUT_PLANE + top * OUT_ROW + left * DEPTH + channel);
+    #pragma unroll
+    for (u32 ky = 0; ky < STRIDE_Y + MOST_EXTRA_ROWS; ky++, out += OUT_ROW) {
+        % if extra_rows != 0:
+            /* The last windows also fill the rows below them. */
+            if (ky >= STRIDE_Y && (top != (IN_HEIGHT - 1) * STRIDE_Y || ky >= STRIDE_Y + EXTRA_ROWS)) break;
+        % endif
+        ${write_row(lanes)}
+        % if extra_columns != 0:
+            ${fill_margin(lanes)}
+        % endif
     }
 </%def>
 
 <%def name="write_row(lanes)">
 <% inputs, stored = dialect.vectors(lanes.width, dtype.bits), dialect.vectors(lanes.store_lanes, dtype.bits) %>
-    const u32 row_tap = ky * INDEX_STEP_Y;
+    const u32 row_tap = ${"kz * INDEX_STEP_Z + ky" if is_volume else "ky"} * INDEX_STEP_Y;
     % for store in lanes.stores:
         % for tap in store.taps:
             const bool hit_${tap.name} = ky < STRIDE_Y && ${inputs.lane("tap", tap.lane)} == ${tap.step};
