@@ -58,6 +58,8 @@ ALGORITHMS: list[tuple[str, tuple[str, ...], tuple[str, ...]]] = [
     ("indexing.opencl.scatter.Atomic", ("scatter",), OPENCL),
     ("indexing.top_k.Heaps", ("top_k",), BOTH),
     ("indexing.resized_argmax.Cells", ("resized_argmax",), BOTH),
+    ("attention.c.Panels", ("attention",), C),
+    ("attention.opencl.Tiled", ("attention",), OPENCL),
     ("matmul.c.Blocked", ("matmul",), C),
     ("matmul.opencl.Direct", ("matmul",), OPENCL),
     ("recurrent.c.Slices", ("recurrent",), C),

@@ -5,9 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from kernelwright.model.graph import Chain, Join, LogSoftmax, MatMul, Node, Norm, Normalization, Padding, Reduce, Shape
+from kernelwright.model.graph import (
+    Attention,
+    Chain,
+    Join,
+    LogSoftmax,
+    MatMul,
+    Node,
+    Norm,
+    Normalization,
+    Padding,
+    Reduce,
+    Shape,
+)
 from kernelwright.model.views import Order, Strided, order_of, permuted
-from kernelwright.ops import Problem, arrays, matmul, reduction
+from kernelwright.ops import Problem, Tensor, arrays, attention, matmul, reduction
 from kernelwright.ops.dtypes import constant_dtype
 from kernelwright.ops.sizes import typical
 
@@ -60,6 +72,28 @@ def array_problem(
         case Chain():
             return _formula_problem(node, shapes, order, dtype, input_dtypes)
     raise AssertionError(f"{type(node).__name__} nodes have no kernel")
+
+
+def attention_problem(
+    node: Attention, shape: Shape, order: Shape, dtype: str, values: Sequence[Strided], buffers: Sequence[Tensor]
+) -> Problem:
+    """It reads its inputs where they lie in the network's `buffers`. `shape` and `order` are those of its result."""
+    views = []
+    for buffer, sizes, strides, start in values:
+        steps = [stride * (size != 1) for size, stride in zip(sizes, strides, strict=True)]
+        views.append((buffers[buffer].dtype, buffers[buffer].size, start, steps))
+    return attention.Attention(
+        input=(*shape[:-1], node.depth),
+        dtype=dtype,
+        keys=node.keys,
+        width=shape[-1],
+        views=views,
+        order=order,
+        scale=node.scale,
+        formula=node.formula or None,
+        diagonal=node.diagonal,
+        zero_masked_rows=node.zero_masked_rows,
+    )
 
 
 def _formula_problem(

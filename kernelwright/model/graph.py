@@ -60,6 +60,13 @@ class Pointwise(Node):
 
 
 @dataclass(eq=False, kw_only=True)
+class CausalMask(Pointwise):
+    """A "where" on a matrix of scores that is known to keep just the columns up to each row's own plus `diagonal`."""
+
+    diagonal: Any
+
+
+@dataclass(eq=False, kw_only=True)
 class Chain(Node):
     """Pointwise nodes that run as one kernel."""
 
@@ -102,6 +109,18 @@ class Norm(Normalization):
 @dataclass(eq=False, kw_only=True)
 class MatMul(Node):
     """Of two tensors with the output's rank, whose batches broadcast."""
+
+
+@dataclass(eq=False, kw_only=True)
+class Attention(Node):
+    """Its inputs and fields are as in `ops.attention`. The inputs have the output's rank, and broadcast."""
+
+    keys: Any
+    depth: int
+    scale: float
+    formula: Formula
+    diagonal: Any
+    zero_masked_rows: bool
 
 
 @dataclass(eq=False, kw_only=True)

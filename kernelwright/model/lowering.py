@@ -12,8 +12,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from kernelwright.errors import InputError
-from kernelwright.model.array_problems import array_problem, memory_orders
-from kernelwright.model.graph import Cast, Chain, Graph, Layer, Node, Operation, Port, Reshape, Shape, View
+from kernelwright.model.array_problems import array_problem, attention_problem, memory_orders
+from kernelwright.model.graph import Attention, Cast, Chain, Graph, Layer, Node, Operation, Port, Reshape, Shape, View
 from kernelwright.model.network import Network, Step
 from kernelwright.model.views import Order, Strided, order_of, permuted
 from kernelwright.ops import MaxPool, Problem, Tensor, Upsample
@@ -125,6 +125,10 @@ class _Lowering:
                 self._emit(node, resample, node.operands, values, order)
             case Operation(problem=GridSample() as sampling):
                 self._sample_grid(node, sampling.replace(dtype=dtype), *values)
+            case Attention():
+                order, buffers = self._order_for_readers(result), [value.buffer for value in values]
+                problem = attention_problem(node, shape, order, dtype, values, self.network.buffers)
+                self._add_kernel(node, problem, {}, buffers, order)
             case Operation():
                 self._emit(node, self._in_chosen_dtype(node), node.operands, values, None)
             case _:
@@ -206,6 +210,27 @@ class _Lowering:
             readers = self.readers[chain.outputs[0]]
         return not any(readers) and typical(layer.problem.outputs[0].size - layer.problem.inputs[0].size) > 0
 
+    def _order_for_readers(self, name: str) -> Shape:
+        """For a batch of matrices that may be written in any order: one in which the views of it are dense."""
+        *batch, rows, columns = range(len(self.graph.shapes[name]))
+        orders = [(*batch[:at], rows, *batch[at:], columns) for at in range(len(batch), -1, -1)]
+        orders += [(*batch, columns, rows)]
+
+        def needs_copy(order: Shape) -> bool:
+            value: Strided | None = Strided.whole(0, self.graph.shapes[name], order)
+            reader = self.readers[name][0]
+            while value and isinstance(reader, Cast | Reshape | View):
+                shape = self.graph.sizes.simplest_shape(self.graph.shapes[reader.outputs[0]])
+                is_view = isinstance(reader, View)
+                value = (
+                    value.viewed(shape, reader.axes, reader.steps, reader.starts) if is_view else value.reshaped(shape)
+                )
+                reader = self.readers[reader.outputs[0]][0]
+            layout = self.network.layout if isinstance(reader, Layer) else "NCHW"
+            return not (value and value.lies_in(order_of(layout, len(value.shape))))
+
+        return min(orders, key=needs_copy)
+
     def _fewest_copies(self, values: Sequence[Strided], orders: Sequence[Order]) -> Order:
         """The order that leaves the fewest elements to copy; the first in a tie."""
 
@@ -221,6 +246,12 @@ class _Lowering:
             self._dense(value, None if taken.name == "weights" else order, taken.dtype)  # weights have no layout
             for value, taken in zip(values, problem.inputs, strict=True)
         ]
+        self._add_kernel(node, problem, operands, buffers, order)
+
+    def _add_kernel(
+        self, node: Node, problem: Problem, operands: dict[str, Any], buffers: list[int], order: Order
+    ) -> None:
+        """It reads `buffers`, and writes new ones."""
         for name, given in zip(node.outputs, problem.outputs, strict=True):
             self.values[name] = self._new(name, self.graph.shapes[name], order, given.dtype)
             buffers.append(self.values[name].buffer)

@@ -17,6 +17,7 @@ import onnx
 
 from kernelwright.model import (
     onnx_arrays,
+    onnx_attention,
     onnx_composites,
     onnx_constants,
     onnx_einsum,
@@ -56,6 +57,7 @@ CONVERTERS = (
     | onnx_grids.CONVERTERS
     | onnx_products.CONVERTERS
     | onnx_einsum.CONVERTERS
+    | onnx_attention.CONVERTERS
     | onnx_recurrent.CONVERTERS
     | onnx_arrays.CONVERTERS
     | onnx_formulas.CONVERTERS

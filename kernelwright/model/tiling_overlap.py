@@ -8,6 +8,7 @@ whole input does. The tile's tensors are then windows of the whole ones, except 
 import bisect
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from fractions import Fraction
 from typing import Any, NamedTuple, TypeAlias
 
@@ -155,6 +156,8 @@ class Trace:
                 return self._positionwise(node, [node.axis], "it joins tensors along an axis that tiles would cut")
             case nodes.Chain() | nodes.Cast():
                 return self._positionwise(node)
+            case nodes.Attention():
+                return self._attention(node)
             case nodes.MatMul():
                 return self._product(node)
         raise _BlockedError("tiles do not support this operator")
@@ -180,6 +183,18 @@ class Trace:
             self.tracks[node.outputs[0]] = track  # it shows which other input must be cut too
             raise _BlockedError(_UNCUT_OPERAND)
         return track
+
+    def _attention(self, node: nodes.Attention) -> Track:
+        """Its batch may be cut, or else its queries alone."""
+        (q, k, v, *others), rank = node.inputs, len(self.shape(node.outputs[0]))
+        reason = "it attends to the whole of an axis"
+        if (
+            k in self.tracks
+            or v in self.tracks
+            or all(self.tracks[x].axis < rank - 2 for x in self.tracks.keys() & node.inputs)
+        ):
+            return self._positionwise(node, (rank - 2, rank - 1), reason)
+        return self._positionwise(replace(node, inputs=[q, *others]), [rank - 1], reason)
 
     def _product(self, node: nodes.MatMul) -> Track:
         (left, right), rank = map(self.tracks.get, node.inputs), len(self.shape(node.outputs[0]))

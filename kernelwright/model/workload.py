@@ -7,6 +7,7 @@ from typing import Any
 
 from kernelwright.backends.cache import Cache, digest
 from kernelwright.gen.space import VariantSpace
+from kernelwright.model.attention import recognize_attention
 from kernelwright.model.folding import fold
 from kernelwright.model.fusion import fuse
 from kernelwright.model.graph import Graph
@@ -98,6 +99,7 @@ def read_model(
     if (faults or blocked) and not (partial and graph.nodes):
         raise refusal(source, faults or blocked)
     recognize_norms(graph)
+    recognize_attention(graph)
     choose_dtypes(graph, dtype)
     fold(graph)
     fuse(graph)

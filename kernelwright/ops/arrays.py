@@ -44,6 +44,16 @@ def extents(field: str, value: Any, length: int | None = None, least: int = 1) -
     return tuple(fields.extent(f"each number in {field}", item, least) for item in _sequence(field, value, length))
 
 
+def check_reach(reader: str, length: Any, shape: Sequence[Any], strides: Sequence[Any], start: Any) -> None:
+    """Refuses a strided view that leaves its array of `length` elements."""
+    reaches = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
+    lowest, highest = (start + sum(side(0, reach) for reach in reaches) for side in (smaller, larger))
+    if not (
+        assume(lowest, ">=", 0, "the first element read") and assume(highest, "<=", length - 1, "the last element read")
+    ):
+        raise InputError(f"{reader} would read the elements {lowest} to {highest} of an input of {length} elements")
+
+
 def broadcast_shape(*shapes: Sequence[Any]) -> tuple[Any, ...]:
     """Of shapes of one rank: on each axis the first size that is not 1. An open size never counts as 1."""
     return tuple(next((size for size in sizes if size != 1), 1) for sizes in zip(*shapes, strict=True))
@@ -332,13 +342,7 @@ class Copy(ArrayProblem):
             output_dtype=dtype_name(self.output_dtype or self.dtype, "output_dtype"),
         )
         fields.integer("the number of sizes in shape", len(self.shape))
-        reaches = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
-        lowest, highest = (self.start + sum(side(0, reach) for reach in reaches) for side in (smaller, larger))
-        last = math.prod(self.input) - 1
-        if not (
-            assume(lowest, ">=", 0, "the first element read") and assume(highest, "<=", last, "the last element read")
-        ):
-            raise InputError(f"copy would read the elements {lowest} to {highest} of an input of shape {self.input}")
+        check_reach("copy", math.prod(self.input), self.shape, self.strides, self.start)
 
     @property
     def output_shape(self) -> tuple[int, ...]:

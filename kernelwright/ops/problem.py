@@ -332,6 +332,7 @@ def operators() -> dict[str, type[Problem]]:
         "upsample",
         "blocks",
         "arrays",
+        "attention",
         "averaging",
         "resample",
         "grid_sample",

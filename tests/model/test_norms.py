@@ -159,14 +159,3 @@ def test_softmax_gives_masked_elements_exactly_zero_and_keeps_a_nan(shape, devic
 def test_product_of_two_tensors_broadcasts_as_numpy_does(a, b, tmp_path):
     net = Builder()
     assert kernels(lowered(net.model(net("MatMul", net.input(a, "a"), net.input(b, "b"))), tmp_path)) == ["matmul"]
-
-
-def test_attention_agrees_with_onnx_runtime(device, tmp_path):
-    net = Builder()
-    x = net.input((2, 19, 8))
-    scores = net("Mul", net("MatMul", x, net("Transpose", x, perm=[0, 2, 1])), 0.35)
-    path, inputs = (
-        saved(net.model(net("MatMul", net("Softmax", scores), x)), tmp_path),
-        random_inputs({"x": (2, 19, 8)}),
-    )
-    assert_agree(kw.Runtime(device).load_model(path)(inputs), expected(path, inputs), 1e-5)

@@ -7,7 +7,7 @@ from kernelwright.ops.recurrent import DIRECTIONS, FUNCTIONS, GATES
 from kernelwright.ops.reduction import OPERATIONS
 from kernelwright.ops.sizes import symbol
 from kernelwright.ops.windows import dense_strides
-from tests.support import indexing, sampling
+from tests.support import attention, indexing, sampling
 
 _NUMBERS = {"leaky_relu": [[0.1], [10.0]], "clip": [[0, 6], [-0.5, 1e99]], "hard_sigmoid": [[0.2, 0.5]], "elu": [[1.5]]}
 _SMOOTH = ("add", "sub", "mul", "div", "min", "max", "sqrt", "exp", "erf", "tanh", "sigmoid", "softplus", "abs", "relu")
@@ -149,6 +149,7 @@ def _recurrent(rng):
 
 ARRAY_DRAWERS = {
     "resample": sampling.resample,
+    "attention": attention.draw,
     "elementwise": _elementwise,
     "concat": _concat,
     "pad": _pad,
@@ -170,6 +171,8 @@ def opened(rng, problem):
         return indexing.opened(rng, problem)
     if problem.op in ("resample", "grid_sample"):
         return sampling.opened(rng, problem)
+    if problem.op == "attention":
+        return attention.opened(rng, problem)
     rank, constants = len(problem.input), getattr(problem, "constant_shapes", ())
     whole = problem.output_shape if problem.op == "elementwise" else problem.input
     free = [axis for axis in range(rank) if all(shape[axis] == 1 for shape in constants) and rng.random() < 0.7]

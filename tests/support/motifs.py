@@ -331,6 +331,17 @@ def spelled_out_norm(net, x):
     return net("Add", net("Mul", y, scale), bias) if net.chance(0.6) else y
 
 
+def attention(net, x):
+    """Over the last axis but one. The scores are scaled to stay small, as a trained layer's do."""
+    need(len(shape := net.shape(x)) > 1 and net.peak(x) > 0)
+    axes, q = list(range(len(shape))), net("Div", x, net.peak(x))
+    scores = net("MatMul", q, net("Transpose", net("Tanh", x), perm=axes[:-2] + axes[:-3:-1]))
+    scores = net("Mul", scores, shape[-1] ** -0.5)
+    if not net.open_sizes and net.chance(0.4):
+        scores = net("Add", scores, net.random(shape[-2], shape[-2]))
+    return net("MatMul", net("Softmax", scores, axis=-1), x)
+
+
 def product(net, x):
     need(shape := net.shape(x))
     columns = net.pick(1, 3, 8, shape[-1])
@@ -461,7 +472,7 @@ def tokens(net, x):
 MOTIFS = {
     **{block: 5, join_branches: 5, activation: 3, with_constant: 3, view: 3, convolution: 2, formula: 2, reshape: 2},
     **dict.fromkeys((concat, pooling, reduction, norm, spelled_out_norm, softmax, product), 1.5),
-    **dict.fromkeys((transposed_convolution, batch_norm, unpooling, resize, blocks, pad), 1),
+    **dict.fromkeys((attention, transposed_convolution, batch_norm, unpooling, resize, blocks, pad), 1),
     **dict.fromkeys((recurrent, modulated_convolution), 1),
 }
 OPEN_MOTIFS = MOTIFS | {skip_connection: 8, computed_size: 6, tokens: 2}

@@ -36,6 +36,22 @@ INLINE vfloat exp_nonpositive(vfloat v) {
     const vfloat r = v - n * 0.693359375f + n * 2.12194440e-4f, power = (vfloat)((vuint)shifted << 23);
     return power * (1 + r * (0.9999997f + r * (0.4999915f + r * (0.1666764f + r * (0.04189785f + r * 0.008290248f)))));
 }
+/* 2^v for v <= 0. Minus infinity gives exactly 0. */
+INLINE vfloat exp2_nonpositive(vfloat v) {
+    % if target.has("avx512dq"):
+        /* The first instruction gives v - floor(v), and the second multiplies by 2^floor(v). */
+        vfloat r;
+        __asm__("vreduceps $9, %1, %0" : "=v"(r) : "v"(v));
+        r = 1 + r * (0.6931513f + r * (0.24016444f + r * (0.055799935f + r * (0.009017f + r * 0.0018671445f))));
+        __asm__("vscalefps %1, %0, %0" : "+v"(r) : "v"(v));
+        return r;
+    % else:
+        v = larger(splat(-127), v);
+        const vfloat shifted = v + (0x1.8p23f + 127), r = v - (shifted - (0x1.8p23f + 127));
+        const vfloat high = 0.05550734f + r * (0.009671518f + r * 0.0013264735f);
+        return (vfloat)((vuint)shifted << 23) * (1 + r * (0.693147f + r * (0.24022242f + r * high)));
+    % endif
+}
 INLINE vfloat sigmoid_lanes(vfloat v) { return 1 / exp_minus_one_plus(-v, 2); }
 INLINE vfloat tanh_lanes(vfloat v) {
     const vfloat grown = exp_minus_one(2 * v);

@@ -1,0 +1,48 @@
+"""Attention in one pass over the keys.
+
+Each query keeps the highest score so far, the total of its weights, and the weighted sum of values. A block of keys
+that raises the highest score shrinks the other two to match. Vectors run along the queries in both languages, so none
+of this crosses lanes, and a head of any depth and width fills them.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+from kernelwright.gen.expressions import Expr, coordinates, offset
+from kernelwright.gen.strides import merge_axes
+from kernelwright.ops.attention import Attention, Operand
+
+
+class Matrix(NamedTuple):
+    """An operand or the result, for the product that a template has numbered `batch`."""
+
+    name: str
+    dtype: str
+    start: Expr
+    row_stride: Any
+    column_stride: Any
+
+    @classmethod
+    def of(cls, operand: Operand) -> "Matrix":
+        sizes, (strides,) = merge_axes(operand.shape[:-2], [operand.strides[:-2]])
+        start = offset(coordinates("batch", sizes), strides, operand.start)
+        return cls(operand.name, operand.dtype, start, *operand.strides[-2:])
+
+    def at(self, row: Any, column: Any) -> Expr:
+        """An element's place, counted from the matrix's start."""
+        return offset((row, column), (self.row_stride, self.column_stride))
+
+
+def shared_context(problem: Attention) -> dict[str, Any]:
+    """What both templates need.
+
+    Kernels raise 2 rather than e, so differences of scores are multiplied by log₂ e: that is `exponent_scale`. Where no
+    formula needs the true scores, the queries take that factor instead.
+    """
+    exponent_scale = math.log2(math.e) if problem.formula else 1
+    return {
+        "matrices": {operand.name: Matrix.of(operand) for operand in (*problem.operands, problem.result)},
+        "others": [Matrix.of(operand) for operand in problem.operands[3:]],
+        "query_scale": problem.scale * math.log2(math.e) / exponent_scale,
+        "exponent_scale": exponent_scale,
+    }
