@@ -1,8 +1,10 @@
 """Sampling at the coordinates in a grid. A pixel's taps are found once, and then serve many of its channels.
 
-In C a task finds the taps of a block of pixels, in vectors. In NCHW it then gathers the block from one channel after
-another, and in NHWC it sums each pixel in vectors along the channels. In OpenCL a work item takes a few channels of one
-pixel, and neighbouring work items store neighbouring elements.
+In C a task finds the taps of a block of pixels, in vectors. In NHWC it then sums each pixel in vectors along the
+channels. In NCHW it takes one channel after another, and fills vectors with scalar loads of two adjacent inputs: many
+x86 processors run their gather instruction several times slower than that.
+
+In OpenCL a work item takes a few channels of one pixel, and neighbouring work items store neighbouring elements.
 """
 
 import math
@@ -13,6 +15,7 @@ from kernelwright.gen.algorithm import Algorithm, Blueprint, Space
 from kernelwright.gen.expressions import Expr
 from kernelwright.gen.kernel import Launch, Params, ceil_div, round_up
 from kernelwright.gen.target import Target
+from kernelwright.ops.dtypes import DTYPES
 from kernelwright.ops.grid_sample import CUBIC_A, FAR, GridSample
 from kernelwright.ops.sizes import Extent, typical
 from kernelwright.ops.windows import dense_strides
@@ -79,7 +82,8 @@ class Blocks(Algorithm[GridSample]):
 
     def blueprint(self, problem: GridSample, target: Target, params: Params) -> Blueprint:
         blocks = ceil_div(math.prod(problem.size), params["block"])
-        context = {"blocks": blocks, "gathers": problem.dtype == "f32" and target.has("avx2")}
+        loads_pairs = problem.layout == "NCHW" and problem.mode != "nearest"
+        context = {"blocks": blocks, "pair_bits": 16 * DTYPES[problem.dtype].itemsize if loads_pairs else None}
         launch = Launch(problem.op, ("x", "grid", "y"), ("y",), (problem.input[0] * blocks,))
         return Blueprint("sampling/grid_blocks.mako", context | _context(problem), (launch,))
 

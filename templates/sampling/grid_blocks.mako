@@ -1,5 +1,5 @@
 ## Grid sampling in C, a block of pixels at a time. See gen/sampling/grid.py.
-<%! from kernelwright.gen.dialects.simd import even_lanes, listed %>
+<%! from kernelwright.gen.dialects.simd import even_lanes, listed, zipped_lanes %>
 <%namespace name="taps" file="taps.mako"/>
 <% vectors = dialect.vectors(lanes) %>
 <%include file="${dialect.vocabulary}" args="lanes=lanes, functions=True"/>
@@ -15,6 +15,7 @@ ${load_coordinates()}
 % if problem.layout == "NHWC":
     ${sum_along_channels()}
 % else:
+    ${sum_pairs() if pair_bits else pick_nearest()}
     ${sum_along_pixels()}
 % endif
 
@@ -35,6 +36,10 @@ ${dialect.begin(problem.op)}
             ${taps.numbered("number")}
             block.offsets[at / LANES][number] = found.offset, block.weights[at / LANES][number] = found.weight;
         }
+        % if pair_bits:
+            for (int number = 0; number < TAPS; number += 2)
+                pair_up(SIZES, &block.offsets[at / LANES][number], &block.weights[at / LANES][number]);
+        % endif
     }
 
     /* Sum them. */
@@ -93,43 +98,68 @@ ${begin_sum_block()}
 </%def>
 
 <%def name="sum_along_pixels()">
-/* The values at these offsets, and zero where an offset is negative. */
-INLINE vfloat gather(const value *x, vint offsets) {
-    vfloat v = {0};
-    % if gathers:
-        ${gather_instruction()}
-    % else:
-        raw_${problem.dtype} raw = {0};
-        #pragma GCC unroll 16
-        for (int lane = 0; lane < LANES; lane++) raw[lane] = x[MAX(offsets[lane], 0)];
-        v = pick(offsets < 0, v, widen_${problem.dtype}(raw));
-    % endif
-    return v;
-}
-
 ${begin_sum_block()}
     for (int channel = 0; channel < CHANNELS; channel++) {
+        /* A plane of one pixel has no pair to load. */
+        const value lone[2] = {x[channel * AREA]}, *plane = AREA > 1 ? x + channel * AREA : lone;
         for (int at = 0; at < count; at += LANES) {
-            vfloat sum = {0};
-            #pragma GCC unroll 8
-            for (int number = 0; number < TAPS; number++) {
-                const vfloat values = gather(x + channel * AREA, block->offsets[at / LANES][number]);
-                sum += values * block->weights[at / LANES][number];
-            }
+            const vfloat sum = sum_pixels(plane, block->offsets[at / LANES], block->weights[at / LANES]);
             store_${problem.dtype}(y + (channel * PIXELS + first + at), sum, count - at);
         }
     }
 }
 </%def>
 
-## It reads only the lanes whose mask has its sign bit set, and clears the mask.
-<%def name="gather_instruction()">
-    % if lanes == 16:
-        uint16_t mask;
-        __asm__("vpmovd2m %1, %0" : "=Yk"(mask) : "v"(~offsets));
-        __asm__("vgatherdps (%2, %3, 4), %0%{%1%}" : "+&v"(v), "+Yk"(mask) : "r"(x), "v"(offsets) : "memory");
-    % else:
-        vint mask = ~offsets;
-        __asm__("vgatherdps %1, (%2, %3, 4), %0" : "+&x"(v), "+&x"(mask) : "r"(x), "x"(offsets) : "memory");
-    % endif
+<%def name="pick_nearest()">
+INLINE vfloat sum_pixels(const value *plane, const vint *offsets, const vfloat *weights) {
+    const int *at = (const int *)offsets;
+    const raw_${problem.dtype} raw = {
+        % for lane in range(lanes):
+            plane[MAX(at[${lane}], 0)],
+        % endfor
+    };
+    return pick(offsets[0] < 0, splat(0), widen_${problem.dtype}(raw) * weights[0]);
+}
+</%def>
+
+<%def name="sum_pairs()">
+/* Two taps that follow one another along x read one pair of adjacent inputs, wherever the padding puts them. This gives
+ * the first tap the pair's offset. The weights become those of the pairs, for the lower and the upper half of the
+ * pixels. */
+INLINE void pair_up(SIZES_PARAMETER, vint *offsets, vfloat *weights) {
+    const vint a = offsets[0], b = offsets[1], last = splat_int(MAX(AREA - 2, 0));
+    vint start = pick_int((vuint)a < (vuint)b, a, b);
+    offsets[0] = start = pick_int((vuint)start < (vuint)last, start, last);
+    const vfloat left = pick(a == start, weights[0], splat(0)) + pick(b == start, weights[1], splat(0));
+    const vfloat right = pick(a == start + 1, weights[0], splat(0)) + pick(b == start + 1, weights[1], splat(0));
+    % for half in (0, 1):
+        weights[${half}] = SHUFFLE(vint, left, right, ${listed(zipped_lanes(lanes, half))});
+    % endfor
+}
+
+typedef uint${pair_bits}_t pair;
+typedef pair vpairs __attribute__((vector_size(sizeof(raw_${problem.dtype}))));
+INLINE pair pair_at(const value *from) { pair p; memcpy(&p, from, sizeof p); return p; }
+
+/* The pairs of half a vector of pixels, weighted. An input that no tap reads adds nothing, even if it is not finite. */
+INLINE vfloat weighted_pairs(const value *plane, const int *offsets, vfloat weights) {
+    const vpairs pairs = {
+        % for lane in range(lanes // 2):
+            pair_at(plane + offsets[${lane}]),
+        % endfor
+    };
+    return pick(weights != 0, widen_${problem.dtype}((raw_${problem.dtype})pairs), splat(0)) * weights;
+}
+
+INLINE vfloat sum_pixels(const value *plane, const vint *offsets, const vfloat *weights) {
+    vfloat lower = {0}, upper = {0};
+    #pragma GCC unroll 2
+    for (int number = 0; number < TAPS; number += 2) {
+        const int *starts = (const int *)&offsets[number];
+        lower += weighted_pairs(plane, starts, weights[number]);
+        upper += weighted_pairs(plane, starts + LANES / 2, weights[number + 1]);
+    }
+    return SHUFFLE(vint, lower, upper, ${listed(even_lanes(lanes))})
+        + SHUFFLE(vint, lower, upper, ${listed(lane + 1 for lane in even_lanes(lanes))});
+}
 </%def>
