@@ -22,6 +22,7 @@ from kernelwright.ops.averaging import AveragePool
 from kernelwright.ops.dtypes import DTYPES, constant_dtype, converted
 from kernelwright.ops.grid_sample import GridSample
 from kernelwright.ops.resample import Resample
+from kernelwright.ops.resized_argmax import MAX_PLANES, ResizedArgMax
 from kernelwright.ops.sizes import Extent, Size, UndecidedError, typical
 
 
@@ -116,6 +117,7 @@ class _Lowering:
                 self.values[result] = self._in_terms_of(values[0], shape).viewed(shape, axes, steps, starts)
             case Layer():
                 layout = self._layer_layout(node, values)
+                dtype = dtype if self.graph.is_float(result) else self._input_dtypes(node)[0]
                 problem = node.problem.replace(layout=layout, dtype=dtype)
                 self._emit(node, problem, node.operands, values, order_of(layout, len(shape)))
             case Operation(problem=Resample() as resample):
@@ -187,6 +189,8 @@ class _Lowering:
         if rank == 2:  # a matrix has a row for each pixel
             return "NHWC"
         order = order_of(layout, rank)
+        if isinstance(layer.problem, ResizedArgMax) and layer.problem.input[1] > MAX_PLANES:
+            return "NHWC"
         # Pooling in either layout costs less than a copy to the other.
         if layer.any_layout or (isinstance(layer.problem, AveragePool | MaxPool) and len(layer.outputs) == 1):
             return layout if self._fewest_copies(values, [order, None]) == order else "NCHW"

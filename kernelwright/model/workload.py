@@ -18,6 +18,7 @@ from kernelwright.model.onnx_file import ModelSource, source_name
 from kernelwright.model.onnx_import import import_model
 from kernelwright.model.onnx_refusals import refusal
 from kernelwright.model.precision import choose_dtypes, narrow_kernels
+from kernelwright.model.resized_argmax import merge_resizes_with_argmax
 from kernelwright.ops import Problem, fields
 from kernelwright.ops.dtypes import FLOATS, dtype_name
 from kernelwright.ops.problem import LAYOUTS
@@ -104,4 +105,5 @@ def read_model(
     fold(graph)
     fuse(graph)
     narrow_kernels(graph)
+    merge_resizes_with_argmax(graph)
     return ModelWorkload(Path(source_name(source)).name, graph, dtype, faults + blocked)

@@ -85,7 +85,7 @@ class Indexing(ArrayProblem):
         places = rng.integers(-lengths, lengths, tensor.shape)
         high = 1 << 8 * dtype.itemsize - 2
         outside = [lengths, -lengths - 1, places + high, np.full_like(places, -2 * high)]
-        kinds = rng.integers(0, 100, tensor.shape)
+        kinds = (rng.permutation(tensor.size).reshape(tensor.shape) - 4) % 100  # any eight have all of them
         return np.select([kinds == kind for kind in range(len(outside))], outside, places).astype(dtype)
 
     def _offsets(self, indices: Array, window: Window) -> Array:

@@ -16,6 +16,8 @@ from kernelwright.ops.reduction import MAX_SEARCHED, SEARCHES
 from kernelwright.ops.upsample import Upsample
 from kernelwright.ops.windows import LazyArray, Window, WindowedReference
 
+# Kernels read all of a pixel's channels together. In NCHW, more planes than this evict one another from a cache.
+MAX_PLANES = 32
 # In test data the best score leads by this much, which is far more than f32's rounding.
 _MARGIN = 1e-5
 
@@ -26,6 +28,7 @@ class ResizedArgMax(Upsample):
 
     op: ClassVar[str] = "resized_argmax"
     dtypes: ClassVar[tuple[str, ...]] = FLOATS
+    takes_volumes: ClassVar[bool] = False
 
     operation: str = "argmax"
 
@@ -40,7 +43,7 @@ class ResizedArgMax(Upsample):
         return resize.mode in ("nearest", "bilinear") and len(resize.input) == 4 and resize.input[1] <= MAX_SEARCHED
 
     @property
-    def output(self) -> tuple[int, int, int, int]:
+    def output(self) -> tuple[int, ...]:
         n, _, h, w = super().output
         return n, 1, h, w
 

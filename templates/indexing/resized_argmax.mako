@@ -29,19 +29,19 @@ INLINE vfloat best_channels(SIZES_PARAMETER, GLOBAL const element *x, const side
         const vfloat lower_left = lower * left, lower_right = lower * right;
     % endif
     const vfloat lowest = ${vectors.splat(f"-{dialect.infinity}")};
-    vfloat least = -lowest, best = ${vectors.splat("0.0f")}, channel = best;
+    vfloat most = lowest, best = ${vectors.splat("0.0f")}, channel = best;
     for (int i = 0; i < CHANNELS; i++, channel += 1.0f) {
         GLOBAL const element *above = x + i * CHANNEL_STEP + rows->near;
         % if problem.mode == "bilinear":
             GLOBAL const element *below = x + i * CHANNEL_STEP + rows->far;
-            vfloat cost = score(above, columns->near) * upper_left + score(above, columns->far) * upper_right +
+            const vfloat cost = score(above, columns->near) * upper_left + score(above, columns->far) * upper_right +
                 score(below, columns->near) * lower_left + score(below, columns->far) * lower_right;
         % else:
-            vfloat cost = ${sign}score(above, columns->near);
+            const vfloat cost = ${sign}score(above, columns->near);
         % endif
-        cost = ${vectors.call("larger", "cost", "lowest")}; /* so that a NaN wins */
-        best = ${vectors.pick("cost <= least" if search.last else "cost < least", "channel", "best")};
-        least = ${vectors.pick("cost < least", "cost", "least")};
+        const vfloat key = -${vectors.call("larger", "cost", "lowest")}; /* For a NaN it is infinity. */
+        best = ${vectors.pick("key >= most" if search.last else "key > most", "channel", "best")};
+        most = ${vectors.call("larger", "key", "most")};
     }
     return best;
 }

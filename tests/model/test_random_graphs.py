@@ -7,8 +7,8 @@ import pytest
 import kernelwright as kw
 from kernelwright.model.onnx_import import CONVERTERS
 from kernelwright.model.workload import read_model
-from tests.support.graphs import RandomGraph, distance
-from tests.support.models import expected, reference_outputs, saved
+from tests.support.graphs import OPSETS, RandomGraph, distance
+from tests.support.models import expected, onnx, reference_outputs, saved
 from tests.support.motifs import MOTIFS, OPEN_MOTIFS
 
 MODES = {"f32": {"dtype": "f32"}, "f16": {"dtype": "f16"}, "f16-wide": {"dtype": "f16", "wide": True}}
@@ -41,7 +41,7 @@ def test_lowered_graph_agrees_with_onnx_runtime(mode, seed, tmp_path):
 
 def test_graphs_hold_every_operator_that_is_converted():
     """A new converter needs a motif."""
-    wanted, seeds = set(CONVERTERS), iter(range(2000))
+    wanted, seeds = {op for op in CONVERTERS if onnx.defs.has(op, max(OPSETS))}, iter(range(2000))
     while wanted and (seed := next(seeds, None)) is not None:
         wanted -= {node.op_type for node in RandomGraph(seed, MOTIFS, ("f32", "f16")[seed % 2]).nodes}
     assert not wanted

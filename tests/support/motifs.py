@@ -7,6 +7,7 @@ import math
 
 import numpy as np
 
+from tests.support import indexing_motifs
 from tests.support.graphs import need
 from tests.support.models import onnx
 
@@ -15,7 +16,7 @@ ACTIVATIONS = {
     **dict.fromkeys(("Relu", "Sigmoid", "Tanh", "Abs", "Neg", "Erf", "Softplus", "Elu", "Selu", "HardSigmoid"), 11),
     **{"LeakyRelu": 11, "Identity": 11, "Dropout": 11, "HardSwish": 14, "Mish": 18, "Gelu": 20, "Swish": 24},
 }
-REDUCTIONS = ("ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin", "ReduceL2")
+REDUCTIONS = ("ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin", "ReduceL1", "ReduceL2", "ReduceLogSumExp")
 
 
 def _axis(net, x):
@@ -276,13 +277,16 @@ def reduction(net, x):
     need(rank := len(net.shape(x)))
     axes = net.draw.sample(range(rank), min(rank, net.pick(1, 1, 2, 3)))
     axes = [axis - net.pick(0, rank) for axis in axes]
-    return _with_axes(net, net.pick(*REDUCTIONS), x, axes, keepdims=net.pick(0, 1, 1))
+    op = net.pick(*REDUCTIONS) if net.chance(0.8) else net.pick("ReduceSumSquare", "ReduceProd", "ReduceLogSum")
+    x = x if op in REDUCTIONS else net("Add", net("Sigmoid", x), 0.5)
+    return _with_axes(net, op, x, axes, keepdims=net.pick(0, 1, 1))
 
 
 def softmax(net, x):
     axis = _axis(net, x)
     if net.chance(0.75):
-        return net("Softmax", x, **{} if len(net.shape(x)) > 1 and net.chance(0.3) else {"axis": axis})
+        op = net.pick("Softmax", "Softmax", "LogSoftmax")
+        return net(op, x, **{} if len(net.shape(x)) > 1 and net.chance(0.3) else {"axis": axis})
     powers = net("Exp", net("Sub", x, _with_axes(net, "ReduceMax", x, [axis])))
     return net("Div", powers, _with_axes(net, "ReduceSum", powers, [axis]))
 
@@ -474,5 +478,6 @@ MOTIFS = {
     **dict.fromkeys((concat, pooling, reduction, norm, spelled_out_norm, softmax, product), 1.5),
     **dict.fromkeys((attention, transposed_convolution, batch_norm, unpooling, resize, blocks, pad), 1),
     **dict.fromkeys((recurrent, modulated_convolution), 1),
+    **indexing_motifs.MOTIFS,
 }
 OPEN_MOTIFS = MOTIFS | {skip_connection: 8, computed_size: 6, tokens: 2}
