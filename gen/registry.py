@@ -61,7 +61,8 @@ ALGORITHMS: list[tuple[str, tuple[str, ...], tuple[str, ...]]] = [
     ("attention.c.Panels", ("attention",), C),
     ("attention.opencl.Tiled", ("attention",), OPENCL),
     ("matmul.c.Blocked", ("matmul",), C),
-    ("matmul.opencl.Direct", ("matmul",), OPENCL),
+    ("matmul.direct.Direct", ("matmul",), OPENCL),
+    ("matmul.tiled.Tiled", ("matmul",), OPENCL),
     ("recurrent.c.Slices", ("recurrent",), C),
     ("recurrent.opencl.Slices", ("recurrent",), OPENCL),
 ]

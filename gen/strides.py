@@ -1,9 +1,10 @@
 """Walking several arrays together, where some of them broadcast."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from kernelwright.gen.expressions import Expr, Term, coordinates, offset
+from kernelwright.ops.operands import Operand
 from kernelwright.ops.windows import dense_strides
 
 
@@ -28,3 +29,23 @@ def broadcast_index(index: Term, whole: Sequence[Any], shape: Sequence[Any]) -> 
     """Where an array of `shape` has the element that broadcasting puts at `index` in an array of the shape `whole`."""
     sizes, (strides,) = merge_axes(whole, [broadcast_strides(shape)])
     return offset(coordinates(index, sizes), strides)
+
+
+class Matrix(NamedTuple):
+    """An operand or the result, for the product that a template has numbered `batch`."""
+
+    name: str
+    dtype: str
+    start: Expr
+    row_stride: Any
+    column_stride: Any
+
+    @classmethod
+    def of(cls, operand: Operand) -> "Matrix":
+        sizes, (strides,) = merge_axes(operand.shape[:-2], [operand.strides[:-2]])
+        start = offset(coordinates("batch", sizes), strides, operand.start)
+        return cls(operand.name, operand.dtype, start, *operand.strides[-2:])
+
+    def at(self, row: Any, column: Any) -> Expr:
+        """An element's place, counted from the matrix's start."""
+        return offset((row, column), (self.row_stride, self.column_stride))

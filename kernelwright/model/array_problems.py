@@ -10,7 +10,6 @@ from kernelwright.model.graph import (
     Chain,
     Join,
     LogSoftmax,
-    MatMul,
     Node,
     Norm,
     Normalization,
@@ -19,7 +18,7 @@ from kernelwright.model.graph import (
     Shape,
 )
 from kernelwright.model.views import Order, Strided, order_of, permuted
-from kernelwright.ops import Problem, Tensor, arrays, attention, matmul, reduction
+from kernelwright.ops import Problem, Tensor, arrays, attention, reduction
 from kernelwright.ops.dtypes import constant_dtype
 from kernelwright.ops.sizes import typical
 
@@ -29,8 +28,6 @@ _MAX_SET_COLUMNS = 256
 
 def memory_orders(node: Node, first: Strided, layout: str) -> list[Order]:
     """The orders in which the node's kernel can take its arrays, the preferred one first."""
-    if isinstance(node, MatMul):
-        return [None]
     orders = [order_of(layout, len(first.shape)), None]
     if not isinstance(node, Reduce | Normalization) or (isinstance(node, Normalization) and node.groups):
         return orders
@@ -63,8 +60,6 @@ def array_problem(
             before, after = permuted(node.before, order), permuted(node.after, order)
             operands = {"fill": node.fill} if node.mode == "constant" else {}
             return arrays.Pad(input=first, dtype=dtype, before=before, after=after, mode=node.mode), operands
-        case MatMul():
-            return matmul.MatMul(input=first, dtype=dtype, other=others[0]), {}
         case Reduce():
             axes = _positions(node.axes, order)
             dtype = input_dtypes[0] if node.operation in reduction.SEARCHES else dtype

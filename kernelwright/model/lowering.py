@@ -13,10 +13,23 @@ from typing import Any
 
 from kernelwright.errors import InputError
 from kernelwright.model.array_problems import array_problem, attention_problem, memory_orders
-from kernelwright.model.graph import Attention, Cast, Chain, Graph, Layer, Node, Operation, Port, Reshape, Shape, View
+from kernelwright.model.graph import (
+    Attention,
+    Cast,
+    Chain,
+    Graph,
+    Layer,
+    MatMul,
+    Node,
+    Operation,
+    Port,
+    Reshape,
+    Shape,
+    View,
+)
 from kernelwright.model.network import Network, Step
 from kernelwright.model.views import Order, Strided, order_of, permuted
-from kernelwright.ops import MaxPool, Problem, Tensor, Upsample
+from kernelwright.ops import MaxPool, Problem, Tensor, Upsample, matmul
 from kernelwright.ops.arrays import Copy
 from kernelwright.ops.averaging import AveragePool
 from kernelwright.ops.dtypes import DTYPES, constant_dtype, converted
@@ -133,11 +146,27 @@ class _Lowering:
                 self._add_kernel(node, problem, {}, buffers, order)
             case Operation():
                 self._emit(node, self._in_chosen_dtype(node), node.operands, values, None)
+            case MatMul():
+                self._multiply(node, values, dtype)
             case _:
                 values = [value.ranked(len(shape)) for value in values]
                 order = self._fewest_copies(values, memory_orders(node, values[0], self.network.layout))
                 shapes = [permuted(self.graph.sizes.simplest_shape(value.shape), order) or (1,) for value in values]
                 self._emit(node, *array_problem(node, shapes, order, dtype, self._input_dtypes(node)), values, order)
+
+    def _multiply(self, node: MatMul, values: Sequence[Strided], dtype: str) -> None:
+        """A factor is read where it lies, unless neither its rows nor its columns are contiguous."""
+        factors = [
+            value
+            if 1 in value.shape[-2:] or {0, 1}.intersection(value.strides[-2:])
+            else Strided.whole(self._dense(value, None, dtype), value.shape)
+            for value in values
+        ]
+        views = [value.view_of(self.network.buffers[value.buffer]) for value in factors]
+        dense = all(self._is_dense(x, None) and self.network.buffers[x.buffer].dtype == dtype for x in factors)
+        a, b = (self.graph.sizes.simplest_shape(value.shape) for value in factors)
+        problem = matmul.MatMul(input=a, other=b, dtype=dtype, views=None if dense else views)
+        self._add_kernel(node, problem, {}, [value.buffer for value in factors], None)
 
     def _input_dtypes(self, node: Node) -> list[str]:
         """As they are stored, for floats: a cast between those converts nothing until a kernel asks for it."""

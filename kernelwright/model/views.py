@@ -1,10 +1,11 @@
 """Tensors as strided views of buffers, and the orders in which their axes may lie in memory."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from kernelwright.gen.strides import merge_axes
 from kernelwright.model.graph import Shape
+from kernelwright.ops import Tensor
 from kernelwright.ops.sizes import typical
 from kernelwright.ops.windows import dense_strides
 
@@ -41,6 +42,11 @@ class Strided(NamedTuple):
         """Whether its elements follow one another in that order, with no gaps."""
         wanted = self.whole(self.buffer, self.shape, order).strides
         return all(size == 1 or a == b for size, a, b in zip(self.shape, self.strides, wanted, strict=True))
+
+    def view_of(self, buffer: Tensor) -> tuple[Any, ...]:
+        """As a problem's `views` have it; see ops/operands.py."""
+        strides = tuple(stride * (size != 1) for size, stride in zip(self.shape, self.strides, strict=True))
+        return buffer.dtype, buffer.size, self.start, strides
 
     def ranked(self, rank: int) -> "Strided":
         """With the leading axes that broadcasting implies."""

@@ -5,7 +5,7 @@ import pytest
 
 import kernelwright as kw
 from kernelwright.model.workload import read_model
-from tests.support.models import Builder, assert_agree, kernels, lowered, random_inputs, reference_outputs
+from tests.support.models import Builder, assert_agree, expected, kernels, lowered, random_inputs, reference_outputs
 
 EQUATIONS = [
     ("ij,jk", (3, 4), (4, 5)),
@@ -68,3 +68,21 @@ def test_constant_first_factor_is_a_convolution_that_needs_no_copy(shape, tmp_pa
     net = Builder()
     network = lowered(net.model(net("Relu", net("MatMul", net.random(5, 4), net.input(shape)))), tmp_path)
     assert len(network.problems) == 1 and kernels(network) == ["conv"]
+
+
+def test_transposed_and_sliced_factors_are_read_where_they_lie(device):
+    net = Builder()
+    heads = net("Reshape", net.input((2, "length", 24)), np.int64([2, -1, 3, 8]))
+    a, b = net.several("Split", 2, heads, axis=3)
+    model = net.model(net("MatMul", net("Transpose", a, perm=[0, 2, 1, 3]), net("Transpose", b, perm=[0, 2, 3, 1])))
+    loaded = kw.Runtime(device).load_model(model)
+    assert [problem.op for problem in loaded.problems] == ["matmul"]
+    for length in 1, 37:
+        feeds = {"x": net.random(2, length, 24)}
+        assert_agree(loaded(feeds), expected(model.SerializeToString(), feeds))
+
+
+def test_product_of_dense_factors_has_the_key_that_tables_know(tmp_path):
+    net = Builder()
+    (problem,) = lowered(net.model(net("MatMul", net.input((2, 3, 4)), net.input((4, 5), "b"))), tmp_path).problems
+    assert problem.to_dict() == {"op": "matmul", "input": [2, 3, 4], "dtype": "f32", "other": [1, 4, 5]}

@@ -121,11 +121,25 @@ def _normalization(rng):
     return fields | {"formula": steps, "others": shapes[constants:], "constant_shapes": shapes[:constants]}
 
 
+def _view(rng, shape):
+    """An operand of that shape, with its axes in any order. Now and then it has gaps, or runs backwards."""
+    axes = list(range(len(shape)))
+    order = rng.choice([axes, [*axes[:-2], *axes[:-3:-1]], rng.sample(axes, len(axes))])
+    gap, backwards = rng.choice([0, 0, 3]), rng.choice([*axes, *[None] * 8])
+    steps = dense_strides([shape[axis] + gap for axis in order])
+    strides = [steps[order.index(axis)] * (-1 if axis == backwards else 1) for axis in axes]
+    reaches = [(size - 1) * steps[order.index(axis)] for axis, size in enumerate(shape)]
+    start = gap + (0 if backwards is None else reaches[backwards])
+    return rng.choice(["f32", "f32", "f16"]), gap + sum(reaches) + 1, start, strides
+
+
 def _matmul(rng):
     batch = [rng.randint(1, 3) for _ in range(rng.randint(0, 2))]
     rows, depth, columns = (rng.choice([1, 8, rng.randint(1, 70), rng.randint(1, 300)]) for _ in range(3))
+    depth *= rng.choice([1, 1, 1, 10])
     a, b = ([size if rng.random() < 0.7 else 1 for size in batch] for _ in range(2))
-    return {"input": [*a, rows, depth], "other": [*b, depth, columns]}
+    shapes = {"input": [*a, rows, depth], "other": [*b, depth, columns]}
+    return shapes | ({"views": [_view(rng, shape) for shape in shapes.values()]} if rng.random() < 0.6 else {})
 
 
 def _recurrent(rng):
@@ -200,6 +214,7 @@ def opened(rng, problem):
         return problem.replace(input=[*sizes[:2], problem.input[2]])
     if problem.op == "matmul":
         columns = symbol("columns", problem.other[-1]) if rng.random() < 0.7 else problem.other[-1]
-        return problem.replace(input=sizes, other=[*alike(problem.other)[:-2], sizes[-1], columns])
+        shapes = {"input": sizes, "other": [*alike(problem.other)[:-2], sizes[-1], columns]}
+        return problem.replace(**shapes, views=problem.views and [_view(rng, shape) for shape in shapes.values()])
     others = {"others": list(map(alike, problem.others))} if hasattr(problem, "others") else {}
     return problem.replace(input=alike(problem.input), **others)

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from kernelwright.gen.algorithm import Algorithm, Blueprint, Space
 from kernelwright.gen.expressions import coordinates
 from kernelwright.gen.kernel import Launch, Params, ceil_div, round_up
-from kernelwright.gen.matmul import DEPTH_BLOCK, matrix_starts
+from kernelwright.gen.matmul import DEPTH_BLOCK, matrices, runs_down
 from kernelwright.gen.target import Target
 from kernelwright.ops.matmul import MatMul
 
@@ -40,18 +40,22 @@ class Direct(Algorithm[MatMul]):
         """A step's loads and products, for all work items; but a lone work item waits for each load."""
         problem = problem.at_typical_sizes
         rates, depth, items = target.rates, problem.sizes[1], math.prod(_tile_counts(problem, params))
-        instructions = params["rows"] * params["lanes"] + 4 * (params["rows"] + max(1, params["lanes"] / 2))
+        # Neighbours read a transposed `b` in different cache lines.
+        b_loads = 8 * params["lanes"] if runs_down(problem.operands[1]) else max(1, params["lanes"] / 2)
+        instructions = params["rows"] * params["lanes"] + 4 * (params["rows"] + b_loads)
         busy = items * depth * instructions / (rates.lanes * rates.clock * target.cores)
         return float(rates.launch + busy + depth * (rates.load_latency / 2 + instructions / rates.clock))
 
     def blueprint(self, problem: MatMul, target: Target, params: Params) -> Blueprint:
         counts, local = _tile_counts(problem, params), params["local"]
+        b = problem.operands[1]
         batch, row_tile, column_tile = coordinates("item", counts)
         launch = Launch("multiply", ("a", "b", "y"), ("y",), (round_up(math.prod(counts), local),), (local,))
         context = {
             "items": math.prod(counts),
             "block": DEPTH_BLOCK,
-            "starts": matrix_starts(problem),
+            **matrices(problem),
+            "aligned": b.strides[-1] == 1 and all(at % params["lanes"] == 0 for at in (b.start, *b.strides[:-1])),
             "place": {"batch": batch, "first_row": row_tile * params["rows"], "column": column_tile * params["lanes"]},
         }
-        return Blueprint("matmul/opencl.mako", context, (launch,))
+        return Blueprint("matmul/direct.mako", context, (launch,))
