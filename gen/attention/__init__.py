@@ -6,31 +6,10 @@ of this crosses lanes, and a head of any depth and width fills them.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
-from kernelwright.gen.expressions import Expr, coordinates, offset
-from kernelwright.gen.strides import merge_axes
-from kernelwright.ops.attention import Attention, Operand
-
-
-class Matrix(NamedTuple):
-    """An operand or the result, for the product that a template has numbered `batch`."""
-
-    name: str
-    dtype: str
-    start: Expr
-    row_stride: Any
-    column_stride: Any
-
-    @classmethod
-    def of(cls, operand: Operand) -> "Matrix":
-        sizes, (strides,) = merge_axes(operand.shape[:-2], [operand.strides[:-2]])
-        start = offset(coordinates("batch", sizes), strides, operand.start)
-        return cls(operand.name, operand.dtype, start, *operand.strides[-2:])
-
-    def at(self, row: Any, column: Any) -> Expr:
-        """An element's place, counted from the matrix's start."""
-        return offset((row, column), (self.row_stride, self.column_stride))
+from kernelwright.gen.strides import Matrix
+from kernelwright.ops.attention import Attention
 
 
 def shared_context(problem: Attention) -> dict[str, Any]:

@@ -11,8 +11,9 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from kernelwright.gen.algorithm import Algorithm, Blueprint, Space
-from kernelwright.gen.attention import Matrix, shared_context
+from kernelwright.gen.attention import shared_context
 from kernelwright.gen.kernel import Buffer, Launch, Params, ceil_div, even_share, round_up
+from kernelwright.gen.strides import Matrix
 from kernelwright.gen.target import Target
 from kernelwright.ops.attention import Attention
 from kernelwright.ops.sizes import bounds, typical

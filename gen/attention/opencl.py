@@ -10,10 +10,11 @@ import math
 from collections.abc import Iterable
 
 from kernelwright.gen.algorithm import Algorithm, Blueprint, Space
-from kernelwright.gen.attention import Matrix, shared_context
+from kernelwright.gen.attention import shared_context
 from kernelwright.gen.dialects.opencl_vectors import OpenCLVectors
 from kernelwright.gen.expressions import Expr, coordinates
 from kernelwright.gen.kernel import Launch, Params, ceil_div, even_share, round_up
+from kernelwright.gen.strides import Matrix
 from kernelwright.gen.target import Target
 from kernelwright.ops.attention import Attention
 

@@ -73,16 +73,12 @@ def attention_problem(
     node: Attention, shape: Shape, order: Shape, dtype: str, values: Sequence[Strided], buffers: Sequence[Tensor]
 ) -> Problem:
     """It reads its inputs where they lie in the network's `buffers`. `shape` and `order` are those of its result."""
-    views = []
-    for buffer, sizes, strides, start in values:
-        steps = [stride * (size != 1) for size, stride in zip(sizes, strides, strict=True)]
-        views.append((buffers[buffer].dtype, buffers[buffer].size, start, steps))
     return attention.Attention(
         input=(*shape[:-1], node.depth),
         dtype=dtype,
         keys=node.keys,
         width=shape[-1],
-        views=views,
+        views=[value.view_of(buffers[value.buffer]) for value in values],
         order=order,
         scale=node.scale,
         formula=node.formula or None,

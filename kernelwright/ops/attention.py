@@ -3,15 +3,16 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 
 from kernelwright.errors import InputError
 from kernelwright.ops import fields, windows
-from kernelwright.ops.arrays import ArrayProblem, check_reach, extents, integers
-from kernelwright.ops.dtypes import DTYPES, FLOATS, Array, Rng, dtype_name, float_tolerance
+from kernelwright.ops.arrays import ArrayProblem, check_reach, integers
+from kernelwright.ops.dtypes import DTYPES, FLOATS, Array, Rng, float_tolerance
 from kernelwright.ops.formula import Formula, checked_formula, finite, sample_operand
+from kernelwright.ops.operands import Operand, checked_views
 from kernelwright.ops.problem import Tensor
 from kernelwright.ops.windows import LazyArray, Window, WindowedReference
 
@@ -19,17 +20,6 @@ from kernelwright.ops.windows import LazyArray, Window, WindowedReference
 MAX_HEAD = 1024
 # Kernels add it to the number of a query, in 32 bits.
 MAX_DIAGONAL = 2**29
-
-
-class Operand(NamedTuple):
-    """A matrix for each product of the batch, as a view: element (i, j, …) is the array's start + i·strides[0] + …"""
-
-    name: str
-    shape: tuple[Any, ...]
-    dtype: str
-    length: Any  # of the array
-    start: Any
-    strides: tuple[Any, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,10 +61,7 @@ class Attention(ArrayProblem):
             raise InputError(f"order must name each of the result's {rank} axes once, not {self.order}")
         if self.score_formula.constants:
             raise InputError("attention's formula cannot have constants; give them as inputs")
-        count = 3 + len(self.score_formula.other_inputs)
-        if not fields.is_sequence(self.views) or len(self.views) != count:
-            raise InputError(f"views must be a list of {count}, for q, k, v and the formula, not {self.views!r}")
-        self._set(views=tuple(_checked_view(view, rank) for view in self.views))
+        self._set(views=checked_views(self.views, 3 + len(self.score_formula.other_inputs), rank))
         for operand in self.operands:
             check_reach(f"attention's {operand.name}", operand.length, operand.shape, operand.strides, operand.start)
         for operand in self.operands[:3]:
@@ -166,8 +153,7 @@ class Attention(ArrayProblem):
             if math.prod(rows) > 1 and math.prod(rows) * self.keys > windows.PIECE:
                 axis = next(axis for axis, size in enumerate(rows) if size > 1)
                 return np.concatenate([attend(half) for half in windows.halves(window, axis)], axis)
-            reads = zip(inputs, self.operands, self._reads(window), strict=True)
-            arrays = [x.take(of.start + windows.offsets(windows.positions(at), of.strides)) for x, of, at in reads]
+            arrays = list(map(Operand.read, self.operands, inputs, self._reads(window)))
             with np.errstate(all="ignore"):
                 return self._attend(arrays, window[-2]).astype(DTYPES[self.dtype].numpy)
 
@@ -185,15 +171,3 @@ class Attention(ArrayProblem):
         weights = np.exp(scores - scores.max(-1, keepdims=True))
         totals = weights.sum(-1, keepdims=True)
         return np.where(np.isnan(totals) & self.zero_masked_rows, 0, weights @ v / totals)
-
-
-def _checked_view(view: Any, rank: int) -> tuple[Any, ...]:
-    if not fields.is_sequence(view) or len(view) != 4:
-        raise InputError(f"each view must be a dtype, a length, a start and strides, not {view!r}")
-    dtype, length, start, strides = view
-    return (
-        dtype_name(dtype),
-        fields.extent("a view's length", length),
-        fields.extent("a view's start", start, 0),
-        extents("a view's strides", strides, rank, least=1 - 2**31),
-    )

@@ -69,9 +69,10 @@ ${dialect.begin("start")}
 % endfor
 
 /* Takes one vector of units of one sequence from the sums of a phase's gates to its new state. */
+## Oclgrind cannot run what a compiler makes of `restrict` in an inlined function.
 INLINE void cell(
     SIZES_PARAMETER,
-    ${",\n".join(dialect.parameters(cell_buffers, cell_writes))},
+    ${",\n".join(dialect.parameters(cell_buffers, cell_writes)).replace("restrict ", "")},
     int step, int phase, int direction, int row, int unit, const vfloat sums[GATES]) {
     const int time = TIME(step, direction), x_at = X_AT(time, direction, row) + unit;
     #define STATE(plane) (STATE_AT(plane, direction, row) + unit)
