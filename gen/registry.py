@@ -49,6 +49,7 @@ ALGORITHMS: list[tuple[str, tuple[str, ...], tuple[str, ...]]] = [
     ("sampling.resample.ResampleSweep", ("resample",), BOTH),
     ("sampling.grid.Blocks", ("grid_sample",), C),
     ("sampling.grid.Pixels", ("grid_sample",), OPENCL),
+    ("sampling.regions.RegionSweep", ("roi_align",), BOTH),
     ("reduction.c.Rows", REDUCTIONS, C),
     ("reduction.c.Columns", REDUCTIONS, C),
     ("reduction.opencl.Teams", REDUCTIONS, OPENCL),

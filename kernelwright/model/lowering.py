@@ -13,6 +13,7 @@ from typing import Any
 
 from kernelwright.errors import InputError
 from kernelwright.model.array_problems import array_problem, attention_problem, memory_orders
+from kernelwright.model.coordinates import coordinate_nodes
 from kernelwright.model.graph import (
     Attention,
     Cast,
@@ -47,6 +48,7 @@ class _Lowering:
     def __init__(self, graph: Graph, layout: str, dtype: str) -> None:
         self.graph, self.network = graph, Network(layout, dtype)
         self.readers, self.sizes = graph.readers(), graph.sizes.copy()
+        self.coordinates = coordinate_nodes(graph)
         self.counts: list[set[Extent]] = []  # each buffer's number of elements, in all the ways that it is written
         self.values: dict[str, Strided] = {}
         self.copies: dict[tuple[Strided, str], int] = {}
@@ -150,7 +152,8 @@ class _Lowering:
                 self._multiply(node, values, dtype)
             case _:
                 values = [value.ranked(len(shape)) for value in values]
-                order = self._fewest_copies(values, memory_orders(node, values[0], self.network.layout))
+                orders = memory_orders(node, values[0], self.network.layout)
+                order = self._fewest_copies(values, orders[::-1] if node in self.coordinates else orders)
                 shapes = [permuted(self.graph.sizes.simplest_shape(value.shape), order) or (1,) for value in values]
                 self._emit(node, *array_problem(node, shapes, order, dtype, self._input_dtypes(node)), values, order)
 

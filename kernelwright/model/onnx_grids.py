@@ -1,4 +1,4 @@
-"""ONNX's GridSample, and AffineGrid, which makes a grid for it."""
+"""ONNX's operators that sample at coordinates from the data, and AffineGrid, which makes such coordinates."""
 
 from typing import Any
 
@@ -10,6 +10,7 @@ from kernelwright.model.onnx_node import Converter, Source
 from kernelwright.ops import fields
 from kernelwright.ops.grid_sample import GridSample
 from kernelwright.ops.resample import Resample
+from kernelwright.ops.roi_align import RoiAlign
 from kernelwright.ops.sizes import Size, larger, smaller
 
 # Opset 20 dropped the "bi".
@@ -63,4 +64,27 @@ def affine_grid(node: Source, theta: str) -> str:
     return node.transposed(planes, (0, *range(2, rank + 2), 1))
 
 
-CONVERTERS: dict[str, Converter] = {"AffineGrid": affine_grid, "GridSample": grid_sample}
+def roi_align(node: Source, x: str) -> str:
+    """The kernel has the channels last."""
+    shape, rois, images = (node.shape(position) for position in range(3))
+    if (len(shape), len(images), rois[1:]) != (4, 1, (4,)):
+        raise InputError(
+            f"it needs images (N, C, H, W), rois (R, 4) and batch indices (R,), not {shape}, {rois}, {images}"
+        )
+    node.require(images[0], "==", rois[0], "to match its rois, the number of its batch indices")
+    name, options = "coordinate_transformation_mode", ("output_half_pixel", "half_pixel")
+    x = node.transposed(x, (0, 2, 3, 1))
+    problem = RoiAlign(
+        input=node.shape(x),
+        dtype=node.dtype,
+        regions=rois[0],
+        size=(node.attribute("output_height", 1), node.attribute("output_width", 1)),
+        operation="max" if fields.choice("mode", node.attribute("mode", "avg"), ("avg", "max")) == "max" else "mean",
+        scale=fields.shortest_decimal(node.attribute("spatial_scale", 1)),
+        samples=node.attribute("sampling_ratio", 0),
+        half_pixel=fields.choice(name, node.attribute(name, options[node.opset >= 16]), options) == "half_pixel",
+    )
+    return node.transposed(node.operation(problem, x, *node.inputs[1:])[0], (0, 3, 1, 2))
+
+
+CONVERTERS: dict[str, Converter] = {"AffineGrid": affine_grid, "GridSample": grid_sample, "RoiAlign": roi_align}

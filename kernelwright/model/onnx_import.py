@@ -20,6 +20,7 @@ from kernelwright.model import (
     onnx_attention,
     onnx_composites,
     onnx_constants,
+    onnx_deformable,
     onnx_einsum,
     onnx_formulas,
     onnx_grids,
@@ -66,7 +67,13 @@ CONVERTERS = (
     | onnx_indexing.CONVERTERS
     | onnx_selection.CONVERTERS
 )
-EXPANDERS = onnx_composites.EXPANDERS | onnx_loops.EXPANDERS | onnx_sequences.EXPANDERS | onnx_signals.EXPANDERS
+EXPANDERS = (
+    onnx_composites.EXPANDERS
+    | onnx_deformable.EXPANDERS
+    | onnx_loops.EXPANDERS
+    | onnx_sequences.EXPANDERS
+    | onnx_signals.EXPANDERS
+)
 
 # Constants up to this size may be shapes, axes or scales, whose values shape inference needs.
 _SHAPE_SIZED = 64

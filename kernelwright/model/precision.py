@@ -6,7 +6,7 @@ In an f32 network every float is f32. In a narrower one these stay in f32:
 - In any other file, what follows a Cast to float, up to the next convolution or the next tensor that was not cast.
 - A mean of squares, and the arithmetic on it. Most such means are part of a norm, and `norms` has taken those away.
 - A Gemm that scales by alpha, or an input by beta, and a product whose first factor is a constant beyond f16's range.
-- The arithmetic that makes a GridSample's coordinates, which in f16 would miss by a quarter of a pixel in 1,024.
+- The arithmetic that makes sampling coordinates, which in f16 would miss by a quarter of a pixel in 1,024.
 """
 
 import math
@@ -15,14 +15,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from kernelwright.model.coordinates import coordinate_nodes
 from kernelwright.model.graph import (
     Cast,
     Chain,
     Graph,
-    Join,
     MatMul,
     Node,
-    Operation,
     Pointwise,
     Reduce,
     Reshape,
@@ -30,8 +29,6 @@ from kernelwright.model.graph import (
     is_convolution,
 )
 from kernelwright.ops.dtypes import DTYPES, FLOATS
-from kernelwright.ops.grid_sample import GridSample
-from kernelwright.ops.resample import Resample
 from kernelwright.ops.sizes import Extent
 
 WIDE = "f32"
@@ -39,7 +36,7 @@ WIDE = "f32"
 
 def choose_dtypes(graph: Graph, dtype: str) -> None:
     """Replaces the file's dtypes by those to run in, and drops the casts that then change nothing."""
-    kinds = (_kept_wide_by_file, _statistics, _coordinates, _products) if DTYPES[dtype].is_narrow else ()
+    kinds = (_kept_wide_by_file, _statistics, coordinate_nodes, _products) if DTYPES[dtype].is_narrow else ()
     wide = {node for kind in kinds for node in kind(graph)}
     for node in graph.nodes:
         graph.dtypes |= dict.fromkeys(filter(graph.is_float, node.outputs), WIDE if node in wide else dtype)
@@ -86,20 +83,6 @@ def _statistics(graph: Graph) -> Iterator[Node]:
                 seen.add(near)
                 yield near
                 waiting += [*readers[near.outputs[0]], *map(producers.get, near.inputs)]
-
-
-def _coordinates(graph: Graph) -> set[Node]:
-    """The nodes from which a grid comes, back to the layers and the statistics."""
-    producers, found = graph.producers(), set[Node]()
-    waiting = [n.inputs[1] for n in graph.nodes if isinstance(n, Operation) and isinstance(n.problem, GridSample)]
-    while waiting:
-        node = producers.get(waiting.pop())
-        moves = isinstance(node, Pointwise | Reshape | View | Join | Cast)
-        resamples = isinstance(node, Operation) and isinstance(node.problem, Resample)
-        if node and (moves or resamples) and node not in found:
-            found.add(node)
-            waiting += node.inputs
-    return found
 
 
 def _products(graph: Graph) -> Iterator[Node]:

@@ -336,6 +336,7 @@ def operators() -> dict[str, type[Problem]]:
         "averaging",
         "resample",
         "grid_sample",
+        "roi_align",
         "reduction",
         "indexing",
         "scans",

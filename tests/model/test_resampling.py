@@ -151,6 +151,27 @@ def test_grid_sample(mode, shape, opset, padding, align_corners, tmp_path):
     assert [problem.op for problem in lowered(net.model(y), tmp_path).problems] == ["grid_sample"]
 
 
+@pytest.mark.parametrize(("groups", "offset_groups"), [(1, 1), (2, 3)])
+def test_deformable_convolution(groups, offset_groups, tmp_path):
+    net, geometry = Builder(opset=19), {"strides": [2, 1], "dilations": [1, 2], "pads": [1, 0, 1, 2]}
+    x, offsets = net.input((2, 6, 7, 9)), net.input((2, 12 * offset_groups, 4, 9), "offsets")
+    mask, weights = net.input((2, 6 * offset_groups, 4, 9), "mask"), net.random(4, 6 // groups, 3, 2)
+    y = net(
+        "DeformConv", x, weights, offsets, net.random(4), mask, group=groups, offset_group=offset_groups, **geometry
+    )
+    lowered(net.model(y), tmp_path)
+
+
+def test_wild_regions_read_inside_the_input(device):
+    net = Builder()
+    rois = np.float32([[0, 0, 2, 2]] * 3 + [[np.nan, 0, 2, 2], [-np.inf, 0, np.inf, 2], [1e9, 1e9, 3e38, 3e38]])
+    images = np.array([0, -1, 2**32, 0, 0, 0])
+    given = net.input((1, 2, 3, 5)), net.input(rois.shape, "rois"), net.input((6,), "images", onnx.TensorProto.INT64)
+    model = kw.Runtime(device).load_model(net.model(net("RoiAlign", *given)))
+    (y,) = model({"x": np.ones((1, 2, 3, 5), np.float32), "rois": rois, "images": images}).values()
+    assert y[:, 0].ravel().tolist() == [1, 0, 0, 0, 0, 0]
+
+
 def warp(net, x):
     """As RIFE does it: by a flow that a convolution gives."""
     flow = net("Mul", net.conv(x, 3, 2, 3), 0.3)
@@ -163,6 +184,14 @@ def test_a_flow_is_read_as_it_lies(tmp_path):
     for layout in ("NCHW", "NHWC"):
         *_, before, sampling = workload.network(layout).problems
         assert (before.op, sampling.op, sampling.planar_grid) == ("conv", "grid_sample", layout == "NCHW")
+
+
+def test_coordinates_that_are_stacked_last_are_not_transposed(tmp_path):
+    net = Builder()
+    x, flow = net.input(IMAGE), net.input((2, 2, 7, 9), "flow")
+    planes = (net("Unsqueeze", net("Mul", net("Gather", flow, axis, axis=1), 0.5), [3]) for axis in (0, 1))
+    network = lowered(net.model(net("GridSample", x, net("Concat", *planes, axis=3))), tmp_path)
+    assert all(problem.strides[-1] == 1 for problem in network.problems if problem.op == "copy")
 
 
 def test_coordinates_stay_in_f32_in_an_f16_network(tmp_path):

@@ -163,6 +163,7 @@ def _recurrent(rng):
 
 ARRAY_DRAWERS = {
     "resample": sampling.resample,
+    "roi_align": sampling.roi_align,
     "attention": attention.draw,
     "elementwise": _elementwise,
     "concat": _concat,
@@ -183,7 +184,7 @@ def opened(rng, problem):
     """An array problem with some of its axes open, where no constant runs along them."""
     if problem.op in indexing.DRAWERS:
         return indexing.opened(rng, problem)
-    if problem.op in ("resample", "grid_sample"):
+    if problem.op in ("resample", "grid_sample", "roi_align"):
         return sampling.opened(rng, problem)
     if problem.op == "attention":
         return attention.opened(rng, problem)

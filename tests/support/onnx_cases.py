@@ -324,6 +324,16 @@ def _images():
             case(X[:1, None, :2, :2], [[[[6, 2], [10, 18]]]], [1, 1, 5, 5], kernel_shape=[2, 2], strides=[2, 2]),
         ],
         "AffineGrid": each(floats(2, 2, 3), [2, 1, 3, 4], align_corners=[None, 1]),
+        "RoiAlign": each(
+            IMAGE,
+            np.float32([[0.3, 1.1, 4.2, 3.9], [-2.1, 0.4, 9.3, 7.7]]),
+            [1, 0],
+            mode=[None, "max"],
+            output_height=[2],
+            output_width=[None, 3],
+            sampling_ratio=[None, 2],
+            spatial_scale=[None, 0.5],
+        ),
         "GridSample": [
             *each(IMAGE, floats(2, 3, 4, 2), align_corners=[None, 1], padding_mode=[None, "border", "reflection"]),
             case(IMAGE, floats(2, 3, 4, 2), mode="nearest"),

@@ -38,6 +38,18 @@ def grid_sample(rng):
     }
 
 
+def roi_align(rng):
+    return {
+        "input": [rng.randint(1, 3), rng.randint(1, 30), rng.randint(1, 30), rng.choice([1, 16, rng.randint(1, 40)])],
+        "regions": rng.randint(4, 20),
+        "size": [rng.randint(1, 7), rng.randint(1, 7)],
+        "operation": rng.choice(["mean", "max"]),
+        "scale": rng.choice([1.0, 0.25]),
+        "samples": rng.choice([0, 0, 1, 2]),
+        "half_pixel": rng.random() < 0.5,
+    }
+
+
 def in_volumes(draw):
     """The drawer of a pooling or a resize, with a depth added to some of its problems."""
 
@@ -62,6 +74,8 @@ def opened(rng, problem):
         return [symbol(f"{name}{i}", n) if rng.random() < 0.7 else n for i, n in enumerate(sizes)]
 
     shape = some("axis", problem.input)
+    if problem.op == "roi_align":
+        return problem.replace(input=shape, regions=symbol("regions", problem.regions))
     if problem.op == "grid_sample":
         return problem.replace(input=[shape[0], problem.input[1], *shape[2:]], size=some("to", problem.size))
     inputs, (size,) = shape[problem.axis], some("to", [problem.size])
