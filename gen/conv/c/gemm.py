@@ -219,12 +219,22 @@ class GemmSchedule(RegisterTileSchedule):
             table += [phase.get(offset, -1) for offset in offsets for phase in phases]
         return table
 
+    def _volume_stalls(self, panel_taps: float) -> float:
+        """The cycles that a tap loses because a volume's many taps overflow the caches."""
+        if not self.shape.is_volume:
+            return 0
+        # With few channels, each position's input takes a cache line of its own for just a few products.
+        sparse_patch = self.mr if self.input_depth < self.lanes else 0
+        large_panel = SCALAR_BYTES * panel_taps * self.depth * self.nr > self.target.rates.l2_bytes // 2
+        return sparse_patch + large_panel * self.depth * self.nr / 4
+
     def task_cost(self) -> TaskCost:
         """In rough cycles, only to rank variants. A step multiplies a register tile by one row of a panel."""
         taps, panels = self.task_taps, self.task_slices * self.slice_panels
         step = self.with_panel_fetch(self.step_cycles(), taps / panels)
         copying = self.patch.vectors * (4 if self.planar_input else 2.5) * (0.5 if self.in_place else 1)
-        multiplying = self.needed_share * taps * (self.depth * step + 4) + panels * (20 + 4 * self.mr)
+        tap = self.depth * step + 4 + self._volume_stalls(taps / panels)
+        multiplying = self.needed_share * taps * tap + panels * (20 + 4 * self.mr)
         return TaskCost(
             inputs=copying + 4 * self.tile.size,
             products=self.panel_uses * multiplying,
@@ -291,13 +301,13 @@ class Gemm(CConvolution):
         return shape.out_channels * (len(shape.x.phases) if fold else 1)
 
     def _cached_columns(self, problem: Convolution, target: Target) -> int:
-        """The widest panel that stays in a core's cache. Only a volume has so many taps that this is a limit."""
+        """The widest panel that fills at most half a core's cache. Only a volume has so many taps that it matters."""
         shape, lanes = self.geometry(problem), widest_lanes(target)
         if not shape.is_volume:
             return MAX_ELEMENTS
         taps = math.prod(max(map(len, axis.phases)) for axis in shape.axes)
         vector_bytes = taps * best_arithmetic(problem, target).scalars(shape.in_channels) * SCALAR_BYTES * lanes
-        return lanes * max(2, target.rates.l2_bytes // vector_bytes)
+        return lanes * max(2, target.rates.l2_bytes // 2 // vector_bytes)
 
     def legal(self, problem: Convolution, target: Target, params: Params) -> bool:
         fold = params["fold"]
@@ -322,7 +332,8 @@ class Gemm(CConvolution):
 
     def guesses(self, problem: Convolution, target: Target) -> Iterator[Params]:
         # The estimate ignores `direct` and `lookahead`. They usually pay, so the guess that has them comes first.
+        # But a non-temporal store tests its alignment, and with such branches in the microkernel GCC spills the sums.
         space = self.space(problem, target)
         for guess in super().guesses(problem, target):
-            yield {**guess, "direct": space["direct"][-1], "lookahead": space["lookahead"][-1]}
+            yield {**guess, "direct": space["direct"][-1] and not guess["stream"], "lookahead": space["lookahead"][-1]}
             yield guess
