@@ -43,6 +43,7 @@ def assert_alike(original, fast, *inputs, **options):
         (nn.Upsample(size=(7, 16), mode="nearest-exact"), IMAGE),
         (nn.Upsample(size=20, mode="linear", align_corners=True), SIGNAL),
         (nn.UpsamplingBilinear2d(scale_factor=2), IMAGE),
+        (nn.Upsample(size=(3, 7, 9), mode="trilinear"), (1, *IMAGE)),
         (nn.PixelShuffle(2), (3, *IMAGE)),
     ],
     ids=str,
@@ -89,6 +90,13 @@ def test_a_volume_keeps_its_channels_last():
     layer = nn.ConvTranspose3d(8, 4, 2, stride=2)
     x = torch.randn(2, 8, 3, 4, 5).contiguous(memory_format=torch.channels_last_3d)
     assert assert_alike(layer, accelerate(copy.deepcopy(layer)), x).is_contiguous(memory_format=torch.channels_last_3d)
+
+
+def test_a_volume_is_unpooled_at_any_size_by_one_kernel():
+    fast = accelerate(nn.MaxUnpool3d(2))
+    for x in (torch.randn(1, 2, 4, 6, 5), torch.randn(2, 2, 7, 2, 8)):
+        assert_alike(nn.MaxUnpool3d(2), fast, *nn.MaxPool3d(2, return_indices=True)(x), output_size=x.shape)
+    assert kernel_count(fast) == 1
 
 
 def test_new_sizes_build_no_kernel_and_pack_no_weights(builds):
@@ -213,15 +221,15 @@ def test_a_call_that_has_no_kernel_runs_on_pytorch_with_one_warning(layer, x, re
 
 
 def test_it_says_when_nothing_is_swapped_and_why():
-    module = nn.Sequential(nn.Upsample(scale_factor=(1, 2, 2)), nn.Upsample(scale_factor=2, mode="trilinear"))
-    with pytest.warns(UserWarning, match=r"swapped no layer.* Upsample \(3-D\), 1 × Upsample \(mode trilinear\)"):
-        accelerate(module, torch.randn(1, *IMAGE), budget=1)
+    module = nn.Sequential(nn.Upsample(scale_factor=2, mode="area"), nn.Upsample(scale_factor=2, mode="bicubic"))
+    with pytest.warns(UserWarning, match=r"swapped no layer.* Upsample \(mode area\), 1 × Upsample \(mode bicubic\)"):
+        accelerate(module, torch.randn(IMAGE), budget=1)
     assert {type(layer) for layer in module} == {nn.Upsample}
 
 
 def test_it_says_when_no_swapped_layer_serves_the_example():
     with pytest.warns(UserWarning) as caught:
-        accelerate(nn.Upsample(scale_factor=2), torch.randn(1, *IMAGE), budget=1)
+        accelerate(nn.Upsample(scale_factor=2), torch.randn(IMAGE).double(), budget=1)
     assert "no layer of TunedUpsample ran on kernelwright" in str(caught[-1].message)
 
 

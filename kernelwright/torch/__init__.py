@@ -33,7 +33,7 @@ def accelerate(
     tables: str | os.PathLike[str] | None = None,
     threads: int | None = None,
 ) -> _M:
-    """Swaps the module's ConvTranspose, and its 1-D and 2-D MaxUnpool, Upsample and PixelShuffle layers in place.
+    """Swaps the module's ConvTranspose, MaxUnpool, Upsample and PixelShuffle layers in place.
 
     At its first call a layer builds one kernel for all sizes. With `example` inputs that happens now, and with
     a `budget` in seconds too, the layers are tuned for those inputs first. `threads` is by default PyTorch's.
@@ -86,7 +86,7 @@ def _nothing_swapped(module: nn.Module) -> str:
     listing = ", ".join(f"{count} × {text}" for text, count in left.items())
     return (
         f"accelerate swapped no layer of {type(module).__name__}, which runs as before. It takes ConvTranspose, "
-        "1-D and 2-D MaxUnpool, Upsample and PixelShuffle layers, and cannot see calls such as "
+        "MaxUnpool, Upsample and PixelShuffle layers, and cannot see calls such as "
         f"torch.nn.functional.interpolate. {f'It left {listing}. ' if left else ''}"
         "To run the whole network on kernelwright, export it to ONNX and use Runtime.load_model"
     )

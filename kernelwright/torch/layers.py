@@ -20,6 +20,7 @@ RESIZE_MODES: dict[str, dict[str, str]] = {
     "nearest-exact": {"mode": "nearest", "coordinates": "tf_half_pixel_for_nn"},
     "linear": {"mode": "bilinear"},
     "bilinear": {"mode": "bilinear"},
+    "trilinear": {"mode": "bilinear"},
 }
 
 
@@ -177,9 +178,9 @@ class SwappedMaxUnpool(Swapped):
 
 class SwappedUpsample(Swapped):
     def _on_kernelwright(self: Any, input: Any) -> Any:
-        axes = {"linear": 1, "bilinear": 2}.get(self.mode, input.dim() - 2)
-        if axes not in (1, 2) or input.dim() != axes + 2:
-            raise _NoKernelError(f"the shape {tuple(input.shape)} is not a batch of 1-D or 2-D data")
+        axes = {"linear": 1, "bilinear": 2, "trilinear": 3}.get(self.mode, input.dim() - 2)
+        if axes not in (1, 2, 3) or input.dim() != axes + 2:
+            raise _NoKernelError(f"the shape {tuple(input.shape)} is not a batch of 1-D, 2-D or 3-D data")
         size, scale = (None if given is None else _per_axis(given, axes, 1) for given in (self.size, self.scale_factor))
         if scale and self.recompute_scale_factor:
             lengths = _per_axis(input.shape[2:], axes, 1)

@@ -1,6 +1,5 @@
 """Which layers are swapped, and how. A swap changes a layer's class, so its parameters, hooks and references stay."""
 
-from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -12,7 +11,7 @@ REPLACEMENTS = {
     original: type(f"Tuned{original.__name__}", (mixin, original), {"__module__": "kernelwright.torch"})
     for mixin, originals in (
         (layers.SwappedConvTranspose, (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)),
-        (layers.SwappedMaxUnpool, (nn.MaxUnpool1d, nn.MaxUnpool2d)),
+        (layers.SwappedMaxUnpool, (nn.MaxUnpool1d, nn.MaxUnpool2d, nn.MaxUnpool3d)),
         (layers.SwappedUpsample, (nn.UpsamplingNearest2d, nn.UpsamplingBilinear2d, nn.Upsample)),
         (layers.SwappedPixelShuffle, (nn.PixelShuffle,)),
     )
@@ -27,19 +26,14 @@ def _original(kind: type) -> Any:
 
 def obstacle(layer: Any) -> str | None:
     """Why an upsampling layer cannot be swapped; None if it can, or is another kind of layer."""
-    if isinstance(layer, nn.MaxUnpool3d):
-        return "3-D"
     if (original := _original(type(layer))) is None:
         return None
     if type(layer).forward is not original.forward:
         return "it has its own forward"
     if isinstance(layer, nn.modules.lazy.LazyModuleMixin):  # its first call changes its class again
         return "it is lazy and has not run yet"
-    if isinstance(layer, nn.Upsample):
-        if layer.mode not in layers.RESIZE_MODES:
-            return f"mode {layer.mode}"
-        if any(isinstance(given, Sequence) and len(given) > 2 for given in (layer.size, layer.scale_factor)):
-            return "3-D"
+    if isinstance(layer, nn.Upsample) and layer.mode not in layers.RESIZE_MODES:
+        return f"mode {layer.mode}"
     return None
 
 
