@@ -132,8 +132,8 @@ def test_a_new_element_wise_operator_is_one_record_and_its_importers_line(device
     from tests.support.models import Builder, assert_agree, expected, random_inputs, saved
 
     formulas = import_module("kernelwright.model.onnx_formulas")
-    monkeypatch.setitem(OPERATORS, "sin", Operator("sin", 1, np.sin, lambda v, x: v.call("sin", x)))
-    monkeypatch.setitem(formulas._SINGLE_STEPS, "Sin", ("sin", {}))
+    monkeypatch.setitem(OPERATORS, "sine", Operator("sine", 1, np.sin, lambda v, x: v.call("sin", x)))
+    monkeypatch.setitem(formulas._SINGLE_STEPS, "Sin", ("sine", {}))
     # The importer derives this entry from that line when it is imported.
     monkeypatch.setitem(import_module("kernelwright.model.onnx_import").CONVERTERS, "Sin", formulas.single_step)
 

@@ -11,11 +11,10 @@ from kernelwright.gen.target import X86_FEATURES, Target
 from kernelwright.ops.dtypes import DTYPES
 
 # The functions that templates/dialects/c/functions.mako has for whole vectors.
+_BY_LANES = "ceil cos erf exp fabs floor log rint sigmoid sin softplus sqrt tanh"
 _VECTOR_FUNCTIONS = {
-    **{
-        name: f"{name}_lanes" for name in ("erf", "exp", "fabs", "floor", "rint", "sigmoid", "softplus", "sqrt", "tanh")
-    },
-    **{name: name for name in ("exp_nonpositive", "larger")},
+    **{name: f"{name}_lanes" for name in _BY_LANES.split()},
+    **{name: name for name in ("exp_nonpositive", "exp2_nonpositive", "larger", "nearest_quotient")},
     "expm1": "exp_minus_one",
 }
 

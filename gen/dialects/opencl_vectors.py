@@ -52,6 +52,11 @@ ELEMENTS = {
 # The functions that OpenCL has not built in.
 _COMPOSED = {
     "exp_nonpositive": "exp({0})",
+    "exp2_nonpositive": "exp2({0})",
+    # A GPU's division may be 2.5 units off in the last place. One step of Newton's method mends that.
+    "nearest_quotient": (
+        "(isnormal(fma({0} / {1}, -{1}, {0})) ? {0} / {1} + fma({0} / {1}, -{1}, {0}) / {1} : {0} / {1})"
+    ),
     "larger": "({0} > {1} ? {0} : {1})",
     "sigmoid": "1.0f / (1.0f + exp(-{0}))",
     "softplus": "fmax({0}, 0.0f) + log1p(exp(-fabs({0})))",

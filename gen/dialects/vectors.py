@@ -69,7 +69,8 @@ class Vectors(ABC):
     def call(self, function: str, *arguments: str) -> str:
         """A function of C's math library by its name there, on each lane.
 
-        There are also "sigmoid", "softplus", "exp_nonpositive" (a quicker exp for arguments of at most zero) and
+        There are also "sigmoid", "softplus", "exp_nonpositive" and "exp2_nonpositive" (quicker, for arguments of at
+        most zero), "nearest_quotient" (a division that is exact where the quotient is a float) and
         "larger" (a maximum that gives its second argument where either is NaN).
         """
 
@@ -104,7 +105,7 @@ class Vectors(ABC):
         dtypes, statements, calls_functions = formula.dtypes(operand_dtypes), [], False
         for position, step in enumerate(formula):
             name = f"step{position}"
-            writer = _StepWriter(self, name, dtypes[step.operands[-1]], dtypes[name])
+            writer = _StepWriter(self, name, dtypes[step.operands[-1]], dtypes[name], formula.jumps)
             value = step.operator.code(writer, *map(self.variable, step.operands), *step.numbers)
             if value != name:
                 writer.declare(value)
@@ -124,9 +125,10 @@ def _wrapped(value: str, dtype: str) -> str:
 class _StepWriter:
     """The Spelling that operators' records write their code in. It gathers the statements of one step."""
 
-    def __init__(self, vectors: Vectors, name: str, dtype: str, result_dtype: str) -> None:
+    def __init__(self, vectors: Vectors, name: str, dtype: str, result_dtype: str, jumps: bool) -> None:
         self.name, self.dtype = name, DTYPES[dtype]  # the step's variable, and its operands' dtype
         self.vectors = vectors.dialect.vectors_for(vectors.lanes, dtype)
+        self._jumps = jumps
         self._head = f"{vectors.dialect.vectors_for(vectors.lanes, result_dtype).type} "  # until it is declared
         self.statements: list[str] = []
         self.calls_functions = False
@@ -150,6 +152,8 @@ class _StepWriter:
         return self.vectors.splat(self.number(value))
 
     def arithmetic(self, x: str, symbol: str, y: str) -> str:
+        if symbol == "/" and self._jumps:  # floor(21 / 7) must not be 2
+            return self.call("nearest_quotient", x, y)
         if self.dtype.is_float:
             return f"{x} {symbol} {y}"
         # Signed overflow is undefined.

@@ -53,10 +53,13 @@ class Sample:
     """The values that the reference gives in some windows of an output."""
 
     def __init__(self, tensor: Tensor, windows: Sequence[Window], parts: Sequence[Array], by_bits: bool) -> None:
-        """With `by_bits`, a float counts as the unsigned integer that has its bits."""
+        """With `by_bits`, an element counts as the unsigned integer that has its bits, folded into 32 of them."""
         self._tensor, self._windows, self._by_bits = tensor, windows, by_bits
         flat = np.concatenate([part.ravel() for part in parts])
-        values = (flat.view(DTYPES[DTYPES[tensor.dtype].bits].numpy) if by_bits else flat).astype(np.float64)
+        if by_bits:
+            bits = flat.view(DTYPES[DTYPES[tensor.dtype].bits].numpy).astype(np.uint64)
+            flat = (bits + 2 * (bits >> 32)).astype(np.uint32)
+        values = flat.astype(np.float64)
         self._finite = np.where(np.isfinite(values), values, 0)
         self._non_finite = np.select([np.isnan(values), np.isinf(values)], [2, np.sign(values)])
         drawn = draw(1, np.arange(flat.size), 256)

@@ -62,11 +62,16 @@ class _Uniform(NamedTuple):
 
     @classmethod
     def like(cls, rng: Rng, examples: Array) -> "_Uniform":
-        """Over the range that the examples span."""
+        """Over the range that the examples span, and on their grid: exact sums and ties stay as likely as there."""
         lowest, highest, exponent = float(examples.min()), float(examples.max()), 0
         if DTYPES[dtype_name(examples.dtype)].is_float:
             limits = np.finfo(examples.dtype)
             exponent = max(math.frexp(max(-lowest, highest))[1] - limits.nmant - 1, limits.minexp)
+            used_bits = int(np.bitwise_or.reduce(np.ldexp(examples.astype(float), -exponent).astype(np.int64), None))
+            exponent += max(0, (used_bits & -used_bits).bit_length() - 1)
+        elif highest - lowest >= 2**32 or max(-lowest, highest) > 2**53:  # `draw` gives 32 bits, and `at` needs doubles
+            lowest = -(2**31) if lowest < 0 else 0
+            highest = lowest + 2**32 - 1
         low, high = (math.trunc(math.ldexp(value, -exponent)) for value in (lowest, highest))
         return cls(_seed(rng), low, high - low + 1, exponent)
 

@@ -47,7 +47,7 @@ def output_samples(
     wanted = [Request(buffer, tensors[buffer].shape, window) for buffer in tensors for window in windows[buffer]]
     parts = iter(compute(operations, given, wanted))
     return [
-        Sample(tensor, windows[buffer], [next(parts) for _ in windows[buffer]], exact and DTYPES[tensor.dtype].is_float)
+        Sample(tensor, windows[buffer], [next(parts) for _ in windows[buffer]], by_bits=exact)
         for buffer, tensor in tensors.items()
     ]
 

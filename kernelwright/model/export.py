@@ -19,8 +19,9 @@ from kernelwright.gen.export.size_functions import SizeFunction, Store, size_fun
 from kernelwright.gen.kernel import ALIGNMENT, round_up
 from kernelwright.model.arena import plan_arena
 from kernelwright.model.network import Network
-from kernelwright.ops import MaxPool, Tensor
-from kernelwright.ops.dtypes import Array, float_tolerance, random_array
+from kernelwright.ops import Problem, Tensor
+from kernelwright.ops.dtypes import FLOATS, Array, float_tolerance, random_input
+from kernelwright.ops.formula import Formula
 from kernelwright.ops.requirements import Requirement
 from kernelwright.ops.sizes import MAX_SIZE, Size, symbol, symbols, typical
 from kernelwright.ops.valid_sizes import values_that_meet
@@ -149,7 +150,7 @@ def _test_data(cases: Sequence[Network]) -> bytes:
 
 def _case_data(network: Network) -> bytes:
     rng, tensors = np.random.default_rng(0), network.buffers
-    inputs = {i: generated(rng, tensors[i], random_array(rng, (EXAMPLES,), tensors[i].dtype)) for i in network.inputs}
+    inputs = {i: generated(rng, tensors[i], random_input(rng, (EXAMPLES,), tensors[i].dtype)) for i in network.inputs}
     given = {buffer: array.values for buffer, array in inputs.items()}
     given |= {buffer: LazyArray(array.shape, array.take) for buffer, array in network.constants.items()}
     operations = [Operation(step.problem, step.constants, step.buffers) for step in network.steps]
@@ -161,8 +162,15 @@ def _case_data(network: Network) -> bytes:
 def _tolerance(network: Network) -> float:
     """The relative L2 error allowed: ten times a convolution's, in the coarsest of the network's dtypes."""
     rounding = 10 * max(float_tolerance(tensor.dtype, roundings=2) for tensor in network.buffers)
-    if any(isinstance(problem, MaxPool) and problem.indices for problem in network.problems):
-        # Where two values of a window nearly tie, rounding moves an index. The share of such windows grows with the
-        # rounding error, and the L2 error with the root of that share.
+    if any(map(_decides, network.problems)):
+        # Where two values nearly tie, rounding moves an index or turns a comparison. The share of such places grows
+        # with the rounding error, and the L2 error with the root of that share.
         return 0.03 + 2 * math.sqrt(rounding)
     return rounding
+
+
+def _decides(problem: Problem) -> bool:
+    """Whether it compares or rounds floats, or makes indices of them."""
+    makes_integers = any(tensor.dtype not in FLOATS for tensor in problem.outputs)
+    jumps = getattr(problem, "epilogue", Formula()).jumps
+    return (makes_integers or jumps) and any(tensor.dtype in FLOATS for tensor in problem.inputs)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from kernelwright.model.gelus import recognize_gelus
 from kernelwright.model.graph import Graph, Layer, Node, Norm, Padding, Pointwise, Reshape, is_convolution, per_channel
 from kernelwright.model.projections import rearrange_projections
 from kernelwright.ops import Conv, ConvTranspose, DepthToSpace, MaxPool, MaxUnpool, Upsample
@@ -18,6 +19,7 @@ _LEAST_INVERTIBLE_SLOPE, _LEAST_INVERTIBLE_NARROW_SLOPE = 1 / 128, 1 / 16
 
 def fold(graph: Graph) -> None:
     for rewrite in (
+        recognize_gelus,
         _merge_reshapes,
         _normalize_groups_in_place,
         _hoist_before_reshaping,

@@ -31,6 +31,7 @@ from kernelwright.model import (
     onnx_opsets,
     onnx_pooling,
     onnx_products,
+    onnx_quantization,
     onnx_recurrent,
     onnx_reductions,
     onnx_refusals,
@@ -62,6 +63,7 @@ CONVERTERS = (
     | onnx_recurrent.CONVERTERS
     | onnx_arrays.CONVERTERS
     | onnx_formulas.CONVERTERS
+    | onnx_quantization.CONVERTERS
     | onnx_reductions.CONVERTERS
     | onnx_norms.CONVERTERS
     | onnx_indexing.CONVERTERS

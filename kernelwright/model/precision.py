@@ -7,28 +7,38 @@ In an f32 network every float is f32. In a narrower one these stay in f32:
 - A mean of squares, and the arithmetic on it. Most such means are part of a norm, and `norms` has taken those away.
 - A Gemm that scales by alpha, or an input by beta, and a product whose first factor is a constant beyond f16's range.
 - The arithmetic that makes sampling coordinates, which in f16 would miss by a quarter of a pixel in 1,024.
+- What leads from the inputs to a sine, a comparison or a rounding before any convolution: timesteps and positions.
+- A mask on its way to a softmax. In f16 a row of -1e9 would be infinite, and its softmax NaN.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
 from kernelwright.model.coordinates import coordinate_nodes
 from kernelwright.model.graph import (
+    Attention,
     Cast,
     Chain,
     Graph,
+    Join,
+    Layer,
     MatMul,
     Node,
+    Operation,
+    Padding,
     Pointwise,
     Reduce,
     Reshape,
+    Softmax,
     View,
     is_convolution,
 )
-from kernelwright.ops.dtypes import DTYPES, FLOATS
+from kernelwright.ops.convolution import Convolution
+from kernelwright.ops.dtypes import DTYPES, FLOATS, Array
+from kernelwright.ops.elementwise import OPERATORS
 from kernelwright.ops.sizes import Extent
 
 WIDE = "f32"
@@ -36,8 +46,8 @@ WIDE = "f32"
 
 def choose_dtypes(graph: Graph, dtype: str) -> None:
     """Replaces the file's dtypes by those to run in, and drops the casts that then change nothing."""
-    kinds = (_kept_wide_by_file, _statistics, coordinate_nodes, _products) if DTYPES[dtype].is_narrow else ()
-    wide = {node for kind in kinds for node in kind(graph)}
+    kinds = _kept_wide_by_file, _statistics, coordinate_nodes, _positions, _masks, _products
+    wide = {node for kind in kinds for node in kind(graph)} if DTYPES[dtype].is_narrow else set()
     for node in graph.nodes:
         graph.dtypes |= dict.fromkeys(filter(graph.is_float, node.outputs), WIDE if node in wide else dtype)
     narrow_kernels(graph)
@@ -85,6 +95,55 @@ def _statistics(graph: Graph) -> Iterator[Node]:
                 waiting += [*readers[near.outputs[0]], *map(producers.get, near.inputs)]
 
 
+def _upstream(graph: Graph, tensors: Iterable[str], passes: Callable[[Node], bool]) -> list[Node]:
+    """The nodes from which the tensors come, back to those that do not pass, in the graph's order."""
+    found, read = list[Node](), set(tensors)
+    for node in reversed(graph.nodes):
+        if not read.isdisjoint(node.outputs) and passes(node):
+            found.append(node)
+            read.update(node.inputs)
+    return found[::-1]
+
+
+def _is_light(node: Node) -> bool:
+    """Whether each of its results comes from one place in each input."""
+    return isinstance(node, Pointwise | Cast | Reshape | View | Join | Padding)
+
+
+def _positions(graph: Graph) -> list[Node]:
+    """The sines, comparisons and roundings that no convolution precedes, and all the nodes before them."""
+    features, sensitive = set[str](), list[str]()
+    for node in graph.nodes:
+        # A product with one column is how positions are multiplied by frequencies.
+        problem = node.problem if isinstance(node, Layer) else None
+        mixes = isinstance(problem, Convolution) and math.prod((problem.input[1], *problem.kernel)) > 1
+        if mixes or not features.isdisjoint(node.inputs):
+            features.update(node.outputs)
+        elif isinstance(node, Pointwise) and (node.operator in ("sin", "cos", "tan") or OPERATORS[node.operator].jumps):
+            sensitive += node.outputs
+    return _upstream(graph, sensitive, lambda _: True)
+
+
+def _masks(graph: Graph) -> Iterator[Node]:
+    """A mask is a constant beyond f16's range, or an input of the model that meets a product's scores."""
+    producers, inputs = graph.producers(), {port.tensor for port in graph.inputs.values()}
+    for last in graph.nodes:
+        if isinstance(last, Softmax):
+            nodes = [*_upstream(graph, last.inputs, _is_light), last]
+        elif isinstance(last, Attention):  # it reads its masks in the dtype that they have
+            nodes = _upstream(graph, last.inputs[3:], _is_light)
+        else:
+            continue
+        read = {name for node in nodes for name in node.inputs if graph.is_float(name)}
+        masks = {name for name in read if name in graph.constants and _overflows(graph.constants[name])}
+        if isinstance(last, Attention) or any(isinstance(producers.get(name), MatMul) for name in read):
+            masks |= read & inputs
+        for node in nodes:
+            if not masks.isdisjoint(node.inputs):
+                masks.update(filter(graph.is_float, node.outputs))
+                yield node
+
+
 def _products(graph: Graph) -> Iterator[Node]:
     """The matrix products that may leave f16's range where the file's own results do not."""
     steps_of = defaultdict[tuple[str, ...], list[Node]](list)
@@ -96,8 +155,15 @@ def _products(graph: Graph) -> Iterator[Node]:
         scales = any(isinstance(step, Pointwise) and step.operator == "mul" for step in steps)  # a Gemm's alpha
         moved = (name for step in steps if not isinstance(step, Pointwise) for name in step.inputs)
         factors = [graph.constants[name] for name in moved if name in graph.constants]
-        if scales or any(np.abs(factor).max() > np.finfo(np.float16).max for factor in factors):
+        if scales or any(map(_overflows, factors)):
             yield from steps
+
+
+def _overflows(constant: Array) -> bool:
+    """Whether it has a finite number beyond f16's range."""
+    return constant.dtype.kind == "f" and bool(
+        (np.abs(constant[np.isfinite(constant)]) > np.finfo(np.float16).max).any()
+    )
 
 
 def narrow_kernels(graph: Graph) -> None:
@@ -112,7 +178,11 @@ def narrow_kernels(graph: Graph) -> None:
         if not isinstance(node, Chain | Reduce) or graph.dtype_of(node) != WIDE:
             continue
         given = {graph.dtypes[uncast(name)] for name in graph.live_inputs(node)}
-        taken = {graph.dtype_of(reader) if reader else WIDE for reader in readers[node.outputs[0]]}
+        # Attention's masks and an operation's coordinates need not have the dtype of the result.
+        taken = {
+            WIDE if reader is None or isinstance(reader, Attention | Operation) else graph.dtype_of(reader)
+            for reader in readers[node.outputs[0]]
+        }
         if len(given) == 1 and given == taken and given <= set(FLOATS):
             (graph.dtypes[node.outputs[0]],) = given
     _drop_idle_casts(graph)

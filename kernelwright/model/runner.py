@@ -17,7 +17,7 @@ from kernelwright.model.arena import plan_arena
 from kernelwright.model.graph import INDEX_DTYPE
 from kernelwright.model.network import Network
 from kernelwright.ops import MaxUnpool, Problem, Tensor, fields
-from kernelwright.ops.dtypes import DTYPES, Array, converted, is_finite, random_array
+from kernelwright.ops.dtypes import DTYPES, Array, converted, is_finite, random_input
 from kernelwright.ops.sizes import substituted
 from kernelwright.runtime import KernelLoader
 from kernelwright.runtime.layers import InArena, Layer, Port
@@ -167,7 +167,7 @@ class Model:
         launches = 10 if device.target.has("gpu") else 1
         with sequence.lock:
             geometry = self._geometry
-            arrays = [device.to_device(random_array(rng, t.shape, t.dtype)) for t in geometry.ports.inputs]
+            arrays = [device.to_device(random_input(rng, t.shape, t.dtype)) for t in geometry.ports.inputs]
             arrays += sequence.new_outputs(geometry.ports)
             sequence.resize(geometry)
             sequence.bind(arrays)

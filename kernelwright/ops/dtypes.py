@@ -124,6 +124,16 @@ def is_finite(array: Array) -> bool:
     return bool(np.isfinite(array.min(initial=0)) and np.isfinite(array.max(initial=0)))
 
 
+def random_input(rng: Rng, shape: tuple[int, ...], dtype: str) -> Array:
+    """Test data for a model, which does not tell what its inputs mean.
+
+    An i32 or i64 may be an index, a length or a mask, and 0 and 1 suit all of those. Narrow ones are pixels or samples.
+    """
+    if dtype in ("i32", "i64"):
+        return rng.integers(0, 2, shape, DTYPES[dtype].numpy)
+    return random_array(rng, shape, dtype)
+
+
 def random_array(rng: Rng, shape: tuple[int, ...], dtype: str) -> Array:
     """Test data: uniform in [-1, 1) for floats, over the whole range for integers."""
     element = DTYPES[dtype]

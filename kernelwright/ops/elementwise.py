@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from kernelwright.ops import integers
-from kernelwright.ops.dtypes import DTYPES, INTEGERS, Array, converted, operand_dtype
+from kernelwright.ops import gelu, integers
+from kernelwright.ops.dtypes import INTEGERS, Array, converted, operand_dtype
 from kernelwright.ops.spelling import Spelling
 
 # JSON has no infinity, so an open side of a clip is stored as the largest float32.
@@ -18,7 +18,6 @@ LARGEST = float(np.finfo(np.float32).max)
 FLOAT, BOOL = ("f32",), ("bool",)
 NUMBERS = FLOAT + INTEGERS
 ANY = NUMBERS + BOOL
-UNSIGNED = tuple(name for name in INTEGERS if not DTYPES[name].is_signed)
 
 
 @dataclass(frozen=True)
@@ -75,7 +74,7 @@ def _cast(dtype: str) -> Operator:
         lambda v, x: v.cast(x, dtype),
         dtypes=tuple(source for source in ANY if source != dtype),
         result=dtype,
-        jumps=True,
+        jumps=dtype != "f32",
         subnormals="keep" if dtype == "bool" else "either",
     )
 
@@ -129,7 +128,8 @@ OPERATORS = {
         _function("sigmoid", lambda x: np.exp(-np.logaddexp(0, -x)), subnormals="flush"),
         _function("softplus", lambda x: np.logaddexp(0, x)),
         _function("log", np.log, domain="positive"),
-        *(_function(name, getattr(np, name)) for name in ("sin", "cos", "tan", "sinh", "cosh")),
+        *(_function(name, getattr(np, name), subnormals="flush") for name in ("sin", "cos")),
+        *(_function(name, getattr(np, name)) for name in ("tan", "sinh", "cosh")),
         *(_function(f"a{name}", getattr(np, f"arc{name}")) for name in ("sin", "cos", "tan", "sinh", "tanh")),
         _function("acosh", np.arccosh, domain="positive"),
         *(_function(name, getattr(np, name), jumps=True) for name in ("floor", "ceil", "rint")),
@@ -195,6 +195,8 @@ OPERATORS = {
             numbers=("threshold",),
             jumps=True,
         ),
+        Operator("gelu", 1, gelu.exact, gelu.exact_code, subnormals="flush"),
+        Operator("gelu_tanh", 1, gelu.by_tanh, gelu.by_tanh_code, subnormals="flush"),
         _comparison("equal", "==", np.equal),
         _comparison("less", "<", np.less),
         _comparison("less_equal", "<=", np.less_equal),
@@ -214,8 +216,8 @@ OPERATORS = {
         _bitwise("or", "|", np.bitwise_or),
         _bitwise("xor", "^", np.bitwise_xor),
         Operator("not", 1, np.invert, _inverted, dtypes=INTEGERS + BOOL),
-        Operator("shift_left", 2, np.left_shift, integers.left_shift_code, dtypes=UNSIGNED),
-        Operator("shift_right", 2, np.right_shift, integers.right_shift_code, dtypes=UNSIGNED),
+        Operator("shift_left", 2, np.left_shift, integers.left_shift_code, dtypes=INTEGERS),
+        Operator("shift_right", 2, np.right_shift, integers.right_shift_code, dtypes=INTEGERS),
         *map(_cast, ANY),
     )
 }

@@ -1,6 +1,7 @@
 """Division, powers and shifts, with a result for every pair of integers. In C some of those trap, or are undefined.
 
-A quotient or a remainder by zero is 0. The least integer divided by -1 is itself. A shift by the width or more is 0.
+A quotient or a remainder by zero is 0. The least integer divided by -1 is itself.
+A shift by the width or more, or by a negative amount, leaves only the sign that a right shift fills in.
 """
 
 import numpy as np
@@ -26,7 +27,7 @@ def _safe_divisor(v: Spelling, y: str) -> str:
 
 def quotient_code(v: Spelling, x: str, y: str) -> str:
     if v.dtype.is_float:
-        return f"{x} / {y}"
+        return v.arithmetic(x, "/", y)
     result = v.let(f"{x} / {_safe_divisor(v, y)}")
     if v.dtype.is_signed:
         result = v.let(v.pick(f"{y} == -1", v.arithmetic(v.splat(0), "-", x), result))
@@ -67,11 +68,17 @@ def power_code(v: Spelling, x: str, y: str) -> str:
     return v.pick(f"(({y} < 0) & ({x} != 1) & ({x} != -1))", v.splat(0), result)
 
 
-def left_shift_code(v: Spelling, x: str, y: str) -> str:
+def _shift(v: Spelling, y: str) -> tuple[str, str]:
+    """The condition that a shift by y leaves none of the bits, and an amount that is always within the width."""
     last = 8 * v.dtype.itemsize - 1
-    return v.pick(f"{y} > {last}", v.splat(0), v.arithmetic(x, "<<", f"({y} & {last})"))
+    return f"({y} & {last}) != {y}", f"({y} & {last})"
+
+
+def left_shift_code(v: Spelling, x: str, y: str) -> str:
+    beyond, amount = _shift(v, y)
+    return v.pick(beyond, v.splat(0), v.arithmetic(x, "<<", amount))
 
 
 def right_shift_code(v: Spelling, x: str, y: str) -> str:
-    last = 8 * v.dtype.itemsize - 1
-    return v.pick(f"{y} > {last}", v.splat(0), f"{x} >> ({y} & {last})")
+    beyond, amount = _shift(v, y)
+    return v.pick(beyond, f"{x} >> {8 * v.dtype.itemsize - 1}" if v.dtype.is_signed else v.splat(0), f"{x} >> {amount}")

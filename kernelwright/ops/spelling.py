@@ -19,7 +19,7 @@ class Spelling(Protocol):
         """A variable that holds the value."""
 
     def arithmetic(self, x: str, symbol: str, y: str) -> str:
-        """A sum, a difference, a product or a left shift. Integers wrap around."""
+        """A sum, a difference, a product, a left shift or a quotient of floats. Integers wrap around."""
 
     def pick(self, condition: str, yes: str, no: str) -> str:
         """`yes` in the lanes where the comparison holds, and `no` in the others."""

@@ -320,6 +320,6 @@ def test_what_cannot_stay_open_is_refused_with_the_dimension_to_fix(build, words
 
 
 def test_layers_after_an_unsupported_node_keep_their_open_sizes(tmp_path):
-    path = built(lambda n, x: n.conv(n("Sin", n.conv(x, 4, 4, 3, 2)), 4, 4, 3), tmp_path)
+    path = built(lambda n, x: n.conv(n("Dropout", n.conv(x, 4, 4, 3, 2), 0.5, True), 4, 4, 3), tmp_path)
     first, second = read_model(path, partial=True).problems("NCHW")
     assert second.has_open_sizes and second.input == first.output

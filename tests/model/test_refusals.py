@@ -23,30 +23,30 @@ def faulty():
     x = net("Dropout", net.conv(net.input(SHAPE), 4, 4, 1), 0.5, True)
     x = net("Resize", net.conv(x, 4, 4, 3), "", [1.0, 1, 2, 2], mode="area")
     x = net("Mystery", net("Relu", x, slope=3))
-    return net.model(net("Sin", net("Tanh", x)))
+    return net.model(net("Det", net("Tanh", x)))
 
 
 def test_every_node_at_fault_is_named_and_no_other(tmp_path):
     _, *lines = refusal(saved(faulty(), tmp_path)).splitlines()
-    causes = {"dropout1": "training", "resize3": "area", "relu4": "slope", "mystery5": "no such", "sin7": "Sin"}
+    causes = {"dropout1": "training", "resize3": "area", "relu4": "slope", "mystery5": "no such", "det7": "Det"}
     assert len(lines) == len(causes)
     assert all(name in line and cause in line for line, (name, cause) in zip(lines, causes.items(), strict=True))
 
 
 def test_nodes_with_one_cause_share_a_line_and_consequences_have_none(tmp_path):
-    net = Builder()
+    net = Builder(20)
     x = net.input(("batch", 4, 6, 6))
     for block in range(30):
-        # Shape arithmetic that folds once the batch is known, and a mask.
+        # Shape arithmetic that folds once the batch is known, and a tensor of a type that has no kernels.
         sizes = net("Concat", net("Gather", net("Shape", x), [0]), [4, 6, 6], axis=0)
         y = net("Reshape", x, net("Where", net("Equal", sizes, -1), 1, sizes))
-        mask = net("Cast", net("Identity", net("Greater", x, 0.0)), to=onnx.TensorProto.FLOAT)
-        x = net("Add", net("Pow", x, 2.2 + block % 3), net("Mul", y, mask))
+        mask = net("Cast", net("Identity", net("Cast", x, to=onnx.TensorProto.BFLOAT16)), to=onnx.TensorProto.FLOAT)
+        x = net("Add", net("Gelu", x, approximate=f"form{block % 3}"), net("Mul", y, mask))
     path = saved(net.model(x), tmp_path)
-    _, mask, power = refusal(path, {"x": SHAPE}).splitlines()
-    assert mask == "  30 nodes, such as 'greater6' (Greater): this operator is not supported"
-    assert power.startswith("  30 nodes, such as 'pow9' (Pow): its exponent") and power.endswith("it is 2.2")
-    assert refusal(path).splitlines()[1:] == [mask, power]
+    _, mask, form = refusal(path, {"x": SHAPE}).splitlines()
+    assert mask == "  30 nodes, such as 'cast6' (Cast): a cast to bfloat16 is not supported"
+    assert form.startswith("  30 nodes, such as 'gelu9' (Gelu): approximate") and "form0" in form
+    assert refusal(path).splitlines()[1:] == [mask, form]
 
 
 def test_partial_model_keeps_the_layers_around_the_faults(tmp_path):
@@ -78,7 +78,6 @@ def test_layer_after_an_unknown_shape_says_how_to_get_it_and_other_nodes_share_a
         (lambda n, x: n("Cast", x, to=onnx.TensorProto.STRING), "cast to string"),
         (lambda n, x: n.several("BatchNormalization", 3, x, *n.random(4, 4), training_mode=1)[0], "training"),
         (lambda n, x: n("MatMul", x, n.random(5, 2)), "not valid ONNX"),
-        (lambda n, x: n("Pow", x, 2.2), "multiple of 0.5"),
         (lambda n, x: n("Gather", x, [0, 1, -5], axis=1), "beyond axis 1"),
         (lambda n, x: n("Gather", x, 4, axis=1), "beyond axis 1"),
         (lambda n, x: n("Add", x, n("RandomNormal", shape=[1])), "RandomNormal"),

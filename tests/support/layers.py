@@ -1,7 +1,8 @@
 """Random problems of the operators that only models use."""
 
 from kernelwright.ops.arrays import PAD_MODES
-from kernelwright.ops.elementwise import OPERATORS
+from kernelwright.ops.dtypes import DTYPES, operand_dtype
+from kernelwright.ops.elementwise import OPERATORS, cast_operator
 from kernelwright.ops.formula import checked_formula, sample_centres
 from kernelwright.ops.recurrent import DIRECTIONS, FUNCTIONS, GATES
 from kernelwright.ops.reduction import OPERATIONS
@@ -11,7 +12,7 @@ from tests.support import attention, indexing, sampling
 
 _NUMBERS = {"leaky_relu": [[0.1], [10.0]], "clip": [[0, 6], [-0.5, 1e99]], "hard_sigmoid": [[0.2, 0.5]], "elu": [[1.5]]}
 _SMOOTH = ("add", "sub", "mul", "div", "min", "max", "sqrt", "exp", "erf", "tanh", "sigmoid", "softplus", "abs", "relu")
-_SMOOTH += ("prelu", "leaky_relu", "elu", "clip", "hard_sigmoid")
+_SMOOTH += ("prelu", "leaky_relu", "elu", "clip", "hard_sigmoid", "gelu", "gelu_tanh", "sin", "cos")
 
 
 def _shape(rng):
@@ -35,14 +36,28 @@ def formula(rng):
     return steps, counts["input"], counts["constant"]
 
 
+def _typed_formula(rng):
+    """(steps, the operands' dtypes, the result's): a comparison that chooses between two values, and a cast."""
+    compared, chosen, result = rng.choice(list(DTYPES)), rng.choice(list(DTYPES)), rng.choice(list(DTYPES))
+    steps = [
+        [rng.choice(["equal", "less", "greater_equal"]), "input0", "constant0"],
+        ["where", "step0", "input1", "constant1"],
+    ]
+    if operand_dtype(result) != operand_dtype(chosen):
+        steps.append([cast_operator(result), "step1"])
+    return steps, [compared, chosen, operand_dtype(compared), operand_dtype(chosen)], result
+
+
 def _elementwise(rng):
-    shape, (steps, inputs, constants) = _shape(rng), formula(rng)
+    shape, (steps, inputs, constants), typed = _shape(rng), formula(rng), {}
+    if rng.random() < 0.3:
+        (steps, typed["operand_dtypes"], typed["dtype"]), inputs, constants = _typed_formula(rng), 2, 2
 
     def broadcast(keep):
         return [size if rng.random() < keep else 1 for size in shape]
 
     others, constant_shapes = [broadcast(0.8) for _ in range(inputs - 1)], [broadcast(0.4) for _ in range(constants)]
-    return {"input": broadcast(0.95), "formula": steps, "others": others, "constant_shapes": constant_shapes}
+    return {"input": broadcast(0.95), "formula": steps, "others": others, "constant_shapes": constant_shapes} | typed
 
 
 def _concat(rng):
@@ -75,7 +90,7 @@ def _copy(rng):
         "shape": sizes,
         "strides": strides,
         "start": start,
-        "output_dtype": rng.choice(["f32", "f16"]),
+        "output_dtype": rng.choice(["f32", "f16", rng.choice(list(DTYPES))]),
     }
 
 

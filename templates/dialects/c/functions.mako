@@ -78,16 +78,6 @@ INLINE vfloat erf_lanes(vfloat v) {
     return pick(v > 3.92f, splat(1), pick(v < -3.92f, splat(-1), v * above / below));
 }
 INLINE vfloat fabs_lanes(vfloat v) { return (vfloat)((vint)v & INT32_MAX); }
-
-/* From 2^23 on every float is whole, so adding that much rounds to even. */
-INLINE vfloat rint_lanes(vfloat v) {
-    const vfloat size = fabs_lanes(v), rounded = size + 0x1p23f - 0x1p23f;
-    return pick(size < 0x1p23f, (vfloat)((vint)rounded | ((vint)v & INT32_MIN)), v);
-}
-INLINE vfloat floor_lanes(vfloat v) {
-    const vfloat nearest = rint_lanes(v);
-    return pick(nearest > v, nearest - 1.0f, nearest);
-}
 /* The vector of a scalar expression's values, with `lane` running over the lanes. */
 #define EACH_LANE(value) __extension__({ vfloat v_; for (int lane = 0; lane < LANES; lane++) v_[lane] = value; v_; })
 INLINE vfloat sqrt_lanes(vfloat v) {
@@ -102,4 +92,82 @@ INLINE vfloat sqrt_lanes(vfloat v) {
     % endif
     return v;
 }
+INLINE vfloat nearest_quotient(vfloat a, vfloat b) { return a / b; }
+${_roundings()}
+${_logarithm()}
+${_sines()}
+</%def>
+
+<%def name="_roundings()">
+% if target.has("avx2") or target.has("neon"):
+    % for name, mode, suffix in (("rint", 8, "n"), ("floor", 9, "m"), ("ceil", 10, "p")):
+        INLINE vfloat ${name}_lanes(vfloat v) {
+            % if target.has("neon"):
+                __asm__("frint${suffix} %0.4s, %0.4s" : "+w"(v));
+            % elif target.has("avx512f"):
+                __asm__("vrndscaleps $${mode}, %0, %0" : "+v"(v));
+            % else:
+                __asm__("vroundps $${mode}, %0, %0" : "+x"(v));
+            % endif
+            return v;
+        }
+    % endfor
+% else:
+    /* Adding 2^23 leaves no bits for a fraction. Larger numbers have none. */
+    INLINE vfloat rint_lanes(vfloat v) {
+        const vfloat size = fabs_lanes(v), whole = (size + 0x1p23f) - 0x1p23f;
+        return pick(size < 0x1p23f, (vfloat)((vint)whole | ((vint)v & INT32_MIN)), v);
+    }
+    INLINE vfloat floor_lanes(vfloat v) { return pick(rint_lanes(v) > v, rint_lanes(v) - 1, rint_lanes(v)); }
+    INLINE vfloat ceil_lanes(vfloat v) { return -floor_lanes(-v); }
+% endif
+</%def>
+
+<%def name="_logarithm()">
+/* v is 2^n m, with m from the root of 1/2 to that of 2. ln m is 2 atanh(s), where s = (m - 1) / (m + 1). */
+INLINE vfloat log_lanes(vfloat v) {
+    const vint subnormal = v < 0x1p-126f;
+    const vuint bits = (vuint)pick(subnormal, v * 0x1p23f, v) - 0x3f3504f3;
+    const vfloat n = __builtin_convertvector(((vint)bits >> 23) - (subnormal & 23), vfloat);
+    const vfloat m = (vfloat)((bits & 0x7fffff) + 0x3f3504f3), s = (m - 1) / (m + 1), t = s * s;
+    const vfloat y = n * 0.69314718f + s * (2 + t * (2 / 3.f + t * (2 / 5.f + t * (2 / 7.f + t * (2 / 9.f)))));
+    const vfloat outside = pick(v == 0, splat(-__builtin_inff()), splat(__builtin_nanf("")));
+    return pick(v <= 0, outside, pick(v < __builtin_inff(), y, v));
+}
+</%def>
+
+<%def name="_sines()">
+INLINE int any_lane_set(vint mask) {
+    int bits = 0;
+    % if target.has("avx512f"):
+        uint16_t found;
+        __asm__("vptestmd %1, %1, %0" : "=k"(found) : "v"(mask));
+        bits = found;
+    % elif target.has("avx2"):
+        __asm__("vmovmskps %1, %0" : "=r"(bits) : "x"(mask));
+    % else:
+        for (int i = 0; i < LANES; i++) bits |= mask[i];
+    % endif
+    return bits != 0;
+}
+/* Through memory and out of line, so that the loops around a sine keep their registers. */
+static __attribute__((noinline, cold, unused)) void sine_by_library(vfloat *v, int quarter_turns) {
+    for (int i = 0; i < LANES; i++) (*v)[i] = quarter_turns ? __builtin_cosf((*v)[i]) : __builtin_sinf((*v)[i]);
+}
+/* sin(v + quarter_turns pi / 2) is the sine of r = v - k pi / 2 or its negative, with |r| <= pi / 2.
+ * pi / 2 is split into parts of 9 bits, whose products with k are exact while |k| < 2^15. */
+INLINE vfloat turned_sine(vfloat v, int quarter_turns) {
+    if (__builtin_expect(any_lane_set(fabs_lanes(v) > 5e4f), 0)) {
+        vfloat large = v;
+        sine_by_library(&large, quarter_turns);
+        return large;
+    }
+    const vfloat half_turns = quarter_turns ? v * 0.31830989f + 0.5f : v * 0.31830989f;
+    const vfloat shifted = half_turns + 0x1.8p23f, k = 2 * (shifted - 0x1.8p23f) - (float)quarter_turns;
+    const vfloat reduced = v - k * 0x1.92p0f - k * 0x1.fbp-12f - k * 0x1.51p-22f - k * 6.0771006e-11f;
+    const vfloat r = (vfloat)((vuint)reduced ^ (vuint)shifted << 31), t = reduced * reduced;
+    return r + r * t * (-0.1666666f + t * (0.008333056f + t * (-1.9808846e-4f + t * 2.6040193e-6f)));
+}
+INLINE vfloat sin_lanes(vfloat v) { return turned_sine(v, 0); }
+INLINE vfloat cos_lanes(vfloat v) { return turned_sine(v, 1); }
 </%def>

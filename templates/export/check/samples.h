@@ -18,7 +18,7 @@ struct stretch {
 
 struct sample {
     struct {
-        int64_t by_bits; /* whether a float counts as the unsigned integer that has its bits */
+        int64_t by_bits; /* whether an element counts as the unsigned integer that has its bits, folded into 32 */
         int64_t length, stretch_count, rank;
     } head;
     int64_t *windows; /* for each, its first element's offset, then a size and a stride for each axis */
@@ -84,7 +84,7 @@ static inline double stretch_error(const struct sample *sample, int64_t stretch,
     double sum = 0, non_finite = 0;
     for (int64_t i = stretch_start(sample, stretch); i < stretch_start(sample, stretch + 1); i++) {
         const uint64_t bits = bits_at(output, dtype, offset_of(sample, i));
-        const double value = sample->head.by_bits ? (double)bits : value_of(bits, dtype);
+        const double value = sample->head.by_bits ? (uint32_t)(bits + 2 * (bits >> 32)) : value_of(bits, dtype);
         if (isfinite(value))
             sum += weight(i) * value;
         else

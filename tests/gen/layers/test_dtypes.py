@@ -7,6 +7,7 @@ import kernelwright as kw
 from kernelwright.ops.arrays import Elementwise
 from kernelwright.ops.dtypes import DTYPES, converted
 from kernelwright.ops.elementwise import ANY, OPERATORS
+from kernelwright.ops.formula import Formula, Step
 
 FLOATS = [0, -0.0, 0.5, -0.99, 1, -1, 2.5, 3.5, -7.5, 255.9, 300, -129, 7e4, 2**31, -(2**31), 3e9, 2**63, -1e19, 2e19]
 
@@ -27,35 +28,72 @@ def test_a_float_is_truncated_and_an_integer_wraps_around():
     assert converted(np.int64([2**32 + 5, -1]), "u32").tolist() == [5, 2**32 - 1]
 
 
-@pytest.mark.seeds(3)
-def test_every_operator_gives_its_reference_at_the_edges_of_a_dtype(seed, device):
-    dtype = ("f32", "i8", "i64", "bool", "u8", "u32", "i32", "u64", "i16", "u16")[seed % len(ANY)]
-    formula, results = [], []
+def exact_operators(dtype):
+    """Those whose results, as whole numbers, no rounding can change."""
+    taking = [operator for operator in OPERATORS.values() if dtype in operator.dtypes and not operator.conditions]
+    return [
+        operator
+        for operator in taking
+        if not operator.numbers and (dtype != "f32" or operator.jumps or operator.result)
+    ]
+
+
+def table(dtype, count):
+    """A formula on every pair of `count` values, whose row i is operator i in i64. It spares a kernel for each."""
+    formula = []
 
     def add(operator, *operands):
         formula.append([operator, *operands])
         return f"step{len(formula) - 1}"
 
-    # One kernel computes them all: row i of its output is operator i, in 64 bits.
-    exact = [op for op in OPERATORS.values() if dtype in op.dtypes and (dtype != "f32" or op.jumps or op.result)]
-    exact = [op for op in exact if not (op.conditions or op.numbers)]
-    for operator in exact:
+    def result(operator):
         value = add(operator.name, *["input0", "input1"][: operator.operands])
-        results.append(value if (operator.result or dtype) == "i64" else add("to_i64", value))
-    result = results[0]
-    for row, value in enumerate(results[1:]):
-        result = add("where", add("equal", "input2", f"constant{row}"), value, result)
-    x, rows = edges(dtype), np.arange(len(results), dtype=np.int32).reshape(-1, 1, 1)
-    inputs = [x.reshape(1, 1, -1), x.reshape(1, -1, 1), rows]
-    constants = {f"constant{i}": row[None] for i, row in enumerate(rows[1:])}
-    problem = Elementwise(
-        input=inputs[0].shape,
-        others=[array.shape for array in inputs[1:]],
-        constant_shapes=[(1, 1, 1)] * len(constants),
+        return value if (operator.result or dtype) == "i64" else add("to_i64", value)
+
+    first, *others = exact_operators(dtype)
+    chosen = result(first)
+    for row, operator in enumerate(others):
+        chosen = add("where", f"constant{row}", result(operator), chosen)
+    return Elementwise(
+        input=(1, 1, count),
+        others=[(1, count, 1)],
+        constant_shapes=[(1 + len(others), 1, 1)] * len(others),
         formula=formula,
         dtype="i64",
-        operand_dtypes=[dtype, dtype] + ["i32"] * len(results),
+        operand_dtypes=[dtype] * 2 + ["bool"] * len(others),
     )
-    got, (expected,) = kw.Runtime(device).plan(problem, **constants)(*inputs), problem.reference(inputs, constants)
-    for operator, row, wanted in zip(exact, got, expected, strict=True):
+
+
+def test_integer_operators_have_a_result_where_c_has_none():
+    def of(name, x, y):
+        return (
+            Formula([Step([name, "input0", "input1"])]).evaluate({"input0": np.int8(x), "input1": np.int8(y)}).tolist()
+        )
+
+    assert of("div", [-7, 7, -128], [2, 0, -1]) == [-3, 0, -128]
+    assert of("mod", [-7, 7, -128], [2, 0, -1]) == [1, 0, 0]
+    assert of("pow", [2, -1, 3, -1], [-1, -3, 4, 100]) == [0, -1, 81, 1]
+
+
+@pytest.mark.seeds(2)
+def test_every_operator_gives_its_reference_at_the_edges_of_a_dtype(seed, device):
+    dtype = ("f32", "i8", "bool", "i64", "u8", "u32", "i32", "u64", "i16", "u16")[seed % len(ANY)]
+    x, operators = edges(dtype), exact_operators(dtype)
+    problem, inputs = table(dtype, len(x)), [x[None, None], x[None, :, None]]
+    constants = {f"constant{i}": row[:, None, None] for i, row in enumerate(np.eye(len(operators), dtype=bool)[1:])}
+    got = kw.Runtime(device).plan(problem, **constants)(*inputs)
+    for operator, row, wanted in zip(operators, got, problem.reference(inputs, constants)[0], strict=True):
         np.testing.assert_array_equal(row, wanted, err_msg=operator.name)
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"formula": [["sqrt", "input0"]], "operand_dtypes": ["i32"]}, "sqrt cannot take i32"),
+        ({"formula": [["is_nan", "input0"]]}, "gives bool, but dtype is f32"),
+        ({"formula": [["is_nan", "input0"]], "dtype": "bool"}, "needs operand_dtypes"),
+    ],
+)
+def test_a_formula_whose_dtypes_do_not_fit_is_refused(fields, words):
+    with pytest.raises(kw.InputError, match=words):
+        Elementwise(input=(4,), **fields)

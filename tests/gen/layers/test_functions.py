@@ -13,13 +13,25 @@ SIZES = np.concatenate([np.geomspace(1e-30, 1e30, 200), np.linspace(0, 12, 500),
 VALUES = np.float32([*SIZES, *-SIZES])
 
 
-@pytest.mark.parametrize("step", [["exp"], ["erf"], ["softplus"], ["sqrt"], ["elu", 0.5], ["min", "input1"]], ids=str)
+STEPS = [["exp"], ["erf"], ["softplus"], ["sqrt"], ["log"], ["elu", 0.5], ["min", "input1"]]
+
+
+@pytest.mark.parametrize("step", STEPS, ids=str)
 def test_function_is_accurate_and_keeps_nan_and_infinity(step, device):
     inputs = [VALUES, VALUES[::-1].copy()][: 1 + ("input1" in step)]
     formula = [[step[0], "input0", *step[1:]]]
     problem = Elementwise(input=VALUES.shape, formula=formula, others=[x.shape for x in inputs[1:]])
     (expected,) = problem.reference(inputs, {})
     np.testing.assert_allclose(kw.Runtime(device).plan(problem)(*inputs), expected, rtol=1e-6, atol=1e-37)
+
+
+@pytest.mark.parametrize(("name", "error"), [("sin", 2e-7), ("cos", 2e-7), ("gelu", 1e-6), ("gelu_tanh", 1e-6)])
+def test_function_is_accurate_beside_its_argument_or_one(name, error, device):
+    """A sine's argument is reduced in the vector up to 50,000, and by the C library beyond."""
+    x = np.float32([*np.linspace(-7, 7, 4000), *np.linspace(-6e4, 6e4, 4000), *VALUES])
+    x = x[np.argsort(np.abs(x))]  # PoCL's sine of a small number is off in a vector that also has a huge one
+    problem = Elementwise(input=x.shape, formula=[[name, "input0"]])
+    np.testing.assert_allclose(kw.Runtime(device).plan(problem)(x), problem.reference([x], {})[0], error, error)
 
 
 @pytest.mark.parametrize(
