@@ -59,6 +59,7 @@ class Recurrence(Algorithm[Recurrent]):
             problem.directions * slices * problem.gates * hidden,
             problem.directions * problem.batch,
         )
+        span = lanes if local else pitch  # the units that a work item or a task of `start` sets
         planes = ["EVEN", "ODD", *(["CELL"] if problem.cell == "lstm" else ["UPDATE", "RESET"] * (products > 1))]
         buffers = (
             Buffer("packed", problem.dtype, packed_rows * context["width"], "packed"),
@@ -78,6 +79,7 @@ class Recurrence(Algorithm[Recurrent]):
             "planes": planes,
             "slices": slices,
             "pitch": pitch,
+            "span": span,
             "packed_rows": packed_rows,
             "count": "HIDDEN - unit" if hidden % lanes else None,  # of the lanes that hold units
             "cell_buffers": (*reads, *writes),
@@ -87,7 +89,7 @@ class Recurrence(Algorithm[Recurrent]):
                 for name in FUNCTIONS[problem.cell]
             },
         }
-        launches = flat("start", initial, "state", sequences), advance
+        launches = flat("start", initial, "state", sequences * (pitch // span)), advance
         return Blueprint(
             template, {**context, **shared}, launches, (flat("pack", ["weights"], "packed", packed_rows),), buffers
         )

@@ -69,7 +69,8 @@ class Slices(Recurrence):
         slices = ceil_div(ceil_div(hidden, width), params["split"])
         uncached = max(0, (slices + 0.5) * problem.gates * hidden * row_bytes - rates.l2_bytes)
         waiting = len(phases(problem)) * rates.launch if params["split"] > 1 else 0
-        return waiting + ceil_div(tasks, target.cores) * (slices * cycles + rates.cache_cycles(uncached)) / rates.clock
+        task = slices * cycles + rates.cache_cycles(uncached)
+        return float(waiting + ceil_div(tasks, target.cores) * task / rates.clock)
 
     def blueprint(self, problem: Recurrent, target: Target, params: Params) -> Blueprint:
         row_tasks = ceil_div(problem.batch, params["rows"] * params["tiles"])

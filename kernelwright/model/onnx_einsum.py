@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from kernelwright.errors import InputError
 from kernelwright.model.graph import Reduce, View
-from kernelwright.model.onnx_node import Converter, Source
+from kernelwright.model.onnx_node import AnyDType, Converter, Source
 from kernelwright.model.onnx_products import arranged, product
 from kernelwright.ops.sizes import typical
 
@@ -118,6 +118,7 @@ class _Einsum:
         return _Term(self.node.reshaped(y, shape), batch + rows + columns)
 
 
+@AnyDType
 def einsum(node: Source, x: str) -> str:
     """Several operands are multiplied in pairs, and the pair with the smallest product comes first."""
     terms, output = _parse(node)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from kernelwright.errors import InputError
-from kernelwright.model.graph import Layer, MatMul, Shape
-from kernelwright.model.onnx_node import Converter, Source
+from kernelwright.model.graph import Layer, MatMul, Reduce, Shape
+from kernelwright.model.onnx_node import AnyDType, Converter, Source
 from kernelwright.ops import Conv
 from kernelwright.ops.dtypes import Array
 from kernelwright.ops.sizes import Extent, Size
@@ -17,7 +17,7 @@ from kernelwright.ops.sizes import Extent, Size
 def arranged(node: Source, x: str, axes: Sequence[int], shape: Shape) -> str:
     """Transposed and then reshaped. A constant stays one, so that it can still serve as weights."""
     if x in node.graph.constants:
-        return node.new_constant(node.graph.constants[x].transpose(axes).reshape(shape))
+        return node.new_constant(node.graph.constants[x].transpose(axes).reshape(shape), node.dtype_of(x))
     return node.reshaped(node.transposed(x, axes), shape)
 
 
@@ -66,12 +66,16 @@ def _of_tensors(node: Source, a: str, b: str) -> str:
         raise InputError(f"the shapes {node.shape(a)} and {node.shape(b)} have no matrix product")
     node.require(right[-2], "==", left[-1], "to match the columns of its first factor, the rows of its second")
     batch = node.broadcast(("its first factor", left[:-2]), ("its second factor", right[:-2]))
-    return node.add(MatMul(inputs=[node.reshaped(a, left), node.reshaped(b, right)]), (*batch, left[-2], right[-1]))
+    if node.graph.is_float(a):
+        return node.add(MatMul(inputs=[node.reshaped(a, left), node.reshaped(b, right)]), (*batch, left[-2], right[-1]))
+    # Integer products are rare and small, so they have no kernel of their own.
+    terms = node.step("mul", node.reshaped(a, (*left, 1)), node.reshaped(b, (*right[:-2], 1, *right[-2:])))
+    return node.add(Reduce(axes=(rank - 1,), operation="sum", inputs=[terms]), (*batch, left[-2], 1, right[-1]))
 
 
 def product(node: Source, a: str, b: str) -> str:
-    """As NumPy's matmul. A factor that is one constant matrix becomes a convolution's weights."""
-    left, right, constants = node.shape(a), node.shape(b), node.graph.constants
+    """As NumPy's matmul. A factor that is one constant matrix of floats becomes a convolution's weights."""
+    left, right, constants = node.shape(a), node.shape(b), node.graph.constants if node.graph.is_float(a) else {}
     if b in constants and math.prod(right[:-2]) == 1 and 0 not in right:
         result = _with_weights(node, a, constants[b].reshape(right[-2:] if len(right) > 1 else (-1, 1)))
     elif a in constants and math.prod(left[:-2]) == 1 and len(left) > 1 and _are_weights(constants[a]):
@@ -83,6 +87,7 @@ def product(node: Source, a: str, b: str) -> str:
     return node.reshaped(result, (*batch, *left[-2:-1], *right[1:][-1:]))
 
 
+@AnyDType
 def matmul(node: Source, x: str) -> str:
     return product(node, x, node.inputs[1])
 

@@ -12,7 +12,8 @@ from kernelwright.ops import fields
 from kernelwright.ops.arrays import ArrayProblem
 from kernelwright.ops.dtypes import DTYPES, Array, Rng, float_tolerance, random_array
 from kernelwright.ops.formula import Formula, checked_formula
-from kernelwright.ops.problem import Tensor
+from kernelwright.ops.problem import MAX_ELEMENTS, Tensor
+from kernelwright.ops.requirements import assume
 
 GATES = {"rnn": 1, "gru": 3, "lstm": 4}
 # The activations of one direction, by ONNX's names: f for the gates, g for the candidate, and h for the cell state.
@@ -52,6 +53,10 @@ class Recurrent(ArrayProblem):
         parts, count = self.directions * self.gates, self.directions * len(FUNCTIONS[self.cell])
         if len(self.input) != 3 or fields.integer("the last size in input", self.input[2]) % parts:
             raise InputError(f"input must be (steps, batch, {parts} × hidden), not {self.input}")
+        # Kernels keep up to four states of each sequence, in whole vectors.
+        states = 4 * self.directions * self.batch * (self.hidden + 15)
+        if not assume(states, "<=", MAX_ELEMENTS, "the number of elements in its states"):
+            raise InputError(f"the states of {self.batch:,} sequences are too large for one kernel; split the batch")
         if not fields.is_sequence(self.activations) or len(self.activations) != count:
             raise InputError(f"activations must be a list of {count} formulas, not {self.activations!r}")
         self._set(activations=tuple(map(checked_formula, self.activations)))

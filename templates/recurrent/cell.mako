@@ -41,11 +41,12 @@ ${dialect.begin("pack")}
     }
 }
 
-/* Sets the state of one sequence in one direction. */
+/* Sets SPAN units of the state of one sequence in one direction. */
+enum { SPAN = ${span}, SPANS = PITCH / SPAN };
 ${dialect.begin("start")}
-    const int row = (int)${dialect.grid_index};
+    const int row = (int)${dialect.grid_index} / SPANS, first = (int)${dialect.grid_index} % SPANS * SPAN;
     if (row >= DIRECTIONS * BATCH) return;
-    for (int unit = 0; unit < HIDDEN; unit += ${lanes}) {
+    for (int unit = first; unit < first + SPAN; unit += ${lanes}) {
         const vfloat h = ${initial(v, "initial_h")};
         ${v.store("state", "row * PITCH + unit", "h")}
         % if problem.cell == "lstm":

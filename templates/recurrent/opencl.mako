@@ -8,7 +8,8 @@ enum { LANES = ${lanes}, ACROSS = ${across}, PARTS = ${parts} };
     #define IN_PHASE(gate) true
 % endif
 
-${dialect.begin("advance")}
+## Work items pass the state to each other, and `restrict` would let a compiler keep it in registers across a barrier.
+${dialect.begin("advance").replace("restrict state", "state")}
 % if parts > 1:
     __local vfloat partial_sums[PARTS][TILE_ROWS][GATES][ACROSS];
 % endif

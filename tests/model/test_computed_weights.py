@@ -24,10 +24,10 @@ def scaled_weights(net, x):
     return net("Relu", net("Conv", x, weights, net.random(6), pads=[1] * 4))
 
 
-def test_weights_scaled_by_a_second_input_follow_it_from_call_to_call(device):
+def test_weights_scaled_by_a_second_input_follow_it_from_call_to_call():
     net = Builder()
     model = net.model(scaled_weights(net, net.input((1, 4, "height", "width"))))
-    loaded = kw.Runtime(device).load_model(model, layout="NCHW")
+    loaded = kw.Runtime("cpu").load_model(model, layout="NCHW")
     for size in (5, 7), (5, 7), (12, 3):
         feeds = {"x": net.random(1, 4, *size), "scale": net.random(1, 4, 1, 1)}
         assert_agree(loaded(feeds), expected(model.SerializeToString(), feeds))

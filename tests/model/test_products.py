@@ -5,7 +5,16 @@ import pytest
 
 import kernelwright as kw
 from kernelwright.model.workload import read_model
-from tests.support.models import Builder, assert_agree, expected, kernels, lowered, random_inputs, reference_outputs
+from tests.support.models import (
+    Builder,
+    assert_agree,
+    expected,
+    kernels,
+    lowered,
+    onnx,
+    random_inputs,
+    reference_outputs,
+)
 
 EQUATIONS = [
     ("ij,jk", (3, 4), (4, 5)),
@@ -70,12 +79,13 @@ def test_constant_first_factor_is_a_convolution_that_needs_no_copy(shape, tmp_pa
     assert len(network.problems) == 1 and kernels(network) == ["conv"]
 
 
-def test_transposed_and_sliced_factors_are_read_where_they_lie(device):
+def test_transposed_sliced_and_reversed_factors_are_read_where_they_lie():
     net = Builder()
     heads = net("Reshape", net.input((2, "length", 24)), np.int64([2, -1, 3, 8]))
     a, b = net.several("Split", 2, heads, axis=3)
+    a = net("Slice", a, np.int64([-1]), np.int64([-(2**62)]), np.int64([1]), np.int64([-1]))
     model = net.model(net("MatMul", net("Transpose", a, perm=[0, 2, 1, 3]), net("Transpose", b, perm=[0, 2, 3, 1])))
-    loaded = kw.Runtime(device).load_model(model)
+    loaded = kw.Runtime("cpu").load_model(model)
     assert [problem.op for problem in loaded.problems] == ["matmul"]
     for length in 1, 37:
         feeds = {"x": net.random(2, length, 24)}
@@ -86,3 +96,21 @@ def test_product_of_dense_factors_has_the_key_that_tables_know(tmp_path):
     net = Builder()
     (problem,) = lowered(net.model(net("MatMul", net.input((2, 3, 4)), net.input((4, 5), "b"))), tmp_path).problems
     assert problem.to_dict() == {"op": "matmul", "input": [2, 3, 4], "dtype": "f32", "other": [1, 4, 5]}
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+@pytest.mark.parametrize(("op", "attributes"), [("MatMul", {}), ("Einsum", {"equation": "bij,jk->bik"})])
+def test_product_of_integers_is_exact(op, attributes, dtype):
+    net = Builder()
+    x, weights = (net.rng.integers(-20000, 20000, shape, dtype) for shape in ((2, 3, 4), (4, 5)))
+    y = net(op, net.input(x.shape, "x", onnx.helper.np_dtype_to_tensor_dtype(x.dtype)), weights, **attributes)
+    result = reference_outputs(read_model(net.model(y)).network("NHWC"), {"x": x})[y]
+    np.testing.assert_array_equal(result, x @ weights, strict=True)
+
+
+@pytest.mark.parametrize("equations", ["bhid,bhjd->bhij bhij,bhjd->bhid", "bhdi,bhdj->bhij bhij,bhdj->bhdi"])
+def test_attention_is_recognised_in_einsums(equations, tmp_path):
+    net, (first, second) = Builder(), equations.split()
+    q, k, v = (net.input((2, 3, 20, 24), name) for name in "qkv")
+    weights = net("Softmax", net("Mul", net("Einsum", q, k, equation=first), 0.2))
+    assert kernels(lowered(net.model(net("Einsum", weights, v, equation=second)), tmp_path)) == ["attention"]

@@ -22,7 +22,7 @@ def _order(rng, rank):
     return [axis for axis in axes if axis != innermost] + [innermost]
 
 
-def _view(rng, dtype, shape, repeated):
+def view(rng, dtype, shape, repeated):
     """A part of a dense array with its axes in any order. It broadcasts along some of the axes in `repeated`."""
     order, parts = _order(rng, len(shape)), rng.choice([1, 1, 3])
     own = [1 if axis in repeated and rng.random() < 0.3 else size for axis, size in enumerate(shape)]
@@ -36,7 +36,7 @@ def _views(rng, shape, keys, width, dtypes):
     (*batch, queries, depth), rank = shape, len(shape)
     matrices = [(queries, depth), (keys, depth), (keys, width), *[(queries, keys)] * (len(dtypes) - 3)]
     return [
-        _view(rng, dtype, [*batch, *matrix], range(rank if position > 2 else rank - 2))
+        view(rng, dtype, [*batch, *matrix], range(rank if position > 2 else rank - 2))
         for position, (dtype, matrix) in enumerate(zip(dtypes, matrices, strict=True))
     ]
 

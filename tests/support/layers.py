@@ -136,16 +136,8 @@ def _normalization(rng):
     return fields | {"formula": steps, "others": shapes[constants:], "constant_shapes": shapes[:constants]}
 
 
-def _view(rng, shape):
-    """An operand of that shape, with its axes in any order. Now and then it has gaps, or runs backwards."""
-    axes = list(range(len(shape)))
-    order = rng.choice([axes, [*axes[:-2], *axes[:-3:-1]], rng.sample(axes, len(axes))])
-    gap, backwards = rng.choice([0, 0, 3]), rng.choice([*axes, *[None] * 8])
-    steps = dense_strides([shape[axis] + gap for axis in order])
-    strides = [steps[order.index(axis)] * (-1 if axis == backwards else 1) for axis in axes]
-    reaches = [(size - 1) * steps[order.index(axis)] for axis, size in enumerate(shape)]
-    start = gap + (0 if backwards is None else reaches[backwards])
-    return rng.choice(["f32", "f32", "f16"]), gap + sum(reaches) + 1, start, strides
+def _views(rng, shapes):
+    return [attention.view(rng, rng.choice(["f32", "f32", "f16"]), shape, ()) for shape in shapes.values()]
 
 
 def _matmul(rng):
@@ -154,7 +146,7 @@ def _matmul(rng):
     depth *= rng.choice([1, 1, 1, 10])
     a, b = ([size if rng.random() < 0.7 else 1 for size in batch] for _ in range(2))
     shapes = {"input": [*a, rows, depth], "other": [*b, depth, columns]}
-    return shapes | ({"views": [_view(rng, shape) for shape in shapes.values()]} if rng.random() < 0.6 else {})
+    return shapes | ({"views": _views(rng, shapes)} if rng.random() < 0.6 else {})
 
 
 def _recurrent(rng):
@@ -231,6 +223,6 @@ def opened(rng, problem):
     if problem.op == "matmul":
         columns = symbol("columns", problem.other[-1]) if rng.random() < 0.7 else problem.other[-1]
         shapes = {"input": sizes, "other": [*alike(problem.other)[:-2], sizes[-1], columns]}
-        return problem.replace(**shapes, views=problem.views and [_view(rng, shape) for shape in shapes.values()])
+        return problem.replace(**shapes, views=problem.views and _views(rng, shapes))
     others = {"others": list(map(alike, problem.others))} if hasattr(problem, "others") else {}
     return problem.replace(input=alike(problem.input), **others)
