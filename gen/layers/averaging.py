@@ -24,7 +24,7 @@ class Taps(NamedTuple):
     """A window's taps along one axis. The one at hand is number k<name>, and lies at i<name> in the input."""
 
     name: str
-    count: int
+    kernel: int
     place: Expr
     is_inside: str
     counts: str  # whether it adds to the divisor

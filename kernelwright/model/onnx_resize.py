@@ -176,7 +176,7 @@ def resized_constant(proto: onnx.NodeProto, opset: int, inputs: Sequence[Any]) -
         y = problem.filtered(y, np.array(conventions.fill).astype(x.dtype))
     if x.dtype.kind in "iu" and y.dtype != x.dtype:
         y = np.clip(np.rint(y), np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
-    return y.astype(x.dtype)
+    return np.asarray(y, x.dtype)
 
 
 CONVERTERS: dict[str, Converter] = {"Resize": resize, "Upsample": resize}

@@ -9,7 +9,7 @@
         int taps = 0;
     % endif
     % for axis in outer_axes:
-        for (int k${axis.name} = 0; k${axis.name} < ${axis.count}; k${axis.name}++) {
+        for (int k${axis.name} = 0; k${axis.name} < ${axis.kernel}; k${axis.name}++) {
             const int i${axis.name} = ${axis.place};
     % endfor
     ${sum_row(vectors, run)}
@@ -25,7 +25,7 @@
 
 <%def name="sum_row(vectors, run)">
     const int row_counts = ${row_counts}, row_is_inside = ${row_is_inside};
-    for (int kx = 0; kx < ${columns.count}; kx++) {
+    for (int kx = 0; kx < ${columns.kernel}; kx++) {
         const int ix = ${columns.place};
         % if tests_columns[run.segment]:
             divisor += row_counts && ${columns.counts};

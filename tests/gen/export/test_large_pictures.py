@@ -33,7 +33,8 @@ def test_unpooling_inputs_are_generated_alike_in_every_index_mode(tmp_path):
     fields = {"input": (2, 3, 5, 7), "kernel": 3, "stride": 2, "padding": 1}
     cases = [("plane", "NCHW", "f32"), ("image", "NHWC", "u8"), ("tensor", "NHWC", "f16"), ("window", "NCHW", "i8")]
     problems = [kw.MaxUnpool(name=m, index_mode=m, layout=layout, dtype=dtype, **fields) for m, layout, dtype in cases]
-    assert "4 passed, 0 failed" in make(export(tmp_path, problems, [fallback("c")]), "check", flags="-O0")
+    problems.append(kw.MaxUnpool(name="volume", input=(2, 3, 3, 4, 7), kernel=2, layout="NHWC"))
+    assert "5 passed, 0 failed" in make(export(tmp_path, problems, [fallback("c")]), "check", flags="-O0")
 
 
 @pytest.fixture(scope="module")
