@@ -27,6 +27,7 @@ class Dialect(ABC):
     grid_index: ClassVar[str]  # the number of this task or work item
     global_: ClassVar[str]  # what stands before the type in a pointer to a buffer
     infinity: ClassVar[str]
+    unroll: ClassVar[str]  # the line before a loop, which ends in how far to unroll it
     int64: ClassVar[str]
     uint64: ClassVar[str]
     types: ClassVar[Mapping[str, str]]  # by dtype. A float that is not listed is held as its bits

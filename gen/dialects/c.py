@@ -85,6 +85,7 @@ class CDialect(Dialect):
     work_groups = False
     grid_index = "task"
     global_ = ""
+    unroll = "#pragma GCC unroll"
     infinity = "__builtin_inff()"
     int64, uint64 = "int64_t", "uint64_t"
     types: ClassVar = {

@@ -17,6 +17,7 @@ class OpenCLDialect(Dialect):
     work_groups = True
     grid_index = "get_global_id(0)"
     global_ = "__global "
+    unroll = "#pragma unroll"
     infinity = "INFINITY"
     int64, uint64 = "long", "ulong"
     types: ClassVar = {dtype: element.type for dtype, element in ELEMENTS.items()}

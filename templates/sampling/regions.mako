@@ -60,7 +60,7 @@ static inline taps taps_of(samples all, int number, int side) {
 </%sweep:kernel>
 
 <%def name="pool_taps(vectors, run)">
-    #pragma GCC unroll 4
+    ${dialect.unroll} 4
     for (int tap = 0; tap < 4; tap++) {
         const int pixel = ((int)images[region] * IMAGE_HEIGHT + rows.at[tap / 2]) * IMAGE_WIDTH + columns.at[tap % 2];
         const int from = pixel * WIDTH + column;

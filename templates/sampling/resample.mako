@@ -7,7 +7,7 @@ ${dialect.constants(INPUTS=problem.input[problem.axis], POSITIONS=problem.size, 
     <% lane_step = 0 if shares_taps else 1 %>\
     const int line = ${line_start}, position = ${position};
     ${vectors.type} result = ${vectors.splat("0")};
-    #pragma GCC unroll 4
+    ${dialect.unroll} 4
     for (int tap = 0; tap < TAPS; tap++) {
         const int entry = tap * POSITIONS + position;
         % if shares_taps:
@@ -82,12 +82,15 @@ INLINE float filter_weight(float x) {
 <%def name="weigh_taps()">
     /* The taps lie evenly about it, and their weights add up to 1. */
     const float fraction = (float)remainder / (float)divisor;
-    const float narrowing = (float)${problem.widening[1]} / (float)${problem.widening[0]};
+    % if problem.antialias:
+        const float narrowing = (float)${problem.widening[1]} / (float)${problem.widening[0]};
+    % endif
     float total = 0;
     for (int tap = 0; tap < TAPS; tap++) {
         const int place = tap - (TAPS - 1) / 2, entry = tap * POSITIONS + at;
         const int source = clamped(whole + place, INPUTS);
-        const float weight = filter_weight((place > 0 ? place - fraction : fraction - place) * narrowing);
+        const float distance = place > 0 ? place - fraction : fraction - place;
+        const float weight = filter_weight(${"distance * narrowing" if problem.antialias else "distance"});
         sources[entry] = ${Expr("source") * problem.inner};
         weights[entry] = ${"source == whole + place ? weight : 0" if problem.exclude_outside else "weight"};
         total += weights[entry];

@@ -31,7 +31,7 @@ INLINE void find_taps(vfloat coordinate, int side, int stride, tap *taps) {
         const float period = span > 0 ? 2 * span : 1;
         first -= period * ${vectors.call("floor", "first * (1 / period)")};
     % endif
-    #pragma GCC unroll 4
+    ${dialect.unroll} 4
     for (int i = 0; i < AXIS_TAPS; i++) {
         vfloat at = first + (float)i;
         ${place(vectors)}

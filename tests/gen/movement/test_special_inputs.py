@@ -24,17 +24,16 @@ def default_fault(spec, problem, inputs, algorithm=None):
     return fault(device, device.target, problem, variant, case)
 
 
-@pytest.mark.parametrize("mode", INDEX_MODES)
-def test_every_index_in_range_lands_and_no_other_writes(device, mode):
+@pytest.mark.parametrize(("mode", "depth"), [*((mode, ()) for mode in INDEX_MODES), ("window", (3,)), ("plane", (3,))])
+def test_every_index_in_range_lands_and_no_other_writes(device, mode, depth):
     # Each mode meets both layouts and both algorithms, between the two back ends.
     turn = INDEX_MODES.index(mode) + (device == "cpu")
     for algorithm, layout in zip(
         ("unpool_select", "unpool_scatter"), ("NCHW", "NHWC", "NCHW")[turn % 2 :], strict=False
     ):
         padding, dtype = int(algorithm == "unpool_scatter"), ("f32", "u8", "f16")[turn % 3]
-        problem = kw.MaxUnpool(
-            input=(2, 12, 5, 20), kernel=2, padding=padding, size=(11, 41), index_mode=mode, layout=layout, dtype=dtype
-        )
+        sizes = {"input": (2, 12, *depth, 5, 20), "size": (*(2 * side for side in depth), 11, 41)}
+        problem = kw.MaxUnpool(**sizes, kernel=2, padding=padding, index_mode=mode, layout=layout, dtype=dtype)
         rng, limit = np.random.default_rng(0), problem.index_limit
         _, indices = problem.sample_inputs(rng)
         odd = np.concatenate(
