@@ -9,6 +9,7 @@ step then needs the whole of the last, so the launch is repeated for each.
 """
 
 from collections.abc import Mapping
+from statistics import geometric_mean
 from typing import Any
 
 from kernelwright.gen.algorithm import Algorithm, Blueprint
@@ -17,8 +18,8 @@ from kernelwright.gen.target import Target
 from kernelwright.ops.recurrent import FUNCTIONS, Recurrent
 from kernelwright.ops.sizes import Extent, Size, typical
 
-# An open batch is usually typical at 1, but a variant should not be slow on many sequences either.
-_LARGE_BATCH = 64
+# An open batch may be one sequence or many, whatever its typical value, so variants are also rated on these.
+_OPEN_BATCHES = (1, 64)
 
 
 def phases(problem: Recurrent) -> list[range]:
@@ -38,10 +39,9 @@ class Recurrence(Algorithm[Recurrent]):
         raise NotImplementedError
 
     def cost(self, problem: Recurrent, target: Target, params: Params) -> float:
-        batch = typical(problem.batch)
-        step = self.step_seconds(problem, target, params, batch)
-        if isinstance(problem.batch, Size) and batch < _LARGE_BATCH:
-            step += self.step_seconds(problem, target, params, _LARGE_BATCH) * batch / _LARGE_BATCH
+        usual = typical(problem.batch)
+        batches = {usual, *_OPEN_BATCHES} if isinstance(problem.batch, Size) else {usual}
+        step = geometric_mean(self.step_seconds(problem, target, params, batch) * usual / batch for batch in batches)
         return 2 * target.rates.launch + typical(problem.steps) * step
 
     def assembled(
@@ -55,10 +55,8 @@ class Recurrence(Algorithm[Recurrent]):
         """`context` has the `lanes` of a vector, the `width` of a slice, and whether the launch is `stepwise`."""
         hidden, lanes, products = problem.hidden, context["lanes"], len(phases(problem))
         slices, pitch = ceil_div(hidden, context["width"]), round_up(hidden, lanes)
-        packed_rows, sequences = (
-            problem.directions * slices * problem.gates * hidden,
-            problem.directions * problem.batch,
-        )
+        packed_rows = problem.directions * slices * problem.gates * hidden
+        sequences = problem.directions * problem.batch
         span = lanes if local else pitch  # the units that a work item or a task of `start` sets
         planes = ["EVEN", "ODD", *(["CELL"] if problem.cell == "lstm" else ["UPDATE", "RESET"] * (products > 1))]
         buffers = (
@@ -90,6 +88,5 @@ class Recurrence(Algorithm[Recurrent]):
             },
         }
         launches = flat("start", initial, "state", sequences * (pitch // span)), advance
-        return Blueprint(
-            template, {**context, **shared}, launches, (flat("pack", ["weights"], "packed", packed_rows),), buffers
-        )
+        pack = flat("pack", ["weights"], "packed", packed_rows)
+        return Blueprint(template, {**context, **shared}, launches, (pack,), buffers)

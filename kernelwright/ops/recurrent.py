@@ -132,12 +132,7 @@ class Recurrent(ArrayProblem):
         return float_tolerance(self.dtype)
 
     def prepare(self, **operands: Any) -> dict[str, Array]:
-        constants = {}
-        for name, shape, dtype in self.constants:
-            if np.shape(given := operands.pop(name, None)) != shape:
-                raise InputError(f"this {self.op} needs {name}: an array of shape {shape}")
-            constants[name] = np.ascontiguousarray(given, DTYPES[dtype].numpy)
-        return constants | super().prepare(**operands)
+        return self._take_constants(operands) | super().prepare(**operands)
 
     def sample_elements(self, rng: Rng, tensor: Tensor) -> Array:
         if tensor.name == "lengths":

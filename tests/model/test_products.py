@@ -4,7 +4,11 @@ import numpy as np
 import pytest
 
 import kernelwright as kw
+from kernelwright.gen.kernel import Variant
+from kernelwright.gen.space import VariantSpace
+from kernelwright.gen.target import PROFILES
 from kernelwright.model.workload import read_model
+from kernelwright.ops.matmul import MatMul
 from tests.support.models import (
     Builder,
     assert_agree,
@@ -114,3 +118,15 @@ def test_attention_is_recognised_in_einsums(equations, tmp_path):
     q, k, v = (net.input((2, 3, 20, 24), name) for name in "qkv")
     weights = net("Softmax", net("Mul", net("Einsum", q, k, equation=first), 0.2))
     assert kernels(lowered(net.model(net("Einsum", weights, v, equation=second)), tmp_path)) == ["attention"]
+
+
+@pytest.mark.parametrize(
+    ("profile", "stored"),
+    [
+        ("avx512", Variant("blocked", {"rows": 12, "vectors": 2, "tiles": 4})),
+        ("desktop-gpu", Variant("direct", {"rows": 8, "lanes": 4, "local": 64})),
+    ],
+)
+def test_variant_from_an_earlier_table_keeps_its_parameters(profile, stored):
+    admitted = VariantSpace(MatMul(input=(2, 30, 40), other=(2, 40, 64)), PROFILES[profile]).admit(stored, version=1)
+    assert admitted.algorithm == stored.algorithm and stored.params.items() <= admitted.params.items()
