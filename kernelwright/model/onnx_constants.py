@@ -29,7 +29,7 @@ _BY_REFERENCE = """
     IsInf IsNaN LRN LayerNormalization LeakyRelu Less LessOrEqual Log LpNormalization MatMul MatMulInteger Max Mean
     MeanVarianceNormalization MelWeightMatrix Min Mish Mod Mul Neg NonZero Not OneHot Or PRelu Pad Pow QuantizeLinear
     RMSNormalization Range Reciprocal ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin
-    ReduceProd ReduceSum Relu Reshape ReverseSequence RotaryEmbedding Round STFT ScatterElements ScatterND Selu Shape
+    ReduceProd ReduceSum Relu Reshape ReverseSequence RotaryEmbedding Round STFT ScatterElements Selu Shape
     Shrink Sigmoid Sign Sin Sinh Size Softplus SpaceToDepth Split Sqrt Sub Sum Swish Tan Tanh ThresholdedRelu Tile TopK
     Transpose Trilu Unique Where Xor
 """
@@ -144,6 +144,15 @@ def _squeeze(node: _Node, x: Array, axes: Any = None) -> list[Array]:
     return [x.squeeze(tuple(np.ravel(axes)) if axes is not None and np.size(axes) else None)]
 
 
+def _scatter_nd(node: _Node, x: Array, indices: Array, updates: Array, reduction: bytes = b"none") -> list[Array]:
+    """onnx.reference takes one index at a time, and an assignment to a slice has one for each element."""
+    if reduction != b"none":
+        return _reference(node, x, indices, updates)
+    y = x.copy()
+    y[tuple(np.moveaxis(indices, -1, 0))] = updates
+    return [y]
+
+
 def _cast_like(node: _Node, x: Array, other: Array, **attributes: Any) -> list[Array]:
     cast = node._replace(proto=onnx.helper.make_node("Cast", [], node.proto.output))
     return _reference(cast, x, to=onnx.helper.np_dtype_to_tensor_dtype(other.dtype), **attributes)
@@ -175,6 +184,7 @@ _OWN: dict[str, Callable[..., list[Array]]] = {
     "Identity": lambda node, x: [x],
     "ReduceSumSquare": lambda node, x, *axes, **_: [_reference(node, x, *axes)[0].astype(x.dtype)],
     "Resize": _resize,
+    "ScatterND": _scatter_nd,
     "Slice": _slice,
     "Softsign": lambda node, x: [x / (1 + np.abs(x))],
     "Squeeze": _squeeze,

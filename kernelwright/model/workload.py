@@ -19,6 +19,7 @@ from kernelwright.model.onnx_import import import_model
 from kernelwright.model.onnx_refusals import refusal
 from kernelwright.model.precision import choose_dtypes, narrow_kernels
 from kernelwright.model.resized_argmax import merge_resizes_with_argmax
+from kernelwright.model.unpooling import recognize_unpooling
 from kernelwright.ops import Problem, fields
 from kernelwright.ops.dtypes import FLOATS, dtype_name
 from kernelwright.ops.problem import LAYOUTS
@@ -101,6 +102,7 @@ def read_model(
         raise refusal(source, faults or blocked)
     recognize_norms(graph)
     recognize_attention(graph)
+    recognize_unpooling(graph)
     choose_dtypes(graph, dtype)
     fold(graph)
     fuse(graph)

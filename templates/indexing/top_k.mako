@@ -9,28 +9,22 @@ ${stages.key("")}
 ${dialect.constants(LENGTH=sets.length, WIDTH=sets.across, K=problem.count, PARTS=parts, PART=part_length, KEPT=kept)}
 INLINE int length_of(SIZES_PARAMETER, int part) { return MAX(0, MIN(LENGTH - part * PART, PART)); }
 
-typedef struct { value key; int place; } entry;
-
-INLINE entry entry_at(SIZES_PARAMETER, GLOBAL const element *line, int place) {
-    const entry e = {key(line, place * WIDTH), place};
-    return e;
+/* Whether the element at the place `a` of the line comes before that at `b`. */
+INLINE int precedes(SIZES_PARAMETER, GLOBAL const element *line, int a, int b) {
+    const value of_a = key(line, a * WIDTH), of_b = key(line, b * WIDTH);
+    return of_a ${">" if problem.largest else "<"} of_b || (of_a == of_b && a < b);
 }
 
-INLINE int precedes(entry a, entry b) {
-    return a.key ${">" if problem.largest else "<"} b.key || (a.key == b.key && a.place < b.place);
-}
-
-/* Puts an entry at `hole` or below it, in a heap whose root is the worst of `count` candidates. */
-INLINE void sink(SIZES_PARAMETER, GLOBAL const element *line, GLOBAL i32 *heap, int count, int hole, entry e) {
+/* Puts a candidate at `hole` or below it, in a heap whose root is the worst of `count`. */
+INLINE void sink(SIZES_PARAMETER, GLOBAL const element *line, GLOBAL i32 *heap, int count, int hole, int candidate) {
     while (hole < count / 2) {
         const int left = 2 * hole + 1, right = MIN(left + 1, count - 1);
-        const entry a = entry_at(SIZES, line, heap[left]), b = entry_at(SIZES, line, heap[right]);
-        const int right_is_worse = precedes(a, b);
-        if (!precedes(e, right_is_worse ? b : a)) break;
-        heap[hole] = right_is_worse ? b.place : a.place;
-        hole = right_is_worse ? right : left;
+        const int worse = precedes(SIZES, line, heap[left], heap[right]) ? right : left;
+        if (!precedes(SIZES, line, candidate, heap[worse])) break;
+        heap[hole] = heap[worse];
+        hole = worse;
     }
-    heap[hole] = e.place;
+    heap[hole] = candidate;
 }
 
 <%stages:each_row function="select_in_parts">
@@ -38,31 +32,30 @@ INLINE void sink(SIZES_PARAMETER, GLOBAL const element *line, GLOBAL i32 *heap, 
     if (count == 0) continue;
     GLOBAL i32 *heap = candidates + row * KEPT;
     const int first = part * PART, end = first + length_of(SIZES, part);
-    for (int i = count - 1; i >= 0; i--) sink(SIZES, line, heap, count, i, entry_at(SIZES, line, first + i));
+    for (int i = count - 1; i >= 0; i--) sink(SIZES, line, heap, count, i, first + i);
 
     /* Each further element replaces the worst candidate if it is better. */
-    entry worst = entry_at(SIZES, line, heap[0]);
+    value worst = key(line, heap[0] * WIDTH);
     for (int at = first + count; at < end; at++) {
-        const entry e = entry_at(SIZES, line, at);
-        if (!precedes(e, worst)) continue;
-        sink(SIZES, line, heap, count, 0, e);
-        worst = entry_at(SIZES, line, heap[0]);
+        if (key(line, at * WIDTH) ${"<=" if problem.largest else ">="} worst) continue;
+        sink(SIZES, line, heap, count, 0, at);
+        worst = key(line, heap[0] * WIDTH);
     }
 
     /* Sort them, the best first. */
     for (int rest = count - 1; rest > 0; rest--) {
-        const entry e = entry_at(SIZES, line, heap[rest]);
+        const int last = heap[rest];
         heap[rest] = heap[0];
-        sink(SIZES, line, heap, rest, 0, e);
+        sink(SIZES, line, heap, rest, 0, last);
     }
 </%stages:each_row>
 
-/* How many candidates of a sorted list precede the entry. */
-INLINE int count_before(SIZES_PARAMETER, GLOBAL const element *line, GLOBAL const i32 *list, int count, entry e) {
+/* How many of a sorted list precede the candidate. */
+INLINE int count_before(SIZES_PARAMETER, GLOBAL const element *line, GLOBAL const i32 *list, int count, int candidate) {
     int low = 0;
     while (low < count) {
         const int middle = low + (count - low) / 2;
-        if (precedes(entry_at(SIZES, line, list[middle]), e)) low = middle + 1;
+        if (precedes(SIZES, line, list[middle], candidate)) low = middle + 1;
         else count = middle;
     }
     return low;
@@ -71,16 +64,16 @@ INLINE int count_before(SIZES_PARAMETER, GLOBAL const element *line, GLOBAL cons
 <%stages:each_piece function="place_by_rank">
     ${locate_list()}
     for (int column = begin; column < MIN(end, count); column++) {
-        const entry e = entry_at(SIZES, line, candidates[row * KEPT + column]);
+        const int candidate = candidates[row * KEPT + column];
         int rank = column;
         for (int other = 0; other < PARTS && rank < K; other++) {
             GLOBAL const i32 *list = candidates + (row + (other - part) * WIDTH) * KEPT;
-            if (other != part) rank += count_before(SIZES, line, list, MIN(length_of(SIZES, other), KEPT), e);
+            if (other != part) rank += count_before(SIZES, line, list, MIN(length_of(SIZES, other), KEPT), candidate);
         }
         if (rank >= K) break;
         const int to = (matrix * K + rank) * WIDTH + across;
-        ((GLOBAL bits *)y)[to] = ((GLOBAL const bits *)line)[e.place * WIDTH];
-        indices[to] = e.place;
+        ((GLOBAL bits *)y)[to] = ((GLOBAL const bits *)line)[candidate * WIDTH];
+        indices[to] = candidate;
     }
 </%stages:each_piece>
 

@@ -1,13 +1,27 @@
 """Gathers, scatters and searches in models. ONNX's node tests and the registry's tests cover the plain cases."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import kernelwright as kw
 from kernelwright.model.workload import read_model
-from tests.support.models import Builder, expected, kernels, lowered, onnx, random_inputs, reference_outputs, saved
+from tests.support.models import (
+    Builder,
+    assert_agree,
+    expected,
+    kernels,
+    lowered,
+    onnx,
+    random_inputs,
+    reference_outputs,
+    saved,
+)
 
 IMAGE = (2, 5, 6, 8)
+# Three convolutions with max_pool2d and max_unpool2d between them, from the default exporter of PyTorch 2.13.
+SEGNETS = Path(__file__).parents[1] / "fixtures/segnet"
 
 
 def fed(net, **arrays):
@@ -132,3 +146,18 @@ def test_only_a_search_over_the_resized_channels_is_merged(options, merged, tmp_
     network, inputs = read_model(path).network("NHWC"), random_inputs({"x": (2, 5, 3, 4)})
     assert_equal(reference_outputs(network, inputs), expected(path, inputs))
     assert ("resized_argmax" in kernels(network)) == merged != ("upsample" in kernels(network))
+
+
+def test_a_spelled_out_unpooling_runs_as_one():
+    path, inputs = SEGNETS / "fixed.onnx", random_inputs({"x": (2, 3, 8, 12)})
+    model = kw.Runtime("cpu").load_model(path, layout="NCHW")
+    assert_agree(model(inputs), expected(path, inputs))
+    assert [problem.op for problem in model.problems] == ["conv", "max_pool", "conv", "max_unpool", "conv"]
+    assert model.problems[1].index_mode == "window"
+
+
+def test_other_arithmetic_on_pooling_indices_stays_a_scatter(tmp_path):
+    model = onnx.load(SEGNETS / "fixed.onnx")
+    (starts,) = (tensor for tensor in model.graph.initializer if tensor.dims == [2, 8, 1, 1])
+    starts.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(starts)[::-1], starts.name))
+    assert "scatter" in kernels(lowered(model, tmp_path))
