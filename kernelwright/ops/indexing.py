@@ -107,7 +107,8 @@ class Gather(Indexing):
     @property
     def bytes_moved(self) -> int:
         """Of a large table it reads only a part."""
-        return int(2 * self.outputs[0].nbytes + self.inputs[1].nbytes)
+        nbytes: int = 2 * self.outputs[0].nbytes + self.inputs[1].nbytes
+        return nbytes
 
     def reference(self, inputs: Sequence[Any], constants: Mapping[str, Array]) -> list[Array]:
         return [self.windowed_reference(inputs, constants)(0, windows.whole(self.selection))]
