@@ -1,7 +1,6 @@
 """A network as part of an exported C project: its sizes, its arena, its weights file and its self-test data."""
 
 import hashlib
-import math
 import struct
 import zlib
 from collections.abc import Sequence
@@ -20,7 +19,7 @@ from kernelwright.gen.kernel import ALIGNMENT, round_up
 from kernelwright.model.arena import plan_arena
 from kernelwright.model.network import Network
 from kernelwright.ops import Problem, Tensor
-from kernelwright.ops.dtypes import FLOATS, Array, float_tolerance, random_input
+from kernelwright.ops.dtypes import FLOATS, Array, float_tolerance, random_input, tolerance_with_ties
 from kernelwright.ops.formula import Formula
 from kernelwright.ops.requirements import Requirement
 from kernelwright.ops.sizes import MAX_SIZE, Size, symbol, symbols, typical
@@ -162,11 +161,7 @@ def _case_data(network: Network) -> bytes:
 def _tolerance(network: Network) -> float:
     """The relative L2 error allowed: ten times a convolution's, in the coarsest of the network's dtypes."""
     rounding = 10 * max(float_tolerance(tensor.dtype, roundings=2) for tensor in network.buffers)
-    if any(map(_decides, network.problems)):
-        # Where two values nearly tie, rounding moves an index or turns a comparison. The share of such places grows
-        # with the rounding error, and the L2 error with the root of that share.
-        return 0.03 + 2 * math.sqrt(rounding)
-    return rounding
+    return tolerance_with_ties(rounding) if any(map(_decides, network.problems)) else rounding
 
 
 def _decides(problem: Problem) -> bool:

@@ -6,7 +6,18 @@ from collections.abc import Iterator
 import numpy as np
 
 from kernelwright.model.gelus import recognize_gelus
-from kernelwright.model.graph import Graph, Layer, Node, Norm, Padding, Pointwise, Reshape, is_convolution, per_channel
+from kernelwright.model.graph import (
+    Graph,
+    Layer,
+    Node,
+    Norm,
+    Padding,
+    Pointwise,
+    Reshape,
+    View,
+    is_convolution,
+    per_channel,
+)
 from kernelwright.model.projections import rearrange_projections
 from kernelwright.ops import Conv, ConvTranspose, DepthToSpace, MaxPool, MaxUnpool, Upsample
 from kernelwright.ops.convolution import Convolution
@@ -26,11 +37,11 @@ def fold(graph: Graph) -> None:
         _merge_reshapes,
         _fold_padding,
         _drop_idle_taps,
-        _hoist_before_enlarging,
+        _hoist_before_moving,
         _fold_into_outputs,
         _fold_into_inputs,
         rearrange_projections,
-        _hoist_before_enlarging,
+        _hoist_before_moving,
         _keep_only_activated,
         _index_within_windows,
     ):
@@ -152,24 +163,41 @@ def _enlarges(node: Node | None) -> bool:
     return isinstance(problem, DepthToSpace)
 
 
-def _hoist_before_enlarging(graph: Graph) -> None:
-    """An activation after a pixel shuffle or a nearest resize goes before it, where a convolution can take it in."""
-    readers, moved_nodes, before = graph.readers(), set[Node](), defaultdict[Node, list[Node]](list)
-    for mover in [node for node in graph.nodes if _enlarges(node)]:
+def _transposes_of_convolutions(graph: Graph) -> set[Node]:
+    """The reshapes and transposes through which alone a convolution's result goes, as from an image to tokens."""
+    producers, readers, found = graph.producers(), graph.readers(), set[Node]()
+    for node in graph.nodes:
+        permutes = isinstance(node, View) and graph.sizes.agree(
+            graph.shapes[node.outputs[0]], [graph.shapes[node.inputs[0]][axis] for axis in node.axes]
+        )
+        if (permutes or isinstance(node, Reshape)) and len(readers[node.inputs[0]]) == 1:
+            producer = producers.get(node.inputs[0])
+            found.update([node] * (is_convolution(producer) or producer in found))
+    return found
+
+
+def _hoist_before_moving(graph: Graph) -> None:
+    """An activation after a pixel shuffle, a nearest resize or a transpose goes before it, where a convolution can take
+    it in."""
+    readers, transposes, goes_before = graph.readers(), _transposes_of_convolutions(graph), dict[Node, Node]()
+    for mover in [node for node in reversed(graph.nodes) if _enlarges(node) or node in transposes]:
         while len(after := readers[mover.outputs[0]]) == 1 and isinstance(node := after[0], Pointwise):
             moved, source = mover.outputs[0], mover.inputs[0]
             others = [graph.constants.get(name) for name in node.inputs if name != moved]
-            if any(other is None or other.size > 1 or other.ndim > len(graph.shapes[moved]) for other in others):
+            rank = min(len(graph.shapes[moved]), len(graph.shapes[source]))
+            if any(other is None or other.size > 1 or other.ndim > rank for other in others):
                 break
-            if graph.dtype_of(node) != graph.dtypes[moved] and not all(map(graph.is_float, (moved, *node.outputs))):
+            if not (graph.is_float(moved) and graph.is_float(node.outputs[0])):
                 break
             small = graph.new_tensor(moved, graph.shapes[source], graph.dtype_of(node))
             mover.inputs, mover.outputs = [small], node.outputs
             node.inputs, node.outputs = [source if name == moved else name for name in node.inputs], [small]
             readers[source] = [node if reader is mover else reader for reader in readers[source]]
-            moved_nodes.add(node)
-            before[mover].append(node)
-    graph.rearrange(moved_nodes, before, {})
+            readers[small], goes_before[node] = [mover], mover
+    before = defaultdict[Node, list[Node]](list)
+    for moved_node in filter(goes_before.__contains__, graph.nodes):
+        before[goes_before[moved_node]].append(moved_node)
+    graph.rearrange(goes_before, before, {})
 
 
 def _affine(graph: Graph, node: Node | None) -> tuple[str, Array, Array] | None:

@@ -174,7 +174,7 @@ class Convolution(ImageProblem):
         if self.quantized:
             return 0.0
         # TF32 has the digits of f16. Winograd's variants round their transformed operands too.
-        return float_tolerance("f16" if self.precision == "tf32" else self.dtype, roundings=2)
+        return self.epilogue.tolerance(float_tolerance("f16" if self.precision == "tf32" else self.dtype, roundings=2))
 
     def prepare(self, **operands: Any) -> dict[str, Array]:
         weights = self._checked_weights(operands.pop("weights", None), operands.pop("weights_order", None))

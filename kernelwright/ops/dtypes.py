@@ -1,5 +1,6 @@
 """Element types. A new one is a record here, and its loads and stores in each dialect's vector vocabulary."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -117,6 +118,15 @@ def converted(array: Array, dtype: str) -> Array:
 def float_tolerance(dtype: str, roundings: int = 1) -> float:
     """The relative L2 error of a result that is computed in f32 and rounded to `dtype` that many times."""
     return max(1e-5, roundings * DTYPES[dtype].precision)
+
+
+def tolerance_with_ties(tolerance: float) -> float:
+    """For results that depend on comparisons of values which have that error.
+
+    Where two values nearly tie, rounding moves an index or turns a comparison. The share of such places grows with the
+    error, and the L2 error with the root of that share.
+    """
+    return 0.03 + 2 * math.sqrt(tolerance)
 
 
 def is_finite(array: Array) -> bool:

@@ -15,7 +15,7 @@ import numpy as np
 
 from kernelwright.errors import InputError
 from kernelwright.ops import fields
-from kernelwright.ops.dtypes import DTYPES, Array, Rng, operand_dtype, random_array
+from kernelwright.ops.dtypes import DTYPES, Array, Rng, operand_dtype, random_array, tolerance_with_ties
 from kernelwright.ops.elementwise import LARGEST, OPERATORS, Operator
 
 _OPERAND = re.compile(r"(input|constant|step)(0|[1-9][0-9]{0,2})")
@@ -84,6 +84,10 @@ class Formula(tuple[Step, ...]):
     def jumps(self) -> bool:
         """Whether a rounding error can change its value by much, as it can a comparison's."""
         return any(step.operator.jumps for step in self)
+
+    def tolerance(self, before: float) -> float:
+        """Of its value as an epilogue, given that of its first input."""
+        return tolerance_with_ties(before) if self.jumps else before
 
     def values(self, operands: Mapping[str, Array]) -> dict[str, Array]:
         """The operands and every step's result, with floats in doubles. Operands broadcast, and NaN stays NaN.

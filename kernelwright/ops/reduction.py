@@ -251,6 +251,10 @@ class Normalization(Reduction, Broadcasting):
     """Rescales each element by its set's statistic. The result is input0 of the `formula`, if there is one."""
 
     @property
+    def tolerance(self) -> float:
+        return self.epilogue.tolerance(super().tolerance)
+
+    @property
     def output_shape(self) -> tuple[int, ...]:
         return tuple(self.input)
 

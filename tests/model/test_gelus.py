@@ -38,3 +38,11 @@ def test_a_gelu_is_one_step_of_an_epilogue(spelled, operators, tmp_path):
     x = net("Add", net("MatMul", net.input((2, 5, 8)), net.random(8, 8)), net.random(8))
     (product,) = lowered(net.model(spelled(net, x)), tmp_path).problems
     assert [step.operator.name for step in product.epilogue] == operators
+
+
+def test_a_gelu_on_tokens_goes_into_the_convolution_that_they_come_from(tmp_path):
+    net = Builder()
+    tokens = net("Transpose", net("Reshape", net.conv(net.input((1, 4, 3, 5)), 4, 4, 3), [1, 4, 15]), perm=[0, 2, 1])
+    y = net("Min", net("Mul", net("Mul", tokens, by_erf(net, tokens)), 0.5), 0.7)
+    (conv,) = (problem for problem in lowered(net.model(y), tmp_path).problems if problem.op != "copy")
+    assert [step.operator.name for step in conv.epilogue] == ["gelu", "min"]

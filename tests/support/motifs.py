@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from tests.support import indexing_motifs
+from tests.support import indexing_motifs, typed_motifs
 from tests.support.graphs import need
 from tests.support.models import onnx
 
@@ -488,5 +488,6 @@ MOTIFS = {
     **dict.fromkeys((attention, transposed_convolution, batch_norm, unpooling, resize, warp, blocks, pad), 1),
     **dict.fromkeys((recurrent, modulated_convolution), 1),
     **indexing_motifs.MOTIFS,
+    **typed_motifs.MOTIFS,
 }
 OPEN_MOTIFS = MOTIFS | {skip_connection: 8, computed_size: 6, tokens: 2}

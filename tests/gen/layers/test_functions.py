@@ -40,10 +40,11 @@ def test_function_is_accurate_beside_its_argument_or_one(name, error, device):
         [["div", "input1", "input0"]],
         [["sqrt", "input0"], ["div", "input1", "step0"]],
         [["sub", "constant0", "input0"], ["div", "input1", "step0"]],
+        [["mul", "input0", "input0"], ["mul", "step0", "step0"], ["floor", "step1"], ["sin", "step2"]],
     ],
-    ids=["quotient", "root", "difference"],
+    ids=["quotient", "root", "difference", "jumps"],
 )
-def test_a_right_kernel_that_divides_by_its_sums_passes_the_check(formula):
+def test_a_right_kernel_that_magnifies_the_rounding_of_its_sums_passes_the_check(formula):
     problem = FusedConv(input=(1, 16, 48, 48), out_channels=16, kernel=1, fused=formula)
     device, target = places("c")[0]
     assert fault(device, target, problem, VariantSpace(problem, target).default()) is None
