@@ -160,8 +160,8 @@ def geometry(problem: Convolution, share_y: bool = False, share_x: bool = False)
     in_channels, out_channels = problem.input[1] // problem.groups, problem.out_channels // problem.groups
     area = math.prod(problem.kernel)
     transposed = isinstance(problem, ConvTranspose)
-    channel_strides = (out_channels * area, area) if transposed else (area, in_channels * area)
-    strides = WeightStrides(in_channels * out_channels * area, *channel_strides, problem.kernel[-1])
+    per_input, per_output = (out_channels * area, area) if transposed else (area, in_channels * area)
+    strides = WeightStrides(in_channels * out_channels * area, per_input, per_output, problem.kernel[-1])
     y, x = _axis(problem, -2, transposed, share_y), _axis(problem, -1, transposed, share_x)
     shape = Geometry(problem.input[0], problem.groups, in_channels, out_channels, y, x, strides)
     if problem.spatial_rank == 2:

@@ -153,7 +153,8 @@ def _drop_idle_taps(graph: Graph) -> None:
         if all(kept) and (kernel := tuple(map(len, kept))) != problem.kernel:
             dilations = [dilation if taps > 1 else 1 for taps, dilation in zip(kernel, problem.dilation, strict=True)]
             layer.problem = problem.replace(kernel=kernel, padding=pads, dilation=dilations)
-            layer.operands["weights"] = layer.operands["weights"][:, :, *np.ix_(*kept)]
+            for axis, indices in enumerate(kept, 2):
+                layer.operands["weights"] = layer.operands["weights"].take(indices, axis)
 
 
 def _enlarges(node: Node | None) -> bool:

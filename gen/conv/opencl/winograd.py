@@ -23,7 +23,7 @@ from typing import Any, NamedTuple
 
 from kernelwright.errors import InputError
 from kernelwright.gen.algorithm import Algorithm, Blueprint, Include, Space
-from kernelwright.gen.conv.geometry import Axis, geometry
+from kernelwright.gen.conv.geometry import Axis, Geometry, geometry
 from kernelwright.gen.conv.opencl.context import convolution_context
 from kernelwright.gen.conv.opencl.direct import Direct
 from kernelwright.gen.conv.opencl.estimates import scales, scratch_penalty
@@ -93,14 +93,16 @@ def _gemm_algorithm(target: Target) -> Algorithm[Convolution]:
     return TensorCores() if target.has("sm_80") else Tiled() if target.has("local_memory") else Direct()
 
 
+def _image_phases(shape: Geometry) -> int:
+    """The phases that share a transform. Those of the depth belong to the product in the middle."""
+    return len(shape.y.phases) * len(shape.x.phases)
+
+
 def _between_transforms(problem: Convolution, points: int, tiles: Extent) -> Convolution:
     """The product of the transformed weights and inputs, for this many tiles in each image."""
     shape = geometry(problem, True, True)
     groups = points * shape.groups
-    inputs, outputs = (
-        groups * shape.in_channels,
-        groups * len(shape.y.phases) * len(shape.x.phases) * shape.out_channels,
-    )
+    inputs, outputs = groups * shape.in_channels, groups * _image_phases(shape) * shape.out_channels
     channels: dict[str, Any] = {"out_channels": outputs, "groups": groups, "layout": "NHWC"}
     if not shape.is_volume:
         return Conv(input=(1, inputs, 1, shape.batch * tiles), kernel=1, **channels)
@@ -116,7 +118,7 @@ def _between_transforms(problem: Convolution, points: int, tiles: Extent) -> Con
 def _decompositions(problem: Convolution, target: Target) -> dict[tuple[int, int], Decomposition]:
     """By (outputs_y, outputs_x): the tiles that are accurate enough, and save at least a quarter of the products."""
     shape, options = geometry(problem, True, True), {}
-    columns = len(shape.y.phases) * len(shape.x.phases) * shape.out_channels
+    columns = _image_phases(shape) * shape.out_channels
     if problem.quantized or min(shape.in_channels, columns) < MIN_CHANNELS or shape.phases > MAX_PHASES:
         return {}
 
@@ -217,7 +219,7 @@ class Winograd(Algorithm[Convolution]):
         in_lanes, out_lanes = math.gcd(widest, shape.in_channels), math.gcd(widest, shape.out_channels)
         input_tiles, output_tiles = (shape.batch * n * y.tiles * x.tiles for n in (shape.z.inputs, shape.z.outputs))
         input_items, weights = input_tiles * problem.input[1] // in_lanes, pointwise.constants[0].size
-        output_items = output_tiles * len(shape.y.phases) * len(shape.x.phases) * problem.out_channels // out_lanes
+        output_items = output_tiles * _image_phases(shape) * problem.out_channels // out_lanes
 
         prepare = flat_launch("transform_weights", ("weights", "zero_bias"), "transformed_weights", weights, target)
         setup = prepare._replace(writes=("zero_bias", "transformed_weights")), *_renamed(gemm.setup)

@@ -45,7 +45,7 @@ enum {
 /* The positions of one task: the first and the count on each axis. Tasks that share them differ in `part`. */
 struct tile { int image, images, row, rows, column, columns, part; };
 
-/* Its images are those of the batch, which have no depth. */
+/* Its images are those of the batch, which have no depth. So a vertical phase `py` is just one of y. */
 enum { IN_DEPTH = 1, OUT_DEPTH = 1, ROW_PHASES = PHASES_Y };
 #define BATCH_INDEX(n) (tile.image + (n))
 #define INPUT_Z(n) 0
