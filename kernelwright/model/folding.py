@@ -6,20 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from kernelwright.model.gelus import recognize_gelus
-from kernelwright.model.graph import (
-    Graph,
-    Layer,
-    Node,
-    Norm,
-    Padding,
-    Pointwise,
-    Reshape,
-    View,
-    is_convolution,
-    per_channel,
-)
+from kernelwright.model.graph import Graph, Layer, Node, Norm, Padding, Pointwise, Reshape, is_convolution, per_channel
+from kernelwright.model.hoisting import hoist_before_enlarging, hoist_before_reshaping
 from kernelwright.model.projections import rearrange_projections
-from kernelwright.ops import Conv, ConvTranspose, DepthToSpace, MaxPool, MaxUnpool, Upsample
+from kernelwright.ops import Conv, ConvTranspose, MaxPool, MaxUnpool
 from kernelwright.ops.convolution import Convolution
 from kernelwright.ops.dtypes import DTYPES, Array
 from kernelwright.ops.sizes import Size
@@ -31,17 +21,18 @@ _LEAST_INVERTIBLE_SLOPE, _LEAST_INVERTIBLE_NARROW_SLOPE = 1 / 128, 1 / 16
 def fold(graph: Graph) -> None:
     for rewrite in (
         recognize_gelus,
+        recognize_gelus,
         _merge_reshapes,
         _normalize_groups_in_place,
-        _hoist_before_reshaping,
+        hoist_before_reshaping,
         _merge_reshapes,
         _fold_padding,
         _drop_idle_taps,
-        _hoist_before_moving,
+        hoist_before_enlarging,
         _fold_into_outputs,
         _fold_into_inputs,
         rearrange_projections,
-        _hoist_before_moving,
+        hoist_before_enlarging,
         _keep_only_activated,
         _index_within_windows,
     ):
@@ -92,30 +83,6 @@ def _normalize_groups_in_place(graph: Graph) -> None:
     graph.rearrange((), {}, after)
 
 
-def _hoist_before_reshaping(graph: Graph) -> None:
-    """A bias or an activation on a convolution's reshaped result goes before the reshaping, and so into the
-    convolution. Every matrix product of more than two axes has such a result."""
-    producers, nodes = graph.producers(), list[Node]()
-    sources: dict[str, str] = {}
-    for node in graph.nodes:
-        nodes.append(node)
-        if isinstance(node, Reshape) and is_convolution(producers.get(node.inputs[0])):
-            sources[node.outputs[0]] = node.inputs[0]
-        if not isinstance(node, Pointwise):
-            continue
-        result, tensors = node.outputs[0], graph.live_inputs(node)
-        shapes = {(graph.shapes[name], graph.shapes[sources.get(name, name)]) for name in tensors}
-        if len(shapes) != 1 or not all(name in sources for name in tensors):
-            continue
-        ((after, before),) = shapes
-        alike = {(), (1,), before[-1:] if before[-1:] == after[-1:] else ()}
-        if graph.shapes[result] == after and all(graph.shapes[n] in alike for n in node.inputs if n not in tensors):
-            sources[result] = graph.new_tensor(result, before, graph.dtypes[result])
-            node.inputs, node.outputs = [sources.get(name, name) for name in node.inputs], [sources[result]]
-            nodes.append(Reshape(inputs=[sources[result]], outputs=[result]))
-    graph.nodes = nodes
-
-
 def _fold_padding(graph: Graph) -> None:
     """Zeros around a convolution's input become its own padding."""
     producers = graph.producers()
@@ -155,50 +122,6 @@ def _drop_idle_taps(graph: Graph) -> None:
             layer.problem = problem.replace(kernel=kernel, padding=pads, dilation=dilations)
             for axis, indices in enumerate(kept, 2):
                 layer.operands["weights"] = layer.operands["weights"].take(indices, axis)
-
-
-def _enlarges(node: Node | None) -> bool:
-    problem = node.problem if isinstance(node, Layer) else None
-    if isinstance(problem, Upsample) and problem.mode == "nearest":
-        return bool(problem.at_typical_sizes.output[2:] >= problem.at_typical_sizes.input[2:])
-    return isinstance(problem, DepthToSpace)
-
-
-def _transposes_of_convolutions(graph: Graph) -> set[Node]:
-    """The reshapes and transposes through which alone a convolution's result goes, as from an image to tokens."""
-    producers, readers, found = graph.producers(), graph.readers(), set[Node]()
-    for node in graph.nodes:
-        permutes = isinstance(node, View) and graph.sizes.agree(
-            graph.shapes[node.outputs[0]], [graph.shapes[node.inputs[0]][axis] for axis in node.axes]
-        )
-        if (permutes or isinstance(node, Reshape)) and len(readers[node.inputs[0]]) == 1:
-            producer = producers.get(node.inputs[0])
-            found.update([node] * (is_convolution(producer) or producer in found))
-    return found
-
-
-def _hoist_before_moving(graph: Graph) -> None:
-    """An activation after a pixel shuffle, a nearest resize or a transpose goes before it, where a convolution can take
-    it in."""
-    readers, transposes, goes_before = graph.readers(), _transposes_of_convolutions(graph), dict[Node, Node]()
-    for mover in [node for node in reversed(graph.nodes) if _enlarges(node) or node in transposes]:
-        while len(after := readers[mover.outputs[0]]) == 1 and isinstance(node := after[0], Pointwise):
-            moved, source = mover.outputs[0], mover.inputs[0]
-            others = [graph.constants.get(name) for name in node.inputs if name != moved]
-            rank = min(len(graph.shapes[moved]), len(graph.shapes[source]))
-            if any(other is None or other.size > 1 or other.ndim > rank for other in others):
-                break
-            if not (graph.is_float(moved) and graph.is_float(node.outputs[0])):
-                break
-            small = graph.new_tensor(moved, graph.shapes[source], graph.dtype_of(node))
-            mover.inputs, mover.outputs = [small], node.outputs
-            node.inputs, node.outputs = [source if name == moved else name for name in node.inputs], [small]
-            readers[source] = [node if reader is mover else reader for reader in readers[source]]
-            readers[small], goes_before[node] = [mover], mover
-    before = defaultdict[Node, list[Node]](list)
-    for moved_node in filter(goes_before.__contains__, graph.nodes):
-        before[goes_before[moved_node]].append(moved_node)
-    graph.rearrange(goes_before, before, {})
 
 
 def _affine(graph: Graph, node: Node | None) -> tuple[str, Array, Array] | None:

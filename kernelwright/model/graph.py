@@ -1,5 +1,6 @@
 """A network with no layout yet. Tensors go by their names, and each has a shape, in ONNX's order, and a dtype."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -198,6 +199,15 @@ class Graph:
     def live_inputs(self, node: Node) -> list[str]:
         """Those that are not constants."""
         return [name for name in node.inputs if name not in self.constants]
+
+    def source_axis(self, node: Reshape | View, axis: int) -> int | None:
+        """The axis of the node's input that is `axis` of its output, if the node leaves that whole."""
+        given, made = self.shapes[node.inputs[0]], self.shapes[node.outputs[0]]
+        if isinstance(node, View):
+            source = node.axes[axis]
+            return source if (node.steps[axis], node.starts[source], given[source]) == (1, 0, made[axis]) else None
+        ending = made[axis], math.prod(made[axis + 1 :])
+        return next((own for own, size in enumerate(given) if (size, math.prod(given[own + 1 :])) == ending), None)
 
     def producers(self) -> dict[str, Node]:
         return {name: node for node in self.nodes for name in node.outputs}

@@ -114,16 +114,6 @@ def _move_before_resizes(graph: Graph) -> None:
     graph.rearrange((), before, {})
 
 
-def _channels_before(graph: Graph, node: Reshape | View, axis: int) -> int | None:
-    """The axis of the node's input that is `axis` of its output, if the node leaves that whole."""
-    given, made = graph.shapes[node.inputs[0]], graph.shapes[node.outputs[0]]
-    if isinstance(node, View):
-        source = node.axes[axis]
-        return source if (node.steps[axis], node.starts[source], given[source]) == (1, 0, made[axis]) else None
-    ending = made[axis], math.prod(made[axis + 1 :])
-    return next((own for own, size in enumerate(given) if (size, math.prod(given[own + 1 :])) == ending), None)
-
-
 def _merge_with_previous(graph: Graph) -> None:
     """Two projections with only reshaping and transposing between them are one, unless they are a bottleneck.
 
@@ -135,7 +125,7 @@ def _merge_with_previous(graph: Graph) -> None:
         x, axis, reader, channel_axes = layer.inputs[0], 1, cast(Node, layer), dict[str, int]()
         while len(readers[x]) == 1 and isinstance(view := producers.get(x), Reshape | View):
             channel_axes[x] = axis
-            if (earlier := _channels_before(graph, view, axis)) is None:
+            if (earlier := graph.source_axis(view, axis)) is None:
                 break
             x, axis, reader = view.inputs[0], earlier, view
         first = producers.get(x)
