@@ -16,6 +16,7 @@ from kernelwright.ops.sizes import Size
 
 # Undoing a leaky ReLU magnifies what its negative results lost among the subnormals, which f16 soon reaches.
 _LEAST_INVERTIBLE_SLOPE, _LEAST_INVERTIBLE_NARROW_SLOPE = 1 / 128, 1 / 16
+_LEAST_DIVISOR = 1e-30  # whose reciprocal is safely a float
 
 
 def fold(graph: Graph) -> None:
@@ -33,6 +34,7 @@ def fold(graph: Graph) -> None:
         _fold_into_inputs,
         rearrange_projections,
         hoist_before_enlarging,
+        _multiply_by_reciprocals,
         _keep_only_activated,
         _index_within_windows,
     ):
@@ -142,7 +144,7 @@ def _affine(graph: Graph, node: Node | None) -> tuple[str, Array, Array] | None:
             return (x, -ones, values) if constant_first else (x, ones, -values)
         case "mul":
             return x, values, 0 * ones
-    return None if constant_first or np.abs(values).min() < 1e-30 else (x, 1 / values, 0 * ones)
+    return None if constant_first or np.abs(values).min() < _LEAST_DIVISOR else (x, 1 / values, 0 * ones)
 
 
 def _rounding_errors(rows: Array, dtype: str) -> Array:
@@ -204,6 +206,24 @@ def _fold_into_inputs(graph: Graph) -> None:
             if not _scale_weights(layer, problem, scale, dtype, outputs=False):
                 break
             layer.inputs, layer.labels = [x], layer.labels + node.labels
+
+
+def _multiply_by_reciprocals(graph: Graph) -> None:
+    """A division by a constant can take a tenth of a 1×1 convolution's time, as in a spelled-out hard swish.
+
+    A product may round otherwise, so it serves only for what follows from a convolution, which is inexact anyway.
+    """
+    inexact: set[str] = set()
+    for node in graph.nodes:
+        if not (is_convolution(node) or (isinstance(node, Pointwise) and inexact.intersection(node.inputs))):
+            continue
+        inexact.update(filter(graph.is_float, node.outputs))
+        if isinstance(node, Pointwise) and node.operator == "div" and node.inputs[1] in graph.constants:
+            divisor = graph.constants[node.inputs[1]].astype(np.float32)
+            if (abs(divisor) > _LEAST_DIVISOR).all() and (abs(divisor) < 1 / _LEAST_DIVISOR).all():
+                name = graph.new_tensor(node.inputs[1], divisor.shape, "f32")
+                graph.constants[name] = np.asarray(1 / divisor)
+                node.operator, node.inputs = "mul", [node.inputs[0], name]
 
 
 def _keep_only_activated(graph: Graph) -> None:

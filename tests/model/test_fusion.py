@@ -100,3 +100,12 @@ def test_a_segmentation_head_leaves_nhwc_before_it_is_enlarged(tmp_path):
     network = lowered(net.model(net("Sigmoid", y)), tmp_path)
     assert [problem.op for problem in network.problems] == ["copy", "conv", "copy", "upsample", "elementwise"]
     assert network.problems[2].input == (1, 6, 6, 5)
+
+
+def test_a_division_by_a_constant_becomes_a_product_only_after_a_convolution(tmp_path):
+    net = Builder()
+    x = net.conv(net("Div", net("Relu", net("Div", net.input((1, 2, 3, 3)), 3.0)), net.random(3)), 2, 2, 1)
+    network = lowered(net.model(net("Div", net("Mul", x, net("Clip", x, 0.0, 6.0)), 6.0)), tmp_path)
+    before, conv = (problem for problem in network.problems if problem.op != "copy")
+    assert [step[0] for step in before.formula] == ["div", "relu", "div"]
+    assert [step[0] for step in conv.fused] == ["clip", "mul", "mul"]
