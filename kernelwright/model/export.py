@@ -21,6 +21,7 @@ from kernelwright.model.network import Network
 from kernelwright.ops import Problem, Tensor
 from kernelwright.ops.dtypes import FLOATS, Array, float_tolerance, random_input, tolerance_with_ties
 from kernelwright.ops.formula import Formula
+from kernelwright.ops.grid_sample import GridSample
 from kernelwright.ops.requirements import Requirement
 from kernelwright.ops.sizes import MAX_SIZE, Size, symbol, symbols, typical
 from kernelwright.ops.valid_sizes import values_that_meet
@@ -144,7 +145,7 @@ def _append(payload: bytearray, array: Array, alignment: int) -> int:
 
 def _test_data(cases: Sequence[Network]) -> bytes:
     """For the network at each of some sizes, in the order in which check/model.c reads it."""
-    return struct.pack("<dq", _tolerance(cases[0]), len(cases)) + b"".join(map(_case_data, cases))
+    return struct.pack("<dq", max(map(_tolerance, cases)), len(cases)) + b"".join(map(_case_data, cases))
 
 
 def _case_data(network: Network) -> bytes:
@@ -161,11 +162,16 @@ def _case_data(network: Network) -> bytes:
 def _tolerance(network: Network) -> float:
     """The relative L2 error allowed: ten times a convolution's, in the coarsest of the network's dtypes."""
     rounding = 10 * max(float_tolerance(tensor.dtype, roundings=2) for tensor in network.buffers)
-    return tolerance_with_ties(rounding) if any(map(_decides, network.problems)) else rounding
+    if any(map(_decides, network.problems)):
+        return tolerance_with_ties(rounding)
+    # A grid's rounding error moves its samples by a share of the whole image, and the test's pixels are noise.
+    sides = [side for problem in network.problems if isinstance(problem, GridSample) for side in problem.sides]
+    return min(tolerance_with_ties(rounding), rounding * max(1, max(sides, default=0) / 64))
 
 
 def _decides(problem: Problem) -> bool:
     """Whether it compares or rounds floats, or makes indices of them."""
     makes_integers = any(tensor.dtype not in FLOATS for tensor in problem.outputs)
     jumps = getattr(problem, "epilogue", Formula()).jumps
+    jumps |= isinstance(problem, GridSample) and problem.mode == "nearest"
     return (makes_integers or jumps) and any(tensor.dtype in FLOATS for tensor in problem.inputs)

@@ -51,7 +51,7 @@ class _Conventions(NamedTuple):
     def rounding_along(self, axis: ResizedAxis) -> str | None:
         if self.mode != "nearest":
             return None
-        return self.rounding or ("ceil" if typical(axis.ratio[0]) < typical(axis.ratio[1]) else "floor")
+        return self.rounding or ("ceil" if always_at_most(axis.ratio[0] + 1, axis.ratio[1]) else "floor")
 
     def widens(self, axis: ResizedAxis) -> bool:
         """Whether antialiasing may have an effect, which it has only on an axis that shrinks."""
@@ -110,8 +110,8 @@ def _resamplings(conventions: _Conventions, axes: Sequence[ResizedAxis]) -> list
     shape, problems, crops = [axis.size for axis in axes], [], conventions.coordinates == _CROP
 
     def turn(number: int) -> tuple[int, int]:
-        grows = typical(axes[number].count) >= typical(axes[number].size)
-        return (0, number) if not grows else (1, -number)
+        shrinks = typical(axes[number].count) < typical(axes[number].size)
+        return (0, number) if shrinks else (1, -number)
 
     for number in sorted((number for number, axis in enumerate(axes) if axis.changes), key=turn):
         axis = axes[number]
@@ -146,12 +146,11 @@ def _read(node: Source) -> tuple[_Conventions, list[ResizedAxis]]:
 
 
 def _resized(node: Source, x: str, conventions: _Conventions, axes: Sequence[ResizedAxis]) -> str:
-    dtype = node.dtype_of(x)
-    if dtype in (Upsample.dtypes if conventions.mode == "nearest" else FLOATS + QUANTIZED) and (
-        layer := _as_layer(node, x, conventions, axes)
-    ):
+    dtype, blends = node.dtype_of(x), conventions.mode != "nearest"
+    layer_dtypes = FLOATS + QUANTIZED if blends else Upsample.dtypes
+    if dtype in layer_dtypes and (layer := _as_layer(node, x, conventions, axes)):
         return layer
-    if dtype not in FLOATS and conventions.mode != "nearest":
+    if blends and dtype not in FLOATS:
         y = node.step("rint", _resized(node, node.cast(x, "f32"), conventions, axes))
         return node.cast(node.step("clip", y, numbers=DTYPES[dtype].limits), dtype)
     for problem in _resamplings(conventions, axes):
@@ -163,6 +162,9 @@ def _resized(node: Source, x: str, conventions: _Conventions, axes: Sequence[Res
 @AnyDType
 def resize(node: Source, x: str) -> str:
     conventions, axes = _read(node)
+    for axis in axes if conventions.rounding is None else ():
+        if conventions.rounding_along(axis) == "floor":  # an axis that shrinks would round the other way
+            node.require(axis.ratio[0], ">=", axis.ratio[1], "before opset 11, each side of its nearest output")
     return _resized(node, x, conventions, axes) if any(axis.changes for axis in axes) else x
 
 

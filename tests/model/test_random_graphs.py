@@ -42,6 +42,7 @@ def test_lowered_graph_agrees_with_onnx_runtime(mode, seed, tmp_path):
 def test_graphs_hold_every_operator_that_is_converted():
     """A new converter needs a motif."""
     wanted, seeds = {op for op in CONVERTERS if onnx.defs.has(op, max(OPSETS))}, iter(range(2000))
+    wanted.discard("Upsample")  # it ends before the first of the opsets
     while wanted and (seed := next(seeds, None)) is not None:
         wanted -= {node.op_type for node in RandomGraph(seed, MOTIFS, ("f32", "f16")[seed % 2]).nodes}
     assert not wanted

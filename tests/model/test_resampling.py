@@ -117,6 +117,17 @@ def test_upsample_takes_scales_that_are_computed_from_shapes(tmp_path):
     assert kernels(network) == ["upsample"]
 
 
+def test_an_old_nearest_resize_is_refused_where_its_open_scale_would_change_its_rounding():
+    net = Builder(opset=10)
+    x = net.input((1, 1, "length"))
+    scales = net("Div", [1.0, 1, 300], net("Cast", net("Shape", x), to=onnx.TensorProto.FLOAT))
+    model = kw.Runtime().load_model(net.model(net("Resize", x, scales)))
+    (y,) = model({"x": np.float32([[[1, 2]]])}).values()
+    assert y.ravel().tolist() == [1] * 150 + [2] * 150
+    with pytest.raises(kw.InputError, match="before opset 11"):
+        model({"x": np.ones((1, 1, 301), np.float32)})
+
+
 @pytest.mark.parametrize("mode", ["nearest", "linear"])
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.int32])
 def test_integers_are_resized(dtype, mode, tmp_path):

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from tests.support import indexing_motifs, typed_motifs
+from tests.support import indexing_motifs, sampling_motifs, typed_motifs
 from tests.support.graphs import need
 from tests.support.models import onnx
 
@@ -202,14 +202,6 @@ def resize(net, x):
     sizes = np.int64([*net.shape(x)[:2], net.draw.randint(2, 14), net.draw.randint(2, 14)])
     mode = net.pick("linear", "linear", "cubic")
     return net("Resize", x, unused, unused, sizes, mode=mode, coordinate_transformation_mode=coordinates)
-
-
-def warp(net, x):
-    """By a constant grid: with a computed one, a rounding error would be multiplied by the image's slopes."""
-    need(len(shape := net.shape(x)) == 4 and max(shape[2:]) <= 32 and net.opset >= 16)
-    grid = net.exact(net.rng.uniform(-1.2, 1.2, (shape[0], net.draw.randint(1, 9), net.draw.randint(1, 9), 2)))
-    padding = net.pick("zeros", "border", "reflection")
-    return net("GridSample", x, grid, padding_mode=padding, align_corners=net.pick(0, 1))
 
 
 def blocks(net, x):
@@ -485,9 +477,10 @@ def tokens(net, x):
 MOTIFS = {
     **{block: 5, join_branches: 5, activation: 3, with_constant: 3, view: 3, convolution: 2, formula: 2, reshape: 2},
     **dict.fromkeys((concat, pooling, reduction, norm, spelled_out_norm, softmax, product), 1.5),
-    **dict.fromkeys((attention, transposed_convolution, batch_norm, unpooling, resize, warp, blocks, pad), 1),
+    **dict.fromkeys((attention, transposed_convolution, batch_norm, unpooling, resize, blocks, pad), 1),
     **dict.fromkeys((recurrent, modulated_convolution), 1),
     **indexing_motifs.MOTIFS,
+    **sampling_motifs.MOTIFS,
     **typed_motifs.MOTIFS,
 }
 OPEN_MOTIFS = MOTIFS | {skip_connection: 8, computed_size: 6, tokens: 2}
