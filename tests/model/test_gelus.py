@@ -30,7 +30,7 @@ def factored(net, x):
         (lambda net, x: net("Mul", net("Mul", x, 0.5), by_erf(net, x)), ["gelu"]),
         (lambda net, x: net("Mul", x, net("Mul", by_tanh(net, x), 0.5)), ["gelu_tanh"]),
         (factored, ["gelu_tanh"]),
-        (lambda net, x: net("Mul", net("Mul", x, by_erf(net, x, 1.41)), 0.5), ["div", "erf", "add", "mul", "mul"]),
+        (lambda net, x: net("Mul", net("Mul", x, by_erf(net, x, 1.41)), 0.5), ["mul", "erf", "add", "mul", "mul"]),
     ],
 )
 def test_a_gelu_is_one_step_of_an_epilogue(spelled, operators, tmp_path):
