@@ -58,6 +58,10 @@ class CVectors(Vectors):
     def truncate(self, value: str) -> str:
         return f"truncate_{self.dtype}({value})"
 
+    def truth(self, condition: str) -> str:
+        compared = f"i{8 * DTYPES[self.dtype].itemsize}"  # a comparison's lanes are as wide as its operands'
+        return f"({self.dialect.vectors(self.lanes, 'i32').convert(f'({condition})', compared)} & 1)"
+
     def pick(self, condition: str, yes: str, no: str) -> str:
         function = {"f32": "pick(", "i32": "pick_int("}.get(self.dtype, f"PICK({self.type}, ")
         return f"{function}{condition}, {yes}, {no})"

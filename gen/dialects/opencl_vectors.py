@@ -98,6 +98,10 @@ class OpenCLVectors(Vectors):
     def truncate(self, value: str) -> str:
         return f"convert_{self.type}_sat({value})"
 
+    def truth(self, condition: str) -> str:
+        # True is -1 in a vector and 1 in a scalar. Oclgrind gets `& 1` and select() wrong here.
+        return f"convert_{self._as('i32').type}(abs({condition}))"
+
     def pick(self, condition: str, yes: str, no: str) -> str:
         return f"{condition} ? {yes} : {no}"
 

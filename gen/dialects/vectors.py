@@ -79,11 +79,9 @@ class Vectors(ABC):
         """The variable for an operand of a formula. Its own name is taken by its buffer."""
         return operand if operand.startswith("step") else f"{operand}_values"
 
+    @abstractmethod
     def truth(self, condition: str) -> str:
         """A comparison of these lanes as a boolean."""
-        # A comparison gives signed lanes of its operands' size: -1 in a vector, and 1 for a scalar.
-        compared = f"i{8 * DTYPES[self.dtype].itemsize}"
-        return f"({self.dialect.vectors(self.lanes, 'i32').convert(f'({condition})', compared)} & 1)"
 
     def cast(self, value: str, source: str, target: str) -> str:
         """What `converted` gives for a value of the dtype `source`, each in the registers that hold it."""

@@ -60,7 +60,9 @@ def _groups(graph: Graph) -> list[_Group]:
     def joins(node: Pointwise, head: Node | None, group: _Group) -> bool:
         if node.labels and all(reader and reader.labels == node.labels for reader in readers[node.outputs[0]]):
             return len(group.nodes) < MAX_STEPS_WITHIN_OPERATOR
-        fits = len(group.nodes) < MAX_STEPS and alike(node.outputs[0], group.nodes[-1].outputs[0])
+        # A step on integers or booleans alone has no wide input that a narrow chain could round.
+        matches = alike if any(map(graph.is_float, graph.live_inputs(node))) else graph.same_shape
+        fits = len(group.nodes) < MAX_STEPS and matches(node.outputs[0], group.nodes[-1].outputs[0])
         return fits and (head is None or group.head in (None, head))
 
     group_of: dict[Node | None, _Group] = {}

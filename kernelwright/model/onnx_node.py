@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
@@ -255,7 +256,8 @@ class Source:
 Converter: TypeAlias = Callable[[Source, str], str]
 
 
-class AnyDType(NamedTuple):
+@dataclass(frozen=True)
+class AnyDType:
     """Wraps or decorates a converter that takes every dtype that ONNX allows. Others need floats as the first input."""
 
     convert: Converter

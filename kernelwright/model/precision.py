@@ -183,8 +183,9 @@ def narrow_kernels(graph: Graph) -> None:
             WIDE if reader is None or isinstance(reader, Attention | Operation) else graph.dtype_of(reader)
             for reader in readers[node.outputs[0]]
         }
-        if len(given) == 1 and given == taken and given <= set(FLOATS):
-            (graph.dtypes[node.outputs[0]],) = given
+        first_layer = given.isdisjoint(FLOATS) and all(map(is_convolution, readers[node.outputs[0]]))  # as of pixels
+        if len(taken) == 1 and taken <= set(FLOATS) and (given == taken or first_layer):
+            (graph.dtypes[node.outputs[0]],) = taken
     _drop_idle_casts(graph)
 
 

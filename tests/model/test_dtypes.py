@@ -63,7 +63,15 @@ def test_doubles_run_in_f32_and_come_back_as_doubles():
 )
 def test_a_mask_of_floats_is_part_of_an_epilogue(masked, tmp_path):
     net = Builder()
-    assert kernels(lowered(net.model(masked(net, net.conv(net.input(IMAGE), 4, 4, 1))), tmp_path)) == ["conv"]
+    file = net.model(masked(net, net.conv(net.input(IMAGE), 4, 4, 1)))
+    assert kernels(lowered(file, tmp_path)) == kernels(read_model(file, dtype="f16").network("NHWC")) == ["conv"]
+
+
+def test_pixels_reach_a_convolution_in_f16_in_one_kernel():
+    assert [problem.op for problem in read_model(picture_model(), dtype="f16").problems("NHWC")[:2]] == [
+        "elementwise",
+        "conv",
+    ]
 
 
 def test_unpooling_skips_computed_indices_that_would_wrap_into_range():
