@@ -33,11 +33,25 @@ UNTUNED, TUNED, ONNX_RUNTIME, OPENVINO, PYTORCH = "Untuned", "Tuned", "ONNX Runt
 PyTorchNetwork: TypeAlias = Callable[[bool, bool], Any]
 
 
+def vocoder_of(voice: onnx.ModelProto) -> onnx.ModelProto:
+    """The nodes under /dec/, from "latent" (1, channels, frames) to "audio" (1, 1, samples)."""
+    nodes = [node for node in voice.graph.node if node.name.startswith("/dec/")]
+    read = {name for node in nodes for name in node.input}
+    weights = {tensor.name: tensor for tensor in voice.graph.initializer if tensor.name in read}
+    latent = onnx.helper.make_tensor_value_info(
+        "latent", onnx.TensorProto.FLOAT, [1, weights[nodes[0].input[1]].dims[1], "frames"]
+    )
+    audio = onnx.helper.make_tensor_value_info("audio", onnx.TensorProto.FLOAT, [1, 1, "samples"])
+    graph = onnx.helper.make_graph(nodes, "vocoder", [latent], [audio], list(weights.values()))
+    graph.node[0].input[0], graph.node[-1].output[0] = latent.name, audio.name
+    return onnx.helper.make_model(graph, opset_imports=voice.opset_import, ir_version=voice.ir_version)
+
+
 def piper(frames: int = 128) -> onnx.ModelProto:
     """A second and a half of speech."""
     from huggingface_hub import hf_hub_download
 
-    from examples.piper_vocoder import REPOSITORY, VOICE, vocoder_of
+    from examples.piper_voice import REPOSITORY, VOICE
 
     model = vocoder_of(onnx.load(hf_hub_download(REPOSITORY, VOICE)))
     model.graph.input[0].type.tensor_type.shape.dim[2].dim_value = frames

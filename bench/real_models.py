@@ -35,7 +35,7 @@ def piper_voice(small: bool) -> tuple[Path, dict[str, Array]]:
     """A sentence's worth of phonemes, with the noise at zero."""
     from huggingface_hub import hf_hub_download
 
-    from examples.piper_vocoder import REPOSITORY, VOICE
+    from examples.piper_voice import REPOSITORY, VOICE
 
     phonemes = np.random.default_rng(0).integers(1, 100, (1, 9 if small else 101))
     inputs = {"input": phonemes, "input_lengths": np.array([phonemes.size]), "scales": np.array([0, 1, 0], np.float32)}

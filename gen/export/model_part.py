@@ -18,7 +18,7 @@ def title(text: str) -> bytes:
 class Place(NamedTuple):
     """A `struct place` of src/model.h."""
 
-    where: str  # "IN_ARENA", "IN_CONSTANTS" or "IN_CALLERS_ARRAY"
+    where: str  # "IN_ARENA", "IN_CONSTANTS", "IN_CALLERS_ARRAY" or "IN_ALLOCATION"
     at: int
 
 
@@ -30,13 +30,25 @@ class Layer(NamedTuple):
     constants: list[int]
 
 
+class Stage(NamedTuple):
+    """A `struct stage` of src/model.h. Each pair is a first number and an end."""
+
+    layers: tuple[int, int]
+    stack: tuple[int, int]
+    allocations: tuple[int, int]
+    sizes: SizeFunction  # fills its part of a `struct layout`
+    readouts: list[tuple[int, int, int]]
+
+
 class ModelPart(NamedTuple):
     dtype: str
     layout: str
     inputs: list[Tensor]  # with 0 for an open size, as the outputs have
     outputs: list[Tensor]
     layers: list[Layer]  # layer i runs the library's kernel i
-    sizes: SizeFunction  # fills a `struct layout`
+    stages: list[Stage]
+    symbol_count: int
+    held_outputs: list[int]
     stack: Sequence[tuple[int, tuple[int, ...]]]  # the rows of `struct block`
     alignment: int  # of the blocks
     title: str  # of the weights file; it names the network's structure

@@ -71,9 +71,8 @@ class Division(NamedTuple):
 
     def launch(self, function: str, local: int | None) -> Launch:
         reads, writes = self.stage[:2]
-        return Launch(
-            function, reads + writes, writes, (round_up(self.units, local or 1),), (local,) if local else None
-        )
+        grid = round_up(larger(1, self.units), local or 1)  # a scatter may have no updates
+        return Launch(function, reads + writes, writes, (grid,), (local,) if local else None)
 
 
 def part_counts(length: Extent) -> list[int]:

@@ -107,8 +107,7 @@ class CpuSequence(LaunchSequence):
         if self.arena_bytes:
             self._addresses[self._placed] = geometry.offsets + address(self.arena)
         self._sequence.step_count = count = len(geometry.running)
-        if count < len(self._recorded):
-            self._recorded.take(geometry.running, 0, self._running[:count])
+        self._recorded.take(geometry.running, 0, self._running[:count])
 
     def run_simple(self, geometry: Geometry, x: Any, y: Any) -> Any:
         # The loops and calls of `run` would double the time of a small kernel's call.

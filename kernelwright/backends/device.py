@@ -14,7 +14,7 @@ import numpy as np
 
 from kernelwright.backends.cache import Cache
 from kernelwright.backends.ports import Ports
-from kernelwright.errors import BuildError
+from kernelwright.errors import BuildError, InputError
 from kernelwright.gen.kernel import Kernel
 from kernelwright.gen.target import Target
 from kernelwright.ops import Tensor
@@ -120,7 +120,7 @@ class Geometry:
     """All that a sequence needs to run at one size. `extents`, `grids` and `offsets` go step by step."""
 
     ports: Ports
-    running: Array  # the numbers of the steps that run. The others are variants for other sizes
+    running: Array  # the numbers of the steps that run. The others are for other sizes, or have nothing to write
     extents: Array
     grids: Array  # of each launch
     offsets: Array  # of each placed buffer
@@ -234,6 +234,10 @@ class LaunchSequence(ABC):
     def run_simple(self, geometry: Geometry, x: Any, y: Any) -> Any:
         """A shortcut for `run` with one input and one output, which it returns. In any doubt it only returns None."""
         return None
+
+    def check_device_array(self, ports: Ports, port: int, array: Any) -> None:
+        """Checks an array of the caller's that is not NumPy's."""
+        raise InputError(f"{ports.tensors[port].name} must be a NumPy array, not {type(array).__name__}")
 
     @abstractmethod
     def bind(self, arrays: Sequence[DeviceArray]) -> None:

@@ -96,7 +96,7 @@ class OpenCLSequence(LaunchSequence):
         return None
 
     def run(self, geometry: Geometry, inputs: Sequence[Any], outputs: Sequence[Any] | None) -> Sequence[Any]:
-        if not _on_device(inputs[0]):
+        if not inputs or not _on_device(inputs[0]):
             return self._run_from_host(geometry, inputs, outputs)
         outputs = self.new_outputs(geometry.ports) if outputs is None else outputs
         arrays = [*inputs, *outputs]
@@ -148,13 +148,13 @@ class OpenCLSequence(LaunchSequence):
             if port in on_host:
                 arrays[port] = self.device.to_device(array, self._staged(port, array.nbytes))
             else:
-                self._check_device_array(ports, port, array)
+                self.check_device_array(ports, port, array)
         ports.refuse_overlap(list(map(self._start, ports.tensors, arrays)))
         self.bind(arrays)
         if not on_host:  # those must be copied again in each run
             self._checked = given
 
-    def _check_device_array(self, ports: Ports, port: int, array: Any) -> None:
+    def check_device_array(self, ports: Ports, port: int, array: Any) -> None:
         tensor, memory = ports.tensors[port], getattr(array, "base_data", None)
         if not isinstance(memory, cl.MemoryObjectHolder):  # a buffer, or a memory pool's
             raise InputError(f"{tensor.name} must be a pyopencl array on a buffer, like the input")

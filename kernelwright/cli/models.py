@@ -28,7 +28,7 @@ def _built(workload: "ModelWorkload", runtime: Runtime, layout: str, size: Mappi
 
     model = Model(runtime, workload.network(layout))
     if size:
-        model._sequence.resize(model._sizer.at(size))
+        model._resize(size)
     return model
 
 

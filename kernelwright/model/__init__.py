@@ -5,6 +5,6 @@ norms, precision                  norms that the file spells out, and each tenso
 folding, fusion                   fewer and larger nodes
 lowering, array_problems, views   problems, in one layout
 workload                          all of the above, and the choice of the layout
-arena, runner                     memory, and the callable Model
+arena, stages, runner             memory, the sequences between which sizes are read, and the callable Model
 tiling*                           a Model under a memory limit, which runs large inputs in tiles
 """

@@ -3,33 +3,38 @@
 import hashlib
 import struct
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
-from kernelwright.errors import printable
+from kernelwright.errors import InputError, printable
 from kernelwright.gen.export.library import Device, Library
-from kernelwright.gen.export.model_part import MARK, Layer, ModelPart, Place, title
+from kernelwright.gen.export.model_part import MARK, Layer, ModelPart, Place, Stage, title
 from kernelwright.gen.export.project import project_files
 from kernelwright.gen.export.reference import Operation
-from kernelwright.gen.export.seeded_arrays import generated, integers
+from kernelwright.gen.export.seeded_arrays import Encoded, generated, integers, stored
 from kernelwright.gen.export.self_test import EXAMPLES, output_samples
-from kernelwright.gen.export.size_functions import SizeFunction, Store, size_function
+from kernelwright.gen.export.size_functions import Store, size_function
 from kernelwright.gen.kernel import ALIGNMENT, round_up
-from kernelwright.model.arena import plan_arena
+from kernelwright.model.arena import ArenaPlan, plan_arena
 from kernelwright.model.network import Network
 from kernelwright.ops import Problem, Tensor
-from kernelwright.ops.dtypes import FLOATS, Array, float_tolerance, random_input, tolerance_with_ties
+from kernelwright.ops.arrays import Copy
+from kernelwright.ops.dtypes import DTYPES, FLOATS, Array, Rng, float_tolerance, random_input, tolerance_with_ties
 from kernelwright.ops.formula import Formula
 from kernelwright.ops.grid_sample import GridSample
 from kernelwright.ops.requirements import Requirement
-from kernelwright.ops.sizes import MAX_SIZE, Size, symbol, symbols, typical
+from kernelwright.ops.sizes import MAX_SIZE, Size, is_measured, substituted, symbol, symbols, typical
 from kernelwright.ops.valid_sizes import values_that_meet
 from kernelwright.ops.windows import LazyArray
 from kernelwright.runtime.sizing import symbol_sources
 
 # Scratch must start on a multiple of the device's base alignment, and no known device asks for more.
 _OPENCL_ALIGNMENT = 4096
+# So many random inputs are tried for each size, since those of a model that reads sizes from them may be refused.
+_ATTEMPTS = 4
 
 
 def model_project(
@@ -37,9 +42,9 @@ def model_project(
 ) -> tuple[Library, dict[str, bytes]]:
     """The network's kernels, and the files of their project with the model's added."""
     axes, rules = _input_axes(network)
+    axes |= {name: network.symbols[name] for names in network.readouts.values() for name in names}
     library = Library({f"{i}: {problem.name}": problem for i, problem in enumerate(network.problems)}, devices, axes)
-    cases = [network.at(values) if values else network for values in self_test_sizes(network)]
-    return library, project_files(library, prefix, flags, _model_part(network, library, rules, _test_data(cases)))
+    return library, project_files(library, prefix, flags, _model_part(network, library, rules, _test_data(network)))
 
 
 def self_test_sizes(network: Network) -> list[dict[str, int]]:
@@ -53,11 +58,12 @@ def self_test_sizes(network: Network) -> list[dict[str, int]]:
         wanted = {
             name: value * (sources[name][0][1] + 1) // divisor | 1 if value > 8 else batch
             for name, value in network.symbols.items()
+            if name in sources
         }
-        return values_that_meet(network.requirements, wanted)
+        return values_that_meet(network.requirements, network.symbols | wanted)
 
     found = [values for values in (smaller(24, 1), network.symbols, smaller(9, 2)) if isinstance(values, dict)]
-    return [values for number, values in enumerate(found) if values not in found[:number]]
+    return [dict(items) for items in dict.fromkeys(tuple((n, values[n]) for n in sources) for values in found)]
 
 
 def _input_axes(network: Network) -> tuple[dict[str, int], list[Requirement]]:
@@ -82,13 +88,52 @@ def _input_axes(network: Network) -> tuple[dict[str, int], list[Requirement]]:
     return axes, rules
 
 
-def _sizes(network: Network, axes: Sequence[str], rules: Sequence[Requirement], blocks: Sequence[int]) -> SizeFunction:
-    """`blocks` are the buffers that lie in the arena."""
-    stores = [Store(f"layout->block_bytes[{i}]", network.buffers[buffer].nbytes) for i, buffer in enumerate(blocks)]
-    for port, tensor in enumerate(network.buffers[i] for i in network.inputs + network.outputs):
-        stores += [Store(f"layout->shapes[{port}][{axis}]", length) for axis, length in enumerate(tensor.shape)]
-        stores.append(Store(f"layout->port_bytes[{port}]", tensor.nbytes))
-    return size_function(axes, [*rules, *network.requirements], stores)
+def _stage_rows(
+    network: Network,
+    stages: Sequence[Network],
+    axes: list[str],
+    input_rules: Sequence[Requirement],
+    arena: ArenaPlan,
+    places: Mapping[int, Place],
+) -> tuple[list[tuple[int, tuple[int, ...]]], list[Stage]]:
+    """The arena's blocks stage by stage, and the stages. No block lies on one of another stage."""
+    stack: list[tuple[int, tuple[int, ...]]] = []
+    rows, layer, allocation = [], 0, 1
+    for stage in stages:
+        layers = range(layer, layer + len(stage.steps))
+        blocks = [row for row in arena.stack.order if arena.lifetimes[row[0]][0] in layers]
+        held = [i for i in stage.outputs if places[i].where == "IN_ALLOCATION"]
+        rules = [*(() if rows else input_rules), *stage.requirements]
+        rows.append(
+            Stage(
+                layers=(layers.start, layers.stop),
+                stack=(len(stack), len(stack) + len(blocks)),
+                allocations=(allocation, allocation + len(held)),
+                sizes=size_function(axes, rules, _stores(network, stage, layers, places)),
+                readouts=[(places[i].at, axes.index(names[0]), len(names)) for i, names in stage.readouts.items()],
+            )
+        )
+        stack, layer, allocation = stack + blocks, layers.stop, allocation + len(held)
+    return stack, rows
+
+
+def _stores(network: Network, stage: Network, layers: range, places: Mapping[int, Place]) -> list[Store]:
+    """The members of a `struct layout` that the stage sets. The first stage has the ports that the caller sizes."""
+    written = dict.fromkeys(buffer for step in stage.steps for buffer in step.outputs)
+    members = {"IN_ARENA": "block_bytes", "IN_ALLOCATION": "allocation_bytes"}
+    stores = [
+        Store(f"layout->{members[places[i].where]}[{places[i].at}]", network.buffers[i].nbytes)
+        for i in written
+        if places[i].where in members
+    ]
+    waivable = ((number, step) for number, step in zip(layers, stage.steps, strict=True) if step.when != 1)
+    stores += [Store(f"layout->skipped[{number}]", 1 - step.when) for number, step in waivable]
+    for port, buffer in enumerate(network.inputs + network.outputs):
+        if buffer in written if places[buffer].where == "IN_ALLOCATION" else layers.start == 0:
+            tensor = network.buffers[buffer]
+            stores += [Store(f"layout->shapes[{port}][{axis}]", length) for axis, length in enumerate(tensor.shape)]
+            stores.append(Store(f"layout->port_bytes[{port}]", tensor.nbytes))
+    return stores
 
 
 def _declared(tensor: Tensor) -> Tensor:
@@ -101,21 +146,29 @@ def _model_part(network: Network, library: Library, rules: Sequence[Requirement]
     payload = bytearray()
     resident = {buffer: _append(payload, array, alignment) for buffer, array in network.constants.items()}
     resident_bytes = len(payload)
-    stored = []
+    constant_offsets = []
     for step in network.steps:
         constants = step.constants()
-        stored.append([_append(payload, constants[tensor.name], ALIGNMENT) for tensor in step.problem.constants])
+        constant_offsets.append(
+            [_append(payload, constants[tensor.name], ALIGNMENT) for tensor in step.problem.constants]
+        )
 
     # The plan suits the first device's scratch. It holds for any other too, which is known only at run time.
     builds = [entry.builds[0] for entry in library.entries]
     scratch = [build.unit.kernel.scratch_layout(build.device.target.cores)[1] for build in builds]
-    arena = plan_arena(network, scratch, alignment)
+    # The model holds what outlives its stage, unless the caller knows its size and brings an array for it.
+    stages = network.stages()
+    sized = [i for i in network.outputs if not is_measured(network.buffers[i].size)]
+    held = [i for stage in stages for i in stage.outputs if i not in sized]
+    arena = plan_arena(replace(network, outputs=sized + held), scratch, alignment)
     places = {buffer: Place("IN_ARENA", block) for block, buffer in enumerate(arena.buffers)}
     places |= {buffer: Place("IN_CONSTANTS", offset) for buffer, offset in resident.items()}
     places |= {buffer: Place("IN_CALLERS_ARRAY", i) for i, buffer in enumerate([*network.inputs, *network.outputs])}
+    places |= {buffer: Place("IN_ALLOCATION", number) for number, buffer in enumerate(held, 1)}
+    stack, stage_rows = _stage_rows(network, stages, list(library.axes), rules, arena, places)
     layers = [
         Layer(printable(f"{step.problem.label}: "), [places[buffer] for buffer in step.buffers], offsets)
-        for step, offsets in zip(network.steps, stored, strict=True)
+        for step, offsets in zip(network.steps, constant_offsets, strict=True)
     ]
 
     structure = repr([alignment, [(step.problem.key, step.buffers) for step in network.steps]])
@@ -126,8 +179,10 @@ def _model_part(network: Network, library: Library, rules: Sequence[Requirement]
         inputs=[_declared(network.buffers[buffer]) for buffer in network.inputs],
         outputs=[_declared(network.buffers[buffer]) for buffer in network.outputs],
         layers=layers,
-        sizes=_sizes(network, list(library.axes), rules, arena.buffers),
-        stack=arena.stack.order,
+        stages=stage_rows,
+        symbol_count=len(library.axes),
+        held_outputs=[places[i].at if i in held else 0 for i in network.outputs],
+        stack=stack,
         alignment=alignment,
         title=weights_title,
         payload_bytes=len(payload),
@@ -143,20 +198,52 @@ def _append(payload: bytearray, array: Array, alignment: int) -> int:
     return start
 
 
-def _test_data(cases: Sequence[Network]) -> bytes:
+def _test_data(network: Network) -> bytes:
     """For the network at each of some sizes, in the order in which check/model.c reads it."""
-    return struct.pack("<dq", max(map(_tolerance, cases)), len(cases)) + b"".join(map(_case_data, cases))
+    cases, tolerance = list[bytes](), 0.0
+    for values in self_test_sizes(network):
+        if network.call_counter is not None:  # each case is one more call
+            network = replace(network, constants=network.constants | {network.call_counter: np.array([len(cases)])})
+        for rng in map(np.random.default_rng, range(_ATTEMPTS)):
+            inputs = {i: _input(rng, network, i, values) for i in network.inputs}
+            if fixed := _fixed(network, values, inputs):
+                cases.append(_case_data(rng, fixed, inputs))
+                tolerance = max(tolerance, _tolerance(fixed))
+                break
+    return struct.pack("<dq", tolerance, len(cases)) + b"".join(cases)
 
 
-def _case_data(network: Network) -> bytes:
-    rng, tensors = np.random.default_rng(0), network.buffers
-    inputs = {i: generated(rng, tensors[i], random_input(rng, (EXAMPLES,), tensors[i].dtype)) for i in network.inputs}
-    given = {buffer: array.values for buffer, array in inputs.items()}
-    given |= {buffer: LazyArray(array.shape, array.take) for buffer, array in network.constants.items()}
+def _fixed(network: Network, values: Mapping[str, int], inputs: Mapping[int, Encoded]) -> Network | None:
+    """The network at the sizes that these inputs give it, or None if it cannot take those."""
+    if not network.readouts:
+        return network.at(values) if values else network
+    with suppress(InputError):
+        return network.at(network.sizes_for([array.values.read() for array in inputs.values()]))
+    return None
+
+
+def _input(rng: Rng, network: Network, buffer: int, values: Mapping[str, int]) -> Encoded:
+    """Integers that are read as sizes get their typical values. Those that may lead to sizes are small, but not 0."""
+    tensor = network.buffers[buffer]._replace(shape=substituted(network.buffers[buffer].shape, values))
+    element = DTYPES[tensor.dtype].numpy
+    if not network.readouts or tensor.dtype not in ("i32", "i64"):
+        return generated(rng, tensor, random_input(rng, (EXAMPLES,), tensor.dtype))
+    for copy in (step.buffers[1] for step in network.steps if step.problem.op == Copy.op and buffer in step.buffers):
+        if len(names := network.readouts.get(copy, ())) == tensor.size:
+            return stored(np.array([network.symbols[name] for name in names], element).reshape(tensor.shape))
+    return generated(rng, tensor, np.array([1, 8], element))
+
+
+def _case_data(rng: Rng, network: Network, inputs: Mapping[int, Encoded]) -> bytes:
+    tensors, given = network.buffers, {buffer: array.values for buffer, array in inputs.items()}
+    given |= {i: LazyArray(array.shape, array.take) for i, array in (network.constants | network.empty_arrays).items()}
     operations = [Operation(step.problem, step.constants, step.buffers) for step in network.steps]
-    samples = output_samples(rng, operations, given, {i: tensors[i] for i in network.outputs}, exact=False)
-    expected = [sample.encode(sample.norms()) for sample in samples]
-    return b"".join([*(integers(*tensors[i].shape) + array.data for i, array in inputs.items()), *expected])
+    filled = {i: tensors[i] for i in network.outputs if tensors[i].size}
+    samples = dict(zip(filled, output_samples(rng, operations, given, filled, exact=False), strict=True))
+    data = [integers(*tensors[i].shape) + array.data for i, array in inputs.items()]
+    for i in network.outputs:
+        data.append(integers(*tensors[i].shape) + (samples[i].encode(samples[i].norms()) if i in samples else b""))
+    return b"".join(data)
 
 
 def _tolerance(network: Network) -> float:

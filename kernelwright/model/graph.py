@@ -173,6 +173,8 @@ class Graph:
     inputs: dict[str, Port] = field(default_factory=dict)
     outputs: dict[str, Port] = field(default_factory=dict)
     sizes: SizeRules = field(default_factory=SizeRules)
+    call_number: str | None = None  # a tensor that no node writes. It counts the calls, for random numbers
+    seeds: list[float | None] = field(default_factory=list)  # of each draw of random numbers
 
     def same_shape(self, a: str, b: str) -> bool:
         """Whether two tensors have one shape at every size that the requirements allow."""

@@ -11,6 +11,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from kernelwright.errors import InputError
 from kernelwright.model.array_problems import array_problem, attention_problem, memory_orders
 from kernelwright.model.coordinates import coordinate_nodes
@@ -31,13 +33,13 @@ from kernelwright.model.graph import (
 from kernelwright.model.network import Network, Step
 from kernelwright.model.views import Order, Strided, order_of, permuted
 from kernelwright.ops import MaxPool, Problem, Tensor, Upsample, matmul
-from kernelwright.ops.arrays import Copy
+from kernelwright.ops.arrays import Copy, Elementwise
 from kernelwright.ops.averaging import AveragePool
 from kernelwright.ops.dtypes import DTYPES, constant_dtype, converted
 from kernelwright.ops.grid_sample import GridSample
 from kernelwright.ops.resample import Resample
 from kernelwright.ops.resized_argmax import MAX_PLANES, ResizedArgMax
-from kernelwright.ops.sizes import Extent, Size, UndecidedError, typical
+from kernelwright.ops.sizes import Extent, Size, UndecidedError, is_measured, symbols, typical
 
 
 def lower(graph: Graph, layout: str, dtype: str) -> Network:
@@ -55,6 +57,8 @@ class _Lowering:
         for name, port in graph.inputs.items():
             self.values[port.tensor] = self._new(name, graph.shapes[port.tensor], None, port.dtype)
             self.network.inputs.append(self.values[port.tensor].buffer)
+        if graph.call_number and self.readers[graph.call_number]:
+            self._count_call(graph.call_number)
         for node in graph.nodes:
             try:
                 self._lower(node)
@@ -62,13 +66,30 @@ class _Lowering:
                 cause = self.sizes.with_advice(str(error)) if isinstance(error, UndecidedError) else error
                 raise InputError(f"node {' + '.join(map(repr, node.labels))}: {cause}") from None
         for name, port in graph.outputs.items():
-            self._output(name, port)
+            if name not in self.sizes.readouts:
+                self.network.outputs.append(self._output(name, port))
+        for name in filter(graph.outputs.__contains__, self.sizes.readouts):
+            names = [symbol for size in self.sizes.readouts[name] for symbol in symbols(size)]
+            self.network.readouts[self._output(name, graph.outputs[name])] = names
         self.network.host_dtypes = {name: p.in_file for name, p in (graph.inputs | graph.outputs).items() if p.in_file}
         self.network.symbols, self.network.requirements = self.sizes.symbols, self.sizes.requirements
+        self.network.order_stages()
 
     def _add_step(self, step: Step) -> None:
-        self.sizes.adopt(step.problem.size_requirements, f"kernel {step.problem.name!r}")
-        self.network.steps.append(step)
+        when = self.sizes.has_elements(self.network.buffers[step.outputs[0]].shape)
+        self.sizes.adopt(step.problem.size_requirements, f"kernel {step.problem.name!r}", when)
+        self.network.steps.append(step._replace(when=when))
+
+    def _count_call(self, tensor: str) -> None:
+        """The first two kernels add 1 to a constant and store the sum back, so no back end need know of it."""
+        counter, self.values[tensor] = (self._new(tensor, (1,), None, "i64") for _ in range(2))
+        self.network.constants[counter.buffer], self.network.call_counter = np.zeros(1, np.int64), counter.buffer
+        alike: dict[str, Any] = {"name": "the count of calls", "input": (1,), "dtype": "i64"}
+        formula = [["add", "input0", "constant0"]]
+        add = Elementwise(**alike, formula=formula, constant_shapes=[(1,)], operand_dtypes=("i64", "i64"))
+        buffers = counter.buffer, self.values[tensor].buffer
+        self._add_step(Step(add, {"constant0": np.ones(1, np.int64)}, buffers))
+        self._add_step(Step(Copy(**alike, shape=(1,), strides=(1,)), {}, buffers[::-1]))
 
     def _new(self, name: str, shape: Shape, order: Order, dtype: str) -> Strided:
         self.network.buffers.append(Tensor(name, permuted(shape, order), dtype))
@@ -112,13 +133,15 @@ class _Lowering:
             self.copies[key] = self._copy(value, order, dtype)
         return self.copies[key]
 
-    def _output(self, name: str, port: Port) -> None:
+    def _output(self, name: str, port: Port) -> int:
         network, value = self.network, self._value(port.tensor)
         buffer = self._dense(value, None, port.dtype)
-        if buffer in network.constants or buffer in network.inputs + network.outputs:
+        is_taken = buffer in (*network.constants, *network.inputs, *network.outputs, *network.readouts)
+        # A buffer may be written before the sizes that it is reshaped to are measured.
+        if is_taken or not set(filter(is_measured, value.shape)) <= set(network.buffers[buffer].shape):
             buffer = self._copy(value, None, port.dtype)
         network.buffers[buffer] = Tensor(name, value.shape, port.dtype)
-        network.outputs.append(buffer)
+        return buffer
 
     def _lower(self, node: Node) -> None:
         result, dtype = node.outputs[0], self.graph.dtype_of(node)

@@ -5,7 +5,6 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
 import onnx
 
 from kernelwright.errors import InputError
@@ -14,7 +13,7 @@ from kernelwright.model.onnx_node import ELEMENT_DTYPES, AnyDType, Converter, So
 from kernelwright.ops import fields
 from kernelwright.ops.arrays import PAD_MODES
 from kernelwright.ops.dtypes import FLOATS
-from kernelwright.ops.sizes import MAX_SIZE, Size, bounds, typical
+from kernelwright.ops.sizes import MAX_SIZE, Size, bounds, is_measured, larger, typical
 
 # An OpenCL device need allow only 1024 bytes of arguments, and each buffer takes 16.
 MAX_JOINED = 63
@@ -99,6 +98,8 @@ def slice_(node: Source, x: str) -> str:
             spans[axis] = _Span.between(start, smaller(end, size), step)
         else:
             spans[axis] = _Span.between(smaller(start, size - 1), larger(end, -1), step)
+        if is_measured(spans[axis].length):
+            spans[axis] = spans[axis]._replace(length=larger(0, spans[axis].length))
     return _add_slice(node, spans)
 
 
@@ -138,18 +139,15 @@ def transpose(node: Source, x: str) -> str:
 
 
 def expand(node: Source, x: str) -> str:
-    wanted = tuple(node.extents(1, "shape") or ())
-    return node.expanded(x, node.broadcast(("the shape that it expands to", wanted), (node.described(x), node.shape())))
-
-
-def constant_of_shape(node: Source) -> str:
-    """For an open shape. With a fixed one the result is a constant."""
-    given = node.attribute("value")
-    value = np.zeros(1, np.float32) if given is None else onnx.numpy_helper.to_array(given)
-    shape = tuple(node.extents(0, "shape") or ())
-    if (dtype := ELEMENT_DTYPES.get(onnx.helper.np_dtype_to_tensor_dtype(value.dtype))) is None:
-        raise InputError(f"a tensor of {value.dtype} is not supported")
-    return node.expanded(node.new_constant(value.item(), dtype), shape)
+    wanted = node.extents(1, "shape") or []
+    own = ((1,) * len(wanted) + node.shape())[len(node.shape()) :]
+    for axis, (size, length) in enumerate(zip(wanted, own, strict=True)):
+        if is_measured(size) and length not in (1, size):  # a 1 in the data keeps the input's length
+            is_one = node.sizes.is_negative(size - 2) - node.sizes.is_negative(size - 1)
+            node.require(size + is_one * (length - 1), "==", length, f"unless it is 1, size {axis} of its shape")
+            wanted[axis] = length
+    shape = node.broadcast(("the shape that it expands to", tuple(wanted)), (node.described(x), node.shape()))
+    return x if shape == node.shape() else node.expanded(x, shape)
 
 
 def tile(node: Source, x: str) -> str:
@@ -162,19 +160,32 @@ def tile(node: Source, x: str) -> str:
 
 
 def reshape(node: Source, x: str) -> str:
-    """An open size in the new shape is taken as it is, never as 0 or -1."""
+    """An open size in the new shape is taken as it is, never as 0 or -1, unless that whole shape is measured."""
     shape, wanted, keeps_zeros = node.shape(), node.extents(1, "shape") or [], node.attribute("allowzero")
+    if wanted and all(is_measured(size) and node.sizes.least(size) < 0 for size in wanted):
+        wanted = _resolved(node, wanted, bool(keeps_zeros))
     sizes = [shape[i] if size == 0 and i < len(shape) and not keeps_zeros else size for i, size in enumerate(wanted)]
     known = [size for size in sizes if size != -1]
     if len(known) < len(sizes) - 1 or any(bounds(size)[1] < 1 for size in known):
         raise InputError(f"it cannot turn the shape {shape} into {tuple(wanted)}")
     for size in known:
-        node.require(size, ">=", 1, "each size in its new shape")
+        node.require(size, ">=", int(not is_measured(size)), "each size in its new shape")
     if -1 in sizes:
         old, new, _ = _unmatched(node, shape, tuple(known))
         sizes[sizes.index(-1)] = math.prod(old) // math.prod(new)
     _require_same_count(node, tuple(sizes))
     return node.reshaped(x, tuple(sizes))
+
+
+def _resolved(node: Source, wanted: list[Any], keeps_zeros: bool) -> list[Any]:
+    """Measured sizes, with 0 replaced by the input's size and -1 by what is left."""
+    shape, is_negative, sizes = node.shape(), node.sizes.is_negative, []
+    for axis, size in enumerate(wanted):
+        node.require(size, ">=", -1, "each size in its new shape")
+        is_zero = is_negative(size - 1) - is_negative(size)
+        sizes.append(larger(size, 0 if keeps_zeros or axis >= len(shape) else is_zero * shape[axis]))
+    rest = math.prod(shape) // math.prod(larger(1, size) for size in sizes)
+    return [larger(size, is_negative(given) * rest) for size, given in zip(sizes, wanted, strict=True)]
 
 
 def _unmatched(

@@ -23,6 +23,7 @@ from kernelwright.model import (
     onnx_deformable,
     onnx_einsum,
     onnx_formulas,
+    onnx_generators,
     onnx_grids,
     onnx_indexing,
     onnx_layers,
@@ -46,7 +47,7 @@ from kernelwright.model.onnx_expansion import Expander, Expansion, function_body
 from kernelwright.model.onnx_node import AnyDType, Source, UnknownShapeError
 from kernelwright.model.onnx_tensors import Tensors, type_name
 from kernelwright.model.size_rules import readable
-from kernelwright.model.size_tensors import cannot_stay_open, objects
+from kernelwright.model.size_tensors import objects
 from kernelwright.ops.dtypes import FLOATS, Array
 from kernelwright.ops.requirements import Requirement
 from kernelwright.ops.sizes import UndecidedError
@@ -64,6 +65,7 @@ CONVERTERS = (
     | onnx_arrays.CONVERTERS
     | onnx_formulas.CONVERTERS
     | onnx_quantization.CONVERTERS
+    | onnx_generators.CONVERTERS
     | onnx_reductions.CONVERTERS
     | onnx_norms.CONVERTERS
     | onnx_indexing.CONVERTERS
@@ -72,6 +74,7 @@ CONVERTERS = (
 EXPANDERS = (
     onnx_composites.EXPANDERS
     | onnx_deformable.EXPANDERS
+    | onnx_generators.EXPANDERS
     | onnx_loops.EXPANDERS
     | onnx_sequences.EXPANDERS
     | onnx_signals.EXPANDERS
@@ -104,6 +107,9 @@ def import_model(source: onnx_file.ModelSource, shapes: Any = None, override: bo
     importer = _Importer(read(), shapes, {})
     rules = importer.graph.sizes
     values = values_that_meet(rules.requirements, rules.symbols)
+    if isinstance(values, Requirement) and rules.readouts:  # nothing says what is typical of a measured size
+        least = {name: 1 for name in rules.symbols if rules.read_from(name)}
+        values = values_that_meet(rules.requirements, rules.symbols | least, nearest=True)
     if isinstance(values, Requirement):
         importer.refuse_shapes(
             rules.with_advice(f"found no size that fits: {values.demand}{values.limit}, not {values.value}")
@@ -127,16 +133,29 @@ class _Importer(Tensors):
         self.unfolded: set[str] = set()  # tensors that would be constants but for an earlier fault
         self.cut: set[str] = set()  # the outputs of all nodes that are left out
         self.blocked: list[tuple[onnx.NodeProto, str]] = []  # each with the tensor whose shape it lacks
+        self.converted: dict[tuple[Any, ...], str] = {}  # the output of the first node with each `_repeat_key`
         self.declared = {value.name: value.type for value in model.graph.value_info}
 
         self._walk(model.graph)
         for value in model.graph.output:
             self._add_output(value.name)
         self._check_given_shapes()
+        self._write_sizes()
         if self.faults or self.cut:  # what passes from one node at fault to the next is no work of ours
             written = self.graph.producers()
-            self.graph.outputs = {name: port for name, port in self.graph.outputs.items() if port.tensor in written}
+            self.graph.outputs = {  # and measured sizes are open like any others, as the whole never runs
+                port.tensor if name in self.graph.sizes.readouts else name: port
+                for name, port in self.graph.outputs.items()
+                if port.tensor in written
+            }
         self.graph.prune()
+
+    def _write_sizes(self) -> None:
+        """Of the tensors that are computed from open sizes, those that are read as data get a kernel."""
+        for tensor in [name for name in self.graph.readers() if name in self.computed]:
+            source = Source(onnx.NodeProto(op_type="Shape", output=[tensor]), [], self.graph, self.opset, self.computed)
+            onnx_generators.write_sizes(source, tensor)
+            self.graph.nodes[:0] = source.nodes
 
     def _walk(self, graph: onnx.GraphProto) -> None:
         for node in onnx_file.nodes_to_import(graph):
@@ -213,6 +232,8 @@ class _Importer(Tensors):
         self._infer(node)
         if node.op_type == "Identity" and inputs[0] in self.containers:
             return self.bind(node.output[0], node.input[0])
+        if node.op_type in onnx_generators.RANDOM:
+            return self._add_nodes(node, source, onnx_generators.RANDOM[node.op_type](source))
         is_constant = all(tensor in self.graph.constants for tensor in read.values())
         if is_constant and onnx_constants.is_folded(node.op_type, self.opset):
             return self._fold(node, {name: self.graph.constants[tensor] for name, tensor in read.items()})
@@ -229,7 +250,7 @@ class _Importer(Tensors):
         self._convert(node, source)
 
     def _compute(self, node: onnx.NodeProto, source: Source) -> bool:
-        """For a node on constants and open sizes. False if it is for a converter, as a Slice of weights is."""
+        """For a node on constants and open sizes. False if it is no shape arithmetic, and so is for a converter."""
         inputs, element = [self._known(name) for name in node.input], self._element(node.output[0])
         arithmetic = onnx_sizes.Arithmetic(node, inputs, self.opset, self.graph.sizes, source.title)
         if element and (results := arithmetic.results(element)) is not None:
@@ -237,13 +258,7 @@ class _Importer(Tensors):
                 if name:
                     self._set_computed(name, value, element)
             return True
-        if node.op_type == "ConstantOfShape":
-            self._add_nodes(node, source, onnx_arrays.constant_of_shape(source))
-            return True
-        if node.op_type in CONVERTERS and source.inputs[0] in self.graph.constants and self._dtype(source.inputs[0]):
-            return False
-        read = map(self._known, onnx_file.tensors_read(node))
-        raise cannot_stay_open("its result", *(value for value in read if value is not None))
+        return False
 
     def _inline_branch(self, node: onnx.NodeProto, condition: bool) -> None:
         """PyTorch guards a squeeze with an If on the size of the axis."""
@@ -310,9 +325,29 @@ class _Importer(Tensors):
         inputs = source.inputs
         if not inputs or not self._element(node.input[0]):
             raise UnknownShapeError(next(iter(inputs), ""))
+        if (key := self._repeat_key(node)) in self.converted:
+            return self.bind(node.output[0], self.converted[key])
         self._check_types(node, source)
         self._convert_indices(node, source)
         self._add_nodes(node, source, CONVERTERS[node.op_type](source, inputs[0]))
+        if key:
+            self.converted[key] = node.output[0]
+
+    def _repeat_key(self, node: onnx.NodeProto) -> tuple[Any, ...]:
+        """Equal for nodes that give the same indices or mask, and otherwise empty.
+
+        Exporters write those anew for each use, and each NonZero would make the host wait for the device.
+        """
+
+        def value_or_name(name: str) -> Any:
+            if (value := self._known(name)) is None or value.size > _SHAPE_SIZED:
+                return self.resolved(name)
+            return self._element(name), value.shape, repr(value.tolist())
+
+        if len(node.output) != 1 or self._dtype(node.output[0]) not in ("i64", "bool"):
+            return ()
+        attributes = [attribute.SerializeToString() for attribute in node.attribute]
+        return node.op_type, self.opset, *attributes, *map(value_or_name, node.input)
 
     def _add_nodes(self, node: onnx.NodeProto, source: Source, result: str) -> None:
         """Takes what a converter made of the node. `result` is the tensor that is its first output."""

@@ -9,22 +9,27 @@ import numpy as np
 import onnx
 
 from kernelwright.errors import InputError
-from kernelwright.model.graph import Cast, Graph, Layer, Node, Operation, Pointwise, Reshape, Shape, View
+from kernelwright.model.graph import Cast, Graph, Join, Layer, Node, Operation, Pointwise, Port, Reshape, Shape, View
 from kernelwright.model.onnx_file import node_label
-from kernelwright.model.size_rules import readable
+from kernelwright.model.size_rules import READOUT, readable
 from kernelwright.model.size_tensors import cannot_stay_open
+from kernelwright.model.typical_sizes import SIDE
 from kernelwright.ops.dtypes import DTYPES, FLOATS, Array, converted, operand_dtype
 from kernelwright.ops.elementwise import OPERATORS, cast_operator
 from kernelwright.ops.formula import Formula, Step
 from kernelwright.ops.problem import MAX_ELEMENTS, Problem
 from kernelwright.ops.requirements import Relation, Requirement
-from kernelwright.ops.sizes import Extent, Size, UndecidedError
+from kernelwright.ops.sizes import Extent, Size, UndecidedError, larger
 
 # The dtype for each of ONNX's element types that has one. Doubles run in f32.
 ELEMENT_DTYPES: dict[int, str] = {
     onnx.TensorProto.DOUBLE: "f32",
     **{onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy): name for name, dtype in DTYPES.items()},
 }
+
+_MAX_MEASURED = 64
+# Of the operands that may be measured, these are typically as long as an axis. Others, such as pads, are small.
+_LENGTHS = ("ends", "shape", "sizes", "split", "output_shape")
 
 
 class UnknownShapeError(Exception):
@@ -141,10 +146,24 @@ class Source:
         return None if value is None else [int(item) for item in value.reshape(-1)]
 
     def extents(self, position: int, role: str) -> list[Any] | None:
-        """As `integers`, but each may be an open size."""
-        if self.has_input(position) and self.inputs[position] in self.computed:
-            return list(self.computed[self.inputs[position]].flat)
-        return self.integers(position, role)
+        """As `integers`, but each may be an open size, and one that depends on the data is measured."""
+        if not self.has_input(position) or self.inputs[position] in self.graph.constants:
+            return self.integers(position, role)
+        return self.measured(self.inputs[position], "size", SIDE if role in _LENGTHS else 1)
+
+    def measured(self, tensor: str, role: str, typical: int = SIDE) -> list[Any]:
+        """The integers in a small tensor. Those that depend on the data become sizes that are named for `role`."""
+        if (known := self.graph.constants.get(tensor, self.computed.get(tensor))) is not None:
+            return list(known.ravel().tolist())
+        count = self.fixed(math.prod(self.shape(tensor)), "the number of sizes that it reads")
+        if count > _MAX_MEASURED:
+            raise InputError(f"it reads {count} sizes from the data; the limit is {_MAX_MEASURED}")
+        # Exporters join a shape from single numbers, most of which are known.
+        writer = next((node for node in reversed(self.graph.nodes) if tensor in node.outputs), None)
+        if isinstance(writer, Reshape) or (isinstance(writer, Join) and len(self.shape(tensor)) == 1):
+            return [size for part in writer.inputs for size in self.measured(part, role, typical)]
+        self.graph.outputs[output := tensor + READOUT] = Port(tensor, "i64")
+        return self.sizes.measure(output, count, role, typical)
 
     def scalar(self, position: int, role: str, default: float) -> float:
         value = self.optional_constant(position, role)
@@ -177,18 +196,26 @@ class Source:
             return node.outputs[0]
         if empty := [name for name in node.inputs if 0 in self.graph.shapes.get(name, ())]:
             raise InputError(f"it makes a result of an empty tensor, whose shape is {self.shape(empty[0])}")
-        if open_data := [self.computed[name] for name in node.inputs if name in self.computed]:
-            raise cannot_stay_open("its data", *open_data)
-        if isinstance(node, Layer | Operation):
-            self.sizes.adopt(node.problem.size_requirements, self.title)
+        if isinstance(node, Layer | Operation):  # a batch may be empty, but no image
+            when = self.sizes.has_elements(shape[:1] if isinstance(node, Layer) else shape)
+            self.sizes.adopt(node.problem.size_requirements, self.title, when)
         if isinstance(math.prod(shape), Size):
-            for axis, size in enumerate(shape):
-                self.require(size, ">=", 1, f"axis {axis} of its output")
-            self.require(math.prod(shape), "<=", MAX_ELEMENTS, "the number of elements in its output")
+            self._require_valid(shape)
         self.graph.shapes.update(dict.fromkeys(node.outputs, shape))
         self.graph.dtypes[node.outputs[0]] = dtype
         self.nodes.append(node)
         return node.outputs[0]
+
+    def _require_valid(self, shape: Shape) -> None:
+        for axis, size in enumerate(shape):
+            subject = f"axis {axis} of its output"
+            if self.sizes.may_be_zero(size):
+                self.require(size, ">=", 0, subject)
+            # Where it is waived, this still keeps the typical size from being empty.
+            self.sizes.adopt([Requirement(size, ">=", 1, subject)], self.title, self.sizes.has_elements([size]))
+        # An empty tensor has strides too.
+        elements = math.prod(larger(1, size) if self.sizes.may_be_zero(size) else size for size in shape)
+        self.require(elements, "<=", MAX_ELEMENTS, "the number of elements in its output")
 
     def operation(self, problem: Problem, *inputs: str, **operands: Array) -> list[str]:
         """Adds a kernel on tensors in the file's order of axes. The outputs have the problem's shapes and dtypes."""
@@ -237,6 +264,9 @@ class Source:
 
     def reshaped(self, x: str, shape: Shape) -> str:
         return x if shape == self.shape(x) else self.add(Reshape(inputs=[x]), shape)
+
+    def joined(self, vectors: list[str]) -> str:
+        return self.add(Join(axis=0, inputs=vectors), (sum(self.shape(name)[0] for name in vectors),))
 
     def transposed(self, x: str, axes: Sequence[int]) -> str:
         if list(axes) == sorted(axes):

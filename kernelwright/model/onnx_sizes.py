@@ -13,7 +13,7 @@ from kernelwright.model import onnx_constants
 from kernelwright.model.size_rules import SizeRules
 from kernelwright.model.size_tensors import Ratio, as_ratio, cannot_stay_open, objects, require_exact_product
 from kernelwright.ops.dtypes import Array
-from kernelwright.ops.sizes import Size, common_factor
+from kernelwright.ops.sizes import Extent, Size, common_factor, factored
 
 # Larger tensors are data, not shapes.
 _MAX_ELEMENTS = 256
@@ -31,6 +31,15 @@ def _ratio(item: Any) -> Ratio:
     if isinstance(item, float):
         return as_ratio(item)
     return item if isinstance(item, Ratio) else Ratio(item if isinstance(item, Size) else int(item))
+
+
+def _is_modest(ratio: Ratio) -> bool:
+    """Whether its terms leave room in 64 bits for the sizes, which those of a product of several constants may not."""
+    return all(abs(number) < 2**40 for part in (ratio.numerator, ratio.denominator) for number, _ in factored(part))
+
+
+def as_ratios(array: Array) -> Array:
+    return objects(map(_ratio, array.reshape(-1).tolist()), array.shape)
 
 
 def _reduced(numerator: Any, denominator: Any) -> Ratio:
@@ -59,14 +68,22 @@ class Arithmetic:
         operation = self._operations(dtype.kind).get(_REDUCTIONS.get(op, op))
         if operation is None or not all(np.isfinite(array).all() for array in given if array.dtype != object):
             return None
-        operands = [objects(map(_ratio, array.reshape(-1).tolist()), array.shape) for array in given]
+        operands = list(map(as_ratios, given))
         if op in _REDUCTIONS:
             if any(axes.dtype == object for axes in given[1:]):
                 return None
             result = self._reduction(operation, operands[0])
         else:
             result = np.asarray(np.frompyfunc(operation, len(operands), 1)(*operands), object)
+        if dtype.kind == "f" and not all(map(_is_modest, result.flat)):
+            return None
         return [result if dtype.kind == "f" else objects((item.numerator for item in result.flat), result.shape)]
+
+    def range_length(self) -> Extent:
+        """Of a Range with these inputs. It may be negative."""
+        start, limit, delta = (as_ratios(array).item() for array in self.inputs)
+        length: Extent = self._ceil(self._divide(self._subtract(limit, start), delta)).numerator
+        return length
 
     def _moved(self, is_float: bool) -> list[Array] | None:
         """Runs the node on the elements' positions in a list, so that the rules for constants apply."""

@@ -12,8 +12,8 @@ from kernelwright.errors import InputError
 from kernelwright.model import onnx_file
 from kernelwright.model.graph import INDEX_DTYPE, Graph, Port, Shape
 from kernelwright.model.onnx_node import ELEMENT_DTYPES
-from kernelwright.model.size_rules import Dimension, readable
-from kernelwright.model.size_tensors import as_constant, cannot_stay_open
+from kernelwright.model.size_rules import Dimension, SizeRules, readable
+from kernelwright.model.size_tensors import as_constant
 from kernelwright.model.typical_sizes import default_symbol
 from kernelwright.ops.dtypes import Array
 from kernelwright.ops.problem import MAX_ELEMENTS
@@ -46,7 +46,7 @@ class Tensors:
     """The base of the importer. It starts with the file's constants and inputs; the walk adds the other tensors."""
 
     def __init__(self, graph: onnx.GraphProto, shapes: Any, typical_values: Mapping[str, int]) -> None:
-        self.graph = Graph()
+        self.graph = Graph(sizes=SizeRules(typical_values))
         self.faults: list[str] = []  # of inputs, outputs and constants
         self.open_inputs: list[str] = []
         self.types: dict[str, onnx.TypeProto] = {}
@@ -54,8 +54,8 @@ class Tensors:
         self.computed: dict[str, Array] = {}  # the tensors that the file computes from open sizes
         self.open_sizes: dict[str, Size] = {}  # by their text, which ONNX's inference passes on as a name
         self.containers: dict[str, tuple[str, ...]] = {}  # the tensors in each sequence and optional
-        self.typical_values = typical_values
         self._numbers = itertools.count()
+        self._typical_by_name: dict[int | str, int] = {}
 
         self.add_initializers(graph)
         inputs = onnx_file.graph_inputs(graph)
@@ -87,7 +87,9 @@ class Tensors:
         self._set_type(name, onnx.helper.make_tensor_type_proto(element or self._element(name), sizes))
 
     def _with_symbols(self, name: str, shape: Shape) -> Shape:
-        """An input's shape with a symbol of its own for each None. Equal names in a file need not mean equal sizes."""
+        """An input's shape with a symbol of its own for each None. Equal names in a file need not mean equal sizes,
+        but they give equal typical values."""
+        in_file = onnx_file.dimensions(self.types[name]) or []
         sizes, pattern = list(shape), [None if isinstance(size, Size) else size for size in shape]
         for axis, size in enumerate(shape):
             if pattern[axis] is None:
@@ -95,7 +97,9 @@ class Tensors:
                     [default_symbol(pattern, axis, self.symbol_names)] if size is None else symbols(size).items()
                 )
                 self.symbol_names.add(role)
-                sizes[axis] = symbol(role, self.typical_values.get(role, value))
+                if size is None and len(in_file) == len(shape) and in_file[axis] not in ("?", 0):
+                    value = self._typical_by_name.setdefault(in_file[axis], value)
+                sizes[axis] = symbol(role, self.graph.sizes.typical_values.get(role, value))
                 self.graph.sizes.dimensions.append(Dimension(sizes[axis], name, axis))
         self.graph.sizes.require(math.prod(sizes), "<=", MAX_ELEMENTS, f"the number of elements in input {name!r}")
         return tuple(sizes)
@@ -201,8 +205,6 @@ class Tensors:
             self.faults.append(f"output {name!r} {_NO_TENSOR}")
         elif self._element(name) and not self._dtype(name) and self._known(name) is not None:
             self.faults.append(f"output {name!r} {self._unsupported_type(name)}")
-        elif (computed := self.computed.get(self.aliases.get(name, name))) is not None:
-            self.refuse_shapes(self.graph.sizes.with_advice(str(cannot_stay_open(f"output {name!r}", computed))))
         elif 0 in self.graph.shapes.get(name, ()):
             self.faults.append(f"output {name!r} is empty, with the shape {self.graph.shapes[name]}")
         else:

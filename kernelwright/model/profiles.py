@@ -45,7 +45,7 @@ class Profile(pydantic.BaseModel):
             inputs={tensor.name: list(tensor.shape) for tensor in geometry.ports.inputs},
             dtype=model._network.dtype,
             layout=model.layout,
-            arena_bytes=geometry.arena_bytes,
+            arena_bytes=sum(stage.geometry.arena_bytes for stage in model._stages),
             peak_bytes=model._peak_bytes,
             layers=layers,
         )

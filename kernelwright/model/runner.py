@@ -9,19 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernelwright.backends.cores import available_cores
-from kernelwright.backends.device import DeviceArray, Geometry
+from kernelwright.backends.device import Geometry
 from kernelwright.backends.ports import Ports
 from kernelwright.errors import InputError, suggestion
 from kernelwright.gen.kernel import Variant
-from kernelwright.model.arena import plan_arena
 from kernelwright.model.graph import INDEX_DTYPE
 from kernelwright.model.network import Network
+from kernelwright.model.stages import Relay, Stage
 from kernelwright.ops import MaxUnpool, Problem, Tensor, fields
 from kernelwright.ops.dtypes import DTYPES, Array, converted, is_finite, random_input
-from kernelwright.ops.sizes import substituted
 from kernelwright.runtime import KernelLoader
-from kernelwright.runtime.layers import InArena, Layer, Port
-from kernelwright.runtime.sizer import Sizer, open_shape
+from kernelwright.runtime.sizer import open_shape
 from kernelwright.tuned.lookup import Origin
 
 
@@ -44,39 +42,21 @@ class Model:
     def __init__(self, loader: KernelLoader, network: Network) -> None:
         self._network, self._device = network, loader._device
         self._ports = Ports([network.buffers[i] for i in network.inputs], [network.buffers[i] for i in network.outputs])
-        self._sizer = self._build(loader)
-        self._sequence, self._fixed = self._device.record(self._sizer.steps, self._ports), self._sizer.fixed
-        if self._fixed:
-            self._sequence.resize(self._fixed)
-        simple = len(self._ports.tensors) == 2 and not network.host_dtypes
+        distinct = list(dict.fromkeys(network.problems))
+        with ThreadPoolExecutor(available_cores()) as pool:  # compilers run outside the GIL
+            built = dict(zip(distinct, pool.map(loader._programs, distinct), strict=True))
+        self._stages = [Stage(self._device, stage, built) for stage in network.stages()]
+        self._relay = Relay(network, self._stages) if network.readouts else None
+        # The first stage takes the caller's inputs. Most models have no other.
+        self._sizer, self._sequence = self._stages[0].sizer, self._stages[0].sequence
+        self._fixed = self._sizer.fixed
+        simple = len(self._ports.tensors) == 2 and not network.host_dtypes and not self._relay
         self._only_names = tuple(tensor.name for tensor in self._ports.tensors) if simple and network.inputs else None
         # The layers that take their indices from the caller, by that input's name.
         self._unpoolings: dict[str, list[MaxUnpool]] = {}
         for step in network.steps:
             if isinstance(step.problem, MaxUnpool) and step.buffers[1] in network.inputs:
                 self._unpoolings.setdefault(network.buffers[step.buffers[1]].name, []).append(step.problem)
-
-    def _build(self, loader: KernelLoader) -> Sizer:
-        """Builds the kernels, packs the weights, and gives every tensor but the caller's a block of the arena."""
-        network, device = self._network, self._device
-        distinct = list(dict.fromkeys(network.problems))
-        # Compilers run outside the GIL.
-        with ThreadPoolExecutor(available_cores()) as pool:
-            built = dict(zip(distinct, pool.map(loader._programs, distinct), strict=True))
-        # Memory matters most at the largest sizes, so the plan is made for their variants.
-        scratch_bytes = [built[problem][-1].program.scratch_bytes for problem in network.problems]
-        self._arena = arena = plan_arena(network, scratch_bytes, device.alignment)
-        places: dict[int, Port | InArena | DeviceArray] = {
-            **{i: InArena(block) for block, i in enumerate(arena.buffers)},
-            **{i: device.to_device(array) for i, array in network.constants.items()},
-            **{i: Port(number) for number, i in enumerate(network.inputs + network.outputs)},
-        }
-        layers = [
-            Layer.pack(step.problem, built[step.problem], step.constants(), [places[i] for i in step.buffers])
-            for step in network.steps
-        ]
-        block_bytes = [network.buffers[i].nbytes for i in arena.buffers]
-        return Sizer(device, layers, self._ports, arena.stack, block_bytes, network.symbols, network.requirements)
 
     @property
     def inputs(self) -> dict[str, tuple[int | None, ...]]:
@@ -94,8 +74,9 @@ class Model:
 
     @property
     def arena_bytes(self) -> int:
-        """The one allocation that holds all intermediate tensors and scratch. With open sizes, calls make it grow."""
-        return self._sequence.arena_bytes
+        """The memory that holds all intermediate tensors and scratch. With open sizes, calls make it grow."""
+        arenas = sum(stage.sequence.arena_bytes for stage in self._stages)
+        return arenas + (self._relay.held_bytes if self._relay else 0)
 
     @property
     def problems(self) -> list[Problem]:
@@ -117,7 +98,8 @@ class Model:
                     return {y: result}
         geometry, arrays = self._checked(inputs)
         outputs = self._ports.outputs
-        results = self._sequence.run(geometry, arrays, None if out is None else in_order("output", out, outputs))
+        run = (self._relay or self._sequence).run
+        results = run(geometry, arrays, None if out is None else in_order("output", out, outputs))
         named = {tensor.name: result for tensor, result in zip(outputs, results, strict=True)}
         return self._network.as_in_file(named) if out is None else named
 
@@ -148,72 +130,70 @@ class Model:
 
     @property
     def _geometry(self) -> Geometry:
-        """That of the last call, or before any call that of the typical sizes."""
-        return self._sequence.geometry or self._sizer.at(self._network.symbols)
+        """The first stage's, in the last call or before any call at the typical sizes."""
+        return self._stages[0].geometry
 
     @property
     def _peak_bytes(self) -> int:
-        """The most that is alive at once at the size of `_geometry`."""
-        return self._arena.peak(self._sizer.block_bytes(self._geometry.symbols))
+        """The most that is alive at once in the arenas, at those sizes."""
+        return sum(stage.peak_bytes for stage in self._stages)
+
+    def _resize(self, values: Mapping[str, int]) -> None:
+        """Sets the symbols' values for `profile`."""
+        for stage in self._stages:
+            stage.sequence.resize(stage.sizer.for_values(values))
 
     def profile(self, repeats: int = 10) -> list[LayerTime]:
         """Each kernel's median time over runs of the whole network on random data, in the order of running.
 
-        With open sizes it runs at the size of the last call, and gives each problem at that size.
+        With open sizes it runs at the sizes of the last call, and gives each problem at those.
         """
-        sequence, repeats = self._sequence, fields.integer("repeats", repeats)
-        device, rng, problems = self._device, np.random.default_rng(0), self._network.problems
-        # On a GPU, one launch and wait take longer than many a kernel, so each is timed over several launches.
-        launches = 10 if device.target.has("gpu") else 1
-        with sequence.lock:
-            geometry = self._geometry
-            arrays = [device.to_device(random_input(rng, t.shape, t.dtype)) for t in geometry.ports.inputs]
-            arrays += sequence.new_outputs(geometry.ports)
-            sequence.resize(geometry)
-            sequence.bind(arrays)
-            sequence.launch()
-            runs = [[sequence.time(launches, step) for step in range(len(problems))] for _ in range(repeats)]
-        choices = [self._sizer.choices[step] for step in geometry.running.tolist()]
-        times = map(statistics.median, zip(*runs, strict=True))
-        return [
-            LayerTime(problem.at_sizes(geometry.symbols), variant, origin, seconds)
-            for problem, (variant, origin), seconds in zip(problems, choices, times, strict=True)
-        ]
+        repeats = fields.integer("repeats", repeats)
+        with self._sequence.lock:
+            return [layer for stage in self._stages for layer in _profile(stage, repeats)]
 
     def _first_non_finite(self, inputs: Mapping[str, Array]) -> Problem | None:
         """Runs layer by layer, and returns the first that makes an infinity or a NaN of finite operands.
 
         So it also finds an overflow that a later layer hides, but passes over a mask of infinities.
         """
-        network, device, sequence = self._network, self._device, self._sequence
+        network, relay = self._network, Relay(self._network, self._stages)
         geometry, given = self._checked(inputs)
         given = list(map(geometry.ports.host_input, geometry.ports.inputs, given))
         known = network.constants | dict(zip(network.inputs, given, strict=True))
         non_finite = {buffer for buffer, array in known.items() if not is_finite(array)}
-        arrays = [*map(device.to_device, given), *sequence.new_outputs(geometry.ports)]
-        with sequence.lock:
-            sequence.resize(geometry)
-            sequence.bind(arrays)
-            tensors = self._arena_views(geometry) | dict(zip(network.inputs + network.outputs, arrays, strict=True))
-            for index, step in enumerate(network.steps):
-                sequence.launch_step(index)
-                count = len(step.problem.inputs)
-                for buffer in step.buffers[count:]:
-                    if is_finite(device.to_host(tensors[buffer])):
-                        continue
-                    if non_finite.isdisjoint(step.buffers[:count]) and all(map(is_finite, step.constants().values())):
-                        return step.problem
-                    non_finite.add(buffer)
+        with self._sequence.lock:
+            for stage in relay.ready_stages(geometry, given):
+                tensors = stage.arena_views() | {i: relay.view(i) for i in stage.network.outputs}
+                for index, step in enumerate(stage.running):
+                    stage.sequence.launch_step(index)
+                    clean = non_finite.isdisjoint(step.buffers)
+                    for buffer in filter(tensors.__contains__, step.outputs):
+                        if is_finite(self._device.to_host(tensors[buffer])):
+                            continue
+                        if clean and all(map(is_finite, step.constants().values())):
+                            return step.problem
+                        non_finite.add(buffer)
         return None
 
-    def _arena_views(self, geometry: Geometry) -> dict[int, DeviceArray]:
-        """Each intermediate buffer as an array."""
-        starts, _ = self._arena.stack.offsets(self._sizer.block_bytes(geometry.symbols))
-        views = {}
-        for buffer, start in zip(self._arena.buffers, starts, strict=False):
-            _, shape, dtype = self._network.buffers[buffer]
-            views[buffer] = self._device.view(self._sequence.arena, start, substituted(shape, geometry.symbols), dtype)
-        return views
+
+def _profile(stage: Stage, repeats: int) -> list[LayerTime]:
+    sequence, geometry, steps = stage.sequence, stage.geometry, stage.running
+    device, rng = sequence.device, np.random.default_rng(0)
+    # On a GPU, one launch and wait take longer than many a kernel, so each is timed over several launches.
+    launches = 10 if device.target.has("gpu") else 1
+    arrays = [device.to_device(random_input(rng, (max(1, t.size),), t.dtype)) for t in geometry.ports.inputs]
+    arrays += [device.empty((max(1, t.size),), t.dtype) for t in geometry.ports.outputs]
+    sequence.resize(geometry)
+    sequence.bind(arrays)
+    sequence.launch()
+    runs = [[sequence.time(launches, index) for index in range(len(steps))] for _ in range(repeats)]
+    choices = [stage.sizer.choices[step] for step in geometry.running.tolist()]
+    times = map(statistics.median, zip(*runs, strict=True))
+    return [
+        LayerTime(step.problem.at_sizes(geometry.symbols), variant, origin, seconds)
+        for step, (variant, origin), seconds in zip(steps, choices, times, strict=True)
+    ]
 
 
 @lru_cache(maxsize=64)

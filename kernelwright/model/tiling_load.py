@@ -11,6 +11,7 @@ from kernelwright.errors import DeviceError, InputError
 from kernelwright.model import onnx_file
 from kernelwright.model.arena import plan_arena
 from kernelwright.model.network import Network
+from kernelwright.model.size_rules import READOUT
 from kernelwright.model.tiling import TiledModel
 from kernelwright.model.workload import ModelWorkload, read_model
 from kernelwright.runtime import KernelLoader
@@ -30,6 +31,11 @@ def load_tiled(
     visible = {name: tuple(n if isinstance(n, int) else None for n in shape) for name, shape in declared.items()}
 
     def lowered(workload: ModelWorkload) -> Network:
+        if readout := next(iter(workload.graph.sizes.readouts), None):
+            raise InputError(
+                f"its sizes depend on the values in {readout.removesuffix(READOUT)!r}, so the memory that a "
+                "call needs is not known before it runs; load it without memory_limit"
+            )
         return workload.network(workload.best_layout(loader._lookup) if layout is None else layout)
 
     def built(workload: ModelWorkload, hindrance: str = "") -> TiledModel:

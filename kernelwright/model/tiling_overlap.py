@@ -16,6 +16,7 @@ from kernelwright.model import graph as nodes
 from kernelwright.model.graph import INDEX_DTYPE, Graph, Layer, Node
 from kernelwright.ops import MaxPool, MaxUnpool, Upsample
 from kernelwright.ops.fused import Fused
+from kernelwright.ops.generators import Generator, RandomBits
 from kernelwright.ops.resample import Resample
 from kernelwright.ops.sizes import Extent, Size, substituted, symbols
 from kernelwright.ops.upsample import exact_scale
@@ -139,6 +140,11 @@ class Trace:
         """The track of the node's outputs, or None if they are the same for every tile."""
         if isinstance(node, nodes.View):
             return self._view(node, subject)
+        if isinstance(node, nodes.Operation) and isinstance(node.problem, Generator):
+            if isinstance(node.problem, RandomBits):
+                raise _BlockedError("each tile would draw random numbers of its own")
+            if node.problem.size_symbols.keys() & self.rates.keys():
+                raise _BlockedError("it computes with a size that a tile would change")
         if not any(name in self.tracks for name in node.inputs):
             return None
         match node:

@@ -221,7 +221,7 @@ class Elementwise(Broadcasting):
 
 @dataclass(frozen=True, kw_only=True)
 class Concat(ArrayProblem):
-    """Joins arrays along `axis`. `others` has the lengths there of the inputs after the first."""
+    """Joins arrays along `axis`. `others` has the lengths there of the inputs after the first. Some may be 0."""
 
     op: ClassVar[str] = "concat"
     dtypes: ClassVar[tuple[str, ...]] = tuple(DTYPES)
@@ -230,9 +230,10 @@ class Concat(ArrayProblem):
     others: Any
 
     def _validate(self) -> None:
-        super()._validate()
+        self._set(input=extents("input", self.input, least=0), dtype=dtype_name(self.dtype))
         self._set(axis=fields.integer("axis", self.axis, 0, len(self.input) - 1))
-        self._set(others=extents("others", self.others))
+        self._set(others=extents("others", self.others, least=0))
+        extents("the output's shape", self.output_shape)
 
     def _with_length(self, length: int) -> tuple[int, ...]:
         return *self.input[: self.axis], length, *self.input[self.axis + 1 :]

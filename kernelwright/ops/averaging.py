@@ -43,7 +43,7 @@ class AveragePool(ImageProblem):
         super()._validate()
         self._set(**{field: getattr(self.windows, field) for field in _WINDOW_FIELDS})
         for requirement in self.windows.size_requirements:
-            assume(*requirement)
+            assume(*requirement[:4])
         self._set(count_padding=fields.flag("count_padding", self.count_padding))
         for name in ("quadratic", "sums"):  # None keeps them out of the key
             self._set(**{name: (getattr(self, name) is not None and fields.flag(name, getattr(self, name))) or None})

@@ -41,12 +41,14 @@ class Indexing(ArrayProblem):
 
     def _validate(self) -> None:
         super()._validate()
-        self._set(selection=extents("selection", self.selection))
+        self._set(selection=extents("selection", self.selection, least=0))
         self._set(
             axis=fields.integer("axis", self.axis, 0, len(self.selection) - 1),
-            indices=extents("indices", self.indices, len(self.selection) + 1),
+            indices=extents("indices", self.indices, len(self.selection) + 1, least=0),
             index_dtype=fields.choice("index_dtype", self.index_dtype, INDEX_DTYPES),
         )
+        # A scatter of no updates still has an output to write.
+        extents("selection", [n for axis, n in enumerate(self.selection) if axis != self.axis or self.op != "scatter"])
         if self.indices[-1] != len(self.input) - len(self.selection) + 1:
             raise InputError(f"indices of the shape {self.indices} make no {self.selection} of an input {self.input}")
         whole = self._by_selection_axis(self.input, self.count)

@@ -343,6 +343,7 @@ def operators() -> dict[str, type[Problem]]:
         "resized_argmax",
         "matmul",
         "recurrent",
+        "generators",
         "fused",
     ):
         import_module(f"kernelwright.ops.{module}")

@@ -18,6 +18,7 @@ class Requirement(NamedTuple):
     relation: Relation
     limit: Extent
     subject: str  # what `value` is, such as "the output's height". It may hold a user's text
+    when: Extent = 1  # or 0, at the sizes where it is waived because its kernel has nothing to write
 
     @property
     def demand(self) -> str:

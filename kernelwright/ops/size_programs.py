@@ -35,9 +35,12 @@ class SizeProgram:
         self._known: dict[Any, str] = {}
         distinct: dict[Any, Requirement] = {}
         for requirement in requirements:
-            distinct.setdefault(requirement[:3], requirement)
+            distinct.setdefault(requirement._replace(subject=""), requirement)
         for requirement in distinct.values():
-            self.statements.append(Check(requirement, self._extent(requirement.value), self._extent(requirement.limit)))
+            sides = [self._extent(requirement.value), self._extent(requirement.limit)]
+            if requirement.when != 1:  # 0 has every relation to 0
+                sides = [self._emit("multiply", side, self._extent(requirement.when)) for side in sides]
+            self.statements.append(Check(requirement, *sides))
         self.outputs = [self._extent(output) for output in outputs]
         self._function = self._compiled()
 
@@ -55,7 +58,8 @@ class SizeProgram:
     def _atom(self, atom: Atom) -> str:
         if not atom.arguments:
             return f"s{self.names.index(atom.name)}"
-        return self._emit(atom.name, *map(self._extent, atom.arguments))
+        operands = list(map(self._extent, atom.arguments))
+        return operands[0] if atom.name == "measured" else self._emit(atom.name, *operands)
 
     def _extent(self, extent: Extent) -> str:
         if not isinstance(extent, Size):

@@ -13,6 +13,7 @@ int wherever the result is constant, so one piece of arithmetic serves fixed and
 import ast
 import math
 import operator
+import re
 from collections.abc import Callable, Iterable, Mapping
 from fractions import Fraction
 from functools import lru_cache, reduce
@@ -48,6 +49,7 @@ FUNCTIONS: dict[str, Callable[..., int]] = {
     "max": max,
     "multiplier": _multiplier,
     "shift": _shift,
+    "measured": lambda a: a,
 }
 
 
@@ -152,6 +154,17 @@ def symbol(name: str, typical: int) -> Size:
     return Size({(Atom(f"{name}({typical})", name, (), typical, (1, MAX_SIZE)),): 1})
 
 
+def measured(name: str, typical: int) -> Size:
+    """A size that is read from a tensor in the middle of a call. Unlike a symbol's, its value may be 0 or negative."""
+    size: Size = _call("measured", symbol(name, typical))
+    return size
+
+
+def is_measured(extent: Extent) -> bool:
+    """Whether it depends on a size that is read from a tensor."""
+    return isinstance(extent, Size) and bool(re.search(r"\bmeasured\(", extent.text))
+
+
 def typical(extent: Extent) -> int:
     return extent.typical if isinstance(extent, Size) else extent
 
@@ -183,6 +196,11 @@ def split_constant(extent: Extent) -> tuple[Extent, int]:
     """Its open part, which is 0 for a number, and its constant term."""
     constant = _terms(extent).get((), 0)
     return extent - constant, constant
+
+
+def factored(extent: Extent) -> list[tuple[int, list[Size]]]:
+    """Its terms, each as a number and the sizes that it is multiplied by."""
+    return [(number, [Size({(atom,): 1}) for atom in atoms]) for atoms, number in _terms(extent).items()]
 
 
 def symbol_name(value: object) -> str | None:
@@ -225,6 +243,8 @@ def _substituted_atom(atom: Atom, values: Mapping[str, Extent]) -> Any:
 def _call(function: str, *arguments: Any) -> Any:
     if not any(isinstance(argument, Size) for argument in arguments):
         return FUNCTIONS[function](*arguments)
+    if function == "measured":
+        return _apply(function, arguments, (-MAX_SIZE, MAX_SIZE))
     if function in ("multiplier", "shift"):
         return reciprocal(*arguments)[function == "shift"]
     builders: dict[str, Any] = {"quotient": _quotient, "remainder": _remainder, "min": smaller, "max": larger}

@@ -7,7 +7,7 @@ from typing import TypeAlias
 from kernelwright.errors import InputError
 from kernelwright.ops.requirements import Requirement
 from kernelwright.ops.size_programs import SizeProgram
-from kernelwright.ops.sizes import MAX_SIZE, substituted, symbols
+from kernelwright.ops.sizes import MAX_SIZE, substituted, symbol_name, symbols
 
 Values: TypeAlias = dict[str, int]  # by the symbols' names
 
@@ -22,8 +22,9 @@ def values_that_meet(
 
     Each broken requirement is mended in turn, by the first move that breaks no earlier one. The moves prefer round
     sizes in the wanted proportions. With `nearest`, they change the values as little as possible.
+    No requirement is waived, so no tensor is empty at these values.
     """
-    values = dict(wanted)
+    values, requirements = dict(wanted), [requirement._replace(when=1) for requirement in requirements]
     if _meets(SizeProgram(list(wanted), requirements, ()), values):
         return values
     for count, requirement in enumerate(requirements, 1):
@@ -49,6 +50,9 @@ def _meets(program: SizeProgram, values: Values) -> bool:
 def _proportional_moves(values: Values, broken: Requirement) -> Iterator[Values]:
     """Scales all the sides together, or some of the symbols involved. Round and near values come first."""
     involved = list(symbols(broken.value) | symbols(broken.limit))
+    are_symbols = symbol_name(broken.value) and symbol_name(broken.limit)
+    if broken.relation == "==" and are_symbols and 1 in map(values.get, involved):
+        yield values | dict.fromkeys(involved, 1)  # a vector with an element for each of a batch
     sides = [name for name, value in values.items() if value > 1]
     groups = [sides, [name for name in involved if name in sides], *([name] for name in involved), involved]
     for group in dict.fromkeys(map(tuple, filter(None, groups))):

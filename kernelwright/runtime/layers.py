@@ -6,7 +6,7 @@ from typing import NamedTuple
 from kernelwright.backends.device import Device, DeviceArray, Program
 from kernelwright.ops import Problem
 from kernelwright.ops.dtypes import Array
-from kernelwright.ops.sizes import typical
+from kernelwright.ops.sizes import Extent, typical
 from kernelwright.tuned.layers import elements
 from kernelwright.tuned.lookup import Choice
 
@@ -33,6 +33,7 @@ class Layer(NamedTuple):
     variants: Sequence[Built]  # by their starts. The first also serves all below its own
     packed: Sequence[Mapping[str, DeviceArray]]  # for each variant
     places: Sequence[Port | InArena | DeviceArray]  # of its inputs and then its outputs
+    when: Extent = 1  # or 0, at the sizes where its outputs are empty and it does not run
 
     @classmethod
     def pack(

@@ -62,6 +62,7 @@ class Sizer:
         self._outputs: dict[Extent, int] = {}  # all that the program computes, numbered
         self.steps: list[Step] = []
         self.choices: list[Choice] = []  # for each step
+        self.layer_numbers: list[int] = []  # for each step
         first_steps, slots = [], []
         for number, layer in enumerate(layers):
             first_steps.append(len(self.steps))
@@ -69,6 +70,7 @@ class Sizer:
                 step, placed = _step(program, packed, layer.places, scratch_block=len(block_bytes) + number)
                 self.steps.append(step)
                 self.choices.append(choice)
+                self.layer_numbers.append(number)
                 slots += placed
         programs = [step.program for step in self.steps]
         self._first_steps = np.array(first_steps, np.intp)
@@ -79,6 +81,7 @@ class Sizer:
         self._grids = self._wanted(length for program in programs for length in program.kernel.grids)
         self._scratch_bytes = self._wanted(program.scratch_bytes for program in programs)
         self._block_bytes = self._wanted(block_bytes)
+        self._whens = self._wanted(layer.when for layer in layers)
         self._lengths = self._wanted(length for tensor in ports.tensors for length in tensor.shape)
         self._ranges = [self._ranges_of(number) for number, layer in enumerate(layers) if len(layer.variants) > 1]
         self._program = SizeProgram(list(symbols), [*requirements, *self._layer_requirements()], self._outputs)
@@ -87,7 +90,7 @@ class Sizer:
         self.weights_bytes = sum(array.nbytes for array in arrays.values())
         self._sources = symbol_sources(ports.tensors)
         self._open_ports = [i for i, tensor in enumerate(ports.tensors) if None in open_shape(tensor)]
-        self._known: OrderedDict[tuple[Any, ...], Geometry] = OrderedDict()  # by the shapes of the open ports
+        self._known: OrderedDict[tuple[Any, ...], Geometry] = OrderedDict()  # by open shapes, or by symbols' values
         self.fixed = None if symbols else self.at({})
 
     def _wanted(self, extents: Iterable[Extent]) -> Array:
@@ -95,9 +98,9 @@ class Sizer:
 
     def _ranges_of(self, number: int) -> _Ranges:
         """A variant's own requirements apply only at the sizes that it serves."""
-        problem, variants, *_ = self._layers[number]
+        problem, variants, *_ = layer = self._layers[number]
         checks = [
-            SizeProgram(list(self._symbols), labelled(problem, variant.program.kernel.requirements), ())
+            SizeProgram(list(self._symbols), labelled(problem, variant.program.kernel.requirements, layer.when), ())
             for variant in variants
         ]
         return _Ranges(number, self._wanted([elements(problem)]).item(), [v.start for v in variants[1:]], checks)
@@ -106,10 +109,11 @@ class Sizer:
         distinct: dict[Problem, Layer] = {}
         for layer in self._layers if self._symbols else ():
             distinct.setdefault(layer.problem, layer)
-        for problem in distinct:
-            yield from labelled(problem, problem.size_requirements)
-        for problem, variants, *_ in distinct.values():
-            yield from labelled(problem, variants[0].program.kernel.requirements) if len(variants) == 1 else ()
+        for problem, layer in distinct.items():
+            yield from labelled(problem, problem.size_requirements, layer.when)
+        for problem, layer in distinct.items():
+            if len(layer.variants) == 1:
+                yield from labelled(problem, layer.variants[0].program.kernel.requirements, layer.when)
 
     def for_arrays(self, arrays: Sequence[Any]) -> Geometry:
         """For the caller's inputs, which the outputs must follow if a symbol occurs in no input's shape."""
@@ -118,7 +122,15 @@ class Sizer:
             return self._known[shapes]
         except (KeyError, TypeError):  # what is not an array may have any shape
             pass
-        geometry = self._known[shapes] = self.at(self.values(arrays))
+        return self._kept(shapes, self.at(self.values(arrays)))
+
+    def for_values(self, values: Mapping[str, int]) -> Geometry:
+        """As `at`, but the geometry is kept for the next call. `values` may have other symbols too."""
+        key = tuple([values[name] for name in self._symbols])
+        return self._known.get(key) or self._kept(key, self.at(dict(zip(self._symbols, key, strict=True))))
+
+    def _kept(self, key: tuple[Any, ...], geometry: Geometry) -> Geometry:
+        self._known[key] = geometry
         if len(self._known) > _KEPT_SIZES:
             self._known.popitem(last=False)
         return geometry
@@ -154,7 +166,9 @@ class Sizer:
         ports = self._make_ports(values, inputs, outputs) if self._make_ports else Ports(inputs, outputs)
         self._require_memory(ports, arena_bytes, blocks)
         offsets = np.array(starts, np.int64)[self._slot_blocks] + numbers[self._slot_offsets]
-        extents = numbers[self._extents].astype(np.int32)
+        extents, running = numbers[self._extents].astype(np.int32), running[numbers[self._whens] > 0]
+        if len(running) < len(self._layers):  # an empty tensor needs an address too
+            arena_bytes = max(1, arena_bytes)
         return Geometry(ports, running, extents, numbers[self._grids], offsets, arena_bytes, values)
 
     def block_bytes(self, values: Mapping[str, int]) -> list[int]:
@@ -171,7 +185,8 @@ class Sizer:
         return np.array(outputs, np.int64), running
 
     def _blocks(self, numbers: Array, running: Array) -> list[int]:
-        return [*numbers[self._block_bytes].tolist(), *numbers[self._scratch_bytes[running]].tolist()]
+        scratch_bytes = numbers[self._scratch_bytes[running]] * numbers[self._whens]
+        return [*numbers[self._block_bytes].tolist(), *scratch_bytes.tolist()]
 
     def _require_memory(self, ports: Ports, arena_bytes: int, blocks: Sequence[int]) -> None:
         """Allocating would not show a shortage: drivers and Linux overcommit memory, and fail at its first use."""

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from kernelwright.ops import Problem, Tensor
 from kernelwright.ops.requirements import Requirement
-from kernelwright.ops.sizes import symbol_name
+from kernelwright.ops.sizes import Extent, symbol_name
 
 
 class Stack(NamedTuple):
@@ -42,6 +42,6 @@ def symbol_sources(tensors: Sequence[Tensor]) -> dict[str, list[tuple[int, int]]
     return sources
 
 
-def labelled(problem: Problem, requirements: Iterable[Requirement]) -> list[Requirement]:
+def labelled(problem: Problem, requirements: Iterable[Requirement], when: Extent) -> list[Requirement]:
     """A layer's or its kernel's requirements, with the layer's name in each subject."""
-    return [rule._replace(subject=f"{problem.label}: {rule.subject}") for rule in requirements]
+    return [rule._replace(subject=f"{problem.label}: {rule.subject}", when=when) for rule in requirements]

@@ -1,11 +1,21 @@
 """Whole networks on both back ends, against ONNX Runtime."""
 
+import numpy as np
 import pytest
 
 import kernelwright as kw
 from kernelwright.model.arena import plan_arena
 from kernelwright.model.workload import read_model
-from tests.support.models import assert_agree, expected, lowered, networks, onnx, random_inputs, saved
+from tests.support.models import (
+    assert_agree,
+    expected,
+    lowered,
+    networks,
+    onnx,
+    random_inputs,
+    reference_outputs,
+    saved,
+)
 
 # Few distinct layers, because building is most of these tests' time.
 SMALL = {
@@ -68,7 +78,7 @@ def test_arena_of_the_full_size_network_is_near_the_live_peak(name, tmp_path):
 @pytest.fixture(scope="module")
 def voice():
     hub = pytest.importorskip("huggingface_hub")
-    from examples.piper_vocoder import REPOSITORY, VOICE
+    from examples.piper_voice import REPOSITORY, VOICE
 
     try:
         return hub.hf_hub_download(REPOSITORY, VOICE)
@@ -77,14 +87,24 @@ def voice():
 
 
 def test_piper_vocoder_agrees_with_onnx_runtime(voice, device, tmp_path):
-    from examples.piper_vocoder import vocoder_of
+    from bench.models import vocoder_of
 
     model = check(saved(vocoder_of(onnx.load(voice)), tmp_path), device, {"latent": (1, 192, 6)})
     assert {problem.op for problem in model.problems} <= {"conv", "conv_transpose", "copy"}
 
 
-def test_whole_piper_voice_gives_up_the_layers_that_we_have(voice):
-    latent = next(node.input[0] for node in onnx.load(voice).graph.node if node.name.startswith("/dec/"))
-    workload = read_model(voice, {"input": (1, 20), "input_lengths": (1,), latent: (1, 192, 50)}, partial=True)
-    assert sum(problem.name.startswith("/dec/") for problem in workload.problems("NHWC")) == 23
-    assert any("(RandomNormalLike)" in text for text in workload.skipped)
+def spoken(ids):
+    """With no noise."""
+    return {"input": np.array([ids]), "input_lengths": np.array([len(ids)]), "scales": np.array([0, 1, 0], np.float32)}
+
+
+def test_whole_piper_voice_agrees_with_onnx_runtime(voice, pytestconfig, request):
+    """Its 250 kernels are slow to build, so without --long it runs only on their references."""
+    network, inputs = read_model(voice).network("NHWC"), spoken([1, 0, 20, 0, 2])
+    assert len(network.stages()) == 5  # the host waits for each of three splines, and for the durations
+    assert_agree(reference_outputs(network, inputs), expected(voice, inputs), 1e-3)
+    for device in ("cpu", request.getfixturevalue("opencl")) if pytestconfig.getoption("long") > 1 else ():
+        model = kw.Runtime(device).load_model(voice)
+        for length in (9, 40, 5):
+            inputs = spoken(np.random.default_rng(length).integers(0, 60, length))
+            assert_agree(model(inputs), expected(voice, inputs), 1e-3)

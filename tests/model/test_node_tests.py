@@ -34,6 +34,10 @@ INCOMPLETE = {"ConstantOfShape", "LayerNormalization"}
 INCOMPLETE |= {"Gemm", "Pad", "Split"}
 # The docs list it among the cases where the specification and ONNX Runtime differ.
 DISPUTED = {"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"}
+# These hold NumPy's random numbers.
+DISPUTED |= {"test_bernoulli", "test_bernoulli_double", "test_bernoulli_seed"}
+# Its pads, which are an input, remove a whole axis. So it is the call that is refused.
+DISPUTED |= {"test_constant_pad_negative_pads"}
 # Of an operator's tests, how many run on a device without --long.
 SHARES = {"cpu": 2, "opencl": 0.25}
 

@@ -80,7 +80,6 @@ def test_layer_after_an_unknown_shape_says_how_to_get_it_and_other_nodes_share_a
         (lambda n, x: n("MatMul", x, n.random(5, 2)), "not valid ONNX"),
         (lambda n, x: n("Gather", x, [0, 1, -5], axis=1), "beyond axis 1"),
         (lambda n, x: n("Gather", x, 4, axis=1), "beyond axis 1"),
-        (lambda n, x: n("Add", x, n("RandomNormal", shape=[1])), "RandomNormal"),
         (lambda n, x: n("Add", x, n.random(5)), "Incompatible dimensions"),
         (lambda n, x: n("Add", x, "nowhere"), "'nowhere' is written by no node"),
         (lambda n, x: n("Relu", n("Add", x, "relu1")), "depend on one another"),

@@ -38,12 +38,14 @@ def size_class(problem):
 
 
 def kind(problem):
-    return problem.op, problem.inputs[0].dtype, getattr(problem, "layout", None)
+    return problem.op, (problem.inputs + problem.outputs)[0].dtype, getattr(problem, "layout", None)
 
 
 def enlarged(rng, problem):
     """The problem with a larger image, longer rows or more channels; None if that makes no valid problem."""
     fields = problem.to_dict()
+    if "input" not in fields:
+        return None
     shape = fields["input"] = list(fields["input"])
     shape[-1] *= rng.choice([1, 2, 4, 8, 16, 128])
     if len(shape) == 4 or "out_channels" in fields:

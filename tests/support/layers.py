@@ -8,7 +8,7 @@ from kernelwright.ops.recurrent import DIRECTIONS, FUNCTIONS, GATES
 from kernelwright.ops.reduction import OPERATIONS
 from kernelwright.ops.sizes import symbol
 from kernelwright.ops.windows import dense_strides
-from tests.support import attention, indexing, sampling
+from tests.support import attention, generators, indexing, sampling
 
 _NUMBERS = {"leaky_relu": [[0.1], [10.0]], "clip": [[0, 6], [-0.5, 1e99]], "hard_sigmoid": [[0.2, 0.5]], "elu": [[1.5]]}
 _SMOOTH = ("add", "sub", "mul", "div", "min", "max", "sqrt", "exp", "erf", "tanh", "sigmoid", "softplus", "abs", "relu")
@@ -180,6 +180,7 @@ ARRAY_DRAWERS = {
     "softmax": _normalization,
     "log_softmax": _normalization,
     **indexing.DRAWERS,
+    **generators.DRAWERS,
     "norm": lambda rng: _normalization(rng) | {"centred": rng.random() < 0.7, "epsilon": rng.choice([1e-5, 1e-3])},
     "matmul": _matmul,
     "recurrent": _recurrent,
@@ -189,6 +190,8 @@ DRAWERS = ARRAY_DRAWERS | {"average_pool": sampling.in_volumes(_average_pool), "
 
 def opened(rng, problem):
     """An array problem with some of its axes open, where no constant runs along them."""
+    if problem.op in generators.DRAWERS:
+        return generators.opened(rng, problem)
     if problem.op in indexing.DRAWERS:
         return indexing.opened(rng, problem)
     if problem.op in ("resample", "grid_sample", "roi_align"):

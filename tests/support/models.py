@@ -8,7 +8,6 @@ onnxruntime = pytest.importorskip("onnxruntime")
 
 from bench import networks  # noqa: E402
 from kernelwright.model.workload import read_model  # noqa: E402
-from kernelwright.ops.sizes import symbols  # noqa: E402
 
 Builder = networks.Builder
 
@@ -40,15 +39,15 @@ def assert_agree(outputs, wanted, tolerance=1e-4):
     assert list(outputs) == list(wanted)
     for name, want in wanted.items():
         assert outputs[name].shape == want.shape
-        np.testing.assert_allclose(outputs[name], want, rtol=0, atol=tolerance * np.abs(want).max(), err_msg=name)
+        np.testing.assert_allclose(
+            outputs[name], want, rtol=0, atol=tolerance * np.abs(want).max(initial=0), err_msg=name
+        )
 
 
 def reference_outputs(network, inputs):
     """By name, from the problems' NumPy references. The inputs give the network's open sizes their values."""
     ports = [network.buffers[i] for i in network.inputs]
-    pairs = (pair for port in ports for pair in zip(port.shape, inputs[port.name].shape, strict=True))
-    fixed = network.at({name: value for size, value in pairs for name in symbols(size)})
-    results = fixed.reference([inputs[port.name] for port in ports])
+    results = network.reference([inputs[port.name] for port in ports])
     return {network.buffers[i].name: result for i, result in zip(network.outputs, results, strict=True)}
 
 

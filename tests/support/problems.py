@@ -11,7 +11,7 @@ from kernelwright.ops.dtypes import DTYPES, FLOATS, QUANTIZED
 from kernelwright.ops.pooling import INDEX_MODES
 from kernelwright.ops.reduction import SEARCHES
 from kernelwright.ops.upsample import COORDINATES, ROUNDINGS
-from tests.support import layers
+from tests.support import generators, layers
 from tests.support.sampling import in_volumes
 
 MAX_FLOPS = 6e7
@@ -204,6 +204,8 @@ def draw_problem(rng, op=None, **fixed):
             fields |= fixed
             if op in layers.ARRAY_DRAWERS:
                 del fields["layout"]
+            if op in generators.DRAWERS:
+                del fields["dtype"]
             problem = problem_from_dict(fields)
         except kw.InputError:
             continue

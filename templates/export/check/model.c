@@ -4,7 +4,7 @@
 #include "samples.h"
 
 static void *inputs[KW_MODEL_INPUTS], *outputs[KW_MODEL_OUTPUTS];
-static const size_t *shapes[KW_MODEL_INPUTS];
+static const size_t *shapes[KW_MODEL_INPUTS], *output_shapes[KW_MODEL_OUTPUTS];
 static struct sample expected[KW_MODEL_OUTPUTS];
 static double tolerance;
 static char message[1024];
@@ -22,6 +22,7 @@ static double relative_error(const struct sample *sample, const kw_tensor *tenso
 }
 
 static void compare(const char *device, int index, const kw_tensor *tensor) {
+    require(!memcmp(tensor->shape, output_shapes[index], tensor->rank * sizeof(size_t)), "an output's shape is wrong");
     const double error = relative_error(&expected[index], tensor, outputs[index]);
     printf("model on %s: ", device);
     print_name(tensor->name);
@@ -34,9 +35,16 @@ static void compare(const char *device, int index, const kw_tensor *tensor) {
 #if KW_HAS_CPU
 static void run_on_cpu(kw_model *model) {
     require(!kw_model_reshape(model, shapes, message, sizeof message), message);
-    for (int i = 0; i < KW_MODEL_OUTPUTS; i++) outputs[i] = allocate(kw_model_output(model, i)->bytes);
-    succeed(kw_model_run(model, (const void *const *)inputs, outputs));
-    for (int i = 0; i < KW_MODEL_OUTPUTS; i++) compare("the CPU", i, kw_model_output(model, i));
+    for (int i = 0; i < KW_MODEL_OUTPUTS; i++)
+        outputs[i] = kw_model_output(model, i)->bytes ? allocate(kw_model_output(model, i)->bytes) : NULL;
+    const kw_status status = kw_model_run(model, (const void *const *)inputs, outputs);
+    require(!*kw_model_message(model), kw_model_message(model));
+    succeed(status);
+    for (int i = 0; i < KW_MODEL_OUTPUTS; i++) {
+        const kw_tensor *output = kw_model_output(model, i);
+        if (!outputs[i]) succeed(kw_model_read_output(model, i, outputs[i] = allocate(output->bytes)));
+        compare("the CPU", i, output);
+    }
 }
 #endif
 
@@ -49,33 +57,47 @@ static void run_on_opencl(kw_cl_model *model) {
         outputs[i] = allocate(kw_cl_model_output(model, i)->bytes);
         results[i] = upload(outputs[i], kw_cl_model_output(model, i)->bytes);
     }
-    succeed(kw_cl_model_run(model, sources, results));
+    const kw_status status = kw_cl_model_run(model, sources, results);
+    require(!*kw_cl_model_message(model), kw_cl_model_message(model));
+    succeed(status);
     for (int i = 0; i < KW_MODEL_OUTPUTS; i++) {
-        succeed(download(results[i], outputs[i], kw_cl_model_output(model, i)->bytes));
-        compare("OpenCL", i, kw_cl_model_output(model, i));
-        clReleaseMemObject(results[i]);
+        const kw_tensor *output = kw_cl_model_output(model, i);
+        if (!results[i]) {
+            free(outputs[i]), outputs[i] = allocate(output->bytes);
+            succeed(kw_cl_model_read_output(model, i, results[i] = upload(outputs[i], output->bytes)));
+        }
+        if (results[i]) succeed(download(results[i], outputs[i], output->bytes)), clReleaseMemObject(results[i]);
+        compare("OpenCL", i, output);
     }
     for (int i = 0; i < KW_MODEL_INPUTS; i++) clReleaseMemObject(sources[i]);
 }
 #endif
 
-/* Reads the data of one size. */
-static void read_case(FILE *file) {
-    for (int i = 0; i < KW_MODEL_INPUTS; i++) {
-        size_t *shape = allocate(kw_model_inputs[i].rank * sizeof *shape);
-        for (size_t axis = 0; axis < kw_model_inputs[i].rank; axis++) {
-            int64_t length;
-            read_exactly(file, &length, sizeof length);
-            shape[axis] = (size_t)length;
-        }
-        shapes[i] = shape, inputs[i] = read_array(file);
+static size_t *read_shape(FILE *file, size_t rank) {
+    size_t *shape = allocate(rank * sizeof *shape);
+    for (size_t axis = 0; axis < rank; axis++) {
+        int64_t length;
+        read_exactly(file, &length, sizeof length);
+        shape[axis] = (size_t)length;
     }
-    for (int i = 0; i < KW_MODEL_OUTPUTS; i++) expected[i] = read_sample(file);
+    return shape;
+}
+
+/* Reads the data of one size. An empty output has no sample. */
+static void read_case(FILE *file) {
+    for (int i = 0; i < KW_MODEL_INPUTS; i++)
+        shapes[i] = read_shape(file, kw_model_inputs[i].rank), inputs[i] = read_array(file);
+    for (int i = 0; i < KW_MODEL_OUTPUTS; i++) {
+        output_shapes[i] = read_shape(file, kw_model_outputs[i].rank);
+        bool empty = false;
+        for (size_t axis = 0; axis < kw_model_outputs[i].rank; axis++) empty |= !output_shapes[i][axis];
+        expected[i] = empty ? (struct sample){0} : read_sample(file);
+    }
 }
 
 static void free_case(void) {
     for (int i = 0; i < KW_MODEL_INPUTS; i++) free(inputs[i]), free((void *)shapes[i]);
-    for (int i = 0; i < KW_MODEL_OUTPUTS; i++) free_sample(expected[i]);
+    for (int i = 0; i < KW_MODEL_OUTPUTS; i++) free_sample(expected[i]), free((void *)output_shapes[i]);
 }
 
 int main(void) {
@@ -83,6 +105,7 @@ int main(void) {
     int64_t cases;
     read_exactly(file, &tolerance, sizeof tolerance);
     read_exactly(file, &cases, sizeof cases);
+    if (!cases) puts("model: not run, because no random input gave it sizes that it can take");
 #if KW_HAS_CPU
     kw_model *model;
     succeed(kw_model_create("model.weights", 0, &model));

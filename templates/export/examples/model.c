@@ -41,11 +41,11 @@ static void reshape(kw_model *model, char **options, int count) {
     char message[1024];
     require(!kw_model_reshape(model, shapes, message, sizeof message), "--shape", message);
     for (int i = 0; i < count; i++) free((void *)shapes[i]);
-    for (int i = 0; count && i < KW_MODEL_OUTPUTS; i++) {
-        const kw_tensor *output = kw_model_output(model, i);
-        for (size_t axis = 0; axis < output->rank; axis++) printf("%s%zu", axis ? "," : "", output->shape[axis]);
-        putchar('\n');
-    }
+}
+
+static void print_shape(const kw_tensor *tensor) {
+    for (size_t axis = 0; axis < tensor->rank; axis++) printf("%s%zu", axis ? "," : "", tensor->shape[axis]);
+    putchar('\n');
 }
 
 int main(int count, char **arguments) {
@@ -76,14 +76,22 @@ int main(int count, char **arguments) {
                 "does not have the input's size");
         fclose(file);
     }
-    for (int i = 0; i < KW_MODEL_OUTPUTS; i++) outputs[i] = malloc(kw_model_output(model, i)->bytes);
+    /* An output whose shape depends on the data has no bytes yet. The model holds it until it is read. */
+    for (int i = 0; i < KW_MODEL_OUTPUTS; i++)
+        outputs[i] = kw_model_output(model, i)->bytes ? malloc(kw_model_output(model, i)->bytes) : NULL;
 
     status = kw_model_run(model, (const void *const *)inputs, outputs);
-    require(!status, arguments[1], kw_status_text(status));
+    require(!status, arguments[1], *kw_model_message(model) ? kw_model_message(model) : kw_status_text(status));
 
     for (int i = 0; i < KW_MODEL_OUTPUTS; i++) {
+        const kw_tensor *output = kw_model_output(model, i);
+        if (shape_count || !outputs[i]) print_shape(output);
+        if (!outputs[i]) {
+            outputs[i] = malloc(output->bytes + 1);
+            require(outputs[i] && !kw_model_read_output(model, i, outputs[i]), output_paths[i], "out of memory");
+        }
         FILE *file = fopen(output_paths[i], "wb");
-        require(file && fwrite(outputs[i], kw_model_output(model, i)->bytes, 1, file) == 1 && !fclose(file),
+        require(file && fwrite(outputs[i], 1, output->bytes, file) == output->bytes && !fclose(file),
                 output_paths[i], "cannot be written");
         free(outputs[i]);
     }

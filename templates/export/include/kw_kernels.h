@@ -196,8 +196,16 @@ kw_status kw_model_reshape(kw_model *model, const size_t *const *shapes, char *m
 const kw_tensor *kw_model_input(const kw_model *model, size_t index);
 const kw_tensor *kw_model_output(const kw_model *model, size_t index);
 
-/* Runs the network. It allocates nothing. */
+/* Runs the network. It allocates nothing, unless the model has sizes that depend on the data: then it may grow its
+ * memory, and gives KW_ERROR_SHAPE for a size that it cannot take.
+ *
+ * An output whose shape depends on the data has 0 bytes after a reshape, and outputs[i] must be NULL. After the run,
+ * kw_model_output has its shape and bytes, and kw_model_read_output copies it. */
 kw_status kw_model_run(kw_model *model, const void *const *inputs, void *const *outputs);
+kw_status kw_model_read_output(kw_model *model, size_t index, void *array);
+
+/* Why the last run refused a size from the data, with the node and the rule; or "". It belongs to the model. */
+const char *kw_model_message(const kw_model *model);
 
 void kw_model_destroy(kw_model *model);
 #endif
@@ -216,8 +224,11 @@ kw_status kw_cl_model_reshape(kw_cl_model *model, const size_t *const *shapes, c
 const kw_tensor *kw_cl_model_input(const kw_cl_model *model, size_t index);
 const kw_tensor *kw_cl_model_output(const kw_cl_model *model, size_t index);
 
-/* Enqueues the network on the model's queue, and does not wait. */
+/* Enqueues the network on the model's queue, and waits only to read sizes that depend on the data. Those are as on the
+ * CPU; kw_cl_model_read_output enqueues a copy. */
 kw_status kw_cl_model_run(kw_cl_model *model, const cl_mem *inputs, const cl_mem *outputs);
+kw_status kw_cl_model_read_output(kw_cl_model *model, size_t index, cl_mem buffer);
+const char *kw_cl_model_message(const kw_cl_model *model);
 
 void kw_cl_model_destroy(kw_cl_model *model);
 #endif

@@ -16,6 +16,9 @@ enum {
     BLOCK_COUNT = ${len(model.stack)}, /* in the model's arena */
     ARENA_ALIGNMENT = ${model.alignment}, /* of each block */
     MAX_RANK = ${model.max_rank}, /* of the model's inputs and outputs */
+    STAGE_COUNT = ${len(model.stages)},
+    ALLOCATION_COUNT = ${model.stages[-1].allocations[1]}, /* the arena, and each tensor that outlives its stage */
+    SYMBOL_COUNT = ${max(1, model.symbol_count)}, /* the inputs' axes, and the sizes that are read from data */
 % endif
 };
 

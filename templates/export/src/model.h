@@ -9,10 +9,12 @@
  * followed by each layer's scratch. */
 enum { PORT_COUNT = KW_MODEL_INPUTS + KW_MODEL_OUTPUTS, FIRST_SCRATCH = BLOCK_COUNT - KERNEL_COUNT };
 
-/* Where a tensor is. The tensors between layers share one allocation, the arena, by lifetime. */
+/* Where a tensor is. The tensors between layers share one allocation, the arena, by lifetime. One that outlives its
+ * stage has an allocation of its own, so it survives when the next stage makes the arena grow. */
+enum { ARENA = 0 };
 struct place {
-    enum { IN_ARENA, IN_CONSTANTS, IN_CALLERS_ARRAY } where;
-    size_t at; /* the number of a block, a byte offset in the graph's constants, or the number of a port */
+    enum { IN_ARENA, IN_CONSTANTS, IN_CALLERS_ARRAY, IN_ALLOCATION } where;
+    size_t at; /* the number of a block, a byte offset in the graph's constants, a port or an allocation */
 };
 
 struct layer {
@@ -27,13 +29,36 @@ struct block {
     const size_t *below;
 };
 
+/* An allocation with `count` 64-bit integers, which are the sizes from lengths[first] on. */
+struct readout {
+    size_t allocation, first, count;
+};
+
+struct span {
+    size_t first, end;
+};
+
+struct layout;
+
+/* Layers that run as one sequence. Only a model whose sizes depend on the data has more than one stage: the host reads
+ * those sizes when a stage has ended, and then lays out the next. */
+struct stage {
+    struct span layers, stack, allocations;
+    /* Checks its rules, and sets the ports, blocks and allocations whose sizes it knows first. False if a rule fails. */
+    bool (*size)(struct sizing *sizing, struct layout *layout);
+    size_t readout_count;
+    const struct readout *readouts;
+};
+
 /* The weights file is a title, the payload, and the payload's Adler-32. */
 struct network {
     char title[TITLE_BYTES];
     size_t payload_bytes;
     size_t resident_bytes; /* the graph's own constants, which start the payload */
     struct layer layers[KERNEL_COUNT];
-    struct block stack[BLOCK_COUNT]; /* from the bottom of the arena up */
+    struct block stack[BLOCK_COUNT]; /* for each stage, from the bottom of the arena up */
+    struct stage stages[STAGE_COUNT];
+    size_t held_outputs[KW_MODEL_OUTPUTS]; /* the allocation of each whose shape depends on the data, or else 0 */
 };
 
 extern const struct network kw_internal_network;
@@ -46,25 +71,29 @@ kw_operands kw_internal_layer_constants(size_t layer, const unsigned char *paylo
 
 /* ---- Reshaping ---- */
 
-/* Everything that follows from the inputs' shapes. */
+/* Everything that follows from the inputs' shapes, and from the sizes that were read from the data. */
 struct layout {
+    int64_t lengths[SYMBOL_COUNT];
     size_t shapes[PORT_COUNT][MAX_RANK], port_bytes[PORT_COUNT];
     struct geometry geometries[KERNEL_COUNT];
-    uint64_t block_bytes[BLOCK_COUNT], offsets[BLOCK_COUNT];
+    uint64_t block_bytes[BLOCK_COUNT], offsets[BLOCK_COUNT], allocation_bytes[ALLOCATION_COUNT];
+    size_t skipped[KERNEL_COUNT]; /* 1 if the layer's outputs are empty */
 };
-
-/* Checks the network's rules, and sets the ports' shapes and bytes and the tensors' blocks. False if a rule fails. */
-bool kw_internal_size_network(struct sizing *sizing, struct layout *layout);
 
 /* What a model has on either back end. It is the model's first member. */
 struct core {
-    /* The back end sets these four. `grow` replaces the arena with one of that size, or fails and keeps it. */
+    /* The back end sets these six. `grow` replaces an allocation with one of that size, or fails and keeps it.
+     * `launch` runs a stage on the caller's arrays. `read` waits for that, and copies the start of an allocation. */
     const struct code *codes[KERNEL_COUNT];
     int threads;
     size_t scratch_alignment;
-    kw_status (*grow)(struct core *core, size_t bytes);
+    kw_status (*grow)(struct core *core, size_t allocation, size_t bytes);
+    kw_status (*launch)(struct core *core, const struct stage *stage, const void *arrays);
+    kw_status (*read)(struct core *core, size_t allocation, void *destination, size_t bytes);
 
-    size_t arena_bytes; /* 0 until the first reshape */
+    bool has_shapes;
+    size_t allocated_bytes[ALLOCATION_COUNT];
+    char message[1024]; /* why the last run failed */
     kw_tensor ports[PORT_COUNT];
     struct layout layout, pending; /* a reshape fills `pending`, and copies it once nothing can fail */
 };
@@ -73,5 +102,8 @@ struct core {
 kw_status kw_internal_start(struct core *core);
 
 kw_status kw_internal_reshape(struct core *core, const size_t *const *shapes, char *message, size_t message_size);
+
+/* Runs the stages in turn, and lays out each after the first. `arrays` is for the back end's `launch`. */
+kw_status kw_internal_run(struct core *core, const void *arrays);
 
 #endif

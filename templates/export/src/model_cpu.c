@@ -1,4 +1,4 @@
-/* The whole model on the CPU: a plan for each layer, recorded as one sequence. */
+/* The whole model on the CPU: a plan for each layer, recorded as one sequence for each stage. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -7,42 +7,60 @@
 struct kw_model {
     struct core core;
     kw_plan *plans[KERNEL_COUNT];
-    unsigned char *arena, *constants;
+    unsigned char *allocations[ALLOCATION_COUNT], *constants;
+    struct kw_sequence sequence; /* the stage that was recorded last */
     struct kw_step steps[KERNEL_COUNT];
     void *buffers[KERNEL_COUNT][MAX_BUFFERS];
     struct kw_binding bindings[KERNEL_COUNT][MAX_BUFFERS];
 };
 
 /* Points the layer's step at its tensors and sizes, and binds those that the caller gives at each run. */
-static void record_layer(kw_model *model, size_t index) {
+static void record_layer(kw_model *model, size_t index, struct kw_step *step) {
     const struct layer *layer = &kw_internal_network.layers[index];
     const kw_kernel *kernel = kw_kernel_at(index);
-    struct kw_step *step = &model->steps[index];
+    unsigned char *arena = model->allocations[ARENA];
     const struct layout *layout = &model->core.layout;
-    void *scratch = model->arena + layout->offsets[FIRST_SCRATCH + index];
+    void *scratch = arena + layout->offsets[FIRST_SCRATCH + index];
     *step = kw_internal_record(model->plans[index], &layout->geometries[index], scratch, model->buffers[index]);
     step->bindings = model->bindings[index];
     for (size_t i = 0; i < kernel->input_count + kernel->output_count; i++) {
         const struct place place = layer->tensors[i];
         if (place.where == IN_ARENA)
-            step->buffers[i] = model->arena + layout->offsets[place.at];
+            step->buffers[i] = arena + layout->offsets[place.at];
         else if (place.where == IN_CONSTANTS)
             step->buffers[i] = model->constants + place.at;
+        else if (place.where == IN_ALLOCATION)
+            step->buffers[i] = model->allocations[place.at];
         else
             model->bindings[index][step->binding_count++] = (struct kw_binding){.buffer = i, .array = place.at};
     }
 }
 
-static void record(kw_model *model) {
-    for (size_t i = 0; i < KERNEL_COUNT; i++) record_layer(model, i);
+static void record(kw_model *model, const struct stage *stage) {
+    model->sequence = (struct kw_sequence){.steps = model->steps};
+    for (size_t i = stage->layers.first; i < stage->layers.end; i++)
+        if (!model->core.layout.skipped[i]) record_layer(model, i, &model->steps[model->sequence.step_count++]);
 }
 
-static kw_status grow(struct core *core, size_t bytes) {
+static kw_status grow(struct core *core, size_t allocation, size_t bytes) {
     kw_model *model = (kw_model *)core;
-    void *arena = kw_internal_allocate(bytes);
-    if (!arena) return KW_ERROR_MEMORY;
-    free(model->arena);
-    model->arena = arena;
+    void *memory = kw_internal_allocate(bytes);
+    if (!memory) return KW_ERROR_MEMORY;
+    free(model->allocations[allocation]);
+    model->allocations[allocation] = memory;
+    return KW_OK;
+}
+
+/* An only stage stays as the last reshape recorded it. */
+static kw_status launch(struct core *core, const struct stage *stage, const void *arrays) {
+    kw_model *model = (kw_model *)core;
+    if (STAGE_COUNT > 1) record(model, stage);
+    kw_run_sequence(&model->sequence, arrays, core->threads);
+    return KW_OK;
+}
+
+static kw_status read_allocation(struct core *core, size_t allocation, void *destination, size_t bytes) {
+    memcpy(destination, ((kw_model *)core)->allocations[allocation], bytes);
     return KW_OK;
 }
 
@@ -58,8 +76,9 @@ static kw_status build(kw_model *model, const unsigned char *payload, int thread
     if (!(model->constants = kw_internal_allocate(kw_internal_network.resident_bytes))) return KW_ERROR_MEMORY;
     memcpy(model->constants, payload, kw_internal_network.resident_bytes);
     core->threads = kw_internal_threads(model->plans[0]), core->scratch_alignment = ALIGNMENT, core->grow = grow;
+    core->launch = launch, core->read = read_allocation;
     TRY(kw_internal_start(core));
-    if (model->arena) record(model);
+    if (core->has_shapes) record(model, kw_internal_network.stages);
     return KW_OK;
 }
 
@@ -80,7 +99,7 @@ kw_status kw_model_create(const char *weights_path, int threads, kw_model **resu
 
 kw_status kw_model_reshape(kw_model *model, const size_t *const *shapes, char *message, size_t message_size) {
     TRY(kw_internal_reshape((struct core *)model, shapes, message, message_size));
-    record(model);
+    record(model, kw_internal_network.stages);
     return KW_OK;
 }
 
@@ -94,24 +113,40 @@ const kw_tensor *kw_model_output(const kw_model *model, size_t index) {
 
 kw_status kw_model_run(kw_model *model, const void *const *inputs, void *const *outputs) {
     if (!model || !inputs || !outputs) return KW_ERROR_ARGUMENT;
-    if (!model->arena) return KW_ERROR_NO_SHAPE;
+    if (!model->core.has_shapes) return KW_ERROR_NO_SHAPE;
+    /* The caller has no array for an output that the model holds. An empty one stands in for it in the checks. */
+    kw_tensor tensors[KW_MODEL_OUTPUTS];
+    void *given[KW_MODEL_OUTPUTS], *arrays[PORT_COUNT];
+    for (int i = 0; i < KW_MODEL_OUTPUTS; i++) {
+        const bool held = kw_internal_network.held_outputs[i];
+        if (held && outputs[i]) return KW_ERROR_ARGUMENT;
+        tensors[i] = held ? kw_model_outputs[i] : model->core.ports[KW_MODEL_INPUTS + i];
+        given[i] = held ? model->allocations[ARENA] : outputs[i];
+    }
     const kw_kernel signature = {
         .input_count = KW_MODEL_INPUTS,
         .inputs = model->core.ports,
         .output_count = KW_MODEL_OUTPUTS,
-        .outputs = model->core.ports + KW_MODEL_INPUTS,
+        .outputs = tensors,
     };
-    void *arrays[PORT_COUNT];
-    TRY(kw_internal_arrays(&signature, inputs, outputs, arrays));
-    const struct kw_sequence sequence = {.steps = model->steps, .step_count = KERNEL_COUNT};
-    kw_run_sequence(&sequence, arrays, model->core.threads);
-    return KW_OK;
+    TRY(kw_internal_arrays(&signature, inputs, given, arrays));
+    return kw_internal_run(&model->core, arrays);
 }
+
+kw_status kw_model_read_output(kw_model *model, size_t index, void *array) {
+    if (!kw_model_output(model, index) || !kw_internal_network.held_outputs[index]) return KW_ERROR_ARGUMENT;
+    const size_t bytes = kw_model_output(model, index)->bytes;
+    if (!bytes) return KW_OK;
+    if (!array) return KW_ERROR_ARGUMENT;
+    return read_allocation(&model->core, kw_internal_network.held_outputs[index], array, bytes);
+}
+
+const char *kw_model_message(const kw_model *model) { return model ? model->core.message : ""; }
 
 void kw_model_destroy(kw_model *model) {
     if (!model) return;
     for (size_t i = 0; i < KERNEL_COUNT; i++) kw_destroy(model->plans[i]);
-    free(model->arena);
+    for (size_t i = 0; i < ALLOCATION_COUNT; i++) free(model->allocations[i]);
     free(model->constants);
     free(model);
 }

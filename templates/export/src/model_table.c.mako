@@ -11,6 +11,12 @@ const ${kw}_tensor ${kw}_model_outputs[] = {
 ${tensor_rows(model.outputs)}\
 };
 
+% for stage in model.stages:
+static bool size_stage${loop.index}(struct sizing *sizing, struct layout *layout) {
+${statements(stage.sizes)}\
+}
+
+% endfor
 const struct network ${kw}_internal_network = {
     .title = ${text(model.title)},
     .payload_bytes = ${model.payload_bytes}u,
@@ -25,8 +31,13 @@ const struct network ${kw}_internal_network = {
         {${block}, ${len(below)}, (const size_t[])${braces(below)}},
 % endfor
     },
+    .stages = {
+% for stage in model.stages:
+        {
+            ${braces(stage.layers)}, ${braces(stage.stack)}, ${braces(stage.allocations)}, size_stage${loop.index},
+            ${len(stage.readouts)}, (const struct readout[])${braces(stage.readouts or [(0, 0, 0)])},
+        },
+% endfor
+    },
+    .held_outputs = ${braces(model.held_outputs)},
 };
-
-bool ${kw}_internal_size_network(struct sizing *sizing, struct layout *layout) {
-${statements(model.sizes)}\
-}

@@ -8,7 +8,7 @@
 
 /* The state of one reshape. */
 struct sizing {
-    const int64_t *lengths; /* of every axis of every input, in order */
+    const int64_t *lengths; /* of every axis of every input, in order, and then those read from the data */
     const char *layer;      /* starts a message; "" outside a kernel's own rules */
     bool overflowed;        /* once it is set, results mean nothing and no rule holds */
     char *message;

@@ -120,7 +120,9 @@ def test_the_arithmetic_in_c_is_pythons_or_reports_an_overflow(tmp_path):
     succeed("gcc", "-O2", "-shared", "-fPIC", TEMPLATES / "export/src/sizes.c", "-o", tmp_path / "sizes.so")
     library = ctypes.CDLL(tmp_path / "sizes.so")
     numbers = [-(2**63), 0, *(sign * n for sign in (1, -1) for n in (1, 2, 3, 7, 64, 2**31 - 1, 2**32, 2**63 - 1))]
-    for name, function in {**FUNCTIONS, "add": operator.add, "multiply": operator.mul}.items():
+    functions = {**FUNCTIONS, "add": operator.add, "multiply": operator.mul}
+    del functions["measured"]  # it only marks a symbol, so no program calls it
+    for name, function in functions.items():
         in_c = library[f"kw_size_{name}"]
         in_c.restype = ctypes.c_int64
         for operands in itertools.product(numbers, repeat=1 if name in ("multiplier", "shift") else 2):

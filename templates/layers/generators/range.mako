@@ -1,0 +1,4 @@
+<%namespace name="positions" file="positions.mako"/>
+<%positions:kernel>
+    y[position] = position;
+</%positions:kernel>
