@@ -1,6 +1,7 @@
 """Element types. A new one is a record here, and its loads and stores in each dialect's vector vocabulary."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -73,13 +74,13 @@ INTEGERS = tuple(name for name, dtype in DTYPES.items() if dtype.kind in ("quant
 _NAMES = {name: name for name in DTYPES} | {dtype.numpy.name: name for name, dtype in DTYPES.items()}
 
 
-def dtype_name(value: object, field: str = "dtype") -> str:
+def dtype_name(value: object, field: str = "dtype", among: Collection[str] = DTYPES) -> str:
     """The short name ("f32") of a dtype given in any letter case, by NumPy's name or as a NumPy type."""
     if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
         value = np.dtype(value).name
     name = _NAMES.get(value.strip().lower()) if isinstance(value, str) else None
-    if name is None:
-        raise InputError(f"{field} {value!r} is not supported; {suggestion(value, DTYPES)}")
+    if name is None or name not in among:
+        raise InputError(f"{field} {value!r} is not supported; {suggestion(value, among)}")
     return name
 
 

@@ -233,7 +233,7 @@ class ImageProblem(Problem):
                 (fields.integer if axis == 1 else fields.extent)("each size in input", size)
                 for axis, size in enumerate(self.input)
             ),
-            dtype=dtype_name(self.dtype),
+            dtype=dtype_name(self.dtype, among=dict.fromkeys(ImageProblem.dtypes + self.dtypes)),
             layout=fields.layout(self.layout),
         )
         if self.dtype not in self.dtypes:
