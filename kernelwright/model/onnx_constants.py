@@ -23,7 +23,7 @@ CHECKED_OPSET = 28
 _BY_REFERENCE = """
     Abs Acos Acosh Add AffineGrid And ArgMax ArgMin Asin Asinh Atan Atanh Attention BitShift BitwiseAnd BitwiseNot
     BitwiseOr BitwiseXor BlackmanWindow Cast Ceil Celu CenterCropPad Clip Col2Im Compress Concat
-    ConstantOfShape Conv Cos Cosh CumProd CumSum DFT DepthToSpace Det Div DynamicQuantizeLinear Einsum Elu Equal Erf Exp
+    ConstantOfShape Conv Cos Cosh CumProd DFT DepthToSpace Det Div DynamicQuantizeLinear Einsum Elu Equal Erf Exp
     Expand EyeLike Flatten Floor Gather GatherElements GatherND Gelu Gemm GlobalAveragePool GlobalMaxPool Greater
     GreaterOrEqual GridSample GroupNormalization HammingWindow HannWindow HardSigmoid HardSwish InstanceNormalization
     IsInf IsNaN LRN LayerNormalization LeakyRelu Less LessOrEqual Log LpNormalization MatMul MatMulInteger Max Mean
@@ -179,6 +179,7 @@ _OWN: dict[str, Callable[..., list[Array]]] = {
     "BatchNormalization": _batch_normalization,
     "CastLike": _cast_like,
     "Constant": _constant,
+    "CumSum": lambda node, x, axis, **_: _reference(node, x, axis.reshape(())),
     "DequantizeLinear": _dequantize,
     "Dropout": _dropout,
     "Identity": lambda node, x: [x],

@@ -20,6 +20,7 @@ from kernelwright.model import (
     onnx_attention,
     onnx_composites,
     onnx_constants,
+    onnx_control,
     onnx_deformable,
     onnx_einsum,
     onnx_formulas,
@@ -27,7 +28,6 @@ from kernelwright.model import (
     onnx_grids,
     onnx_indexing,
     onnx_layers,
-    onnx_loops,
     onnx_norms,
     onnx_opsets,
     onnx_pooling,
@@ -75,7 +75,7 @@ EXPANDERS = (
     onnx_composites.EXPANDERS
     | onnx_deformable.EXPANDERS
     | onnx_generators.EXPANDERS
-    | onnx_loops.EXPANDERS
+    | onnx_control.EXPANDERS
     | onnx_sequences.EXPANDERS
     | onnx_signals.EXPANDERS
 )
@@ -211,7 +211,7 @@ class _Importer(Tensors):
         if twice := [name for name in node.output if name in self.types]:
             raise InputError(f"its output {twice[0]!r} is written twice; the file is damaged")
         node.domain, outer = "", self.opset
-        if onnx_opsets.is_outdated(node.op_type, opset):
+        if onnx_opsets.needs_upgrade(node, opset):
             opset = onnx_opsets.upgrade(Expansion(node, opset, self, self._visit))
         self.opset = opset
         try:
@@ -227,6 +227,8 @@ class _Importer(Tensors):
         inputs = [self.aliases.get(name, name) for name in node.input]
         read = {name: self.aliases.get(name, name) for name in onnx_file.tensors_read(node)}
         source = Source(node, inputs, self.graph, self.opset, self.computed)
+        if node.op_type == "If" and source.has_input(0) and inputs[0] in self.computed:
+            return self._expand(node, onnx_control.if_by_size)
         if node.op_type == "If":
             return self._inline_branch(node, bool(source.constant(0, "condition").any()))
         self._infer(node)
@@ -321,7 +323,7 @@ class _Importer(Tensors):
 
     def _convert(self, node: onnx.NodeProto, source: Source) -> None:
         if node.op_type not in CONVERTERS:
-            return self._inline_function(node, "this operator is not supported")
+            return self._inline_function(node, self._why_not_converted(node))
         inputs = source.inputs
         if not inputs or not self._element(node.input[0]):
             raise UnknownShapeError(next(iter(inputs), ""))
@@ -348,6 +350,12 @@ class _Importer(Tensors):
             return ()
         attributes = [attribute.SerializeToString() for attribute in node.attribute]
         return node.op_type, self.opset, *attributes, *map(value_or_name, node.input)
+
+    def _why_not_converted(self, node: onnx.NodeProto) -> str:
+        if node.op_type not in onnx_constants.FOLDED:
+            return "this operator is not supported"
+        name = next(name for name in node.input if name and self.resolved(name) not in self.graph.constants)
+        return f"this operator is not supported on computed data: its input ({name!r}) must be constant"
 
     def _add_nodes(self, node: onnx.NodeProto, source: Source, result: str) -> None:
         """Takes what a converter made of the node. `result` is the tensor that is its first output."""

@@ -1,6 +1,7 @@
 """Outdated versions of operators, brought up to date so that converters and constant folding need not know them.
 
-Opset 11 allows whatever opsets 7 to 10 do, and means the same by it, except as this module says.
+Opset 11 allows whatever opsets 7 to 10 do, and means the same by it, except as this module says. Two slips of
+PyTorch's exporter, which ONNX's own checks refuse, are mended here too.
 """
 
 import onnx
@@ -20,15 +21,14 @@ _BECAME_INPUTS = {
 _READ_AS_THEY_ARE = {"BatchNormalization", "Dropout", "If", "Loop", "Resize", "Scan", "Upsample"}
 
 
-def is_outdated(op: str, opset: int) -> bool:
-    return 18 <= opset < 21 if op == "GroupNormalization" else opset < 11 and op not in _READ_AS_THEY_ARE
+def needs_upgrade(node: onnx.NodeProto, opset: int) -> bool:
+    return node.op_type in _MENDERS or (opset < 11 and node.op_type not in _READ_AS_THEY_ARE)
 
 
 def upgrade(node: Expansion) -> int:
     """Changes the node in place, and returns the opset that it is then of."""
-    if node.op == "GroupNormalization":
-        _spread_over_channels(node)
-        return 21
+    if node.op in _MENDERS:
+        return _MENDERS[node.op](node)
     if node.op == "Scatter":
         node.proto.op_type = "ScatterElements"
     since, attributes = _BECAME_INPUTS.get(node.op, (0, ()))
@@ -55,8 +55,10 @@ def _turn_into_input(node: Expansion, name: str) -> None:
     node.proto.input.append(node.tensors.new_value(value, node.proto.input[0]) if given else "")
 
 
-def _spread_over_channels(node: Expansion) -> None:
-    """Before opset 21, a group norm's scale and bias have a value for each group."""
+def _spread_over_channels(node: Expansion) -> int:
+    """In opsets 18 to 20, a group norm's scale and bias have a value for each group."""
+    if not 18 <= node.opset < 21:
+        return node.opset
     _require_inputs(node, 3)
     groups = fields.integer("num_groups", node.attribute("num_groups"))
     if len(node.shape()) < 2 or not node.shape(1) == node.shape(2) == (groups,):
@@ -64,3 +66,25 @@ def _spread_over_channels(node: Expansion) -> None:
     for position in (1, 2):
         column = node("Unsqueeze", node.inputs[position], [1])
         node.proto.input[position] = node("Reshape", node("Expand", column, [node.shape()[1] // groups]), [-1])
+    return 21
+
+
+def _count_axes_from_the_front(node: Expansion) -> int:
+    for attribute in node.proto.attribute:
+        attribute.ints[:] = [axis + len(attribute.ints) if axis < 0 else axis for axis in attribute.ints]
+    return max(node.opset, 11)
+
+
+def _add_axis_of_parts(node: Expansion) -> int:
+    """A real signal must end in an axis of size 1."""
+    if node.has_input(0) and len(node.shape()) == 2:
+        node.proto.input[0] = node("Unsqueeze", node.inputs[0], [2])
+    return node.opset
+
+
+# Each changes a node if it needs that, and returns the opset that it is then of.
+_MENDERS = {
+    "GroupNormalization": _spread_over_channels,
+    "STFT": _add_axis_of_parts,
+    "Transpose": _count_axes_from_the_front,
+}

@@ -94,6 +94,29 @@ def _folded(net, x):
     return net("Col2Im", x, image, [2, 2], strides=[2, 2], dilations=[1, 3], pads=[0, 1, 0, 1])
 
 
+def _deformed(net, x):
+    image = net("Expand", net("Unsqueeze", x, [2]), [5, 1])
+    window = {"strides": [2, 1], "dilations": [1, 2], "pads": [1, 2, 0, 1]}
+    offsets, mask = (net("Conv", image, net.random(count, 4, 2, 3, spread=0.3), **window) for count in (24, 12))
+    weights, bias = net.random(6, 2, 2, 3), net.random(6)
+    return net("DeformConv", image, weights, offsets, bias, mask, group=2, offset_group=2, **window)
+
+
+def _resized_unless_it_fits(net, x):
+    """How vision transformers fit their position embedding to the image."""
+    table, length = net.constant(net.random(1, 4, 9)), net("Shape", x, start=2)
+    resized = f'y = Resize <mode = "linear", axes = [2]> ({table}, , , {length}) z = Neg (y)'
+    branches = {"then_branch": f"z = Identity ({table})", "else_branch": resized}
+    branches = {name: parse_graph(f"branch () => (float[] z) {{ {nodes} }}") for name, nodes in branches.items()}
+    return net("Add", x, net("If", net("Equal", length, [9]), **branches))
+
+
+def _squeezed_if_it_can_be(net, x, axis=2):
+    squeezed = parse_graph(f"branch () => (float[] y) <int64[1] axes = {{{axis}}}> {{ y = Squeeze (x, axes) }}")
+    kept = parse_graph("branch () => (float[] y) { y = Identity (x) }")
+    return net("Relu", net("If", net("Equal", _size(net, x, axis), 1), then_branch=squeezed, else_branch=kept))
+
+
 @pytest.mark.parametrize(
     "build",
     [
@@ -107,10 +130,17 @@ def _folded(net, x):
         _scan,
         _rolled_by_nothing,
         _folded,
+        _deformed,
+        _resized_unless_it_fits,
+        _squeezed_if_it_can_be,
         lambda n, x: n("SequenceAt", n("SplitToSequence", x, axis=1, keepdims=0), 2),
         lambda n, x: n("SequenceAt", n("SplitToSequence", x, 3, axis=1), 1),
         lambda n, x: n("ConcatFromSequence", n("SequenceConstruct", x, n("Neg", x)), axis=2),
         lambda n, x: n("CenterCropPad", x, [10, 3], axes=[2, 1]),
+        lambda n, x: n("LpNormalization", n("Relu", x), axis=1),
+        lambda n, x: n("ReverseSequence", n("Transpose", x, perm=[2, 1, 0]), [3, 1, 9, 0]),
+        lambda n, x: n("EyeLike", n("Flatten", x, axis=2), k=1),
+        lambda n, x: n("STFT", n("Flatten", x), 3, "", 8, onesided=0),
         lambda n, x: n("MeanVarianceNormalization", x, axes=[0, 2]),
         lambda n, x: n("LRN", n("Unsqueeze", x, [2]), size=3, alpha=0.5, beta=0.5),
         lambda n, x: n("DFT", n("Unsqueeze", x, [3]), axis=1),
@@ -130,7 +160,21 @@ def test_inverse_of_a_real_transform_agrees_with_numpy(length, bins):
     np.testing.assert_allclose(result[..., 0], np.fft.irfft(inputs["x"] @ [1, 1j], length), atol=1e-6)
 
 
-@pytest.mark.xfail(reason="Upsample is not converted yet")
+def test_squeeze_that_depends_on_an_open_size_never_changes_the_rank_unnoticed():
+    network = read_model(built(_squeezed_if_it_can_be, (2, 4, "length"))).network("NCHW")
+    with pytest.raises(kw.InputError, match=r"If.*would squeeze"):
+        network.at({"length": 1})
+    with pytest.raises(kw.InputError, match=r"If.*its condition.*fix axis 0"):
+        read_model(built(lambda n, x: _squeezed_if_it_can_be(n, x, 0), ("batch", 4, 5)))
+
+
+def test_permutation_may_count_axes_from_the_end():
+    """PyTorch writes that for `movedim`."""
+    model, inputs = built(lambda n, x: n("Transpose", x, perm=[0, -1, 1]), (2, 3, 4)), random_inputs({"x": (2, 3, 4)})
+    (result,) = reference_outputs(read_model(model).network("NCHW"), inputs).values()
+    np.testing.assert_array_equal(result, inputs["x"].swapaxes(1, 2))
+
+
 def test_style_transfer_of_opset_9_with_weights_among_its_inputs():
     net = Builder(9)
     x = net("Pad", net.input((1, 3, "height", "width")), mode="reflect", pads=[0, 0, 1, 1, 0, 0, 1, 1])
@@ -179,7 +223,7 @@ def _loop(net, x, trips, condition):
     ],
 )
 def test_what_cannot_be_expanded_is_refused_with_its_cause(build, words, monkeypatch):
-    monkeypatch.setattr("kernelwright.model.onnx_loops.MAX_NODES", 20)
+    monkeypatch.setattr("kernelwright.model.onnx_control.MAX_NODES", 20)
     with pytest.raises(kw.InputError, match=words) as raised:
         read_model(built(build, (2, "length", 2)))
     assert len(str(raised.value).splitlines()) == 2

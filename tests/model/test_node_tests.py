@@ -77,6 +77,12 @@ def assert_passes(test, results):
             np.testing.assert_array_equal(got, want, err_msg=test.name)
 
 
+def on_references(test, network):
+    ports = [network.buffers[i] for i in network.inputs]
+    with np.errstate(all="ignore"):
+        return network.reference([test.inputs[port.name].astype(DTYPES[port.dtype].numpy) for port in ports])
+
+
 def test_only_what_the_docs_state_is_refused(op):
     refusals, own = sorted_out(op, False)[1], BY_OPERATOR.get(op, {})
     assert all(words in PAGE for words in ANY_OPERATOR) and all(words in ROWS[op] for words in own)

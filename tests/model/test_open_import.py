@@ -301,7 +301,6 @@ def test_condition_that_no_size_changes_is_decided_at_load(tmp_path):
     ("build", "words"),
     [
         (lambda n, x: n.conv(n("Transpose", x, perm=[0, 3, 2, 1]), 6, 4, 1), "'conv1'.*channels cannot be open"),
-        (lambda n, x: _if_side_is(n, x, 1), r"\(If\): its condition"),
         (lambda n, x: n("Add", n("Add", x, n.random(6)), n("Slice", x, [1], [99], [3])), "no size that fits.*'add2'"),
         (lambda n, x: n("Add", x, n("Concat", x, x, axis=3)), "'add1'.*must be width, not 2 . width"),
     ],

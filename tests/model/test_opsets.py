@@ -8,7 +8,7 @@ import pytest
 import kernelwright as kw
 from kernelwright.model.onnx_constants import CHECKED_OPSET, FOLDED
 from kernelwright.model.onnx_file import FIRST_OPSET
-from kernelwright.model.onnx_import import CONVERTERS, import_model
+from kernelwright.model.onnx_import import CONVERTERS, EXPANDERS, import_model
 from kernelwright.model.workload import read_model
 from kernelwright.ops.dtypes import converted
 from tests.support.models import Builder, lowered, onnx, onnxruntime, saved, session
@@ -91,7 +91,7 @@ def test_operator_on_constants_agrees_with_onnx_runtime(op, opset):
     assert given and untested <= {"sparse_value", "value_string", "value_strings"}
 
 
-@pytest.mark.parametrize(("op", "opset"), list(versions(CONVERTERS)))
+@pytest.mark.parametrize(("op", "opset"), list(versions({*CONVERTERS, *FOLDED.intersection(EXPANDERS)})))
 def test_operator_on_an_input_agrees_with_onnx_runtime_or_is_refused(op, opset, tmp_path):
     loaded = 0
     for case, node, arrays, wanted in cases(op, opset):

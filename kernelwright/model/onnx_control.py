@@ -1,4 +1,4 @@
-"""Loop and Scan, unrolled: the body's nodes are imported once for each trip."""
+"""Control flow, made straight: a loop's body is imported once for each trip, and an If on open sizes runs both ways."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -8,6 +8,8 @@ import onnx
 
 from kernelwright.errors import InputError
 from kernelwright.model.onnx_expansion import Expander, Expansion
+from kernelwright.model.size_tensors import cannot_stay_open
+from kernelwright.ops.sizes import typical
 
 # Trips on constants leave nothing to run, so far more of them are allowed than of the nodes that trips add.
 MAX_TRIPS, MAX_NODES = 100_000, 10_000
@@ -99,6 +101,39 @@ def batched_scan(node: Expansion) -> list[str]:
         for item in _trips(node, node.fixed(node.shape(1)[0], "its batch"))
     ]
     return [node.stacked(column, 0) for column in zip(*rows, strict=True)]
+
+
+def _operators(branch: onnx.GraphProto) -> list[str]:
+    return [inner.op_type for inner in branch.node if inner.op_type != "Constant"]
+
+
+def _chosen(node: Expansion, condition: Any, then: str, otherwise: str) -> str:
+    """Each of the two is padded or cut to the shape of the one that is chosen."""
+    shapes = node.shape(then), node.shape(otherwise)
+    if len(shapes[0]) != len(shapes[1]):
+        raise cannot_stay_open("with branches that differ in rank, its condition", node.computed[node.inputs[0]])
+    sizes = [b + condition * (a - b) for a, b in zip(*shapes, strict=True)]
+    fitted = [
+        node("Pad", x, [0] * len(own) + [size - n for size, n in zip(sizes, own, strict=True)]) if own else x
+        for x, own in zip((then, otherwise), shapes, strict=True)
+    ]
+    return node("Where", node("Squeeze", node.inputs[0]), *fitted)
+
+
+def if_by_size(node: Expansion) -> list[str]:
+    """An If whose condition depends on open sizes. One sequence of kernels serves all sizes, so both branches run."""
+    conditions = node.computed[node.inputs[0]]
+    then, otherwise = (node.attribute(name, onnx.GraphProto()) for name in ("then_branch", "else_branch"))
+    if conditions.size != 1:
+        raise InputError(f"its condition must be one value, not an array of shape {conditions.shape}")
+    # PyTorch squeezes an axis only if its size is 1. The rank cannot vary, so that size is ruled out.
+    if (_operators(then), _operators(otherwise)) == (["Squeeze"], ["Identity"]):
+        if typical(conditions.item()):
+            raise cannot_stay_open("its condition", conditions)
+        node.require(conditions.item(), "<=", 0, "it would squeeze an axis of size 1 only at this size; its condition")
+        return _run(node, otherwise, [])
+    pairs = zip(_run(node, then, []), _run(node, otherwise, []), strict=True)
+    return [_chosen(node, conditions.item(), *pair) for pair in pairs]
 
 
 EXPANDERS: dict[str, Expander] = {"Loop": loop, "Scan": lambda node: (scan if node.opset > 8 else batched_scan)(node)}
