@@ -301,6 +301,8 @@ class _Importer(Tensors):
             for name, value in constants.items()
             if value is not None and value.size <= _SHAPE_SIZED
         }
+        if node.op_type == "Pad":  # its axes may be int32, which ONNX's inference fails to read
+            values = {name: value for name, value in values.items() if value.data_type != onnx.TensorProto.INT32}
         schema, types = onnx.defs.get_schema(node.op_type, self.opset), {name: self.types[name] for name in names}
         try:
             inferred = onnx.shape_inference.infer_node_outputs(

@@ -31,7 +31,7 @@ BY_OPERATOR = {
 }
 # These have refusals that are still to be lifted or listed. `--runxfail` shows them.
 INCOMPLETE = {"ConstantOfShape", "LayerNormalization"}
-INCOMPLETE |= {"Gemm", "Pad", "Split"}
+INCOMPLETE |= {"Gemm", "Split"}
 # The docs list it among the cases where the specification and ONNX Runtime differ.
 DISPUTED = {"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"}
 # These hold NumPy's random numbers.
