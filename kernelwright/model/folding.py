@@ -9,6 +9,7 @@ from kernelwright.model.gelus import recognize_gelus
 from kernelwright.model.graph import Graph, Layer, Node, Norm, Padding, Pointwise, Reshape, is_convolution, per_channel
 from kernelwright.model.hoisting import hoist_before_enlarging, hoist_before_reshaping
 from kernelwright.model.projections import rearrange_projections
+from kernelwright.model.slices import crop_by_padding, split_by_channels
 from kernelwright.ops import Conv, ConvTranspose, MaxPool, MaxUnpool
 from kernelwright.ops.convolution import Convolution
 from kernelwright.ops.dtypes import DTYPES, Array
@@ -28,10 +29,14 @@ def fold(graph: Graph) -> None:
         hoist_before_reshaping,
         _merge_reshapes,
         _fold_padding,
+        crop_by_padding,
         _drop_idle_taps,
         hoist_before_enlarging,
         _fold_into_outputs,
         _fold_into_inputs,
+        split_by_channels,
+        hoist_before_reshaping,
+        _merge_reshapes,
         rearrange_projections,
         hoist_before_enlarging,
         _multiply_by_reciprocals,

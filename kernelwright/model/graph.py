@@ -247,6 +247,10 @@ class Graph:
         self.nodes = kept[::-1]
 
 
+def with_size(shape: Shape, axis: int, size: int) -> Shape:
+    return *shape[:axis], size, *shape[axis + 1 :]
+
+
 def is_convolution(node: Node | None) -> bool:
     return isinstance(node, Layer) and isinstance(node.problem, Convolution)
 

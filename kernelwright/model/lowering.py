@@ -41,6 +41,8 @@ from kernelwright.ops.resample import Resample
 from kernelwright.ops.resized_argmax import MAX_PLANES, ResizedArgMax
 from kernelwright.ops.sizes import Extent, Size, UndecidedError, is_measured, symbols, typical
 
+_TRANSPOSING_COST = 3  # of a copy that transposes, against one that moves whole rows
+
 
 def lower(graph: Graph, layout: str, dtype: str) -> Network:
     return _Lowering(graph, layout, dtype).network
@@ -291,12 +293,16 @@ class _Lowering:
         return min(orders, key=needs_copy)
 
     def _fewest_copies(self, values: Sequence[Strided], orders: Sequence[Order]) -> Order:
-        """The order that leaves the fewest elements to copy; the first in a tie."""
+        """The order that leaves the least to copy; the first in a tie."""
 
-        def copied(order: Order) -> int:
-            return sum(typical(math.prod(value.shape)) for value in values if not self._is_dense(value, order))
+        def cost(value: Strided, order: Order) -> int:
+            if self._is_dense(value, order):
+                return 0
+            sizes, strides = permuted(value.shape, order), permuted(value.strides, order)
+            innermost = [stride for size, stride in zip(sizes, strides, strict=True) if size != 1][-1:]
+            return typical(math.prod(value.shape)) * (1 if innermost in ([], [0], [1]) else _TRANSPOSING_COST)
 
-        return min(orders, key=copied)
+        return min(orders, key=lambda order: sum(cost(value, order) for value in values))
 
     def _emit(
         self, node: Node, problem: Problem, operands: dict[str, Any], values: Sequence[Strided], order: Order

@@ -11,7 +11,7 @@ from typing import cast
 
 import numpy as np
 
-from kernelwright.model.graph import Graph, Join, Layer, Node, Pointwise, Reshape, Shape, View
+from kernelwright.model.graph import Graph, Join, Layer, Node, Pointwise, Reshape, Shape, View, with_size
 from kernelwright.ops import Conv, Problem, Upsample
 from kernelwright.ops.dtypes import DTYPES, Array
 from kernelwright.ops.sizes import typical
@@ -43,16 +43,12 @@ def _matrix(layer: Layer) -> Array:
     return layer.operands["weights"].reshape(layer.operands["weights"].shape[:2])
 
 
-def _with_size(shape: Shape, axis: int, size: int) -> Shape:
-    return *shape[:axis], size, *shape[axis + 1 :]
-
-
 def _projection(graph: Graph, like: Layer, x: str, image: Shape, matrix: Array, bias: Array) -> Layer:
     """A new one, from `x`, which a problem sees in the shape `image`, to a new tensor."""
     outputs, inputs = matrix.shape
-    result = graph.new_tensor(like.outputs[0], _with_size(graph.shapes[x], 1, outputs), graph.dtype_of(like))
+    result = graph.new_tensor(like.outputs[0], with_size(graph.shapes[x], 1, outputs), graph.dtype_of(like))
     return Layer(
-        problem=like.problem.replace(input=_with_size(image, 1, inputs), out_channels=outputs),
+        problem=like.problem.replace(input=with_size(image, 1, inputs), out_channels=outputs),
         operands={"weights": matrix.reshape(*matrix.shape, *[1] * (len(image) - 2)), "bias": bias},
         inputs=[x],
         outputs=[result],
@@ -87,7 +83,7 @@ def _split_over_joins(graph: Graph) -> None:
         terms = [(x, block) for x, block in blocks if x in resized]
         if others := [(x, block) for x, block in blocks if x not in resized]:
             join.inputs, rest = [x for x, _ in others], np.hstack([block for _, block in others])
-            graph.shapes[join.outputs[0]] = _with_size(graph.shapes[join.outputs[0]], 1, rest.shape[1])
+            graph.shapes[join.outputs[0]] = with_size(graph.shapes[join.outputs[0]], 1, rest.shape[1])
             terms.append((join.outputs[0] if len(others) > 1 else join.inputs[0], rest))
         nodes = before[layer] = []
         for x, block in terms:
@@ -108,7 +104,7 @@ def _move_before_resizes(graph: Graph) -> None:
         if isinstance(resize, Layer) and readers[layer.inputs[0]] == [layer] and _pays_to_pass(resize, len(matrix)):
             image = resize.problem.input
             small = _projection(graph, layer, resize.inputs[0], image, matrix, layer.operands["bias"])
-            problem = resize.problem.replace(input=_with_size(image, 1, len(matrix)))
+            problem = resize.problem.replace(input=with_size(image, 1, len(matrix)))
             before[layer] = [small, replace(resize, problem=problem, inputs=list(small.outputs), outputs=layer.outputs)]
             layer.outputs = []
     graph.rearrange((), before, {})
@@ -136,7 +132,7 @@ def _merge_with_previous(graph: Graph) -> None:
         if later_pixels * len(outer) * inputs >= pixels * inner.size + later_pixels * outer.size:
             continue
         for name, own_axis in channel_axes.items():
-            graph.shapes[name] = _with_size(graph.shapes[name], own_axis, inputs)
+            graph.shapes[name] = with_size(graph.shapes[name], own_axis, inputs)
         reader.inputs = list(first.inputs)
         bias = outer @ first.operands["bias"] + layer.operands["bias"]
         merged = _projection(graph, layer, layer.inputs[0], layer.problem.input, outer @ inner, bias)
