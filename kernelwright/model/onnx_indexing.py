@@ -5,7 +5,7 @@ PyTorch writes `x[a:b] = v`, joins the updates with the rest of the data.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from kernelwright.model.graph import Join, Shape, View
 from kernelwright.model.onnx_node import AnyDType, Converter, Source
 from kernelwright.ops import fields
 from kernelwright.ops.dtypes import FLOATS, Array
+from kernelwright.ops.generators import Range
 from kernelwright.ops.indexing import Gather, Scatter
 from kernelwright.ops.sizes import Size, bounds
 
@@ -30,7 +31,7 @@ class _Form(NamedTuple):
     in_file: Shape
 
 
-class _Range(NamedTuple):
+class _Span(NamedTuple):
     start: Any
     length: Any
     step: int = 1
@@ -87,41 +88,45 @@ def _constant_indices(node: Source, form: _Form) -> Array | None:
     return indices
 
 
-def _as_range(node: Source, axis: int, indices: list[Any]) -> _Range | None:
+def _as_span(node: Source, axis: int, indices: list[Any]) -> _Span | None:
     """If they are distinct and evenly spaced."""
     places = (index + node.shape()[axis] * node.sizes.is_negative(index) for index in indices)
     start = next(places)
     step = next(places, start + 1) - start
     if isinstance(step, Size) or not step or any(place != start + i * step for i, place in enumerate(places, 2)):
         return None
-    return _Range(start, len(indices), step)
+    return _Span(start, len(indices), step)
 
 
-def _sliced(node: Source, x: str, axis: int, taken: _Range) -> str:
-    ranges = [taken if i == axis else _Range(0, size) for i, size in enumerate(node.shape(x))]
-    starts, shape, steps = zip(*ranges, strict=True)
+def _sliced(node: Source, x: str, axis: int, taken: _Span) -> str:
+    spans = [taken if i == axis else _Span(0, size) for i, size in enumerate(node.shape(x))]
+    starts, shape, steps = zip(*spans, strict=True)
     return node.add(View(axes=tuple(range(len(shape))), steps=steps, starts=starts, inputs=[x]), shape)
 
 
-def _fields(node: Source, x: str, form: _Form, constant: Array | None) -> tuple[dict[str, Any], str]:
-    """Of the problem, and the tensor of its indices. Constant ones are stored in 32 bits."""
-    indices = node.inputs[1] if constant is None else node.new_constant(constant, "i32")
-    shape = form.indices if constant is None else constant.shape
-    data = {"input": node.shape(x), "dtype": node.dtype, "axis": form.axis, "selection": form.selection}
-    return data | {"indices": shape, "index_dtype": node.dtype_of(indices)}, indices
+def _stored(node: Source, form: _Form, constant: Array | None) -> tuple[str, Shape]:
+    """The tensor of the indices, and its shape for a problem. Constant ones take 32 bits."""
+    return (node.inputs[1], form.indices) if constant is None else (node.new_constant(constant, "i32"), constant.shape)
+
+
+def _fields(node: Source, x: str, axis: int, selection: Shape, indices: str, shape: Sequence[Any]) -> dict[str, Any]:
+    """Of an `Indexing` problem, which sees the indices in `shape`."""
+    data = {"input": node.shape(x), "dtype": node.dtype, "axis": axis, "selection": selection}
+    return data | {"indices": shape, "index_dtype": node.dtype_of(indices)}
 
 
 def _gather(node: Source, x: str, form: _Form) -> str:
     if 0 in form.in_file:
-        raise InputError(f"its output would be empty, with the shape {form.in_file}")
-    given, indices = _fields(node, x, form, _constant_indices(node, form))
-    return node.reshaped(node.operation(Gather(**given), x, indices)[0], form.in_file)
+        return node.reshaped(x, form.in_file)
+    indices, shape = _stored(node, form, _constant_indices(node, form))
+    problem = Gather(**_fields(node, x, form.axis, form.selection, indices, shape))
+    return node.reshaped(node.operation(problem, x, indices)[0], form.in_file)
 
 
 def gather(node: Source, x: str) -> str:
     form = _of_slices(node)
     is_known = node.inputs[1] in node.graph.constants or node.inputs[1] in node.computed
-    if is_known and (indices := node.extents(1, "indices")) and (taken := _as_range(node, form.axis, indices)):
+    if is_known and (indices := node.extents(1, "indices")) and (taken := _as_span(node, form.axis, indices)):
         _require_inside(node, form.axis, indices[0], indices[-1])
         return node.reshaped(_sliced(node, x, form.axis, taken), form.in_file)
     return _gather(node, x, form)
@@ -136,10 +141,16 @@ def _scatter(node: Source, x: str, form: _Form) -> str:
     if 0 in form.in_file:
         return x
     constant = _constant_indices(node, form)
-    if reduction == "none" and constant is not None and (box := _box(node, form, constant)):
-        return _assign(node, x, box)
-    given, indices = _fields(node, x, form, constant)
-    problem = Scatter(**given, reduction=_REDUCTIONS[reduction])
+    indices, shape = _stored(node, form, constant)
+    if reduction == "none" and _takes_whole_slices(node, form, shape):
+        if constant is not None and (box := _box(node, form.axis, constant)):
+            lengths = tuple(box[axis].length if axis in box else size for axis, size in enumerate(node.shape()))
+            x, updates, axes = _untransposed(node, x, node.reshaped(node.inputs[2], lengths))
+            return node.transposed(_replaced(node, x, updates, {axes[axis]: span for axis, span in box.items()}), axes)
+        if shape[-1] == 1:
+            x, updates, axes = _untransposed(node, x, node.reshaped(node.inputs[2], form.selection))
+            return node.transposed(_along_axis(node, x, axes[form.axis], indices, updates), axes)
+    problem = Scatter(**_fields(node, x, form.axis, form.selection, indices, shape), reduction=_REDUCTIONS[reduction])
     if reduction == "mean":
         return _mean(node, problem, indices)
     return node.operation(problem, x, indices, node.inputs[2])[0]
@@ -157,51 +168,87 @@ def _mean(node: Source, sums: Scatter, indices: str) -> str:
     return node.cast(node.step("div", total, count), node.dtype)
 
 
-def _box(node: Source, form: _Form, indices: Array) -> dict[int, _Range] | None:
-    """The range on each indexed axis, if the indices count through a slice of the data in its own order."""
-    shape, (count, depth) = node.shape(), (indices.shape[form.axis], indices.shape[-1])
+def _takes_whole_slices(node: Source, form: _Form, indices: Shape) -> bool:
+    """Whether each index stands for all that lies across its axes."""
+    shape, count, depth = node.shape(), indices[form.axis], indices[-1]
     whole = *shape[: form.axis], count, *shape[form.axis + depth :]
-    if indices.size != count * depth or not node.sizes.agree(form.selection, whole):
-        return None
-    columns = indices.reshape(count, depth).T
+    return math.prod(indices) == count * depth and node.sizes.agree(form.selection, whole)
+
+
+def _box(node: Source, axis: int, indices: Array) -> dict[int, _Span] | None:
+    """The span on each axis from `axis` on, if the indices count through a slice of the data in its own order."""
+    columns = indices.reshape(-1, indices.shape[-1]).T
     places = [column[np.sort(np.unique(column, return_index=True)[1])] for column in columns]
-    if math.prod(map(len, places)) != count or (np.ravel(np.meshgrid(*places, indexing="ij")) != columns.flat).any():
+    if math.prod(map(len, places)) != columns.shape[1]:
         return None
-    ranges = {axis: _as_range(node, axis, each.tolist()) for axis, each in enumerate(places, form.axis)}
-    box = {axis: taken for axis, taken in ranges.items() if taken}
-    return box if len(box) == depth else None
+    spans = {i: _as_span(node, i, each.tolist()) for i, each in enumerate(places, axis)}
+    box = {i: span for i, span in spans.items() if span}
+    is_in_order = (np.ravel(np.meshgrid(*places, indexing="ij")) == columns.ravel()).all()
+    return box if is_in_order and len(box) == len(spans) else None
 
 
-def _assign(node: Source, x: str, box: Mapping[int, _Range]) -> str:
-    """PyTorch moves the sliced axis to the front first, and back afterwards. Working before that spares two copies."""
-    shape = tuple(box[axis].length if axis in box else size for axis, size in enumerate(node.shape()))
-    updates, view = node.reshaped(node.inputs[2], shape), node.graph.producers().get(x)
+def _untransposed(node: Source, x: str, updates: str) -> tuple[str, str, Shape]:
+    """Both as they were before the data was transposed, if it was, and that transposition.
+
+    PyTorch moves the axis that it assigns along to the front, and back afterwards. Working before that spares copies.
+    """
+    view = node.graph.producers().get(x)
     if not (isinstance(view, View) and node.graph.only_transposes(view)):
-        return _replaced(node, x, updates, box)
-    updates = node.transposed(updates, np.argsort(view.axes).tolist())
-    box = {view.axes[axis]: taken for axis, taken in box.items()}
-    return node.transposed(_replaced(node, view.inputs[0], updates, box), view.axes)
+        return x, updates, tuple(range(len(node.shape(x))))
+    return view.inputs[0], node.transposed(updates, np.argsort(view.axes).tolist()), view.axes
 
 
-def _replaced(node: Source, x: str, updates: str, box: Mapping[int, _Range]) -> str:
+def _along_axis(node: Source, x: str, axis: int, indices: str, updates: str) -> str:
+    """The tensor with a whole slice replaced for each index."""
+    selection = node.shape(updates)
+    shape = [selection[axis] if i == axis else 1 for i in range(len(selection) + 1)]
+    return node.operation(Scatter(**_fields(node, x, axis, selection, indices, shape)), x, indices, updates)[0]
+
+
+def _replaced(node: Source, x: str, updates: str, box: Mapping[int, _Span]) -> str:
     """The tensor with the box replaced, one axis at a time."""
     if not box:
         return updates
-    (axis, taken), *others = box.items()
-    shape, end = node.shape(x), taken.start + taken.length
-    inside = _replaced(node, _sliced(node, x, axis, taken), updates, dict(others))
-    if taken.step == 1 and not isinstance(shape[axis], Size):
-        before, after = (
-            [_sliced(node, x, axis, rest)] if rest.length else []
-            for rest in (_Range(0, taken.start), _Range(end, shape[axis] - end))
-        )
-        return node.add(Join(axis=axis, inputs=[*before, inside, *after]), shape) if before or after else inside
-    # On an open axis a negative index stands for the start, which the kernel counts from the end again.
-    start = taken.start - shape[axis] if isinstance(taken.start, Size) else taken.start
-    sizes = [taken.length if i == axis else 1 for i in range(len(shape) + 1)]
-    places = (start + taken.step * np.arange(taken.length)).reshape(sizes)
-    given, indices = _fields(node, x, _Form(axis, node.shape(inside), places.shape, ()), places)
-    return node.operation(Scatter(**given), x, indices, inside)[0]
+    (axis, span), *others = box.items()
+    length, end = node.shape(x)[axis], span.start + span.length
+    inside = _replaced(node, _sliced(node, x, axis, span), updates, dict(others))
+    if span.step != 1 or isinstance(length, Size):
+        # An open start came of a negative index, which the kernel counts from the end again.
+        start = span.start - length if isinstance(span.start, Size) else span.start
+        return _along_axis(node, x, axis, node.new_constant(start + span.step * np.arange(span.length), "i32"), inside)
+    rests = _Span(0, span.start), _Span(end, length - end)
+    before, after = ([_sliced(node, x, axis, rest)] if rest.length else [] for rest in rests)
+    return node.add(Join(axis=axis, inputs=[*before, inside, *after]), node.shape(x)) if before or after else inside
+
+
+def counting(node: Source, length: Any, inner_axes: int) -> str:
+    """0, 1, 2 … along an axis that has that many axes after it."""
+    shape = length, *(1,) * inner_axes
+    if isinstance(length, Size):
+        return node.reshaped(node.operation(Range(length=length))[0], shape)
+    return node.new_constant(np.arange(length).reshape(shape), "i64")
+
+
+def tensor_scatter(node: Source, x: str) -> str:
+    """Writes each sample's update into a cache, from a place of its own on."""
+    shape, update, (axis,) = node.shape(), node.shape(1), node.axes([node.attribute("axis", -2)])
+    mode = fields.choice("mode", node.attribute("mode", "linear"), ("linear", "circular"))
+    if axis == 0 or len(update) != len(shape):
+        raise InputError(f"an update of the shape {update} cannot go along axis {axis} of a cache of the shape {shape}")
+    for i, size in enumerate(update):
+        node.require(size, "<=" if i == axis else "==", shape[i], f"to fit its cache, axis {i} of its update")
+    ones, places = (1,) * len(shape), counting(node, update[axis], len(shape) - axis)
+    if node.has_input(2):
+        node.require(math.prod(node.shape(2)), "==", shape[0], "to match its batch, the number of its write_indices")
+        places = node.step("add", node.reshaped(node.inputs[2], (shape[0], *ones)), places)
+    if mode == "circular":
+        places = node.step("mod", places, node.fixed(shape[axis], "in the mode 'circular', the length of its cache"))
+    selection, indices = (
+        (*shape[:axis], update[axis], *shape[axis + 1 :]),
+        (ones + node.shape(places))[-len(ones) - 1 :],
+    )
+    problem = Scatter(input=shape, dtype=node.dtype, axis=axis, selection=selection, indices=indices)
+    return node.operation(problem, x, places, node.inputs[1])[0]
 
 
 CONVERTERS: dict[str, Converter] = {
@@ -210,4 +257,5 @@ CONVERTERS: dict[str, Converter] = {
     "GatherND": AnyDType(lambda node, x: _gather(node, x, _of_tuples(node))),
     "ScatterElements": AnyDType(lambda node, x: _scatter(node, x, _of_elements(node))),
     "ScatterND": AnyDType(lambda node, x: _scatter(node, x, _of_tuples(node))),
+    "TensorScatter": AnyDType(tensor_scatter),
 }

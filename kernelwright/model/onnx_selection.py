@@ -3,13 +3,14 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from kernelwright.errors import InputError
 from kernelwright.model.graph import View
+from kernelwright.model.onnx_indexing import counting
 from kernelwright.model.onnx_node import AnyDType, Converter, Source
 from kernelwright.model.onnx_reductions import reduced
+from kernelwright.ops.generators import Sizes
 from kernelwright.ops.scans import Scan, TopK
+from kernelwright.ops.sizes import Size
 
 _SCANS = {"CumSum": "sum", "CumProd": "prod"}
 
@@ -22,14 +23,9 @@ def _one(node: Source, position: int, role: str) -> Any:
     return values[0]
 
 
-def _places(node: Source, length: Any, inner_axes: int) -> str:
-    """0, 1, 2 … along an axis that has that many axes after it."""
-    return node.new_constant(np.arange(node.fixed(length, "the axis")).reshape(-1, *(1,) * inner_axes), "i64")
-
-
 def scan(node: Source, x: str) -> str:
     (axis,) = node.axes([node.fixed(_one(node, 1, "axis"), "its axis")])
-    flags = {name: bool(node.attribute(name)) for name in ("exclusive", "reverse")}
+    flags: dict[str, Any] = {name: bool(node.attribute(name)) for name in ("exclusive", "reverse")}
     return node.operation(Scan(input=node.shape(), dtype=node.dtype, axis=axis, operation=_SCANS[node.op], **flags), x)[
         0
     ]
@@ -59,11 +55,12 @@ def one_hot(node: Source, x: str) -> str:
     node.require(depth, ">=", 1, "its depth")
     axis %= len(shape) + 1
     indices = node.reshaped(node.cast(x, "i64"), (*shape[:axis], 1, *shape[axis:]))
-    places = _places(node, depth, len(shape) - axis)
-    is_hot = node.step("equal", indices, places)
-    if node.opset >= 11:  # a negative index counts from the end
-        from_end = node.step("sub", places, depth)
-        is_hot = node.step("or", is_hot, node.step("equal", indices, from_end))
+    places = counting(node, depth, len(shape) - axis)
+    # A negative index counts from the end.
+    length = node.operation(Sizes(values=[depth]))[0] if isinstance(depth, Size) else depth
+    is_hot = node.step(
+        "or", *(node.step("equal", indices, each) for each in (places, node.step("sub", places, length)))
+    )
     off, on = (_element(node, node.inputs[2], position) for position in (0, 1))
     return node.step("where", is_hot, on, off)
 
@@ -79,7 +76,7 @@ def hardmax(node: Source, x: str) -> str:
     (axis,), shape = node.axes([node.attribute("axis", -1 if node.opset >= 13 else 1)]), node.shape()
     rows = shape if node.opset >= 13 else (*shape[:axis], math.prod(shape[axis:]))
     best = reduced(node, node.reshaped(x, rows), [axis], "argmax")
-    is_best = node.step("equal", best, _places(node, rows[axis], len(rows) - axis - 1))
+    is_best = node.step("equal", best, counting(node, rows[axis], len(rows) - axis - 1))
     return node.reshaped(node.cast(is_best, node.dtype), shape)
 
 
@@ -87,7 +84,7 @@ def trilu(node: Source, x: str) -> str:
     if len(node.shape()) < 2 or (node.has_input(1) and math.prod(node.shape(1)) != 1):
         raise InputError(f"its input must have two axes or more, not the shape {node.shape()}, and k be one number")
     rows, columns = node.shape()[-2:]
-    diagonal = node.step("sub", _places(node, columns, 0), _places(node, rows, 1))
+    diagonal = node.step("sub", counting(node, columns, 0), counting(node, rows, 1))
     first = node.inputs[1] if node.has_input(1) else 0
     is_cleared = node.step("less" if node.attribute("upper", 1) else "greater", diagonal, first)
     return node.step("where", is_cleared, 0, x)

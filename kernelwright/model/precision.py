@@ -9,6 +9,7 @@ In an f32 network every float is f32. In a narrower one these stay in f32:
 - The arithmetic that makes sampling coordinates, which in f16 would miss by a quarter of a pixel in 1,024.
 - What leads from the inputs to a sine, a comparison or a rounding before any convolution: timesteps and positions.
 - A mask on its way to a softmax. In f16 a row of -1e9 would be infinite, and its softmax NaN.
+- What is gathered from a constant table.
 """
 
 import math
@@ -39,6 +40,7 @@ from kernelwright.model.graph import (
 from kernelwright.ops.convolution import Convolution
 from kernelwright.ops.dtypes import DTYPES, FLOATS, Array
 from kernelwright.ops.elementwise import OPERATORS
+from kernelwright.ops.indexing import Gather
 from kernelwright.ops.sizes import Extent
 
 WIDE = "f32"
@@ -46,7 +48,7 @@ WIDE = "f32"
 
 def choose_dtypes(graph: Graph, dtype: str) -> None:
     """Replaces the file's dtypes by those to run in, and drops the casts that then change nothing."""
-    kinds = _kept_wide_by_file, _statistics, coordinate_nodes, _positions, _masks, _products
+    kinds = _kept_wide_by_file, _statistics, coordinate_nodes, _positions, _masks, _products, _lookups
     wide = {node for kind in kinds for node in kind(graph)} if DTYPES[dtype].is_narrow else set()
     for node in graph.nodes:
         graph.dtypes |= dict.fromkeys(filter(graph.is_float, node.outputs), WIDE if node in wide else dtype)
@@ -164,6 +166,13 @@ def _overflows(constant: Array) -> bool:
     return constant.dtype.kind == "f" and bool(
         (np.abs(constant[np.isfinite(constant)]) > np.finfo(np.float16).max).any()
     )
+
+
+def _lookups(graph: Graph) -> Iterator[Node]:
+    """Constants are stored in f32, so a narrow gather would convert its whole table at each call."""
+    for node in graph.nodes:
+        if isinstance(node, Operation) and isinstance(node.problem, Gather) and node.inputs[0] in graph.constants:
+            yield node
 
 
 def narrow_kernels(graph: Graph) -> None:

@@ -11,8 +11,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from kernelwright.model.graph import Graph, Layer, Node, Operation, Pointwise, Reshape, Shape, View
-from kernelwright.ops import MaxPool, MaxUnpool
+from kernelwright.ops import MaxPool, MaxUnpool, Problem
 from kernelwright.ops.elementwise import cast_operator
+from kernelwright.ops.generators import Range, Sizes
 from kernelwright.ops.indexing import Scatter
 
 
@@ -93,11 +94,31 @@ class _Matcher:
         graph, shape = self.graph, self.graph.shapes[name]
         if not graph.sizes.agree((1,) * (len(full) - len(shape)) + shape, full[:2] + (1,) * len(full[2:])):
             return False
-        if name in graph.constants:
-            return graph.constants[name].ravel().tolist() == [i * math.prod(full[2:]) for i in range(math.prod(shape))]
         if isinstance(corners := self.producers.get(name), View):
             return self._takes_first_indices(corners, full)
-        return False
+        step = self._step(name)
+        return step is not None and (math.prod(shape) == 1 or graph.sizes.agree([step], [math.prod(full[2:])]))
+
+    def _step(self, name: str) -> Any:
+        """n, if the tensor's elements are 0, n, 2n and so on."""
+        if values := self._values(name):
+            step = values[1] if len(values) > 1 else 0
+            return step if values == [i * step for i in range(len(values))] else None
+        for counted, factor in self._operands(self._before(name, Reshape), "mul"):
+            if (step := self._step(counted)) is not None and len(factors := self._values(factor)) == 1:
+                return step * factors[0]
+        return 1 if isinstance(self._problem(name), Range) else None
+
+    def _values(self, name: str) -> list[Any]:
+        """Its elements, if they are numbers and open sizes. Otherwise there are none."""
+        if isinstance(problem := self._problem(name), Sizes):
+            return list(problem.values)
+        constant = self.graph.constants.get(self._before(name, Reshape))
+        return [] if constant is None else list(constant.ravel().tolist())
+
+    def _problem(self, name: str) -> Problem | None:
+        node = self.producers.get(self._before(name, Reshape))
+        return node.problem if isinstance(node, Operation) else None
 
     def _takes_first_indices(self, view: View, full: Shape) -> bool:
         """Whether it takes the first index in each plane of a pooling that leaves every element where it is."""

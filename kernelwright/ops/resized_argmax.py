@@ -18,8 +18,8 @@ from kernelwright.ops.windows import LazyArray, Window, WindowedReference
 
 # Kernels read all of a pixel's channels together. In NCHW, more planes than this evict one another from a cache.
 MAX_PLANES = 32
-# In test data the best score leads by this much, which is far more than f32's rounding.
-_MARGIN = 1e-5
+# In test data the best score leads by this much, which is more than f32's rounding.
+_MARGIN = 4e-6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,10 +81,16 @@ class ResizedArgMax(Upsample):
         return [self.in_layout([slice(0, n), slice(0, 1), band, slice(0, width)]) for band in bands]
 
     def sample_inputs(self, rng: Rng) -> list[Array]:
-        """Wherever two scores nearly tie, and rounding would decide, the input beside that pixel is drawn again."""
-        (x,) = super().sample_inputs(rng)
+        """Wherever two scores nearly tie, and rounding would decide, the input beside that pixel is drawn again.
+
+        At a large scale every border between classes has a near tie, so each round favours the first class more.
+        """
+        (x,), lead = super().sample_inputs(rng), 0.0
         while self.mode == "bilinear" and self.input[1] > 1 and (tied := self._near_ties(x)).any():
-            np.copyto(self.to_nchw(x), self.to_nchw(super().sample_inputs(rng)[0]), where=tied)
+            again = self.to_nchw(super().sample_inputs(rng)[0])
+            again[:, 0] += lead if SEARCHES[self.operation].largest else -lead
+            np.copyto(self.to_nchw(x), again, where=tied)
+            lead += 0.25
         return [x]
 
     def _near_ties(self, x: Array) -> Array:
@@ -92,7 +98,7 @@ class ResizedArgMax(Upsample):
         tied = np.zeros((self.input[0], 1, *self.input[2:]), bool)
         rows, columns = (np.rint(sum(self.sampling(a).positions(self.output[2 + a]))).astype(int) for a in (0, 1))
         for band in self._bands():
-            keys = np.sort(SEARCHES[self.operation].keys(self._scores(x, band)), axis=1)
+            keys = np.partition(SEARCHES[self.operation].keys(self._scores(x, band)), -2, axis=1)
             image, row, column = np.nonzero(keys[:, -1] - keys[:, -2] < _MARGIN)
             tied[image, 0, rows[row + self.from_layout(band)[2].start], columns[column]] = True
         return tied

@@ -64,7 +64,12 @@ for (int i = 0; i < COLUMNS; i++) total[i] = ${neutral};
 const int matrix = ${matrix}, first_step = ${part * "PART"};
 for (int step = first_step; step < MIN(first_step + PART, LENGTH); step++) {
     const int start = ((matrix * LENGTH + ${"LENGTH - 1 - step" if reverses else "step"}) * WIDTH + begin) * RUN;
-    EACH_COLUMN for (int at = start + i * RUN; at < start + (i + 1) * RUN; at++) {
+    % if sets.run == 1:
+        EACH_COLUMN {
+            const int at = start + i;
+    % else:
+        EACH_COLUMN for (int at = start + i * RUN; at < start + (i + 1) * RUN; at++) {
+    % endif
         % if writes and problem.exclusive:
             write(y, at, total[i]);
         % endif

@@ -58,7 +58,8 @@ def test_operators_keep_every_dtype(dtype, tmp_path):
 def test_a_table_is_not_converted_at_each_call_in_f16():
     net = Builder()
     fed(net, tokens=np.zeros((1, 7), np.int64))
-    model = net.model(net("MatMul", net("Gather", net.random(1000, 16), "tokens"), net.random(16, 16)))
+    table, weights = (np.float16(net.random(rows, 16)) for rows in (1000, 16))
+    model = net.model(net("MatMul", net("Gather", table, "tokens"), weights))
     network = read_model(model, dtype="f16").network("NHWC")
     assert [problem.op for problem in network.problems if problem.inputs[0].size == 16000] == ["gather"]
 
@@ -115,6 +116,17 @@ def test_indices_and_slices_follow_an_open_axis(tmp_path):
         reference_outputs(network, {"x": np.zeros((2, 3), np.float32)})
 
 
+def test_masks_by_position_follow_open_axes(tmp_path):
+    net = Builder()
+    x = net.input(("rows", "columns"))
+    hot = net("OneHot", net("Sub", net("ArgMin", x, axis=1), 2), net("Shape", x, start=1), [0.0, 1.0])
+    path = saved(net.model(net("Trilu", x, -1), net("Hardmax", x), hot), tmp_path)
+    network = read_model(path).network("NHWC")
+    for shape in ((1, 1), (4, 6)):
+        inputs = random_inputs({"x": shape})
+        assert_equal(reference_outputs(network, inputs), expected(path, inputs))
+
+
 def segmentation(between=None, axis=1, shape=(1, 21, 6, 8), **resize):
     net = Builder(19)
     scores = net("Resize", net.input(shape), "", [1.0, 1, 8, 4.5], **resize)
@@ -154,6 +166,14 @@ def test_a_spelled_out_unpooling_runs_as_one():
     assert_agree(model(inputs), expected(path, inputs))
     assert [problem.op for problem in model.problems] == ["conv", "max_pool", "conv", "max_unpool", "conv"]
     assert model.problems[1].index_mode == "window"
+
+
+@pytest.mark.parametrize("shape", [(None, 3, None, None), (1, 3, None, None), (2, 3, None, None), (None, 3, 7, 10)])
+def test_a_spelled_out_unpooling_is_found_with_open_sizes(shape):
+    path, inputs = SEGNETS / "open.onnx", random_inputs({"x": (shape[0] or 3, 3, 7, 10)})
+    network = read_model(path, {"x": shape}).network("NHWC")
+    assert_agree(reference_outputs(network, inputs), expected(path, inputs))
+    assert kernels(network) == ["conv", "max_pool", "conv", "max_unpool", "conv"]
 
 
 def test_other_arithmetic_on_pooling_indices_stays_a_scatter(tmp_path):

@@ -23,6 +23,9 @@ def gathering(net, x):
 def scattering(net, x):
     shape, axis = net.shape(x), _axis(net, x)
     reduction = {"reduction": "add"} if net.opset >= 16 and net.chance(0.4) else {}
+    if net.opset >= 24 and axis % len(shape) and net.chance(0.5):
+        starts = net.rng.integers(0, 9, shape[0])
+        return net("TensorScatter", x, net("Neg", x), starts, axis=axis, mode="circular")
     if net.chance(0.5):
         shuffled = net.rng.random(shape).argsort(axis)
         return net("ScatterElements", x, shuffled, net("Neg", x), axis=axis, **reduction)

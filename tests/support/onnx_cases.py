@@ -227,6 +227,7 @@ def _arrays():
             *each(X, rows, floats(2, 2, 1), axis=[None, 1, -1], reduction=reductions),
             *each(X, 0 * rows, floats(2, 2, 1), reduction=["max", "min"], since=18),
         ],
+        "TensorScatter": each(X, X[:, :2], write_indices=[None, [1, 0]], axis=[None, 1], mode=[None, "circular"]),
         "ScatterND": [
             *each(X, [[0, 2], [1, -1]], floats(2, 4), reduction=reductions),
             *each(X, [[1], [1]], wide, reduction=["add", "max", "min"], since=18),
