@@ -83,6 +83,8 @@ def _credit(entry: Entry, apart: float) -> float:
 
 def _device_distance(a: Hardware, b: Hardware) -> float:
     """On the scale of `distance`: 2 for another model of chip, and a half for each doubling of the cores."""
+    if b.owns(a):
+        return 0.0 if a.identity == b.identity else 0.01  # a table under a former name is the older one
     return 2 * ((a.name, a.target.profile) != (b.name, b.target.profile)) + _apart(a.target.cores, b.target.cores) / 2
 
 
@@ -155,11 +157,7 @@ class Lookup:
 
     @staticmethod
     def _relevant(hardware: Hardware, tables: Iterable[Table]) -> list[Table]:
-        return [
-            table
-            for table in tables
-            if table.hardware.identity == hardware.identity or _similar(table.hardware, hardware)
-        ]
+        return [table for table in tables if hardware.owns(table.hardware) or _similar(table.hardware, hardware)]
 
     @cached_property
     def fingerprint(self) -> str:
@@ -172,7 +170,7 @@ class Lookup:
             )
             for table in self._given
         ]
-        checksum = hashlib.sha256(repr((self.hardware.identity, given)).encode())
+        checksum = hashlib.sha256(repr((self.hardware.identity, self.hardware.former, given)).encode())
         for path in sorted(SHIPPED.glob("*.json")) if self._shipped else ():
             checksum.update(path.read_bytes())
         return checksum.hexdigest()
@@ -219,7 +217,7 @@ class Lookup:
         """The entry of this problem on this device, if any. For open sizes, the one nearest to their typical values."""
         key, size = layer_key(problem.to_dict()), typical(elements(problem))
         for table, layers in self._layers:
-            if table.hardware.identity == self.hardware.identity and (sized := by_size(problem, layers.get(key, ()))):
+            if self.hardware.owns(table.hardware) and (sized := by_size(problem, layers.get(key, ()))):
                 return min(sized, key=lambda pair: _apart(pair[0], size))[1]
         return None
 
@@ -229,7 +227,7 @@ class Lookup:
         return any(key in layers and self._is_own_or_twin(table) for table, layers in self._layers)
 
     def _is_own_or_twin(self, table: Table) -> bool:
-        return table.hardware.identity == self.hardware.identity or table.hardware.target == self.hardware.target
+        return self.hardware.owns(table.hardware) or table.hardware.target == self.hardware.target
 
     def choices(self, space: VariantSpace) -> Iterator[Choice]:
         """Every stored variant that is legal for the problem and may suit it, the nearest first."""
@@ -245,7 +243,7 @@ class Lookup:
         key = layer_key(space.problem.to_dict())
         for table, layers in self._layers:
             if self._is_own_or_twin(table):
-                own = table.hardware.identity == self.hardware.identity
+                own = self.hardware.owns(table.hardware)
                 measured = [
                     (size, Choice(variant, "tuned" if own else "similar"))
                     for size, entry in by_size(space.problem, layers.get(key, ()))
@@ -260,7 +258,7 @@ class Lookup:
         near: list[tuple[float, Entry, Origin]] = []
         for hardware, entry, measured in self._lenders:
             if (apart := distance(problem, measured)) <= MAX_DISTANCE:
-                origin: Origin = "nearest" if hardware.identity == self.hardware.identity else "similar"
+                origin: Origin = "nearest" if self.hardware.owns(hardware) else "similar"
                 near.append((apart + _device_distance(hardware, self.hardware), entry, origin))
         for apart, entry, origin in sorted(near, key=lambda item: item[0]):
             if variant := space.admit(entry.variant, entry.version):

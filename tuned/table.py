@@ -21,11 +21,33 @@ FORMAT = 1
 SHIPPED = Path(__file__).parent
 
 
-class Hardware(NamedTuple):
-    """The name and the target of a device. Each has a table of its own."""
-
+class _NameAndTarget(NamedTuple):
     name: str
     target: Target
+
+
+class Hardware(_NameAndTarget):
+    """The name and the target of a device. Each has a table of its own."""
+
+    # The names and profiles that earlier releases gave this device. Tables that were stored under them stay its own.
+    former: tuple[tuple[str, str], ...] = ()
+
+    def formerly(self, name: str, profile: str) -> "Hardware":
+        renamed = Hardware(*self)
+        renamed.former = (*self.former, (name, profile))
+        return renamed
+
+    def with_target(self, target: Target) -> "Hardware":
+        """With another count of cores it is still the same device, but with another profile it has no former names."""
+        changed = Hardware(self.name, target)
+        changed.former = self.former if target.profile == self.target.profile else ()
+        return changed
+
+    def owns(self, stored: "Hardware") -> bool:
+        """Whether a table of `stored` was measured on this device, under its present identity or a former one."""
+        language, name, profile, cores = stored.identity
+        names = (self.name, self.target.profile), *self.former
+        return (language, cores) == (self.target.language, self.target.cores) and (name, profile) in names
 
     @property
     def identity(self) -> tuple[Any, ...]:
@@ -136,6 +158,13 @@ def read_folder(folder: Path) -> dict[Path, Table]:
     except OSError as error:
         raise TableError(f"cannot read the tables in {folder}: {error.strerror}") from error
     return {folder / name: read_table(folder / name) for name in sorted(fnmatch.filter(names, "[!.]*.json"))}
+
+
+def own_entries(folder: Path, hardware: Hardware) -> dict[str, Entry]:
+    """The device's entries in a folder, by their keys. Those under its present identity take precedence."""
+    own = [table for table in read_folder(folder).values() if hardware.owns(table.hardware)]
+    own.sort(key=lambda table: table.hardware.identity != hardware.identity)
+    return {key: entry for table in reversed(own) for key, entry in table.entries.items()}
 
 
 def store(

@@ -22,7 +22,7 @@ from typing import NamedTuple, TypeVar
 from kernelwright.errors import Error
 from kernelwright.gen.kernel import Kernel, Variant
 from kernelwright.tuned.layers import problem_key
-from kernelwright.tuned.table import Entry, Hardware, read_folder, store
+from kernelwright.tuned.table import Entry, Hardware, own_entries, store
 from kernelwright.tuner.finals_record import Finalist, FinalsRecord, finals_path, write_finals
 from kernelwright.tuner.neighbours import Likeness, like_neighbours, neighbours
 from kernelwright.tuner.pool import WorkerPool
@@ -49,8 +49,7 @@ class Winner(NamedTuple):
 
 
 def stored_entry(tables: Path, hardware: Hardware, key: str) -> Entry | None:
-    own = (table for table in read_folder(tables).values() if table.hardware.identity == hardware.identity)
-    return next((table.entries[key] for table in own if key in table.entries), None)
+    return own_entries(tables, hardware).get(key)
 
 
 class Finals:

@@ -13,7 +13,7 @@ from kernelwright.gen.kernel import Variant
 from kernelwright.ops.sizes import typical
 from kernelwright.tuned.layers import elements, layer_key, problem_key
 from kernelwright.tuned.lookup import by_size
-from kernelwright.tuned.table import read_folder
+from kernelwright.tuned.table import own_entries
 from kernelwright.tuner.results import noise
 from kernelwright.tuner.search_space import SearchSpace
 from kernelwright.tuner.timing import Race
@@ -30,9 +30,9 @@ def neighbours(tables: Path, space: SearchSpace) -> list[Variant]:
     problem, data = space.problem, space.problem.to_dict()
     if not problem.has_open_sizes:
         return []
-    own = (table for table in read_folder(tables).values() if table.hardware.identity == space.hardware.identity)
+    own = own_entries(tables, space.hardware)
     layer, key, size = layer_key(data), problem_key(data), typical(elements(problem))
-    others = (e for table in own for k, e in table.entries.items() if k != key and layer_key(e.problem) == layer)
+    others = (e for k, e in own.items() if k != key and layer_key(e.problem) == layer)
     sized = [(n, variant) for n, e in by_size(problem, others) if (variant := space.admit(e.variant, e.version))]
     larger, smaller = [v for n, v in sized if n >= size], [v for n, v in sized if n < size]
     return list(dict.fromkeys(larger[:1] + smaller[-1:]))

@@ -175,7 +175,7 @@ class PrerenderedSpace(SearchSpace):
         if not sources.kernels or not target.runs(made_for):
             raise InputError(f"{sources.problem.label} was not generated for {target.profile} devices")
         if sources.for_instruction_set and made_for.profile != target.profile:
-            hardware = hardware._replace(target=dataclasses.replace(made_for, cores=target.cores))
+            hardware = hardware.with_target(dataclasses.replace(made_for, cores=target.cores))
         super().__init__(sources.problem, hardware)
         self._kernels = {kernel.variant: kernel for kernel in sources.kernels}
         self.default = sources.default or sources.kernels[0].variant

@@ -15,10 +15,14 @@ _BINDING_VARIABLES = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_A
 _OPENMP_LIBRARY = re.compile(r"/.*/lib(?:g|i|)omp[^/\n]*\.so[\d.]*$", re.MULTILINE)
 
 
-def available_cores() -> int:
+def usable_cores() -> frozenset[int]:
     if not hasattr(os, "sched_getaffinity"):
-        return os.cpu_count() or 1
-    return len(_cores_before_binding() or os.sched_getaffinity(0))
+        return frozenset(range(os.cpu_count() or 1))
+    return frozenset(_cores_before_binding() or os.sched_getaffinity(0))
+
+
+def available_cores() -> int:
+    return len(usable_cores())
 
 
 @contextmanager

@@ -1,9 +1,11 @@
 """The C back end: kernels are shared libraries, and arrays are NumPy's."""
 
+import ctypes
 import dataclasses
 import math
 import os
-from collections.abc import Iterable, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
 from typing import Any, Self
@@ -12,41 +14,46 @@ import numpy as np
 
 from kernelwright.backends import compiler
 from kernelwright.backends.cache import Cache
-from kernelwright.backends.cores import available_cores
+from kernelwright.backends.cores import available_cores, usable_cores
 from kernelwright.backends.cpu_sequence import CpuProgram, CpuSequence, address
 from kernelwright.backends.device import Device, LaunchSequence, Program, Step
 from kernelwright.backends.ports import Ports
+from kernelwright.backends.processor import Processor, identify
 from kernelwright.backends.threads import precompile_runtime
 from kernelwright.errors import DeviceError, InputError
 from kernelwright.gen.kernel import ALIGNMENT, Kernel
-from kernelwright.gen.target import PROFILES, Target
+from kernelwright.gen.target import Target
 from kernelwright.ops import fields
 from kernelwright.ops.dtypes import DTYPES, Array
 from kernelwright.tuned.table import Hardware
 
 MAX_THREADS = 1024
 
-# Where Linux's name for a feature is not the compiler's.
-_FEATURE_NAMES = {"sse4_1": "sse4.1", "avx512_vnni": "avx512vnni", "asimd": "neon", "asimddp": "dotprod"}
+_AT_HWCAP, _AT_HWCAP2 = 16, 26
 # Where a container sees its own control group, in versions 2 and 1.
 _MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
+def host() -> Hardware:
+    """The cores that this process may use, with the best profile that they run."""
+    return _host(usable_cores())
+
+
 @cache
-def host() -> tuple[str, Target]:
-    """This processor's name, and the best profile that it runs."""
-    facts: dict[str, str] = {}
-    if os.path.exists("/proc/cpuinfo"):
-        with open("/proc/cpuinfo", encoding="utf-8") as file:
-            while (line := file.readline()).strip():
-                key, _, value = line.partition(":")
-                facts[key.strip()] = value.strip()
-    features = {_FEATURE_NAMES.get(f, f) for f in facts.get("flags", facts.get("Features", "")).split()}
-    best = [t for t in PROFILES.values() if t.language == "c" and t.features <= features][-1]
-    # Virtual machines give several generations one name, and Arm gives none: the numbers tell them apart.
-    numbers = [facts[key] for key in ("cpu family", "model", "CPU implementer", "CPU part") if key in facts]
-    name = " ".join(facts.get("model name", os.uname().machine).split())
-    return f"{name} ({'/'.join(numbers)})" if numbers else name, best
+def _host(cores: frozenset[int]) -> Hardware:
+    machine, hwcap = os.uname().machine, 0
+    architecture = machine
+    if machine.startswith(("arm", "aarch64")):
+        architecture = "aarch64" if sys.maxsize > 2**32 else "arm"
+        if getauxval := getattr(ctypes.CDLL(None), "getauxval", None):
+            getauxval.restype = ctypes.c_ulong
+            hwcap = getauxval(_AT_HWCAP) | getauxval(_AT_HWCAP2) << 64
+    return identify(Processor(architecture, machine, cores, hwcap, _lines))
+
+
+def _lines(path: str) -> Iterator[str]:
+    with suppress(OSError), open(path, encoding="utf-8") as file:
+        yield from file
 
 
 def available_memory() -> int:
@@ -66,9 +73,8 @@ class CpuDevice(Device):
     alignment = ALIGNMENT
 
     def __init__(self, threads: int | None = None, profile: Target | None = None) -> None:
-        name, best = host()
         self.threads = available_cores() if threads is None else fields.integer("threads", threads, 1, MAX_THREADS)
-        self.hardware = Hardware(name, dataclasses.replace(profile or best, cores=self.threads))
+        self.hardware = host().with_target(dataclasses.replace(profile or host().target, cores=self.threads))
         self.memory = self.max_allocation = available_memory()
         self.float_lanes = self.target.vector_bytes // 4
 

@@ -117,7 +117,8 @@ def select_device(selector: str, devices: list[Any]) -> Any:
     return min(matches, key=_preference)
 
 
-def describe(device: Any) -> Hardware:
+def describe(device: Any, processor: Hardware | None = None) -> Hardware:
+    """`processor` is the CPU of the machine that has the device, if that is not this one."""
     extensions = device.extensions.split()
     is_cpu = bool(device.type & cl.device_type.CPU) and not is_emulator(device)
     features = {"cpu" if is_cpu else "gpu"} | ({"cl_khr_fp16"} & set(extensions))
@@ -137,6 +138,13 @@ def describe(device: Any) -> Hardware:
         usable_work_group(items),
         device.local_mem_size,
     )
-    # Each build of a CPU driver has its own name for the same processor.
-    name = host()[0] if is_cpu else device.name.strip()
-    return Hardware(name, Target("opencl", profile, frozenset(features), *limits))
+    hardware = Hardware(device.name.strip(), Target("opencl", profile, frozenset(features), *limits))
+    return _named_for(processor or host(), hardware.target) if is_cpu else hardware
+
+
+def _named_for(processor: Hardware, target: Target) -> Hardware:
+    """Each build of a CPU driver has its own name for the same processor, so the device takes the processor's."""
+    hardware = Hardware(processor.name, target)
+    for name, _ in processor.former:
+        hardware = hardware.formerly(name, target.profile)
+    return hardware

@@ -39,7 +39,7 @@ def named_devices(specs: Sequence[str], folder: Path | None, threads: int | None
         hardware, first = _resolve(spec, own | read_folder(SHIPPED))
         if threads is not None and _takes_threads(hardware):
             cores = fields.integer("--threads", threads, 1, MAX_THREADS)
-            hardware = hardware._replace(target=dataclasses.replace(hardware.target, cores=cores))
+            hardware = hardware.with_target(dataclasses.replace(hardware.target, cores=cores))
         if all(hardware.identity != other.hardware.identity for other in lookups.values()):
             lookups[spec] = Lookup(hardware, [*first, *own.values()], shipped=True)
     if threads is not None and not any(_takes_threads(lookup.hardware) for lookup in lookups.values()):

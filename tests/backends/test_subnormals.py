@@ -8,6 +8,7 @@ from kernelwright.backends.cache import Cache
 from kernelwright.backends.compiler import load_library
 from kernelwright.gen.target import PROFILES
 from kernelwright.ops.arrays import Elementwise
+from kernelwright.tuned.table import Hardware
 from tests.support.exported import export, make, succeed, untuned
 from tests.support.standalone import require
 
@@ -123,7 +124,7 @@ def test_f16_subnormals_convert_exactly_while_f32s_are_flushed(runtime):
 
 
 def test_f16_subnormals_convert_exactly_without_conversion_instructions(monkeypatch):
-    monkeypatch.setattr("kernelwright.backends.cpu.host", lambda: ("plain", PROFILES["portable"]))
+    monkeypatch.setattr("kernelwright.backends.cpu.host", lambda: Hardware("plain", PROFILES["portable"]))
     assert_every_half_survives(kw.Runtime())
 
 
