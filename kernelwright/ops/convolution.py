@@ -26,6 +26,9 @@ MAX_PHASES = 4096
 
 WEIGHT_ORDERS = ("IOHW", "OIHW", "OHWI")  # HW stands for all of the kernel's axes
 
+# The dtype that each is for. "tf32" allows products of 10-bit mantissas, and "half" allows sums in f16.
+REDUCED_PRECISIONS = {"tf32": "f32", "half": "f16"}
+
 # Per-channel constants repeat for this many more elements, so that a vector loaded at any channel
 # stays in bounds, and matches NHWC data that runs on into the next pixel.
 CHANNEL_OVERHANG = 16
@@ -101,10 +104,10 @@ class Convolution(ImageProblem):
 
     def _validate_arithmetic(self) -> None:
         if self.precision is not None:
-            reduced = fields.choice("precision", self.precision, ("f32", "tf32")) == "tf32"
-            if reduced and self.dtype != "f32":
-                raise InputError(f"precision 'tf32' is for f32 data, not {self.dtype}")
-            self._set(precision="tf32" if reduced else None)
+            precision = fields.choice("precision", self.precision, ("f32", *REDUCED_PRECISIONS))
+            if (wanted := REDUCED_PRECISIONS.get(precision, self.dtype)) != self.dtype:
+                raise InputError(f"precision {precision!r} is for {wanted} data, not {self.dtype}")
+            self._set(precision=None if precision == "f32" else precision)
         given = None if self.weight_dtype is None else dtype_name(self.weight_dtype, "weight_dtype")
         if not self.quantized:
             if given not in (None, self.dtype) or self.weight_symmetric is not None:
@@ -174,7 +177,10 @@ class Convolution(ImageProblem):
         if self.quantized:
             return 0.0
         # TF32 has the digits of f16. Winograd's variants round their transformed operands too.
-        return self.epilogue.tolerance(float_tolerance("f16" if self.precision == "tf32" else self.dtype, roundings=2))
+        roundings = 2
+        if self.precision == "half":  # each term of a sum is rounded, and those errors add up like a random walk
+            roundings += math.isqrt(self.input[1] // self.groups * math.prod(self.kernel)) // 2
+        return self.epilogue.tolerance(float_tolerance("f16" if self.precision else self.dtype, roundings))
 
     def prepare(self, **operands: Any) -> dict[str, Array]:
         weights = self._checked_weights(operands.pop("weights", None), operands.pop("weights_order", None))

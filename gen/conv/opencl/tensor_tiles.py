@@ -47,6 +47,7 @@ class Arithmetic(NamedTuple):
 # By the problem's dtype and precision.
 _FLOAT_ARITHMETIC: dict[tuple[str, str | None], Arithmetic] = {
     ("f16", None): Arithmetic("plain", F16_MMA),
+    ("f16", "half"): Arithmetic("plain", F16_MMA),
     ("f32", None): Arithmetic("compensated", TF32_MMA),
     ("f32", "tf32"): Arithmetic("tf32", TF32_MMA, "as_float(round_to_tf32(weight))"),
 }
