@@ -9,13 +9,16 @@ from kernelwright.gen.rates import Rates, rates_of
 
 # The compiler's flag for each x86 feature. The names are those of __builtin_cpu_supports.
 X86_FEATURES = ("sse4.1", "avx2", "fma", "f16c", "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni")
+# As -march names them: byte dot products, arithmetic in f16, and products of 2 × 8 matrices of bytes.
+AARCH64_FEATURES = ("dotprod", "fp16", "i8mm")
 
 
 @dataclass(frozen=True)
 class Target:
     """An instruction set (C) or a class of OpenCL device, with its limits.
 
-    Features in C are "sse2", X86_FEATURES, "neon" and "dotprod". In OpenCL they are the device's kind
+    Features in C are "sse2" and X86_FEATURES on x86-64, "neon" and AARCH64_FEATURES on AArch64, and "neon32" and
+    "vfpv4" on 32-bit Arm. In OpenCL they are the device's kind
     ("gpu" or "cpu"), "local_memory" where that is real hardware, "cl_khr_fp16", and on NVIDIA "nvidia" with
     each PTX level that the card reaches ("sm_61", "sm_75", "sm_80", "sm_90").
     """
@@ -29,6 +32,11 @@ class Target:
 
     def has(self, feature: str) -> bool:
         return feature in self.features
+
+    @property
+    def is_arm(self) -> bool:
+        """Whether it has NEON, in either architecture."""
+        return self.has("neon") or self.has("neon32")
 
     @property
     def rates(self) -> Rates:
@@ -80,8 +88,12 @@ PROFILES = {
         _c("avx2", "sse2", *X86_FEATURES[:4]),
         _c("avx512", "sse2", *X86_FEATURES[:8]),
         _c("avx512-vnni", "sse2", *X86_FEATURES),
+        _c("neon32", "neon32"),
+        _c("neon32-fma", "neon32", "vfpv4"),
         _c("neon", "neon"),
-        _c("neon-dot", "neon", "dotprod"),
+        _c("neon-dot", "neon", *AARCH64_FEATURES[:1]),
+        _c("neon-fp16", "neon", *AARCH64_FEATURES[:2]),
+        _c("neon-i8mm", "neon", *AARCH64_FEATURES),
         _opencl("cpu-driver", 4, 1024, 32, "cpu"),
         _opencl("mobile-gpu", 8, 256, 16, "gpu"),
         _opencl("desktop-gpu", 48, 256, 32, "gpu", "local_memory"),

@@ -7,7 +7,7 @@ from kernelwright.gen.dialects.base import Dialect
 from kernelwright.gen.dialects.simd import VECTOR_TYPES
 from kernelwright.gen.dialects.vectors import Vectors
 from kernelwright.gen.expressions import Expr, Term
-from kernelwright.gen.target import X86_FEATURES, Target
+from kernelwright.gen.target import AARCH64_FEATURES, X86_FEATURES, Target
 from kernelwright.ops.dtypes import DTYPES
 
 # The functions that templates/dialects/c/functions.mako has for whole vectors.
@@ -101,8 +101,10 @@ class CDialect(Dialect):
 
     @staticmethod
     def flags(target: Target) -> tuple[str, ...]:
-        if target.has("dotprod"):
-            return ("-march=armv8.2-a+dotprod",)
+        if target.has("neon32"):
+            return "-march=armv7-a", "-mfpu=neon-vfpv4" if target.has("vfpv4") else "-mfpu=neon"
+        if extensions := [feature for feature in AARCH64_FEATURES if target.has(feature)]:
+            return ("+".join(["-march=armv8.2-a", *extensions]),)
         return tuple(f"-m{feature}" for feature in X86_FEATURES if target.has(feature))
 
     def vectors(self, lanes: int, dtype: str = "f32") -> CVectors:

@@ -50,7 +50,8 @@ def fallback(language: str) -> Device:
 
 def architecture_of(target: Target) -> str:
     """As compilers name it; empty if the target's code suits any."""
-    return "aarch64" if target.has("neon") else "x86_64" if target.has("sse2") else ""
+    by_feature = {"sse2": "x86_64", "neon": "aarch64", "neon32": "arm"}
+    return next((name for feature, name in by_feature.items() if target.has(feature)), "")
 
 
 class BufferRow(NamedTuple):

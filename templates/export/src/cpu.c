@@ -6,7 +6,7 @@
 #endif
 #if defined(__x86_64__)
 #include <cpuid.h>
-#elif defined(__aarch64__) && defined(__linux__)
+#elif (defined(__aarch64__) || defined(__arm__)) && defined(__linux__)
 #include <sys/auxv.h>
 #endif
 
@@ -39,12 +39,25 @@ static unsigned processor_features(void) {
     if (__builtin_cpu_supports("avx512vnni")) found |= HAS_AVX512VNNI;
     unsigned a, b, c, d; /* older compilers have no name for F16C */
     if (__get_cpuid(1, &a, &b, &c, &d) && (c & bit_F16C)) found |= HAS_F16C;
-#elif defined(__aarch64__)
+#elif defined(__aarch64__) && defined(__linux__)
     found |= HAS_NEON;
-#if defined(__linux__)
     if (getauxval(AT_HWCAP) & (1 << 20)) found |= HAS_DOTPROD; /* HWCAP_ASIMDDP */
-#elif defined(__ARM_FEATURE_DOTPROD)
+    if (getauxval(AT_HWCAP) & (1 << 10)) found |= HAS_FP16;    /* HWCAP_ASIMDHP */
+    if (getauxval(AT_HWCAP2) & (1 << 13)) found |= HAS_I8MM;   /* HWCAP2_I8MM */
+#elif defined(__arm__) && defined(__linux__)
+    if (getauxval(AT_HWCAP) & (1 << 12)) found |= HAS_NEON32; /* HWCAP_NEON */
+    if (getauxval(AT_HWCAP) & (1 << 16)) found |= HAS_VFPV4;  /* HWCAP_VFPv4 */
+#elif defined(__aarch64__)
+    /* Other systems get what the compiler assumes of them. On macOS, that is an M1. */
+    found |= HAS_NEON;
+#ifdef __ARM_FEATURE_DOTPROD
     found |= HAS_DOTPROD;
+#endif
+#ifdef __ARM_FEATURE_FP16_VECTOR_ARITHMETIC
+    found |= HAS_FP16;
+#endif
+#ifdef __ARM_FEATURE_MATMUL_INT8
+    found |= HAS_I8MM;
 #endif
 #endif
     return found;
