@@ -8,7 +8,7 @@ each key, and the second a panel of results with a row for each column of v.
 
 import math
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from kernelwright.gen.algorithm import Algorithm, Blueprint, Space
 from kernelwright.gen.attention import shared_context
@@ -16,7 +16,7 @@ from kernelwright.gen.kernel import Buffer, Launch, Params, ceil_div, even_share
 from kernelwright.gen.strides import Matrix
 from kernelwright.gen.target import Target
 from kernelwright.ops.attention import Attention
-from kernelwright.ops.sizes import bounds, typical
+from kernelwright.ops.sizes import bounds, larger, smaller, typical
 
 # A deep head is multiplied in parts, so that a part of a panel of queries stays in the first-level cache.
 PART_BYTES = 20 * 1024
@@ -55,19 +55,25 @@ class Schedule:
         self.part = even_share(problem.depth, PART_BYTES // (4 * self.panel))
         self.all_panels = ceil_div(problem.queries, self.panel)
         self.most_panels = int(min(params["panels"], bounds(self.all_panels)[1]))
-        self.head_tasks = ceil_div(self.all_panels, self.most_panels)
-        self.tasks = math.prod(problem.batch) * self.head_tasks
+        # A task gets fewer panels where cores would otherwise be idle.
+        heads = math.prod(problem.batch)
+        for_all_cores = smaller(self.all_panels, ceil_div(target.cores, heads))
+        self.head_tasks = larger(ceil_div(self.all_panels, self.most_panels), for_all_cores)
+        self.tasks = heads * self.head_tasks
 
     def tiles_cycles(self, rows: int, steps: int, target: Target) -> float:
         """For that many rows of a panel, each summed over `steps` steps."""
 
         def tile(height: int) -> float:
             products = height * self.panel / target.rates.lanes
-            loads = height + self.vectors
+            # With no register to spare, the compiler reads the panel again for each row.
+            is_full = (height + 1) * self.vectors + 1 == target.registers
+            loads = height + self.vectors + height * is_full
             step = max(products, loads * 0.6, target.rates.sum_latency) + loads * 0.3
             return float(steps * step + height * self.vectors + 10)
 
-        return rows // self.rows * tile(self.rows) + ceil_div(rows % self.rows, self.short_rows) * tile(self.short_rows)
+        whole, rest = divmod(rows, self.rows)
+        return float(whole * tile(self.rows) + ceil_div(rest, self.short_rows) * tile(self.short_rows))
 
 
 def _most_pieces(problem: Attention, plan: Schedule) -> int:
@@ -116,7 +122,7 @@ class Panels(Algorithm[Attention]):
             "k": Block.of(context["matrices"]["k"], keys, problem.depth, plan.lanes),
             "v": Block.of(context["matrices"]["v"], keys, columns, plan.lanes),
         }
-        heights: dict[str, Any] = {
+        heights = {
             "QUERY_ROWS": round_up(problem.depth, plan.lanes),
             "SUM_ROWS": round_up(columns, plan.lanes),
         }
@@ -129,7 +135,7 @@ class Panels(Algorithm[Attention]):
             **{f"{matrix.name}_panel": round_up(plan.block, plan.lanes) * plan.panel for matrix in staged},
         }
         scratch = tuple(Buffer(name, "f32", size, "thread_scratch") for name, size in sizes.items())
-        scratch += (Buffer("pieces", "u32", 2 * _most_pieces(problem, plan), "thread_scratch"),)  # of addresses
+        scratch += (Buffer("pieces", "u64", _most_pieces(problem, plan), "thread_scratch"),)
         written = tuple(buffer.name for buffer in scratch)
         launch = Launch("attend", (*context["matrices"], *written), ("y", *written), (plan.tasks,))
         context |= {"plan": plan, "blocks": blocks, "heights": heights, "staged": staged, "piece_bytes": PIECE_BYTES}

@@ -18,7 +18,7 @@ from kernelwright.model.graph import (
     Shape,
 )
 from kernelwright.model.views import Order, Strided, order_of, permuted
-from kernelwright.ops import Problem, Tensor, arrays, attention, reduction
+from kernelwright.ops import Problem, arrays, attention, reduction
 from kernelwright.ops.dtypes import constant_dtype
 from kernelwright.ops.sizes import typical
 
@@ -69,16 +69,14 @@ def array_problem(
     raise AssertionError(f"{type(node).__name__} nodes have no kernel")
 
 
-def attention_problem(
-    node: Attention, shape: Shape, order: Shape, dtype: str, values: Sequence[Strided], buffers: Sequence[Tensor]
-) -> Problem:
-    """It reads its inputs where they lie in the network's `buffers`. `shape` and `order` are those of its result."""
+def attention_problem(node: Attention, shape: Shape, order: Shape, dtype: str, views: Sequence[Any]) -> Problem:
+    """`shape` and `order` are those of its result, and `views` those of its inputs."""
     return attention.Attention(
         input=(*shape[:-1], node.depth),
         dtype=dtype,
         keys=node.keys,
         width=shape[-1],
-        views=[value.view_of(buffers[value.buffer]) for value in values],
+        views=views,
         order=order,
         scale=node.scale,
         formula=node.formula or None,

@@ -28,6 +28,7 @@ from kernelwright.model.graph import (
 from kernelwright.ops.attention import MAX_HEAD
 from kernelwright.ops.fields import shortest_decimal
 from kernelwright.ops.formula import Formula, Step
+from kernelwright.ops.problem import MAX_ELEMENTS
 from kernelwright.ops.sizes import Size
 
 # Keeps a kernel's arguments and code within bounds.
@@ -48,6 +49,7 @@ def recognize_attention(graph: Graph) -> None:
             with suppress(MismatchError):
                 match = _Match(finder, node)
                 replacements[match.last] = match.replacement()
+                graph.sizes.lift_limit(math.prod(graph.shapes[node.outputs[0]]), MAX_ELEMENTS)  # of the scores
     graph.nodes = [new for node in graph.nodes for new in replacements.get(node, [node])]
     graph.prune()
 

@@ -53,7 +53,7 @@ class AxisTracer:
         """The axes in each of its dimensions."""
         rest, groups = finest(x.axes), list[list[Axis]]()
         for size in reversed(self.shape(x.tensor)):
-            groups.insert(0, group := [])
+            groups.insert(0, group := list[Axis]())
             while not self.graph.sizes.agree([size], [size_of(group)]):
                 if not rest:
                     raise MismatchError

@@ -168,9 +168,7 @@ class _Lowering:
             case Operation(problem=GridSample() as sampling):
                 self._sample_grid(node, sampling.replace(dtype=dtype), *values)
             case Attention():
-                order, buffers = self._order_for_readers(result), [value.buffer for value in values]
-                problem = attention_problem(node, shape, order, dtype, values, self.network.buffers)
-                self._add_kernel(node, problem, {}, buffers, order)
+                self._attend(node, values, dtype)
             case Operation():
                 self._emit(node, self._in_chosen_dtype(node), node.operands, values, None)
             case MatMul():
@@ -181,6 +179,13 @@ class _Lowering:
                 order = self._fewest_copies(values, orders[::-1] if node in self.coordinates else orders)
                 shapes = [permuted(self.graph.sizes.simplest_shape(value.shape), order) or (1,) for value in values]
                 self._emit(node, *array_problem(node, shapes, order, dtype, self._input_dtypes(node)), values, order)
+
+    def _attend(self, node: Attention, values: Sequence[Strided], dtype: str) -> None:
+        """Its inputs are read where they lie."""
+        order = self._order_for_readers(node.outputs[0])
+        views = [x.view_of(self.network.buffers[x.buffer]) for x in values]
+        problem = attention_problem(node, self.graph.shapes[node.outputs[0]], order, dtype, views)
+        self._add_kernel(node, problem, {}, [value.buffer for value in values], order)
 
     def _multiply(self, node: MatMul, values: Sequence[Strided], dtype: str) -> None:
         """A factor is read where it lies, unless neither its rows nor its columns are contiguous."""
@@ -282,10 +287,10 @@ class _Lowering:
             reader = self.readers[name][0]
             while value and isinstance(reader, Cast | Reshape | View):
                 shape = self.graph.sizes.simplest_shape(self.graph.shapes[reader.outputs[0]])
-                is_view = isinstance(reader, View)
-                value = (
-                    value.viewed(shape, reader.axes, reader.steps, reader.starts) if is_view else value.reshaped(shape)
-                )
+                if isinstance(reader, View):
+                    value = value.viewed(shape, reader.axes, reader.steps, reader.starts)
+                else:
+                    value = value.reshaped(shape)
                 reader = self.readers[reader.outputs[0]][0]
             layout = self.network.layout if isinstance(reader, Layer) else "NCHW"
             return not (value and value.lies_in(order_of(layout, len(value.shape))))

@@ -34,10 +34,14 @@ class _Span(NamedTuple):
 
 
 def concat(node: Source, x: str) -> str:
-    given = node.attribute("axis")
-    (axis,) = node.axes([given])
-    parts = [name for position, name in enumerate(node.inputs) if 0 not in node.shape(position)]
-    first_part, *others = parts or node.inputs[:1]
+    (axis,) = node.axes([node.attribute("axis")])
+    return joined(node, node.inputs, axis)
+
+
+def joined(node: Source, tensors: list[str], axis: int) -> str:
+    """Empty ones are left out."""
+    parts = [name for name in tensors if 0 not in node.shape(name)]
+    first_part, *others = parts or tensors[:1]
     sizes = list(node.shape(first_part))
     for name in others:
         if len(node.shape(name)) != len(sizes):

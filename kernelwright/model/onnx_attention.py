@@ -7,14 +7,16 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from kernelwright.errors import InputError
-from kernelwright.model.graph import CausalMask, Join, MatMul, Padding, Reshape, Softmax, View
+from kernelwright.model.graph import CausalMask, MatMul, Padding, Reshape, Softmax, View
+from kernelwright.model.onnx_arrays import joined
+from kernelwright.model.onnx_indexing import counting
 from kernelwright.model.onnx_node import Converter, Source
 from kernelwright.ops import fields
 from kernelwright.ops.attention import MAX_DIAGONAL
+from kernelwright.ops.generators import Sizes
 from kernelwright.ops.indexing import Gather
+from kernelwright.ops.sizes import Size
 
 _SWAP_HEADS = 0, 2, 1, 3
 _WINDOW_SIDES = "left_window_size", "right_window_size"
@@ -47,16 +49,6 @@ def _give(node: Source, position: int, x: str, shape: Sequence[Any]) -> None:
         node.add(Reshape(inputs=[x], outputs=[node.outputs[position]]), tuple(shape))
 
 
-def _joined(node: Source, parts: list[str], axis: int) -> str:
-    shape = list(node.shape(parts[0]))
-    for part in parts[1:]:
-        if len(node.shape(part)) != len(shape):
-            raise InputError(f"the shapes {tuple(shape)} and {node.shape(part)} have different ranks")
-        for i, size in enumerate(node.shape(part)):
-            shape[i] = shape[i] + size if i == axis else node.agreed(size, shape[i], f"to match its past, axis {i}")
-    return node.add(Join(axis=axis, inputs=parts), tuple(shape))
-
-
 class _Attention:
     """The scores are (batch, key heads, query heads for each, queries, keys), so keys broadcast to their group."""
 
@@ -81,15 +73,18 @@ class _Attention:
         self.q = node.reshaped(q, (*self.outer, self.queries, depth))
         self.k, self.v = (node.reshaped(x, (*node.shape(x)[:2], 1, *node.shape(x)[2:])) for x in (k, v))
         self.past = node.shape(4)[2] if node.has_input(4) else 0
-        # The keys that are not padding, for each sample.
-        self.valid = node.has_input(6) and node.reshaped(node.inputs[6], (math.prod(node.shape(6)), 1, 1, 1, 1))
+        self.valid = ""  # the number of keys that are not padding, for each sample
+        if node.has_input(6):
+            count = math.prod(node.shape(6))
+            node.require(count, "==", batch, "to match its batch, the length of nonpad_kv_seqlen")
+            self.valid = node.reshaped(node.inputs[6], (count, 1, 1, 1, 1))
         self.window = [fields.integer(side, node.attribute(side, -1), -1, MAX_DIAGONAL) for side in _WINDOW_SIDES]
 
     def _with_past(self, x: str, position: int) -> str:
         """The keys or the values after their past ones, which is also an output."""
         node = self.node
-        if node.has_input(position + 3) and 0 not in node.shape(position + 3):
-            x = _joined(node, [node.inputs[position + 3], x], 2)
+        if node.has_input(position + 3):
+            x = joined(node, [node.inputs[position + 3], x], 2)
         _give(node, position, x, node.shape(x))
         return x
 
@@ -99,14 +94,18 @@ class _Attention:
         if len(node.shape(mask)) > 4:
             raise InputError(f"its mask must have at most four axes, not the shape {node.shape(mask)}")
         batch, heads, queries, keys = (1,) * (4 - len(node.shape(mask))) + node.shape(mask)
-        if heads != 1:
-            node.require(heads, "==", math.prod(self.outer[1:]), "to match its heads, that axis of its mask")
+        wanted = {"batch": self.outer[0], "heads": math.prod(self.outer[1:]), "queries": self.queries}
+        for size, (role, own) in zip((batch, heads, queries), wanted.items(), strict=True):
+            if size != 1:
+                node.require(size, "==", own, f"to match its {role}, that axis of its mask")
         shape = batch, *((1, 1) if heads == 1 else self.outer[1:]), queries
         mask, is_boolean = node.reshaped(mask, (*shape, keys)), node.dtype_of(3) == "bool"
         if node.sizes.least(self.keys - keys) > 0:
             after, fill = (0, 0, 0, 0, self.keys - keys), 0 if is_boolean else -math.inf
             padding = Padding(before=(0,) * 5, after=after, mode="constant", fill=fill, inputs=[mask])
             mask = node.add(padding, (*shape, self.keys))
+        elif keys != 1:
+            node.require(keys, "==", self.keys, "to match its keys, the last axis of its mask")
         if is_boolean:
             return node.step("where", mask, scores, -math.inf)
         return node.step("add", scores, node.cast(mask, node.dtype))
@@ -117,16 +116,17 @@ class _Attention:
         right = 0 if node.attribute("is_causal") else right
         if not self.valid and left < 0 and right < 0:
             return scores
-        key = _positions(node, 0, (1, self.keys))
+        key = counting(node, self.keys, 0)
         if self.valid:
             scores = node.step("where", node.step("less", key, self.valid), scores, -math.inf)
-        # With an outer cache, the queries are the last of the valid positions.
+        # The queries follow the past keys. With an outer cache, they are the last of the valid positions.
         is_shifted = self.valid and not node.has_input(4)
 
         def own(shift: int) -> str:
-            if is_shifted:
-                return node.step("add", self.valid, _positions(node, shift - self.queries, (self.queries, 1)))
-            return _positions(node, shift + self.past, (self.queries, 1))
+            first = shift - self.queries if is_shifted else shift + self.past
+            start = node.operation(Sizes(values=[first]))[0] if isinstance(first, Size) else first
+            positions = node.step("add", counting(node, self.queries, 1), start)
+            return node.step("add", positions, self.valid) if is_shifted else positions
 
         if left >= 0:
             scores = node.step("where", node.step("greater_equal", key, own(-left)), scores, -math.inf)
@@ -149,8 +149,6 @@ class _Attention:
         raw = node.add(MatMul(inputs=factors), shape)
         capped = node.step("mul", node.step("tanh", node.step("div", raw, cap)), cap) if cap else raw
         biased = self._within_reach(self._masked(capped) if node.has_input(3) else capped)
-        if not node.graph.sizes.agree(node.shape(biased), shape):
-            raise InputError(f"its mask and its lengths must broadcast to its batch, {batch}, and its queries")
         weights = node.add(Softmax(axes=(4,), inputs=[biased]), shape)
         if node.has_input(3) or self.valid or self.window[0] >= 0:  # a row may be wholly masked
             weights = node.step("where", node.step("is_nan", weights), 0, weights)
@@ -159,12 +157,6 @@ class _Attention:
         matrix = self.queries, node.shape(self.v)[-1]
         y = node.add(MatMul(inputs=[weights, self.v]), (*self.outer, *matrix))
         return _like_input(node, node.reshaped(y, (batch, groups * members, *matrix)))
-
-
-def _positions(node: Source, first: Any, shape: tuple[Any, ...]) -> str:
-    """Consecutive integers."""
-    start, count = (node.fixed(n, "a masked sequence's length") for n in (first, math.prod(shape)))
-    return node.new_constant(np.arange(start, start + count).reshape(shape), "i64")
 
 
 def _columns(node: Source, x: str, start: int, count: int, step: int = 1) -> str:
@@ -209,10 +201,10 @@ def rotary_embedding(node: Source, x: str) -> str:
         node.step("add", node.step("mul", a, sine), node.step("mul", b, cosine)),
     ]
     if interleaved:
-        side_by_side = _joined(node, [node.reshaped(part, (*node.shape(part), 1)) for part in parts], 4)
+        side_by_side = joined(node, [node.reshaped(part, (*node.shape(part), 1)) for part in parts], 4)
         parts = [node.reshaped(side_by_side, (*node.shape(side_by_side)[:3], turned))]
     parts += [_columns(node, x, turned, head - turned)] if turned < head else []
-    return _like_input(node, _joined(node, parts, 3) if len(parts) > 1 else parts[0])
+    return _like_input(node, joined(node, parts, 3))
 
 
 CONVERTERS: dict[str, Converter] = {

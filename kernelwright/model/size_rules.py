@@ -162,6 +162,16 @@ class SizeRules:
                 kind = sizes.UndecidedError if is_open else InputError
                 raise kind(f"{requirement.demand}{requirement.limit}, not {requirement.value}")
 
+    def lift_limit(self, extent: Extent, limit: int) -> None:
+        """Takes back the requirement that the size is at most `limit`. A later node or kernel may make it again."""
+
+        def is_lifted(each: Requirement) -> bool:
+            return (each.relation, each.limit) == ("<=", limit) and self.agree([each.value], [extent])
+
+        for each in filter(is_lifted, self.requirements):
+            self._least.pop(sizes.split_constant(-each.value)[0], None)
+        self.requirements = [each for each in self.requirements if not is_lifted(each)]
+
     def with_advice(self, message: str) -> str:
         """The message of an UndecidedError, with the dimensions that the sizes in it depend on."""
         names = {name for size in _SIZE_TEXT.findall(message) for name in _SYMBOL_TEXT.findall(size)}

@@ -148,9 +148,9 @@ class Attention(ArrayProblem):
 
     def windowed_reference(self, inputs: Sequence[LazyArray], constants: Mapping[str, Array]) -> WindowedReference:
         def attend(window: Window) -> Array:
-            """In pieces, since all the scores at once may not fit in memory."""
+            """In pieces, since all the scores may not fit in memory. Each has enough queries to repay its reads."""
             rows = windows.shape_of(window[:-1])
-            if math.prod(rows) > 1 and math.prod(rows) * self.keys > windows.PIECE:
+            if math.prod(rows) > max(windows.PIECE // self.keys, self.depth + self.width):
                 axis = next(axis for axis, size in enumerate(rows) if size > 1)
                 return np.concatenate([attend(half) for half in windows.halves(window, axis)], axis)
             arrays = list(map(Operand.read, self.operands, inputs, self._reads(window)))

@@ -26,7 +26,13 @@ ${copies.from_panel(matrices["y"])}
 
 INLINE void add_products(vfloat *tile, int rows, const float *block, int across, const float *row) {
     #pragma GCC unroll 32
-    for (int i = 0; i < rows * VECTORS; i++) tile[i] += block[i / VECTORS * across] * load(row + i % VECTORS * LANES);
+    for (int i = 0; i < rows * VECTORS; i++) {
+        tile[i] += block[i / VECTORS * across] * load(row + i % VECTORS * LANES);
+        % if target.has("neon"):
+            /* Without this, GCC moves so many loads ahead that it spills the sums. */
+            if (i % (2 * VECTORS) == 0) __asm__ volatile("");
+        % endif
+    }
 }
 
 /* Row i of `out` becomes the sum over the steps s of block[i * across + s * along] times row s of `panel`.
@@ -137,7 +143,7 @@ ${dialect.begin("attend")}
     statistics so_far[MOST_PANELS];
     for (ptrdiff_t first_key = 0; first_key < own.end_key; first_key += BLOCK) {
         const int keys = (int)MIN(BLOCK, own.end_key - first_key);
-        queue ahead = {(uintptr_t *)pieces, (uintptr_t *)pieces};
+        queue ahead = {pieces, pieces};
         k_to_block(SIZES, k_block, k + own.k, first_key, keys);
         v_to_block(SIZES, v_block, v + own.v, first_key, keys);
         for (ptrdiff_t panel = 0, query = own.first_query; query < own.end_query; panel++, query += PANEL) {

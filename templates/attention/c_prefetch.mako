@@ -5,10 +5,10 @@
 /* The pieces of memory that will be copied next. The products prefetch one every other step, as they have loads to
  * spare, and so the copies need not wait. */
 enum { PIECE = ${piece_bytes} };
-typedef struct { uintptr_t *next, *end; } queue;
+typedef struct { uint64_t *next, *end; } queue;
 
 INLINE void enqueue(queue *ahead, const void *start, ptrdiff_t runs, ptrdiff_t distance, ptrdiff_t run_bytes) {
-    uintptr_t *end = ahead->end;
+    uint64_t *end = ahead->end;
     for (ptrdiff_t run = 0; run < runs; run++)
         for (ptrdiff_t at = 0; at < run_bytes; at += PIECE) *end++ = (uintptr_t)start + run * distance + at;
     ahead->end = end;
