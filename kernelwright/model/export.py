@@ -98,7 +98,7 @@ def _stage_rows(
 ) -> tuple[list[tuple[int, tuple[int, ...]]], list[Stage]]:
     """The arena's blocks stage by stage, and the stages. No block lies on one of another stage."""
     stack: list[tuple[int, tuple[int, ...]]] = []
-    rows, layer, allocation = [], 0, 1
+    rows, layer, allocation = list[Stage](), 0, 1
     for stage in stages:
         layers = range(layer, layer + len(stage.steps))
         blocks = [row for row in arena.stack.order if arena.lifetimes[row[0]][0] in layers]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from kernelwright.errors import InputError, suggestion
 from kernelwright.ops.size_programs import SizeProgram
-from kernelwright.ops.sizes import Size, substituted, symbols
+from kernelwright.ops.sizes import Size, is_measured, substituted, symbols
 from kernelwright.ops.valid_sizes import Values, values_that_meet
 from kernelwright.tuned.typical_sizes import spread
 from kernelwright.workloads.workload import Workload
@@ -59,7 +59,20 @@ def values_of(network: "Network", shapes: Mapping[str, Shape]) -> Values:
             elif own != length:
                 form = ",".join("any" if isinstance(size, Size) else str(size) for size in inputs[name])
                 raise InputError(f"input {name!r} has the shape {form}, so {shape} cannot be a typical one")
-    return network.symbols | values
+    return network.symbols | values | _measured_values(network, network.symbols | values)
+
+
+def _measured_values(network: "Network", values: Values) -> Values:
+    """Near their typical ones, and valid with these values of the other symbols if there are such."""
+    measured = {name: values[name] for names in network.readouts.values() for name in names}
+    given = {name: value for name, value in values.items() if name not in measured}
+    rules = [
+        rule._replace(value=substituted(rule.value, given), limit=substituted(rule.limit, given))
+        for rule in network.requirements
+        if is_measured(rule.value - rule.limit)
+    ]
+    found = values_that_meet(rules, measured, nearest=True)
+    return found if isinstance(found, dict) else measured
 
 
 def _require_valid(network: "Network", values: Values) -> None:

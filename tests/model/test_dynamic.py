@@ -11,6 +11,7 @@ from kernelwright.gen.target import PROFILES
 from kernelwright.model.export import model_project
 from kernelwright.model.workload import read_model
 from kernelwright.ops.generators import RandomBits
+from tests.support import cli
 from tests.support.exported import SANITIZERS, attempt, make, require_opencl_for_c, succeed, untuned
 from tests.support.models import Builder, assert_agree, expected, onnx, random_inputs, reference_outputs, saved
 
@@ -149,6 +150,14 @@ def test_a_wild_size_is_refused_by_its_node_and_the_model_goes_on(device, tmp_pa
         assert model({"count": np.array([2]), "x": x})["tile0"].tolist() == [0, 1, 2] * 2
     with pytest.raises(kw.InputError, match=r"has shape \(5,\), but .* \(6,\)"):
         model({"count": np.array([2]), "x": x}, out={"tile0": np.empty(5, np.float32)})
+
+
+def test_the_commands_take_a_model_that_reads_its_sizes(tmp_path):
+    path, options = built(tmp_path, lambda net, x: net("Neg", square(net, x))), ("--layout", "nchw")
+    assert "1×~6×~6" in cli.succeed("tune", path, "--typical", "x=4,9", *options, "--trials", 1).out
+    cli.succeed("precompile", path, "--out", tmp_path / "cache")
+    np.save(tmp_path / "x.npy", random_inputs({"x": (2, 8)})["x"])
+    assert "(1, 4, 4)" in cli.succeed("run", path, tmp_path / "x.npy", "--out", tmp_path / "y.npz", "--profile").out
 
 
 def test_tiles_are_refused_by_cause(tmp_path):
