@@ -61,11 +61,16 @@ class Builder:
     def block(self, x: str, inputs: int, outputs: int) -> str:
         return self("Relu", self.norm(self.conv(x, inputs, outputs, 3), outputs))
 
+    @property
+    def opsets(self) -> list[onnx.OperatorSetIdProto]:
+        versions = {"": self.opset} | {node.domain: 1 for node in self.nodes if node.domain}
+        return [helper.make_opsetid(*entry) for entry in versions.items()]
+
     def model(self, *outputs: str) -> onnx.ModelProto:
         ports = [helper.make_empty_tensor_value_info(name) for name in outputs]
         graph = helper.make_graph(self.nodes, "network", self.inputs, ports, self.constants)
-        opsets = [helper.make_opsetid("", self.opset)]
-        model = helper.make_model(graph, opset_imports=opsets, ir_version=helper.find_min_ir_version_for(opsets))
+        version = helper.find_min_ir_version_for(self.opsets, ignore_unknown=True)
+        model = helper.make_model(graph, opset_imports=self.opsets, ir_version=version)
         return onnx.shape_inference.infer_shapes(model)
 
 

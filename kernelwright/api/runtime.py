@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -56,6 +57,7 @@ class Runtime(KernelLoader):
         dtype: Any = "f32",
         layout: str | None = None,
         memory_limit: int | str | None = None,
+        fallback: str | None = None,
     ) -> "Model":
         """Builds the network in an ONNX file. The model serves every size of the dimensions that are open.
 
@@ -64,11 +66,18 @@ class Runtime(KernelLoader):
 
         `dtype` ("f32" or "f16") and `layout` are those inside the network; by default the tables choose the layout.
         An input that needs more than `memory_limit`, in bytes or as text such as "2GB", runs in overlapping tiles.
+        With `fallback="onnxruntime"`, the nodes that kernelwright cannot run go to ONNX Runtime.
         """
         from kernelwright.model.runner import Model
         from kernelwright.model.tiling_load import load_tiled
         from kernelwright.model.workload import read_model
 
+        if fallback is not None:
+            from kernelwright.model.fallback.runner import check_options, load_with_fallback
+
+            check_options(fallback, dtype, layout, memory_limit)
+            load = partial(self.load_model, dtype=dtype, layout=layout)
+            return cast(Model, load_with_fallback(load, self._device, path, shapes, dtype))
         if memory_limit is not None:
             return load_tiled(self, path, shapes, dtype, layout, memory_limit)
         workload = read_model(path, shapes, dtype)

@@ -19,7 +19,7 @@ from kernelwright.backends.cpu_sequence import CpuProgram, CpuSequence, address
 from kernelwright.backends.device import Device, LaunchSequence, Program, Step
 from kernelwright.backends.ports import Ports
 from kernelwright.backends.processor import Processor, identify
-from kernelwright.backends.threads import precompile_runtime
+from kernelwright.backends.threads import Threads, precompile_runtime
 from kernelwright.errors import DeviceError, InputError
 from kernelwright.gen.kernel import ALIGNMENT, Kernel
 from kernelwright.gen.target import Target
@@ -134,3 +134,6 @@ class CpuDevice(Device):
 
     def finish(self) -> None:
         pass
+
+    def release_cores(self) -> None:
+        Threads.pause()

@@ -105,6 +105,9 @@ class Device(ABC):
     def finish(self) -> None:
         """Waits for all launches."""
 
+    def release_cores(self) -> None:  # noqa: B027
+        """Stops the host's threads from spinning for the next launch, because another library needs the cores."""
+
 
 class Step(NamedTuple):
     """One kernel of a sequence, with its buffers by name."""

@@ -53,6 +53,12 @@ class Threads:
             return cls._library
 
     @classmethod
+    def pause(cls) -> None:
+        """After a kernel, OpenMP's threads spin for milliseconds. This ends that; the next kernel starts them again."""
+        if cls.usable and (pause := getattr(cls._library, "omp_pause_resource_all", None)):
+            pause(_OMP_PAUSE_SOFT)
+
+    @classmethod
     def before_fork(cls) -> None:
         """Ends GNU OpenMP's threads, so that parent and child each start new ones. LLVM's OpenMP needs no help."""
         try:

@@ -4,7 +4,6 @@ import statistics
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,10 +11,9 @@ import numpy as np
 import typer
 
 from kernelwright.api.runtime import Runtime
-from kernelwright.backends.cores import available_cores
 from kernelwright.cli import data_files, formatting, options, terminal
 from kernelwright.errors import InputError
-from kernelwright.ops.dtypes import DTYPES, Array, random_array
+from kernelwright.ops.dtypes import DTYPES, Array, dtype_name
 
 if TYPE_CHECKING:
     import onnx
@@ -40,6 +38,7 @@ def check(
     shape: options.ShapeOption = None,
     dtype: options.ModelDtypeOption = "f32",
     layout: options.ModelLayoutOption = None,
+    fallback: options.FallbackOption = None,
     scale: data_files.RangeOption = "0,1",
     mean: data_files.MeanOption = "0",
     std: data_files.StdOption = "1",
@@ -58,19 +57,22 @@ def check(
         given = {name: array.shape for name, array in arrays.items()} | given
     options.existing_tables(tables)
     runtime = Runtime(device, tables=tables, threads=threads)
-    load = partial(runtime.load_model, shapes=given, dtype=dtype)
+    load = partial(runtime.load_model, shapes=given, dtype=dtype, fallback=fallback)
     with terminal.err.status("Building the kernels"):
         network = load(model, layout=layout)
-    arrays = arrays or _random_inputs(network, wanted)
+    arrays = arrays or _made_up_inputs(network, wanted)
     results = network(arrays)
     terminal.say(f"{model.name} runs on {runtime._device.hardware}, as {len(network.problems)} kernels.")
+    for layer in network.profile(1) if fallback else ():
+        if layer.problem.op == "onnxruntime":
+            terminal.say(f"ONNX Runtime runs {layer.problem.name}: {layer.origin}.")
     shapes = ", ".join(f"{name} {'×'.join(map(str, array.shape)) or '(a scalar)'}" for name, array in arrays.items())
     terminal.say(f"Inputs: {shapes or 'none'}{'' if inputs else ', made up'}.")
 
     calls: dict[str, Callable[[], object]] = {"kernelwright": partial(network, arrays)}
     if not (peer := _onnx_runtime(model, arrays, threads)):
         return _show_times(calls)
-    tolerance = _NARROW_TOLERANCE if DTYPES[network._network.dtype].is_narrow else _TOLERANCE
+    tolerance = _NARROW_TOLERANCE if DTYPES[dtype_name(dtype)].is_narrow else _TOLERANCE
     agrees = _show_errors(results, peer(), tolerance)
     _show_times(calls | {"ONNX Runtime": peer})
     if not agrees:
@@ -78,38 +80,25 @@ def check(
         raise typer.Exit(1)
 
 
-def _random_inputs(network: "Model", wanted: Mapping[str, data_files.Wanted]) -> dict[str, Array]:
-    """Floats from 0 to 1, as pictures have them. Wide integers are all 1, which suits an index, a length and a mask."""
-    rng, arrays = np.random.default_rng(0), {}
-    for name, shape, dtype in network._geometry.ports.inputs:
-        is_data = DTYPES[dtype].kind in ("float", "quantized")
-        values = np.abs(random_array(rng, shape, dtype)) if is_data else np.ones(shape)
-        arrays[name] = np.asarray(values, wanted[name].dtype)
-    return arrays
+def _made_up_inputs(network: "Model", wanted: Mapping[str, data_files.Wanted]) -> dict[str, Array]:
+    from kernelwright.model.comparison import made_up_input
 
-
-def _session(source: Path | bytes, threads: int | None) -> Any:
-    import onnxruntime
-
-    settings = onnxruntime.SessionOptions()
-    settings.intra_op_num_threads, settings.log_severity_level = threads or available_cores(), 4
-    return onnxruntime.InferenceSession(source, settings, providers=["CPUExecutionProvider"])
-
-
-def _outputs(session: Any, arrays: Mapping[str, Array]) -> dict[str, Any]:
-    return dict(zip((port.name for port in session.get_outputs()), session.run(None, arrays), strict=True))
+    rng = np.random.default_rng(0)
+    return {name: made_up_input(rng, shape, wanted[name].dtype) for name, shape in network._footprint.inputs.items()}
 
 
 def _onnx_runtime(path: Path, arrays: Mapping[str, Array], threads: int | None) -> Callable[[], Any] | None:
     """A call of the model in ONNX Runtime, if that is installed and runs it."""
-    if not find_spec("onnxruntime"):
-        terminal.notice("to compare the results and the time, install ONNX Runtime: pip install onnxruntime")
+    from kernelwright.model import onnx_runtime
+
+    if not onnx_runtime.is_installed():
+        terminal.notice(f"to compare the results and the time, {onnx_runtime.ADVICE}")
         return None
     try:
-        call = partial(_outputs, _session(path, threads), arrays)
+        call = partial(onnx_runtime.Session(path, threads, shares_cores=False), arrays)
         call()
-    except Exception as error:  # its errors have no base class of their own
-        terminal.notice(f"there is nothing to compare with, because ONNX Runtime cannot run this: {error}")
+    except InputError as error:
+        terminal.notice(f"there is nothing to compare with. {error}")
         return None
     return call
 
@@ -133,13 +122,11 @@ def _show_departure(
 ) -> None:
     from kernelwright.model.comparison import first_departure
     from kernelwright.model.onnx_file import node_label
-
-    def theirs(cut: "onnx.ModelProto") -> dict[str, Any]:
-        return _outputs(_session(cut.SerializeToString(), threads), arrays)
+    from kernelwright.model.onnx_runtime import Session
 
     try:
         with terminal.err.status("Looking for the first layer that departs"):
-            found = first_departure(model, ours, theirs, tolerance)
+            found = first_departure(model, ours, lambda cut: Session(cut, threads)(arrays), tolerance)
     except InputError as error:
         return terminal.notice(f"the first layer that departs cannot be found: {error}")
     if found:

@@ -74,9 +74,8 @@ def wanted_inputs(model: "onnx.ModelProto", given: Mapping[str, Sequence[int | N
 
     wanted = {}
     for value in onnx_file.graph_inputs(model.graph):
-        sizes = onnx_file.dimensions(value.type)
-        declared = [size if isinstance(size, int) and size else None for size in sizes] if sizes else None
-        wanted[value.name] = Wanted(given.get(value.name, declared), onnx_file.numpy_dtype(value), value.name in given)
+        shape = given.get(value.name, onnx_file.declared_shape(value))
+        wanted[value.name] = Wanted(shape, onnx_file.numpy_dtype(value), value.name in given)
     return wanted
 
 

@@ -48,6 +48,11 @@ def in_layout(work: Workload, layout: str, only: Sequence[str] | None) -> Worklo
     return dataclasses.replace(work, problems=work.model.problems(layout)).only(only or ())
 
 
+def parts_in_best_layouts(work: Workload, only: Sequence[str] | None, runtime: Runtime) -> Workload:
+    problems = [problem for part in work.parts for problem in part.problems(part.best_layout(runtime._lookup))]
+    return dataclasses.replace(work, problems=problems).only(only or ())
+
+
 class ModelTuning:
     """The steps before and after the tuning of a model's layers on this machine. It runs at `size`, if it is open."""
 

@@ -46,6 +46,10 @@ ModelDtypeOption = Annotated[str, typer.Option("--dtype", metavar="f32|f16", hel
 ModelLayoutOption = Annotated[
     str | None, typer.Option("--layout", metavar="nchw|nhwc", help="Inside the network; by default the faster.")
 ]
+FallbackOption = Annotated[
+    str | None,
+    typer.Option("--fallback", metavar="onnxruntime", help="The engine for a model's nodes that kernelwright lacks."),
+]
 OnlyOption = Annotated[
     list[str] | None,
     typer.Option("--only", metavar="NAME", help="Only problems of this name or operator. Takes * and ?; repeatable."),
@@ -113,9 +117,12 @@ def open_workload(
     dtype: str | None = None,
     only: Sequence[str] | None = None,
     shape: Sequence[str] | None = None,
+    fallback: str | None = None,
 ) -> Workload:
     """Reads the workload, applies the options to it and prints its notices."""
-    workload = read_workload(source, layout=layout, dtype=dtype, only=only or (), shapes=parse_shapes(shape))
+    workload = read_workload(
+        source, layout=layout, dtype=dtype, only=only or (), shapes=parse_shapes(shape), fallback=fallback
+    )
     for text in workload.notices:
         terminal.notice(text)
     return workload

@@ -46,6 +46,7 @@ def run(
         str | None, typer.Option(metavar="SIZE", help="Such as 2GB. An input that needs more runs in tiles.")
     ] = None,
     profile: Annotated[bool, typer.Option("--profile", help="Also time each layer, for here and the report.")] = False,
+    fallback: options.FallbackOption = None,
     pick: Annotated[
         str | None, typer.Option(metavar="NAME", help="The output to write; by default all, or else the first.")
     ] = None,
@@ -87,7 +88,7 @@ def run(
             )
     options.existing_tables(tables)
     limit = None if memory_limit is None else parse_bytes("--memory-limit", memory_limit)
-    model_for = _loader(Runtime(device, tables=tables, threads=threads), model, given, dtype, layout, limit)
+    model_for = _loader(Runtime(device, tables=tables, threads=threads), model, given, dtype, layout, limit, fallback)
     one_file = not any(path.is_dir() for path in files.values())
 
     def call(path: Path) -> "Model":
@@ -100,7 +101,8 @@ def run(
         written = data_files.write(path, results if pick is None else {pick: results[pick]}, sample, pictures)
         if one_file:
             terminal.say(f"Wrote {', '.join(f'{name} {array.shape}' for name, array in written.items())} to {path}")
-        _note_non_finite(network, sample.arrays, results)
+        if fallback is None:
+            _note_non_finite(network, sample.arrays, results)
         return network
 
     network = call(*calls) if one_file else _call_each(call, list(calls))
@@ -157,6 +159,7 @@ def _loader(
     dtype: str,
     layout: str | None,
     limit: int | None,
+    fallback: str | None,
 ) -> Callable[[Mapping[str, tuple[int, ...]]], "Model"]:
     """A function from the inputs' shapes to a model. It keeps the last one for as long as that takes them."""
     last: Model | None = None
@@ -164,10 +167,17 @@ def _loader(
     def model_for(shapes: Mapping[str, tuple[int, ...]]) -> "Model":
         nonlocal last
         if last is None or not all(data_files.fits(shapes[name], sizes) for name, sizes in last.inputs.items()):
-            if limit is None:
+            if limit is None and fallback is None:
                 last = _load(runtime, path, given, shapes, dtype, layout)
             else:
-                last = runtime.load_model(path, {**shapes, **given}, dtype=dtype, layout=layout, memory_limit=limit)
+                last = runtime.load_model(
+                    path,
+                    {**shapes, **given} if limit else given,
+                    dtype=dtype,
+                    layout=layout,
+                    memory_limit=limit,
+                    fallback=fallback,
+                )
         return last
 
     return model_for

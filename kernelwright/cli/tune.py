@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import rich.progress
 import typer
 
+from kernelwright.api.runtime import Runtime
 from kernelwright.backends import backend_for, open_device
 from kernelwright.cli import INTERRUPTED, formatting, models, options, terminal
 from kernelwright.cli.summary import summarize
@@ -45,11 +46,12 @@ def tune(
     threads: options.ThreadsOption = None,
     tables: options.TablesOption = None,
     cluster: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Tune on a Dask scheduler's workers.")] = None,
+    fallback: options.FallbackOption = None,
 ) -> None:
     """Find each problem's fastest variant and store it. The same command resumes an interrupted run."""
     seconds = None if budget is None else parse_duration(budget)
     Effort.of(seconds, trials, preset)  # refuses bad options before a model is built
-    work = options.open_workload(workload, layout, dtype, only, shape)
+    work = options.open_workload(workload, layout, dtype, only, shape, fallback)
     sizes = tuning_sizes(work, options.parse_typical(typical))
     from kernelwright.cli import generated_folder
     from kernelwright.tuner.search_space import problem_of
@@ -62,6 +64,8 @@ def tune(
         whole = models.ModelTuning(device, threads, tables_folder(tables), sizes[len(sizes) // 2] if sizes else {})
     if whole and not layout:
         work, seconds = whole.choose_layout(work, only, seconds)
+    if work.parts and not (layout or cluster):
+        work = models.parts_in_best_layouts(work, only, Runtime(device, tables=tables, threads=threads))
     problems: Sequence[Any] = work.problems
     if work.target:
         target = None if cluster else open_device(device, threads=threads).target

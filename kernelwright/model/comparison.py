@@ -2,14 +2,14 @@
 
 import bisect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import onnx
 
 from kernelwright.model import onnx_file
-from kernelwright.ops.dtypes import Array
+from kernelwright.ops.dtypes import Array, Rng
 
 # Runs a model on the inputs that are being compared, and gives its outputs by name.
 Engine: TypeAlias = Callable[[onnx.ModelProto], Mapping[str, Any]]
@@ -22,6 +22,13 @@ _LEAST_SCALE = 1e-3
 class Departure(NamedTuple):
     node: onnx.NodeProto
     error: float
+
+
+def made_up_input(rng: Rng, shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
+    """Floats from 0 to 1 and any bytes, as pictures have them. Other integers are 1: an index, a length or a mask."""
+    if dtype.kind == "f" or dtype == np.uint8:
+        return np.asarray(rng.random(shape) * (1 if dtype.kind == "f" else 256), dtype)
+    return np.ones(shape, dtype)
 
 
 def relative_error(result: Array, expected: Array) -> float:
@@ -52,20 +59,12 @@ def first_departure(model: onnx.ModelProto, ours: Engine, theirs: Engine, tolera
 
     def departs(last: int) -> bool:
         alive = [name for node in nodes[: last + 1] for name in node.output if last_read.get(name, 0) > last]
-        expected = theirs(_with_outputs(model, alive))
+        expected = theirs(onnx_file.with_outputs(model, alive))
         # Sequences and empty tensors cannot be outputs of ours.
         names = [name for name in alive if isinstance(expected[name], np.ndarray) and expected[name].size]
-        results = ours(_with_outputs(model, names)) if names else {}
+        results = ours(onnx_file.with_outputs(model, names)) if names else {}
         errors[last] = max((relative_error(results[name], expected[name]) for name in names), default=0)
         return errors[last] > tolerance
 
     first = bisect.bisect_left(range(len(nodes)), True, key=departs)
     return Departure(nodes[first], errors[first]) if first < len(nodes) else None
-
-
-def _with_outputs(model: onnx.ModelProto, names: list[str]) -> onnx.ModelProto:
-    cut = onnx.ModelProto()
-    cut.CopyFrom(model)
-    del cut.graph.output[:]
-    cut.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, names))
-    return cut

@@ -208,9 +208,28 @@ def numpy_dtype(value: onnx.ValueInfoProto) -> np.dtype[Any]:
 def input_shapes(source: ModelSource, shapes: Any) -> dict[str, Shape]:
     """The `resolved_shape` of each input."""
     graph = read_file(source).graph
-    inputs, inner = graph_inputs(graph), (name for node in graph.node for name in node.output)
-    given = checked_shapes({} if shapes is None else shapes, (value.name for value in inputs), inner)
-    return {value.name: resolved_shape(value.name, value.type, given.get(value.name)) for value in inputs}
+    given = given_shapes(graph, shapes)
+    return {value.name: resolved_shape(value.name, value.type, given.get(value.name)) for value in graph_inputs(graph)}
+
+
+def given_shapes(graph: onnx.GraphProto, shapes: Any) -> dict[str, Shape]:
+    inner = (name for node in graph.node for name in node.output)
+    return checked_shapes({} if shapes is None else shapes, (value.name for value in graph_inputs(graph)), inner)
+
+
+def declared_shape(value: onnx.ValueInfoProto) -> tuple[int | None, ...] | None:
+    """With None for an open dimension. None if not even the rank is known."""
+    sizes = dimensions(value.type)
+    return None if sizes is None else tuple(size if isinstance(size, int) and size else None for size in sizes)
+
+
+def with_outputs(model: onnx.ModelProto, names: Iterable[str]) -> onnx.ModelProto:
+    """A copy that gives these tensors instead."""
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    del copy.graph.output[:]
+    copy.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, names))
+    return copy
 
 
 def opset(model: onnx.ModelProto) -> int:
@@ -220,6 +239,11 @@ def opset(model: onnx.ModelProto) -> int:
 def node_label(node: onnx.NodeProto) -> str:
     """Many exporters give nodes no name."""
     return str(node.name or next(iter(node.output), node.op_type))
+
+
+def node_key(node: onnx.NodeProto) -> str:
+    """Unlike its name, its first output is unique."""
+    return str(next(filter(None, node.output), ""))
 
 
 def tensors_read(node: onnx.NodeProto) -> Iterator[str]:

@@ -89,6 +89,9 @@ class Imported(NamedTuple):
     faults: list[str]  # what is wrong with the inputs, the outputs and the nodes: a line for each cause
     blocked: list[str]  # nodes that are not at fault, but that a fault keeps from running
     open_inputs: list[str]  # those of the faults that other shapes would mend
+    left_out: dict[str, str]  # each node's cause, by its key; empty for one that is not at fault itself
+    known: set[str]  # the tensors that are constants, or computed from open sizes
+    types: dict[str, onnx.TypeProto]
 
 
 def import_model(source: onnx_file.ModelSource, shapes: Any = None, override: bool = False) -> Imported:
@@ -119,7 +122,8 @@ def import_model(source: onnx_file.ModelSource, shapes: Any = None, override: bo
     faults = importer.faults + onnx_refusals.by_cause(importer.refused)
     open_inputs = importer.open_inputs + onnx_refusals.by_cause(importer.undecided)
     blocked = onnx_refusals.consequences(importer.blocked, importer.dependent)
-    return Imported(importer.graph, faults, blocked, open_inputs)
+    known = {name for name in importer.types if importer._known(name) is not None}
+    return Imported(importer.graph, faults, blocked, open_inputs, importer.left_out, known, importer.types)
 
 
 class _Importer(Tensors):
@@ -134,6 +138,7 @@ class _Importer(Tensors):
         self.cut: set[str] = set()  # the outputs of all nodes that are left out
         self.blocked: list[tuple[onnx.NodeProto, str]] = []  # each with the tensor whose shape it lacks
         self.converted: dict[tuple[Any, ...], str] = {}  # the output of the first node with each `_repeat_key`
+        self.left_out: dict[str, str] = {}  # as in Imported
         self.declared = {value.name: value.type for value in model.graph.value_info}
 
         self._walk(model.graph)
@@ -159,6 +164,7 @@ class _Importer(Tensors):
 
     def _walk(self, graph: onnx.GraphProto) -> None:
         for node in onnx_file.nodes_to_import(graph):
+            refusals, cuts = len(self.refused), len(self.cut)
             try:
                 self._visit(node, self.opset)
             except UnknownShapeError as error:
@@ -173,6 +179,8 @@ class _Importer(Tensors):
                 else:
                     self.refused.append((node, readable(str(error))))
                 self._cut_out(node)
+            if len(self.cut) > cuts:  # also for a node within its branch
+                self.left_out[onnx_file.node_key(node)] = "".join(cause for _, cause in self.refused[refusals:][:1])
             if self.cut and (node.op_type in ("Shape", "Size") or self._would_fold(node)):
                 self.unfolded.update(name for name in node.output if self._known(name) is None)
 

@@ -14,8 +14,9 @@ _LAYERS = {*onnx_layers.CONVERTERS, *onnx_products.CONVERTERS}
 _PARTICULARS = re.compile(r"'[^']*'|\([^()]*\)|\[[^][]*\]|-?\b\d[\d.,e+-]*")
 
 
-def refusal(source: onnx_file.ModelSource, faults: Sequence[str]) -> InputError:
-    return InputError("\n  ".join([f"cannot load {onnx_file.source_name(source)}:", *faults]))
+def refusal(source: onnx_file.ModelSource, faults: Sequence[str], offers_fallback: bool = False) -> InputError:
+    offer = ' without a fallback (fallback="onnxruntime", or --fallback onnxruntime)' if offers_fallback else ""
+    return InputError("\n  ".join([f"cannot load {onnx_file.source_name(source)}{offer}:", *faults]))
 
 
 def _title(node: onnx.NodeProto, count: int = 1) -> str:

@@ -38,15 +38,15 @@ class Profile(pydantic.BaseModel):
             ProfiledLayer(name=p.name, problem=p.to_dict(), variant=str(variant), origin=origin, seconds=seconds)
             for p, variant, origin, seconds in model.profile(repeats)
         ]
-        geometry = model._geometry
+        footprint = model._footprint
         return cls(
             model=name,
             device=str(model._device.hardware),
-            inputs={tensor.name: list(tensor.shape) for tensor in geometry.ports.inputs},
-            dtype=model._network.dtype,
+            inputs={name: list(shape) for name, shape in footprint.inputs.items()},
+            dtype=footprint.dtype,
             layout=model.layout,
-            arena_bytes=sum(stage.geometry.arena_bytes for stage in model._stages),
-            peak_bytes=model._peak_bytes,
+            arena_bytes=footprint.arena_bytes,
+            peak_bytes=footprint.peak_bytes,
             layers=layers,
         )
 

@@ -1,7 +1,7 @@
 """A whole network built on a device."""
 
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -32,6 +32,15 @@ class LayerTime(NamedTuple):
     seconds: float
 
 
+class Footprint(NamedTuple):
+    """A model at one size."""
+
+    inputs: dict[str, tuple[int, ...]]
+    dtype: str
+    arena_bytes: int
+    peak_bytes: int  # the most that is alive at once
+
+
 class Model:
     """A network with its kernels built, its weights packed and its memory planned. Made by `Runtime.load_model`.
 
@@ -42,6 +51,9 @@ class Model:
     def __init__(self, loader: KernelLoader, network: Network) -> None:
         self._network, self._device = network, loader._device
         self._ports = Ports([network.buffers[i] for i in network.inputs], [network.buffers[i] for i in network.outputs])
+        self._input_names, self._output_names = (
+            [t.name for t in ts] for ts in (self._ports.inputs, self._ports.outputs)
+        )
         distinct = list(dict.fromkeys(network.problems))
         with ThreadPoolExecutor(available_cores()) as pool:  # compilers run outside the GIL
             built = dict(zip(distinct, pool.map(loader._programs, distinct), strict=True))
@@ -99,13 +111,13 @@ class Model:
         geometry, arrays = self._checked(inputs)
         outputs = self._ports.outputs
         run = (self._relay or self._sequence).run
-        results = run(geometry, arrays, None if out is None else in_order("output", out, outputs))
+        results = run(geometry, arrays, None if out is None else in_order("output", out, self._output_names))
         named = {tensor.name: result for tensor, result in zip(outputs, results, strict=True)}
         return self._network.as_in_file(named) if out is None else named
 
     def _checked(self, inputs: Mapping[str, Any]) -> tuple[Geometry, list[Any]]:
         """The geometry for the caller's inputs, and those in their order and in the network's dtypes."""
-        given = in_order("input", inputs, self._ports.inputs)
+        given = in_order("input", inputs, self._input_names)
         geometry = self._fixed or self._sizer.for_arrays(given)
         return geometry, [self._input(geometry, *pair) for pair in zip(geometry.ports.inputs, given, strict=True)]
 
@@ -142,6 +154,12 @@ class Model:
         """Sets the symbols' values for `profile`."""
         for stage in self._stages:
             stage.sequence.resize(stage.sizer.for_values(values))
+
+    @property
+    def _footprint(self) -> Footprint:
+        inputs = {tensor.name: tensor.shape for tensor in self._geometry.ports.inputs}
+        arena_bytes = sum(stage.geometry.arena_bytes for stage in self._stages)
+        return Footprint(inputs, self._network.dtype, arena_bytes, self._peak_bytes)
 
     def profile(self, repeats: int = 10) -> list[LayerTime]:
         """Each kernel's median time over runs of the whole network on random data, in the order of running.
@@ -201,10 +219,9 @@ def _at_sizes(problem: MaxUnpool, *values: tuple[str, int]) -> MaxUnpool:
     return problem.at_sizes(dict(values))
 
 
-def in_order(role: str, given: Any, tensors: Sequence[Tensor]) -> list[Any]:
-    names = [tensor.name for tensor in tensors]
+def in_order(role: str, given: Any, names: Collection[str]) -> list[Any]:
     if not isinstance(given, Mapping):
-        raise InputError(f"the {role}s must be a dict with the keys {names}, not {type(given).__name__}")
+        raise InputError(f"the {role}s must be a dict with the keys {list(names)}, not {type(given).__name__}")
     for name in given:
         if name not in names:
             raise InputError(f"the model has no {role} {name!r}; {suggestion(name, names)}")

@@ -89,7 +89,7 @@ class TiledModel(Model):
 
     def _grid_for(self, inputs: Mapping[str, Any]) -> Grid | None:
         """Checks the inputs' shapes, and makes room for the call. None stands for one piece."""
-        arrays = in_order("input", inputs, self._ports.inputs)
+        arrays = in_order("input", inputs, self._input_names)
         for (name, shape), array in zip(self._shapes.items(), arrays, strict=True):
             check_shape(f"input {name!r}", array, shape)
         grid, geometry = self._grid(*self._sizer.values(arrays).items())
@@ -169,7 +169,7 @@ class TiledModel(Model):
         if out is None:
             return self._network.as_in_file(_empty(ports.outputs))
         results: dict[str, Array] = {}
-        for tensor, array in zip(ports.outputs, in_order("output", out, ports.outputs), strict=True):
+        for tensor, array in zip(ports.outputs, in_order("output", out, self._output_names), strict=True):
             ports.check_host_output(tensor, array)
             for name, other in (*inputs.items(), *results.items()):
                 if np.may_share_memory(array, other):

@@ -82,6 +82,10 @@ class ModelWorkload:
         return min(LAYOUTS, key=lambda layout: sum(seconds(problem) * n for problem, n in own[layout].items()))
 
 
+def model_dtype(given: Any) -> str:
+    return fields.choice("a model's dtype", dtype_name("f32" if given is None else given), FLOATS)
+
+
 def read_model(
     source: ModelSource,
     shapes: Any = None,
@@ -94,12 +98,12 @@ def read_model(
 
     With `override`, `shapes` replaces the inputs' shapes in the file.
     """
-    dtype = fields.choice("a model's dtype", dtype_name("f32" if dtype is None else dtype), FLOATS)
-    graph, faults, blocked, open_inputs = import_model(source, shapes, override)
+    dtype = model_dtype(dtype)
+    graph, faults, blocked, open_inputs, left_out, *_ = import_model(source, shapes, override)
     if partial and open_inputs:
         raise refusal(source, open_inputs)
     if (faults or blocked) and not (partial and graph.nodes):
-        raise refusal(source, faults or blocked)
+        raise refusal(source, faults or blocked, offers_fallback=bool(left_out) and not partial)
     recognize_norms(graph)
     recognize_attention(graph)
     recognize_unpooling(graph)

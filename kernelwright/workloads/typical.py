@@ -22,6 +22,10 @@ def tuning_sizes(work: Workload, typical: Mapping[str, Sequence[Shape]]) -> Sequ
 
     `typical` has shapes by the names of a model's inputs. The inputs' first shapes make one size, and so on.
     """
+    if typical and work.parts:
+        raise InputError(
+            "--typical cannot give the sizes after a node of the fallback's; fix them with --shape instead"
+        )
     if work.model is None:
         if typical:
             advice = "give it to `generate`" if work.target else "these problems have their own `input`"

@@ -26,6 +26,7 @@ class Workload:
     scripts: Sequence[Path] = ()  # the Python files that define the user's own kernels
     model: Any = None  # of an ONNX file
     layouts: Sequence[str] = ()  # those of the model's networks whose layers are the problems
+    parts: Sequence[Any] = ()  # in place of `model`, where a fallback runs the nodes between them
     # The rest is only for a generated folder.
     target: Target | None = None  # what its sources were made for
     kernels: Mapping[Problem, Sequence[Kernel]] = field(default_factory=dict)  # the default first

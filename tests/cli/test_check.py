@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from kernelwright.cli import check
-from kernelwright.model import onnx_formulas
+from kernelwright.model import onnx_formulas, onnx_runtime
 from tests.support.cli import run, succeed
 from tests.support.models import Builder, saved
 
@@ -51,7 +51,7 @@ def test_a_model_that_cannot_run_is_refused_by_cause(tmp_path):
 
 
 def test_without_onnx_runtime_it_gives_our_time_alone(path, monkeypatch):
-    monkeypatch.setattr(check, "find_spec", lambda name: None)
+    monkeypatch.setattr(onnx_runtime, "is_installed", lambda: False)
     outcome = succeed("check", path)
     assert "pip install onnxruntime" in outcome.err and outcome.out.endswith("s in kernelwright.\n")
 

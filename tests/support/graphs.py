@@ -132,8 +132,7 @@ class RandomGraph(Builder):
             helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(self.value(n).dtype), None) for n in read
         ]
         alone = helper.make_graph([node], "node", given, list(map(helper.make_empty_tensor_value_info, outputs)))
-        opsets = [helper.make_opsetid("", self.opset)]
-        engine = session(helper.make_model(alone, opset_imports=opsets, ir_version=10).SerializeToString())
+        engine = session(helper.make_model(alone, opset_imports=self.opsets, ir_version=10).SerializeToString())
         results = [engine.run(None, {n: self.runs[n][run] for n in read}) for run in range(1 + ROUNDED_RUNS)]
         for name, values in zip(outputs, zip(*results, strict=True), strict=True):
             need(0 < values[0].size <= LARGEST_TENSOR)
