@@ -52,11 +52,11 @@ def _hoisted(graph: Graph, node: Pointwise, routes: dict[str, Route], born: dict
     if not (route and all(graph.same_shape(x, result) for x in tensors)):
         return []
     constants = {x: _for_channels(graph, graph.constants[x], route) for x in node.inputs if x not in tensors}
-    if any(value is None for value in constants.values()):
-        return []
     nodes: list[Node] = []
     moved = {x: _way_back(graph, x, route, routes, nodes) for x in dict.fromkeys(tensors)}
     for x, value in constants.items():
+        if value is None:
+            return []
         moved[x] = graph.new_tensor(x, np.shape(value), graph.dtypes[x])
         graph.constants[moved[x]] = value
     dtype = graph.dtype_of(node)

@@ -1,7 +1,7 @@
 """ONNX Runtime on the CPU: the fallback, and what `check` compares with."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
@@ -28,6 +28,10 @@ def _failing_as(summary: str) -> Iterator[None]:
         raise InputError(f"ONNX Runtime cannot {summary}: {' '.join(str(error).split())}") from error
 
 
+def _shapes(ports: Iterable[Any]) -> dict[str, tuple[int | None, ...]]:
+    return {port.name: tuple(size if isinstance(size, int) else None for size in port.shape or ()) for port in ports}
+
+
 class Session:
     """If it `shares_cores`, its threads spin only within a call. After it they would take the cores from ours."""
 
@@ -43,10 +47,7 @@ class Session:
             else:
                 given = source.SerializeToString() if isinstance(source, onnx.ModelProto) else bytes(source)
             self._session = onnxruntime.InferenceSession(given, options, providers=["CPUExecutionProvider"])
-        self.inputs, self.outputs = (
-            {port.name: tuple(size if isinstance(size, int) else None for size in port.shape or ()) for port in ports}
-            for ports in (self._session.get_inputs(), self._session.get_outputs())
-        )
+        self.inputs, self.outputs = _shapes(self._session.get_inputs()), _shapes(self._session.get_outputs())
 
     def __call__(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         with _failing_as("run it"):

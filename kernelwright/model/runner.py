@@ -20,15 +20,14 @@ from kernelwright.ops import MaxUnpool, Problem, Tensor, fields
 from kernelwright.ops.dtypes import DTYPES, Array, converted, is_finite, random_input
 from kernelwright.runtime import KernelLoader
 from kernelwright.runtime.sizer import open_shape
-from kernelwright.tuned.lookup import Origin
 
 
 class LayerTime(NamedTuple):
     """One kernel of a model. The problem's name lists the ONNX nodes that the kernel computes."""
 
-    problem: Problem
+    problem: Any  # a Problem, or the ForeignNodes of a part that a fallback runs
     variant: Variant
-    origin: Origin
+    origin: str  # an Origin, or why the fallback runs it
     seconds: float
 
 
@@ -51,9 +50,8 @@ class Model:
     def __init__(self, loader: KernelLoader, network: Network) -> None:
         self._network, self._device = network, loader._device
         self._ports = Ports([network.buffers[i] for i in network.inputs], [network.buffers[i] for i in network.outputs])
-        self._input_names, self._output_names = (
-            [t.name for t in ts] for ts in (self._ports.inputs, self._ports.outputs)
-        )
+        self._input_names = [tensor.name for tensor in self._ports.inputs]
+        self._output_names = [tensor.name for tensor in self._ports.outputs]
         distinct = list(dict.fromkeys(network.problems))
         with ThreadPoolExecutor(available_cores()) as pool:  # compilers run outside the GIL
             built = dict(zip(distinct, pool.map(loader._programs, distinct), strict=True))

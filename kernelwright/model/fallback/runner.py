@@ -61,9 +61,8 @@ class _Part:
         self, source: ModelSource, device: Device, model: Model | None, causes: Mapping[str, Sequence[str]]
     ) -> None:
         self._source, self._device, self.model, self._causes = source, device, model, causes
-        self.inputs, self.outputs = (
-            (model.inputs, model.outputs) if model else (self._session.inputs, self._session.outputs)
-        )
+        engine = model or self._session
+        self.inputs, self.outputs = engine.inputs, engine.outputs
         self._refusal = ""  # of the last call, by our model
 
     @cached_property
