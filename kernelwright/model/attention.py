@@ -7,6 +7,7 @@ Softmax's axis decides.
 
 import math
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +27,7 @@ from kernelwright.model.graph import (
     View,
 )
 from kernelwright.ops.attention import MAX_HEAD
+from kernelwright.ops.dtypes import Array
 from kernelwright.ops.fields import shortest_decimal
 from kernelwright.ops.formula import Formula, Step
 from kernelwright.ops.problem import MAX_ELEMENTS
@@ -33,6 +35,8 @@ from kernelwright.ops.sizes import Size
 
 # Keeps a kernel's arguments and code within bounds.
 MAX_STEPS = 12
+# The element-wise steps before a bias or a mask that are searched for a repetition.
+MAX_MASK_STEPS = 6
 
 
 class _ScoreStep(NamedTuple):
@@ -49,9 +53,17 @@ def recognize_attention(graph: Graph) -> None:
             with suppress(MismatchError):
                 match = _Match(finder, node)
                 replacements[match.last] = match.replacement()
-                graph.sizes.lift_limit(math.prod(graph.shapes[node.outputs[0]]), MAX_ELEMENTS)  # of the scores
+                finder.lift_limit(node.outputs[0])
     graph.nodes = [new for node in graph.nodes for new in replacements.get(node, [node])]
     graph.prune()
+
+
+def _value(node: Node, inputs: list[Array]) -> Array:
+    """What an element-wise node gives. A node that only moves its input gives that."""
+    if not isinstance(node, Pointwise):
+        return inputs[0]
+    formula = Formula([Step([node.operator, *(f"input{i}" for i in range(len(inputs))), *node.numbers])])
+    return formula.evaluate(dict(zip(formula.inputs, inputs, strict=True)))
 
 
 class _Finder(AxisTracer):
@@ -60,18 +72,19 @@ class _Finder(AxisTracer):
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph)
         self.producers, self.readers = graph.producers(), graph.readers()
+        # The one value of each tensor whose elements are known to be equal. At open sizes such a constant is a view.
+        constants = (name for name in self.readers if name in graph.constants)
+        self.uniform = {name: x.ravel()[:1] for name in constants if ((x := graph.constants[name]) == x.flat[:1]).all()}
+        for node in graph.nodes:
+            if isinstance(node, Reshape | View | Cast | Pointwise) and self.uniform.keys() >= set(node.inputs):
+                self.uniform[node.outputs[0]] = _value(node, [self.uniform[name] for name in node.inputs])
 
     def number(self, tensor: str) -> float | None:
-        """The value of all its elements, if they are known to have one. At open sizes it is a repeated constant."""
-        if (constant := self.graph.constants.get(tensor)) is not None:
-            return float(constant.flat[0]) if (constant == constant.flat[0]).all() else None
-        match self.producers.get(tensor):
-            case Reshape(inputs=[x]) | View(inputs=[x]) | Cast(inputs=[x]):
-                return self.number(x)
-            case Pointwise(operator="mul", inputs=[x, y]):
-                if (a := self.number(y)) is not None and (b := self.number(x)) is not None:
-                    return a * b
-        return None
+        return float(self.uniform[tensor][0]) if tensor in self.uniform else None
+
+    def lift_limit(self, tensor: str) -> None:
+        """It will not be stored, so it may have any number of elements."""
+        self.graph.sizes.lift_limit(math.prod(self.graph.shapes[tensor]), MAX_ELEMENTS)
 
     def scaled(self, node: Node | None) -> tuple[str, float] | None:
         """(x, k) if the node gives k · x."""
@@ -101,6 +114,30 @@ class _Finder(AxisTracer):
                 else:
                     break
         return x, factor
+
+    def unrepeated(self, x: Indexed, nodes: list[Node], steps: int = MAX_MASK_STEPS) -> Indexed:
+        """The origin of a bias or a mask, without the axes along which it only repeats. It may add to `nodes`.
+
+        Exporters expand a mask to the shape of the scores, and only then compute on it.
+        """
+        x, added = self.origin(x)[0], list[Node]()
+        if not (steps and isinstance(node := self.producers.get(x.tensor), Pointwise)):
+            return x
+        try:
+            groups = self.groups(x)
+            operands = [self.unrepeated(self.operand(name, groups), added, steps - 1) for name in node.inputs]
+        except MismatchError:
+            return x
+        used = joined(operand.axes for operand in operands)
+        axes = [axis for axis in finest(x.axes) if axis in used]
+        if axes == finest(x.axes) or all(operand.tensor in self.graph.constants for operand in operands):
+            return x
+        self.lift_limit(x.tensor)
+        own = [[axis] for axis in axes]
+        inputs = [self.arranged(each, own, added) if self.shape(each.tensor) else each.tensor for each in operands]
+        result = self.graph.new_tensor(x.tensor, tuple(axis.size for axis in axes), self.graph.dtypes[x.tensor])
+        nodes += [*added, replace(node, inputs=inputs, outputs=[result])]
+        return Indexed(result, axes)
 
     def sole_reader(self, tensor: str) -> Node | None:
         readers = set(self.readers[tensor])
@@ -252,7 +289,7 @@ class _Match:
             del self.steps[-1]
         formula, others = self._formula()
         (q, q_factor), (k, k_factor) = (finder.origin(x, scales=True) for x in (self.q, self.k))
-        v, *others = (finder.origin(x)[0] for x in (self.v, *others))
+        v, others = finder.origin(self.v)[0], [finder.unrepeated(x, nodes) for x in others]
 
         batch, queries, keys = [[axis] for axis in finest(self.batch)], [self.queries], [self.keys]
         matrices = [(q, queries, [self.depth]), (k, keys, [self.depth]), (v, keys, [self.width])]
@@ -275,5 +312,5 @@ class _Match:
         ordered = finder.arranged(Indexed(result, joined(own)), [self.result_axes], nodes)
         nodes.append(Reshape(inputs=[ordered], outputs=[output]))
         for node in nodes:
-            node.labels = list(self.labels)
+            node.labels = list(node.labels or self.labels)
         return nodes

@@ -190,6 +190,20 @@ def test_wholly_masked_rows_give_what_the_files_nodes_give(fill, guard, device):
     np.testing.assert_allclose(got, want, atol=1e-5)
 
 
+@pytest.mark.parametrize("is_live", [False, True])
+def test_a_mask_that_is_expanded_before_it_becomes_a_bias_stays_small(is_live):
+    def add_bias(net, scores):
+        signs = net("Gather", "x", 0, axis=2)
+        signs = signs if is_live else net("ConstantOfShape", net("Shape", signs))
+        hidden = net("Less", net("Expand", net("Unsqueeze", signs, [1, 2]), net("Shape", scores)), 0.0)
+        return net("Add", scores, net("Where", hidden, LOWEST, 0.0))
+
+    network = checked(written(eager(add_bias), open_sizes=True))
+    (attention,) = [problem for problem in network.problems if problem.op == "attention"]
+    assert bool(attention.formula) == is_live
+    assert max(buffer.size for buffer in network.at(dict.fromkeys(network.symbols, 500)).buffers) == 500**2 * CHANNELS
+
+
 @pytest.mark.parametrize("profile", ["avx512", "nvidia"])
 @pytest.mark.parametrize("open_sizes", [False, True])
 def test_memory_grows_linearly_with_the_sequence(profile, open_sizes):
