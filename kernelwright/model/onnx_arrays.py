@@ -27,10 +27,11 @@ class _Span(NamedTuple):
     step: int = 1
 
     @classmethod
-    def between(cls, start: Any, end: Any, step: int = 1) -> "_Span":
-        """An open length is not clamped: the node requires it to be positive."""
+    def between(cls, node: Source, start: Any, end: Any, step: int = 1) -> "_Span":
+        """The node requires an open length to be positive, unless it never is or the data decides."""
         length = -((start - end) // step)
-        return cls(start, length if isinstance(length, Size) else max(0, length), step)
+        clamped = is_measured(length) or node.sizes.least(-length) >= 0
+        return cls(start, node.sizes.larger(0, length) if clamped else length, step)
 
 
 def concat(node: Source, x: str) -> str:
@@ -39,8 +40,8 @@ def concat(node: Source, x: str) -> str:
 
 
 def joined(node: Source, tensors: list[str], axis: int) -> str:
-    """Empty ones are left out."""
-    parts = [name for name in tensors if 0 not in node.shape(name)]
+    """Those that have no length along the axis are left out."""
+    parts = [name for name in tensors if node.shape(name)[axis : axis + 1] != (0,)]
     first_part, *others = parts or tensors[:1]
     sizes = list(node.shape(first_part))
     for name in others:
@@ -56,10 +57,11 @@ def joined(node: Source, tensors: list[str], axis: int) -> str:
     return parts[0] if len(parts) == 1 else node.add(Join(axis=axis, inputs=parts), shape)
 
 
-def _add_slice(node: Source, taken: Mapping[int, _Span], output: str = "") -> str:
-    spans = [taken.get(axis, _Span(0, size)) for axis, size in enumerate(node.shape())]
+def _add_slice(node: Source, x: str, taken: Mapping[int, _Span], output: str = "") -> str:
+    spans = [taken.get(axis, _Span(0, size)) for axis, size in enumerate(node.shape(x))]
     steps, starts = tuple(span.step if span.length != 1 else 1 for span in spans), tuple(span.start for span in spans)
-    view = View(axes=tuple(range(len(spans))), steps=steps, starts=starts, outputs=[output] if output else [])
+    view = View(axes=tuple(range(len(spans))), steps=steps, starts=starts, inputs=[x])
+    view.outputs = [output] if output else []
     return node.add(view, tuple(span.length for span in spans))
 
 
@@ -75,14 +77,23 @@ def pad(node: Source, x: str) -> str:
         axis: tuple(pads[i :: len(axes)]) for i, axis in enumerate(axes)
     }
     before, after = (tuple(node.sizes.larger(0, side[end]) for side in sides.values()) for end in (0, 1))
-    kept = {
-        axis: _Span.between(before[axis] - low, shape[axis] + high - after[axis]) for axis, (low, high) in sides.items()
-    }
-    inside = _add_slice(node, kept) if any(node.sizes.least(amount) < 0 for amount in pads) else x
-    if all(amount == 0 for amount in before + after):
-        return inside
-    padded = tuple(map(sum, zip(before, node.shape(inside), after, strict=True)))
-    return node.add(Padding(before=before, after=after, mode=mode, fill=fill, inputs=[inside]), padded)
+    grows, shrinks = any(amount != 0 for amount in before + after), any(node.sizes.least(n) < 0 for n in pads)
+
+    def padded(x: str) -> str:
+        grown = tuple(map(sum, zip(before, node.shape(x), after, strict=True)))
+        return node.add(Padding(before=before, after=after, mode=mode, fill=fill, inputs=[x]), grown) if grows else x
+
+    def cut(x: str) -> str:
+        kept = {
+            axis: _Span.between(node, before[axis] - low, node.shape(x)[axis] + high - after[axis])
+            for axis, (low, high) in sides.items()
+        }
+        return _add_slice(node, x, kept) if shrinks else x
+
+    # Cutting first moves less data. But it may leave nothing to pad, where a constant could still fill the result.
+    left = [shape[axis] + sum(sides[axis]) - before[axis] - after[axis] for axis in sides]
+    may_vanish = any(node.sizes.least(size) < 1 for size in left if is_measured(size) or not isinstance(size, Size))
+    return cut(padded(x)) if mode == "constant" and may_vanish else padded(cut(x))
 
 
 def slice_(node: Source, x: str) -> str:
@@ -99,12 +110,10 @@ def slice_(node: Source, x: str) -> str:
         # Unlike Python, ONNX clamps a start before the front to the first element even when going backwards.
         start, end = larger(0, _position(node, start, size)), _position(node, end, size)
         if step > 0:
-            spans[axis] = _Span.between(start, smaller(end, size), step)
+            spans[axis] = _Span.between(node, start, smaller(end, size), step)
         else:
-            spans[axis] = _Span.between(smaller(start, size - 1), larger(end, -1), step)
-        if is_measured(spans[axis].length):
-            spans[axis] = spans[axis]._replace(length=larger(0, spans[axis].length))
-    return _add_slice(node, spans)
+            spans[axis] = _Span.between(node, smaller(start, size - 1), larger(end, -1), step)
+    return _add_slice(node, x, spans)
 
 
 def _position(node: Source, index: Any, size: Any) -> Any:
@@ -128,7 +137,7 @@ def split(node: Source, x: str) -> str:
     node.require(size, "==", sum(lengths), f"to equal the sum of its parts, axis {axis} of its input")
     for output, end, length in zip(node.outputs, itertools.accumulate(lengths), lengths, strict=True):
         if output:
-            _add_slice(node, {axis: _Span(end - length, length)}, output)
+            _add_slice(node, x, {axis: _Span(end - length, length)}, output)
         else:
             node.require(length, ">=", 0, "the length of each part")
     return node.outputs[0]
@@ -170,6 +179,8 @@ def reshape(node: Source, x: str) -> str:
         wanted = _resolved(node, wanted, bool(keeps_zeros))
     sizes = [shape[i] if size == 0 and i < len(shape) and not keeps_zeros else size for i, size in enumerate(wanted)]
     known = [size for size in sizes if size != -1]
+    if 0 in shape and min(map(node.sizes.least, known), default=0) >= 0 and (0 in sizes or -1 in sizes):
+        return node.reshaped(x, tuple(0 if size == -1 else size for size in sizes))
     if len(known) < len(sizes) - 1 or any(bounds(size)[1] < 1 for size in known):
         raise InputError(f"it cannot turn the shape {shape} into {tuple(wanted)}")
     for size in known:

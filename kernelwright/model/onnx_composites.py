@@ -1,30 +1,13 @@
 """Operators that are too rare for kernels of their own, written as others."""
 
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 import onnx
 
 from kernelwright.errors import InputError
 from kernelwright.model.onnx_expansion import Expander, Expansion
 from kernelwright.ops import fields
-
-
-class _Axis(NamedTuple):
-    """A sliding window along one axis of an image."""
-
-    size: Any
-    taps: int
-    stride: int
-    dilation: int
-    before: int
-    after: int
-
-    @property
-    def windows(self) -> Any:
-        return (self.before + self.size + self.after - (self.taps - 1) * self.dilation - 1) // self.stride + 1
 
 
 def local_response_normalization(node: Expansion) -> str:
@@ -71,16 +54,6 @@ def reverse_sequence(node: Expansion) -> str:
     return node("GatherElements", node.inputs[0], node("Expand", indices, list(shape)), axis=axes[1])
 
 
-def eye_like(node: Expansion) -> str:
-    """Only the shape of its input counts."""
-    if len(node.shape()) != 2:
-        raise InputError(f"its input must be a matrix, not of the shape {node.shape()}")
-    rows, columns = (node("Range", 0, size, 1) for size in node.shape())
-    ones = node("Equal", node("Unsqueeze", node("Add", rows, node.attribute("k", 0)), [1]), columns)
-    to = node.attribute("dtype")
-    return node("Cast", ones, to=to) if to else node("CastLike", ones, node.inputs[0])
-
-
 def _padded(node: Expansion, x: str, axis: int, size: Any) -> str:
     """With zeros at the end of an axis, up to that size."""
     return node("Pad", x, [0, size - node.shape(x)[axis]], "", [axis])
@@ -105,64 +78,33 @@ def _overlap_added(node: Expansion, x: str, stride: int, dilation: int) -> str:
     return node("Reshape", x, [a, b, length * stride, c])
 
 
-def _windows(node: Expansion, image: Sequence[Any], kernel: Sequence[int]) -> list[_Axis]:
-    rank = len(image)
-    strides, dilations = (node.attribute(name) or [1] * rank for name in ("strides", "dilations"))
-    pads = node.attribute("pads") or [0] * 2 * rank
-    if {len(kernel), len(strides), len(dilations), len(pads) / 2} != {rank} or min(*kernel, *strides, *dilations) < 1:
-        raise InputError(f"its window, strides, dilations and pads do not fit the image {tuple(image)}")
-    return list(map(_Axis, image, kernel, strides, dilations, pads[:rank], pads[rank:]))
-
-
 def col2im(node: Expansion) -> str:
     """PyTorch's `fold`, an axis at a time."""
     image, block = node.extents(1, "image_shape") or [], node.integers(2, "block_shape") or []
-    axes = _windows(node, image, block)
+    rank = len(image)
+    strides, dilations = (node.attribute(name) or [1] * rank for name in ("strides", "dilations"))
+    pads = node.attribute("pads") or [0] * 2 * rank
+    if not rank or {len(block), len(strides), len(dilations), len(pads) / 2} != {rank}:
+        raise InputError(f"its block_shape, strides, dilations and pads must fit the {rank} axes of its image_shape")
+    if min(block + strides + dilations) < 1:
+        raise InputError("its block_shape, strides and dilations must be positive")
     if len(node.shape()) != 3 or node.shape()[1] % math.prod(block) != 0:
         raise InputError(f"its input must have the shape (N, C × {math.prod(block)}, blocks), not {node.shape()}")
     x, batch, channels = node.inputs[0], node.shape()[0], node.shape()[1] // math.prod(block)
-    counts = [axis.windows for axis in axes]
+    spare = [image[i] + pads[i] + pads[rank + i] - (block[i] - 1) * dilations[i] - 1 for i in range(rank)]
+    counts = [room // stride + 1 for room, stride in zip(spare, strides, strict=True)]
     node.require(node.shape()[2], "==", math.prod(counts), "to fit image_shape, its number of blocks")
-    for i, axis in enumerate(axes):
+    for i in range(rank):
         between = math.prod(block[i + 1 :]) * math.prod(image[:i])
-        x = node("Reshape", x, [batch * channels, axis.taps, between, counts[i], math.prod(counts[i + 1 :])])
-        x = _overlap_added(node, x, axis.stride, axis.dilation)
-        x = node("Pad", x, [-axis.before, axis.size + axis.before - node.shape(x)[2]], "", [2])
+        x = node("Reshape", x, [batch * channels, block[i], between, counts[i], math.prod(counts[i + 1 :])])
+        x = _overlap_added(node, x, strides[i], dilations[i])
+        x = node("Pad", x, [-pads[i], image[i] + pads[i] - node.shape(x)[2]], "", [2])
     return node("Reshape", x, [batch, channels, *image])
-
-
-def deformable_convolution(node: Expansion) -> str:
-    """A GridSample reads the image for each tap, and a 1×1 convolution weighs those samples."""
-    x, weights, offsets, bias, mask = [*node.inputs, "", ""][:5]
-    if {len(node.shape(name)) for name in (x, weights, offsets)} != {4}:
-        raise InputError(f"its input, weights and offsets must have four axes; its input has the shape {node.shape()}")
-    (batch, channels, *image), (outputs, _, *kernel) = node.shape(), node.shape(1)
-    if list(node.attribute("kernel_shape", kernel)) != kernel:
-        raise InputError(f"kernel_shape differs from the weights' shape {node.shape(1)}")
-    axes, groups = _windows(node, image, kernel), fields.integer("offset_group", node.attribute("offset_group", 1))
-    rows, columns = (axis.windows for axis in axes)
-    taps, floats = math.prod(kernel), {"to": onnx.TensorProto.FLOAT}
-    offsets = node("Reshape", node("Cast", offsets, **floats), [batch * groups, taps, 2, rows, columns])
-    grid = []
-    for i, (axis, tap) in enumerate(zip(axes, np.indices(kernel).reshape(2, taps, 1, 1), strict=True)):
-        starts = node("Cast", node("Range", 0, axis.windows * axis.stride, axis.stride), **floats)
-        centres = node("Add", node("Unsqueeze", starts, [1 - i]), tap * axis.dilation - axis.before + 0.5)
-        places = node("Add", node("Gather", offsets, i, axis=2), centres)
-        size = node("Cast", axis.size, **floats)
-        grid.insert(0, node("Sub", node("Div", node("Mul", places, 2.0), size), 1.0))
-    by_group = node("Reshape", x, [batch * groups, channels // groups, *image])
-    samples = node("GridSample", by_group, node("Reshape", node.stacked(grid, -1), [0, taps * rows, columns, 2]))
-    if mask:
-        samples = node("Mul", samples, node("Reshape", mask, [batch * groups, 1, taps * rows, columns]))
-    samples = node("Reshape", samples, [batch, channels * taps, rows, columns])
-    return node("Conv", samples, node("Reshape", weights, [outputs, -1, 1, 1]), bias, group=node.attribute("group", 1))
 
 
 EXPANDERS: dict[str, Expander] = {
     "CenterCropPad": center_crop_pad,
     "Col2Im": col2im,
-    "DeformConv": deformable_convolution,
-    "EyeLike": eye_like,
     "LRN": local_response_normalization,
     "LpNormalization": lp_normalization,
     "ReverseSequence": reverse_sequence,

@@ -66,7 +66,8 @@ def read_file(source: ModelSource) -> onnx.ModelProto:
     if any(isinstance(name, bytes) for name in _names(model.graph)):  # as protobuf gives what is not UTF-8
         raise InputError(f"{path} is damaged: a name in it is not text")
     last = onnx.defs.onnx_opset_version()
-    if not FIRST_OPSET <= opset(model) <= last:
+    operators = (node.op_type for node in all_nodes(model.graph.node))
+    if opset(model) > last or (opset(model) < FIRST_OPSET and not _alike(operators, opset(model), FIRST_OPSET)):
         upgrade = ", or upgrade the onnx package" if opset(model) > last else ""
         raise InputError(
             f"{path} has opset {opset(model)}, but opsets {FIRST_OPSET} to {last} are supported; "

@@ -219,7 +219,7 @@ class _Importer(Tensors):
         if twice := [name for name in node.output if name in self.types]:
             raise InputError(f"its output {twice[0]!r} is written twice; the file is damaged")
         node.domain, outer = "", self.opset
-        if onnx_opsets.needs_upgrade(node, opset):
+        if onnx_opsets.needs_upgrade(node.op_type, opset):
             opset = onnx_opsets.upgrade(Expansion(node, opset, self, self._visit))
         self.opset = opset
         try:

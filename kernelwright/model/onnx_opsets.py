@@ -1,9 +1,10 @@
 """Outdated versions of operators, brought up to date so that converters and constant folding need not know them.
 
-Opset 11 allows whatever opsets 7 to 10 do, and means the same by it, except as this module says. Two slips of
-PyTorch's exporter, which ONNX's own checks refuse, are mended here too.
+Opset 11 allows whatever opsets 7 to 10 do, and means the same by it, except as this module says. A few nodes that
+ONNX's own checks refuse, though PyTorch writes them or the specification allows them, are mended here too.
 """
 
+import numpy as np
 import onnx
 
 from kernelwright.errors import InputError
@@ -21,22 +22,25 @@ _BECAME_INPUTS = {
 _READ_AS_THEY_ARE = {"BatchNormalization", "Dropout", "If", "Loop", "Resize", "Scan", "Upsample"}
 
 
-def needs_upgrade(node: onnx.NodeProto, opset: int) -> bool:
-    return node.op_type in _MENDERS or (opset < 11 and node.op_type not in _READ_AS_THEY_ARE)
+def needs_upgrade(op: str, opset: int) -> bool:
+    return op in (*_MENDERS, "GroupNormalization") or (opset < 11 and op not in _READ_AS_THEY_ARE)
 
 
 def upgrade(node: Expansion) -> int:
     """Changes the node in place, and returns the opset that it is then of."""
+    if node.op == "GroupNormalization" and 18 <= node.opset < 21:
+        _spread_over_channels(node)
+        return 21
     if node.op in _MENDERS:
-        return _MENDERS[node.op](node)
-    if node.op == "Scatter":
+        _MENDERS[node.op](node)
+    if node.op == "Scatter" and node.opset < 11:
         node.proto.op_type = "ScatterElements"
     since, attributes = _BECAME_INPUTS.get(node.op, (0, ()))
     if node.opset < since:
         _require_inputs(node, 1)
         for attribute in attributes:
             _turn_into_input(node, attribute)
-    return 11
+    return max(node.opset, 11)
 
 
 def _require_inputs(node: Expansion, count: int) -> None:
@@ -55,10 +59,8 @@ def _turn_into_input(node: Expansion, name: str) -> None:
     node.proto.input.append(node.tensors.new_value(value, node.proto.input[0]) if given else "")
 
 
-def _spread_over_channels(node: Expansion) -> int:
+def _spread_over_channels(node: Expansion) -> None:
     """In opsets 18 to 20, a group norm's scale and bias have a value for each group."""
-    if not 18 <= node.opset < 21:
-        return node.opset
     _require_inputs(node, 3)
     groups = fields.integer("num_groups", node.attribute("num_groups"))
     if len(node.shape()) < 2 or not node.shape(1) == node.shape(2) == (groups,):
@@ -66,25 +68,23 @@ def _spread_over_channels(node: Expansion) -> int:
     for position in (1, 2):
         column = node("Unsqueeze", node.inputs[position], [1])
         node.proto.input[position] = node("Reshape", node("Expand", column, [node.shape()[1] // groups]), [-1])
-    return 21
 
 
-def _count_axes_from_the_front(node: Expansion) -> int:
+def _count_axes_from_the_front(node: Expansion) -> None:
     for attribute in node.proto.attribute:
         attribute.ints[:] = [axis + len(attribute.ints) if axis < 0 else axis for axis in attribute.ints]
-    return max(node.opset, 11)
 
 
-def _add_axis_of_parts(node: Expansion) -> int:
+def _add_axis_of_parts(node: Expansion) -> None:
     """A real signal must end in an axis of size 1."""
     if node.has_input(0) and len(node.shape()) == 2:
         node.proto.input[0] = node("Unsqueeze", node.inputs[0], [2])
-    return node.opset
 
 
-# Each changes a node if it needs that, and returns the opset that it is then of.
-_MENDERS = {
-    "GroupNormalization": _spread_over_channels,
-    "STFT": _add_axis_of_parts,
-    "Transpose": _count_axes_from_the_front,
-}
+def _widen_axes(node: Expansion) -> None:
+    """ONNX's shape inference reads them only as int64."""
+    if node.has_input(3) and (axes := node.value(node.inputs[3])) is not None and axes.dtype == np.int32:
+        node.proto.input[3] = node.tensors.new_value(axes.astype(np.int64))
+
+
+_MENDERS = {"Pad": _widen_axes, "STFT": _add_axis_of_parts, "Transpose": _count_axes_from_the_front}

@@ -58,9 +58,10 @@ def max_pool(node: Source, x: str) -> str:
 
 
 def _keeps_batch_and_channels(node: Source, sizes: Sequence[Extent]) -> bool:
-    """False if the output's sizes cannot begin as the input's do. An open batch is required to."""
-    subject = f"{node.title}: to fit the output's shape, the input's batch"
-    return tuple(sizes[1:2]) == node.shape()[1:2] and node.sizes.require(node.shape()[0], "==", sizes[0], subject)
+    """False if the output's sizes cannot begin as the input's do. Open sizes are required to."""
+    subject = f"{node.title}: to fit the output's shape, the input's"
+    pairs = zip(("batch", "channels"), node.shape(), sizes, strict=False)
+    return len(sizes) > 1 and all(node.sizes.require(own, "==", size, f"{subject} {role}") for role, own, size in pairs)
 
 
 def max_unpool(node: Source, x: str) -> str:

@@ -89,17 +89,16 @@ def _rolled_by_nothing(net, x):
     return net("Concat", net("Relu", net("Transpose", front, perm=[0, 1, 2])), back, axis=1)
 
 
+def _assigned_to_nothing(net, x):
+    """`x[:, :, -4:-0] = 1`, as in the masks of a Swin transformer whose windows are not shifted."""
+    places = net("Slice", net("Range", 0, _size(net, x, 2), 1), [-4], [0])
+    updates = net("Expand", 1.0, net("Shape", net("Transpose", net("Slice", x, [-4], [0], [2]))))
+    return net("ScatterND", net("Transpose", x), net("Reshape", places, [-1, 1]), updates)
+
+
 def _folded(net, x):
     image = net("Concat", [3], net("Mul", net("Shape", x, start=2), 2), axis=0)
     return net("Col2Im", x, image, [2, 2], strides=[2, 2], dilations=[1, 3], pads=[0, 1, 0, 1])
-
-
-def _deformed(net, x):
-    image = net("Expand", net("Unsqueeze", x, [2]), [5, 1])
-    window = {"strides": [2, 1], "dilations": [1, 2], "pads": [1, 2, 0, 1]}
-    offsets, mask = (net("Conv", image, net.random(count, 4, 2, 3, spread=0.3), **window) for count in (24, 12))
-    weights, bias = net.random(6, 2, 2, 3), net.random(6)
-    return net("DeformConv", image, weights, offsets, bias, mask, group=2, offset_group=2, **window)
 
 
 def _resized_unless_it_fits(net, x):
@@ -130,7 +129,7 @@ def _squeezed_if_it_can_be(net, x, axis=2):
         _scan,
         _rolled_by_nothing,
         _folded,
-        _deformed,
+        _assigned_to_nothing,
         _resized_unless_it_fits,
         _squeezed_if_it_can_be,
         lambda n, x: n("SequenceAt", n("SplitToSequence", x, axis=1, keepdims=0), 2),
@@ -139,7 +138,6 @@ def _squeezed_if_it_can_be(net, x, axis=2):
         lambda n, x: n("CenterCropPad", x, [10, 3], axes=[2, 1]),
         lambda n, x: n("LpNormalization", n("Relu", x), axis=1),
         lambda n, x: n("ReverseSequence", n("Transpose", x, perm=[2, 1, 0]), [3, 1, 9, 0]),
-        lambda n, x: n("EyeLike", n("Flatten", x, axis=2), k=1),
         lambda n, x: n("STFT", n("Flatten", x), 3, "", 8, onesided=0),
         lambda n, x: n("MeanVarianceNormalization", x, axes=[0, 2]),
         lambda n, x: n("LRN", n("Unsqueeze", x, [2]), size=3, alpha=0.5, beta=0.5),

@@ -110,7 +110,7 @@ def test_open_dimensions_need_shapes_that_fit_the_file(shapes, words, tmp_path):
 
 def test_old_opset_other_dtypes_and_weights_beyond_f16_are_refused(tmp_path):
     old, large = Builder(6), Builder()
-    message = refusal(saved(old.model(old("Relu", old.input(SHAPE))), tmp_path))
+    message = refusal(saved(old.model(old("Add", old.input(SHAPE), "x")), tmp_path))
     assert "opset 6" in message and "version_converter" not in message  # it can change a model's results
     path = saved(large.model(large("Conv", large.input(SHAPE), np.full((1, 4, 1, 1), 1e6))), tmp_path)
     assert "choose from f32, f16" in refusal(path, dtype="u8")
