@@ -32,6 +32,19 @@ def lp_normalization(node: Expansion) -> str:
     return node("Div", x, node("Add", norm, node("CastLike", node("Equal", norm, 0.0), x)))
 
 
+def expm1(node: Expansion) -> str:
+    """As tanh(x / 2) · (exp(x) + 1), which keeps its digits near 0."""
+    x = node.inputs[0]
+    return node("Mul", node("Tanh", node("Mul", x, 0.5)), node("Add", node("Exp", x), 1.0))
+
+
+def log1p(node: Expansion) -> str:
+    """Near 0, where 1 + x would lose the digits of x, it is 2 · atanh(x / (2 + x))."""
+    x = node.inputs[0]
+    near = node("Mul", node("Atanh", node("Div", x, node("Add", x, 2.0))), 2.0)
+    return node("Where", node("Less", node("Abs", x), 0.5), near, node("Log", node("Add", x, 1.0)))
+
+
 def center_crop_pad(node: Expansion) -> str:
     """An odd element is added or removed at the end."""
     axes, sizes = node.axes(node.attribute("axes") or range(len(node.shape()))), node.extents(1, "shape") or []
@@ -105,7 +118,9 @@ def col2im(node: Expansion) -> str:
 EXPANDERS: dict[str, Expander] = {
     "CenterCropPad": center_crop_pad,
     "Col2Im": col2im,
+    "Expm1": expm1,
     "LRN": local_response_normalization,
+    "Log1p": log1p,
     "LpNormalization": lp_normalization,
     "ReverseSequence": reverse_sequence,
 }

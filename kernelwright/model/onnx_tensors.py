@@ -206,7 +206,7 @@ class Tensors:
         elif self._element(name) and not self._dtype(name) and self._known(name) is not None:
             self.faults.append(f"output {name!r} {self._unsupported_type(name)}")
         elif 0 in self.graph.shapes.get(name, ()):
-            self.faults.append(f"output {name!r} is empty, with the shape {self.graph.shapes[name]}")
+            self.faults.append(readable(f"output {name!r} is empty, with the shape {self.graph.shapes[name]}"))
         else:
             self._add_port(self.graph.outputs, name)
 
