@@ -51,10 +51,10 @@ static kw_status grow(struct core *core, size_t allocation, size_t bytes) {
     return KW_OK;
 }
 
-/* An only stage stays as the last reshape recorded it. */
+/* A model that reads no sizes stays as the last reshape recorded it. */
 static kw_status launch(struct core *core, const struct stage *stage, const void *arrays) {
     kw_model *model = (kw_model *)core;
-    if (STAGE_COUNT > 1) record(model, stage);
+    if (ALLOCATION_COUNT > 1) record(model, stage);
     kw_run_sequence(&model->sequence, arrays, core->threads);
     return KW_OK;
 }
