@@ -44,7 +44,7 @@ struct layout;
  * those sizes when a stage has ended, and then lays out the next. */
 struct stage {
     struct span layers, stack, allocations;
-    /* Checks its rules, and sets the ports, blocks and allocations whose sizes it knows first. False if a rule fails. */
+    /* Checks its rules, and sets the ports, blocks and allocations that it sizes. False if a rule fails. */
     bool (*size)(struct sizing *sizing, struct layout *layout);
     size_t readout_count;
     const struct readout *readouts;
@@ -62,6 +62,11 @@ struct network {
 };
 
 extern const struct network kw_internal_network;
+
+/* Whether the model holds that output. The first test shows a compiler that a model with only an arena holds none. */
+static inline bool is_held(size_t output) {
+    return ALLOCATION_COUNT > 1 && output < KW_MODEL_OUTPUTS && kw_internal_network.held_outputs[output];
+}
 
 /* Reads and checks the weights file. The caller frees *payload, even after a failure. */
 kw_status kw_internal_read_weights(const char *path, unsigned char **payload);

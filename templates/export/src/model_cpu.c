@@ -118,7 +118,7 @@ kw_status kw_model_run(kw_model *model, const void *const *inputs, void *const *
     kw_tensor tensors[KW_MODEL_OUTPUTS];
     void *given[KW_MODEL_OUTPUTS], *arrays[PORT_COUNT];
     for (int i = 0; i < KW_MODEL_OUTPUTS; i++) {
-        const bool held = kw_internal_network.held_outputs[i];
+        const bool held = is_held(i);
         if (held && outputs[i]) return KW_ERROR_ARGUMENT;
         tensors[i] = held ? kw_model_outputs[i] : model->core.ports[KW_MODEL_INPUTS + i];
         given[i] = held ? model->allocations[ARENA] : outputs[i];
@@ -134,7 +134,7 @@ kw_status kw_model_run(kw_model *model, const void *const *inputs, void *const *
 }
 
 kw_status kw_model_read_output(kw_model *model, size_t index, void *array) {
-    if (!kw_model_output(model, index) || !kw_internal_network.held_outputs[index]) return KW_ERROR_ARGUMENT;
+    if (!model || !is_held(index)) return KW_ERROR_ARGUMENT;
     const size_t bytes = kw_model_output(model, index)->bytes;
     if (!bytes) return KW_OK;
     if (!array) return KW_ERROR_ARGUMENT;

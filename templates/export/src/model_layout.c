@@ -79,7 +79,7 @@ static void show_ports(struct core *core, bool after_run) {
         core->ports[i].bytes = core->layout.port_bytes[i];
     }
     for (int i = 0; i < KW_MODEL_OUTPUTS && !after_run; i++)
-        if (kw_internal_network.held_outputs[i]) core->ports[KW_MODEL_INPUTS + i] = kw_model_outputs[i];
+        if (is_held(i)) core->ports[KW_MODEL_INPUTS + i] = kw_model_outputs[i];
 }
 
 kw_status kw_internal_reshape(struct core *core, const size_t *const *shapes, char *message, size_t message_size) {

@@ -121,8 +121,7 @@ kw_status kw_cl_model_run(kw_cl_model *model, const cl_mem *inputs, const cl_mem
     for (int i = 0; i < KW_MODEL_INPUTS; i++) arrays[i] = inputs[i];
     for (int i = KW_MODEL_INPUTS; i < PORT_COUNT; i++) {
         arrays[i] = outputs[i - KW_MODEL_INPUTS];
-        const bool held = kw_internal_network.held_outputs[i - KW_MODEL_INPUTS];
-        if (held != (arrays[i] == NULL)) return KW_ERROR_ARGUMENT;
+        if (is_held(i - KW_MODEL_INPUTS) != (arrays[i] == NULL)) return KW_ERROR_ARGUMENT;
         for (int j = 0; arrays[i] && j < i; j++)
             if (arrays[i] == arrays[j]) return KW_ERROR_OVERLAP;
     }
@@ -130,7 +129,7 @@ kw_status kw_cl_model_run(kw_cl_model *model, const cl_mem *inputs, const cl_mem
 }
 
 kw_status kw_cl_model_read_output(kw_cl_model *model, size_t index, cl_mem buffer) {
-    if (!kw_cl_model_output(model, index) || !kw_internal_network.held_outputs[index]) return KW_ERROR_ARGUMENT;
+    if (!model || !is_held(index)) return KW_ERROR_ARGUMENT;
     const cl_mem held = model->allocations[kw_internal_network.held_outputs[index]];
     const size_t bytes = kw_cl_model_output(model, index)->bytes;
     return bytes ? status_of(clEnqueueCopyBuffer(model->queue, held, buffer, 0, 0, bytes, 0, NULL, NULL)) : KW_OK;
