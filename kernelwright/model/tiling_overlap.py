@@ -24,6 +24,7 @@ from kernelwright.ops.windows import Period
 
 Values: TypeAlias = Mapping[str, int]  # of the graph's symbols
 
+_ALL_PAIRS = "as in attention, it relates every position to every other"
 _UNCUT_OPERAND = "it has an operand of the whole input's size that cannot be cut with it"
 
 
@@ -193,14 +194,10 @@ class Trace:
     def _attention(self, node: nodes.Attention) -> Track:
         """Its batch may be cut, or else its queries alone."""
         (q, k, v, *others), rank = node.inputs, len(self.shape(node.outputs[0]))
-        reason = "it attends to the whole of an axis"
-        if (
-            k in self.tracks
-            or v in self.tracks
-            or all(self.tracks[x].axis < rank - 2 for x in self.tracks.keys() & node.inputs)
-        ):
-            return self._positionwise(node, (rank - 2, rank - 1), reason)
-        return self._positionwise(replace(node, inputs=[q, *others]), [rank - 1], reason)
+        in_batch = all(self.tracks[x].axis < rank - 2 for x in node.inputs if x in self.tracks)
+        if in_batch or k in self.tracks or v in self.tracks:
+            return self._positionwise(node, (rank - 2, rank - 1), _ALL_PAIRS)
+        return self._positionwise(replace(node, inputs=[q, *others]), [rank - 1], _ALL_PAIRS)
 
     def _product(self, node: nodes.MatMul) -> Track:
         (left, right), rank = map(self.tracks.get, node.inputs), len(self.shape(node.outputs[0]))
@@ -208,7 +205,7 @@ class Trace:
         if all(track.axis < rank - 2 for track in tracks):
             return self._positionwise(node)
         if len(tracks) > 1 or tracks[0].axis != (rank - 2 if left else rank - 1):
-            raise _BlockedError("as in attention, it relates every position to every other")
+            raise _BlockedError(_ALL_PAIRS)
         return tracks[0]
 
     def _reshape(self, node: nodes.Reshape) -> Track:

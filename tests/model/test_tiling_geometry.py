@@ -267,6 +267,23 @@ def test_the_node_that_prevents_tiling_is_named(build, node, reason, tmp_path):
     assert repr(node) in str(first := case.tilings.obstacles[0]) and reason in first.reason
 
 
+def test_fused_attention_is_cut_along_its_batch_and_its_queries_but_not_its_keys(tmp_path):
+    def within_rows(net, x):
+        x = net("Transpose", same(net, x), perm=[0, 2, 3, 1])
+        return net("MatMul", net("Softmax", net("MatMul", x, net("Transpose", x, perm=[0, 1, 3, 2]))), x)
+
+    def to_constants(net, x):
+        scores = net("MatMul", net("Transpose", same(net, x), perm=[0, 2, 3, 1]), net.random(2, 1, 2, 5))
+        return net("MatMul", net("Softmax", scores), net.random(2, 1, 5, 3))
+
+    for build, cuts_rows in ((within_rows, False), (to_constants, True)):
+        case = Case(build, (2, 2, 21, 23), tmp_path)
+        case.assert_all_exact()
+        *_, height, width = case.tilings.grids[-1].values.values()
+        assert height < 21 and (width < 23) == cuts_rows
+        assert cuts_rows or "'softmax4'" in str(case.tilings.obstacles[0])
+
+
 def test_a_batch_is_split_even_if_its_images_cannot_be(tmp_path):
     case = Case(lambda net, x: net("Flatten", net("GlobalMaxPool", same(net, x))), (3, 2, 8, 8), tmp_path)
     assert [next(grid.tiles()).reads["x"][0] for grid in case.tilings.grids] == [slice(0, 2), slice(0, 1)]
