@@ -116,11 +116,8 @@ class Staged(Algorithm[P]):
     def blueprint(self, problem: P, target: Target, params: Params) -> Blueprint:
         divisions = {name: Division(stage, params["share"]) for name, stage in self.stages(problem, params).items()}
         launches = tuple(division.launch(name, params.get("local")) for name, division in divisions.items())
-        context = {
-            **self.context(problem, target, params),
-            "divisions": divisions,
-            "dtype": DTYPES[vars(problem)["dtype"]],
-        }
+        context = {"divisions": divisions, "dtype": DTYPES[problem.inputs[0].dtype]}
+        context |= self.context(problem, target, params)
         return Blueprint(self.template, context, launches, (), tuple(self.scratch(problem, params)))
 
 

@@ -24,11 +24,10 @@ def _one(node: Source, position: int, role: str) -> Any:
 
 
 def scan(node: Source, x: str) -> str:
-    (axis,) = node.axes([node.fixed(_one(node, 1, "axis"), "its axis")])
+    (axis,) = node.axes([int(node.scalar(1, "axis", 0))])
     flags: dict[str, Any] = {name: bool(node.attribute(name)) for name in ("exclusive", "reverse")}
-    return node.operation(Scan(input=node.shape(), dtype=node.dtype, axis=axis, operation=_SCANS[node.op], **flags), x)[
-        0
-    ]
+    problem = Scan(input=node.shape(), dtype=node.dtype, axis=axis, operation=_SCANS[node.op], **flags)
+    return node.operation(problem, x)[0]
 
 
 def top_k(node: Source, x: str) -> str:
@@ -49,18 +48,15 @@ def top_k(node: Source, x: str) -> str:
 def one_hot(node: Source, x: str) -> str:
     shape, axis, depth = node.shape(), node.attribute("axis", -1), _one(node, 1, "depth")
     if not -len(shape) - 1 <= axis <= len(shape) or node.shape(2) != (2,):
-        raise InputError(
-            f"it needs an axis within {len(shape) + 1} axes and two values, not {axis} and {node.shape(2)}"
-        )
+        raise InputError(f"it needs one of {len(shape) + 1} axes and two values, not {axis} and {node.shape(2)}")
     node.require(depth, ">=", 1, "its depth")
     axis %= len(shape) + 1
     indices = node.reshaped(node.cast(x, "i64"), (*shape[:axis], 1, *shape[axis:]))
     places = counting(node, depth, len(shape) - axis)
     # A negative index counts from the end.
     length = node.operation(Sizes(values=[depth]))[0] if isinstance(depth, Size) else depth
-    is_hot = node.step(
-        "or", *(node.step("equal", indices, each) for each in (places, node.step("sub", places, length)))
-    )
+    from_end = node.step("sub", places, length)
+    is_hot = node.step("or", node.step("equal", indices, places), node.step("equal", indices, from_end))
     off, on = (_element(node, node.inputs[2], position) for position in (0, 1))
     return node.step("where", is_hot, on, off)
 
@@ -84,9 +80,10 @@ def trilu(node: Source, x: str) -> str:
     if len(node.shape()) < 2 or (node.has_input(1) and math.prod(node.shape(1)) != 1):
         raise InputError(f"its input must have two axes or more, not the shape {node.shape()}, and k be one number")
     rows, columns = node.shape()[-2:]
-    diagonal = node.step("sub", counting(node, columns, 0), counting(node, rows, 1))
-    first = node.inputs[1] if node.has_input(1) else 0
-    is_cleared = node.step("less" if node.attribute("upper", 1) else "greater", diagonal, first)
+    diagonal = counting(node, rows, 1)  # its column in each row
+    if node.has_input(1):  # clamped, so that the sum cannot wrap round
+        diagonal = node.step("add", diagonal, node.step("max", node.step("min", node.inputs[1], 2**31), -(2**31)))
+    is_cleared = node.step("less" if node.attribute("upper", 1) else "greater", counting(node, columns, 0), diagonal)
     return node.step("where", is_cleared, 0, x)
 
 

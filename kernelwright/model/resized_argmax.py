@@ -25,7 +25,7 @@ def _merged(graph: Graph, search: Reduce, sources: dict[str, Node]) -> list[Node
     rank, labels = len(graph.shapes[search.outputs[0]]), search.labels
     axes, (searched,) = tuple(range(rank)), search.axes  # where the search's axes lie in the tensor at hand
     node = sources.get(search.inputs[0])
-    while node and not isinstance(node, Layer):
+    while not isinstance(node, Layer):
         if isinstance(node, View) and graph.only_transposes(node):
             axes = tuple(node.axes[axis] for axis in axes)
         elif isinstance(node, Softmax | LogSoftmax):
@@ -33,8 +33,9 @@ def _merged(graph: Graph, search: Reduce, sources: dict[str, Node]) -> list[Node
                 return None
         elif not isinstance(node, Cast):
             return None
-        node, labels = sources.get(node.inputs[0]), node.labels + labels
-    if not (node and isinstance(node.problem, Upsample) and axes[searched] == 1 and graph.is_float(node.outputs[0])):
+        labels = node.labels + labels
+        node = sources.get(node.inputs[0])
+    if not (isinstance(node.problem, Upsample) and axes[searched] == 1 and graph.is_float(node.outputs[0])):
         return None
     if not ResizedArgMax.can_follow(node.problem):
         return None

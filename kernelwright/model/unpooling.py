@@ -72,12 +72,8 @@ class _Matcher:
         """The MaxPool whose indices these are, in the file's int64."""
         for (narrow,) in self._operands(name, cast_operator("i64")):
             layer = self.producers.get(narrow)
-            if (
-                isinstance(layer, Layer)
-                and isinstance(pool := layer.problem, MaxPool)
-                and layer.outputs[1:] == [narrow]
-            ):
-                return layer if pool.index_mode == "tensor" else None
+            if isinstance(layer, Layer) and layer.outputs[1:] == [narrow] and isinstance(layer.problem, MaxPool):
+                return layer if layer.problem.index_mode == "tensor" else None
         return None
 
     def _restored_indices(self, name: str) -> Layer | None:
@@ -122,10 +118,8 @@ class _Matcher:
 
     def _takes_first_indices(self, view: View, full: Shape) -> bool:
         """Whether it takes the first index in each plane of a pooling that leaves every element where it is."""
-        layer = self._pooling(view.inputs[0])
-        if layer is None or not all(
-            self.graph.sizes.agree(self.graph.shapes[x], full) for x in layer.inputs + layer.outputs
-        ):
+        graph, layer = self.graph, self._pooling(view.inputs[0])
+        if layer is None or not all(graph.sizes.agree(graph.shapes[x], full) for x in layer.inputs + layer.outputs):
             return False
         is_slice = view.axes == tuple(range(len(full))) and set(view.steps) == {1} and set(view.starts) == {0}
         return is_slice and isinstance(layer.problem, MaxPool) and set(layer.problem.extent) == {1}

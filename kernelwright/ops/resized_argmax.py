@@ -53,7 +53,8 @@ class ResizedArgMax(Upsample):
 
     @property
     def flops(self) -> int:
-        return 8 * self.input[1] * math.prod(self.output)
+        scores: int = self.input[1] * math.prod(self.output)
+        return 8 * scores
 
     @property
     def tolerance(self) -> float:
@@ -61,8 +62,9 @@ class ResizedArgMax(Upsample):
 
     @cached_property
     def _resize(self) -> Upsample:
-        values = {name: value for name, value in field_values(self).items() if name != "operation"}
-        return Upsample(**values | {"dtype": "f32"})
+        values: dict[str, Any] = field_values(self) | {"dtype": "f32"}
+        del values["operation"]
+        return Upsample(**values)
 
     def _all_channels(self, window: Window) -> Window:
         n, _, rows, columns = self.from_layout(window)
