@@ -18,7 +18,7 @@ from kernelwright.ops.dtypes import DTYPES
 from kernelwright.ops.reduction import SEARCHES, Reduce, Sets
 from kernelwright.ops.scans import Scan
 
-# The running totals of one unit.
+# That one unit takes together.
 MAX_COLUMNS = 64
 
 
@@ -40,6 +40,19 @@ def _neutral(problem: Reduce | Scan, infinity: str) -> str:
     return (f"{low + 1} - 1" if low else "0") if least else f"{high}{'' if low else 'u'}"
 
 
+def _summaries(problem: Reduce | Scan, params: Params, kind: str) -> list[Buffer]:
+    """A total for each column of each part, and in a search its place: those "stored" between stages, or "running".
+
+    One column's running total is a variable. Several would be an array on the stack, which GCC 12 may misalign for its
+    own vector stores.
+    """
+    sets, parts = _columns(problem), params["parts"]
+    is_needed = parts > 1 if kind == "stored" else sets.across != 1 and params["share"] > 1
+    dtypes = {"totals": DTYPES[problem.dtype].wide} | ({"places": "i32"} if problem.operation in SEARCHES else {})
+    count = sets.outer * parts * sets.across
+    return [Buffer(f"{kind}_{name}", dtype, count, "scratch") for name, dtype in dtypes.items() if is_needed]
+
+
 class Lines(Staged[Reduce | Scan]):
     name = "lines"
     template = "indexing/lines.mako"
@@ -51,26 +64,20 @@ class Lines(Staged[Reduce | Scan]):
         return {**super().space(problem, target), "parts": part_counts(_columns(problem).length)}
 
     def scratch(self, problem: Reduce | Scan, params: Params) -> Sequence[Buffer]:
-        sets, dtypes = _columns(problem), {"totals": DTYPES[problem.dtype].wide}
-        if problem.operation in SEARCHES:
-            dtypes["places"] = "i32"
-        count = sets.outer * params["parts"] * sets.across
-        return [Buffer(name, dtype, count, "scratch") for name, dtype in dtypes.items() if params["parts"] > 1]
+        return [*_summaries(problem, params, "stored"), *_summaries(problem, params, "running")]
 
     def stages(self, problem: Reduce | Scan, params: Params) -> Mapping[str, Stage]:
         sets, parts = _columns(problem), params["parts"]
-        stored, work = (
-            tuple(each.name for each in self.scratch(problem, params)),
-            ceil_div(sets.length, parts) * sets.run,
-        )
-        walk = Stage(("x",), ("y",), sets.outer * parts, sets.across, work, MAX_COLUMNS)
+        stored, running = (tuple(b.name for b in _summaries(problem, params, kind)) for kind in ("stored", "running"))
+        work = ceil_div(sets.length, parts) * sets.run
+        walk = Stage(("x",), ("y", *running), sets.outer * parts, sets.across, work, MAX_COLUMNS)
         if not stored:
             return {"finish": walk}
         if isinstance(problem, Scan):
             finish = walk._replace(reads=("x", *stored), work=work + parts)
         else:
             finish = walk._replace(reads=stored, rows=sets.outer, work=parts)
-        return {"summarize": walk._replace(writes=stored), "finish": finish}
+        return {"summarize": walk._replace(writes=stored + running), "finish": finish}
 
     def context(self, problem: Reduce | Scan, target: Target, params: Params) -> Mapping[str, Any]:
         sets = _columns(problem)

@@ -10,18 +10,18 @@ ${stages.reading()}
 % endif
 
 /* A matrix has LENGTH rows of WIDTH columns, and each entry is RUN elements. It is cut into PARTS parts of PART rows,
- * of which the last may be short or empty. A unit takes at most COLUMNS columns of one part at a time. */
+ * of which the last may be short or empty. A unit takes a few columns of one part at a time. */
 ${dialect.constants(LENGTH=sets.length, WIDTH=sets.across, RUN=sets.run, PARTS=parts)}
-${dialect.constants(PART=ceil_div(sets.length, parts), COLUMNS=divisions["finish"].longest_piece)}
+${dialect.constants(PART=ceil_div(sets.length, parts))}
 #define EACH_COLUMN for (int i = 0; i < end - begin; i++)
 
 % if parts > 1:
     <%stages:each_piece function="summarize">
         ${start_totals()}
         ${walk_part(writes=False)}
-        EACH_COLUMN totals[row * WIDTH + begin + i] = total[i];
+        EACH_COLUMN stored_totals[row * WIDTH + begin + i] = total[i];
         % if search:
-            EACH_COLUMN places[row * WIDTH + begin + i] = place[i];
+            EACH_COLUMN stored_places[row * WIDTH + begin + i] = place[i];
         % endif
     </%stages:each_piece>
 % endif
@@ -41,12 +41,19 @@ ${dialect.constants(PART=ceil_div(sets.length, parts), COLUMNS=divisions["finish
 </%stages:each_piece>
 
 <%def name="start_totals()">
-value total[COLUMNS];
-for (int i = 0; i < COLUMNS; i++) total[i] = ${neutral};
+${running("value", "total", neutral)}
 % if search:
     /* If no element is better than that, all are equal. */
-    int place[COLUMNS];
-    for (int i = 0; i < COLUMNS; i++) place[i] = ${"LENGTH - 1" if search.last else 0};
+    ${running("i32", "place", "LENGTH - 1" if search.last else 0)}
+% endif
+</%def>
+
+<%def name="running(type, name, start)">
+% if "running_totals" in dialect.buffers:
+    GLOBAL ${type} *${name} = running_${name}s + row * WIDTH + begin;
+    EACH_COLUMN ${name}[i] = ${start};
+% else:
+    ${type} ${name}[1] = {${start}};
 % endif
 </%def>
 
@@ -83,9 +90,9 @@ for (int step = first_step; step < MIN(first_step + PART, LENGTH); step++) {
 
 <%def name="take_parts(first, end)">
 % if parts > 1:
-    for (int stored = ${first}; stored < ${end}; stored++) {
+    for (int other = ${first}; other < ${end}; other++) {
         EACH_COLUMN {
-            ${take("totals[stored * WIDTH + begin + i]", "places[stored * WIDTH + begin + i]")}
+            ${take("stored_totals[other * WIDTH + begin + i]", "stored_places[other * WIDTH + begin + i]")}
         }
     }
 % endif
