@@ -105,7 +105,9 @@ class CDialect(Dialect):
             return "-march=armv7-a", "-mfpu=neon-vfpv4" if target.has("vfpv4") else "-mfpu=neon"
         if extensions := [feature for feature in AARCH64_FEATURES if target.has(feature)]:
             return ("+".join(["-march=armv8.2-a", *extensions]),)
-        return tuple(f"-m{feature}" for feature in X86_FEATURES if target.has(feature))
+        # GCC 12 can misalign an array in the red zone of a frame for wide vectors, and then crash in an aligned store.
+        safe_frames = ("-mno-red-zone",) if target.has("avx2") else ()
+        return *(f"-m{feature}" for feature in X86_FEATURES if target.has(feature)), *safe_frames
 
     def vectors(self, lanes: int, dtype: str = "f32") -> CVectors:
         return CVectors(self, lanes, dtype)

@@ -123,5 +123,5 @@ class GridSample(ArrayProblem):
         for taps in itertools.product(*map(self._taps, coordinates, self.sides)):
             places, weights = zip(*taps, strict=True)
             values = np.where((np.min(places, 0) >= 0)[..., None], x[image, *places], 0)
-            y = y + values * math.prod(weights)[..., None]
+            y = y + values * np.prod(weights, 0)[..., None]
         return [np.ascontiguousarray(y if self.layout == "NHWC" else np.moveaxis(y, -1, 1), x.dtype)]
