@@ -131,7 +131,10 @@ class Model:
         if isinstance(value, np.ndarray) and in_file and tensor.dtype == INDEX_DTYPE:
             for unpooling in self._unpoolings.get(tensor.name, ()):
                 problem = _at_sizes(unpooling, *geometry.symbols.items()) if geometry.symbols else unpooling
-                problem.checked_indices(value.reshape(problem.input_shape))
+                if problem.has_open_sizes:  # the data decides its output's size, so the kernel skips stray indices
+                    value = value.clip(-1, 2**31 - 1)
+                else:
+                    problem.checked_indices(value.reshape(problem.input_shape))
             return value.astype(DTYPES[INDEX_DTYPE].numpy) if value.dtype.kind in "iu" else value
         # Widening loses nothing, and a model that runs in f16 may well be fed f16.
         if isinstance(value, np.ndarray) and tensor.dtype == "f32" and value.dtype.name in ("float16", in_file):

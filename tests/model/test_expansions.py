@@ -1,5 +1,8 @@
 """Nodes that are written as others: sequences, loops, function bodies, transforms, and outdated versions."""
 
+import io
+import warnings
+
 import numpy as np
 import pytest
 
@@ -171,6 +174,42 @@ def test_permutation_may_count_axes_from_the_end():
     model, inputs = built(lambda n, x: n("Transpose", x, perm=[0, -1, 1]), (2, 3, 4)), random_inputs({"x": (2, 3, 4)})
     (result,) = reference_outputs(read_model(model).network("NCHW"), inputs).values()
     np.testing.assert_array_equal(result, inputs["x"].swapaxes(1, 2))
+
+
+def _torch_patterns(torch):
+    """Functions of an image that the exporter writes as many nodes."""
+    functional = torch.nn.functional
+
+    def assigned(x):
+        y = torch.zeros_like(x)
+        y[:, 1:3, 1:-1, ::2] = x[:, :2, 1:-1, ::2]
+        return y
+
+    return [
+        assigned,
+        lambda x: torch.cat([functional.pad(x, (1, 2, 2, 1), mode) for mode in ("reflect", "replicate", "circular")]),
+        lambda x: torch.roll(x, (-2, 3), (2, 3)) + torch.roll(x, 0, 1),
+        lambda x: functional.unfold(x, 3, padding=1, stride=2),
+        lambda x: x.repeat_interleave(2, 1).repeat_interleave(3, 3),
+        lambda x: functional.pixel_unshuffle(x, 2),
+        lambda x: torch.stack([*x.unbind(1)[::-1], x.chunk(4, 1)[2][:, 0]], -1),
+        lambda x: torch.stft(x.flatten(1), 16, 4, window=torch.hann_window(16), return_complex=False),
+    ]
+
+
+@pytest.mark.parametrize("opset", [11, 18])
+def test_what_pytorch_spells_out_agrees_with_onnx_runtime_at_open_sizes(opset):
+    torch = pytest.importorskip("torch")
+    patterns, file = _torch_patterns(torch)[: None if opset > 16 else -1], io.BytesIO()
+
+    class Patterns(torch.nn.Module):
+        def forward(self, x):
+            return [pattern(x) for pattern in patterns]
+
+    ports = {"input_names": ["x"], "dynamic_axes": {"x": {0: "batch", 2: "height", 3: "width"}}}
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(Patterns(), (torch.zeros(2, 4, 8, 12),), file, dynamo=False, opset_version=opset, **ports)
+    agree(onnx.load_from_string(file.getvalue()), (2, 4, 8, 12), (1, 4, 6, 10))
 
 
 def test_style_transfer_of_opset_9_with_weights_among_its_inputs():
