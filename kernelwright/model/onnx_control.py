@@ -27,13 +27,6 @@ def _trips(node: Expansion, count: int | None) -> Iterator[int]:
         yield trip
 
 
-def _run(node: Expansion, body: onnx.GraphProto, inputs: Sequence[str], more_outputs: int = 0) -> list[str]:
-    results = node.run(body, inputs)
-    if len(results) != len(node.outputs) + more_outputs:
-        raise InputError("its body does not give its outputs; the file is damaged")
-    return results
-
-
 def _columns(node: Expansion, rows: Sequence[Sequence[str]], states: int) -> list[Sequence[str]]:
     """For each output after the states, what the trips gave."""
     if not rows and any(node.outputs[states:]):
@@ -48,7 +41,7 @@ def loop(node: Expansion) -> list[str]:
     counts, going = node.integers(0, "trip count"), bool(node.scalar(1, "condition", True))
     for trip in _trips(node, counts[0] if counts else None) if going else ():
         counters = map(node.tensors.new_value, (trip, True))
-        condition, *results = _run(node, body, [*counters, *state], 1)
+        condition, *results = node.run(body, [*counters, *state], 1 + len(node.outputs))
         state = results[: len(state)]
         rows.append(results[len(state) :])
         if (value := node.value(condition)) is None:
@@ -74,7 +67,7 @@ def _scan(node: Expansion, inputs: Sequence[str], body: Any, reads: list[Any], w
         raise InputError(f"the inputs that it scans must be equally long, not {sorted(lengths)}")
     for trip in _trips(node, lengths.pop()):
         slices = [node("Gather", name, ~trip if backwards else trip, axis=axis) for name, (axis, backwards) in scanned]
-        results = _run(node, body, [*state, *slices])
+        results = node.run(body, [*state, *slices], len(node.outputs))
         state = results[:states]
         rows.append(results[states:])
     columns = zip(_columns(node, rows, states), writes, strict=False)
@@ -131,8 +124,8 @@ def if_by_size(node: Expansion) -> list[str]:
         if typical(conditions.item()):
             raise cannot_stay_open("its condition", conditions)
         node.require(conditions.item(), "<=", 0, "it would squeeze an axis of size 1 only at this size; its condition")
-        return _run(node, otherwise, [])
-    pairs = zip(_run(node, then, []), _run(node, otherwise, []), strict=True)
+        return node.run(otherwise, [], len(node.outputs))
+    pairs = zip(*(node.run(branch, [], len(node.outputs)) for branch in (then, otherwise)), strict=True)
     return [_chosen(node, conditions.item(), *pair) for pair in pairs]
 
 

@@ -60,10 +60,10 @@ class Expansion(Source):
         self.tensors.containers[self.outputs[position]] = tuple(items)
         return self.outputs[position]
 
-    def run(self, graph: onnx.GraphProto, inputs: Sequence[str], opset: int | None = None) -> list[str]:
-        """Writes a copy of a subgraph's nodes, and returns its outputs."""
-        if len(inputs) != len(graph.input):
-            raise InputError(f"its body takes {len(graph.input)} inputs, not {len(inputs)}; the file is damaged")
+    def run(self, graph: onnx.GraphProto, inputs: Sequence[str], outputs: int, opset: int | None = None) -> list[str]:
+        """Writes a copy of a subgraph's nodes, and returns its outputs, of which it must have that many."""
+        if (len(graph.input), len(graph.output)) != (len(inputs), outputs):
+            raise InputError(f"its body must have {len(inputs)} inputs and {outputs} outputs; the file is damaged")
         body = onnx.GraphProto()
         body.CopyFrom(graph)
         onnx_file.rename_own_tensors(body, self.tensors.new_name(""))
@@ -84,15 +84,14 @@ Expander: TypeAlias = Callable[[Expansion], str | Sequence[str]]
 
 
 def has_function_body(op: str, opset: int) -> bool:
-    schema = onnx.defs.get_schema(op, opset)
+    schema: Any = onnx.defs.get_schema(op, opset)
     return bool(schema.has_function or schema.has_context_dependent_function)
 
 
 def function_body(node: Expansion) -> list[str]:
     """The standard defines some operators by others. That serves wherever we have nothing better."""
-    schema = onnx.defs.get_schema(node.op, node.opset)
-    call = onnx.NodeProto()
-    call.CopyFrom(node.proto)
+    schema: Any = onnx.defs.get_schema(node.op, node.opset)
+    call = node.proto
     given = {name: each.default_value for name, each in schema.attributes.items() if each.default_value.name}
     given |= {each.name: each for each in call.attribute}
     node.unread.clear()
@@ -113,9 +112,12 @@ def function_body(node: Expansion) -> list[str]:
         inner.input[:] = [name if arguments.get(name, name) else "" for name in inner.input]
         _fill_in_attributes(inner, given)
     wanted = [formal for formal, name in zip(function.output, call.output, strict=False) if name]
-    ports = [[onnx.ValueInfoProto(name=name) for name in side] for side in (filter(arguments.get, arguments), wanted)]
-    body = onnx.helper.make_graph(function.node, node.op, *ports)
-    results = iter(node.run(body, list(filter(None, arguments.values())), opset))
+    body = onnx.GraphProto(
+        node=function.node,
+        input=[onnx.ValueInfoProto(name=formal) for formal, name in arguments.items() if name],
+        output=[onnx.ValueInfoProto(name=formal) for formal in wanted],
+    )
+    results = iter(node.run(body, list(filter(None, arguments.values())), len(wanted), opset))
     return [name and next(results) for name in call.output]
 
 

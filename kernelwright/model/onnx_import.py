@@ -232,8 +232,8 @@ class _Importer(Tensors):
             node.op_type = "Cast"
             node.attribute.append(onnx.helper.make_attribute("to", element))
             del node.input[1]
-        inputs = [self.aliases.get(name, name) for name in node.input]
-        read = {name: self.aliases.get(name, name) for name in onnx_file.tensors_read(node)}
+        inputs = [self.resolved(name) for name in node.input]
+        read = {name: self.resolved(name) for name in onnx_file.tensors_read(node)}
         source = Source(node, inputs, self.graph, self.opset, self.computed)
         if node.op_type == "If" and source.has_input(0) and inputs[0] in self.computed:
             return self._expand(node, onnx_control.if_by_size)
@@ -303,7 +303,7 @@ class _Importer(Tensors):
         names = list(onnx_file.tensors_read(node))
         if not all(self.types[name].WhichOneof("value") for name in names):
             return
-        constants = {name: self.graph.constants.get(self.aliases.get(name, name)) for name in names}
+        constants = {name: self.graph.constants.get(self.resolved(name)) for name in names}
         values = {
             name: onnx.numpy_helper.from_array(value, name)
             for name, value in constants.items()

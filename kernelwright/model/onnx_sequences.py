@@ -68,7 +68,7 @@ def map_(node: Expansion) -> list[str]:
     columns = [node.tensors.containers.get(node.tensors.resolved(name), [name] * count) for name in node.proto.input]
     if any(len(column) != count for column in columns):
         raise InputError(f"its sequences must be equally long, but have {list(map(len, columns))} tensors")
-    rows = [node.run(body, row) for row in zip(*columns, strict=True)]
+    rows = [node.run(body, row, len(node.outputs)) for row in zip(*columns, strict=True)]
     return [node.container([row[position] for row in rows], position) for position in range(len(node.outputs))]
 
 

@@ -60,8 +60,8 @@ def stft(node: Expansion) -> str:
         raise InputError(f"its signal must have the axes (batch, samples, 1 or 2), not the shape {node.shape()}")
     (batch, size, parts), step = node.shape(), int(node.scalar(1, "frame_step", 0))
     window = node.optional_constant(2, "window")
-    given = node.integers(3, "frame_length") or (np.shape(window) or [node.fixed(size, "with no window, its length")])
-    length = given[0]
+    given = node.integers(3, "frame_length") or [size if window is None else window.size]
+    length = node.fixed(given[0], "with no window and no frame_length, the length of its signal")
     if step < 1 or (window is not None and window.shape != (length,)):
         raise InputError(f"its frame_step must be positive, and its window must have frame_length = {length} values")
     waves = _waves(length, length, length // 2 + 1 if node.attribute("onesided", 1) else length, -1)

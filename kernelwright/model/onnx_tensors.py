@@ -121,7 +121,7 @@ class Tensors:
 
     def _known(self, name: str) -> Array | None:
         """The value of a constant, or of a tensor that is computed from open sizes."""
-        tensor = self.aliases.get(name, name)
+        tensor = self.resolved(name)
         value: Array | None = self.graph.constants.get(tensor, self.computed.get(tensor))
         return value
 
@@ -211,7 +211,7 @@ class Tensors:
             self._add_port(self.graph.outputs, name)
 
     def _add_port(self, ports: dict[str, Port], name: str) -> None:
-        tensor = self.aliases.get(name, name)
+        tensor = self.resolved(name)
         if (dtype := self._dtype(name)) and 0 not in self.graph.shapes.get(tensor, (0,)):
             is_wider = self._is_index(name) or self._element(name) == onnx.TensorProto.DOUBLE
             in_file = onnx.helper.tensor_dtype_to_np_dtype(self._element(name)).name if is_wider else None

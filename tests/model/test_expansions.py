@@ -197,7 +197,7 @@ def _torch_patterns(torch):
     ]
 
 
-@pytest.mark.parametrize("opset", [11, 18])
+@pytest.mark.parametrize("opset", [13, 18])
 def test_what_pytorch_spells_out_agrees_with_onnx_runtime_at_open_sizes(opset):
     torch = pytest.importorskip("torch")
     patterns, file = _torch_patterns(torch)[: None if opset > 16 else -1], io.BytesIO()
