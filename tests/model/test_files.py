@@ -104,7 +104,7 @@ def test_model_in_memory_is_refused_without_its_content_in_the_message(tmp_path)
     for source, message in [
         ((tmp_path / "model").read_bytes(), "^the model keeps its constant .* in another file.*give the model's path"),
         (b"model.onnx", "^the model is damaged, or is not an ONNX file"),
-        (parsed("y = local.unknown (x)"), "^cannot load the model:\n  node 'y'"),
+        (parsed("y = local.unknown (x)"), "^cannot load the model[^:]*:\n  node 'y'"),
     ]:
         with pytest.raises(kw.InputError, match=message):
             read_model(source)
