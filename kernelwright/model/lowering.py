@@ -214,8 +214,8 @@ class _Lowering:
         """Its problem, in the float dtype that was chosen for its tensors."""
         dtypes = (self.graph.dtypes[name] for name in node.outputs + node.inputs)
         chosen = next((dtype for dtype in dtypes if DTYPES[dtype].is_float), None)
-        is_float = DTYPES[vars(node.problem)["dtype"]].is_float
-        return node.problem.replace(dtype=chosen) if chosen and is_float else node.problem
+        changes = chosen and DTYPES[node.problem.to_dict()["dtype"]].is_float  # one with no floats may have no dtype
+        return node.problem.replace(dtype=chosen) if changes else node.problem
 
     def _sample_grid(self, node: Node, problem: GridSample, x: Strided, grid: Strided) -> None:
         """The input and the grid are each read as they lie, if a kernel can. The grid keeps its dtype."""
