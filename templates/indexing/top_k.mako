@@ -15,8 +15,11 @@ INLINE int precedes(SIZES_PARAMETER, GLOBAL const element *line, int a, int b) {
     return of_a ${">" if problem.largest else "<"} of_b || (of_a == of_b && a < b);
 }
 
+/* Without volatile, NVIDIA's driver 580 builds code that leaves a small heap out of order. */
+typedef GLOBAL volatile i32 *heap_pointer;
+
 /* Puts a candidate at `hole` or below it, in a heap whose root is the worst of `count`. */
-INLINE void sink(SIZES_PARAMETER, GLOBAL const element *line, GLOBAL i32 *heap, int count, int hole, int candidate) {
+INLINE void sink(SIZES_PARAMETER, GLOBAL const element *line, heap_pointer heap, int count, int hole, int candidate) {
     while (hole < count / 2) {
         const int left = 2 * hole + 1, right = MIN(left + 1, count - 1);
         const int worse = precedes(SIZES, line, heap[left], heap[right]) ? right : left;
@@ -30,7 +33,7 @@ INLINE void sink(SIZES_PARAMETER, GLOBAL const element *line, GLOBAL i32 *heap, 
 <%stages:each_row function="select_in_parts">
     ${locate_list()}
     if (count == 0) continue;
-    GLOBAL i32 *heap = candidates + row * KEPT;
+    const heap_pointer heap = candidates + row * KEPT;
     const int first = part * PART, end = first + length_of(SIZES, part);
     for (int i = count - 1; i >= 0; i--) sink(SIZES, line, heap, count, i, first + i);
 

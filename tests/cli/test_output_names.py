@@ -8,8 +8,6 @@ from tests.support.cli import run
 @pytest.mark.parametrize(
     ("command", "name", "advice"),
     [
-        ("run model.onnx x.npy", "o.pdf", "o.npz"),
-        ("run model.onnx x.npy", "o.npy", "o.npz"),
         ("report", "report.pdf", "report.html"),
         ("merge .", "all.json", "all"),
         ("generate demo --only dcgan.rgb --variants 1", "kernel.c", "kernel"),
@@ -18,8 +16,6 @@ from tests.support.cli import run
     ],
 )
 def test_a_name_of_another_format_is_refused(command, name, advice, tmp_path, monkeypatch):
-    if command.startswith("run"):
-        pytest.importorskip("onnx")
     monkeypatch.chdir(tmp_path)
     outcome = run(*command.split(), "--out", name)
     assert outcome.status == 2 and outcome.err.endswith(f"give --out a name such as {advice}\n")

@@ -135,6 +135,8 @@ def test_a_folder_runs_on_one_build_and_goes_on_past_a_bad_file(tmp_path, builds
     [
         ("in.png --out in.png", "is an input and would be lost"),
         (". --out .", "is an input and would be lost"),
+        ("in.png --out o.pdf", "give --out a name such as o.npz"),
+        ("in.png --out o.npy", "give --out a name such as o.npz"),
         (". --out o.png", "this command writes a folder"),
         ("in.png --out o.png --format jpg", "--format is for a folder"),
         ("in.png --out o.png --range 255", "the values of black and of white"),
