@@ -21,7 +21,7 @@ from tests.support.covering import covering
 from tests.support.draws import fault, places
 from tests.support.problems import OPS, draw_problem, registered
 from tests.support.ptx import emulated, parse_fault, wants_stand_ins
-from tests.support.standalone import compile_fault, require, standalone_fault
+from tests.support.standalone import arm_tools, compile_fault, standalone_fault
 
 LISTED = [(language, path) for language in ("c", "opencl") for path in registered(language)]
 # Offered because the space is another algorithm's, but legal for no problem.
@@ -46,11 +46,9 @@ def offered_for_real_layers(path, target):
 def foreign_c_fault(problem, target, variant, folder):
     """For a processor that this is not: Arm's code runs under QEMU, and a better x86's is compiled."""
     kernel = render(problem, target, variant)
-    if not target.has("neon"):
+    if not target.is_arm:
         return compile_fault(["gcc"], kernel, kernel.source, "-c", "-o", folder / "kernel.o")
-    require("aarch64-linux-gnu-gcc", "qemu-aarch64")
-    tools = ["aarch64-linux-gnu-gcc"], ["-static"], ["qemu-aarch64", "-cpu", "max"]
-    return standalone_fault(kernel, Case.draw(problem), folder, *tools)
+    return standalone_fault(kernel, Case.draw(problem), folder, *arm_tools(target))
 
 
 def foreign_opencl_fault(problem, target, variant, device, emulate):

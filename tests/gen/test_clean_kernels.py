@@ -15,7 +15,7 @@ from kernelwright.gen.render import render
 from kernelwright.gen.target import PROFILES
 from kernelwright.tuner.check import Case
 from tests.support.problems import draw_pair, registered
-from tests.support.standalone import compile_fault, require, standalone_fault
+from tests.support.standalone import arm_tools, compile_fault, require, standalone_fault
 
 
 def kernels(path, purpose, seed, *targets):
@@ -37,12 +37,13 @@ def test_c_is_clean_under_address_and_undefined_behaviour_sanitizers(path, seed,
         assert not (wrong := standalone_fault(kernel, Case.draw(problem), tmp_path, ["gcc"], options)), wrong
 
 
+@pytest.mark.parametrize("profiles", [("neon",), ("neon32-fma", "neon32")], ids=["aarch64", "arm"])
 @pytest.mark.parametrize("path", registered("c"))
 @pytest.mark.seeds(1)
-def test_neon_code_is_right_and_free_of_warnings(path, seed, tmp_path):
-    require("aarch64-linux-gnu-gcc", "qemu-aarch64")
-    for kernel, problem in kernels(path, "neon", seed, PROFILES["neon"], PROFILES["neon-dot"]):
-        tools = ["aarch64-linux-gnu-gcc"], ["-static"], ["qemu-aarch64", "-cpu", "max"]
+def test_neon_code_is_right_and_free_of_warnings(path, profiles, seed, tmp_path):
+    target = PROFILES[random.Random(f"{path} {seed}").choice(profiles)]
+    tools = arm_tools(target)
+    for kernel, problem in kernels(path, "neon", seed, target):
         assert not (wrong := standalone_fault(kernel, Case.draw(problem), tmp_path, *tools)), wrong
 
 

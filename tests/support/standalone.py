@@ -13,6 +13,16 @@ from kernelwright.tuner.check import difference
 
 WARNINGS = ("-Wall", "-Wextra", "-Werror")
 
+# For each Arm profile, an emulated core that has no later instructions.
+ARM_CORES = {
+    "neon32": "cortex-a9",
+    "neon32-fma": "cortex-a7",
+    "neon": "cortex-a53",
+    "neon-dot": "cortex-a76",
+    "neon-fp16": "cortex-a76",
+    "neon-i8mm": "max",
+}
+
 _MAIN = """
 #include <stdio.h>
 #include <stdlib.h>
@@ -46,6 +56,15 @@ def require(*programs):
     for program in programs:
         if not shutil.which(program):
             pytest.skip(f"{program} is not installed")
+
+
+def arm_tools(target, clang=False):
+    """The compiler, its options and the emulator for an Arm target, as `standalone_fault` takes them."""
+    triple = "aarch64-linux-gnu" if target.has("neon") else "arm-linux-gnueabihf"
+    compiler = ["clang", f"--target={triple}"] if clang else [f"{triple}-gcc"]
+    emulator = f"qemu-{triple.partition('-')[0]}"
+    require(f"{triple}-gcc", compiler[0], emulator)
+    return compiler, ["-static"], [emulator, "-cpu", ARM_CORES[target.profile]]
 
 
 def compile_fault(compiler, kernel, source, *options):

@@ -25,6 +25,7 @@ Parameters (the first seven are common to the C convolutions; see base.py):
     lanes      32-bit lanes in a vector
     stream     write the output with non-temporal stores
     prefetch   prefetch the next panel of *weights* while multiplying, if the weights are too many for the cache
+    multiply   on Arm, the instruction that multiplies; see arithmetic.py
     cells      MR
     vectors    NR / lanes
     in_place   read an NHWC input where it lies, with no patch. Needs f32, and that no tap reads padding
@@ -40,13 +41,21 @@ the microkernel skips the taps that none of its positions needs.
 An *open* size (a `Size`) is a batch, height or width that is known only at run time. See division.py.
 """
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
 from kernelwright.gen.algorithm import Space
-from kernelwright.gen.conv.c.arithmetic import SCALAR_BYTES, best_arithmetic, widest_lanes
+from kernelwright.gen.conv.c.arithmetic import (
+    SCALAR_BYTES,
+    Arithmetic,
+    arithmetics,
+    chosen_arithmetic,
+    promising,
+    widest_lanes,
+)
 from kernelwright.gen.conv.c.base import SPLITS, CConvolution, flat_geometry, prefetch_space, switch, thickness_space
 from kernelwright.gen.conv.c.division import expected, rated_shape
 from kernelwright.gen.conv.c.register_tile import (
@@ -284,7 +293,7 @@ class Gemm(CConvolution):
         return {
             **self.common_space(problem, target),
             **prefetch_space(problem),
-            **register_tile_space(target, best_arithmetic(problem, target)),
+            **register_tile_space(target, arithmetics(problem, target)),
             "tile": values_up_to(TILES, positions),
             "width": values_up_to(WIDTHS, shape.x.positions if shape.y.positions != 1 else 1),
             **thickness_space(shape),
@@ -300,35 +309,36 @@ class Gemm(CConvolution):
         shape = self.geometry(problem)
         return shape.out_channels * (len(shape.x.phases) if fold else 1)
 
-    def _cached_columns(self, problem: Convolution, target: Target) -> int:
+    def _cached_columns(self, problem: Convolution, target: Target, arithmetic: Arithmetic) -> int:
         """The widest panel that fills at most half a core's cache. Only a volume has so many taps that it matters."""
         shape, lanes = self.geometry(problem), widest_lanes(target)
         if not shape.is_volume:
             return MAX_ELEMENTS
         taps = math.prod(max(map(len, axis.phases)) for axis in shape.axes)
-        vector_bytes = taps * best_arithmetic(problem, target).scalars(shape.in_channels) * SCALAR_BYTES * lanes
+        vector_bytes = taps * arithmetic.scalars(shape.in_channels) * SCALAR_BYTES * lanes
         return lanes * max(2, target.rates.l2_bytes // 2 // vector_bytes)
 
     def legal(self, problem: Convolution, target: Target, params: Params) -> bool:
-        fold = params["fold"]
+        fold, arithmetic = params["fold"], chosen_arithmetic(problem, target, params)
         columns = self._columns(problem, fold)
-        if not register_tile_fits(target, best_arithmetic(problem, target), params, columns):
+        if not register_tile_fits(target, arithmetic, params, columns):
             return False
         # Folding shifts the positions, which may then read padding.
         if params["in_place"] and fold and not stays_inside(self.geometry(problem, fold).x):
             return False
-        if params["direct"] and (fold or columns % (params["vectors"] * params["lanes"])):
+        if params["direct"] and (fold or columns % (params["vectors"] * arithmetic.sum_vectors * params["lanes"])):
             return False
         return super().legal(problem, target, params)
 
     def starting_points(self, problem: Convolution, target: Target) -> Iterable[Params]:
-        space, arithmetic = self.space(problem, target), best_arithmetic(problem, target)
-        for fold in space["fold"]:
-            columns = min(self._columns(problem, bool(fold)), self._cached_columns(problem, target))
+        space = self.space(problem, target)
+        for fold, way in itertools.product(space["fold"], promising(arithmetics(problem, target))):
+            arithmetic = chosen_arithmetic(problem, target, way)
+            columns = min(self._columns(problem, bool(fold)), self._cached_columns(problem, target, arithmetic))
             register_tile = best_register_tile(target, arithmetic, columns)
             # Pixels a multiple of 1 KiB apart compete for the same cache sets. The patch pads them to avoid that.
             in_place = space["in_place"][-1] and not fold and problem.input[1] % 256 > 0
-            yield {**register_tile, "fold": fold, "in_place": in_place, "width": space["width"][-1]}
+            yield {**way, **register_tile, "fold": fold, "in_place": in_place, "width": space["width"][-1]}
 
     def guesses(self, problem: Convolution, target: Target) -> Iterator[Params]:
         # The estimate ignores `direct` and `lookahead`. They usually pay, so the guess that has them comes first.

@@ -8,6 +8,7 @@ Parameters, besides those of base.py:
 
     vectors, channels  the register tile: vectors of positions, by output channels (NR)
     fold               the register tile holds all horizontal phases, which then share their loads of inputs
+    multiply           on Arm, "lane" loads the weights of four channels at once, and multiplies by their lanes
 """
 
 import itertools
@@ -15,7 +16,14 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from kernelwright.gen.algorithm import Space
-from kernelwright.gen.conv.c.arithmetic import SCALAR_BYTES, best_arithmetic
+from kernelwright.gen.conv.c.arithmetic import (
+    SCALAR_BYTES,
+    Arithmetic,
+    chosen_arithmetic,
+    multiply_space,
+    plain_arithmetics,
+    promising,
+)
 from kernelwright.gen.conv.c.base import SPLITS, CConvolution, flat_geometry, switch, worthwhile_lanes
 from kernelwright.gen.conv.c.division import expected
 from kernelwright.gen.conv.c.schedule import Schedule, TaskCost, step_cycles
@@ -40,6 +48,11 @@ class Weight(NamedTuple):
     def name(self) -> str:
         return f"{self.phase}_{self.channel}"
 
+    @property
+    def vector_name(self) -> str:
+        """Multiplying by lanes, four channels share a vector."""
+        return f"{self.phase}_{self.channel // 4}"
+
 
 class Load(NamedTuple):
     """One column of the patch that the microkernel loads, and the weights that multiply it."""
@@ -51,6 +64,7 @@ class Load(NamedTuple):
 class RowsSchedule(Schedule):
     template = "conv/c/rows.mako"
     smallest = False
+    arranges_weights = False  # here they are the scalars, and the inputs are the vectors
 
     def __init__(self, problem: Convolution, target: Target, params: Params) -> None:
         shape = flat_geometry(problem)
@@ -59,6 +73,8 @@ class RowsSchedule(Schedule):
         self.vectors: int = params["vectors"]
         x_taps = phase_offsets(shape.x)
         self.lay_out_panels(params["channels"], self.input_depth, shape.row_phases, x_taps, params["split"])
+        if not self.arithmetic.broadcasts:
+            self.packed["packed"] += self.lanes  # the last vector of weights may reach past them
         self.held_phases = len(x_taps) if self.fold else 1  # in the register tile
 
         # How many planes of sums alternate in one row of the output.
@@ -84,6 +100,10 @@ class RowsSchedule(Schedule):
     @property
     def writes_whole_lines(self) -> bool:
         return bool(self.tile.columns * self.interleaved >= 256)
+
+    @property
+    def steps_file(self) -> str:
+        return f"rows/{self.arithmetic.steps}.mako"
 
     @property
     def sums(self) -> list[tuple[int, int, int]]:
@@ -122,7 +142,14 @@ class RowsSchedule(Schedule):
         x, sums = self.shape.x, self.nr * self.vectors
         # Loads at an offset are unaligned, and some cross a cache line.
         load = 1 if x.offsets == (0,) else 1 + self.lanes / 16
-        if self.fold:
+        if self.arithmetic.arranges_weights:  # here it is each vector of inputs that is shuffled
+            load += 4
+        if self.fold and not self.arithmetic.broadcasts:
+            input_loads = len(x.offsets) / x.taps * self.vectors * load  # for each tap
+            phases = self.held_phases  # their sums do not wait for each other
+            held = step_cycles(self.arithmetic, self.target, phases * self.nr, phases * input_loads, phases * sums)
+            cycles = x.taps / phases * held
+        elif self.fold:
             loads = len(x.offsets) * self.vectors * load + x.taps * self.nr
             products = x.taps * sums * self.arithmetic.cycles(self.target) + 0.5
             cycles = max(products, 0.55 * loads, 4 * x.taps / len(x.phases))
@@ -168,6 +195,7 @@ class Rows(CConvolution):
         shape = flat_geometry(problem)
         return {
             **self.common_space(problem, target),
+            **multiply_space(self._arithmetics(problem, target)),
             "channels": [n for n in (1, 2, 3, 4, 5, 6, 8, 10, 12) if n <= shape.out_channels],
             "vectors": (1, 2, 3, 4, 6, 8),
             "fold": switch(1 < shape.x.taps <= MAX_FOLDED_TAPS),
@@ -176,17 +204,20 @@ class Rows(CConvolution):
             "split": values_up_to(SPLITS, shape.out_channels // 16 if problem.layout == "NCHW" else 1),
         }
 
-    def _fits(self, problem: Convolution, target: Target, channels: int, vectors: int, fold: bool) -> bool:
+    def _arithmetics(self, problem: Convolution, target: Target) -> dict[str, Arithmetic]:
+        return plain_arithmetics(problem, target, flat_geometry(problem).in_channels > 1)
+
+    def _fits(self, problem: Convolution, target: Target, params: Params) -> bool:
         """Whether the register tile fits in the registers, and fills a good part of them."""
-        shape = flat_geometry(problem)
-        columns = channels * (len(shape.x.phases) if fold else 1)
-        spare = best_arithmetic(problem, target, shape.in_channels > 1).spare_registers
+        shape, vectors = flat_geometry(problem), int(params["vectors"])
+        columns = int(params["channels"]) * (len(shape.x.phases) if params["fold"] else 1)
+        spare = chosen_arithmetic(problem, target, params, shape.in_channels > 1).spare_registers
         fewest_sums = 8 if shape.out_channels < 4 else target.registers // 2
         return fewest_sums <= columns * vectors <= target.registers - min(columns, vectors) - 1 - spare
 
     def legal(self, problem: Convolution, target: Target, params: Params) -> bool:
         return (
-            self._fits(problem, target, params["channels"], params["vectors"], params["fold"])
+            self._fits(problem, target, params)
             and worthwhile_lanes(target, params["lanes"], expected(flat_geometry(problem).x.positions))
             and super().legal(problem, target, params)
         )
@@ -195,12 +226,12 @@ class Rows(CConvolution):
         """With and without `fold`, the register tile that is cheapest in a task of middling size."""
         space = self.space(problem, target)
         middle = self.first_values(problem, target) | {"tile": space["tile"][:6][-1], "width": space["width"][-1]}
+        (way,) = promising(self._arithmetics(problem, target))
         for fold in space["fold"]:
             points = [
-                middle | {"channels": channels, "vectors": vectors, "fold": fold}
+                middle | way | {"channels": channels, "vectors": vectors, "fold": fold}
                 for channels in space["channels"]
                 for vectors in space["vectors"]
-                if self._fits(problem, target, int(channels), int(vectors), bool(fold))
             ]
-            if points:
+            if points := [point for point in points if self._fits(problem, target, point)]:
                 yield min(points, key=lambda point: self.cost(problem, target, point)) | {"tile": TILES[0]}

@@ -18,7 +18,7 @@ import math
 from collections.abc import Sequence, Sized
 from typing import NamedTuple, Self
 
-from kernelwright.gen.conv.c.arithmetic import FLOAT, SCALAR_BYTES, Arithmetic, best_arithmetic
+from kernelwright.gen.conv.c.arithmetic import SCALAR_BYTES, Arithmetic, chosen_arithmetic
 from kernelwright.gen.conv.c.division import Division, count_tiles, fit, largest_tile, slices_per_task
 from kernelwright.gen.conv.c.tiling import Tile, all_units, fit_tile, volumes
 from kernelwright.gen.conv.geometry import Geometry, RowTap
@@ -46,10 +46,14 @@ class TaskCost(NamedTuple):
 
 def step_cycles(arithmetic: Arithmetic, target: Target, broadcasts: int, loads: float, products: int) -> float:
     """The cycles to add one product to each sum of a register tile: bound by multiply-adds, loads or latency."""
+    latency = target.rates.sum_latency if arithmetic.dtype == "f32" else 1
+    if not arithmetic.broadcasts:
+        loads += broadcasts / 4  # one load brings four scalars. On a little core it delays the multiply-adds
+        return max(products * arithmetic.cycles(target) + 0.25 * loads + 0.3, loads * 0.55, latency)
     if products + min(broadcasts, loads) + 1 + arithmetic.spare_registers > target.registers:
         products += 4  # sums spill
-    latency = target.rates.sum_latency if arithmetic is FLOAT else 1
-    return max(products * arithmetic.cycles(target) + 0.3, (broadcasts + loads) * 0.55, latency)
+    copies = 0.5 * broadcasts if target.is_arm else 0  # there a broadcast takes a turn in the vector pipes
+    return max(products * arithmetic.cycles(target) + copies + 0.3, (broadcasts + loads) * 0.55, latency)
 
 
 class Schedule:
@@ -72,7 +76,7 @@ class Schedule:
         self.stream: bool = params["stream"]
         self.prefetch: bool = params.get("prefetch", False)
         self.thickness: int = params.get("thickness", 1)
-        self.arithmetic = best_arithmetic(problem, target, across_channels)
+        self.arithmetic = chosen_arithmetic(problem, target, params, across_channels)
         self.input_depth = self.arithmetic.scalars(shape.in_channels)  # scalars in a pixel of one group
         # Planar is NCHW. With one channel, both layouts are the same in memory, and the cheaper code is chosen.
         self.planar_input = problem.layout == "NCHW" or problem.input[1] == 1
@@ -146,7 +150,11 @@ class Schedule:
     @property
     def start_file(self) -> str:
         """The template for the values that sums start from."""
-        return "start/compensated.mako" if self.arithmetic.compensates else "start/zero.mako"
+        return f"start/{self.arithmetic.start}.mako"
+
+    @property
+    def arranges_weights(self) -> bool:
+        return self.arithmetic.arranges_weights
 
     @property
     def packed_bytes(self) -> int:

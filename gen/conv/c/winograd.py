@@ -16,6 +16,7 @@ Parameters, besides those of base.py:
 
     block_y, block_x  positions in a block
     cells, vectors    the register tile: blocks (MR), and vectors of output channels
+    multiply          on Arm, by broadcasts or by lanes
     share             shift the positions so that all phases read the same inputs, which needs fewer points
     tile              the most blocks in a task's tile
 """
@@ -26,7 +27,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from kernelwright.gen.algorithm import Space
-from kernelwright.gen.conv.c.arithmetic import FLOAT, SCALAR_BYTES
+from kernelwright.gen.conv.c.arithmetic import SCALAR_BYTES, chosen_arithmetic, plain_arithmetics, promising
 from kernelwright.gen.conv.c.base import SPLITS, CConvolution, prefetch_space, switch, thickness_space
 from kernelwright.gen.conv.c.division import rated_shape
 from kernelwright.gen.conv.c.register_tile import (
@@ -254,7 +255,7 @@ class Winograd(CConvolution):
         return {
             **self.common_space(problem, target),
             **prefetch_space(problem),
-            **register_tile_space(target, FLOAT),
+            **register_tile_space(target, plain_arithmetics(problem, target)),
             "block_y": _block_sizes(shape.y),
             "block_x": _block_sizes(shape.x),
             "share": switch(sharing_helps),
@@ -265,8 +266,9 @@ class Winograd(CConvolution):
         }
 
     def legal(self, problem: Convolution, target: Target, params: Params) -> bool:
+        arithmetic = chosen_arithmetic(problem, target, params)
         return (
-            register_tile_fits(target, FLOAT, params, geometry(problem).out_channels)
+            register_tile_fits(target, arithmetic, params, geometry(problem).out_channels)
             and _saving(problem, params["share"], params["block_y"], params["block_x"]) >= MIN_SAVING
             and super().legal(problem, target, params)
         )
@@ -274,7 +276,9 @@ class Winograd(CConvolution):
     def starting_points(self, problem: Convolution, target: Target) -> Iterable[Params]:
         """The blocks that save most among those of up to 16, 9 and 4 positions. Smaller ones have fewer weights."""
         space = self.space(problem, target)
-        register_tile = best_register_tile(target, FLOAT, geometry(problem).out_channels)
+        (way,) = promising(plain_arithmetics(problem, target))
+        arithmetic = chosen_arithmetic(problem, target, way)
+        register_tile = best_register_tile(target, arithmetic, geometry(problem).out_channels)
         options = itertools.product(map(bool, space["share"]), map(int, space["block_y"]), map(int, space["block_x"]))
         savings = {option: _saving(problem, *option) for option in options}
         picks = [
@@ -282,4 +286,4 @@ class Winograd(CConvolution):
             for area in (16, 9, 4)
         ]
         for share, y, x in dict.fromkeys(key for key in picks if key and savings[key] >= MIN_SAVING):
-            yield {**register_tile, "share": share, "block_y": y, "block_x": x}
+            yield {**way, **register_tile, "share": share, "block_y": y, "block_x": x}

@@ -2,6 +2,8 @@
 ##
 ## The file under arithmetic/ that the schedule chose then defines:
 ##   multiply_add(sum, inputs, weights)    sum + inputs * weights, added up over the channels within each lane
+##   multiply_lane<i>(sum, vector, lanes)  on Arm, in its place or beside it; see arithmetic/by_lane.mako
+##   arrange_weights(rows, NR)             if its instructions need that: reorders `depth_unit` rows of a panel
 ##   padding_scalar(zero)                  the scalar that stands for a real 0, given the input's zero point
 ##   load_channels(from, zero)             a vector of one pixel's adjacent channels
 ##   load_pixels(from, slot, zero)         one channel of LANES adjacent pixels, placed as each scalar's channel `slot`
@@ -28,8 +30,15 @@ enum { LANE_CHANNELS = ${schedule.arithmetic.lane_channels} }; /* input channels
     enum { INPUT_ZERO_POINT = 0, WEIGHT_ZERO_POINT = 0 };
 % endif
 
-INLINE vec load_vec(const scalar *from) { return (vec)load(from); }
-INLINE void store_vec(scalar *to, vec v) { store(to, (vfloat)v); }
+% if target.is_arm:
+    ## Here GCC takes a memcpy for a move of a 128-bit integer, and then keeps the sums on the stack.
+    typedef vec __attribute__((aligned(4), may_alias)) unaligned_vec;
+    INLINE vec load_vec(const scalar *from) { return *(const unaligned_vec *)from; }
+    INLINE void store_vec(scalar *to, vec v) { *(unaligned_vec *)to = v; }
+% else:
+    INLINE vec load_vec(const scalar *from) { return (vec)load(from); }
+    INLINE void store_vec(scalar *to, vec v) { store(to, (vfloat)v); }
+% endif
 INLINE vec broadcast(scalar value) { return value - (vec){0}; }
 
 <%include file="arithmetic/${schedule.arithmetic.name}.mako"/>

@@ -52,6 +52,9 @@ INLINE vint clamp_int(vint v, vint low, vint high) {
     % if target.has("avx2"):
         __asm__("vpmaxsd %1, %0, %0\n\tvpminsd %2, %0, %0" : "+&${reg}"(v) : "${reg}"(low), "${reg}"(high));
         return v;
+    % elif target.has("neon"):
+        __asm__("smax %0.4s, %0.4s, %1.4s\n\tsmin %0.4s, %0.4s, %2.4s" : "+&w"(v) : "w"(low), "w"(high));
+        return v;
     % else:
         return pick_int(v < low, low, pick_int(v > high, high, v));
     % endif
@@ -61,6 +64,9 @@ INLINE vint clamp_int(vint v, vint low, vint high) {
 INLINE vint multiply_high(vint v, vint multiplier) {
     % if target.has("neon"):
         __asm__("sqrdmulh %0.4s, %0.4s, %1.4s" : "+w"(v) : "w"(multiplier));
+        return v;
+    % elif target.has("neon32"):
+        __asm__("vqrdmulh.s32 %q0, %q0, %q1" : "+w"(v) : "w"(multiplier));
         return v;
     % elif target.has("avx2"):
         typedef uint64_t vlong __attribute__((vector_size(sizeof v)));

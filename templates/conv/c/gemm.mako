@@ -14,11 +14,13 @@
 <%namespace name="panels" file="panels.mako"/>
 <%namespace name="register_tile" file="register_tile.mako"/>
 
-## The strategies. The schedule chooses one file for each, under gemm/ or start/.
+## The strategies. The schedule chooses one file for each, under gemm/, start/ or register_tile/.
 ## Where the microkernel reads: from a patch (input_patch), or from x itself (input_in_place).
 <%namespace name="source" file="${context['schedule'].input_file}"/>
 ## What its sums start from: zero, or values that cancel the zero point of 8-bit inputs (compensated).
 <%namespace name="start" file="${context['schedule'].start_file}"/>
+## How it multiplies: by broadcast inputs, or in one of Arm's ways.
+<%namespace name="steps" file="${context['schedule'].steps_file}"/>
 ## Where it puts its sums:
 ##   output_direct    NHWC: through the epilogue, straight into y
 ##   output_buffered  NHWC: into a small buffer, from which the pixels and channels that exist are written to y
@@ -73,9 +75,7 @@ NOINLINE uintptr_t multiply(
     % endfor
 
     /* Start the sums, sum<position>_<vector>. */
-    % for m, v in schedule.sums:
-        vec sum${m}_${v} = ${start.load(v * schedule.lanes)};
-    % endfor
+    ${steps.start_sums()}
 
     /* Add the products of each tap of this panel's phase. */
     for (int ty = y_first[py]; ty < y_first[py + 1]; ty++)
@@ -91,6 +91,7 @@ NOINLINE uintptr_t multiply(
 
     /* Store the sums. */
     % for m, v in schedule.sums:
+        ${steps.finish_sum(m, v)}
         ${output.store(m, v)}
     % endfor
     return ahead;

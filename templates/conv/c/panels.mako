@@ -49,6 +49,10 @@ INLINE scalar weight_scalar(const ${weight_type} *weights, int group, int output
             value |= (weight & UINT32_MAX >> (32 - BITS)) << BITS * slot;
         }
         return value;
+    % elif schedule.arithmetic.lane_channels == 2:
+        (void)zero;
+        weights += (ptrdiff_t)input * WEIGHT_INPUT;
+        return (union { element pair[2]; scalar bits; }){{weights[0], weights[WEIGHT_INPUT]}}.bits;
     % else:
         (void)zero;
         return load_${problem.dtype}(weights + (ptrdiff_t)input * WEIGHT_INPUT, 1)[0];
@@ -81,6 +85,10 @@ ${dialect.begin("pack")}
                     }
     % if schedule.arithmetic.compensates:
         ${_compensate()}
+    % endif
+    % if schedule.arranges_weights:
+        enum { TOGETHER = ${schedule.arithmetic.depth_unit} * NR };
+        for (scalar *rows = packed + slice_at(group, slice); rows < to; rows += TOGETHER) arrange_weights(rows, NR);
     % endif
 }
 </%def>
@@ -116,6 +124,12 @@ INLINE struct column column_source(int group, int slice, int panel, int tx, int 
 </%def>
 
 <%def name="_compensate()">
+% if schedule.arithmetic.start == "asymmetric":
+    /* A byte cannot hold a weight less its zero point. Adding that back also makes it the value of absent weights. */
+    for (uint8_t *byte = (uint8_t *)(packed + slice_at(group, slice)); byte < (uint8_t *)to; byte++)
+        *byte += WEIGHT_ZERO_POINT;
+
+% endif
 /* A column's compensation is minus what its weights would sum to on inputs that are all padding. */
 const vec padding = broadcast(padding_scalar(INPUT_ZERO_POINT));
 const scalar *row = packed + slice_at(group, slice);
@@ -123,5 +137,9 @@ for (int panel = 0; panel < SLICE_PANELS; panel++) {
     scalar *initial = memset(compensation + (task * SLICE_PANELS + panel) * NR, 0, NR * sizeof *initial);
     for (const scalar *end = row + panel_size(py, panel); row < end; row += NR)
         for (int j = 0; j < NR; j++) initial[j] -= multiply_add((vec){0}, padding, broadcast(row[j]))[0];
+    % if schedule.arithmetic.start == "asymmetric":
+        const scalar excess = multiply_add((vec){0}, padding, broadcast(four_times(WEIGHT_ZERO_POINT)))[0];
+        for (int j = 0; j < NR; j++) initial[j] += excess * (scalar)(panel_size(py, panel) / NR);
+    % endif
 }
 </%def>

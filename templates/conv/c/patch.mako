@@ -153,7 +153,7 @@ INLINE vec adjacent_pixels(SIZES_PARAMETER, const element *x, ptrdiff_t at, int 
     vec pixels = load_pixels(READABLE(at), 0, zero);
     % for slot in range(1, schedule.arithmetic.lane_channels):
         at += IN_PLANE;
-        pixels |= load_pixels(READABLE(at), ${slot}, zero);
+        pixels = (vec)((vuint)pixels | (vuint)load_pixels(READABLE(at), ${slot}, zero));
     % endfor
     return pixels;
 }

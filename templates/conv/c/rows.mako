@@ -10,6 +10,8 @@
 <%namespace name="output" file="output.mako"/>
 ## What the sums start from: zero, or values that cancel the zero point of 8-bit inputs.
 <%namespace name="start" file="${context['schedule'].start_file}"/>
+## How a weight multiplies: broadcast, or as a lane of a vector.
+<%namespace name="steps" file="${context['schedule'].steps_file}"/>
 ${arithmetic.vocabulary()}
 ${task.sizes()}
 ${panels.layout()}
@@ -148,37 +150,21 @@ const scalar *weights${p} = weights +
 <%def name="outer_product(load)">
 % if schedule.vectors <= len(load.weights):
     % for v in range(schedule.vectors):
-        ${load_inputs(load, v)}
+        ${steps.load_inputs(load, v)}
     % endfor
     % for weight in load.weights:
-        ${broadcast_weight(weight)}
-        % for v in range(schedule.vectors):
-            ${add_product(weight, v)}
-        % endfor
+        ${steps.load_weight(weight)}
+        ${steps.add_products([weight], range(schedule.vectors))}
     % endfor
 % else:
     % for weight in load.weights:
-        ${broadcast_weight(weight)}
+        ${steps.load_weight(weight)}
     % endfor
     % for v in range(schedule.vectors):
-        ${load_inputs(load, v)}
-        % for weight in load.weights:
-            ${add_product(weight, v)}
-        % endfor
+        ${steps.load_inputs(load, v)}
+        ${steps.add_products(load.weights, [v])}
     % endfor
 % endif
-</%def>
-
-<%def name="load_inputs(load, v)">
-const vec x${v} = load_vec(in${v} + ${Expr("k * PATCH_PITCH") + load.column});
-</%def>
-
-<%def name="broadcast_weight(weight)">
-const vec w${weight.name} = broadcast(weights${weight.phase}[${Expr("k * NR") + weight.at}]);
-</%def>
-
-<%def name="add_product(weight, v)">
-sum${weight.name}_${v} = multiply_add(sum${weight.name}_${v}, x${v}, w${weight.name});
 </%def>
 
 ## The two ways to interleave LANES positions: line[position][plane] = sums[plane][position].

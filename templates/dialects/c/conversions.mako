@@ -11,7 +11,9 @@ INLINE raw_f32 narrow_f32(vfloat v) { return v; }
 % if target.has("f16c"):
     ${_f16_on_x86(x86_register(target))}
 % elif target.has("neon"):
-    ${_f16_on_arm()}
+    ${_f16_on_arm("fcvtl %0.4s, %1.4h", "fcvtn %0.4h, %1.4s")}
+% elif target.has("vfpv4"):
+    ${_f16_on_arm("vcvt.f32.f16 %q0, %e1", "vcvt.f16.f32 %e0, %q1")}
 % else:
     ${_f16_by_bits(lanes)}
 % endif
@@ -38,9 +40,9 @@ INLINE raw_f16 narrow_f16(vfloat v) {
 }
 </%def>
 
-<%def name="_f16_on_arm()">
-INLINE vfloat widen_f16(raw_f16 raw) { vfloat v; __asm__("fcvtl %0.4s, %1.4h" : "=w"(v) : "w"(raw)); return v; }
-INLINE raw_f16 narrow_f16(vfloat v) { raw_f16 raw; __asm__("fcvtn %0.4h, %1.4s" : "=w"(raw) : "w"(v)); return raw; }
+<%def name="_f16_on_arm(widen, narrow)">
+INLINE vfloat widen_f16(raw_f16 raw) { vfloat v; __asm__("${widen}" : "=w"(v) : "w"(raw)); return v; }
+INLINE raw_f16 narrow_f16(vfloat v) { raw_f16 raw; __asm__("${narrow}" : "=w"(raw) : "w"(v)); return raw; }
 </%def>
 
 <%def name="_f16_by_bits(lanes)">

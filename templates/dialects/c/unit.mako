@@ -3,6 +3,14 @@
 #include <stdint.h>
 #include <string.h>
 
+% if target.has("neon32") and problem.flushes_subnormals:
+/* This NEON takes subnormals for zero, so GCC uses it for floats only under the first option. The others undo the rest
+ * of that option: nothing may be reordered. */
+#ifndef __clang__
+#pragma GCC optimize("unsafe-math-optimizations", "no-associative-math", "no-reciprocal-math", "signed-zeros")
+#endif
+
+% endif
 % if dialect.open_sizes:
 <%include file="/dialects/sizes.mako"/>
 % endif

@@ -1,7 +1,28 @@
-## A scalar is two 8-bit values less their zero point, each widened to 16 bits. For x86.
+## A scalar is two 8-bit values less their zero point, each widened to 16 bits.
 <%! from kernelwright.gen.dialects.simd import x86_register %>
-<% reg = x86_register(target) %>
+<%namespace name="by_lane" file="by_lane.mako"/>
 
+% if target.is_arm:
+    ${_on_arm()}
+% else:
+    ${_on_x86(x86_register(target))}
+% endif
+
+INLINE scalar padding_scalar(int zero) { (void)zero; return 0; }
+
+INLINE vec load_channels(const element *from, int zero) {
+    typedef element bytes __attribute__((vector_size(2 * LANES)));
+    typedef int16_t shorts __attribute__((vector_size(4 * LANES)));
+    bytes raw;
+    memcpy(&raw, from, sizeof raw);
+    return (vec)(__builtin_convertvector(raw, shorts) - (int16_t)zero);
+}
+
+INLINE vec load_pixels(const element *from, int slot, int zero) {
+    return ((vec)(load_${problem.dtype}(from, LANES) - zero) & 0xffff) << 16 * slot;
+}
+
+<%def name="_on_x86(reg)">
 INLINE vec multiply_add(vec sum, vec inputs, vec weights) {
     % if target.has("avx512vnni"):
         __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(inputs), "v"(weights));
@@ -17,17 +38,26 @@ INLINE vec multiply_add(vec sum, vec inputs, vec weights) {
         return sum + inputs;
     % endif
 }
+</%def>
 
-INLINE scalar padding_scalar(int zero) { (void)zero; return 0; }
-
-INLINE vec load_channels(const element *from, int zero) {
-    typedef element bytes __attribute__((vector_size(2 * LANES)));
-    typedef int16_t shorts __attribute__((vector_size(4 * LANES)));
-    bytes raw;
-    memcpy(&raw, from, sizeof raw);
-    return (vec)(__builtin_convertvector(raw, shorts) - (int16_t)zero);
+<%def name="_on_arm()">
+/* An even lane multiplies a vector's low half, and an odd lane its high half. So the vector's pairs are split: their
+ * first values go into the low half. */
+INLINE vec load_split(const scalar *from) {
+    typedef int16_t shorts __attribute__((vector_size(16)));
+    const shorts pairs = (shorts)load_vec(from);
+    return (vec)SHUFFLE(shorts, pairs, pairs, 0, 2, 4, 6, 1, 3, 5, 7);
 }
-
-INLINE vec load_pixels(const element *from, int slot, int zero) {
-    return ((vec)(load_${problem.dtype}(from, LANES) - zero) & 0xffff) << 16 * slot;
+INLINE void arrange_weights(scalar *row, int columns) {
+    for (int j = 0; j < columns; j += LANES) store_vec(row + j, load_split(row + j));
 }
+% for lane in range(8):
+    % if target.has("neon32"):
+        ${by_lane.function(lane, f"vmlal.s16 %q0, %{'ef'[lane % 2]}1, %{'ef'[lane // 4]}2[{lane % 4}]", "x")}
+    % elif lane % 2:
+        ${by_lane.function(lane, f"smlal2 %0.4s, %1.8h, %2.h[{lane}]", "x")}
+    % else:
+        ${by_lane.function(lane, f"smlal %0.4s, %1.4h, %2.h[{lane}]", "x")}
+    % endif
+% endfor
+</%def>
