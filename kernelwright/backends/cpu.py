@@ -18,7 +18,7 @@ from kernelwright.backends.cores import available_cores, usable_cores
 from kernelwright.backends.cpu_sequence import CpuProgram, CpuSequence, address
 from kernelwright.backends.device import Device, LaunchSequence, Program, Step
 from kernelwright.backends.ports import Ports
-from kernelwright.backends.processor import Processor, identify
+from kernelwright.backends.processor import APPLE_HWCAP, Processor, identify
 from kernelwright.backends.threads import Threads, precompile_runtime
 from kernelwright.errors import DeviceError, InputError
 from kernelwright.gen.kernel import ALIGNMENT, Kernel
@@ -45,7 +45,9 @@ def _host(cores: frozenset[int]) -> Hardware:
     architecture = machine
     if machine.startswith(("arm", "aarch64")):
         architecture = "aarch64" if sys.maxsize > 2**32 else "arm"
-        if getauxval := getattr(ctypes.CDLL(None), "getauxval", None):
+        if os.uname().sysname == "Darwin":
+            hwcap = APPLE_HWCAP
+        elif getauxval := getattr(ctypes.CDLL(None), "getauxval", None):
             getauxval.restype = ctypes.c_ulong
             hwcap = getauxval(_AT_HWCAP) | getauxval(_AT_HWCAP2) << 64
     return identify(Processor(architecture, machine, cores, hwcap, _lines))

@@ -10,9 +10,11 @@ from kernelwright.tuned.table import Hardware
 # Arm's features by their bits in AT_HWCAP, and from 64 on in AT_HWCAP2. Unlike /proc/cpuinfo, those describe the
 # process: they are right for a 32-bit program on a 64-bit core, and under an emulator.
 HWCAP_BITS: dict[str, dict[str, int]] = {
-    "aarch64": {"neon": 1, "dotprod": 20},
-    "arm": {},
+    "aarch64": {"neon": 1, "fp16": 10, "dotprod": 20, "i8mm": 64 + 13},
+    "arm": {"neon32": 12, "vfpv4": 16},
 }
+# macOS has no hwcaps. These stand for what all of Apple's processors have.
+APPLE_HWCAP = sum(1 << HWCAP_BITS["aarch64"][feature] for feature in PROFILES["neon-fp16"].features)
 # What every processor of an architecture has. It is all that is known on a system other than Linux.
 _BASELINES = {"x86_64": {"sse2"}, "aarch64": {"neon"}}
 # Where the name of a feature in /proc/cpuinfo is not the compiler's.

@@ -6,7 +6,7 @@ import pickle
 import pytest
 
 import kernelwright as kw
-from kernelwright.backends.processor import Processor, identify
+from kernelwright.backends.processor import APPLE_HWCAP, Processor, identify
 from kernelwright.gen.space import VariantSpace
 from kernelwright.gen.target import PROFILES
 from kernelwright.tuned.lookup import Lookup
@@ -47,6 +47,24 @@ def test_intels_little_cores_are_a_device_of_their_own():
 
 def test_a_32_bit_process_on_a_64_bit_core_gets_no_aarch64_profile():
     assert seen(RK3588, range(4), "arm", hwcap=2**32 - 1).target.profile not in ("neon", "neon-dot")
+
+
+@pytest.mark.parametrize(
+    ("architecture", "hwcap", "profile"),
+    [
+        ("aarch64", 0x887, "neon"),  # a Cortex-A72
+        ("aarch64", 0x10119FFF, "neon-fp16"),  # a Neoverse N1
+        ("aarch64", 0x10119FFF | 0x2000 << 64, "neon-i8mm"),
+        ("aarch64", APPLE_HWCAP, "neon-fp16"),
+        ("arm", 0x81D6, "portable"),  # an ARM11
+        ("arm", 0x8B8D6, "neon32"),  # a Cortex-A9
+        ("arm", 0x3FB0D6, "neon32-fma"),  # a Cortex-A53 under a 32-bit system
+    ],
+)
+def test_the_hwcaps_give_the_best_profile_and_the_former_ones_table_stays(architecture, hwcap, profile):
+    hardware = seen(RK3588, range(4), architecture, hwcap)
+    assert hardware.target == PROFILES[profile]
+    assert hardware.owns(Hardware("aarch64 (0x41/0xd05)", PROFILES["neon-dot"]))
 
 
 def test_an_emulator_has_its_own_features_and_is_no_real_processor():

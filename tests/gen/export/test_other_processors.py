@@ -17,7 +17,7 @@ from kernelwright.ops.dtypes import DTYPES
 from kernelwright.ops.problem import operators
 from tests.support.exported import ARM, export, make, results, succeed, untuned
 from tests.support.problems import draw_problem, draw_variant, registered
-from tests.support.standalone import require
+from tests.support.standalone import ARM_CORES, require
 
 UP = kw.ConvTranspose(name="up", input=(1, 8, 3, 5), out_channels=4, kernel=2, stride=2, dtype="i8")
 
@@ -73,7 +73,7 @@ def all_arm_cases():
 
 @pytest.fixture(scope="module")
 def for_all(tmp_path_factory):
-    devices = [untuned(PROFILES[name]) for name in ("avx2", "neon", "avx512-vnni", "neon-dot")]
+    devices = [untuned(PROFILES[name]) for name in ("avx2", "avx512-vnni", *ARM_CORES)]
     return export(tmp_path_factory.mktemp("all"), [UP], [fallback("c"), *devices])
 
 
@@ -92,10 +92,17 @@ def test_an_x86_processor_gets_the_richest_kernel_that_it_runs(for_all):
         assert results(output)["up", "avx512-vnni"] == results(output)["up", "neon"] == "skipped"
 
 
-def test_the_same_project_picks_dot_products_on_the_arm_cores_that_have_them(for_all):
+def test_the_same_project_picks_the_richest_kernel_that_an_aarch64_core_runs(for_all):
     require("aarch64-linux-gnu-gcc", "qemu-aarch64")
-    for processor, profile in {"cortex-a53": "neon", "neoverse-n1": "neon-dot"}.items():
+    for processor, profile in {"cortex-a53": "neon", "neoverse-n1": "neon-fp16", "max": "neon-i8mm"}.items():
         assert chosen(make(for_all, "check", *ARM, "BUILD=arm", f"RUN=qemu-aarch64 -cpu {processor}")) == profile
+
+
+def test_a_32_bit_program_gets_32_bit_kernels_even_on_a_64_bit_core(for_all):
+    require("arm-linux-gnueabihf-gcc", "qemu-arm")
+    tools = "CC=arm-linux-gnueabihf-gcc", "LDFLAGS=-static", "BUILD=arm32"
+    for processor, profile in {"cortex-a9,neon=off": "portable", "cortex-a9": "neon32", "max": "neon32-fma"}.items():
+        assert chosen(make(for_all, "check", *tools, f"RUN=qemu-arm -cpu {processor}")) == profile
 
 
 def test_of_tables_for_one_instruction_set_that_with_the_nearest_threads_serves(tmp_path):
