@@ -76,7 +76,8 @@ def assert_passes(test, results):
     for got, want in zip(results, test.outputs.values(), strict=True):
         assert got.shape == want.shape, test.name
         if want.dtype.kind == "f":  # ONNX's own absolute tolerance, 1e-7, is less than a rounding error of a sum
-            atol = 8 * np.finfo(want.dtype).eps * np.abs(want[np.isfinite(want)]).max(initial=0)
+            eps = np.finfo(np.float32 if want.dtype == np.float64 else want.dtype).eps  # doubles run in f32
+            atol = 8 * eps * np.abs(want[np.isfinite(want)]).max(initial=0)
             np.testing.assert_allclose(got, want, rtol=test.rtol, atol=max(atol, 1e-7), err_msg=test.name)
         else:
             np.testing.assert_array_equal(got, want, err_msg=test.name)
