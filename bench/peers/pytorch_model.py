@@ -1,4 +1,4 @@
-"""The benchmark's networks in PyTorch on an NVIDIA GPU, replayed from a CUDA graph so that no Python is timed.
+"""The benchmark's networks in PyTorch. On an NVIDIA GPU they are replayed from a CUDA graph, so no Python is timed.
 
 Batch norm is folded into the convolution before it, as a careful user would.
 """
@@ -93,6 +93,22 @@ class Network:
             result = _OPERATORS[op](*(values[name] for name in names), **attributes)
             values.update(zip(outputs, result if isinstance(result, tuple) else [result], strict=True))
         return result.float().contiguous()
+
+
+def as_module(model: onnx.ModelProto) -> Any:
+    """An ordinary module on the CPU, with parameters and a forward pass of straight calls."""
+    network, root, graph = Network(model, False, False, "cpu"), torch.nn.Module(), torch.fx.Graph()
+    tracer, values = torch.fx.proxy.GraphAppendingTracer(graph), dict(network._constants)
+    values[model.graph.input[0].name] = torch.fx.Proxy(graph.placeholder("x"), tracer)
+    for number, (name, value) in enumerate(network._constants.items()):
+        if isinstance(value, torch.Tensor):
+            root.register_parameter(f"weights{number}", torch.nn.Parameter(value))
+            values[name] = torch.fx.Proxy(graph.get_attr(f"weights{number}"), tracer)
+    for op, names, outputs, attributes in network._nodes:
+        result = _OPERATORS[op](*(values[name] for name in names), **attributes)
+        values |= {name: result[i] if len(outputs) > 1 else result for i, name in enumerate(outputs)}
+    graph.output(result.node)
+    return torch.fx.GraphModule(root, graph).eval()
 
 
 class Module:

@@ -4,8 +4,11 @@ import ctypes
 import os
 import threading
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from kernelwright.backends.cache import Cache
 from kernelwright.backends.compiler import (
@@ -74,6 +77,30 @@ class Threads:
 
 
 os.register_at_fork(before=Threads.before_fork, after_in_child=Threads.after_fork)
+
+
+@contextmanager
+def taking_turns_with(library: str) -> Iterator[None]:
+    """For kernels that run between calls of a loaded library that uses OpenMP too.
+
+    Usually both have GNU's, and so one pool of threads. Otherwise each pool is stopped while the other works.
+    """
+    if pause_other := Threads.usable and _pause_of_other_pool(library):
+        pause_other(_OMP_PAUSE_SOFT)
+    try:
+        yield
+    finally:
+        if pause_other:
+            Threads.pause()
+
+
+@lru_cache
+def _pause_of_other_pool(library: str) -> Any:
+    own, other = (
+        getattr(each, "omp_pause_resource_all", None) for each in (Threads.library(Cache()), ctypes.CDLL(library))
+    )
+    is_shared = own and other and len({ctypes.cast(each, ctypes.c_void_p).value for each in (own, other)}) == 1
+    return None if is_shared else other
 
 
 def _load(cache: Cache) -> ctypes.CDLL:

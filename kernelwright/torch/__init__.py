@@ -88,5 +88,5 @@ def _nothing_swapped(module: nn.Module) -> str:
         f"accelerate swapped no layer of {type(module).__name__}, which runs as before. It takes ConvTranspose, "
         "MaxUnpool, Upsample and PixelShuffle layers, and cannot see calls such as "
         f"torch.nn.functional.interpolate. {f'It left {listing}. ' if left else ''}"
-        "To run the whole network on kernelwright, export it to ONNX and use Runtime.load_model"
+        'To run the whole network on kernelwright, use torch.compile(module, backend="kernelwright")'
     )

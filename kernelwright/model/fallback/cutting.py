@@ -14,17 +14,13 @@ import onnx
 from kernelwright.errors import InputError
 from kernelwright.model import onnx_file
 from kernelwright.model.fallback.survey import survey
+from kernelwright.model.gain import TOO_SMALL, gain
 from kernelwright.model.onnx_node import ELEMENT_DTYPES
 from kernelwright.model.typical_sizes import default_symbol
 from kernelwright.model.workload import ModelWorkload, read_model
 from kernelwright.ops.sizes import Size, symbol, typical
 
-# Time is counted in floating-point operations, the same on every device, so that all cut a model alike.
-_PER_BYTE = 8  # for moving one through memory
-_PER_CUT = 10e6  # for two more calls, and for waking the other engine's threads twice
-_SAVED_SHARE = 0.4  # of ONNX Runtime's time, on the nodes that we take
-
-TOO_SMALL = "too little work for a part of ours"
+_PER_CUT = 10e6  # in floating-point operations: for two more calls, and for waking the other engine's threads twice
 
 
 @dataclass
@@ -127,11 +123,7 @@ class _Cutter:
             network = workload_of(part, self.dtype).network("NHWC")
         except InputError as error:
             return str(error).splitlines()[:2][-1].strip()
-        problems = [problem.at_typical_sizes for problem in network.problems]
-        work = sum(problem.flops + _PER_BYTE * problem.bytes_moved for problem in problems if problem.flops)
-        # What passes between the engines is in the file's layout, which costs a copy.
-        passed = sum(typical(network.buffers[i].nbytes) for i in network.inputs + network.outputs)
-        return None if _SAVED_SHARE * work > _PER_CUT + _PER_BYTE * passed else TOO_SMALL
+        return None if gain(network) > _PER_CUT else TOO_SMALL
 
     def _part(self, stages: Sequence[_Stage]) -> Part:
         own = [node for stage in stages for node in stage.nodes]

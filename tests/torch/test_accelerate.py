@@ -192,7 +192,7 @@ def test_subclass_is_swapped_unless_it_has_its_own_forward():
 
 
 def test_a_module_that_release_0_1_pickled_loads():
-    module = pickle.loads((Path(__file__).parent / "fixtures/format1/accelerated.pickle").read_bytes())
+    module = pickle.loads((Path(__file__).parents[1] / "fixtures/format1/accelerated.pickle").read_bytes())
     assert_alike(nn.PixelShuffle(2), module, torch.randn(2, 4, 10, 12))
     assert kernel_count(module) == 1
 

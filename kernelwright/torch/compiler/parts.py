@@ -1,0 +1,187 @@
+"""A part of a graph that runs on kernelwright, with a model for each set of weights that it is called with."""
+
+import logging
+import os
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+import torch
+
+from kernelwright.api.runtime import Runtime
+from kernelwright.backends.checksum import Checksum
+from kernelwright.backends.threads import taking_turns_with
+from kernelwright.errors import Error, InputError
+from kernelwright.model.gain import PER_BYTE, TOO_SMALL, gain
+from kernelwright.model.network import Network
+from kernelwright.model.runner import Model
+from kernelwright.model.workload import ModelWorkload, read_model
+from kernelwright.ops.sizes import typical
+from kernelwright.torch.compiler.translation import Translation
+from kernelwright.torch.compiler.values import hint, hints, memory_order, traced
+
+_log = logging.getLogger("kernelwright.torch")
+
+_PER_CALL = 5e5  # in floating-point operations. It is small, because PyTorch and we share our threads
+# After so many calls in a row with new weights, a part waits for weights to come twice before it packs them.
+_MOST_BUILDS_IN_A_ROW = 3
+
+
+@dataclass
+class Options:
+    tables: str | os.PathLike[str] | None = None
+    threads: int | None = None
+    budget: float | None = None
+    _runtimes: dict[int, Runtime] = field(default_factory=dict, init=False)
+
+    def __post_init__(self) -> None:
+        if self.budget is not None:
+            from kernelwright.tuner.presets import Effort
+
+            Effort.of(self.budget, None, None)
+        self.runtime(self.thread_count())  # it refuses bad tables or threads
+
+    def thread_count(self) -> int:
+        return int(torch.get_num_threads()) if self.threads is None else self.threads
+
+    def runtime(self, threads: int) -> Runtime:
+        if threads not in self._runtimes:
+            self._runtimes[threads] = Runtime("cpu", tables=self.tables, threads=threads)
+        return self._runtimes[threads]
+
+
+class _Packed(NamedTuple):
+    state: tuple[bytes, int]  # the weights' checksum, and the number of threads
+    model: Model | None  # None until the weights come again
+    watchers: list[Any]  # weak references, which drop this when one of the weights is freed
+
+
+class Part:
+    """It is called with the values of `arguments`, as `in_pytorch` is, which computes the same.
+
+    `fold` gives the model's constants from `weights`. The constructor raises InputError for a part that does not pay.
+    """
+
+    def __init__(
+        self,
+        translation: Translation,
+        model: onnx.ModelProto,
+        arguments: Sequence[Any],
+        outputs: Sequence[Any],
+        weights: Sequence[Any],
+        fold: Callable[..., Any],
+        in_pytorch: Callable[..., Any],
+        options: Options,
+    ) -> None:
+        self.arguments, self.outputs, self.weights = arguments, outputs, weights
+        self._translation, self._fold, self._in_pytorch, self._options = translation, fold, in_pytorch, options
+        position = {node: i for i, node in enumerate(arguments)}
+        self._inputs = [(node.name, position[node], order) for node, order in translation.inputs.items()]
+        self._lengths = [(node.name, position[node]) for node in translation.lengths]
+        self._weights = [position[node] for node in weights]
+        # For each output its dtype, its axes' order in memory, and that order's inverse.
+        orders = {node: memory_order(traced(node)) for node in outputs}
+        self._forms = [(traced(node).dtype, order, np.argsort(order).tolist()) for node, order in orders.items()]
+        weight_bytes = [_span(traced(node)) for node in weights]
+        self._checksum = Checksum(weight_bytes)
+        self._packed: dict[tuple[int, ...], _Packed] = {}  # Dynamo runs one graph for all instances of a module
+        self._new_in_a_row, self._kernels = 0, 0
+        self.workload: ModelWorkload | None = read_model(model, translation.shapes)  # until the first build
+        network = self.workload.network("NHWC")
+        self._check_shapes(network)
+        _require_gain(network, sum(weight_bytes))
+
+    def _check_shapes(self, network: Network) -> None:
+        for node, buffer, (_, _, axes) in zip(self.outputs, network.outputs, self._forms, strict=True):
+            shape = [typical(network.buffers[buffer].shape[axis]) for axis in axes]
+            if shape != hints(traced(node)):
+                raise InputError(f"kernelwright would give {node.name} another shape, {shape}")
+
+    def __str__(self) -> str:
+        counts = f"{len(set(self._translation.owners.values()))} nodes in {self._kernels} kernels"
+        return f"{counts}, up to {', '.join(node.name for node in self.outputs)}"
+
+    def function(self) -> Callable[..., Any]:
+        """What a graph calls. It takes no bound method."""
+
+        def run_on_kernelwright(*arguments: Any) -> Any:
+            try:
+                with taking_turns_with(torch._C.__file__):
+                    if model := self.model_for([arguments[i] for i in self._weights]):
+                        return self._run(model, arguments)
+                cause: object = "its weights change at every call"
+            except Error as error:
+                cause = error
+            _log.info("PyTorch runs one call of a part (%s): %s", self, cause)
+            return self._in_pytorch(*arguments)
+
+        return run_on_kernelwright
+
+    def _run(self, model: Model, arguments: Sequence[Any]) -> list[Any]:
+        inputs = {name: arguments[i].numpy(force=True).transpose(order) for name, i, order in self._inputs}
+        inputs |= {name: np.empty(max(0, arguments[i]), np.uint8) for name, i in self._lengths}
+        ports = (model._fixed or model._sizer.for_arrays([inputs[name] for name in self._translation.shapes])).ports
+        # PyTorch allocates the results, so that they are tensors like any other: they can be resized, say.
+        results, out = [], {}
+        for port, (dtype, order, axes) in zip(ports.outputs, self._forms, strict=True):
+            results.append(torch.empty_permuted([port.shape[i] for i in axes], order, dtype=dtype, device="cpu"))
+            out[port.name] = results[-1].numpy().transpose(order)
+        model(inputs, out=out)
+        return results
+
+    def model_for(self, weights: Sequence[Any]) -> Model | None:
+        """Only their content shows every change of weights: a write through `.data` leaves no other trace."""
+        key, threads = tuple(map(id, weights)), self._options.thread_count()
+        state = self._checksum([tensor.data_ptr() for tensor in weights], threads), threads
+        packed = self._packed.get(key)
+        is_known = packed is not None and packed.state == state
+        self._new_in_a_row = 0 if is_known else self._new_in_a_row + 1
+        if packed and is_known and packed.model:
+            return packed.model
+        table = self._packed
+        watchers = [weakref.ref(tensor, lambda _: table.pop(key, None)) for tensor in weights]
+        table[key] = _Packed(state, None, watchers)
+        if self._new_in_a_row > _MOST_BUILDS_IN_A_ROW:
+            return None
+        table[key] = _Packed(state, model := self._build(weights, threads), watchers)
+        return model
+
+    def _build(self, weights: Sequence[Any], threads: int) -> Model:
+        workload, self.workload, runtime = self.workload, None, self._options.runtime(threads)
+        if workload is None:
+            with torch.no_grad():
+                workload = read_model(self._translation.model(self._fold(*weights)), self._translation.shapes)
+        model = Model(runtime, workload.network(workload.best_layout(runtime._lookup)))
+        self._kernels = len(model.problems)
+        return model
+
+
+def prepare(parts: Sequence[Part], arguments: Mapping[Any, Any], options: Options) -> None:
+    """Builds the parts for the graph's first call. With a budget it first tunes the kernels that have no entry."""
+    threads = options.thread_count()
+    if options.budget is not None:
+        from kernelwright.tuner.tune import tune
+
+        lookup, workloads = options.runtime(threads)._lookup, [part.workload for part in parts if part.workload]
+        problems = [problem for each in workloads for problem in each.problems(each.best_layout(lookup))]
+        if untuned := [problem for problem in problems if not lookup.measured(problem)]:
+            tune(untuned, tables=options.tables, budget=options.budget, threads=threads)
+            options._runtimes.clear()  # a new runtime reads the new tables
+    for part in parts:
+        part.model_for([arguments[node] for node in part.weights])
+
+
+def _span(tensor: Any) -> int:
+    """The bytes from its first element to its last."""
+    last = sum((hint(size) - 1) * hint(stride) for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return int(tensor.element_size() * (last + 1)) if all(hints(tensor)) else 0
+
+
+def _require_gain(network: Network, weight_bytes: int) -> None:
+    """With dynamic sizes, later calls may be far larger, so only the costs that grow with them count."""
+    checksum = PER_BYTE * weight_bytes / 2  # it only reads
+    if gain(network) <= (0 if network.symbols else _PER_CALL + checksum):
+        raise InputError(TOO_SMALL)
