@@ -96,7 +96,9 @@ class OpenCLVectors(Vectors):
         return value if dtype == self.dtype else f"convert_{self.type}({value})"
 
     def truncate(self, value: str) -> str:
-        return f"convert_{self.type}_sat({value})"
+        # NVIDIA's conversion to 64 bits does not make 0 of NaN, as the specification asks.
+        number = f"isnan({value}) ? 0.0f : {value}" if DTYPES[self.dtype].itemsize == 8 else value
+        return f"convert_{self.type}_sat({number})"
 
     def truth(self, condition: str) -> str:
         # True is -1 in a vector and 1 in a scalar. Oclgrind gets `& 1` and select() wrong here.

@@ -1,7 +1,6 @@
 """Sampling a tensor at coordinates that are themselves data."""
 
 import itertools
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar

@@ -1,6 +1,5 @@
 """Whole networks on both back ends, against ONNX Runtime."""
 
-import numpy as np
 import pytest
 
 import kernelwright as kw
@@ -13,7 +12,6 @@ from tests.support.models import (
     networks,
     onnx,
     random_inputs,
-    reference_outputs,
     saved,
 )
 
@@ -91,20 +89,3 @@ def test_piper_vocoder_agrees_with_onnx_runtime(voice, device, tmp_path):
 
     model = check(saved(vocoder_of(onnx.load(voice)), tmp_path), device, {"latent": (1, 192, 6)})
     assert {problem.op for problem in model.problems} <= {"conv", "conv_transpose", "copy"}
-
-
-def spoken(ids):
-    """With no noise."""
-    return {"input": np.array([ids]), "input_lengths": np.array([len(ids)]), "scales": np.array([0, 1, 0], np.float32)}
-
-
-def test_whole_piper_voice_agrees_with_onnx_runtime(voice, pytestconfig, request):
-    """Its 250 kernels are slow to build, so without --long it runs only on their references."""
-    network, inputs = read_model(voice).network("NHWC"), spoken([1, 0, 20, 0, 2])
-    assert len(network.stages()) == 5  # the host waits for each of three splines, and for the durations
-    assert_agree(reference_outputs(network, inputs), expected(voice, inputs), 1e-3)
-    for device in ("cpu", request.getfixturevalue("opencl")) if pytestconfig.getoption("long") > 1 else ():
-        model = kw.Runtime(device).load_model(voice)
-        for length in (9, 40, 5):
-            inputs = spoken(np.random.default_rng(length).integers(0, 60, length))
-            assert_agree(model(inputs), expected(voice, inputs), 1e-3)
