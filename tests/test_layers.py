@@ -131,11 +131,11 @@ def test_only_its_record_and_the_vocabularies_test_for_f16():
 def test_a_new_element_wise_operator_is_one_record_and_its_importers_line(device, monkeypatch, tmp_path):
     from tests.support.models import Builder, assert_agree, expected, random_inputs, saved
 
-    formulas = import_module("kernelwright.model.onnx_formulas")
+    formulas = import_module("kernelwright.model.importer.operators.formulas")
     monkeypatch.setitem(OPERATORS, "sine", Operator("sine", 1, np.sin, lambda v, x: v.call("sin", x)))
     monkeypatch.setitem(formulas._SINGLE_STEPS, "Sin", ("sine", {}))
     # The importer derives this entry from that line when it is imported.
-    monkeypatch.setitem(import_module("kernelwright.model.onnx_import").CONVERTERS, "Sin", formulas.single_step)
+    monkeypatch.setitem(import_module("kernelwright.model.importer.operators").CONVERTERS, "Sin", formulas.single_step)
 
     net, inputs = Builder(), random_inputs({"x": (1, 4, 5, 6)})
     y = net("Sin", net("Softmax", net("Sin", net.conv(net("Sin", net.input((1, 4, 5, 6))), 4, 4, 1))))

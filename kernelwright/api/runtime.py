@@ -69,7 +69,7 @@ class Runtime(KernelLoader):
         With `fallback="onnxruntime"`, the nodes that kernelwright cannot run go to ONNX Runtime.
         """
         from kernelwright.model.runner import Model
-        from kernelwright.model.tiling_load import load_tiled
+        from kernelwright.model.tiling.load import load_tiled
         from kernelwright.model.workload import read_model
 
         if fallback is not None:

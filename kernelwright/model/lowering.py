@@ -15,7 +15,6 @@ import numpy as np
 
 from kernelwright.errors import InputError
 from kernelwright.model.array_problems import array_problem, attention_problem, memory_orders
-from kernelwright.model.coordinates import coordinate_nodes
 from kernelwright.model.graph import (
     Attention,
     Cast,
@@ -31,6 +30,7 @@ from kernelwright.model.graph import (
     View,
 )
 from kernelwright.model.network import Network, Step
+from kernelwright.model.passes.coordinates import coordinate_nodes
 from kernelwright.model.views import Order, Strided, order_of, permuted
 from kernelwright.ops import MaxPool, Problem, Tensor, Upsample, matmul
 from kernelwright.ops.arrays import Copy, Elementwise

@@ -7,19 +7,19 @@ from typing import Any
 
 from kernelwright.backends.cache import Cache, digest
 from kernelwright.gen.space import VariantSpace
-from kernelwright.model.attention import recognize_attention
-from kernelwright.model.folding import fold
-from kernelwright.model.fusion import fuse
 from kernelwright.model.graph import Graph
+from kernelwright.model.importer.refusals import refusal
+from kernelwright.model.importer.walk import import_model
 from kernelwright.model.lowering import lower
 from kernelwright.model.network import Network
-from kernelwright.model.norms import recognize_norms
 from kernelwright.model.onnx_file import ModelSource, source_name
-from kernelwright.model.onnx_import import import_model
-from kernelwright.model.onnx_refusals import refusal
-from kernelwright.model.precision import choose_dtypes, narrow_kernels
-from kernelwright.model.resized_argmax import merge_resizes_with_argmax
-from kernelwright.model.unpooling import recognize_unpooling
+from kernelwright.model.passes.attention import recognize_attention
+from kernelwright.model.passes.folding import fold
+from kernelwright.model.passes.fusion import fuse
+from kernelwright.model.passes.norms import recognize_norms
+from kernelwright.model.passes.precision import choose_dtypes, narrow_kernels
+from kernelwright.model.passes.resized_argmax import merge_resizes_with_argmax
+from kernelwright.model.passes.unpooling import recognize_unpooling
 from kernelwright.ops import Problem, fields
 from kernelwright.ops.dtypes import FLOATS, dtype_name
 from kernelwright.ops.problem import LAYOUTS

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from kernelwright.cli import check
-from kernelwright.model import onnx_formulas, onnx_runtime
+from kernelwright.model import onnx_runtime
+from kernelwright.model.importer.operators import formulas
 from tests.support.cli import run, succeed
 from tests.support.models import Builder, saved
 
@@ -36,9 +37,9 @@ def test_it_gives_the_error_and_both_times(path, tmp_path):
 
 
 def test_it_finds_a_wrong_node_inside_a_fused_kernel(path, monkeypatch):
-    from kernelwright.model.onnx_import import CONVERTERS
+    from kernelwright.model.importer.operators import CONVERTERS
 
-    monkeypatch.setitem(CONVERTERS, "Mish", onnx_formulas.hard_swish)
+    monkeypatch.setitem(CONVERTERS, "Mish", formulas.hard_swish)
     outcome = run("check", path, "--shape", "x=1,3,5,8")
     assert outcome.status == 1 and "differs from ONNX Runtime" in outcome.out
     assert "The first layer that departs is 'mish3' (Mish)" in outcome.out

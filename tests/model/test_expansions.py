@@ -260,7 +260,7 @@ def _loop(net, x, trips, condition):
     ],
 )
 def test_what_cannot_be_expanded_is_refused_with_its_cause(build, words, monkeypatch):
-    monkeypatch.setattr("kernelwright.model.onnx_control.MAX_NODES", 20)
+    monkeypatch.setattr("kernelwright.model.importer.operators.control.MAX_NODES", 20)
     with pytest.raises(kw.InputError, match=words) as raised:
         read_model(built(build, (2, "length", 2)))
     assert len(str(raised.value).splitlines()) == 2

@@ -15,9 +15,9 @@ import kernelwright as kw
 from tests.support.node_tests import PAGE, ROWS, node_tests, onnx
 
 # isort: split
-from kernelwright.model.onnx_constants import FOLDED
-from kernelwright.model.onnx_generators import RANDOM
-from kernelwright.model.onnx_import import CONVERTERS, EXPANDERS
+from kernelwright.model.importer.constant_folding import FOLDED
+from kernelwright.model.importer.operators import CONVERTERS, EXPANDERS
+from kernelwright.model.importer.operators.generators import RANDOM
 from kernelwright.model.workload import read_model
 from kernelwright.ops.dtypes import DTYPES
 

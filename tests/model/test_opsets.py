@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 import kernelwright as kw
-from kernelwright.model.onnx_constants import CHECKED_OPSET, FOLDED
+from kernelwright.model.importer.constant_folding import CHECKED_OPSET, FOLDED
+from kernelwright.model.importer.operators import CONVERTERS, EXPANDERS
+from kernelwright.model.importer.walk import import_model
 from kernelwright.model.onnx_file import FIRST_OPSET
-from kernelwright.model.onnx_import import CONVERTERS, EXPANDERS, import_model
 from kernelwright.model.workload import read_model
 from kernelwright.ops.dtypes import converted
 from tests.support.models import Builder, lowered, onnx, onnxruntime, saved, session
@@ -138,6 +139,6 @@ def test_operator_or_version_that_was_never_compared_is_refused(tmp_path, monkey
     net = Builder(13)
     state = net.several("RNN", 2, floats(2, 1, 3), floats(1, 4, 3), floats(1, 4, 4), hidden_size=4, clip=0.1)[1]
     path = saved(net.model(net("Add", net.input((4,)), state), net("Add", "x", net("Softmax", floats(4)))), tmp_path)
-    monkeypatch.setattr("kernelwright.model.onnx_constants.CHECKED_OPSET", 12)
+    monkeypatch.setattr("kernelwright.model.importer.constant_folding.CHECKED_OPSET", 12)
     with pytest.raises(kw.InputError, match=r"(?s)RNN.*not supported.*Softmax.*opset 13 changed this operator"):
         read_model(path)

@@ -5,7 +5,7 @@ import re
 import pytest
 
 import kernelwright as kw
-from kernelwright.model.onnx_import import CONVERTERS
+from kernelwright.model.importer.operators import CONVERTERS
 from kernelwright.model.workload import read_model
 from tests.support.graphs import OPSETS, RandomGraph, distance
 from tests.support.models import expected, onnx, reference_outputs, saved

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 import pytest
 
-from kernelwright.model.tiling_grid import Tilings
+from kernelwright.model.tiling.grid import Tilings
 from kernelwright.model.workload import read_model
 from kernelwright.ops.sizes import symbols
 from tests.support.models import Builder, random_inputs, saved

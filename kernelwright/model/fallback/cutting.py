@@ -15,7 +15,7 @@ from kernelwright.errors import InputError
 from kernelwright.model import onnx_file
 from kernelwright.model.fallback.survey import survey
 from kernelwright.model.gain import TOO_SMALL, gain
-from kernelwright.model.onnx_node import ELEMENT_DTYPES
+from kernelwright.model.importer.source import ELEMENT_DTYPES
 from kernelwright.model.typical_sizes import default_symbol
 from kernelwright.model.workload import ModelWorkload, read_model
 from kernelwright.ops.sizes import Size, symbol, typical

@@ -17,7 +17,7 @@ import onnx
 from kernelwright.errors import InputError
 from kernelwright.model import onnx_file
 from kernelwright.model.comparison import made_up_input
-from kernelwright.model.onnx_import import Imported, import_model
+from kernelwright.model.importer.walk import Imported, import_model
 from kernelwright.model.onnx_runtime import Session
 from kernelwright.ops.dtypes import Array
 

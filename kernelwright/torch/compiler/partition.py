@@ -14,7 +14,7 @@ import torch
 from torch.fx import Graph
 
 from kernelwright.errors import InputError
-from kernelwright.model.onnx_import import import_model
+from kernelwright.model.importer.walk import import_model
 from kernelwright.torch.compiler.aten import CONVERTERS
 from kernelwright.torch.compiler.parts import Options, Part, prepare
 from kernelwright.torch.compiler.translation import Translation

@@ -1,0 +1,67 @@
+"""QuantizeLinear and DequantizeLinear as plain arithmetic. The layers between them run on floats."""
+
+import math
+
+import onnx
+
+from kernelwright.errors import InputError
+from kernelwright.model.graph import View
+from kernelwright.model.importer.source import ELEMENT_DTYPES, AnyDType, Converter, Source
+from kernelwright.model.importer.tensors import type_name
+from kernelwright.ops.dtypes import DTYPES
+
+
+def _parameters(node: Source) -> list[str]:
+    """The scale and the zero point, if there is one, as floats that broadcast to the first input."""
+    given_axis, block = node.attribute("axis", 1), node.attribute("block_size", 0)
+
+    def broadcasting(name: str) -> str:
+        if math.prod(node.shape(name)) == 1:
+            return node.reshaped(name, ())
+        (axis,) = node.axes([given_axis])
+        if block:
+            return _repeated(node, name, axis, block)
+        return node.reshaped(name, (math.prod(node.shape(name)), *(1,) * (len(node.shape()) - axis - 1)))
+
+    return [broadcasting(node.cast(name, "f32")) for name in node.inputs[1:] if name]
+
+
+def _repeated(node: Source, values: str, axis: int, block: int) -> str:
+    """Each value once for every element of its block. The last block may be shorter."""
+    shape, rank = node.shape(values), len(node.shape())
+    if len(shape) != rank:
+        raise InputError(f"with block_size, its scale of the shape {shape} must have the rank of its input, {rank}")
+    before, count, after, length = shape[:axis], shape[axis], shape[axis + 1 :], node.shape()[axis]
+    node.require(count, "==", -(-length // block), f"to have a value for each block, axis {axis} of its scale")
+    blocks = node.expanded(node.reshaped(values, (*before, count, 1, *after)), (*before, count, block, *after))
+    joined = node.reshaped(blocks, (*before, count * block, *after))
+    view = View(axes=tuple(range(rank)), steps=(1,) * rank, starts=(0,) * rank, inputs=[joined])
+    return node.add(view, (*before, length, *after))
+
+
+def _output_dtype(node: Source, default: str) -> str:
+    element = node.attribute("output_dtype")
+    if element and element not in ELEMENT_DTYPES:
+        raise InputError(f"its output has the type {type_name(element)}, which is not supported")
+    return ELEMENT_DTYPES[element] if element else default
+
+
+@AnyDType
+def quantize(node: Source, x: str) -> str:
+    node.attribute("saturate")  # it acts only on 8-bit floats
+    if node.attribute("precision", 0) not in (0, onnx.TensorProto.FLOAT):
+        raise InputError("a precision other than float is not supported")
+    dtype, (scale, *zero) = _output_dtype(node, node.dtype_of(2) if node.has_input(2) else "u8"), _parameters(node)
+    steps = node.step("rint", node.step("div", node.cast(x, "f32"), scale))
+    shifted = node.step("add", steps, *zero) if zero else steps
+    return node.cast(node.step("clip", shifted, numbers=DTYPES[dtype].limits), dtype)
+
+
+@AnyDType
+def dequantize(node: Source, x: str) -> str:
+    (scale, *zero), steps = _parameters(node), node.cast(x, "f32")
+    result = node.step("mul", node.step("sub", steps, *zero) if zero else steps, scale)
+    return node.cast(result, _output_dtype(node, node.dtype_of(1)))
+
+
+CONVERTERS: dict[str, Converter] = {"DequantizeLinear": dequantize, "QuantizeLinear": quantize}

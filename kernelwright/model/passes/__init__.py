@@ -1,0 +1,1 @@
+"""Rewrites of a graph, between its import and its lowering."""

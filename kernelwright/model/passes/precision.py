@@ -1,0 +1,210 @@
+"""Chooses the dtype that each tensor is stored in. Kernels compute in f32 whatever they store.
+
+In an f32 network every float is f32. In a narrower one these stay in f32:
+
+- In a file that itself computes in float16, whatever it has in float.
+- In any other file, what follows a Cast to float, up to the next convolution or the next tensor that was not cast.
+- A mean of squares, and the arithmetic on it. Most such means are part of a norm, and `norms` has taken those away.
+- A Gemm that scales by alpha, or an input by beta, and a product whose first factor is a constant beyond f16's range.
+- The arithmetic that makes sampling coordinates, which in f16 would miss by a quarter of a pixel in 1,024.
+- What leads from the inputs to a sine, a comparison or a rounding before any convolution: timesteps and positions.
+- A mask on its way to a softmax. In f16 a row of -1e9 would be infinite, and its softmax NaN.
+- What is gathered from a constant table.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+
+from kernelwright.model.graph import (
+    Attention,
+    Cast,
+    Chain,
+    Graph,
+    Join,
+    Layer,
+    MatMul,
+    Node,
+    Operation,
+    Padding,
+    Pointwise,
+    Reduce,
+    Reshape,
+    Softmax,
+    View,
+    is_convolution,
+)
+from kernelwright.model.passes.coordinates import coordinate_nodes
+from kernelwright.ops.convolution import Convolution
+from kernelwright.ops.dtypes import DTYPES, FLOATS, Array
+from kernelwright.ops.elementwise import OPERATORS
+from kernelwright.ops.indexing import Gather
+from kernelwright.ops.sizes import Extent
+
+WIDE = "f32"
+
+
+def choose_dtypes(graph: Graph, dtype: str) -> None:
+    """Replaces the file's dtypes by those to run in, and drops the casts that then change nothing."""
+    kinds = _kept_wide_by_file, _statistics, coordinate_nodes, _positions, _masks, _products, _lookups
+    wide = {node for kind in kinds for node in kind(graph)} if DTYPES[dtype].is_narrow else set()
+    for node in graph.nodes:
+        graph.dtypes |= dict.fromkeys(filter(graph.is_float, node.outputs), WIDE if node in wide else dtype)
+    narrow_kernels(graph)
+
+
+def _kept_wide_by_file(graph: Graph) -> list[Node]:
+    computing = (node for node in graph.nodes if not isinstance(node, Cast | Reshape | View))
+    if any(graph.is_float(node.outputs[0]) and graph.dtype_of(node) != WIDE for node in computing):
+        return [node for node in graph.nodes if graph.dtype_of(node) == WIDE]
+    wide: dict[str, Node] = {}
+    for node in graph.nodes:
+        live = graph.live_inputs(node)
+        follows = bool(live) and all(name in wide for name in filter(graph.is_float, live)) and not is_convolution(node)
+        if graph.dtype_of(node) == WIDE and (follows or isinstance(node, Cast)):
+            wide[node.outputs[0]] = node
+    return list(wide.values())
+
+
+def _statistics(graph: Graph) -> Iterator[Node]:
+    """Each sum of squares, with the squares, the nodes around it whose results have as many elements, and the nodes
+    that read nothing but such results."""
+    producers, readers, seen = graph.producers(), graph.readers(), set[Node]()
+
+    def count(node: Node) -> Extent:
+        return math.prod(graph.sizes.simplest_shape(graph.shapes[node.outputs[0]]))
+
+    for node in graph.nodes:
+        if not isinstance(node, Reduce):
+            continue
+        square, between = producers.get(node.inputs[0]), []
+        while isinstance(square, Cast | Reshape | View):
+            between.append(square)
+            square = producers.get(square.inputs[0])
+        if not (isinstance(square, Pointwise) and square.operator == "mul" and square.inputs[0] == square.inputs[1]):
+            continue
+        yield from (square, *between)
+        waiting = list[Node | None]([node])
+        while waiting:
+            near = waiting.pop()
+            if not isinstance(near, Pointwise | Reduce | Reshape | View) or near in seen:
+                continue
+            if count(near) == count(node) or all(producers.get(name) in seen for name in graph.live_inputs(near)):
+                seen.add(near)
+                yield near
+                waiting += [*readers[near.outputs[0]], *map(producers.get, near.inputs)]
+
+
+def _upstream(graph: Graph, tensors: Iterable[str], passes: Callable[[Node], bool]) -> list[Node]:
+    """The nodes from which the tensors come, back to those that do not pass, in the graph's order."""
+    found, read = list[Node](), set(tensors)
+    for node in reversed(graph.nodes):
+        if not read.isdisjoint(node.outputs) and passes(node):
+            found.append(node)
+            read.update(node.inputs)
+    return found[::-1]
+
+
+def _is_light(node: Node) -> bool:
+    """Whether each of its results comes from one place in each input."""
+    return isinstance(node, Pointwise | Cast | Reshape | View | Join | Padding)
+
+
+def _positions(graph: Graph) -> list[Node]:
+    """The sines, comparisons and roundings that no convolution precedes, and all the nodes before them."""
+    features, sensitive = set[str](), list[str]()
+    for node in graph.nodes:
+        # A product with one column is how positions are multiplied by frequencies.
+        problem = node.problem if isinstance(node, Layer) else None
+        mixes = isinstance(problem, Convolution) and math.prod((problem.input[1], *problem.kernel)) > 1
+        if mixes or not features.isdisjoint(node.inputs):
+            features.update(node.outputs)
+        elif isinstance(node, Pointwise) and (node.operator in ("sin", "cos", "tan") or OPERATORS[node.operator].jumps):
+            sensitive += node.outputs
+    return _upstream(graph, sensitive, lambda _: True)
+
+
+def _masks(graph: Graph) -> Iterator[Node]:
+    """A mask is a constant beyond f16's range, or an input of the model that meets a product's scores."""
+    producers, inputs = graph.producers(), {port.tensor for port in graph.inputs.values()}
+    for last in graph.nodes:
+        if isinstance(last, Softmax):
+            nodes = [*_upstream(graph, last.inputs, _is_light), last]
+        elif isinstance(last, Attention):  # it reads its masks in the dtype that they have
+            nodes = _upstream(graph, last.inputs[3:], _is_light)
+        else:
+            continue
+        read = {name for node in nodes for name in node.inputs if graph.is_float(name)}
+        masks = {name for name in read if name in graph.constants and _overflows(graph.constants[name])}
+        if isinstance(last, Attention) or any(isinstance(producers.get(name), MatMul) for name in read):
+            masks |= read & inputs
+        for node in nodes:
+            if not masks.isdisjoint(node.inputs):
+                masks.update(filter(graph.is_float, node.outputs))
+                yield node
+
+
+def _products(graph: Graph) -> Iterator[Node]:
+    """The matrix products that may leave f16's range where the file's own results do not."""
+    steps_of = defaultdict[tuple[str, ...], list[Node]](list)
+    for node in graph.nodes:
+        steps_of[tuple(node.labels)].append(node)
+    for steps in steps_of.values():
+        if not any(isinstance(step, MatMul) or is_convolution(step) for step in steps):
+            continue
+        scales = any(isinstance(step, Pointwise) and step.operator == "mul" for step in steps)  # a Gemm's alpha
+        moved = (name for step in steps if not isinstance(step, Pointwise) for name in step.inputs)
+        factors = [graph.constants[name] for name in moved if name in graph.constants]
+        if scales or any(map(_overflows, factors)):
+            yield from steps
+
+
+def _overflows(constant: Array) -> bool:
+    """Whether it has a finite number beyond f16's range."""
+    return constant.dtype.kind == "f" and bool(
+        (np.abs(constant[np.isfinite(constant)]) > np.finfo(np.float16).max).any()
+    )
+
+
+def _lookups(graph: Graph) -> Iterator[Node]:
+    """Constants are stored in f32, so a narrow gather would convert its whole table at each call."""
+    for node in graph.nodes:
+        if isinstance(node, Operation) and isinstance(node.problem, Gather) and node.inputs[0] in graph.constants:
+            yield node
+
+
+def narrow_kernels(graph: Graph) -> None:
+    """Lets a lone f32 kernel between narrow tensors read and write those directly, which spares two conversions."""
+    _drop_idle_casts(graph)
+    producers, readers = graph.producers(), graph.readers()
+
+    def uncast(name: str) -> str:
+        return cast.inputs[0] if isinstance(cast := producers.get(name), Cast) else name
+
+    for node in graph.nodes:
+        if not isinstance(node, Chain | Reduce) or graph.dtype_of(node) != WIDE:
+            continue
+        given = {graph.dtypes[uncast(name)] for name in graph.live_inputs(node)}
+        # Attention's masks and an operation's coordinates need not have the dtype of the result.
+        taken = {
+            WIDE if reader is None or isinstance(reader, Attention | Operation) else graph.dtype_of(reader)
+            for reader in readers[node.outputs[0]]
+        }
+        first_layer = given.isdisjoint(FLOATS) and all(map(is_convolution, readers[node.outputs[0]]))  # as of pixels
+        if len(taken) == 1 and taken <= set(FLOATS) and (given == taken or first_layer):
+            (graph.dtypes[node.outputs[0]],) = taken
+    _drop_idle_casts(graph)
+
+
+def _drop_idle_casts(graph: Graph) -> None:
+    sources: dict[str, str] = {}
+    for node in graph.nodes:
+        node.inputs = [sources.get(name, name) for name in node.inputs]
+        if isinstance(node, Cast) and graph.dtypes[node.inputs[0]] == graph.dtype_of(node):
+            sources[node.outputs[0]] = node.inputs[0]
+    graph.outputs = {
+        name: port._replace(tensor=sources.get(port.tensor, port.tensor)) for name, port in graph.outputs.items()
+    }
+    graph.prune()
