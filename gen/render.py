@@ -3,6 +3,7 @@
 import json
 import re
 import textwrap
+from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,12 @@ def _lookup() -> TemplateLookup:
 def render_template(template: str, /, **context: Any) -> str:
     """A template under templates/."""
     return _fill(_lookup().get_template(f"/{template}"), context)
+
+
+def render_unit(dialect: Dialect, body: str, entries: Mapping[str, Sequence[Launch]], flushes_subnormals: bool) -> str:
+    """A whole source file around the functions in `body`. `entries` has the launches of "setup" and of "run"."""
+    context = {"body": body, "entries": entries, "flushes_subnormals": flushes_subnormals}
+    return render_template(dialect.unit, target=dialect.target, dialect=dialect, **context)
 
 
 def _fill(template: Template, context: dict[str, Any]) -> str:
@@ -80,7 +87,7 @@ def assemble(problem: Problem, target: Target, variant: Variant, version: int, b
         given = {"target": target, "dialect": dialect, "signature": dialect.signature(launches[0].function)}
         body = _render_own(blueprint.template, blueprint.text, {**given, **variant.params, **blueprint.context})
     entries = {"setup": setup, "run": launches}
-    body = render_template(dialect.unit, problem=problem, target=target, dialect=dialect, body=body, entries=entries)
+    body = render_unit(dialect, body, entries, problem.flushes_subnormals)
     extents: tuple[Extent, ...] = ()
     if problem.has_open_sizes:
         body, extents = with_arguments(body)

@@ -25,7 +25,7 @@ class Ceilings(NamedTuple):
 
 def _seconds(device: Device, function: str, items: int, floats: tuple[int, int], **context: int) -> float:
     """The best time of one of the template's functions, over `items` tasks or work items."""
-    from kernelwright.gen.render import render_template
+    from kernelwright.gen.render import render_template, render_unit
 
     target = device.target
     buffers = Buffer("x", "f32", floats[0], "input"), Buffer("y", "f32", floats[1], "output")
@@ -35,9 +35,7 @@ def _seconds(device: Device, function: str, items: int, floats: tuple[int, int],
     launches = (Launch(function, ("x", "y"), ("y",), (items,), local),)
     dialect = DIALECTS[target.language](target, buffers, launches)
     body = render_template("ceilings.mako", target=target, dialect=dialect, function=function, **context)
-    body = render_template(
-        dialect.unit, target=target, dialect=dialect, body=body, entries={"setup": (), "run": launches}
-    )
+    body = render_unit(dialect, body, {"setup": (), "run": launches}, flushes_subnormals=True)
     kernel = Kernel(Variant(function, {}), 1, target.language, compiler_flags(target), "", body, buffers, (), launches)
     instance = device.build(kernel, Cache()).instance({})
     arrays = [device.to_device(np.full(floats[0], 0.5, np.float32)), device.empty((floats[1],), "f32")]

@@ -3,7 +3,7 @@
 #include <stdint.h>
 #include <string.h>
 
-% if target.has("neon32") and problem.flushes_subnormals:
+% if target.has("neon32") and flushes_subnormals:
 /* This NEON takes subnormals for zero, so GCC uses it for floats only under the first option. The others undo the rest
  * of that option: nothing may be reordered. */
 #ifndef __clang__
