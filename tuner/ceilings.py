@@ -30,7 +30,7 @@ def _seconds(device: Device, function: str, items: int, floats: tuple[int, int],
     target = device.target
     buffers = Buffer("x", "f32", floats[0], "input"), Buffer("y", "f32", floats[1], "output")
     # One item in a group keeps a CPU driver from regrouping the vectors.
-    group = 1 if device.on_host else min(128, target.max_work_group)
+    group = min(128, target.max_work_group) if target.has("gpu") else 1
     local = (group,) if DIALECTS[target.language].work_groups else None
     launches = (Launch(function, ("x", "y"), ("y",), (items,), local),)
     dialect = DIALECTS[target.language](target, buffers, launches)

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from kernelwright.backends.device import Device, DeviceArray, LaunchSequence, Program
+from kernelwright.backends.device import Deviation, Device, DeviceArray, LaunchSequence, Program
 from kernelwright.gen.kernel import round_up
 from kernelwright.ops import Problem
 from kernelwright.ops.dtypes import Array, dtype_name
@@ -15,8 +15,8 @@ GUARD_BYTES = 4096
 # Bytes of this value form a NaN in f16 and f32, so reading outside an input or from unwritten scratch shows too.
 POISON = 0xFF
 
-# The inputs and the outputs after a call, on the host; None if a guard was overwritten.
-Results: TypeAlias = list[Array] | None
+# The inputs and the outputs after a call, on the host or still on a board; None if a guard was overwritten.
+Results: TypeAlias = list[DeviceArray] | None
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,14 @@ def difference(got: Array, expected: Array, tolerance: float) -> str | None:
     return f"{wrong.sum()} of {wrong.size} values differ; at {first} {got[first]} should be {expected[first]}"
 
 
+def _is_surely_right(deviation: Deviation, expected: Array, tolerance: float) -> bool:
+    """Whether `difference` would find no fault. Its own bounds are no tighter than these."""
+    largest, error, norm = deviation
+    if error == 0 or expected.dtype.kind != "f":
+        return largest <= 1
+    return error <= tolerance * norm < math.inf and largest <= 100 * tolerance * norm / math.sqrt(expected.size)
+
+
 class Guarded:
     """Device memory between two guards."""
 
@@ -92,10 +100,12 @@ class Bench:
         tensors = case.inputs + case.expected
         self._guarded = [Guarded(device, tensor.nbytes) for tensor in tensors]
         self.arrays = [guarded.like(tensor) for guarded, tensor in zip(self._guarded, tensors, strict=True)]
-        for array, tensor in zip(self.arrays, case.inputs, strict=False):
-            device.to_device(tensor, array)
+        self._kept = list(map(device.keep, tensors))
+        self.constants = {name: device.keep(array) for name, array in case.constants.items()}
+        for array, kept in zip(self.arrays[: len(case.inputs)], self._kept, strict=False):
+            device.to_device(kept, array)
         # Outputs are filled with these wrong values first, so that an element that a kernel leaves unwritten fails.
-        self._poison = [np.full_like(e, np.nan) if e.dtype.kind == "f" else ~e for e in case.expected]
+        self._poison = [device.keep(np.full_like(e, np.nan) if e.dtype.kind == "f" else ~e) for e in case.expected]
 
     def check(self, program: Program) -> tuple[LaunchSequence, str | None]:
         """Runs the program once. Returns its instance, bound to this bench's arrays, and its fault or None.
@@ -108,7 +118,7 @@ class Bench:
     def first_results(self, program: Program) -> tuple[LaunchSequence, Results]:
         """The part of `check` that uses the device."""
         scratch = Guarded(self.device, program.scratch_bytes)
-        instance = program.instance(self.case.constants, (scratch.memory, scratch.start))
+        instance = program.instance(self.constants, (scratch.memory, scratch.start))
         results = self.results(instance)
         return instance, results if scratch.intact() else None
 
@@ -121,15 +131,26 @@ class Bench:
         instance.launch()
         if not all(guarded.intact() for guarded in self._guarded):
             return None
-        return [array if isinstance(array, np.ndarray) else device.to_host(array) for array in self.arrays]
+        return [
+            array if device.board or isinstance(array, np.ndarray) else device.to_host(array) for array in self.arrays
+        ]
 
     def compare(self, got: Results) -> str | None:
         case = self.case
         if got is None:
             return "wrote outside its buffers"
-        if any(difference(array, given, 0) for array, given in zip(got, case.inputs, strict=False)):
+        if any(self._fault(got, index, given, 0) for index, given in enumerate(case.inputs)):
             return "changed its input"
-        for array, expected in zip(got[len(case.inputs) :], case.expected, strict=True):
-            if fault := difference(array, expected, case.tolerance):
+        for index, expected in enumerate(case.expected, len(case.inputs)):
+            if fault := self._fault(got, index, expected, case.tolerance):
                 return fault
         return None
+
+    def _fault(self, got: list[DeviceArray], index: int, expected: Array, tolerance: float) -> str | None:
+        """A board compares an array itself, and sends it only in doubt."""
+        array, device = got[index], self.device
+        if device.board:
+            if _is_surely_right(device.deviation(array, self._kept[index], not tolerance), expected, tolerance):
+                return None
+            array = device.to_host(array)
+        return difference(array, expected, tolerance)

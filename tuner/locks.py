@@ -29,7 +29,10 @@ def temporary_files() -> Iterator[None]:
 
 def resource_name(device: Device) -> str:
     """Names what a device runs on. Devices with the same name would disturb each other's timings."""
-    return "cores" if device.on_host else digest(device.spec, device.hardware.name)
+    if device.on_host:
+        return "cores"
+    # All of a board's devices share its memory and its heat.
+    return digest(device.board) if device.board else digest(device.spec, device.hardware.name)
 
 
 class DeviceLock:

@@ -59,13 +59,16 @@ class Timeouts:
         run = 20 + problem.flops / 2e8 + problem.bytes_moved / 2e7
         self._unknown = {"build": 300.0, "check": run + (120 if device.target.has("cpu") else 0), "sample": run}
         self._least = {"build": 20.0, "check": 6.0 if device.target.has("cpu") else 2.0, "sample": 2.0}
+        self._unknown["compile"], self._least["compile"] = self._unknown["build"], self._least["build"]
+        # Loading a case sends it to a board, perhaps at a megabyte a second.
+        self._transfer = 3 * problem.bytes_moved / 1e6 if device.board else 0
 
     def note(self, step: str, seconds: float) -> None:
         self._seen[step].append(seconds)
 
     def of(self, step: str) -> float:
         if step not in self._unknown:
-            return self._unknown["check"] + 60
+            return self._unknown["check"] + 60 + self._transfer
         seen = self._seen[step][-15:]
         # A check includes a launch, so a kernel that passed its check can be sampled in about as long.
         least = self._least[step] + (2 * max(self._seen["check"], default=0) if step == "sample" else 0)
@@ -115,24 +118,34 @@ class Worker:
         timeouts.note(step, time.monotonic() - start)
         return answer
 
-    def _prepare(self) -> None:
-        """Makes sure that the process runs, with the device open and the problem's test case loaded."""
-        pool = self._pool
-        for pause in (0.2, 1, 3, None):  # a driver takes a moment to recover from a reset
+    def _prepare(self, load: bool = True) -> None:
+        """Makes sure that the process runs, with the device open and, if `load`, the problem's test case loaded."""
+        pool, device = self._pool, self._pool.device
+        for pause in (0.2, 1, 3, None):  # a driver takes a moment to recover from a reset, and so does a network
             try:
                 self.start()
                 if not self._opened:
-                    self._call("open", pool.device.spec, pool.threads)
+                    self._call("open", device if device.board else device.spec, pool.threads)
                     self._opened = True
-                if self._case != pool.case:
+                if load and self._case != pool.case:
                     self._built, self.checked = set(), set()
                     self._call("load", pool.case)
                     self._case = pool.case
                 return
             except Failure as failure:
                 if pause is None:
-                    raise DeviceError(f"a worker cannot use {pool.device.hardware.name}: {failure}") from None
+                    advice = ". The finished trials are kept, and the same command resumes" if device.board else ""
+                    raise DeviceError(f"a worker cannot use {device.hardware.name}: {failure}{advice}") from None
                 time.sleep(pause)
+
+    def compile(self, kernel: Kernel) -> None:
+        """Puts the kernel's binary where the worker finds it. After a passing failure, that builds it itself."""
+        self._prepare(load=False)
+        try:
+            self._call("compile", kernel)
+        except Failure as failure:
+            if failure.kind in ("build", "timeout"):
+                raise
 
     def _build(self, kernel: Kernel) -> None:
         self._prepare()
@@ -144,7 +157,8 @@ class Worker:
             # A compiler that cannot run or a full disk would fail every candidate, so they end the run.
             compiler_failed = failure.kind == "device" and not self._pool.device.driver_builds
             if (compiler_failed and not failure.killed) or "No space left on device" in str(failure):
-                raise DeviceError(f"cannot build kernels in {self._pool.folder.parent}: {failure}") from None
+                where = f"for {board}" if (board := self._pool.device.board) else f"in {self._pool.folder.parent}"
+                raise DeviceError(f"cannot build kernels {where}: {failure}") from None
             raise
         self._built.add(key)
 
@@ -158,7 +172,7 @@ class Worker:
 
     def check(self, kernel: Kernel, acquire_device: AcquireDevice = nullcontext) -> None:
         """Builds the kernel and compares its result with the reference's. After that it can be timed."""
-        _retry_if_killed(lambda: self._check(kernel, acquire_device))
+        self._retrying(lambda: self._check(kernel, acquire_device))
 
     def recheck(self, kernel: Kernel, acquire_device: AcquireDevice = nullcontext) -> None:
         """Checks a later call than the kernel's first, to catch one that depends on state left by earlier calls."""
@@ -169,7 +183,7 @@ class Worker:
                 self._call("recheck", kernel.digest)
             self._call("compare")
 
-        _retry_if_killed(step)
+        self._retrying(step)
 
     def timer(self, kernel: Kernel) -> Callable[[], float]:
         """Returns a function that takes one sample of the kernel's time."""
@@ -180,7 +194,7 @@ class Worker:
                 self._check(kernel)
             return float(self._call("sample", key))
 
-        return lambda: _retry_if_killed(sample)
+        return lambda: self._retrying(sample)
 
     def packing(self, kernel: Kernel) -> str:
         """Equal for kernels that can share one copy of the weights. The caller holds the device lock."""
@@ -189,7 +203,7 @@ class Worker:
             self._build(kernel)
             return str(self._call("packing", kernel.digest))
 
-        return _retry_if_killed(step)
+        return self._retrying(step)
 
     def retain(self, keys: Collection[str]) -> None:
         """Frees all kernels but those with these digests."""
@@ -204,20 +218,25 @@ class Worker:
         self._build(kernel)
         self._call("cache_binary", kernel.digest)
 
+    def _retrying(self, step: Callable[[], T]) -> T:
+        """A kill from outside says nothing about the kernel, so the step runs again in a new process.
 
-def _retry_if_killed(step: Callable[[], T]) -> T:
-    """A kill from outside says nothing about the kernel, so the step runs again in a new process."""
-    for _ in range(ATTEMPTS_IF_KILLED - 1):
-        try:
-            return step()
-        except Failure as failure:
-            if not failure.killed:
-                raise
-    return step()
+        So does a first timeout on a board, where the network may have stalled.
+        """
+        for attempt in range(ATTEMPTS_IF_KILLED - 1):
+            try:
+                return step()
+            except Failure as failure:
+                if not (failure.killed or (self._pool.device.board and failure.kind == "timeout" and not attempt)):
+                    raise
+        return step()
 
 
 class WorkerPool:
-    """A context manager. Its exit ends every process and thread that it started, and removes its temporary files."""
+    """A context manager. Its exit ends every process and thread that it started, and removes its temporary files.
+
+    A board has one worker, so that it is sent each problem's data once, and `builders` compile for that worker.
+    """
 
     def __init__(self, device: Device, most_workers: int | None) -> None:
         self.device, self.on_host = device, device.on_host
@@ -225,9 +244,10 @@ class WorkerPool:
         self.cancelled = threading.Event()
         # With a GPU, two cores stay free: one launches the kernel that is being timed, and one runs the sampler.
         cores = available_cores() if self.on_host else max(available_cores() - 2, 1)
-        self._all = [Worker(self) for _ in range(min(cores, MAX_WORKERS, most_workers or cores))]
-        self.workers = self._all
-        self.executor = ThreadPoolExecutor(len(self._all))
+        count = min(device.builders or cores, MAX_WORKERS, most_workers or MAX_WORKERS)
+        self.builders = [Worker(self) for _ in range(count if device.board else 0)]
+        self.workers = self._all = [Worker(self) for _ in range(1 if device.board else count)]
+        self.executor = ThreadPoolExecutor(count)
         self._cases: dict[str, Path] = {}
         self._drawn = 0
         with temporary_files():
@@ -242,7 +262,7 @@ class WorkerPool:
         try:
             self.executor.shutdown(cancel_futures=True)
         finally:
-            for worker in self._all:
+            for worker in self._all + self.builders:
                 worker.stop()
             shutil.rmtree(self.folder, ignore_errors=True)
 
@@ -251,8 +271,8 @@ class WorkerPool:
         # Memory may limit their number. Each holds the case, its copy on the device, the poison and the scratch.
         memory = min(self.device.memory, available_memory())
         self.workers = self._all[: max(1, memory // (16 * problem.at_typical_sizes.bytes_moved + 2**29))]
-        for worker in self._all:
-            if worker in self.workers:
+        for worker in self._all + self.builders:
+            if worker in self.workers + self.builders:
                 worker.start()  # Python and the driver load while the reference is computed
             else:
                 worker.stop()

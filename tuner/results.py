@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias, get_args
 
 from kernelwright.backends.compiler import KILLED
+from kernelwright.backends.remote.connection import LOST
 from kernelwright.gen.kernel import Variant
 from kernelwright.ops import Problem
 from kernelwright.tuned.table import Entry, Hardware
@@ -20,12 +21,15 @@ LEAST_NOISE = 0.02
 # The noise that is assumed of a time whose spread was not measured, such as a trial's in the search.
 UNMEASURED_NOISE = 0.1
 
-# How a failure's message says that a worker or its compiler was ended by a signal that no kernel raises.
-_KILLED = re.compile(rf"^the worker ended \((Killed|Terminated|Interrupt|Hangup|Quit|Alarm clock)|^.* {KILLED},")
+# How a failure's message says that a worker or its compiler was ended by a signal that no kernel raises, or
+# that the connection to a board dropped.
+_KILLED = re.compile(
+    rf"^the worker ended \((Killed|Terminated|Interrupt|Hangup|Quit|Alarm clock)|^.* ({KILLED}|{LOST}),"
+)
 
 
 def was_killed(message: str) -> bool:
-    """Whether a failure came from outside: from a user, a job scheduler or the system's out-of-memory killer."""
+    """Whether a failure came from outside: from a user, a job scheduler, the out-of-memory killer or a network."""
     return _KILLED.search(message) is not None
 
 

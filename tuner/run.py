@@ -1,4 +1,4 @@
-"""A tuning run on one device of this host."""
+"""A tuning run on one device, of this host or of a board."""
 
 import dataclasses
 import math
@@ -63,8 +63,8 @@ class _Task:
 
 class Run:
     def __init__(self, items: Sequence[Item], settings: Settings) -> None:
-        self._device, self._settings = open_device(settings.device, threads=settings.threads), settings
-        self._tables, self._budget = settings.tables, settings.budget
+        self._device = open_device(settings.device, threads=settings.threads, board=settings.board)
+        self._settings, self._tables, self._budget = settings, settings.tables, settings.budget
         self._tasks: dict[str, _Task] = {}
         for item in items:
             key = problem_of(item).key
@@ -102,6 +102,7 @@ class Run:
             until = time.monotonic() + 3
             with suppress(Error, OutOfTime), pool.lock.held(lambda: until):
                 record_ceilings(self._tables, self._device)
+            self._device.disconnect()
 
     def _run_slice(self, task: _Task, time_slice: TimeSlice, pool: WorkerPool) -> None:
         start, hard_deadline = time.monotonic(), self._budget.hard_deadline
@@ -119,7 +120,7 @@ class Run:
         tried, searched = len(state.trials) - before, time.monotonic() - searching
         if tried or not task.winner:
             self._run_finals(task, state, pool, race_seconds)
-        task.overhead = 2 * _FINALS_LEAST + 2 * len(pool.workers) * searched / max(tried, 1)
+        task.overhead = 2 * _FINALS_LEAST + 2 * len(pool.builders or pool.workers) * searched / max(tried, 1)
 
     def _run_finals(self, task: _Task, state: SearchState, pool: WorkerPool, race_seconds: float) -> None:
         retry_seconds = min(self._retry_seconds, RETRY_SECONDS_PER_SLICE)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from kernelwright.backends.remote.board import Board
 from kernelwright.tuner.budget import Budget
 from kernelwright.tuner.presets import Effort
 from kernelwright.tuner.results import Progress
@@ -18,3 +19,4 @@ class Settings(NamedTuple):
     budget: Budget  # its clock is already running
     sampler: SamplerChoice
     progress: Callable[[Progress], None] | None
+    board: Board | None = None  # the other machine that has the device

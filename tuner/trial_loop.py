@@ -3,11 +3,15 @@
 If kernels run on the host's cores, a batch is built and checked in parallel, and then timed one by one with nothing
 else running. Each is timed in alternation with a control, an earlier leader, which cancels drift in the machine's
 speed. With a GPU the builds never pause, and the workers take turns only on the device.
+
+A board's kernels always have a control, because a board slows down as it heats up. They are cross-compiled while
+earlier ones are timed. Where the builds would disturb the board, as those of its own OpenCL driver do, it gets batches.
 """
 
 import math
 import queue
 import time
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
@@ -43,10 +47,10 @@ class TrialLoop:
         self._state, self._pool, self._report = state, pool, report
         (self._soft_deadline, self._cutoff), self._hard_deadline = time_slice, hard_deadline
         self._idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
-        for worker in pool.workers:
+        for worker in pool.builders or pool.workers:
             self._idle.put(worker)
         self._control: tuple[Kernel, float] | None = None
-        self._some_passed = False  # whether a candidate of the current batch has passed its check
+        self._some_passed = False  # whether a candidate of the current batch has passed `_prepare`
         self._update_leaders()
 
     def _update_leaders(self) -> None:
@@ -56,7 +60,8 @@ class TrialLoop:
         default = self._state.trials.get(self._state.space.default)
         self._finalists = {trial.digest for trial in (*ranking[:FINALISTS], default) if trial}
         # A new control adds its error to all later times, so the old one stays until it is far slower than the best.
-        if ranking and self._pool.on_host and (not self._control or self._control[1] > 1.5 * self._best):
+        drifts = self._pool.on_host or self._pool.device.board
+        if ranking and drifts and (not self._control or self._control[1] > 1.5 * self._best):
             with suppress(Error):
                 self._control = self._state.space.kernel(ranking[0].variant), self._best
 
@@ -79,9 +84,12 @@ class TrialLoop:
         self._report()
 
     def run(self) -> None:
+        device = self._pool.device
         with suppress(OutOfTime):
-            if self._pool.on_host:
+            if device.on_host or (device.board and device.driver_builds):
                 self._run_batched()
+            elif device.board:
+                self._run_compiling_ahead()
             else:
                 self._run_pipelined()
 
@@ -110,7 +118,7 @@ class TrialLoop:
         return guarded
 
     def _run_batched(self) -> None:
-        width, pace = len(self._pool.workers), 0.0  # seconds for each candidate
+        width, pace = len(self._pool.builders or self._pool.workers), 0.0  # seconds for each candidate
         while self._has_time(pace * width / 2):
             # Two kernels for each worker balance the builds better, but delay the results that the sampler learns from.
             size = width * (2 if pace and width <= 4 and self._has_time(2 * pace * width) else 1)
@@ -125,10 +133,31 @@ class TrialLoop:
                 self._time_batch(batch)
                 pace = (time.monotonic() - start) / len(batch)
 
+    def _run_compiling_ahead(self) -> None:
+        ahead: deque[tuple[Kernel, Future[Worker]]] = deque()
+        with suppress(OutOfTime):
+            while self._has_time(0):
+                while len(ahead) <= len(self._pool.builders) and (kernel := self._state.propose(self._deadline())):
+                    ahead.append((kernel, self._pool.executor.submit(self._prepare, kernel)))
+                if not ahead:
+                    return
+                wait([ahead[0][1]])
+                with self._pool.lock.held(self._deadline):
+                    self._time_batch([ahead.popleft()])
+        # The binaries of the rest wait in the cache for a later time slice.
+        wait([future for _, future in ahead if not future.cancel()])
+        for kernel, _ in ahead:
+            self._record(kernel, None)
+
     def _prepare(self, kernel: Kernel) -> Worker:
+        """Does all that may run beside other builds. Returns the worker that is to time the kernel."""
         worker = self._idle.get()
         try:
             worker.deadline = lambda: self._deadline(kernel)
+            if self._pool.builders:
+                worker.compile(kernel)
+                self._some_passed = True
+                return self._pool.workers[0]
             worker.check(kernel)
             self._some_passed = True
             if self._control:

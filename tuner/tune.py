@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from kernelwright.backends.remote.board import Board, board_at
 from kernelwright.errors import InputError, suggestion
 from kernelwright.files import tables_folder
 from kernelwright.ops import Problem, fields
@@ -32,6 +33,8 @@ def tune(
     cluster: str | None = None,
     progress: Callable[[Progress], None] | None = None,
     sizes: Sequence[Mapping[str, int]] | None = None,
+    remote: str | None = None,
+    remote_prefix: str | None = None,
 ) -> list[Result]:
     """Finds each problem's fastest correct variant on a device ("cpu" by default), and stores it in its table.
 
@@ -45,15 +48,19 @@ def tune(
 
     A problem with open sizes is tuned at each of `sizes`, or by default at a spread of up to three, and has a result
     for each. Each of `sizes` gives values to open dimensions by their names, as in {"height": 480, "width": 640}.
+
+    `remote` is a board whose device is tuned in place of this machine's: "ssh://[USER@]HOST[:PORT]" or
+    "adb://[SERIAL]". `remote_prefix` goes before the runner's command line there, as in "taskset f0".
     """
     effort, sampler = Effort.of(budget, trials, preset), sampler_choice(sampler)
+    board = board_to_tune(remote, remote_prefix, cluster)
     if progress is not None and not callable(progress):
         raise InputError(f"progress must be a function of one argument, such as print, not {progress!r}")
     listed = _at_each_size(_listed(problems), sizes)
     # Layers that differ only in how their open sizes are spelled share an entry and a journal.
     first: dict[str, Item] = {}
     items = [first.setdefault(problem_key(problem_of(item).to_dict()), item) for item in listed]
-    settings = Settings(device, threads, tables_folder(tables), effort, Budget(effort.budget), sampler, progress)
+    settings = Settings(device, threads, tables_folder(tables), effort, Budget(effort.budget), sampler, progress, board)
     if cluster is None:
         outcomes = [Run(items, settings).results()]
     else:
@@ -66,6 +73,12 @@ def tune(
         for item, tuned in zip(listed, items, strict=True)
         if problem_of(tuned).key in results
     ]
+
+
+def board_to_tune(remote: str | None, prefix: str | None, cluster: str | None) -> Board | None:
+    if remote is not None and cluster is not None:
+        raise InputError(f"a run tunes the board {remote!r} or the cluster {cluster!r}; give only one of them")
+    return board_at(remote, prefix)
 
 
 def _at_each_size(items: list[Item], sizes: Sequence[Mapping[str, int]] | None) -> list[Item]:

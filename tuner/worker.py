@@ -1,6 +1,7 @@
 """The worker process. It builds and runs candidates, so that one that crashes or hangs harms nothing else.
 
 It receives plain data and answers one request at a time. Its parent makes all decisions.
+With a board's device, the candidates run in the worker's runner on that board.
 """
 
 import hashlib
@@ -19,7 +20,8 @@ from pathlib import Path
 
 from kernelwright.backends import open_device
 from kernelwright.backends.cache import Cache
-from kernelwright.backends.device import LaunchSequence, Program
+from kernelwright.backends.device import Device, LaunchSequence, Program
+from kernelwright.backends.remote.connection import RunnerCrashed
 from kernelwright.errors import BuildError, DeviceError, InputError
 from kernelwright.gen.kernel import Kernel
 from kernelwright.ops.size_programs import SizeProgram
@@ -46,8 +48,10 @@ class _TemporaryCache(Cache):
 
 
 class _Service:
-    def __init__(self, folder: Path, spec: str, threads: int | None) -> None:
-        self._device, self._cache = open_device(spec, threads=threads), _TemporaryCache(folder / "cache")
+    def __init__(self, folder: Path, device: Device | str, threads: int | None) -> None:
+        """`device` is a board's, or the spec of one of this machine's."""
+        self._device = open_device(device, threads=threads) if isinstance(device, str) else device
+        self._cache = _TemporaryCache(folder / "cache")
         self._programs: dict[str, list[Program]] = {}  # one for each bench
         self._instances: dict[str, LaunchSequence] = {}
         self._fastest: dict[str, float] = {}
@@ -61,6 +65,10 @@ class _Service:
             cases = pickle.load(file)
         self._sizes = [values for values, _ in cases]
         self._benches = [Bench(self._device, case) for _, case in cases]
+        self._device.finish()  # a board may still be receiving them
+
+    def compile(self, kernel: Kernel) -> None:
+        self._device.compile(kernel, self._cache)
 
     def build(self, key: str, kernel: Kernel) -> None:
         self._cache.used = self._files[key] = set()
@@ -101,7 +109,7 @@ class _Service:
 
     def packing(self, key: str) -> str:
         """A checksum of the packed weights: the largest array that the kernel keeps. Empty if that is negligible."""
-        arrays = self._programs[key][0].pack(self._benches[0].case.constants, zeroed=True).values()
+        arrays = self._programs[key][0].pack(self._benches[0].constants, zeroed=True).values()
         weights = max(arrays, key=lambda array: array.nbytes, default=None)
         if weights is None or weights.nbytes <= OWN_BYTES:
             return ""
@@ -146,6 +154,8 @@ def main() -> None:
                 reply = None, answer
             except BuildError as error:
                 reply = "build", str(error)
+            except RunnerCrashed as error:
+                reply = "crash", str(error)
             except (DeviceError, MemoryError, OSError) as error:
                 reply = "device", str(error) or "out of memory"
             signal.alarm(0)

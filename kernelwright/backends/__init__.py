@@ -1,10 +1,13 @@
 """Devices: finding them, building kernels for them and running those. No other package knows a driver."""
 
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kernelwright.backends.device import Device
 from kernelwright.errors import DeviceError, InputError
+
+if TYPE_CHECKING:
+    from kernelwright.backends.remote.board import Board
 
 
 class Backend(NamedTuple):
@@ -16,16 +19,25 @@ class Backend(NamedTuple):
     selectors: tuple[str, ...] = ()  # the forms of a selector, for messages
     options: tuple[str, ...] = ()  # those keywords of `open_device` that its devices take
     profile: str | None = None  # what sources are generated for by default; None means this machine's device
+    remote_class: str | None = None  # as `device_class`, for a board's device
 
-    def load(self) -> type[Device]:
-        module, _, name = self.device_class.rpartition(".")
+    def load(self, remote: bool = False) -> type[Device]:
+        if (path := self.remote_class if remote else self.device_class) is None:
+            raise InputError(f"the device {self.name!r} cannot be tuned on a board; leave out --remote")
+        module, _, name = path.rpartition(".")
         loaded: type[Device] = getattr(import_module(module), name)
         return loaded
 
 
 # The first is the default.
 BACKENDS = [
-    Backend("cpu", "c", "kernelwright.backends.cpu.CpuDevice", options=("threads",)),
+    Backend(
+        "cpu",
+        "c",
+        "kernelwright.backends.cpu.CpuDevice",
+        options=("threads",),
+        remote_class="kernelwright.backends.remote.cpu.RemoteCpuDevice",
+    ),
     Backend(
         "opencl",
         "opencl",
@@ -33,6 +45,7 @@ BACKENDS = [
         selectors=("N", "name=TEXT"),
         options=("queue",),
         profile="desktop-gpu",
+        remote_class="kernelwright.backends.remote.opencl.RemoteOpenCLDevice",
     ),
 ]
 
@@ -57,7 +70,9 @@ def spec_forms() -> str:
     return f"{', '.join(forms)} or {last}"
 
 
-def open_device(spec: str | None = None, *, threads: int | None = None, queue: Any = None) -> Device:
+def open_device(
+    spec: str | None = None, *, threads: int | None = None, queue: Any = None, board: "Board | None" = None
+) -> Device:
     """Opens "cpu", "opencl", "opencl:N" or "opencl:name=TEXT". The default is "cpu", or the device of `queue`."""
     if spec is None:
         spec = (BACKENDS[0] if queue is None else _taking("queue")).name
@@ -67,7 +82,8 @@ def open_device(spec: str | None = None, *, threads: int | None = None, queue: A
     options = {name: value for name, value in (("threads", threads), ("queue", queue)) if value is not None}
     for name in options.keys() - backend.options:
         raise InputError(f"{name} is for the device {_taking(name).name!r}; leave it out for {backend.name!r}")
-    return backend.load().open(spec.strip().partition(":")[2], **options)
+    options |= {"board": board} if board else {}
+    return backend.load(remote=board is not None).open(spec.strip().partition(":")[2], **options)
 
 
 def _taking(option: str) -> Backend:

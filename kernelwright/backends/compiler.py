@@ -15,7 +15,7 @@ import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from kernelwright.backends.cache import Cache, digest
 from kernelwright.backends.cores import unbound
@@ -23,6 +23,11 @@ from kernelwright.errors import BuildError, DeviceError
 
 # Multiply-adds may fuse, but nothing is reordered: there is no fast math.
 FLAGS = ("-O2", "-std=gnu11", "-ffp-contract=fast", "-fno-strict-aliasing")
+
+# How a source is linked: the arguments before it, and the libraries after it.
+Linking: TypeAlias = tuple[tuple[str, ...], tuple[str, ...]]
+LIBRARY: Linking = ("-shared", "-fPIC"), ("-lm",)
+PROGRAM: Linking = ("-pthread",), ("-lm", "-ldl")
 
 # A part of the message for a compiler that a signal ended.
 KILLED = "was killed"
@@ -55,12 +60,15 @@ def find_compiler() -> list[str] | None:
     return None
 
 
+def why_missing() -> str:
+    return f"CC={os.environ['CC']!r} was not found" if os.environ.get("CC") else "no cc, gcc or clang on the PATH"
+
+
 def require_compiler() -> list[str]:
     compiler = find_compiler()
     if compiler is None:
-        tried = f"CC={os.environ['CC']!r} was not found" if os.environ.get("CC") else "no cc, gcc or clang on the PATH"
         raise DeviceError(
-            f"a C compiler is needed to build this kernel ({tried}); install gcc or clang, name one in CC, "
+            f"a C compiler is needed to build this kernel ({why_missing()}); install gcc or clang, name one in CC, "
             "or fill the cache on another machine with `kernelwright precompile`"
         )
     return compiler
@@ -73,6 +81,12 @@ def compiler_version() -> str:
 def compiler_machine() -> str:
     """The architecture that the compiler builds for, such as x86_64."""
     return _run_compiler(["-dumpmachine"])[1].partition("-")[0]
+
+
+def compilers_library(name: str) -> bytes | None:
+    """The content of a library that comes with the compiler, for the machine that it builds for."""
+    path = Path(_run_compiler([f"-print-file-name={name}"])[1].strip())
+    return path.read_bytes() if path.is_absolute() and path.is_file() else None
 
 
 def _run_compiler(arguments: Sequence[str], folder: Path | None = None) -> tuple[int, str, str]:
@@ -160,15 +174,16 @@ def _open(path: Path) -> ctypes.CDLL:
         raise kind(f"cannot load a compiled kernel: {error}") from error
 
 
-def precompile(source: str, flags: Sequence[str], cache: Cache, machine: str) -> None:
-    """Puts the library in the cache without loading it, for a machine of the compiler's architecture."""
+def precompile(source: str, flags: Sequence[str], cache: Cache, machine: str, linking: Linking = LIBRARY) -> bytes:
+    """Puts the binary in the cache without loading it, for a machine of the compiler's architecture, and returns it."""
     name = library_name(source, flags, machine)
-    if cache.read(name) is None:
-        cache.write(name, _compile(source, flags))
+    if (content := cache.read(name)) is None:
+        cache.write(name, content := _compile(source, flags, linking))
+    return content
 
 
-def _compile(source: str, flags: Sequence[str]) -> bytes:
-    arguments = [*FLAGS, *flags, "-shared", "-fPIC", "-pipe", "kernel.c", "-o", "kernel.so", "-lm"]
+def _compile(source: str, flags: Sequence[str], linking: Linking = LIBRARY) -> bytes:
+    arguments = [*FLAGS, *flags, *linking[0], "-pipe", "kernel.c", "-o", "kernel.so", *linking[1]]
     with _temporary_folder() as folder:
         (folder / "kernel.c").write_text(source, encoding="utf-8")
         status, _, complaints = _run_compiler(arguments, folder)

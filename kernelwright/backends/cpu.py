@@ -50,10 +50,11 @@ def _host(cores: frozenset[int]) -> Hardware:
         elif getauxval := getattr(ctypes.CDLL(None), "getauxval", None):
             getauxval.restype = ctypes.c_ulong
             hwcap = getauxval(_AT_HWCAP) | getauxval(_AT_HWCAP2) << 64
-    return identify(Processor(architecture, machine, cores, hwcap, _lines))
+    return identify(Processor(architecture, machine, cores, hwcap, read_lines))
 
 
-def _lines(path: str) -> Iterator[str]:
+def read_lines(path: str) -> Iterator[str]:
+    """Of one of the system's files, which may be missing."""
     with suppress(OSError), open(path, encoding="utf-8") as file:
         yield from file
 

@@ -33,6 +33,14 @@ class WorkGroupError(BuildError):
         self.limit = limit
 
 
+class Deviation(NamedTuple):
+    """How an array differs from an expected one. The infinities and NaNs that both have are left out."""
+
+    largest_error: float
+    error_norm: float
+    expected_norm: float
+
+
 class Device(ABC):
     # Whether a driver builds the kernels. If so the device must be present, and the driver may refuse a legal variant,
     # so that another is worth trying. If not, the back end runs a compiler and implements `precompile`.
@@ -49,6 +57,10 @@ class Device(ABC):
     max_allocation: int
     alignment: int  # of the offsets that `view` takes
     float_lanes: int  # in one of its SIMD registers
+    # For a device of another machine:
+    board: str | None = None  # that machine's address
+    details = ""  # what else it has reported, for people to read
+    builders = 0  # how many processes may `compile` its kernels at once
 
     @classmethod
     @abstractmethod
@@ -82,6 +94,10 @@ class Device(ABC):
     def build(self, kernel: Kernel, cache: Cache) -> "Program":
         """Loads the kernel's binary from the cache, or compiles it and puts it there."""
 
+    def compile(self, kernel: Kernel, cache: Cache) -> None:
+        """Only puts the kernel's binary in the cache."""
+        self.build(kernel, cache)
+
     @abstractmethod
     def record(self, steps: Sequence["Step"], ports: Ports) -> "LaunchSequence":
         """Prepares the steps' launches to run in order, as one. The ports may have open sizes."""
@@ -100,6 +116,17 @@ class Device(ABC):
     @abstractmethod
     def to_host(self, array: DeviceArray, out: Array | None = None) -> Array:
         """A copy of the array in NumPy, once the work that writes it is done."""
+
+    def keep(self, array: Array) -> Any:
+        """What to give `to_device` in place of an array that it will copy many times. A board is sent it once."""
+        return array
+
+    def deviation(self, array: DeviceArray, kept: Any, exact: bool) -> Deviation:
+        """For a board: compares its array with one that it keeps. If `exact`, any other bit is an infinite error."""
+        raise NotImplementedError
+
+    def disconnect(self) -> None:  # noqa: B027
+        """Ends the connection to a board, which frees all that the device has there. Its next use connects again."""
 
     @abstractmethod
     def finish(self) -> None:

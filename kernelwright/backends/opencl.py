@@ -1,6 +1,5 @@
 """The OpenCL back end, on PyOpenCL."""
 
-import math
 import os
 import re
 import sqlite3
@@ -17,17 +16,10 @@ from kernelwright.backends.cache import Cache, digest
 from kernelwright.backends.compiler import SHORTAGES
 from kernelwright.backends.cores import unbound
 from kernelwright.backends.cpu import available_memory
-from kernelwright.backends.device import Device, DeviceArray, LaunchSequence, Program, Step, WorkGroupError
-from kernelwright.backends.opencl_devices import (
-    cl,
-    describe,
-    driver_errors,
-    is_emulator,
-    list_devices,
-    select_device,
-    shortfall,
-)
+from kernelwright.backends.device import Device, DeviceArray, LaunchSequence, Program, Step
+from kernelwright.backends.opencl_devices import cl, describe, driver_errors, is_emulator, list_devices, select_device
 from kernelwright.backends.opencl_launches import run_launches
+from kernelwright.backends.opencl_limits import build_flags, check_built_limits, check_device_limits, require_usable
 from kernelwright.backends.opencl_sequence import OpenCLSequence
 from kernelwright.backends.ports import Ports
 from kernelwright.errors import BuildError, DeviceError, InputError
@@ -68,11 +60,6 @@ def _is_shortage(error: Any) -> bool:
     return isinstance(error, cl.MemoryError) or bool(re.search(SHORTAGES, str(error)))
 
 
-def _require(launch: Launch, needed: int, what: str, limit: int) -> None:
-    if needed > limit:
-        raise BuildError(f"{launch.function} needs {needed} {what}, but the device allows it {limit}")
-
-
 class OpenCLDevice(Device):
     driver_builds = True
     build_seconds = 0.7
@@ -89,8 +76,7 @@ class OpenCLDevice(Device):
                 raise InputError("queue must be in order: a kernel's launches depend on one another")
             elif selector and select_device(selector, devices) != queue.device:
                 raise InputError(f"queue is on {queue.device.name!r}, which is not 'opencl:{selector}'")
-        if lacking := shortfall(queue.device):
-            raise DeviceError(f"the OpenCL device {queue.device.name.strip()!r} lacks {lacking}; choose another device")
+        require_usable(queue.device)
         self.queue, self.context, self.device = queue, queue.context, queue.device
         self.spec = f"opencl:{devices.index(self.device)}" if self.device in devices else "opencl"
         self.hardware = describe(self.device)
@@ -160,13 +146,12 @@ class OpenCLProgram(Program):
     def __init__(self, device: OpenCLDevice, kernel: Kernel, cache: Cache) -> None:
         super().__init__(device, kernel)
         driver = device.device.platform.version, device.device.driver_version, device.device.name
-        # A GPU has subnormal numbers at full speed, or not at all.
-        self._flags = kernel.flags + ("-cl-denorms-are-zero",) * (kernel.flushes_subnormals and device.on_host)
+        self._flags = build_flags(kernel, device.target)
         flags = self._flags, os.environ.get("PYOPENCL_BUILD_OPTIONS", "")  # PyOpenCL adds those to every build
         name = f"binaries/{digest(kernel.body, flags, driver)}.bin"
         launches = kernel.setup + kernel.launches
         for launch in launches:
-            self._check_device_limits(launch)
+            check_device_limits(device.device, launch)
         self.built: Any = None
         if binary := cache.read(name):
             with suppress(cl.Error):  # a driver may refuse a binary of its own; the source is still there
@@ -192,13 +177,6 @@ class OpenCLProgram(Program):
             # Without -w, PoCL prints a count of its warnings. PyOpenCL's own cache would duplicate ours.
             return program.build([*self._flags, "-w"], [self.device.device], cache_dir=False)
 
-    def _check_device_limits(self, launch: Launch) -> None:
-        device = self.device.device
-        arguments = len(launch.args) * device.address_bits // 8 + len(launch.offsets) * 8
-        _require(launch, arguments, "bytes of arguments", device.max_parameter_size)
-        for axis, (items, limit) in enumerate(zip(launch.local or (), device.max_work_item_sizes, strict=False)):
-            _require(launch, items, f"work items along dimension {axis} of a group", limit)
-
     def _check_built_limits(self, launch: Launch) -> None:
         try:
             function = cl.Kernel(self.built, launch.function)
@@ -212,15 +190,10 @@ class OpenCLProgram(Program):
                 "set PYOPENCL_NO_CACHE=1, or XDG_CACHE_HOME to a folder that can be written"
             ) from error
         device, info = self.device.device, cl.kernel_work_group_info
-        # NVIDIA counts the padding before local arguments, which a kernel without them does not need.
-        padding = 16 if self.device.target.has("nvidia") else 0
         items, local_bytes = (
             function.get_work_group_info(key, device) for key in (info.WORK_GROUP_SIZE, info.LOCAL_MEM_SIZE)
         )
-        if (needed := math.prod(launch.local or (1,))) > items:
-            message = f"{launch.function} needs {needed} work items in a group, but the device allows it {items}"
-            raise WorkGroupError(message, items)
-        _require(launch, local_bytes - padding, "bytes of local memory", device.local_mem_size)
+        check_built_limits(device, self.device.target, launch, items, local_bytes)
 
     def _set_up(self, arrays: Mapping[str, DeviceArray]) -> None:
         with driver_errors("packing weights"):

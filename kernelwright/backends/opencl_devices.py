@@ -1,7 +1,7 @@
 """Finding OpenCL devices, and describing one as a target."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -18,6 +18,7 @@ except ImportError as error:
 __all__ = [
     "cl",
     "describe",
+    "distinct_devices",
     "driver_errors",
     "is_emulator",
     "list_devices",
@@ -59,8 +60,11 @@ def list_devices() -> list[Any]:
         platforms = cl.get_platforms()
     except cl.Error:
         return []
-    # A driver that is registered twice lists its platform twice; but two drivers of one vendor may share a name.
-    found = ((platform, _devices_of(platform)) for platform in platforms)
+    return distinct_devices((platform, _devices_of(platform)) for platform in platforms)
+
+
+def distinct_devices(found: Iterable[tuple[Any, list[Any]]]) -> list[Any]:
+    """A driver that is registered twice lists its platform twice; but two drivers of one vendor may share a name."""
     distinct = {(p.name, p.version, *(device.name for device in devices)): devices for p, devices in found}
     return [device for devices in distinct.values() for device in devices]
 

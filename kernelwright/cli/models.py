@@ -7,9 +7,10 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kernelwright.api.runtime import Runtime
+from kernelwright.backends.device import Device
 from kernelwright.cli import formatting, terminal
 from kernelwright.ops.problem import LAYOUTS
+from kernelwright.runtime import KernelLoader
 from kernelwright.workloads import Workload
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ _RACE_SECONDS, _LEAST_ROUNDS, _MOST_ROUNDS = 1.5, 2, 15
 PROFILE_HEADINGS = ("Nodes", "Kernel", "Input", ">Time", ">Share", ">Rate", "Algorithm", "Origin")
 
 
-def _built(workload: "ModelWorkload", runtime: Runtime, layout: str, size: Mapping[str, int]) -> "Model":
+def _built(workload: "ModelWorkload", runtime: KernelLoader, layout: str, size: Mapping[str, int]) -> "Model":
     """`size` has the values of the open sizes at which the model is to be profiled."""
     from kernelwright.model.runner import Model
 
@@ -48,17 +49,16 @@ def in_layout(work: Workload, layout: str, only: Sequence[str] | None) -> Worklo
     return dataclasses.replace(work, problems=work.model.problems(layout)).only(only or ())
 
 
-def parts_in_best_layouts(work: Workload, only: Sequence[str] | None, runtime: Runtime) -> Workload:
+def parts_in_best_layouts(work: Workload, only: Sequence[str] | None, runtime: KernelLoader) -> Workload:
     problems = [problem for part in work.parts for problem in part.problems(part.best_layout(runtime._lookup))]
     return dataclasses.replace(work, problems=problems).only(only or ())
 
 
 class ModelTuning:
-    """The steps before and after the tuning of a model's layers on this machine. It runs at `size`, if it is open."""
+    """The steps before and after the tuning of a model's layers on a device. It runs at `size`, if it is open."""
 
-    def __init__(self, device: str | None, threads: int | None, tables: Path, size: Mapping[str, int]) -> None:
-        self._size = size
-        self._runtime, self._tables = partial(Runtime, device, tables=tables, threads=threads), tables
+    def __init__(self, device: Device, tables: Path, size: Mapping[str, int]) -> None:
+        self._size, self._tables, self._runtime = size, tables, partial(KernelLoader, device, tables)
 
     def choose_layout(
         self, work: Workload, only: Sequence[str] | None, budget: float | None

@@ -66,6 +66,7 @@ def _resolve(spec: str, stored: dict[Path, Table]) -> tuple[Hardware, list[Table
         table = read_table(Path(spec).expanduser())
         return table.hardware, [table]
     named = {path: table for path, table in stored.items() if word in (path.name.lower(), path.stem.lower())}
+    named = named or {path: table for path, table in stored.items() if word == table.hardware.name.lower()}
     named = named or {p: t for p, t in stored.items() if word in p.stem.lower() or word in t.hardware.name.lower()}
     if not word or not named:
         known = [*(backend.name for backend in BACKENDS), *PROFILES, *(path.stem for path in stored)]

@@ -8,13 +8,13 @@ from typing import Annotated, Any
 import rich.progress
 import typer
 
-from kernelwright.api.runtime import Runtime
 from kernelwright.backends import backend_for, open_device
 from kernelwright.cli import INTERRUPTED, formatting, models, options, terminal
 from kernelwright.cli.summary import summarize
 from kernelwright.errors import InputError, printable
 from kernelwright.files import tables_folder
 from kernelwright.ops import Problem
+from kernelwright.runtime import KernelLoader
 from kernelwright.tuned.layers import problem_key
 from kernelwright.tuned.typical_sizes import at_each_size
 from kernelwright.tuner.presets import Effort
@@ -47,6 +47,12 @@ def tune(
     tables: options.TablesOption = None,
     cluster: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Tune on a Dask scheduler's workers.")] = None,
     fallback: options.FallbackOption = None,
+    remote: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Tune on a board: ssh://[USER@]HOST[:PORT] or adb://[SERIAL].")
+    ] = None,
+    remote_prefix: Annotated[
+        str | None, typer.Option(metavar="COMMAND", help="Goes before the runner on the board, as in 'taskset f0'.")
+    ] = None,
 ) -> None:
     """Find each problem's fastest variant and store it. The same command resumes an interrupted run."""
     seconds = None if budget is None else parse_duration(budget)
@@ -55,21 +61,29 @@ def tune(
     sizes = tuning_sizes(work, options.parse_typical(typical))
     from kernelwright.cli import generated_folder
     from kernelwright.tuner.search_space import problem_of
+    from kernelwright.tuner.tune import board_to_tune
     from kernelwright.tuner.tune import tune as tune_problems
 
     device = device or _implied_device(work)
-    tune_on_device = partial(tune_problems, device=device, threads=threads, cluster=cluster)
+    board = board_to_tune(remote, remote_prefix, cluster)
+    opened = None if cluster else open_device(device, threads=threads, board=board)
+    if opened and board:
+        terminal.say(f"Tuning on {board.address}: {opened.hardware} ({opened.details}).")
+    tune_on_device = partial(
+        tune_problems, device=device, threads=threads, cluster=cluster, remote=remote, remote_prefix=remote_prefix
+    )
     whole = None
-    if work.model and not cluster:
-        whole = models.ModelTuning(device, threads, tables_folder(tables), sizes[len(sizes) // 2] if sizes else {})
+    if work.model and opened:
+        whole = models.ModelTuning(opened, tables_folder(tables), sizes[len(sizes) // 2] if sizes else {})
     if whole and not layout:
         work, seconds = whole.choose_layout(work, only, seconds)
-    if work.parts and not (layout or cluster):
-        work = models.parts_in_best_layouts(work, only, Runtime(device, tables=tables, threads=threads))
+    if work.parts and opened and not layout:
+        work = models.parts_in_best_layouts(work, only, KernelLoader(opened, tables_folder(tables)))
+    if opened:
+        opened.disconnect()  # the tuner's workers have their own connections
     problems: Sequence[Any] = work.problems
     if work.target:
-        target = None if cluster else open_device(device, threads=threads).target
-        problems = generated_folder.sources_to_tune(work, target)
+        problems = generated_folder.sources_to_tune(work, opened.target if opened else None)
     has_edits = any(generated_folder.edited_kernels(work, problem) for problem in work.problems)
     edits_share = 0 if not has_edits else _EDITS_SHARE if problems else 1
     names = {name for item in problems for name in problem_of(item).size_symbols}
@@ -91,6 +105,8 @@ def tune(
         terminal.notice("interrupted. The winners so far are stored, and the same command resumes")
         raise typer.Exit(INTERRUPTED) from None
     summarize(results)
+    if board and (table := next((result.table for result in results if result.table), None)):
+        terminal.say(f"To export for this board, add --device {table.stem}")
     succeeded = all(result.variant is not None for result in results)
     if has_edits:
         tune_edits = partial(tune_on_device, budget=seconds and seconds * edits_share, sizes=[{}])
