@@ -8,7 +8,7 @@ from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from kernelwright.gen.kernel import Buffer, Launch, Params, Value, Variant
+from kernelwright.gen.kernel import Buffer, BufferImage, Launch, Params, Value, Variant
 from kernelwright.gen.target import Target
 from kernelwright.ops import Problem
 
@@ -27,6 +27,7 @@ class Blueprint:
     buffers: tuple[Buffer, ...] = ()  # packed and scratch; the renderer adds the problem's tensors
     text: str | None = None  # a user's own template; `template` is then only its name in messages
     includes: tuple["Include", ...] = ()  # kernels whose source goes above the template's
+    images: tuple[BufferImage, ...] = ()
 
     def for_inputs(self, inputs: Iterable[str]) -> "Blueprint":
         """Setup launches that read one of these buffers, or its packed form, run at each call and pack into scratch.

@@ -83,6 +83,27 @@ class Buffer(NamedTuple):
         return round_up(self.nbytes, ALIGNMENT) + 4096
 
 
+class BufferImage(NamedTuple):
+    """An OpenCL 2-D image over a packed buffer, with four elements of `dtype` in each texel and no gaps between rows.
+
+    The setup launches write the buffer. The other launches get the image in its place.
+    """
+
+    buffer: str
+    dtype: str
+    width: int  # in texels, as is the height
+    height: int
+
+    @property
+    def channel_type(self) -> int:
+        """CL_FLOAT, CL_HALF_FLOAT, CL_SIGNED_INT16 or CL_UNSIGNED_INT32."""
+        return {"f32": 0x10DE, "f16": 0x10DD, "i16": 0x10D8, "u32": 0x10DC}[self.dtype]
+
+    @property
+    def nbytes(self) -> int:
+        return self.width * self.height * 4 * DTYPES[self.dtype].itemsize
+
+
 class Launch(NamedTuple):
     """One run of a function over a grid. `args` names its buffers, and `writes` those that it changes.
 
@@ -132,6 +153,7 @@ class Kernel:
     launches: tuple[Launch, ...]
     flushes_subnormals: bool = False  # as its problem says; the back end sets the mode
     extents: tuple[Any, ...] = ()
+    images: tuple[BufferImage, ...] = ()
 
     @property
     def source(self) -> str:
@@ -195,6 +217,7 @@ class Kernel:
             "flags": tuple(data["flags"]),
             "buffers": tuple(Buffer(*parsed(row)) for row in data["buffers"]),
             "extents": tuple(parsed(data.get("extents", []))),
+            "images": tuple(BufferImage(*row) for row in data.get("images", [])),
             "setup": launches(data["setup"]),
             "launches": launches(data["launches"]),
         }

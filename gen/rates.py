@@ -32,6 +32,12 @@ class Rates:
     shared_memory: int = 0  # bytes
     register_file: int = 0  # 32-bit registers
 
+    # Mobile GPUs.
+    item_sums: int = 64  # registers for a work item's sums, beyond which fewer work items stay resident
+    image_load: float = 1  # the cost of a read from an image, over that of a load from a buffer
+    barrier_cost: float = 1  # a factor on the time of a kernel that works through local memory
+    flush_period: int = 0  # launches between flushes, for a driver that would not start before the last is enqueued
+
     units: int = 1
 
     @property
@@ -99,6 +105,12 @@ MOBILE_GPU = replace(
     shared_memory=0,
     register_file=16384,
 )
+# A Mali's unit is one shader core. The others report a few wide units. Adreno's first cache serves only images.
+MALI = replace(MOBILE_GPU, item_sums=16, image_load=0.8, flush_period=16)
+POWERVR = replace(MALI, lanes=64, unit_bandwidth=6e9, image_load=1.2, barrier_cost=1.5)
+ADRENO = replace(
+    POWERVR, clock=6e8, lanes=256, unit_bandwidth=1.2e10, cache_bandwidth=4e10, item_sums=32, image_load=0.5
+)
 # NVIDIA's cards before sm_80, the consumer cards from sm_86 on, the A100 and the H100.
 NVIDIA_EARLY = replace(DESKTOP_GPU, launch=3e-6, load_latency=1e-7)
 NVIDIA_CONSUMER = replace(NVIDIA_EARLY, clock=1.7e9, lanes=128, shared_memory=100_000)
@@ -119,6 +131,9 @@ def _of_class(features: Set[str], units: int) -> Rates:
         "sm_90": NVIDIA_H100,
         "sm_80": NVIDIA_A100 if units == A100_UNITS else NVIDIA_CONSUMER,
         "nvidia": NVIDIA_EARLY,
+        "mali": MALI,
+        "adreno": ADRENO,
+        "powervr": POWERVR,
         "local_memory": DESKTOP_GPU,
         "gpu": MOBILE_GPU,
         "avx512f": CPU_512,

@@ -92,8 +92,9 @@ def assemble(problem: Problem, target: Target, variant: Variant, version: int, b
     if problem.has_open_sizes:
         body, extents = with_arguments(body)
     header, buffers = _header(problem, target, variant), tuple(dialect.buffers.values())
-    flags, flushes = dialect.flags(target), problem.flushes_subnormals
-    return Kernel(variant, version, target.language, flags, header, body, buffers, setup, launches, flushes, extents)
+    flags, flushes = dialect.source_flags(target, body), problem.flushes_subnormals
+    code = target.language, flags, header, body, buffers, setup, launches
+    return Kernel(variant, version, *code, flushes, extents, blueprint.images)
 
 
 def _bind(
@@ -113,7 +114,9 @@ def _bind(
     if blueprint.text is None:  # a user's own kernel has just the arguments that it declares
         setup, launches = (tuple(language.with_offsets(one, buffers) for one in group) for group in (setup, launches))
     launches = tuple(launch._replace(takes_sizes=problem.has_open_sizes) for launch in launches)
-    return language(target, buffers, setup + launches), setup, launches
+    dialect = language(target, buffers, setup + launches)
+    dialect.images = {(launch.function, image.buffer) for launch in launches for image in blueprint.images}
+    return dialect, setup, launches
 
 
 def _render_body(problem: Problem, params: Params, blueprint: Blueprint, dialect: Dialect) -> str:

@@ -12,15 +12,26 @@ X86_FEATURES = ("sse4.1", "avx2", "fma", "f16c", "avx512f", "avx512bw", "avx512d
 # As -march names them: byte dot products, arithmetic in f16, and products of 2 × 8 matrices of bytes.
 AARCH64_FEATURES = ("dotprod", "fp16", "i8mm")
 
+# The families of mobile GPUs. Each is a profile, a feature, and a word in its devices' names.
+MOBILE_FAMILIES = ("mali", "adreno", "powervr")
+# OpenCL extensions: arithmetic in f16, images over buffers, and four ways to a dot product of four bytes.
+HALF_ARITHMETIC = "cl_khr_fp16"
+IMAGES = "cl_khr_image2d_from_buffer"
+ARM_DOT_ACCUMULATE = "cl_arm_integer_dot_product_accumulate_int8"
+ARM_DOT = "cl_arm_integer_dot_product_int8"
+QCOM_DOT = "cl_qcom_dot_product8"
+KHR_DOT = "cl_khr_integer_dot_product"
+MOBILE_EXTENSIONS = (HALF_ARITHMETIC, IMAGES, ARM_DOT_ACCUMULATE, ARM_DOT, QCOM_DOT, KHR_DOT)
+
 
 @dataclass(frozen=True)
 class Target:
     """An instruction set (C) or a class of OpenCL device, with its limits.
 
     Features in C are "sse2" and X86_FEATURES on x86-64, "neon" and AARCH64_FEATURES on AArch64, and "neon32" and
-    "vfpv4" on 32-bit Arm. In OpenCL they are the device's kind
-    ("gpu" or "cpu"), "local_memory" where that is real hardware, "cl_khr_fp16", and on NVIDIA "nvidia" with
-    each PTX level that the card reaches ("sm_61", "sm_75", "sm_80", "sm_90").
+    "vfpv4" on 32-bit Arm. In OpenCL they are the device's kind ("gpu" or "cpu"), "local_memory" where that is real
+    hardware, and "cl_khr_fp16". NVIDIA adds "nvidia" with each PTX level that the card reaches ("sm_61", "sm_75",
+    "sm_80", "sm_90"). A mobile GPU adds one of MOBILE_FAMILIES, and those of MOBILE_EXTENSIONS that it has.
     """
 
     language: str  # "c" or "opencl"
@@ -39,6 +50,11 @@ class Target:
         return self.has("neon") or self.has("neon32")
 
     @property
+    def is_mobile(self) -> bool:
+        """Whether it is a GPU of one of MOBILE_FAMILIES."""
+        return not self.features.isdisjoint(MOBILE_FAMILIES)
+
+    @property
     def rates(self) -> Rates:
         """The typical speeds and sizes of this class of device, for cost estimates."""
         return rates_of(self.features, self.cores)
@@ -55,7 +71,7 @@ class Target:
 
     def runs(self, other: "Target") -> bool:
         """Whether this target has all that code generated for `other` may use."""
-        hints = {"gpu", "cpu", "local_memory"}
+        hints = {"gpu", "cpu", "local_memory", *MOBILE_FAMILIES}
         return self.language == other.language and other.features - hints <= self.features
 
     def to_dict(self) -> dict[str, Any]:
@@ -96,6 +112,9 @@ PROFILES = {
         _c("neon-i8mm", "neon", *AARCH64_FEATURES),
         _opencl("cpu-driver", 4, 1024, 32, "cpu"),
         _opencl("mobile-gpu", 8, 256, 16, "gpu"),
+        _opencl("mali", 8, 256, 32, "gpu", "mali", HALF_ARITHMETIC, IMAGES, ARM_DOT, ARM_DOT_ACCUMULATE),
+        _opencl("adreno", 2, 256, 32, "gpu", "adreno", "local_memory", HALF_ARITHMETIC, IMAGES, QCOM_DOT),
+        _opencl("powervr", 2, 256, 4, "gpu", "powervr", "local_memory", HALF_ARITHMETIC, IMAGES, KHR_DOT),
         _opencl("desktop-gpu", 48, 256, 32, "gpu", "local_memory"),
         _opencl("nvidia", 108, 256, 48, "gpu", "local_memory", "nvidia", "sm_61", "sm_75", "sm_80"),
     )

@@ -58,6 +58,15 @@ def opencl():
     return "opencl"
 
 
+@pytest.fixture(scope="session")
+def on_mobile_driver():
+    """Calls a function in a process whose OpenCL driver has what the kernels for mobile GPUs use."""
+    from tests.support.mobile import driver_process
+
+    with driver_process() as call:
+        yield call
+
+
 @pytest.fixture(params=["cpu", "opencl"])
 def device(request):
     """The spec of each back end's device."""

@@ -38,6 +38,7 @@ class Dialect(ABC):
         self.launches = {launch.function: launch for launch in launches}
         # The helper functions that spellings have called so far. The `unit` template defines them.
         self.helpers: set[str] = set()
+        self.images: set[tuple[str, str]] = set()  # (function, buffer), where the function gets an image of the buffer
 
     @property
     def opencl(self) -> bool:
@@ -73,6 +74,11 @@ class Dialect(ABC):
     @abstractmethod
     def flags(target: Target) -> tuple[str, ...]:
         """What the compiler must be told for the target's code."""
+
+    @classmethod
+    def source_flags(cls, target: Target, source: str) -> tuple[str, ...]:
+        """The same, for one source."""
+        return cls.flags(target)
 
     @staticmethod
     def with_offsets(launch: Launch, buffers: Iterable[Buffer]) -> Launch:

@@ -1,12 +1,24 @@
 """OpenCL C 1.2. A launch is a grid of work items, in work groups."""
 
+import re
 from collections.abc import Iterable
 from typing import ClassVar
 
 from kernelwright.gen.dialects.base import Dialect
 from kernelwright.gen.dialects.opencl_vectors import ELEMENTS, OpenCLVectors
 from kernelwright.gen.kernel import Buffer, Launch
-from kernelwright.gen.target import Target
+from kernelwright.gen.target import KHR_DOT, Target
+
+
+def used_features(target: Target, source: str, own: bool) -> frozenset[str]:
+    """Those of the target's features that a device must have to run the source, which may be a user's `own`.
+
+    A source names each extension that it uses. The PTX of the built-in kernels goes no further than sm_80.
+    """
+    used = set(re.findall(r"\bcl_\w+", source))
+    if re.search(r"\b(__)?asm(__)?\b", source):
+        used |= {"nvidia", "sm_61", "sm_75", "sm_80", *["sm_90"] * own}
+    return target.features & used
 
 
 class OpenCLDialect(Dialect):
@@ -26,6 +38,11 @@ class OpenCLDialect(Dialect):
     def flags(target: Target) -> tuple[str, ...]:
         return ("-cl-std=CL1.2",)
 
+    @classmethod
+    def source_flags(cls, target: Target, source: str) -> tuple[str, ...]:
+        # Compilers declare this extension's functions only for the newer language. Its devices all have OpenCL 3.0.
+        return ("-cl-std=CL3.0",) if target.has(KHR_DOT) and KHR_DOT in source else cls.flags(target)
+
     @staticmethod
     def with_offsets(launch: Launch, buffers: Iterable[Buffer]) -> Launch:
         placed = {buffer.name for buffer in buffers if buffer.role in ("input", "output", "scratch")}
@@ -44,7 +61,11 @@ class OpenCLDialect(Dialect):
 
     def signature(self, function: str) -> str:
         launch, head = self.launches[function], "__kernel void"
-        parameters = self.parameters(launch.args, launch.writes) + [f"ulong {name}_at" for name in launch.offsets]
+        parameters = [
+            f"__read_only image2d_t {name}" if (function, name) in self.images else pointer
+            for name, pointer in zip(launch.args, self.parameters(launch.args, launch.writes), strict=True)
+        ]
+        parameters += [f"ulong {name}_at" for name in launch.offsets]
         parameters += ["SIZES_PARAMETER"] * launch.takes_sizes
         if launch.local:
             sizes = ", ".join(map(str, (*launch.local, 1, 1)[:3]))

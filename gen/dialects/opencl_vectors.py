@@ -18,6 +18,7 @@ from kernelwright.errors import InputError
 from kernelwright.gen.dialects.base import Dialect
 from kernelwright.gen.dialects.vectors import Vectors
 from kernelwright.gen.expressions import Expr, Term
+from kernelwright.gen.target import HALF_ARITHMETIC
 from kernelwright.ops.dtypes import DTYPES
 
 WORD_BYTES = 4
@@ -48,6 +49,8 @@ ELEMENTS = {
     "bool": Element("uchar"),
     "u64": Element("ulong"),
 }
+
+_IMAGE_ENDINGS = {"f32": "f", "f16": "h", "i32": "i", "u32": "ui"}
 
 # The functions that OpenCL has not built in.
 _COMPOSED = {
@@ -81,6 +84,11 @@ class OpenCLVectors(Vectors):
         self.selectors = [f".s{lane:x}" for lane in range(lanes)] if lanes > 1 else [""]
 
     # Values in registers.
+
+    @property
+    def pragma(self) -> str:
+        """The line, if any, that a source needs before it computes with such values."""
+        return f"#pragma OPENCL EXTENSION {HALF_ARITHMETIC} : enable" if self.dtype == "f16" else ""
 
     def splat(self, scalar: str) -> str:
         return f"({self.type})({scalar})"
@@ -180,6 +188,8 @@ class OpenCLVectors(Vectors):
         words, which no compiler splits. A CPU driver always gets vloadn: it may use the caller's unaligned memory.
         """
         stored = _element(dtype)
+        if stored.load and dtype == self.dtype:  # halves that stay halves, which needs cl_khr_fp16
+            return f"vload{self.suffix}(0, {pointer})" if self.lanes > 1 else f"*({pointer})"
         if stored.load:
             if words and self._casts_pointers(words):
                 return f"vloada{stored.load.format(self.suffix)}(0, {pointer})"
@@ -215,6 +225,10 @@ class OpenCLVectors(Vectors):
         scalar = OpenCLVectors(self.dialect, 1, self.dtype)
         addresses = (Expr(pointer) + Expr(stride) * lane for lane in range(self.lanes))
         return self.join([scalar.load_aligned(dtype, address) for address in addresses])
+
+    def read_texel(self, image: str, sampler: str, at: str) -> str:
+        """Four lanes from an image whose channels convert to their dtype."""
+        return f"read_image{_IMAGE_ENDINGS[self.dtype]}({image}, {sampler}, {at})"
 
     def store_saturates(self, dtype: str) -> bool:
         """Whether `store_aligned` clamps to the range of the integer `dtype` at no cost."""

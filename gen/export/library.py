@@ -2,15 +2,16 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from kernelwright.errors import InputError, printable
+from kernelwright.gen.dialects.opencl import used_features
 from kernelwright.gen.export.problem_text import Field, problem_fields
 from kernelwright.gen.export.size_functions import SizeFunction, Store, size_function
-from kernelwright.gen.kernel import Kernel, Launch, Variant
+from kernelwright.gen.kernel import BufferImage, Kernel, Launch, Variant
 from kernelwright.gen.registry import algorithms
 from kernelwright.gen.render import render
 from kernelwright.gen.space import VariantSpace
@@ -19,6 +20,7 @@ from kernelwright.ops import Conv, ConvTranspose, Problem, Tensor
 from kernelwright.ops.activation import clamp_bounds
 from kernelwright.ops.blocks import BatchBlocks
 from kernelwright.ops.convolution import Convolution
+from kernelwright.ops.custom import CustomProblem
 from kernelwright.ops.movement import Movement
 from kernelwright.ops.sizes import Size
 
@@ -38,8 +40,12 @@ class Device:
 
     @property
     def feature_names(self) -> list[str]:
-        """As `enum feature` of src/internal.h spells them."""
-        return ["HAS_" + feature.upper().replace(".", "_") for feature in sorted(self.target.features)]
+        return _feature_names(self.target.features)
+
+
+def _feature_names(features: Iterable[str]) -> list[str]:
+    """As the enums of src/internal.h spell them."""
+    return ["HAS_" + feature.upper().replace(".", "_") for feature in sorted(features)]
 
 
 def fallback(language: str) -> Device:
@@ -60,6 +66,7 @@ class BufferRow(NamedTuple):
     name: str
     role: str
     runs: bool
+    image: BufferImage | None
 
 
 class Geometry(NamedTuple):
@@ -113,7 +120,8 @@ class Unit(NamedTuple):
     @property
     def buffers(self) -> list[BufferRow]:
         running = {name for launch in self.kernel.launches for name in launch.args}
-        return [BufferRow(buffer.name, buffer.role, buffer.name in running) for buffer in self.kernel.buffers]
+        images = {image.buffer: image for image in self.kernel.images}
+        return [BufferRow(b.name, b.role, b.name in running, images.get(b.name)) for b in self.kernel.buffers]
 
     @property
     def geometry(self) -> Geometry:
@@ -141,6 +149,7 @@ class Build(NamedTuple):
     unit: Unit
     variant: Variant
     origin: str
+    needs: list[str]  # the names of the features that a device must have
 
     @property
     def description(self) -> tuple[str, ...]:
@@ -262,7 +271,10 @@ class Library:
         architecture = architecture_of(target)
         name_parts = re.findall("[a-z0-9]+", f"{target.profile} {name[:40]}".lower())
         unit = Unit("_".join([*name_parts, str(len(self._units))]), kernel, architecture, self.axes)
-        return Build(device, self._units.setdefault((kernel.digest, architecture), unit), kernel.variant, origin)
+        unit = self._units.setdefault((kernel.digest, architecture), unit)
+        own = isinstance(problem, CustomProblem)
+        needs = used_features(target, kernel.body, own) if device.is_opencl else target.features
+        return Build(device, unit, kernel.variant, origin, _feature_names(needs))
 
 
 def by_name(problems: Sequence[Problem]) -> dict[str, Problem]:

@@ -50,9 +50,15 @@ def _without_compiler_warnings() -> Iterator[None]:
 
 
 @cache
+def _shared_context(device: Any) -> Any:
+    """It is kept, because on Intel's CPU driver a queue does not keep its context valid."""
+    return cl.Context([device])
+
+
+@cache
 def _shared_queue(device: Any) -> Any:
     """All runtimes on a device share one in-order queue, so that they can exchange arrays."""
-    return cl.CommandQueue(cl.Context([device]))
+    return cl.CommandQueue(_shared_context(device))
 
 
 def _is_shortage(error: Any) -> bool:

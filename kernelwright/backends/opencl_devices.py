@@ -7,7 +7,7 @@ from typing import Any
 
 from kernelwright.backends.cpu import host
 from kernelwright.errors import DeviceError, InputError
-from kernelwright.gen.target import Target, usable_work_group
+from kernelwright.gen.target import HALF_ARITHMETIC, MOBILE_EXTENSIONS, MOBILE_FAMILIES, Target, usable_work_group
 from kernelwright.tuned.table import Hardware
 
 try:
@@ -30,6 +30,7 @@ __all__ = [
 _PTX_LEVELS = (61, 75, 80, 90)
 # The driver gives 1024 as the device's limit, but this as every built kernel's.
 _NVIDIA_WORK_GROUP = 256
+_ADRENO = "Adreno(TM)"
 _driver_process: list[int] = []
 
 
@@ -125,7 +126,7 @@ def describe(device: Any, processor: Hardware | None = None) -> Hardware:
     """`processor` is the CPU of the machine that has the device, if that is not this one."""
     extensions = device.extensions.split()
     is_cpu = bool(device.type & cl.device_type.CPU) and not is_emulator(device)
-    features = {"cpu" if is_cpu else "gpu"} | ({"cl_khr_fp16"} & set(extensions))
+    features = {"cpu" if is_cpu else "gpu"} | ({HALF_ARITHMETIC} & set(extensions))
     if not is_cpu and device.local_mem_type == cl.device_local_mem_type.LOCAL:
         features.add("local_memory")
     if "cl_nv_device_attribute_query" in extensions and "NVIDIA" in device.platform.name:
@@ -142,8 +143,19 @@ def describe(device: Any, processor: Hardware | None = None) -> Hardware:
         usable_work_group(items),
         device.local_mem_size,
     )
-    hardware = Hardware(device.name.strip(), Target("opencl", profile, frozenset(features), *limits))
-    return _named_for(processor or host(), hardware.target) if is_cpu else hardware
+    name, target = device.name.strip(), Target("opencl", profile, frozenset(features), *limits)
+    if is_cpu:
+        return _named_for(processor or host(), target)
+    if family := next((word for word in MOBILE_FAMILIES if word in name.lower()), None):
+        features |= {family} | set(MOBILE_EXTENSIONS) & set(extensions)
+        target = Target("opencl", family, frozenset(features), *limits)
+        return Hardware(_with_model(name, device.version), target).formerly(name, profile)
+    return Hardware(name, target)
+
+
+def _with_model(name: str, version: str) -> str:
+    """Many Adrenos are named "QUALCOMM Adreno(TM)", and have the model only in "OpenCL 2.0 Adreno(TM) 640"."""
+    return name + version.partition(_ADRENO)[2].rstrip() if name.endswith(_ADRENO) else name
 
 
 def _named_for(processor: Hardware, target: Target) -> Hardware:

@@ -15,7 +15,7 @@ from kernelwright.backends.cpu_sequence import address
 from kernelwright.backends.device import DeviceArray, Geometry, Step
 from kernelwright.backends.opencl_devices import cl, require_own_driver
 from kernelwright.errors import DeviceError
-from kernelwright.gen.kernel import Launch
+from kernelwright.gen.kernel import BufferImage, Launch
 from kernelwright.ops.dtypes import Array
 
 Call: TypeAlias = tuple[Any, ...]  # the arguments of one of the driver's functions
@@ -33,7 +33,7 @@ def _driver() -> Any:
     its kernel objects it queries a cache on disk, which takes far longer than the driver does.
     """
     driver = ctypes.CDLL(inspect.getfile(cl.Kernel))
-    driver.clCreateKernel.restype = ctypes.c_void_p
+    driver.clCreateKernel.restype = driver.clCreateImage.restype = ctypes.c_void_p
     return driver
 
 
@@ -51,6 +51,28 @@ def _call_each(function: Any, calls: Iterable[Call], action: str) -> None:
 
 def _set_arguments(calls: Iterable[Call]) -> None:
     _call_each(_driver().clSetKernelArg, calls, "setting a kernel's arguments")
+
+
+class _ImageDescription(ctypes.Structure):
+    """A cl_image_desc. PyOpenCL makes no 2-D image over a buffer."""
+
+    _fields_ = (
+        ("type", ctypes.c_uint32),
+        ("sizes", ctypes.c_size_t * 6),  # width, height, depth, array size, row pitch, slice pitch
+        ("levels_and_samples", ctypes.c_uint32 * 2),
+        ("buffer", ctypes.c_void_p),
+    )
+
+
+def _image_over(memory: Any, image: BufferImage) -> Any:
+    status, pixel = ctypes.c_int(), (ctypes.c_uint32 * 2)(cl.channel_order.RGBA, image.channel_type)
+    sizes = image.width, image.height, 0, 0, image.nbytes // image.height
+    description = _ImageDescription(cl.mem_object_type.IMAGE2D, sizes, (0, 0), memory.int_ptr)
+    context, flags = ctypes.c_void_p(memory.context.int_ptr), ctypes.c_uint64(cl.mem_flags.READ_ONLY)
+    made = _driver().clCreateImage(context, flags, pixel, ctypes.byref(description), None, ctypes.byref(status))
+    if status.value:
+        raise _failure(f"creating an image of {image.width} × {image.height} texels", status.value)
+    return cl.MemoryObject.from_int_ptr(made, retain=False)
 
 
 class Function:
@@ -75,8 +97,17 @@ class Function:
         elif array.offset:  # as for a user's own kernel between the tuner's guards
             memory = memory.get_sub_region(array.offset, array.nbytes)
         values.append((launch.args.index(name), ctypes.c_void_p(memory.int_ptr)))
-        _set_arguments([(self.handle, i, ctypes.c_size_t(ctypes.sizeof(v)), ctypes.byref(v)) for i, v in values])
+        self._set(values)
         return memory
+
+    def set_image(self, image: BufferImage, array: DeviceArray) -> Any:
+        """As `set_array`, for an image over the whole of the array's buffer."""
+        made = _image_over(array.base_data, image)
+        self._set([(self.launch.args.index(image.buffer), ctypes.c_void_p(made.int_ptr))])
+        return made, array.base_data
+
+    def _set(self, values: Iterable[tuple[int, Any]]) -> None:
+        _set_arguments([(self.handle, i, ctypes.c_size_t(ctypes.sizeof(v)), ctypes.byref(v)) for i, v in values])
 
     def setting(self, index: int, value: Array) -> Call:
         """A call that sets an argument to what the array holds at the time of that call."""
@@ -122,7 +153,7 @@ class Launches:
     The prepared calls point into this object's copy of a geometry's numbers, so they serve every size.
     """
 
-    def __init__(self, queue: Any, steps: Sequence[Step], port_count: int) -> None:
+    def __init__(self, queue: Any, steps: Sequence[Step], port_count: int, flush_period: int) -> None:
         self.geometry: Geometry | None = None  # the size that they are set to
         self.has_arena = False  # whether their arena is still the sequence's
         kernels = [step.program.kernel for step in steps]
@@ -137,6 +168,8 @@ class Launches:
         self._launchings: list[list[Callable[[], list[Call]]]] = []  # for each step
         self._running_calls: list[Call] = []
         self._enqueue = _driver().clEnqueueNDRangeKernel
+        self._flush: list[Call] = [(ctypes.c_void_p(queue.int_ptr),)]
+        self._flush_period = flush_period
         extents, grids, offsets = self._extents, self._grids, self._offsets
         for step, kernel in zip(steps, kernels, strict=True):
             self._size_calls.append([])
@@ -150,7 +183,7 @@ class Launches:
         """Adds a launch of the last step. The arrays start where its numbers will lie."""
         program: Any = step.program
         self._kept.append(function := Function(program.built, launch))
-        count = len(launch.args)
+        count, images = len(launch.args), {image.buffer: image for image in program.kernel.images}
         for index, name in enumerate(launch.args):
             if name in step.ports:
                 self._users[step.ports[name]].append((function, name))
@@ -158,6 +191,8 @@ class Launches:
                 offset = offsets[step.placed.index(name) :][:1]
                 self._arena_calls.append(function.setting(index, self._arena))
                 self._size_calls[-1].append(function.setting(count + launch.offsets.index(name), offset))
+            elif name in images:
+                self._kept.append(function.set_image(images[name], step.arrays[name]))
             else:
                 self._kept.append(function.set_array(name, step.arrays[name]))
         if launch.takes_sizes:
@@ -184,7 +219,13 @@ class Launches:
         return [function.set_array(name, array) for function, name in self._users[port]]
 
     def enqueue(self) -> None:
-        _call_each(self._enqueue, self._running_calls, "launching a kernel")
+        calls, period = self._running_calls, self._flush_period
+        if not period:
+            return _call_each(self._enqueue, calls, "launching a kernel")
+        for start in range(0, len(calls), period):
+            _call_each(self._enqueue, calls[start : start + period], "launching a kernel")
+            if start + period <= len(calls):
+                _call_each(_driver().clFlush, self._flush, "flushing the queue")
 
     def enqueue_step(self, step: int) -> None:
         _call_each(self._enqueue, self._launch_calls([step]), "launching a kernel")

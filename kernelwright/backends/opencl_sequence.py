@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,8 @@ class OpenCLSequence(LaunchSequence):
     def __init__(self, device: Device, queue: Any, steps: Sequence[Step], ports: Ports) -> None:
         super().__init__(device, steps)
         self._queue = queue
-        self._launches = Launches(queue, steps, len(ports.tensors))  # the current ones
+        self._new_launches = partial(Launches, queue, steps, len(ports.tensors), device.target.rates.flush_period)
+        self._launches = self._new_launches()  # the current ones
         self._kept = [self._launches]  # the least recently used first
         self._seen: weakref.WeakSet[Geometry] = weakref.WeakSet()
         self._read = set(range(len(ports.inputs)))  # a model's output may be a later layer's input too
@@ -67,7 +69,7 @@ class OpenCLSequence(LaunchSequence):
                     return launches
         if geometry in self._seen and len(self._kept) < _KEPT_SIZES:
             with driver_errors("setting a kernel's arguments"):
-                return Launches(self._queue, self.steps, len(self._bound))
+                return self._new_launches()
         return self._kept[0]
 
     def bind(self, arrays: Sequence[DeviceArray]) -> None:

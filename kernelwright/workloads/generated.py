@@ -7,14 +7,14 @@ import shutil
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, Field, PositiveInt, ValidationError, model_validator
 
 from kernelwright.errors import InputError
 from kernelwright.files import write_atomically
 from kernelwright.gen.dialects import DIALECTS, compiler_flags
-from kernelwright.gen.kernel import Buffer, Kernel, Launch, Role, Value, Variant
+from kernelwright.gen.kernel import Buffer, BufferImage, Kernel, Launch, Role, Value, Variant
 from kernelwright.gen.target import Target
 from kernelwright.ops import CustomProblem, Problem
 from kernelwright.ops.dtypes import dtype_name
@@ -54,6 +54,13 @@ class _Launch(BaseModel):
     offsets: tuple[str, ...] = ()
 
 
+class _Image(BaseModel):
+    buffer: str
+    dtype: Literal["f32", "f16", "i16", "u32"]
+    width: PositiveInt
+    height: PositiveInt
+
+
 class _Source(BaseModel):
     file: _File
     sha256: str
@@ -64,6 +71,7 @@ class _Source(BaseModel):
     setup: list[_Launch]
     launches: list[_Launch]
     extents: list[int | str] = []
+    images: list[_Image] = []
     checksum: str | None = None  # of the variant, the buffers and the launches. The first release wrote none
 
     def fields_checksum(self) -> str:
@@ -75,6 +83,8 @@ class _Source(BaseModel):
         used = {name for launch in self.setup + self.launches for name in launch.args}
         if unknown := used - {buffer.name for buffer in self.buffers}:
             raise ValueError(f"a launch takes {min(unknown)!r}, which is not among the buffers")
+        if unknown := {image.buffer for image in self.images} - {b.name for b in self.buffers if b.role == "packed"}:
+            raise ValueError(f"an image lies over {min(unknown)!r}, which is not among the packed buffers")
         return self
 
 
@@ -155,7 +165,7 @@ def _write_source(folder: Path, name: str, kernel: Kernel, earlier: Mapping[str,
         kept = path.replace(path.with_name(f"{path.name}.{found[:8]}.bak"))
         warnings.warn(f"{path} was edited or is your own, so it is kept as {kept.name}", stacklevel=1)
     write_atomically(path, content, durable=False)
-    parts = {key: [row._asdict() for row in getattr(kernel, key)] for key in ("buffers", "setup", "launches")}
+    parts = {key: [row._asdict() for row in getattr(kernel, key)] for key in ("buffers", "setup", "launches", "images")}
     parts = json.loads(json.dumps({**parts, "extents": kernel.extents}, default=repr))
     variant = {"algorithm": kernel.variant.algorithm, "version": kernel.version, "params": kernel.variant.params}
     source = _Source.model_validate({"file": name, "sha256": _checksum(content), **variant, **parts})
@@ -252,6 +262,7 @@ def _kernel(problem: Problem, target: Target, source: _Source, text: str) -> Ker
     header = text[: text.find(" */\n") + 4] if text.startswith("/* Generated") and " */\n" in text else ""
     variant = Variant(source.algorithm, source.params)
     body = text.removeprefix(header)
-    flags, flushes = compiler_flags(target), problem.flushes_subnormals
+    flags, flushes = DIALECTS[target.language].source_flags(target, body), problem.flushes_subnormals
     version, extents = source.version, tuple(map(extent, source.extents))
-    return Kernel(variant, version, target.language, flags, header, body, buffers, setup, launches, flushes, extents)
+    code = target.language, flags, header, body, buffers, setup, launches
+    return Kernel(variant, version, *code, flushes, extents, tuple(BufferImage(**dict(row)) for row in source.images))

@@ -7,12 +7,16 @@ import numpy as np
 import pytest
 
 import kernelwright as kw
-from kernelwright.backends import open_device
+from kernelwright.backends import open_device, opencl_launches
 from kernelwright.backends.cache import Cache
 from kernelwright.gen.kernel import Buffer, Kernel, Launch, Variant
 from kernelwright.gen.render import render
 from kernelwright.gen.space import VariantSpace
+from kernelwright.gen.target import PROFILES
 from kernelwright.ops.arrays import Concat
+from kernelwright.tuned.lookup import Lookup
+from kernelwright.tuned.table import Entry, Hardware, Table
+from kernelwright.tuner.check import Bench, Case
 
 cl = pytest.importorskip("pyopencl")
 devices = pytest.importorskip("kernelwright.backends.opencl_devices")
@@ -132,8 +136,42 @@ def test_tensor_cores_are_for_the_cards_that_have_their_instructions(major, mino
 
 
 def test_a_gpu_without_real_local_memory_counts_as_mobile():
-    mali = gpu("Mali-G78", "ARM Platform", "cl_khr_fp16", cl.device_local_mem_type.GLOBAL)
-    assert devices.describe(mali).target.profile == "mobile-gpu"
+    unknown = gpu("Vivante GC7000", "Vivante", "cl_khr_fp16", cl.device_local_mem_type.GLOBAL)
+    assert devices.describe(unknown).target.profile == "mobile-gpu"
+
+
+@pytest.mark.parametrize(
+    ("given", "version", "name", "profile", "former_profile"),
+    [
+        ("Mali-G78 r1p1", "OpenCL 3.0 v1.r38p1", "Mali-G78 r1p1", "mali", "mobile-gpu"),
+        ("QUALCOMM Adreno(TM)", "OpenCL 2.0 Adreno(TM) 640", "QUALCOMM Adreno(TM) 640", "adreno", "desktop-gpu"),
+        ("QUALCOMM Adreno(TM) 750", "OpenCL 3.0 Adreno(TM) 750", "QUALCOMM Adreno(TM) 750", "adreno", "desktop-gpu"),
+        ("PowerVR Rogue GE8320", "OpenCL 1.2 ", "PowerVR Rogue GE8320", "powervr", "desktop-gpu"),
+    ],
+)
+def test_a_mobile_gpu_has_its_models_name_and_keeps_its_old_table(given, version, name, profile, former_profile):
+    memory = cl.device_local_mem_type.GLOBAL if profile == "mali" else cl.device_local_mem_type.LOCAL
+    hardware = devices.describe(gpu(given, "A", "cl_khr_icd cl_khr_integer_dot_product", memory, version=version))
+    assert (hardware.name, hardware.target.profile) == (name, profile)
+    assert hardware.target.features - {"local_memory"} == {"gpu", profile, "cl_khr_integer_dot_product"}
+    problem = kw.Conv(input=(1, 16, 8, 8), out_channels=16, kernel=3)
+    variant = VariantSpace(problem, PROFILES[former_profile]).guesses()[-1]
+    entry = Entry(problem.to_dict(), "layer", variant, 1, 1e-3, 0, None, "")
+    old = Table(Hardware(given, dataclasses.replace(PROFILES[former_profile], cores=8)), {entry.key: entry})
+    chosen, origin = Lookup(hardware, [old]).choose(problem)
+    assert origin == "tuned" and chosen.params.items() >= variant.params.items()
+
+
+@pytest.mark.parametrize(("profile", "flushes"), [("mali", 2), ("desktop-gpu", 0)])
+def test_only_a_mobile_gpu_gets_flushes_within_a_long_sequence(opencl, monkeypatch, profile, flushes):
+    device, calls = open_device(opencl), []
+    monkeypatch.setattr(device, "hardware", Hardware(profile, PROFILES[profile]))
+    monkeypatch.setattr(opencl_launches._driver(), "clFlush", calls.append)
+    problem = kw.Upsample(input=(1, 1, 2, 2), scale=2)
+    kernel = render(problem, device.target, VariantSpace(problem, device.target).default())
+    program = device.build(dataclasses.replace(kernel, launches=kernel.launches * 35), Cache())
+    assert Bench(device, Case.draw(problem)).check(program)[1] is None
+    assert len(calls) == flushes
 
 
 def test_an_emulator_is_chosen_only_by_name_or_number():

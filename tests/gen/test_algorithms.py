@@ -19,13 +19,14 @@ from kernelwright.tuner.check import Bench, Case
 from kernelwright.workloads import read_workload
 from tests.support.covering import covering
 from tests.support.draws import fault, places
+from tests.support.mobile import mobile_fault
 from tests.support.problems import OPS, draw_problem, registered
 from tests.support.ptx import emulated, parse_fault, wants_stand_ins
 from tests.support.standalone import arm_tools, compile_fault, standalone_fault
 
 LISTED = [(language, path) for language in ("c", "opencl") for path in registered(language)]
-# Offered because the space is another algorithm's, but legal for no problem.
-NEVER_LEGAL = {"conv.opencl.winograd.Winograd": {("cached", True)}}
+# Offered because the space is another algorithm's, but legal only for some volumes.
+SELDOM_LEGAL = {"conv.opencl.winograd.Winograd": {("cached", True)}}
 
 
 @cache
@@ -71,14 +72,16 @@ def test_every_value_of_every_parameter_gives_a_right_kernel(language, path, see
     draws, unreached = covering(path, list(devices), foreign, seed)
     reached = {pair for draw in draws for pair in draw.variant.params.items()}
     assert draws
-    assert {*unreached, *offered_for_real_layers(path, where[0][1])} - reached <= NEVER_LEGAL.get(path, set())
-    assert not reached & NEVER_LEGAL.get(path, set())
+    assert {*unreached, *offered_for_real_layers(path, where[0][1])} - reached <= SELDOM_LEGAL.get(path, set())
     emulate = wants_stand_ins(request.config)
-    for problem, target, variant in draws:
+    # Those for mobile GPUs come last, because without their driver the test skips.
+    for problem, target, variant in sorted(draws, key=lambda draw: draw.target.is_mobile):
         if target in devices:
             wrong = fault(devices[target], target, problem, variant)
         elif language == "c":
             wrong = foreign_c_fault(problem, target, variant, tmp_path)
+        elif target.is_mobile:
+            wrong = request.getfixturevalue("on_mobile_driver")(mobile_fault, target, problem, variant)
         else:
             wrong = foreign_opencl_fault(problem, target, variant, where[0][0], emulate)
         assert not wrong, wrong

@@ -8,6 +8,7 @@ image of the output, and a loop repeats that code for each tap of z.
     width           in NHWC, the output channels that it computes as one vector. They belong to as many groups, or else
                     all to one group, as in the first layer of a network for grey images
     local           the work items of a group
+    arithmetic      "plain" or "half"; see arithmetic.py
 """
 
 import math
@@ -16,8 +17,9 @@ from itertools import accumulate, chain, product
 
 from kernelwright.gen.algorithm import Algorithm, Blueprint, Space
 from kernelwright.gen.conv.geometry import Span, geometry
+from kernelwright.gen.conv.opencl.arithmetic import float_arithmetics, is_half, offered, register_dtype
 from kernelwright.gen.conv.opencl.context import Place, convolution_context
-from kernelwright.gen.conv.opencl.estimates import bytes_moved, scales
+from kernelwright.gen.conv.opencl.estimates import bytes_moved, occupancy_penalty, scales
 from kernelwright.gen.conv.opencl.images import Image
 from kernelwright.gen.conv.opencl.launches import epilogue_reads, flat_launch, packed_weights, zero_points
 from kernelwright.gen.kernel import Launch, Params, ceil_div, round_up
@@ -67,6 +69,7 @@ class Depthwise(Algorithm[Convolution]):
             "rows": (1, 2, 4),
             "columns": (1, 2, 4),
             "local": [size for size in (32, 64, 128, 256) if size <= target.max_work_group],
+            **offered(target, arithmetic=float_arithmetics(problem, target)),
         }
 
     def legal(self, problem: Convolution, target: Target, params: Params) -> bool:
@@ -83,8 +86,9 @@ class Depthwise(Algorithm[Convolution]):
         larger = [(2, 4)] if problem.out_channels > problem.groups else []
         # Rows of an open width may not be aligned, and then only a tile of one column has coalesced stores.
         tall = [(2, 1), (4, 1)] if problem.has_open_sizes and problem.layout == "NCHW" else []
+        fixed = {"local": space["local"][:3][-1]} | {name: space[name][-1] for name in space.keys() & {"arithmetic"}}
         options = [
-            {"width": width, "rows": rows, "columns": columns, "local": space["local"][:3][-1]}
+            {"width": width, "rows": rows, "columns": columns, **fixed}
             for width, (rows, columns) in product(space["width"], [(1, 1), (1, 2), (2, 2), (1, 4), *larger, *tall])
         ]
         legal = [params for params in options if self.legal(problem, target, params)]
@@ -104,8 +108,10 @@ class Depthwise(Algorithm[Convolution]):
             each = (products / 2 + accesses) * ceil_div(params["width"], 8) + 20
             at_once, waiting = target.cores, 0
         else:
+            products /= 2 if is_half(params) and params["width"] > 1 else 1
             single = loads * (problem.out_channels > problem.groups)  # loads of one value
             each = (products + 3 * (accesses - single)) * params["width"] + 3 * single + 4 * accesses + 40
+            each *= occupancy_penalty(target, y.outputs * x.outputs * params["width"], is_half(params))
             at_once, waiting = rates.lanes * target.cores, 4
         seconds, items = 0.0, _typical_items(problem, y, x, params["width"])
         for scale, weight in scales(problem).items():
@@ -122,6 +128,7 @@ class Depthwise(Algorithm[Convolution]):
         index, grids = ("tile", 1) if problem.layout == "NHWC" else ("item", problem.out_channels)
         context = convolution_context(problem, target) | {
             "shape": shape,
+            "register_dtype": register_dtype(problem, params),
             "source": Image.input_of(shape, problem.layout),
             "result": Image.output_of(shape, problem.layout),
             "place": Place.of(index, problem.input[0] * grids, "TILES", tiles),

@@ -7,20 +7,73 @@ into the columns it is also the kernel for outputs with few channels. gemm.py ex
     rows                        a work item's rows
     vectors, width              a work item's columns: `vectors` vectors of `width` lanes
     local_rows, local_columns   the work items of a group, along the rows and along the columns
+    arithmetic                  how products are summed; see arithmetic.py
+    image_weights               whether the weights are read as an image; see weight_image.py
 """
 
 from collections.abc import Iterable
 from itertools import product
+from typing import Any, NamedTuple
 
 from kernelwright.gen.algorithm import Algorithm, Blueprint, Space
+from kernelwright.gen.conv.opencl.arithmetic import (
+    MAX_DOT_DEPTH,
+    DotProduct,
+    arithmetics,
+    dot_product,
+    is_half,
+    offered,
+    register_dtype,
+)
 from kernelwright.gen.conv.opencl.context import gemm_context
-from kernelwright.gen.conv.opencl.estimates import bytes_moved, scales
+from kernelwright.gen.conv.opencl.estimates import bytes_moved, occupancy_penalty, scales
 from kernelwright.gen.conv.opencl.gemm import Gemm, Tiling, foldings
-from kernelwright.gen.conv.opencl.launches import gemm_launches, pack_launch, packed_weights
+from kernelwright.gen.conv.opencl.launches import (
+    flat_launch,
+    gemm_launches,
+    has_computed_weights,
+    pack_launch,
+    packed_dtype,
+    weight_dtype,
+)
 from kernelwright.gen.conv.opencl.output import Stores
-from kernelwright.gen.kernel import Params, ceil_div
-from kernelwright.gen.target import Target
+from kernelwright.gen.conv.opencl.weight_image import TEXEL_LANES, weight_image
+from kernelwright.gen.kernel import Buffer, BufferImage, Params, ceil_div, round_up
+from kernelwright.gen.target import IMAGES, Target
 from kernelwright.ops.convolution import Convolution
+
+
+class _Packing(NamedTuple):
+    """How the weights are packed, and how the inner loop goes through the channels."""
+
+    dtype: str
+    channels: int  # in one element of that dtype
+    size: int  # in elements
+    load_lanes: int  # the channels of one turn of the loop
+    image: BufferImage | None  # if one was asked for, and the weights fit
+
+    @classmethod
+    def of(cls, problem: Convolution, target: Target, tiling: Tiling, params: Params) -> "_Packing":
+        if dot_product(params):
+            dtype, channels, lanes = "u32", 4, max(4, tiling.gemm.load_lanes(16))
+        else:
+            dtype, channels, lanes = packed_dtype(problem), 1, 1 if target.has("cpu") else tiling.gemm.load_lanes(4)
+        size, image = tiling.packed_size // channels, None
+        if params.get("image_weights") and params["width"] == TEXEL_LANES:
+            image = weight_image(dtype, size, lanes // channels * tiling.columns)
+        return cls(dtype, channels, image.width * image.height * TEXEL_LANES if image else size, lanes, image)
+
+
+def _dot_context(problem: Convolution, gemm: Gemm, dot: DotProduct) -> dict[str, Any]:
+    dtype, lowest = dot.input_dtype(problem.dtype), {"u8": 0, "i8": -128}
+    return {
+        "arithmetic_file": "direct/dot_product.mako",
+        "dot": dot,
+        "dot_dtype": dtype,
+        "input_shift": lowest[dtype] - lowest[problem.dtype],
+        "weight_shift": lowest["i8"] - lowest[weight_dtype(problem)],
+        "gathers": gemm.load_lanes(4) < 4,
+    }
 
 
 def _item_stores(tiling: Tiling, params: Params) -> float:
@@ -43,9 +96,18 @@ def _gpu_group_cycles(problem: Convolution, target: Target, tiling: Tiling, para
     gemm, rows, vectors, width = tiling.gemm, params["rows"], params["vectors"], params["width"]
     items = params["local_rows"] * params["local_columns"]
     lines = min(params["local_rows"], max(1, 32 // params["local_columns"])) if gemm.layout == "NHWC" else 1
-    loads = rows * max(2, lines) / gemm.load_lanes(4) + vectors * max(1, params["local_columns"] * width / 16)
-    arithmetic = rows * vectors * width * (2 if problem.quantized else 1) + rows + vectors
-    multiplying = tiling.mean_steps * tiling.channels * max(arithmetic, 4 * loads)
+    packing, sums = _Packing.of(problem, target, tiling, params), rows * vectors * width
+    if dot := dot_product(params):
+        products = (sums + rows * (not problem.weight_symmetric)) * dot.instructions
+    else:
+        products = sums * (2 if problem.quantized else 0.5 if is_half(params) and width > 1 else 1)
+    arithmetic = (products + rows + vectors) / packing.channels
+    weight_loads = vectors * max(1, params["local_columns"] * width / 16) / packing.channels
+    weight_loads *= target.rates.image_load if packing.image else 1
+    loads = rows * max(2, lines) / gemm.load_lanes(4 * packing.channels) + weight_loads
+    # A mobile GPU has too few resident work items to hide the lesser of the two wholly.
+    channel = max(arithmetic, 4 * loads) + min(arithmetic, 4 * loads) / 4 * target.is_mobile
+    multiplying = tiling.mean_steps * tiling.channels * channel * occupancy_penalty(target, sums, is_half(params))
     return float(1.5 * items / target.rates.lanes * (multiplying + 40 * _item_stores(tiling, params) + 40 * rows))
 
 
@@ -53,6 +115,9 @@ class Direct(Algorithm[Convolution]):
     name = "direct"
     open_sizes = True
     template = "conv/opencl/direct.mako"
+
+    def __init__(self, may_use_images: bool = True) -> None:
+        self.may_use_images = may_use_images
 
     def forms(self, problem: Convolution) -> dict[str, Gemm]:
         """The products for each value of `fold`."""
@@ -67,12 +132,19 @@ class Direct(Algorithm[Convolution]):
             "vectors": (1, 2, 3, 4),
             "local_rows": (1, 8, 32) if cpu else (1, 4, 8, 16, 32, 64, 128),
             "local_columns": (1,) if cpu else (1, 2, 4, 8, 16, 32),
+            **self._mobile_space(problem, target),
         }
+
+    def _mobile_space(self, problem: Convolution, target: Target) -> Space:
+        # Computed weights are packed into the arena, over which there is no image.
+        has_images = self.may_use_images and target.has(IMAGES) and not has_computed_weights(problem)
+        return offered(target, arithmetic=arithmetics(problem, target), image_weights=[False, *[True] * has_images])
 
     def tiling(self, problem: Convolution, params: Params) -> Tiling:
         gemm = self.forms(problem)[params["fold"]]
         columns = params["width"] * params["vectors"] * params["local_columns"]
-        return Tiling(gemm, params["rows"] * params["local_rows"], columns, gemm.shape.in_channels)
+        channels = round_up(gemm.shape.in_channels, 4 if dot_product(params) else 1)
+        return Tiling(gemm, params["rows"] * params["local_rows"], columns, channels)
 
     def legal(self, problem: Convolution, target: Target, params: Params) -> bool:
         items = params["local_rows"] * params["local_columns"]
@@ -84,6 +156,10 @@ class Direct(Algorithm[Convolution]):
         if not fits:
             return False
         tiling = self.tiling(problem, params)
+        if dot_product(params) and tiling.most_steps * tiling.channels > MAX_DOT_DEPTH:
+            return False
+        if params.get("image_weights") and not _Packing.of(problem, target, tiling, params).image:
+            return False
         return tiling.columns < 2 * tiling.gemm.columns + 2 and tiling.is_sound(target.cores)
 
     def guesses(self, problem: Convolution, target: Target) -> Iterable[Params]:
@@ -91,12 +167,13 @@ class Direct(Algorithm[Convolution]):
             tiles = [(6, 8, 2), (4, 8, 3), (8, 8, 1), (8, 4, 1), (4, 1, 1)]
             groups = [(min(8, target.max_work_group), 1)]
         else:
-            tiles = [(4, 4, 2), (4, 4, 1), (2, 4, 3), (1, 4, 3), (1, 4, 1), (2, 1, 1)]
+            tiles = [(4, 4, 2), (4, 4, 1), (2, 4, 3), (1, 4, 3), (1, 4, 1), (2, 1, 1), *[(2, 4, 2)] * target.is_mobile]
             groups = [(64, 1), (16, 4), (8, 16)] if target.max_work_group >= 64 else [(32, 1), (16, 1), (8, 1), (1, 1)]
-        names = "rows", "width", "vectors", "local_rows", "local_columns"
+        mobile = self._mobile_space(problem, target)
+        names = "rows", "width", "vectors", "local_rows", "local_columns", *mobile
         options = [
-            {"fold": fold, **dict(zip(names, tile + group, strict=True))}
-            for fold, tile, group in product(self.forms(problem), tiles, groups)
+            {"fold": fold, **dict(zip(names, tile + group + more, strict=True))}
+            for fold, tile, group, more in product(self.forms(problem), tiles, groups, product(*mobile.values()))
         ]
         legal = [params for params in options if self.legal(problem, target, params)]
         return sorted(legal, key=lambda params: self.cost(problem, target, params))[:4]
@@ -107,7 +184,8 @@ class Direct(Algorithm[Convolution]):
             group_cycles, waiting = _cpu_group_cycles(tiling, params), 0
         else:
             group_cycles = _gpu_group_cycles(problem, target, tiling, params)
-            waiting = tiling.most_steps * tiling.channels * 60  # a work item waits for its own loads
+            # A work item waits for its own loads.
+            waiting = tiling.most_steps * tiling.channels * (15 if dot_product(params) else 60)
         seconds = 0.0
         for scale, weight in scales(problem).items():
             cycles = group_cycles * ceil_div(tiling.scaled(scale).work_groups, target.cores) + waiting
@@ -120,17 +198,32 @@ class Direct(Algorithm[Convolution]):
         # On a GPU, neighbouring work items (dimension 0) should touch neighbouring addresses.
         row_dimension, column_dimension = (1, 0) if problem.layout == "NHWC" and not cpu else (0, 1)
         sizes = {row_dimension: params["local_rows"], column_dimension: params["local_columns"]}
-        reads = tiling.gemm.shape.source, "packed"
+        packing, dot = _Packing.of(problem, target, tiling, params), dot_product(params)
+        setup, buffers = (
+            [pack_launch(problem, target, tiling)],
+            [Buffer("packed", packing.dtype, packing.size, "packed")],
+        )
+        if dot:
+            setup.append(
+                flat_launch("find_corrections", ("packed", "quant"), "corrections", tiling.padded_columns, target)
+            )
+            buffers.append(Buffer("corrections", "i32", tiling.padded_columns, "packed"))
+        reads = tiling.gemm.shape.source, *(buffer.name for buffer in buffers)
         launches, _ = gemm_launches(problem, target, tiling, reads, (sizes[0], sizes[1]))
 
-        load_lanes = 1 if cpu else tiling.gemm.load_lanes(4)
-        unrolled_channels = 1 if cpu else 8 if rows * columns <= 16 else 4
+        unrolled_channels = packing.channels * (1 if cpu else 8 if rows * columns <= 16 else 4)
         run = 8 if columns % 16 == 0 and not cpu else columns  # a GPU stores at most 8 lanes at once
         context = gemm_context(problem, target, tiling, Stores.of(tiling, rows, columns, run)) | {
             "row_dimension": row_dimension,
             "column_dimension": column_dimension,
-            "load_lanes": load_lanes,
-            "unroll": unrolled_channels // load_lanes,
+            "load_lanes": packing.load_lanes,
+            "unroll": unrolled_channels // packing.load_lanes,
+            "register_dtype": register_dtype(problem, params),
+            "packed_dtype": packing.dtype,
+            "packing": packing.channels,
+            "image": packing.image,
+            "weights_file": f"direct/weights_in_{'image' if packing.image else 'buffer'}.mako",
         }
-        setup, buffers = (pack_launch(problem, target, tiling),), (packed_weights(problem, tiling.packed_size),)
-        return Blueprint(self.template, context, launches, setup, buffers)
+        context |= _dot_context(problem, tiling.gemm, dot) if dot else {"arithmetic_file": "direct/multiply_add.mako"}
+        images = (packing.image,) if packing.image else ()
+        return Blueprint(self.template, context, launches, tuple(setup), tuple(buffers), images=images)

@@ -1,4 +1,4 @@
-"""How the estimates of this package treat open sizes.
+"""What the estimates of this package share, above all how they treat open sizes.
 
 One variant has to serve every size, and the best at the typical size may be poor at others: small tiles fill the GPU
 with a small image, and waste it on a large one. So an open problem's estimate is a weighted sum over several *scales*,
@@ -7,6 +7,7 @@ which are multiples of its typical number of pixels. A fixed problem has only th
 
 from functools import lru_cache
 
+from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import Convolution
 
 # Each scale's weight: how likely it is, divided by a whole network's relative time at that scale.
@@ -25,6 +26,11 @@ def bytes_moved(problem: Convolution, scale: float) -> float:
     typical = problem.at_typical_sizes
     constant = sum(tensor.nbytes for tensor in typical.constants)
     return float(constant + scale * (typical.bytes_moved - constant))
+
+
+def occupancy_penalty(target: Target, sums: int, half: bool = False) -> float:
+    """A factor for the estimate of a work item whose sums take so many registers that few others stay resident."""
+    return 1.5 if sums > target.rates.item_sums * (2 if half else 1) else 1
 
 
 def scratch_penalty(problem: Convolution, typical_bytes: int) -> int:

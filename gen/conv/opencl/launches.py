@@ -19,6 +19,10 @@ def packed_dtype(problem: Convolution) -> str:
     return "i16" if problem.quantized else problem.dtype
 
 
+def has_computed_weights(problem: Convolution) -> bool:
+    return any(tensor.name == "weights" for tensor in problem.inputs)
+
+
 def zero_points(problem: Convolution) -> tuple[str, ...]:
     """The name of the constant that holds the zero points, if the problem has any."""
     return ("quant",) if problem.quantized else ()

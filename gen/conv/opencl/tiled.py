@@ -17,7 +17,7 @@ from itertools import product
 
 from kernelwright.gen.algorithm import Algorithm, Blueprint, Space
 from kernelwright.gen.conv.opencl.context import gemm_context
-from kernelwright.gen.conv.opencl.estimates import bytes_moved, scales, scratch_penalty
+from kernelwright.gen.conv.opencl.estimates import bytes_moved, occupancy_penalty, scales, scratch_penalty
 from kernelwright.gen.conv.opencl.gemm import Tiling, foldings
 from kernelwright.gen.conv.opencl.launches import gemm_launches, pack_launch, packed_weights
 from kernelwright.gen.conv.opencl.output import Staging, Stores
@@ -109,7 +109,8 @@ class Tiled(Algorithm[Convolution]):
         step = tiling.channels * (arithmetic + 1.5 * (rows + columns)) + 12 * loads + 40
         lanes = tiling.gemm.store_lanes(4)
         stores = rows * columns / lanes * (16 if params["staged"] or lanes == 4 else 60)
-        item_cycles = tiling.mean_steps * step + stores + 200
+        item_cycles = (tiling.mean_steps * step + stores + 200) * rates.barrier_cost
+        item_cycles *= occupancy_penalty(target, rows * columns)
         if not target.has("local_memory"):
             item_cycles *= 8 if target.has("cpu") else 2  # local memory is only a detour through the same caches
         seconds = 0.0

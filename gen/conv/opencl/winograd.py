@@ -28,7 +28,7 @@ from kernelwright.gen.conv.opencl.context import convolution_context
 from kernelwright.gen.conv.opencl.direct import Direct
 from kernelwright.gen.conv.opencl.estimates import scales, scratch_penalty
 from kernelwright.gen.conv.opencl.images import Image
-from kernelwright.gen.conv.opencl.launches import epilogue_reads, flat_launch
+from kernelwright.gen.conv.opencl.launches import epilogue_reads, flat_launch, has_computed_weights
 from kernelwright.gen.conv.opencl.tensor import TensorCores
 from kernelwright.gen.conv.opencl.tiled import Tiled
 from kernelwright.gen.conv.transforms import Transform, can_transform, transform, weighted_sum
@@ -88,9 +88,11 @@ class Decomposition(NamedTuple):
     pointwise: Convolution  # between the transforms: 1 × 1, but for the depth of a volume
 
 
-def _gemm_algorithm(target: Target) -> Algorithm[Convolution]:
+def _gemm_algorithm(problem: Convolution, target: Target) -> Algorithm[Convolution]:
     """The implicit GEMM that computes the 1 × 1 convolution."""
-    return TensorCores() if target.has("sm_80") else Tiled() if target.has("local_memory") else Direct()
+    if target.has("sm_80"):
+        return TensorCores()
+    return Tiled() if target.has("local_memory") else Direct(may_use_images=not has_computed_weights(problem))
 
 
 def _image_phases(shape: Geometry) -> int:
@@ -138,7 +140,7 @@ def _decompositions(problem: Convolution, target: Target) -> dict[tuple[int, int
             except InputError:  # its tensors are too large
                 continue
             # The launches of one kernel either all take sizes or none does.
-            if is_open == problem.has_open_sizes and _gemm_algorithm(target).applies(pointwise, target):
+            if is_open == problem.has_open_sizes and _gemm_algorithm(problem, target).applies(pointwise, target):
                 options[y.transform.outputs, x.transform.outputs] = Decomposition(y, x, pointwise)
     return options
 
@@ -176,22 +178,22 @@ class Winograd(Algorithm[Convolution]):
     def space(self, problem: Convolution, target: Target) -> Space:
         options = _decompositions(problem, target)
         own = {name: sorted({outputs[axis] for outputs in options}) for axis, name in enumerate(_TILE_PARAMS)}
-        return {**own, **_gemm_algorithm(target).space(next(iter(options.values())).pointwise, target)}
+        return {**own, **_gemm_algorithm(problem, target).space(next(iter(options.values())).pointwise, target)}
 
     def legal(self, problem: Convolution, target: Target, params: Params) -> bool:
         if (params["outputs_y"], params["outputs_x"]) not in _decompositions(problem, target):
             return False
         option, rest = _split_params(problem, target, params)
-        return _gemm_algorithm(target).legal(option.pointwise, target, rest)
+        return _gemm_algorithm(problem, target).legal(option.pointwise, target, rest)
 
     def variants(self, problem: Convolution, target: Target) -> Iterator[Variant]:
         for outputs, option in _decompositions(problem, target).items():
-            for variant in _gemm_algorithm(target).variants(option.pointwise, target):
+            for variant in _gemm_algorithm(problem, target).variants(option.pointwise, target):
                 yield Variant(self.name, _join_params(outputs, variant.params))
 
     def shuffled(self, problem: Convolution, target: Target) -> Iterator[Variant | None]:
         options = _decompositions(problem, target)
-        walks = [_gemm_algorithm(target).shuffled(option.pointwise, target) for option in options.values()]
+        walks = [_gemm_algorithm(problem, target).shuffled(option.pointwise, target) for option in options.values()]
         for turn in zip_longest(*walks):
             for outputs, variant in zip(options, turn, strict=True):
                 yield variant and Variant(self.name, _join_params(outputs, variant.params))
@@ -201,7 +203,7 @@ class Winograd(Algorithm[Convolution]):
             _decompositions(problem, target).items(), key=lambda item: item[1].pointwise.at_typical_sizes.flops
         )
         for outputs, option in by_work[:2]:
-            for params in list(_gemm_algorithm(target).guesses(option.pointwise, target))[:4]:
+            for params in list(_gemm_algorithm(problem, target).guesses(option.pointwise, target))[:4]:
                 yield _join_params(outputs, params)
 
     def cost(self, problem: Convolution, target: Target, params: Params) -> float:
@@ -209,12 +211,12 @@ class Winograd(Algorithm[Convolution]):
         images, scratch = _typical_image_bytes(problem), _typical_image_bytes(option.pointwise)
         moving = (images + scratch) * (1 if problem.layout == "NHWC" else 2) / rates.bandwidth
         transforms = sum(weight * (2 * rates.launch + scale * moving) for scale, weight in scales(problem).items())
-        seconds = _gemm_algorithm(target).cost(option.pointwise, target, rest) + transforms
+        seconds = _gemm_algorithm(problem, target).cost(option.pointwise, target, rest) + transforms
         return seconds * scratch_penalty(problem, scratch)
 
     def blueprint(self, problem: Convolution, target: Target, params: Params) -> Blueprint:
         (y, x, pointwise), rest = _split_params(problem, target, params)
-        gemm, shape = _gemm_algorithm(target).blueprint(pointwise, target, rest), geometry(problem, True, True)
+        gemm, shape = _gemm_algorithm(problem, target).blueprint(pointwise, target, rest), geometry(problem, True, True)
         widest = 8 if target.has("cpu") else 4
         in_lanes, out_lanes = math.gcd(widest, shape.in_channels), math.gcd(widest, shape.out_channels)
         input_tiles, output_tiles = (shape.batch * n * y.tiles * x.tiles for n in (shape.z.inputs, shape.z.outputs))
@@ -252,4 +254,6 @@ class Winograd(Algorithm[Convolution]):
             "weighted_sum": weighted_sum,
         }
         includes = (Include(pointwise, rest, gemm),)
-        return Blueprint("conv/opencl/winograd.mako", context, launches, setup, buffers, includes=includes)
+        return Blueprint(
+            "conv/opencl/winograd.mako", context, launches, setup, buffers, includes=includes, images=gemm.images
+        )

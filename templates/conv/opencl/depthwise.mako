@@ -2,7 +2,8 @@
 <%! from kernelwright.gen.expressions import Expr %>
 <%namespace name="sizes" file="sizes.mako"/>
 <%namespace name="epilogue" file="${context['epilogue_file']}"/>
-<% scalar, vector = dialect.vectors(1, sum_dtype), dialect.vectors(width, sum_dtype) %>
+<% scalar, vector = dialect.vectors(1, sum_dtype), dialect.vectors(width, register_dtype) %>
+${vector.pragma}
 
 ${sizes.convolution(shape, source, result)}
 
@@ -68,7 +69,7 @@ ${dialect.begin("convolve")}
 
 ## Adds the products of the input image at the offset `image` with the weights from `weights` on.
 <%def name="add_image(image, weights)" filter="trim">
-<% vector = dialect.vectors(width, sum_dtype) %>\
+<% vector = dialect.vectors(width, register_dtype) %>\
 const uint corner = ${image} + top * IN_STRIDE_H + left * IN_STRIDE_W;
 
 // Load all the weights.
@@ -106,7 +107,7 @@ const uint corner = ${image} + top * IN_STRIDE_H + left * IN_STRIDE_W;
 
 ## If the lanes are channels of one group, they share one input, which the assignment copies to each.
 <%def name="load_input(dy, dx)" filter="trim">
-<% loaded = dialect.vectors(input_lanes, sum_dtype) %>
+<% loaded = dialect.vectors(input_lanes, register_dtype) %>
 input = 0;
 if (${Expr("top") + dy} < IN_HEIGHT && ${Expr("left") + dx} < IN_WIDTH)
     input = ${loaded.load_aligned(problem.dtype, f"x + (corner + DISTANCE({dy}, {dx}))")}${minus_input_zero};
@@ -115,6 +116,7 @@ if (${Expr("top") + dy} < IN_HEIGHT && ${Expr("left") + dx} < IN_WIDTH)
 ## A store takes the LANES channels of one pixel in NHWC, and `store_pixels` neighbours in a row in NCHW.
 <%def name="store_sums()" filter="trim">
 <% stored = dialect.vectors(width * store_pixels, sum_dtype); at_depth = " + tile_z * OUT_STRIDE_D" * shape.is_volume %>
+<% sums = dialect.vectors(stored.lanes, register_dtype).from_array("sums[i]", "j", parts=store_pixels) %>\
 ${epilogue.load_constants(stored.lanes)}
 ${unroll_on_gpu}
 for (int i = 0; i < TILE_HEIGHT; ++i) {
@@ -124,7 +126,7 @@ for (int i = 0; i < TILE_HEIGHT; ++i) {
         if (row < OUT_HEIGHT && column < OUT_WIDTH) {
             const uint out_plane = image * OUT_STRIDE_N + channel * OUT_STRIDE_C${at_depth};
             const uint offset = out_plane + row * OUT_STRIDE_H + column * OUT_STRIDE_W;
-            ${epilogue.store(stored.lanes, stored.from_array("sums[i]", "j", parts=store_pixels))}
+            ${epilogue.store(stored.lanes, stored.convert(sums, register_dtype))}
         }
     }
 }

@@ -9,7 +9,8 @@ ${kernel(column="slot", address="packed + (block * CHUNK_CHANNELS + channel) * T
 
 ## A work item fills one `channel` and one `slot` (a column's place) of a block, for every tap. The arguments are C
 ## expressions: the column of the tile that a slot holds, its address, and what is stored for `weight`.
-<%def name="kernel(column, address, value)" filter="trim">
+## It is stored as `dtype`, if that is not the buffer's.
+<%def name="kernel(column, address, value, dtype=None)" filter="trim">
 <% scalar = dialect.vectors(1, sum_dtype) %>\
 ${sizes.weights(gemm.shape.weights)}
 
@@ -40,7 +41,7 @@ ${dialect.begin("pack_weights")}
             __global const ${dialect.type(weight_dtype)} *from = weights + filter + ${row * "WEIGHT_STRIDE_ROW"} + kx;
             weight = ${scalar.load_aligned(weight_dtype, "from")}${minus_weight_zero};
         }
-        ${scalar.store_aligned(packed_dtype, address, value)}
+        ${scalar.store_aligned(dtype or packed_dtype, address, value)}
         ++block;
     }
 }

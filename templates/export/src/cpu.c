@@ -71,7 +71,7 @@ static void choose(kw_plan *plan, const kw_variant *wanted) {
     for (size_t i = 0; i < kernel->variant_count; i++) {
         const struct build *build = &kernel->details->builds[i];
         const struct device *device = build->device;
-        if (!build->code->run || (device->features & ~present) || (wanted && wanted != &kernel->variants[i])) continue;
+        if (!build->code->run || (build->needs & ~present) || (wanted && wanted != &kernel->variants[i])) continue;
         if (best && (device->features != best->features || device->fallback ||
                      cores_apart(device->cores, plan->threads) >= cores_apart(best->cores, plan->threads)))
             continue;

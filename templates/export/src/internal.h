@@ -8,7 +8,7 @@
 #include "kw_kernels.h"
 #include "sequence.h"
 
-/* What a variant may need of a device. A target's feature "sse4.1" is HAS_SSE4_1. */
+/* What a variant may need of a processor. A target's feature "sse4.1" is HAS_SSE4_1. */
 enum feature {
     HAS_SSE2 = 1 << 0,
     HAS_SSE4_1 = 1 << 1,
@@ -22,19 +22,31 @@ enum feature {
     HAS_AVX512VNNI = 1 << 9,
     HAS_NEON = 1 << 10,
     HAS_DOTPROD = 1 << 11,
-    HAS_FP16 = 1 << 27,
-    HAS_I8MM = 1 << 28,
-    HAS_NEON32 = 1 << 29,
-    HAS_VFPV4 = 1 << 30,
-    HAS_CPU = 1 << 12,
-    HAS_GPU = 1 << 13,
-    HAS_LOCAL_MEMORY = 1 << 14,
-    HAS_CL_KHR_FP16 = 1 << 15,
-    HAS_NVIDIA = 1 << 16,
-    HAS_SM_61 = 1 << 17,
-    HAS_SM_75 = 1 << 18,
-    HAS_SM_80 = 1 << 19,
-    HAS_SM_90 = 1 << 20,
+    HAS_FP16 = 1 << 12,
+    HAS_I8MM = 1 << 13,
+    HAS_NEON32 = 1 << 14,
+    HAS_VFPV4 = 1 << 15,
+};
+
+/* The same for an OpenCL device. */
+enum opencl_feature {
+    HAS_CPU = 1 << 0,
+    HAS_GPU = 1 << 1,
+    HAS_LOCAL_MEMORY = 1 << 2,
+    HAS_MALI = 1 << 3,
+    HAS_ADRENO = 1 << 4,
+    HAS_POWERVR = 1 << 5,
+    HAS_NVIDIA = 1 << 6,
+    HAS_SM_61 = 1 << 7,
+    HAS_SM_75 = 1 << 8,
+    HAS_SM_80 = 1 << 9,
+    HAS_SM_90 = 1 << 10,
+    HAS_CL_KHR_FP16 = 1 << 11,
+    HAS_CL_KHR_IMAGE2D_FROM_BUFFER = 1 << 12,
+    HAS_CL_KHR_INTEGER_DOT_PRODUCT = 1 << 13,
+    HAS_CL_ARM_INTEGER_DOT_PRODUCT_INT8 = 1 << 14,
+    HAS_CL_ARM_INTEGER_DOT_PRODUCT_ACCUMULATE_INT8 = 1 << 15,
+    HAS_CL_QCOM_DOT_PRODUCT8 = 1 << 16,
 };
 
 /* What a variant was chosen for. */
@@ -48,9 +60,16 @@ struct device {
 /* A kernel's buffers are its inputs, outputs and constants in that order, and then its own. */
 enum role { INPUT, OUTPUT, CONSTANT, PACKED, SCRATCH, THREAD_SCRATCH };
 
+/* An OpenCL 2-D image over a packed buffer, with four channels. A run gets it in the buffer's place. */
+struct image {
+    unsigned channel_type;
+    size_t width, height;
+};
+
 struct buffer {
     enum role role;
     bool runs; /* whether a run uses it; the others serve only to pack the constants */
+    const struct image *image; /* or NULL */
 };
 
 /* Of an OpenCL kernel. A local size of zero leaves the choice to the driver. */
@@ -89,6 +108,7 @@ struct code {
 struct build {
     const struct device *device;
     const struct code *code;
+    unsigned needs; /* those of the device's features that the code uses */
 };
 
 /* One field of a problem, with the spellings that mean it. */
@@ -186,6 +206,9 @@ kw_status kw_internal_cl_run(kw_cl_plan *plan, const struct geometry *geometry, 
 
 const struct code *kw_internal_cl_code(const kw_cl_plan *plan);
 size_t kw_internal_cl_alignment(const kw_cl_plan *plan);
+
+/* Makes the plan count its launches together with `first`, for the flushes within a model. */
+void kw_internal_cl_count_with(kw_cl_plan *plan, kw_cl_plan *first);
 
 static inline kw_status status_of(cl_int error) {
     const bool memory = error == CL_OUT_OF_HOST_MEMORY || error == CL_MEM_OBJECT_ALLOCATION_FAILURE ||

@@ -77,6 +77,7 @@ static kw_status build(kw_cl_model *model, const unsigned char *payload, cl_comm
         const void *pointers[MAX_BUFFERS];
         const kw_operands operands = kw_internal_layer_constants(i, payload, pointers);
         TRY(kw_cl_create(kw_kernel_at(i), &operands, queue, options, &model->plans[i]));
+        kw_internal_cl_count_with(model->plans[i], model->plans[0]);
         core->codes[i] = kw_internal_cl_code(model->plans[i]);
     }
     model->queue = queue;

@@ -1,4 +1,5 @@
 /* Plans on the caller's OpenCL queue. */
+#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,7 +9,22 @@
 enum { COMPUTE_CAPABILITY_MAJOR_NV = 0x4000, COMPUTE_CAPABILITY_MINOR_NV = 0x4001 };
 
 /* Features that bear on speed alone: code for one kind of device is right on the others. */
-static const unsigned KIND = HAS_CPU | HAS_GPU | HAS_LOCAL_MEMORY;
+static const unsigned KIND = HAS_CPU | HAS_GPU | HAS_LOCAL_MEMORY, MOBILE = HAS_MALI | HAS_ADRENO | HAS_POWERVR;
+
+/* A mobile GPU's driver may start nothing before a flush, so it gets one after this many launches. */
+enum { FLUSH_PERIOD = 16 };
+
+static const struct {
+    unsigned feature;
+    const char *name;
+} EXTENSIONS[] = {
+    {HAS_CL_KHR_FP16, "cl_khr_fp16"},
+    {HAS_CL_KHR_IMAGE2D_FROM_BUFFER, "cl_khr_image2d_from_buffer"},
+    {HAS_CL_KHR_INTEGER_DOT_PRODUCT, "cl_khr_integer_dot_product"},
+    {HAS_CL_ARM_INTEGER_DOT_PRODUCT_INT8, "cl_arm_integer_dot_product_int8"},
+    {HAS_CL_ARM_INTEGER_DOT_PRODUCT_ACCUMULATE_INT8, "cl_arm_integer_dot_product_accumulate_int8"},
+    {HAS_CL_QCOM_DOT_PRODUCT8, "cl_qcom_dot_product8"},
+};
 
 struct kw_cl_plan {
     const kw_kernel *kernel;
@@ -20,6 +36,9 @@ struct kw_cl_plan {
     cl_program program;
     cl_kernel functions[MAX_LAUNCHES];
     cl_mem held[MAX_BUFFERS]; /* constant and packed buffers */
+    cl_mem images[MAX_BUFFERS]; /* over some of those */
+    unsigned features; /* of the device */
+    size_t own_launches, *launches; /* counts them; a model's plans share one count */
     size_t alignment;
     struct region scratch; /* its `bytes` are those that the plan needs */
     cl_int error;
@@ -54,14 +73,33 @@ static bool is_usable(const kw_cl_plan *plan) {
     return little_endian && (strcmp(profile, "EMBEDDED_PROFILE") || has_extension(plan->device, "cles_khr_int64"));
 }
 
+/* Many Adrenos are named "QUALCOMM Adreno(TM)", and have the model only in "OpenCL 2.0 Adreno(TM) 640". */
+static void device_name(const kw_cl_plan *plan, char name[static 512]) {
+    static const char adreno[] = "Adreno(TM)";
+    char given[256] = "", version[256] = "";
+    DEVICE_INFO(CL_DEVICE_NAME, given);
+    DEVICE_INFO(CL_DEVICE_VERSION, version);
+    const char *end = strstr(given, adreno), *model = strstr(version, adreno);
+    snprintf(name, 512, "%s%s", given, end && model && !strcmp(end, adreno) ? model + strlen(adreno) : "");
+}
+
+static unsigned mobile_family(const kw_cl_plan *plan) {
+    char name[256] = "";
+    DEVICE_INFO(CL_DEVICE_NAME, name);
+    for (char *letter = name; *letter; letter++) *letter = (char)tolower((unsigned char)*letter);
+    if (strstr(name, "mali")) return HAS_MALI;
+    return strstr(name, "adreno") ? HAS_ADRENO : strstr(name, "powervr") ? HAS_POWERVR : 0;
+}
+
 static unsigned device_features(const kw_cl_plan *plan) {
     cl_device_type type = 0;
     cl_device_local_mem_type local = 0;
     DEVICE_INFO(CL_DEVICE_TYPE, type);
     DEVICE_INFO(CL_DEVICE_LOCAL_MEM_TYPE, local);
-    unsigned found = HAS_GPU | (local == CL_LOCAL ? HAS_LOCAL_MEMORY : 0);
+    unsigned found = HAS_GPU | (local == CL_LOCAL ? HAS_LOCAL_MEMORY : 0) | mobile_family(plan);
     if ((type & CL_DEVICE_TYPE_CPU) && !(type & CL_DEVICE_TYPE_GPU)) found = HAS_CPU;
-    if (has_extension(plan->device, "cl_khr_fp16")) found |= HAS_CL_KHR_FP16;
+    for (size_t i = 0; i < sizeof EXTENSIONS / sizeof *EXTENSIONS; i++)
+        if (has_extension(plan->device, EXTENSIONS[i].name)) found |= EXTENSIONS[i].feature;
 
     /* Inline PTX needs NVIDIA's own compiler, not only its hardware. */
     cl_platform_id platform = NULL;
@@ -79,26 +117,36 @@ static unsigned device_features(const kw_cl_plan *plan) {
     return found | HAS_NVIDIA;
 }
 
+/* A table's name counts as whole words, and a longer one counts more: "Mali-G71" is not in "Mali-G710". */
+static double name_score(const char *name, const char *tuned) {
+    const char *found = strstr(name, tuned);
+    return found && !isalnum((unsigned char)found[strlen(tuned)]) ? 100.0 * (double)strlen(tuned) : 0;
+}
+
 /* Scores each variant, with 0 if it cannot run. From best to worst: one tuned for a device of this name, one for this
- * kind of device, the fallback, any other. */
+ * family of mobile GPUs, one for this kind of device, one for another family, the fallback, any other. */
 static void rank_variants(const kw_cl_plan *plan, const kw_variant *wanted, double *scores) {
-    const unsigned present = device_features(plan);
-    char name[256] = "";
+    const unsigned present = plan->features;
+    char name[512];
     cl_uint cores = 1;
-    DEVICE_INFO(CL_DEVICE_NAME, name);
+    device_name(plan, name);
     DEVICE_INFO(CL_DEVICE_MAX_COMPUTE_UNITS, cores);
     for (size_t i = 0; i < plan->kernel->variant_count; i++) {
-        const struct device *device = plan->kernel->details->builds[i].device;
+        const struct build *build = &plan->kernel->details->builds[i];
+        const struct device *device = build->device;
+        const bool same_family = device->features & present & MOBILE;
         scores[i] = 0;
-        if (!device->opencl || (device->features & ~KIND & ~present)) continue;
+        if (!device->opencl || (build->needs & ~present)) continue;
         if (wanted && wanted != &plan->kernel->variants[i]) continue;
         if (device->fallback)
             scores[i] = 2;
-        else if ((device->features & KIND) != (present & KIND))
+        else if (!same_family && (device->features & KIND) != (present & KIND))
             scores[i] = 1;
+        else if (!same_family && (device->features & MOBILE))
+            scores[i] = present & MOBILE ? 3 : 1;
         else
-            scores[i] = 3 + __builtin_popcount(device->features) + 0.5 / cores_apart(device->cores, (int)cores) +
-                        (strstr(name, device->name) ? 100 : 0);
+            scores[i] = 30 + 30 * same_family - __builtin_popcount(device->features ^ present) +
+                        0.5 / cores_apart(device->cores, (int)cores) + name_score(name, device->name);
     }
 }
 
@@ -147,7 +195,7 @@ static kw_status create_functions(kw_cl_plan *plan) {
         TRY_CL(clGetKernelWorkGroupInfo(function, plan->device, CL_KERNEL_WORK_GROUP_SIZE, sizeof limit, &limit, NULL));
         TRY_CL(clGetKernelWorkGroupInfo(function, plan->device, CL_KERNEL_LOCAL_MEM_SIZE, sizeof bytes, &bytes, NULL));
         /* NVIDIA's driver counts a few bytes more than a kernel declares, and runs it all the same. */
-        const cl_ulong slack = device_features(plan) & HAS_NVIDIA ? 16 : 0;
+        const cl_ulong slack = plan->features & HAS_NVIDIA ? 16 : 0;
         if (items > limit || bytes > local_memory + slack) return KW_ERROR_DEVICE;
     }
     return KW_OK;
@@ -165,7 +213,7 @@ static void copy_build_log(const kw_cl_plan *plan, const kw_cl_options *options)
 
 static kw_status build(kw_cl_plan *plan, const kw_cl_options *options) {
     const char *folder = options->cache_folder;
-    const bool on_cpu = device_features(plan) & HAS_CPU;
+    const bool on_cpu = plan->features & HAS_CPU;
     struct source source = {plan->code->source, on_cpu ? plan->code->cpu_driver_flags : plan->code->flags};
     release_program(plan);
     TRY(check_device_limits(plan));
@@ -221,16 +269,35 @@ static kw_status enqueue(kw_cl_plan *plan, const struct geometry *geometry, size
         size_t grid[3], first_item[3] = {0}, runs = 1;
         memcpy(grid, geometry->grids[i], sizeof grid);
         if (launch->repeated) runs = grid[last], grid[last] = 1;
-        for (; first_item[last] < runs; first_item[last]++)
+        for (; first_item[last] < runs; first_item[last]++) {
             TRY_CL(clEnqueueNDRangeKernel(plan->queue, plan->functions[i], launch->dimensions, first_item, grid,
                                           launch->local[0] ? launch->local : NULL, 0, NULL, NULL));
+            if ((plan->features & MOBILE) && i >= plan->code->setup_count && ++*plan->launches % FLUSH_PERIOD == 0)
+                TRY_CL(clFlush(plan->queue));
+        }
     }
     return KW_OK;
 }
 
 static void release_buffer(kw_cl_plan *plan, size_t index) {
+    if (plan->images[index]) clReleaseMemObject(plan->images[index]);
     if (plan->held[index]) clReleaseMemObject(plan->held[index]);
-    plan->held[index] = NULL;
+    plan->held[index] = plan->images[index] = NULL;
+}
+
+static kw_status create_image(kw_cl_plan *plan, size_t index) {
+    const struct image *image = plan->code->buffers[index].image;
+    const cl_image_format format = {CL_RGBA, image->channel_type};
+    const cl_image_desc description = {
+        .image_type = CL_MEM_OBJECT_IMAGE2D,
+        .image_width = image->width,
+        .image_height = image->height,
+        .image_row_pitch = plan->code->geometry.bytes[index] / image->height,
+        .buffer = plan->held[index],
+    };
+    cl_int error;
+    plan->images[index] = clCreateImage(plan->context, CL_MEM_READ_ONLY, &format, &description, NULL, &error);
+    return checked(plan, error);
 }
 
 static kw_status pack(kw_cl_plan *plan, void *const *constants) {
@@ -246,8 +313,10 @@ static kw_status pack(kw_cl_plan *plan, void *const *constants) {
     }
     TRY(enqueue(plan, &code->geometry, 0, code->setup_count, plan->held, (const cl_ulong[MAX_BUFFERS]){0}));
     if (code->setup_count) TRY_CL(clFinish(plan->queue));
-    for (size_t i = 0; i < code->buffer_count; i++)
+    for (size_t i = 0; i < code->buffer_count; i++) {
         if (code->buffers[i].role >= SCRATCH || !code->buffers[i].runs) release_buffer(plan, i);
+        if (code->buffers[i].image) TRY(create_image(plan, i));
+    }
     return KW_OK;
 }
 
@@ -264,6 +333,7 @@ static kw_status set_up(kw_cl_plan *plan, cl_command_queue queue, const kw_cl_op
     TRY_CL(DEVICE_INFO(CL_DEVICE_MEM_BASE_ADDR_ALIGN, alignment_bits));
     plan->alignment = alignment_bits / 8 > ALIGNMENT ? alignment_bits / 8 : ALIGNMENT;
     if (!is_usable(plan)) return KW_ERROR_DEVICE;
+    plan->features = device_features(plan), plan->launches = &plan->own_launches;
     TRY(build_best(plan, options));
     size_t offsets[MAX_BUFFERS];
     plan->scratch.bytes = lay_out_scratch(plan->code, &plan->code->geometry, 1, plan->alignment, offsets);
@@ -303,6 +373,8 @@ cl_int kw_cl_last_error(const kw_cl_plan *plan) { return plan ? plan->error : CL
 const struct code *kw_internal_cl_code(const kw_cl_plan *plan) { return plan->code; }
 
 size_t kw_internal_cl_alignment(const kw_cl_plan *plan) { return plan->alignment; }
+
+void kw_internal_cl_count_with(kw_cl_plan *plan, kw_cl_plan *first) { plan->launches = first->launches; }
 
 /* `forbidden` has the flags under which a kernel's use of the buffer would be undefined. */
 static kw_status locate(kw_cl_plan *plan, cl_mem buffer, cl_mem_flags forbidden, size_t alignment,
@@ -358,7 +430,7 @@ kw_status kw_internal_cl_run(kw_cl_plan *plan, const struct geometry *geometry, 
     cl_ulong starts[MAX_BUFFERS] = {0};
     size_t in_scratch[MAX_BUFFERS];
     lay_out_scratch(plan->code, geometry, 1, plan->alignment, in_scratch);
-    memcpy(buffers, plan->held, sizeof buffers);
+    for (size_t i = 0; i < MAX_BUFFERS; i++) buffers[i] = plan->images[i] ? plan->images[i] : plan->held[i];
     for (size_t i = 0; i < plan->code->buffer_count; i++)
         if (plan->code->buffers[i].role >= SCRATCH)
             buffers[i] = scratch.whole, starts[i] = scratch.offset + in_scratch[i];

@@ -51,6 +51,7 @@ typedef struct _cl_kernel *cl_kernel;
     X(cl_int, Finish, cl_command_queue)                                                                               \
     X(cl_mem, CreateBuffer, cl_context, cl_ulong, size_t, void *, cl_int *)                                           \
     X(cl_mem, CreateSubBuffer, cl_mem, cl_ulong, cl_uint, const void *, cl_int *)                                     \
+    X(cl_mem, CreateImage, cl_context, cl_ulong, const void *, const void *, void *, cl_int *)                        \
     X(cl_int, GetMemObjectInfo, cl_mem, cl_uint, size_t, void *, size_t *)                                            \
     X(cl_int, RetainMemObject, cl_mem)                                                                                \
     X(cl_int, ReleaseMemObject, cl_mem)                                                                               \

@@ -53,7 +53,12 @@ const ${kw}_kernel *${kw}_kernel_at(size_t index) { return index < KERNEL_COUNT 
 <%def name="buffer_table(unit)">\
 static const struct buffer buffers_${unit.name}[] = {
 % for buffer in unit.buffers:
-    {${buffer.role.upper()}, ${flag(buffer.runs)}}, /* ${buffer.name} */
+    % if buffer.image:
+<% image = buffer.image; members = braces((hex(image.channel_type), image.width, image.height)) %>\
+    {${buffer.role.upper()}, ${flag(buffer.runs)}, &(const struct image)${members}}, /* ${buffer.name} */
+    % else:
+    {${buffer.role.upper()}, ${flag(buffer.runs)}, NULL}, /* ${buffer.name} */
+    % endif
 % endfor
 };
 </%def>
@@ -145,7 +150,7 @@ static const ${kw}_variant variants${number}[] = {
 static const struct ${kw}_details details${number} = {
     .builds = (const struct build[]){
 % for build in entry.builds:
-        {&devices[${devices.index(build.device)}], &code_${build.unit.name}},
+        {&devices[${devices.index(build.device)}], &code_${build.unit.name}, ${" | ".join(build.needs) or 0}},
 % endfor
     },
     .field_count = ${len(entry.fields)},
