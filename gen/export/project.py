@@ -30,15 +30,16 @@ class _Files(NamedTuple):
 
 # The threads and the launch loop are the very files that Python's plans use.
 _FROM_BACKENDS = ("src/threads.c", "src/sequence.c", "src/sequence.h")
-_RUNTIME = "src/internal.h", "src/dtype.h", "src/sequence.h", "src/lookup.c", "src/operands.c"
+_RUNTIME = "src/internal.h", "src/dtype.h", "src/sequence.h", "src/lookup.c", "src/operands.c", "src/memory.c"
+_OPENCL = "src/opencl.c", "src/opencl_cache.c", "src/opencl_api.c", "src/opencl_api.h", "src/opencl_loader.h"
 _MODEL = "src/model.h", "src/model.c", "src/model_layout.c", "src/sizes.h", "src/sizes.c", "check/model.c"
-_SELF_TEST = "check/kernels.c", "check/support.h", "check/arrays.h", "check/samples.h"
+_SELF_TEST = "check/kernels.c", "check/kernel_test.h", "check/support.h", "check/arrays.h", "check/samples.h"
 
 # An export gets a row's files if it has all the parts that the row names.
 _FILES = {
-    (): _Files((*_RUNTIME, *_SELF_TEST), ("src/config.h", "src/table.c")),
-    ("cpu",): _Files(("src/cpu.c", "src/threads.c", "src/sequence.c")),
-    ("opencl",): _Files(("src/opencl.c", "src/opencl_cache.c")),
+    (): _Files((*_RUNTIME, *_SELF_TEST, "bench/timing.h"), ("src/config.h", "src/table.c")),
+    ("cpu",): _Files(("src/cpu.c", "src/threads.c", "src/thread_pool.c", "src/sequence.c")),
+    ("opencl",): _Files(_OPENCL),
     ("model",): _Files(_MODEL, ("src/model_table.c",)),
     ("model", "cpu"): _Files(("src/model_cpu.c", "examples/model.c")),
     ("model", "opencl"): _Files(("src/model_opencl.c",)),
@@ -106,6 +107,8 @@ def project_files(
     for language, path in _EXAMPLES.items():
         if entry := library.first_entry(language):
             sources[path] = rendered(path, entry=entry)
+    bench = "bench/model.c" if model else "bench/kernels.c"
+    sources[bench] = _copied(bench, prefix)
     for unit in library.units:
         sources[unit.path] = rendered(f"kernels/{unit.kernel.language}", unit=unit)
     build = _build_context(library, list(sources), flags)
@@ -171,6 +174,7 @@ def _build_context(library: Library, paths: Sequence[str], flags: Sequence[str])
         "sources": c_files("src"),
         "examples": [path.removesuffix(".c") for path in c_files("examples")],
         "checks": [path.removesuffix(".c") for path in c_files("check")],
+        "bench": c_files("bench")[0].removesuffix(".c"),
     }
 
 
@@ -179,7 +183,7 @@ def write_project(folder: Path, files: Mapping[str, bytes]) -> None:
     for path in files:
         if (folder / path).exists() and not _generated(folder / path):
             raise InputError(f"{folder / path} is not from an earlier export and would be lost; choose another folder")
-    patterns = "kernels/*.c", "src/*.[ch]", "examples/*.c", "check/*.[ch]", "check/*.bin"
+    patterns = "kernels/*.c", "src/*.[ch]", "examples/*.c", "bench/*.[ch]", "check/*.[ch]", "check/*.bin"
     earlier = [path for pattern in patterns for path in folder.glob(pattern)]
     for path, content in files.items():
         (folder / path).parent.mkdir(parents=True, exist_ok=True)

@@ -37,9 +37,16 @@ struct kw_sequence {
     size_t step_count;
 };
 
-/* These spread the tasks over OpenMP's threads; see threads.c. With the second, the tasks take subnormal floats for
+/* These spread the tasks over the threads; see threads.c. With the second, the tasks take subnormal floats for
  * zero, because Intel's processors need some hundred cycles to multiply one. */
 kw_parallel KW_ENTRY(parallel_for), KW_ENTRY(parallel_for_flushing);
+
+#ifdef KW_THREAD_POOL
+/* An exported library's own threads, for toolchains without OpenMP. `work` runs on the caller as thread 0, and on those
+ * of the threads 1 to threads - 1 that arrive before that has returned. So thread 0 must be able to do it all. */
+void kw_pool_run(void (*work)(const void *job, int thread), const void *job, int threads);
+int kw_pool_default_threads(void);
+#endif
 
 /* Runs the steps in order. `arrays` holds the caller's inputs and then the outputs. It checks and allocates nothing.
  * It writes to the steps' `buffers`, so one sequence must not run on two threads at once. */

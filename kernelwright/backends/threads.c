@@ -1,4 +1,4 @@
-/* Runs a kernel's tasks on OpenMP's threads, or on the calling thread where there is no OpenMP.
+/* Runs a kernel's tasks on OpenMP's threads, on an exported library's own pool, or else on the calling thread.
  *
  * Each thread starts on its own contiguous share of the tasks, so that repeated calls find their data in
  * the same core's cache, and then helps with the others' shares, so that a slow core delays no one.
@@ -42,33 +42,52 @@ static void leave_float_mode(uint64_t added) {
     if (added) write_float_mode(read_float_mode() & ~added);
 }
 
+#if defined(_OPENMP) || defined(KW_THREAD_POOL)
+struct share {
+    ptrdiff_t next, end;
+    char own_cache_line[128 - 2 * sizeof(ptrdiff_t)];
+};
+
+struct job {
+    kw_task *function;
+    void *const *buffers;
+    struct share *shares;
+    int threads;
+    uint64_t mode_bits;
+};
+
 /* Each thread has `mode_bits` set only while it runs tasks: the caller, and other libraries that share OpenMP's
  * threads, keep their own mode. */
-static void run_tasks(kw_task *function, void *const *buffers, ptrdiff_t tasks, int threads, uint64_t mode_bits) {
-#ifdef _OPENMP
-    if (threads > 1 && tasks > 1) {
-        struct {
-            ptrdiff_t next, end;
-            char own_cache_line[128 - 2 * sizeof(ptrdiff_t)];
-        } shares[threads];
-        for (int i = 0; i < threads; i++) {
-            shares[i].next = tasks * i / threads;
-            shares[i].end = tasks * (i + 1) / threads;
+static void take_tasks(const void *argument, int thread) {
+    const struct job job = *(const struct job *)argument;
+    const uint64_t added = enter_float_mode(job.mode_bits);
+    for (int i = 0; i < job.threads; i++) {
+        struct share *share = &job.shares[(thread + i) % job.threads];
+        while (__atomic_load_n(&share->next, __ATOMIC_RELAXED) < share->end) {
+            const ptrdiff_t task = __atomic_fetch_add(&share->next, 1, __ATOMIC_RELAXED);
+            if (task < share->end) job.function(job.buffers, task, thread);
         }
+    }
+    leave_float_mode(added);
+}
+#endif
+
+static void run_tasks(kw_task *function, void *const *buffers, ptrdiff_t tasks, int threads, uint64_t mode_bits) {
+#if defined(_OPENMP) || defined(KW_THREAD_POOL)
+    if (threads > 1 && tasks > 1) {
+        struct share shares[threads];
+        for (int i = 0; i < threads; i++) {
+            shares[i].next = (ptrdiff_t)((int64_t)tasks * i / threads);
+            shares[i].end = (ptrdiff_t)((int64_t)tasks * (i + 1) / threads);
+        }
+        const struct job job = {function, buffers, shares, threads, mode_bits};
+#ifdef _OPENMP
         /* The team keeps its size even for few tasks: OpenMP would end and restart the other threads. */
 #pragma omp parallel num_threads(threads)
-        {
-            const int thread = omp_get_thread_num();
-            const uint64_t added = enter_float_mode(mode_bits);
-            for (int i = 0; i < threads; i++) {
-                const int owner = (thread + i) % threads;
-                while (__atomic_load_n(&shares[owner].next, __ATOMIC_RELAXED) < shares[owner].end) {
-                    const ptrdiff_t task = __atomic_fetch_add(&shares[owner].next, 1, __ATOMIC_RELAXED);
-                    if (task < shares[owner].end) function(buffers, task, thread);
-                }
-            }
-            leave_float_mode(added);
-        }
+        take_tasks(&job, omp_get_thread_num());
+#else
+        kw_pool_run(take_tasks, &job, threads);
+#endif
         return;
     }
 #endif

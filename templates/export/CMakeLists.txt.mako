@@ -4,6 +4,8 @@
 #   target_link_libraries(your_program PRIVATE ${library})
 cmake_minimum_required(VERSION 3.16)
 project(${library} C)
+include(CheckCCompilerFlag)
+include(CheckSymbolExists)
 
 add_library(${library}
 % for path in sources:
@@ -15,26 +17,30 @@ set_target_properties(${library} PROPERTIES C_VISIBILITY_PRESET hidden POSITION_
 # The flags that the kernels were tuned with.
 target_compile_options(${library} PRIVATE ${" ".join(flags)})
 target_link_libraries(${library} PUBLIC m)
-% if cpu:
 
-option(${KW}_OPENMP "Run kernels on OpenMP's threads" ON)
-if(${KW}_OPENMP)
-    find_package(OpenMP COMPONENTS C)
-    if(OpenMP_C_FOUND)
-        target_link_libraries(${library} PRIVATE OpenMP::OpenMP_C)
-    else()
-        message(WARNING "The compiler has no OpenMP, so kernels will run on one thread")
+# What the compiler builds for shows in its macros, wherever a --target or a -march was given.
+% for macro in ("x86_64", "aarch64", "arm", "SOFTFP", "GLIBC"):
+check_symbol_exists(__${macro}__ limits.h ${KW}_ON_${macro.upper()})
+% endfor
+if(${KW}_ON_X86_64)
+    # GCC 12 can misalign an array in the red zone, and then store to it with aligned AVX instructions.
+    target_compile_options(${library} PRIVATE -mno-red-zone)
+endif()
+if(WIN32)
+    # GCC does not align the stack for AVX there, but stores to it as if it did.
+    check_c_compiler_flag(-Wa,-muse-unaligned-vector-move ${KW}_HAS_UNALIGNED_MOVES)
+    if(${KW}_HAS_UNALIGNED_MOVES)
+        target_compile_options(${library} PRIVATE -Wa,-muse-unaligned-vector-move)
     endif()
 endif()
+% if cpu:
+${threads(library)}\
 % endif
 % if opencl:
-
-find_package(OpenCL REQUIRED)
-target_link_libraries(${library} PUBLIC OpenCL::OpenCL)
+${opencl_libraries(library)}\
 % endif
 
 # Only a kernel's own file gets its instruction set, so the library starts on any processor.
-include(CheckSymbolExists)
 % for group in groups:
 
 set(group
@@ -43,24 +49,70 @@ set(group
     % endfor
 )
     % if group.architecture:
-check_symbol_exists(__${group.architecture}__ "" ${KW}_ON_${group.architecture.upper()})
 if(${KW}_ON_${group.architecture.upper()})
-    target_sources(${library} PRIVATE <%text>${group}</%text>)
-    set_source_files_properties(<%text>${group}</%text> PROPERTIES COMPILE_OPTIONS "${";".join(group.flags)}")
+    target_sources(${library} PRIVATE ${value("group")})
+    set_source_files_properties(${value("group")} PROPERTIES COMPILE_OPTIONS "${";".join(group.flags)}")
+        % if group.architecture == "arm":
+    if(${KW}_ON_SOFTFP)
+        set_property(SOURCE ${value("group")} APPEND PROPERTY COMPILE_OPTIONS -mfloat-abi=softfp)
+    endif()
+        % endif
 endif()
     % else:
-target_sources(${library} PRIVATE <%text>${group}</%text>)
+target_sources(${library} PRIVATE ${value("group")})
     % endif
 % endfor
 
 if(CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)
     enable_testing()
-% for program in examples + checks:
+% for program in [*examples, *checks, bench]:
 <% target = program.replace("/", "_") %>\
     add_executable(${target} ${program}.c)
     target_link_libraries(${target} PRIVATE ${library})
     % if program in checks:
-    add_test(NAME ${target} COMMAND ${target} WORKING_DIRECTORY "<%text>${PROJECT_SOURCE_DIR}</%text>")
+    add_test(NAME ${target} COMMAND ${target} WORKING_DIRECTORY "${value("PROJECT_SOURCE_DIR")}")
     % endif
 % endfor
 endif()
+
+## A CMake variable's value.
+<%def name="value(name)">${"$"}{${name}}</%def>
+
+<%def name="threads(library)">\
+
+# OpenMP's threads where they work and need nothing shipped with the program, and else the library's own.
+# musl-gcc would link the OpenMP of the glibc that its compiler was built for.
+option(${KW}_OPENMP "Run kernels on several threads, which are OpenMP's where it suits" ON)
+option(${KW}_THREAD_POOL "Run kernels on the library's own threads" OFF)
+execute_process(COMMAND ${value("CMAKE_C_COMPILER")} -dumpmachine OUTPUT_VARIABLE machine ERROR_QUIET)
+if(${KW}_OPENMP AND NOT (${KW}_THREAD_POOL OR WIN32 OR ANDROID OR (machine MATCHES linux-gnu AND NOT ${KW}_ON_GLIBC)))
+    find_package(OpenMP COMPONENTS C)
+else()
+    set(OpenMP_C_FOUND OFF)
+endif()
+if(OpenMP_C_FOUND)
+    target_link_libraries(${library} PRIVATE OpenMP::OpenMP_C)
+elseif(${KW}_OPENMP OR ${KW}_THREAD_POOL)
+    target_compile_definitions(${library} PRIVATE ${KW}_THREAD_POOL)
+    if(NOT WIN32)
+        target_link_libraries(${library} PRIVATE -pthread)
+    endif()
+endif()
+</%def>
+
+<%def name="opencl_libraries(library)">\
+
+# The library loads OpenCL at run time. In an older glibc its references to dlopen are weak, and need --no-as-needed.
+if(${KW}_ON_GLIBC)
+    target_link_libraries(${library} PRIVATE -Wl,--push-state,--no-as-needed,-ldl,--pop-state)
+endif()
+# Your program gets OpenCL's headers and library if they are there, and depends on that only if it calls OpenCL itself.
+if(NOT CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)
+    find_package(OpenCL QUIET)
+    if(OpenCL_FOUND AND (WIN32 OR APPLE))
+        target_link_libraries(${library} INTERFACE OpenCL::OpenCL)
+    elseif(OpenCL_FOUND)
+        target_link_libraries(${library} INTERFACE -Wl,--push-state,--as-needed OpenCL::OpenCL -Wl,--pop-state)
+    endif()
+endif()
+</%def>

@@ -53,7 +53,7 @@ def test_a_sampled_model_passes_its_self_test_only_with_the_right_weights(tmp_pa
     write_project(folder, project(tmp_path, 40, 50, gated=True))
     assert "model on the CPU" in exported.make(folder, "check", flags="-O0")
 
-    source, line = folder / "src/model.c", "    fclose(file);"
+    source, line = folder / "src/model.c", "network->payload_bytes);"
     source.write_text(source.read_text().replace(line, f"{line} *(float *)*payload += 0.1f;"))
     run = exported.attempt("make", "-s", "check", "CFLAGS=-O0", cwd=folder)
     assert "0 failed" in run.stdout and "the model's result is wrong" in run.stderr

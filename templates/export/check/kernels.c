@@ -1,40 +1,7 @@
 /* Runs each kernel, in every variant that this machine can run, against its reference results.
  * Run it from the project's folder.
  */
-#include "samples.h"
-
-struct test {
-    const kw_kernel *kernel;
-    kw_operands operands;
-    void *inputs[MAX_BUFFERS], *outputs[MAX_BUFFERS], *constants[MAX_BUFFERS];
-    struct sample expected[MAX_BUFFERS];
-};
-
-static void read_test(FILE *file, struct test *test) {
-    const kw_kernel *kernel = test->kernel;
-    for (size_t i = 0; i < kernel->input_count; i++) test->inputs[i] = read_array(file);
-    for (size_t i = 0; i < kernel->constant_count; i++) test->constants[i] = read_array(file);
-    for (size_t i = 0; i < kernel->output_count; i++) test->expected[i] = read_sample(file);
-    kw_operands *operands = &test->operands;
-    operands->constants = test->constants[0] ? (const void *const *)test->constants : NULL;
-    operands->weights = read_array(file);
-    operands->bias = read_array(file);
-    operands->weight_scales = read_array(file);
-    kw_quant *quants = read_array(file);
-    operands->input_quant = quants[0], operands->weight_quant = quants[1], operands->output_quant = quants[2];
-    free(quants);
-}
-
-static void free_test(struct test *test) {
-    for (size_t i = 0; i < MAX_BUFFERS; i++) {
-        free(test->inputs[i]);
-        free(test->constants[i]);
-        free_sample(test->expected[i]);
-    }
-    free((void *)test->operands.weights);
-    free((void *)test->operands.bias);
-    free((void *)test->operands.weight_scales);
-}
+#include "kernel_test.h"
 
 static bool matches(const struct sample *sample, const kw_tensor *tensor, const void *output) {
     for (int64_t i = 0; i < sample->head.stretch_count; i++) {
@@ -73,21 +40,13 @@ static kw_status run_on_opencl(struct test *test, const kw_variant **variant) {
     if (status && *log) puts(log);
     if (status) return status;
     *variant = kw_cl_plan_variant(plan);
-    void *poison = allocate(kw_cl_scratch_bytes(plan));
-    cl_mem inputs[MAX_BUFFERS] = {0}, outputs[MAX_BUFFERS] = {0}, scratch = upload(poison, kw_cl_scratch_bytes(plan));
-    free(poison);
-    for (size_t i = 0; i < kernel->input_count; i++) inputs[i] = upload(test->inputs[i], kernel->inputs[i].bytes);
-    for (size_t i = 0; i < kernel->output_count; i++) outputs[i] = upload(test->outputs[i], kernel->outputs[i].bytes);
-    status = kw_cl_set_scratch(plan, scratch, 0);
-    if (!status) status = kw_cl_run(plan, inputs, outputs);
+    const struct test_buffers buffers = upload_test(test, kw_cl_scratch_bytes(plan));
+    status = kw_cl_set_scratch(plan, buffers.scratch, 0);
+    if (!status) status = kw_cl_run(plan, buffers.inputs, buffers.outputs);
     for (size_t i = 0; !status && i < kernel->output_count; i++)
-        status = download(outputs[i], test->outputs[i], kernel->outputs[i].bytes);
+        status = download(buffers.outputs[i], test->outputs[i], kernel->outputs[i].bytes);
     kw_cl_destroy(plan);
-    for (size_t i = 0; i < MAX_BUFFERS; i++) {
-        if (inputs[i]) clReleaseMemObject(inputs[i]);
-        if (outputs[i]) clReleaseMemObject(outputs[i]);
-    }
-    if (scratch) clReleaseMemObject(scratch);
+    release_test_buffers(&buffers);
     return status;
 }
 #endif
@@ -129,7 +88,7 @@ static void check_language(struct test *test, runner *run, const char *language)
 int main(void) {
     FILE *file = open_data("check/kernels.bin");
 #if KW_HAS_OPENCL
-    open_queue();
+    open_queue(0);
 #endif
     for (size_t i = 0; i < kw_kernel_count(); i++) {
         struct test test = {.kernel = kw_kernel_at(i)};
@@ -138,7 +97,7 @@ int main(void) {
         check_language(&test, run_on_cpu, "c");
 #endif
 #if KW_HAS_OPENCL
-        check_language(&test, run_on_opencl, "opencl");
+        if (queue) check_language(&test, run_on_opencl, "opencl");
 #endif
         free_test(&test);
     }

@@ -9,8 +9,6 @@ static struct sample expected[KW_MODEL_OUTPUTS];
 static double tolerance;
 static char message[1024];
 
-static void succeed(kw_status status) { require(!status, kw_status_text(status)); }
-
 /* Estimates the relative L2 error. In the model's data, a stretch's bound is the norm of its weighted elements. */
 static double relative_error(const struct sample *sample, const kw_tensor *tensor, const void *output) {
     double errors = 0, norms = 1e-30;
@@ -111,9 +109,9 @@ int main(void) {
     succeed(kw_model_create("model.weights", 0, &model));
 #endif
 #if KW_HAS_OPENCL
-    kw_cl_model *cl_model;
-    open_queue();
-    succeed(kw_cl_model_create("model.weights", queue, NULL, &cl_model));
+    kw_cl_model *cl_model = NULL;
+    open_queue(0);
+    if (queue) succeed(kw_cl_model_create("model.weights", queue, NULL, &cl_model));
 #endif
     while (cases--) {
         read_case(file);
@@ -121,7 +119,7 @@ int main(void) {
         run_on_cpu(model);
 #endif
 #if KW_HAS_OPENCL
-        run_on_opencl(cl_model);
+        if (queue) run_on_opencl(cl_model);
 #endif
         free_case();
     }

@@ -1,4 +1,4 @@
-/* What the self-test's programs share: errors, memory, printing and an OpenCL queue. */
+/* What the self-test and the benchmark share: errors, memory, printing and an OpenCL queue. */
 #ifndef KW_CHECK_SUPPORT_H
 #define KW_CHECK_SUPPORT_H
 
@@ -8,6 +8,9 @@
 #include <string.h>
 
 #include "kw_kernels.h"
+#if KW_HAS_OPENCL
+#include "../src/opencl_api.h"
+#endif
 
 /* Fills outputs and scratch before a run. In any float type, it makes a NaN. */
 enum { POISON = 0xFF };
@@ -17,6 +20,8 @@ static inline void require(bool condition, const char *otherwise) {
     fprintf(stderr, "%s\n", otherwise);
     exit(1);
 }
+
+static inline void succeed(kw_status status) { require(!status, kw_status_text(status)); }
 
 static inline void *allocate(size_t bytes) {
     void *memory = malloc(bytes ? bytes : 1);
@@ -37,15 +42,17 @@ static inline void print_name(const char *name) {
 static cl_context context;
 static cl_command_queue queue;
 
-/* Takes a GPU before other devices, and an emulator last. OPENCL_DEVICE=TEXT asks for a part of the device's name. */
-static inline void open_queue(void) {
+/* Takes a GPU before other devices, and an emulator last. OPENCL_DEVICE=TEXT asks for a part of the device's name.
+ * On a machine without OpenCL, a library that also runs on the CPU goes on with no queue. */
+static inline void open_queue(cl_command_queue_properties properties) {
     const char *wanted = getenv("OPENCL_DEVICE");
     cl_platform_id platforms[16];
     cl_device_id devices[16], chosen = NULL;
     cl_uint platform_count = 0;
     char name[256] = "";
     int best = 0;
-    clGetPlatformIDs(16, platforms, &platform_count);
+    const bool loaded = kw_internal_load_opencl();
+    if (loaded) clGetPlatformIDs(16, platforms, &platform_count);
     for (cl_uint p = 0; p < platform_count && p < 16; p++) {
         cl_uint count = 0;
         clGetDeviceIDs(platforms[p], CL_DEVICE_TYPE_ALL, 16, devices, &count);
@@ -57,14 +64,22 @@ static inline void open_queue(void) {
             if (score > best && (!wanted || strstr(name, wanted))) best = score, chosen = devices[d];
         }
     }
-    require(chosen, wanted ? "no OpenCL device has OPENCL_DEVICE in its name" : "there is no OpenCL device");
+    if (!chosen) {
+        const char *lack = loaded ? "there is no OpenCL device" : "there is no OpenCL library";
+        require(!wanted, loaded ? "no OpenCL device has OPENCL_DEVICE in its name" : lack);
+        require(KW_HAS_CPU, lack);
+        printf("OpenCL is left out: %s\n", lack);
+        return;
+    }
     clGetDeviceInfo(chosen, CL_DEVICE_NAME, sizeof name, name, NULL);
     printf("OpenCL device: %s\n", name);
     context = clCreateContext(NULL, 1, &chosen, NULL, NULL, NULL);
-    require(context && (queue = clCreateCommandQueue(context, chosen, 0, NULL)), "cannot open the OpenCL device");
+    if (context) queue = clCreateCommandQueue(context, chosen, properties, NULL);
+    require(queue, "cannot open the OpenCL device");
 }
 
 static inline void close_queue(void) {
+    if (!queue) return;
     clReleaseCommandQueue(queue);
     clReleaseContext(context);
 }

@@ -23,7 +23,7 @@ static size_t *parse_shape(const char *text, const kw_tensor *input) {
     const char *rest = text;
     for (size_t axis = 0; axis < input->rank; axis++) {
         char *end;
-        shape[axis] = (size_t)strtol(rest, &end, 10);
+        shape[axis] = (size_t)strtoll(rest, &end, 10);
         require(end != rest && *end == (axis + 1 < input->rank ? ',' : 0), text,
                 "must have a length for each of the input's axes, with commas between them");
         rest = end + 1;

@@ -1,6 +1,11 @@
 <%namespace name="steps" file="steps.mako"/>
 ${steps.opening()}
+/* So that this example builds without OpenCL's headers and library. Your program makes its own calls through those. */
+#include "../src/opencl_api.h"
+
 int main(void) {
+    if (!${kw}_internal_load_opencl()) require(${KW}_ERROR_DEVICE);
+
     /* Your program has a context and a queue already. */
     cl_platform_id platform;
     cl_device_id device = NULL;

@@ -1,7 +1,7 @@
 /* Tuned kernels. Each has one shape; only a whole model may have sizes that are given at run time.
  *
  * Find a kernel, create a plan (which packs the weights once), ask for its scratch size, run it any number of
- * times, destroy it. No function aborts or prints, and the library has no global state.
+ * times, destroy it. No function aborts or prints.
  * Start each struct that you fill from zero: later releases may add members.
  */
 #ifndef KW_KERNELS_H
@@ -16,10 +16,15 @@
 #ifndef CL_TARGET_OPENCL_VERSION
 #define CL_TARGET_OPENCL_VERSION 120
 #endif
-#ifdef __APPLE__
+/* The library loads OpenCL at run time. Only a program that calls OpenCL itself needs the headers. */
+#if defined(__APPLE__) && __has_include(<OpenCL/cl.h>)
 #include <OpenCL/cl.h>
-#else
+#elif __has_include(<CL/cl.h>)
 #include <CL/cl.h>
+#else
+typedef int32_t cl_int;
+typedef struct _cl_command_queue *cl_command_queue;
+typedef struct _cl_mem *cl_mem;
 #endif
 #endif
 
@@ -117,7 +122,7 @@ typedef struct kw_operands {
 /* ---- On the CPU ---- */
 
 typedef struct kw_options {
-    int threads;               /* 0 for OpenMP's default; always 1 in a build without OpenMP */
+    int threads;               /* 0 for OMP_NUM_THREADS, or else all; always 1 in a build without threads */
     const kw_variant *variant; /* one of the kernel's; NULL for the best that this processor runs */
 } kw_options;
 
@@ -183,9 +188,12 @@ extern const kw_tensor kw_model_inputs[KW_MODEL_INPUTS], kw_model_outputs[KW_MOD
 /* For one thread at a time. */
 typedef struct kw_model kw_model;
 
-/* Packs the weights in the file (model.weights) and, if no size is open, allocates the arena. `threads` is 0 for
- * OpenMP's default. After a failure *model is NULL. */
+/* Packs the weights in the file (model.weights) and, if no size is open, allocates the arena. `threads` is as in
+ * kw_options. After a failure *model is NULL. */
 kw_status kw_model_create(const char *weights_path, int threads, kw_model **model);
+
+/* The same from that file's content, at any address. The model keeps no pointer to it. */
+kw_status kw_model_create_from_memory(const void *weights, size_t bytes, int threads, kw_model **model);
 
 /* Sets the inputs' shapes for the runs that follow: shapes[i] has kw_model_inputs[i].rank lengths. It allocates only
  * if the arena must grow. After a failure the model keeps its earlier shapes, and `message`, which may be NULL, has up
@@ -217,6 +225,8 @@ typedef struct kw_cl_model kw_cl_model;
 /* As kw_cl_create, for every layer, with the weights in the file (model.weights); options->variant must be NULL. */
 kw_status kw_cl_model_create(const char *weights_path, cl_command_queue queue, const kw_cl_options *options,
                              kw_cl_model **model);
+kw_status kw_cl_model_create_from_memory(const void *weights, size_t bytes, cl_command_queue queue,
+                                         const kw_cl_options *options, kw_cl_model **model);
 
 /* As on the CPU. Runs that are already enqueued keep their shapes. If the arena must grow, it waits for them. */
 kw_status kw_cl_model_reshape(kw_cl_model *model, const size_t *const *shapes, char *message, size_t message_size);

@@ -118,15 +118,25 @@ static kw_status set_up(kw_plan *plan, const kw_operands *operands) {
     struct kw_step packing = kw_internal_record(plan, &code->geometry, scratch, buffers);
     packing.run = code->setup;
     run_alone(packing, plan->threads);
-    free(scratch);
+    kw_internal_free(scratch);
     for (size_t i = 0; i < code->buffer_count; i++) {
         if (code->buffers[i].runs) continue;
-        free(plan->held[i]);
+        kw_internal_free(plan->held[i]);
         plan->held[i] = NULL;
     }
-    /* OpenMP starts its threads now, and not in the first run. */
+    /* The threads start now, and not in the first run. */
     kw_parallel_for(do_nothing, buffers, plan->threads, plan->threads);
     return KW_OK;
+}
+
+static int thread_count(int wanted) {
+#if defined(_OPENMP)
+    return wanted ? wanted : omp_get_max_threads();
+#elif defined(KW_THREAD_POOL)
+    return wanted ? wanted : kw_pool_default_threads();
+#else
+    return (void)wanted, 1;
+#endif
 }
 
 kw_status kw_create(const kw_kernel *kernel, const kw_operands *operands, const kw_options *options,
@@ -139,12 +149,8 @@ kw_status kw_create(const kw_kernel *kernel, const kw_operands *operands, const 
     kw_plan *plan = calloc(1, sizeof *plan);
     if (!plan) return KW_ERROR_MEMORY;
     plan->kernel = kernel;
-#ifdef _OPENMP
-    plan->threads = options->threads ? options->threads : omp_get_max_threads();
+    plan->threads = thread_count(options->threads);
     if (plan->threads > MAX_THREADS) plan->threads = MAX_THREADS;
-#else
-    plan->threads = 1;
-#endif
     choose(plan, options->variant);
     const kw_status status = plan->code ? set_up(plan, operands) : KW_ERROR_DEVICE;
     if (status)
@@ -197,6 +203,6 @@ kw_status kw_run(const kw_plan *plan, const void *const *inputs, void *const *ou
 }
 
 void kw_destroy(kw_plan *plan) {
-    for (size_t i = 0; plan && i < MAX_BUFFERS; i++) free(plan->held[i]);
+    for (size_t i = 0; plan && i < MAX_BUFFERS; i++) kw_internal_free(plan->held[i]);
     free(plan);
 }

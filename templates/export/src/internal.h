@@ -7,6 +7,9 @@
 #include "config.h"
 #include "kw_kernels.h"
 #include "sequence.h"
+#if KW_HAS_OPENCL
+#include "opencl_api.h"
+#endif
 
 /* What a variant may need of a processor. A target's feature "sse4.1" is HAS_SSE4_1. */
 enum feature {
@@ -176,8 +179,9 @@ static inline uint64_t lay_out_scratch(const struct code *code, const struct geo
 /* Allocates and fills the kernel's constants. The caller frees those that are not NULL, even after a failure. */
 kw_status kw_internal_constants(const kw_kernel *kernel, const kw_operands *operands, void **constants);
 
-/* Aligned memory for free(), or NULL. */
+/* Aligned memory, or NULL. Windows cannot release it with free(). */
 void *kw_internal_allocate(size_t bytes);
+void kw_internal_free(void *memory);
 
 #if KW_HAS_CPU
 /* Fills in the plan's own buffers and its scratch, and returns the step that runs it. The caller fills in or binds

@@ -1,4 +1,4 @@
-/* Reading the model's weights file. */
+/* Reading and checking the model's weights. */
 #include <stdio.h>
 #include <string.h>
 
@@ -13,19 +13,25 @@ static uint32_t adler32(const unsigned char *bytes, size_t count) {
     return (uint32_t)(high % 65521 << 16 | low % 65521);
 }
 
-kw_status kw_internal_read_weights(const char *path, unsigned char **payload) {
-    const size_t bytes = kw_internal_network.payload_bytes;
-    if (!(*payload = kw_internal_allocate(bytes))) return KW_ERROR_MEMORY;
+static size_t file_bytes(void) { return TITLE_BYTES + kw_internal_network.payload_bytes + sizeof(uint32_t); }
+
+kw_status kw_internal_read_weights(const char *path, void **weights, size_t *bytes) {
+    if (!path) return KW_ERROR_ARGUMENT;
+    if (!(*weights = kw_internal_allocate(file_bytes()))) return KW_ERROR_MEMORY;
     FILE *file = fopen(path, "rb");
     if (!file) return KW_ERROR_WEIGHTS;
-    char title[TITLE_BYTES];
-    uint32_t checksum;
-    const bool whole = fread(title, sizeof title, 1, file) == 1 &&
-                       !memcmp(title, kw_internal_network.title, sizeof title) &&
-                       fread(*payload, 1, bytes, file) == bytes && fread(&checksum, sizeof checksum, 1, file) == 1 &&
-                       checksum == adler32(*payload, bytes);
+    *bytes = fread(*weights, 1, file_bytes(), file);
     fclose(file);
-    return whole ? KW_OK : KW_ERROR_WEIGHTS;
+    return KW_OK;
+}
+
+kw_status kw_internal_find_payload(const void *weights, size_t bytes, const unsigned char **payload) {
+    const struct network *network = &kw_internal_network;
+    if (!weights) return KW_ERROR_ARGUMENT;
+    if (bytes < file_bytes() || memcmp(weights, network->title, TITLE_BYTES)) return KW_ERROR_WEIGHTS;
+    *payload = (const unsigned char *)weights + TITLE_BYTES;
+    const uint32_t checksum = adler32(*payload, network->payload_bytes);
+    return memcmp(&checksum, *payload + network->payload_bytes, sizeof checksum) ? KW_ERROR_WEIGHTS : KW_OK;
 }
 
 kw_operands kw_internal_layer_constants(size_t layer, const unsigned char *payload, const void **pointers) {

@@ -68,8 +68,11 @@ static inline bool is_held(size_t output) {
     return ALLOCATION_COUNT > 1 && output < KW_MODEL_OUTPUTS && kw_internal_network.held_outputs[output];
 }
 
-/* Reads and checks the weights file. The caller frees *payload, even after a failure. */
-kw_status kw_internal_read_weights(const char *path, unsigned char **payload);
+/* Reads the weights file. The caller gives *weights to kw_internal_free, even after a failure. */
+kw_status kw_internal_read_weights(const char *path, void **weights, size_t *bytes);
+
+/* Checks a weights file's content, and finds the payload in it. */
+kw_status kw_internal_find_payload(const void *weights, size_t bytes, const unsigned char **payload);
 
 /* A layer's constants within the payload. `pointers` has MAX_BUFFERS elements and must live as long as the result. */
 kw_operands kw_internal_layer_constants(size_t layer, const unsigned char *payload, const void **pointers);
@@ -88,12 +91,13 @@ struct layout {
 /* What a model has on either back end. It is the model's first member. */
 struct core {
     /* The back end sets these six. `grow` replaces an allocation with one of that size, or fails and keeps it.
-     * `launch` runs a stage on the caller's arrays. `read` waits for that, and copies the start of an allocation. */
+     * `launch` runs layers of one stage on the caller's arrays. `read` waits for that, and copies the start of an
+     * allocation. */
     const struct code *codes[KERNEL_COUNT];
     int threads;
     size_t scratch_alignment;
     kw_status (*grow)(struct core *core, size_t allocation, size_t bytes);
-    kw_status (*launch)(struct core *core, const struct stage *stage, const void *arrays);
+    kw_status (*launch)(struct core *core, struct span layers, const void *arrays);
     kw_status (*read)(struct core *core, size_t allocation, void *destination, size_t bytes);
 
     bool has_shapes;

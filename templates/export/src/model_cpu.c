@@ -8,7 +8,8 @@ struct kw_model {
     struct core core;
     kw_plan *plans[KERNEL_COUNT];
     unsigned char *allocations[ALLOCATION_COUNT], *constants;
-    struct kw_sequence sequence; /* the stage that was recorded last */
+    struct span recorded; /* the layers that `sequence` has */
+    struct kw_sequence sequence;
     struct kw_step steps[KERNEL_COUNT];
     void *buffers[KERNEL_COUNT][MAX_BUFFERS];
     struct kw_binding bindings[KERNEL_COUNT][MAX_BUFFERS];
@@ -36,9 +37,10 @@ static void record_layer(kw_model *model, size_t index, struct kw_step *step) {
     }
 }
 
-static void record(kw_model *model, const struct stage *stage) {
+static void record(kw_model *model, struct span layers) {
+    model->recorded = layers;
     model->sequence = (struct kw_sequence){.steps = model->steps};
-    for (size_t i = stage->layers.first; i < stage->layers.end; i++)
+    for (size_t i = layers.first; i < layers.end; i++)
         if (!model->core.layout.skipped[i]) record_layer(model, i, &model->steps[model->sequence.step_count++]);
 }
 
@@ -46,15 +48,15 @@ static kw_status grow(struct core *core, size_t allocation, size_t bytes) {
     kw_model *model = (kw_model *)core;
     void *memory = kw_internal_allocate(bytes);
     if (!memory) return KW_ERROR_MEMORY;
-    free(model->allocations[allocation]);
+    kw_internal_free(model->allocations[allocation]);
     model->allocations[allocation] = memory;
     return KW_OK;
 }
 
 /* A model that reads no sizes stays as the last reshape recorded it. */
-static kw_status launch(struct core *core, const struct stage *stage, const void *arrays) {
+static kw_status launch(struct core *core, struct span layers, const void *arrays) {
     kw_model *model = (kw_model *)core;
-    if (ALLOCATION_COUNT > 1) record(model, stage);
+    if (ALLOCATION_COUNT > 1 || memcmp(&layers, &model->recorded, sizeof layers)) record(model, layers);
     kw_run_sequence(&model->sequence, arrays, core->threads);
     return KW_OK;
 }
@@ -78,18 +80,17 @@ static kw_status build(kw_model *model, const unsigned char *payload, int thread
     core->threads = kw_internal_threads(model->plans[0]), core->scratch_alignment = ALIGNMENT, core->grow = grow;
     core->launch = launch, core->read = read_allocation;
     TRY(kw_internal_start(core));
-    if (core->has_shapes) record(model, kw_internal_network.stages);
+    if (core->has_shapes) record(model, kw_internal_network.stages->layers);
     return KW_OK;
 }
 
-kw_status kw_model_create(const char *weights_path, int threads, kw_model **result) {
-    if (result) *result = NULL;
-    if (!weights_path || !result) return KW_ERROR_ARGUMENT;
+kw_status kw_model_create_from_memory(const void *weights, size_t bytes, int threads, kw_model **result) {
+    if (!result) return KW_ERROR_ARGUMENT;
+    *result = NULL;
+    const unsigned char *payload;
+    TRY(kw_internal_find_payload(weights, bytes, &payload));
     kw_model *model = calloc(1, sizeof *model);
-    unsigned char *payload = NULL;
-    kw_status status = model ? kw_internal_read_weights(weights_path, &payload) : KW_ERROR_MEMORY;
-    if (!status) status = build(model, payload, threads);
-    free(payload);
+    const kw_status status = model ? build(model, payload, threads) : KW_ERROR_MEMORY;
     if (status)
         kw_model_destroy(model);
     else
@@ -97,9 +98,20 @@ kw_status kw_model_create(const char *weights_path, int threads, kw_model **resu
     return status;
 }
 
+kw_status kw_model_create(const char *weights_path, int threads, kw_model **result) {
+    if (!result) return KW_ERROR_ARGUMENT;
+    *result = NULL;
+    void *weights = NULL;
+    size_t bytes = 0;
+    kw_status status = kw_internal_read_weights(weights_path, &weights, &bytes);
+    if (!status) status = kw_model_create_from_memory(weights, bytes, threads, result);
+    kw_internal_free(weights);
+    return status;
+}
+
 kw_status kw_model_reshape(kw_model *model, const size_t *const *shapes, char *message, size_t message_size) {
     TRY(kw_internal_reshape((struct core *)model, shapes, message, message_size));
-    record(model, kw_internal_network.stages);
+    record(model, kw_internal_network.stages->layers);
     return KW_OK;
 }
 
@@ -146,7 +158,7 @@ const char *kw_model_message(const kw_model *model) { return model ? model->core
 void kw_model_destroy(kw_model *model) {
     if (!model) return;
     for (size_t i = 0; i < KERNEL_COUNT; i++) kw_destroy(model->plans[i]);
-    for (size_t i = 0; i < ALLOCATION_COUNT; i++) free(model->allocations[i]);
-    free(model->constants);
+    for (size_t i = 0; i < ALLOCATION_COUNT; i++) kw_internal_free(model->allocations[i]);
+    kw_internal_free(model->constants);
     free(model);
 }

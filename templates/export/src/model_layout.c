@@ -116,7 +116,7 @@ kw_status kw_internal_run(struct core *core, const void *arrays) {
     for (size_t i = 0; i < STAGE_COUNT; i++) {
         const struct stage *stage = &kw_internal_network.stages[i];
         if (i) TRY(lay_out(core, stage, &core->layout, core->message, sizeof core->message));
-        TRY(core->launch(core, stage, arrays));
+        TRY(core->launch(core, stage->layers, arrays));
         for (size_t j = 0; j < stage->readout_count; j++) TRY(read_sizes(core, &stage->readouts[j]));
     }
     show_ports(core, true);

@@ -57,8 +57,8 @@ static kw_status enqueue_layer(kw_cl_model *model, size_t index, const cl_mem *a
                               buffers + kernel->input_count, offsets);
 }
 
-static kw_status launch(struct core *core, const struct stage *stage, const void *arrays) {
-    for (size_t i = stage->layers.first; i < stage->layers.end; i++)
+static kw_status launch(struct core *core, struct span layers, const void *arrays) {
+    for (size_t i = layers.first; i < layers.end; i++)
         if (!core->layout.skipped[i]) TRY(enqueue_layer((kw_cl_model *)core, i, arrays));
     return KW_OK;
 }
@@ -87,19 +87,30 @@ static kw_status build(kw_cl_model *model, const unsigned char *payload, cl_comm
     return kw_internal_start(core);
 }
 
-kw_status kw_cl_model_create(const char *weights_path, cl_command_queue queue, const kw_cl_options *options,
-                             kw_cl_model **result) {
+kw_status kw_cl_model_create_from_memory(const void *weights, size_t bytes, cl_command_queue queue,
+                                         const kw_cl_options *options, kw_cl_model **result) {
     if (result) *result = NULL;
-    if (!weights_path || !result || (options && options->variant)) return KW_ERROR_ARGUMENT;
+    if (!result || (options && options->variant)) return KW_ERROR_ARGUMENT;
+    const unsigned char *payload;
+    TRY(kw_internal_find_payload(weights, bytes, &payload));
     kw_cl_model *model = calloc(1, sizeof *model);
-    unsigned char *payload = NULL;
-    kw_status status = model ? kw_internal_read_weights(weights_path, &payload) : KW_ERROR_MEMORY;
-    if (!status) status = build(model, payload, queue, options);
-    free(payload);
+    const kw_status status = model ? build(model, payload, queue, options) : KW_ERROR_MEMORY;
     if (status)
         kw_cl_model_destroy(model);
     else
         *result = model;
+    return status;
+}
+
+kw_status kw_cl_model_create(const char *weights_path, cl_command_queue queue, const kw_cl_options *options,
+                             kw_cl_model **result) {
+    if (result) *result = NULL;
+    if (!result || (options && options->variant)) return KW_ERROR_ARGUMENT;
+    void *weights = NULL;
+    size_t bytes = 0;
+    kw_status status = kw_internal_read_weights(weights_path, &weights, &bytes);
+    if (!status) status = kw_cl_model_create_from_memory(weights, bytes, queue, options, result);
+    kw_internal_free(weights);
     return status;
 }
 

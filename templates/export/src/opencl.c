@@ -348,13 +348,17 @@ kw_status kw_cl_create(const kw_kernel *kernel, const kw_operands *operands, cl_
     if (logs) options->log[0] = 0;
     if (result) *result = NULL;
     if (!kernel || !queue || !result || !offers(kernel, options->variant)) return KW_ERROR_ARGUMENT;
+    if (!kw_internal_load_opencl()) {
+        if (logs) snprintf(options->log, options->log_size, "no OpenCL library was found");
+        return KW_ERROR_DEVICE;
+    }
     kw_cl_plan *plan = calloc(1, sizeof *plan);
     if (!plan) return KW_ERROR_MEMORY;
     plan->kernel = kernel;
     void *constants[MAX_BUFFERS] = {0};
     kw_status status = kw_internal_constants(kernel, operands, constants);
     if (!status) status = set_up(plan, queue, options, constants);
-    for (size_t i = 0; i < kernel->constant_count; i++) free(constants[i]);
+    for (size_t i = 0; i < kernel->constant_count; i++) kw_internal_free(constants[i]);
     if (status && logs && !options->log[0] && plan->error)
         snprintf(options->log, options->log_size, "OpenCL error %d", (int)plan->error);
     if (status)

@@ -80,10 +80,20 @@ static unsigned char *binary_of(cl_program program, cl_device_id device, size_t 
     return NULL;
 }
 
+#ifdef _WIN32
+static const char SEPARATORS[] = "/\\";
+static void make_folder(const char *path) { mkdir(path); }
+static int replace(const char *from, const char *to) { return unlink(to), rename(from, to); }
+#else
+static const char SEPARATORS[] = "/";
+static void make_folder(const char *path) { mkdir(path, 0777); }
+static int replace(const char *from, const char *to) { return rename(from, to); }
+#endif
+
 static void make_folders_above(char *path) {
-    for (char *slash = path; (slash = strchr(slash + 1, '/')); *slash = '/') {
-        *slash = 0;
-        mkdir(path, 0777);
+    for (char *end = path; (end = strpbrk(end + 1, SEPARATORS)); *end = '/') {
+        *end = 0;
+        make_folder(path);
     }
 }
 
@@ -97,8 +107,8 @@ static void write_file(const char *folder, uint64_t key, const unsigned char *bi
     const uint64_t checksum = hash(key, binary, bytes);
     const bool written = write(file, binary, bytes) == (ssize_t)bytes &&
                          write(file, &checksum, sizeof checksum) == (ssize_t)sizeof checksum;
-    fchmod(file, 0644);
-    if (close(file) || !written || rename(partial, path)) unlink(partial);
+    chmod(partial, 0644);
+    if (close(file) || !written || replace(partial, path)) unlink(partial);
 }
 
 void kw_internal_save(const char *folder, struct source source, cl_program program, cl_device_id device) {

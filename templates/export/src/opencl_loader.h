@@ -11,15 +11,9 @@
 #include <stdlib.h>
 
 #ifdef _WIN32
-#include <windows.h>
 #define KW_CL_CALL __stdcall
-#define KW_OPEN_LIBRARY(path) ((void *)LoadLibraryA(path))
-#define KW_FIND_FUNCTION(library, name) ((void (*)(void))GetProcAddress((HMODULE)(library), name))
 #else
-#include <dlfcn.h>
 #define KW_CL_CALL
-#define KW_OPEN_LIBRARY(path) dlopen(path, RTLD_NOW | RTLD_LOCAL)
-#define KW_FIND_FUNCTION(library, name) (__extension__(void (*)(void)) dlsym(library, name))
 #endif
 
 #ifndef CL_VERSION_1_0
@@ -33,9 +27,10 @@ typedef struct _cl_command_queue *cl_command_queue;
 typedef struct _cl_mem *cl_mem;
 typedef struct _cl_program *cl_program;
 typedef struct _cl_kernel *cl_kernel;
+typedef struct _cl_event *cl_event;
 #endif
 
-/* X(result, name, parameters...) for each function. Callbacks, events and lists of properties are `void *` here. */
+/* X(result, name, parameters...) for each function. Callbacks, and pointers to lists and structs, are `void *` here. */
 #define KW_OPENCL_FUNCTIONS(X)                                                                                        \
     X(cl_int, GetPlatformIDs, cl_uint, cl_platform_id *, cl_uint *)                                                   \
     X(cl_int, GetPlatformInfo, cl_platform_id, cl_uint, size_t, void *, size_t *)                                     \
@@ -59,6 +54,8 @@ typedef struct _cl_kernel *cl_kernel;
       void *)                                                                                                         \
     X(cl_int, EnqueueWriteBuffer, cl_command_queue, cl_mem, cl_uint, size_t, size_t, const void *, cl_uint,           \
       const void *, void *)                                                                                           \
+    X(cl_int, EnqueueCopyBuffer, cl_command_queue, cl_mem, cl_mem, size_t, size_t, size_t, cl_uint, const void *,     \
+      void *)                                                                                                         \
     X(cl_program, CreateProgramWithSource, cl_context, cl_uint, const char **, const size_t *, cl_int *)              \
     X(cl_program, CreateProgramWithBinary, cl_context, cl_uint, const cl_device_id *, const size_t *,                 \
       const unsigned char **, cl_int *, cl_int *)                                                                     \
@@ -71,6 +68,8 @@ typedef struct _cl_kernel *cl_kernel;
     X(cl_int, SetKernelArg, cl_kernel, cl_uint, size_t, const void *)                                                 \
     X(cl_int, EnqueueNDRangeKernel, cl_command_queue, cl_kernel, cl_uint, const size_t *, const size_t *,             \
       const size_t *, cl_uint, const void *, void *)                                                                  \
+    X(cl_int, GetEventProfilingInfo, cl_event, cl_uint, size_t, void *, size_t *)                                     \
+    X(cl_int, ReleaseEvent, cl_event)                                                                                 \
     X(cl_int, ReleaseKernel, cl_kernel)
 
 /* The member `Finish` is clFinish, and so on. */
@@ -79,6 +78,18 @@ struct opencl {
     KW_OPENCL_FUNCTIONS(KW_MEMBER)
 #undef KW_MEMBER
 };
+
+/* A file that only calls through a table defines this, and is spared the system's headers. */
+#ifndef KW_OPENCL_TABLE_ONLY
+#ifdef _WIN32
+#include <libloaderapi.h>
+#define KW_OPEN_LIBRARY(path) ((void *)LoadLibraryA(path))
+#define KW_FIND_FUNCTION(library, name) ((void (*)(void))GetProcAddress((HMODULE)(library), name))
+#else
+#include <dlfcn.h>
+#define KW_OPEN_LIBRARY(path) dlopen(path, RTLD_NOW | RTLD_LOCAL)
+#define KW_FIND_FUNCTION(library, name) (__extension__(void (*)(void)) dlsym(library, name))
+#endif
 
 static inline bool load_opencl_from(const char *path, struct opencl *cl) {
     void *library = KW_OPEN_LIBRARY(path);
@@ -112,5 +123,6 @@ static inline bool load_opencl(struct opencl *cl) {
         if (load_opencl_from(usual[i], cl)) return true;
     return false;
 }
+#endif
 
 #endif

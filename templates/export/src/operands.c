@@ -1,11 +1,7 @@
 /* From the caller's weights, bias and scales to the constants that a kernel reads. */
 #include <float.h>
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
-#ifdef __linux__
-#include <sys/mman.h>
-#endif
 
 #include "internal.h"
 
@@ -14,20 +10,6 @@ enum { WEIGHTS, BIAS, MULTIPLIER, EXPONENT, QUANT };
 
 /* The elements of QUANT. */
 enum { INPUT_ZERO, WEIGHT_ZERO, OUTPUT_ZERO, OUTPUT_LOW, OUTPUT_HIGH };
-
-void *kw_internal_allocate(size_t bytes) {
-    void *memory;
-#ifdef MADV_HUGEPAGE
-    /* Large weights are read from end to end in every call, which is faster from huge pages. */
-    enum { HUGE_PAGE = 2 << 20 };
-    if (bytes >= 2 * HUGE_PAGE) {
-        if (posix_memalign(&memory, HUGE_PAGE, bytes)) return NULL;
-        madvise(memory, bytes / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
-        return memory;
-    }
-#endif
-    return posix_memalign(&memory, ALIGNMENT, bytes ? bytes : 1) ? NULL : memory;
-}
 
 static bool in_range(int32_t value, kw_dtype dtype) {
     return DTYPES[dtype].low <= value && (value < 0 || (uint64_t)value <= DTYPES[dtype].high);

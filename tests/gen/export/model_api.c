@@ -33,9 +33,9 @@ cl_mem __wrap_clCreateBuffer(cl_context in, cl_mem_flags flags, size_t bytes, vo
     return NULL;
 }
 
-static kw_status create(kw_cl_model **model) {
-    open_queue();
-    return kw_cl_model_create("model.weights", queue, NULL, model);
+static kw_status create(const void *weights, size_t bytes, kw_cl_model **model) {
+    if (!queue) open_queue(0);
+    return kw_cl_model_create_from_memory(weights, bytes, queue, NULL, model);
 }
 
 static kw_status run(kw_cl_model *model, void *x, size_t x_bytes, void *y, size_t y_bytes) {
@@ -49,7 +49,9 @@ static kw_status run(kw_cl_model *model, void *x, size_t x_bytes, void *y, size_
 #else
 #define MODEL(name) kw_model##name
 
-static kw_status create(kw_model **model) { return kw_model_create("model.weights", 2, model); }
+static kw_status create(const void *weights, size_t bytes, kw_model **model) {
+    return kw_model_create_from_memory(weights, bytes, 2, model);
+}
 
 static kw_status run(kw_model *model, void *x, size_t x_bytes, void *y, size_t y_bytes) {
     (void)x_bytes, (void)y_bytes;
@@ -74,9 +76,26 @@ static void misuse(MODEL() *model) {
     assert(run(model, x, sizeof x, y, sizeof y) == KW_ERROR_NO_SHAPE);
 }
 
-int main(int count, char **arguments) {
+/* From weights at an odd address, which are gone before the first run. */
+static MODEL() *create_from_memory(void) {
+    enum { ROOM = 1 << 20 };
     MODEL() *model;
-    assert(!create(&model));
+    char *memory = allocate(ROOM), *weights = memory + 1;
+    FILE *file = fopen("model.weights", "rb");
+    const size_t bytes = fread(weights, 1, ROOM - 1, file);
+    assert(feof(file) && !fclose(file));
+    assert(create(NULL, bytes, &model) == KW_ERROR_ARGUMENT && create(weights, bytes, NULL) == KW_ERROR_ARGUMENT);
+    assert(create(weights, 0, &model) == KW_ERROR_WEIGHTS && create(weights, bytes - 1, &model) == KW_ERROR_WEIGHTS);
+    weights[bytes / 2] ^= 1;
+    assert(create(weights, bytes, &model) == KW_ERROR_WEIGHTS && !model);
+    weights[bytes / 2] ^= 1;
+    assert(!create(weights, bytes, &model));
+    free(memory);
+    return model;
+}
+
+int main(int count, char **arguments) {
+    MODEL() *model = create_from_memory();
     misuse(model);
     const kw_tensor *input = MODEL(_input)(model, 0), *output = MODEL(_output)(model, 0);
     for (int i = 1; i < count; i++) {

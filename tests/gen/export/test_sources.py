@@ -16,6 +16,16 @@ def test_the_c_files_compile_in_place_with_the_editors_flags():
     succeed("gcc", "-fsyntax-only", *WARNINGS, "@compile_flags.txt", *FOLDER.glob("*/*.c"), cwd=FOLDER)
 
 
+def test_our_opencl_declarations_are_those_of_its_headers(tmp_path):
+    require_opencl_for_c()
+    header = (FOLDER / "src/opencl_api.h").read_text()
+    facts = [f"{name} == {value}" for name, value in re.findall(r"#define (CL_\w+) (.+)", header)]
+    facts += [f"sizeof({ours}) == sizeof({name})" for ours, name in re.findall(r"typedef (cl_\w+) (\w+);", header)]
+    assert len(facts) > 50
+    (tmp_path / "facts.c").write_text("".join(f'_Static_assert({fact}, "");\n' for fact in facts))
+    succeed("gcc", "-fsyntax-only", "-include", "CL/cl.h", tmp_path / "facts.c")
+
+
 def test_the_runtime_detects_every_feature_of_every_profile():
     detected = set(re.findall(r"HAS_\w+", (FOLDER / "src/cpu.c").read_text() + (FOLDER / "src/opencl.c").read_text()))
     assert {name for target in PROFILES.values() for name in untuned(target).feature_names} <= detected

@@ -1,0 +1,66 @@
+/* A kernel's inputs, operands and expected results, as check/kernels.bin has them. */
+#ifndef KW_CHECK_KERNEL_TEST_H
+#define KW_CHECK_KERNEL_TEST_H
+
+#include "samples.h"
+
+struct test {
+    const kw_kernel *kernel;
+    kw_operands operands;
+    void *inputs[MAX_BUFFERS], *outputs[MAX_BUFFERS], *constants[MAX_BUFFERS];
+    struct sample expected[MAX_BUFFERS];
+};
+
+static inline void read_test(FILE *file, struct test *test) {
+    const kw_kernel *kernel = test->kernel;
+    for (size_t i = 0; i < kernel->input_count; i++) test->inputs[i] = read_array(file);
+    for (size_t i = 0; i < kernel->constant_count; i++) test->constants[i] = read_array(file);
+    for (size_t i = 0; i < kernel->output_count; i++) test->expected[i] = read_sample(file);
+    kw_operands *operands = &test->operands;
+    operands->constants = test->constants[0] ? (const void *const *)test->constants : NULL;
+    operands->weights = read_array(file);
+    operands->bias = read_array(file);
+    operands->weight_scales = read_array(file);
+    kw_quant *quants = read_array(file);
+    operands->input_quant = quants[0], operands->weight_quant = quants[1], operands->output_quant = quants[2];
+    free(quants);
+}
+
+static inline void free_test(struct test *test) {
+    for (size_t i = 0; i < MAX_BUFFERS; i++) {
+        free(test->inputs[i]);
+        free(test->constants[i]);
+        free_sample(test->expected[i]);
+    }
+    free((void *)test->operands.weights);
+    free((void *)test->operands.bias);
+    free((void *)test->operands.weight_scales);
+}
+
+#if KW_HAS_OPENCL
+struct test_buffers {
+    cl_mem inputs[MAX_BUFFERS], outputs[MAX_BUFFERS], scratch;
+};
+
+static inline struct test_buffers upload_test(const struct test *test, size_t scratch_bytes) {
+    const kw_kernel *kernel = test->kernel;
+    void *poison = allocate(scratch_bytes);
+    struct test_buffers buffers = {.scratch = upload(poison, scratch_bytes)};
+    free(poison);
+    for (size_t i = 0; i < kernel->input_count; i++)
+        buffers.inputs[i] = upload(test->inputs[i], kernel->inputs[i].bytes);
+    for (size_t i = 0; i < kernel->output_count; i++)
+        buffers.outputs[i] = upload(test->outputs[i], kernel->outputs[i].bytes);
+    return buffers;
+}
+
+static inline void release_test_buffers(const struct test_buffers *buffers) {
+    for (size_t i = 0; i < MAX_BUFFERS; i++) {
+        if (buffers->inputs[i]) clReleaseMemObject(buffers->inputs[i]);
+        if (buffers->outputs[i]) clReleaseMemObject(buffers->outputs[i]);
+    }
+    if (buffers->scratch) clReleaseMemObject(buffers->scratch);
+}
+#endif
+
+#endif
