@@ -100,8 +100,8 @@ class BufferImage(NamedTuple):
         return {"f32": 0x10DE, "f16": 0x10DD, "i16": 0x10D8, "u32": 0x10DC}[self.dtype]
 
     @property
-    def nbytes(self) -> int:
-        return self.width * self.height * 4 * DTYPES[self.dtype].itemsize
+    def row_bytes(self) -> int:
+        return self.width * 4 * DTYPES[self.dtype].itemsize
 
 
 class Launch(NamedTuple):

@@ -66,7 +66,7 @@ class _ImageDescription(ctypes.Structure):
 
 def _image_over(memory: Any, image: BufferImage) -> Any:
     status, pixel = ctypes.c_int(), (ctypes.c_uint32 * 2)(cl.channel_order.RGBA, image.channel_type)
-    sizes = image.width, image.height, 0, 0, image.nbytes // image.height
+    sizes = image.width, image.height, 0, 0, image.row_bytes
     description = _ImageDescription(cl.mem_object_type.IMAGE2D, sizes, (0, 0), memory.int_ptr)
     context, flags = ctypes.c_void_p(memory.context.int_ptr), ctypes.c_uint64(cl.mem_flags.READ_ONLY)
     made = _driver().clCreateImage(context, flags, pixel, ctypes.byref(description), None, ctypes.byref(status))

@@ -25,6 +25,7 @@ from kernelwright.gen.render import render
 from kernelwright.gen.target import HALF_ARITHMETIC, IMAGES, KHR_DOT, MOBILE_FAMILIES, PROFILES
 from kernelwright.tuner.check import Bench, Case
 from tests.support.draws import command_line, draw, run_draws
+from tests.support.exported import require_opencl_for_c, succeed
 from tests.support.open_sizes import open_fault
 
 TARGETS = [PROFILES[family] for family in MOBILE_FAMILIES]
@@ -60,6 +61,19 @@ def driver_process():
 
 def _check_driver():
     assert {HALF_ARITHMETIC, IMAGES, KHR_DOT} <= set(open_device("opencl").device.extensions.split())
+
+
+def posing(folder):
+    """Gives a function for the environment in which a C program takes its OpenCL device for a GPU of that name."""
+    require_opencl_for_c()
+    source, library = Path(__file__).with_name("posing_gpu.c"), folder / "libposing.so"
+    succeed("gcc", "-shared", "-fPIC", source, "-o", library, "-Wl,--no-as-needed", "-lOpenCL")
+
+    def environment(name, version="OpenCL 3.0", LD_PRELOAD="", **more):
+        libraries = {"LD_PRELOAD": f"{LD_PRELOAD} {library}", "KERNELWRIGHT_OPENCL_LIBRARY": str(library)}
+        return libraries | more | {"GPU_NAME": name, "GPU_VERSION": version}
+
+    return environment
 
 
 def with_stand_ins(kernel):

@@ -16,12 +16,12 @@ from kernelwright.backends.processor import Processor, identify
 from kernelwright.backends.remote.connection import Argument, Connection, Handle, Request
 from kernelwright.backends.remote.device import RemoteArray, RemoteDevice, RemoteProgram
 from kernelwright.errors import BuildError, DeviceError
-from kernelwright.gen.kernel import ALIGNMENT, Kernel, Launch
+from kernelwright.gen.kernel import ALIGNMENT, BufferImage, Kernel, Launch
 
 # A driver's compiler takes much memory, and each builder is a login: sshd refuses more than ten at once.
 _MOST_BUILDERS, _BYTES_FOR_A_BUILDER = 8, 2**30
 # The runner's `enum argument`.
-_VALUE, _BUFFER, _PART_OF_BUFFER = range(3)
+_VALUE, _BUFFER, _PART_OF_BUFFER, _IMAGE = range(4)
 # The queries whose answers are text.
 _TEXTS = {"name", "vendor", "version", "profile", "extensions", "driver_version", "opencl_c_version"}
 
@@ -81,7 +81,7 @@ class RemoteOpenCLDevice(RemoteDevice):
         self.alignment = max(ALIGNMENT, device.mem_base_addr_align // 8)
 
     def _open(self, connection: Connection) -> None:
-        connection.tell(Request.OPEN_OPENCL, *self.device.numbers)
+        connection.tell(Request.OPEN_OPENCL, *self.device.numbers, self.target.rates.flush_period)
 
     @property
     def toolchain(self) -> str:
@@ -127,22 +127,27 @@ class RemoteOpenCLProgram(RemoteProgram):
         self, arrays: Mapping[str, RemoteArray], extents: bytes, grids: Sequence[int], setup: bool = False
     ) -> list[Argument]:
         launches = self.kernel.setup if setup else self.kernel.launches
+        images = {} if setup else {image.buffer: image for image in self.kernel.images}
         words: list[Argument] = [self._built, len(launches)]
         for launch in launches:
             grid, grids = list(grids[: len(launch.grid)]), grids[len(launch.grid) :]
             runs, local = 1, list(launch.local or [0] * len(grid))
             if launch.is_repeated:
                 runs, grid[-1], local = grid[-1], 1, [*local, 1]
-            arguments = list(_arguments(launch, arrays, extents))
+            arguments = list(_arguments(launch, arrays, images, extents))
             words += [launch.function, len(arguments), *(word for argument in arguments for word in argument)]
             words += [runs, len(grid), *(length for axis in zip(grid, local, strict=True) for length in axis)]
         return words
 
 
-def _arguments(launch: Launch, arrays: Mapping[str, RemoteArray], extents: bytes) -> Iterator[tuple[Argument, ...]]:
+def _arguments(
+    launch: Launch, arrays: Mapping[str, RemoteArray], images: Mapping[str, BufferImage], extents: bytes
+) -> Iterator[tuple[Argument, ...]]:
     for name in launch.args:
         array = arrays[name]
-        if array.offset and name not in launch.offsets:  # as for a user's own kernel between the tuner's guards
+        if image := images.get(name):
+            yield _IMAGE, array.memory, image.channel_type, image.width, image.height, image.row_bytes
+        elif array.offset and name not in launch.offsets:  # as for a user's own kernel between the tuner's guards
             yield _PART_OF_BUFFER, *array.place, array.nbytes
         else:
             yield _BUFFER, array.memory

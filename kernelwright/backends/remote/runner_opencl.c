@@ -9,6 +9,9 @@
 enum {
     OUT_OF_HOST_MEMORY = -6,
     MEM_READ_WRITE = 1,
+    MEM_READ_ONLY = 4,
+    RGBA = 0x10B5,
+    MEM_OBJECT_IMAGE2D = 0x10F1,
     PROGRAM_BINARY_SIZES = 0x1165,
     PROGRAM_BINARIES = 0x1166,
     PROGRAM_BUILD_LOG = 0x1183,
@@ -25,6 +28,7 @@ static cl_platform_id platforms[MOST_LISTED];
 static cl_device_id device;
 static cl_context context;
 static cl_command_queue queue;
+static uint64_t flush_period; /* launches between flushes; 0 for none */
 
 static void check(cl_int error, const char *doing) {
     if (error) fail("OpenCL failed while %s: error %d", doing, (int)error);
@@ -165,7 +169,7 @@ static void opencl_read(void *memory, size_t offset, size_t bytes, void *to) {
 /* ---- Sequences ---- */
 
 /* As in opencl.py. */
-enum argument { VALUE, BUFFER, PART_OF_BUFFER };
+enum argument { VALUE, BUFFER, PART_OF_BUFFER, IMAGE };
 
 struct launch {
     cl_kernel kernel;
@@ -178,6 +182,21 @@ struct launches {
     struct launch *each;
 };
 
+static cl_mem next_image_over(cl_mem buffer) {
+    const cl_uint format[] = {RGBA, next_word()};
+    struct {
+        cl_uint type;
+        size_t width, height, depth, array_size, row_pitch, slice_pitch;
+        cl_uint levels, samples;
+        cl_mem buffer;
+    } description = {.type = MEM_OBJECT_IMAGE2D, .buffer = buffer}; /* a cl_image_desc */
+    description.width = next_word(), description.height = next_word(), description.row_pitch = next_word();
+    cl_int error;
+    const cl_mem image = cl.CreateImage(context, MEM_READ_ONLY, format, &description, NULL, &error);
+    check(error, "creating an image");
+    return image;
+}
+
 static void set_argument(uint64_t id, cl_kernel kernel, cl_uint index) {
     const enum argument kind = next_word();
     if (kind == VALUE) {
@@ -187,6 +206,7 @@ static void set_argument(uint64_t id, cl_kernel kernel, cl_uint index) {
         return;
     }
     cl_mem memory = next_object();
+    if (kind == IMAGE) memory = own(id, next_image_over(memory), opencl_free);
     if (kind == PART_OF_BUFFER) {
         const size_t start = next_word(), region[] = {start, next_word()};
         cl_int error;
@@ -219,13 +239,16 @@ static void *opencl_record(uint64_t id, size_t step_count) {
 }
 
 static void opencl_launch(void *steps, size_t first, size_t count) {
+    uint64_t launched = 0;
     for (const struct launches *step = (struct launches *)steps + first; count--; step++)
         for (const struct launch *launch = step->each; launch < step->each + step->count; launch++) {
             const size_t *local = launch->local[0] ? launch->local : NULL;
-            for (size_t start[3] = {0}, *run = &start[launch->axes - 1]; *run < launch->runs; ++*run)
+            for (size_t start[3] = {0}, *run = &start[launch->axes - 1]; *run < launch->runs; ++*run) {
                 check(cl.EnqueueNDRangeKernel(queue, launch->kernel, launch->axes, *run ? start : NULL, launch->grid,
                                               local, 0, NULL, NULL),
                       "launching a kernel");
+                if (flush_period && ++launched % flush_period == 0) check(cl.Flush(queue), "flushing the queue");
+            }
         }
 }
 
@@ -235,6 +258,7 @@ void open_opencl(void) {
     static const struct backend opencl = {opencl_allocate, opencl_free,   opencl_write, opencl_read,
                                           opencl_record,   opencl_launch, opencl_finish};
     const uint64_t platform = next_word(), index = next_word();
+    flush_period = next_word();
     cl_device_id devices[MOST_LISTED];
     if (platform >= find_platforms() || index >= find_devices(platforms[platform], devices))
         fail("the OpenCL device is no longer there");

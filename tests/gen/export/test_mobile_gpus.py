@@ -2,7 +2,6 @@
 
 import dataclasses
 import re
-from pathlib import Path
 
 import pytest
 
@@ -14,8 +13,8 @@ from kernelwright.gen.kernel import Variant
 from kernelwright.gen.target import PROFILES
 from kernelwright.model.export import model_project
 from kernelwright.model.workload import read_model
-from tests.support.exported import export, make, require_opencl_for_c, results, succeed, untuned
-from tests.support.mobile import driver_environment
+from tests.support.exported import export, make, results, untuned
+from tests.support.mobile import driver_environment, posing
 from tests.support.models import Builder, saved
 
 LAYER = {"input": (1, 16, 4, 5), "out_channels": 16, "kernel": 1, "layout": "NHWC"}
@@ -24,17 +23,7 @@ TILE = {"rows": 1, "width": 4, "vectors": 1, "local_rows": 32}
 
 @pytest.fixture(scope="module")
 def posing_as(tmp_path_factory, opencl):
-    """Gives the environment in which a program finds that GPU."""
-    require_opencl_for_c()
-    library = tmp_path_factory.mktemp("posing") / "libposing.so"
-    source = Path(__file__).with_name("posing_gpu.c")
-    succeed("gcc", "-shared", "-fPIC", source, "-o", library, "-Wl,--no-as-needed", "-lOpenCL")
-
-    def environment(name, version="OpenCL 3.0", LD_PRELOAD="", **more):
-        libraries = {"LD_PRELOAD": f"{LD_PRELOAD} {library}", "KERNELWRIGHT_OPENCL_LIBRARY": str(library)}
-        return libraries | more | {"GPU_NAME": name, "GPU_VERSION": version}
-
-    return environment
+    return posing(tmp_path_factory.mktemp("posing"))
 
 
 def tuned(name, profile, choose):
@@ -87,8 +76,8 @@ def test_only_a_mobile_gpu_gets_flushes_within_a_long_network(posing_as, tmp_pat
         y = net("MaxPool", y, kernel_shape=[3, 3], pads=[1] * 4)
     network = read_model(saved(net.model(y), tmp_path)).network("NCHW")
     write_project(folder := tmp_path / "out", model_project(network, [fallback("opencl")], "kw", FLAGS)[1])
-    assert "flush" in self_test(folder, **posing_as("Mali-G78")).split()
-    assert "flush" not in self_test(folder, **posing_as("Radeon")).split()
+    assert "flush" in self_test(folder, **posing_as("Mali-G78", PRINT_FLUSHES="1")).split()
+    assert "flush" not in self_test(folder, **posing_as("Radeon", PRINT_FLUSHES="1")).split()
 
 
 def test_an_export_demands_only_the_features_that_its_kernels_use():

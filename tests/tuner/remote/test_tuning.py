@@ -17,6 +17,7 @@ from kernelwright.tuner.ceilings import measure_ceilings
 from tests.support import exported
 from tests.support.adb_server import adb_server
 from tests.support.cli import run, succeed
+from tests.support.mobile import driver_environment, posing
 from tests.support.standalone import require
 from tests.tuner.toy import Toy, history
 
@@ -69,6 +70,16 @@ def test_the_table_is_the_one_that_the_board_itself_reads(board, tables, device)
     runtime = kw.Runtime(device, tables=tables)
     assert (result.hardware, result.trials, result.failures) == (runtime._device.hardware, 2, {})
     assert runtime._lookup.choose(problem) == (result.variant, "tuned")
+
+
+def test_a_mobile_gpu_is_recognised_and_runs_its_own_variants(board, tables, tmp_path):
+    gpu = posing(tmp_path)("QUALCOMM Adreno(TM)", "OpenCL 3.0 Adreno(TM) 730", **driver_environment())
+    prefix = shlex.join(["env", *(f"{name}={value}" for name, value in gpu.items())])
+    problem = kw.Conv(input=(1, 16, 8, 8), out_channels=32, kernel=1, dtype="u8", layout="NHWC")
+    (result,) = kw.tune([problem], "opencl", tables=tables, trials=1, remote=board.address, remote_prefix=prefix)
+    assert (result.hardware.name, result.hardware.target.profile) == ("QUALCOMM Adreno(TM) 730", "adreno")
+    assert result.variant.params.items() >= {"arithmetic": "khr_dot", "image_weights": True}.items()
+    assert not result.failures
 
 
 def test_a_prefix_chooses_the_cores(board):
