@@ -31,7 +31,7 @@ class Example(NamedTuple):
         }
         options: dict[str, Any] = {"dynamic_axes": axes, "opset_version": 17}
         if dynamo:
-            shapes = tuple(dict.fromkeys(own, torch.export.Dim.DYNAMIC) for own in axes.values())
+            shapes = tuple(dict.fromkeys(own, torch.export.Dim.AUTO) for own in axes.values())
             options = {"dynamic_shapes": (shapes,), "verbose": False, "external_data": False}
         logging.getLogger("torch.onnx").setLevel(logging.ERROR)
         with warnings.catch_warnings(action="ignore"), torch.no_grad():

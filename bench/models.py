@@ -142,9 +142,13 @@ def back_to_back(run: Run, repeats: int) -> float:
     return (time.perf_counter() - start) / repeats
 
 
+def saved_inputs(model: Path) -> dict[str, Array]:
+    return dict(np.load(path)) if (path := model.with_suffix(".npz")).exists() else {}
+
+
 def measure(path: Path, runtimes: Mapping[str, kw.Runtime], dtype: str, options: Any) -> Row:
     models, load_seconds = {}, {}
-    inputs = dict(np.load(path.with_suffix(".npz"))) if path.with_suffix(".npz").exists() else {}
+    inputs = saved_inputs(path)
     shapes = {name: array.shape for name, array in inputs.items()}
     for who, runtime in runtimes.items():
         start = time.perf_counter()

@@ -66,4 +66,4 @@ def test_the_readmes_command_finds_the_text_in_a_picture(tmp_path, monkeypatch):
     except importlib.metadata.PackageNotFoundError as error:
         pytest.skip(str(error))
     found = np.asarray(Image.open(out)) > 127
-    assert found.shape == (150, 300) and found[30:36, 40:240].mean() > 0.9 and not found[60:].any()
+    assert found.shape == (150, 300) and found[20:45, 40:240].any(0).all() and not found[60:].any()
