@@ -12,13 +12,16 @@ import kernelwright as kw
 from kernelwright.model.workload import read_model
 from tests.support.checkout import ROOT
 from tests.support.cli import succeed
-from tests.support.models import assert_agree, expected, reference_outputs
+from tests.support.models import assert_agree, expected, onnx, reference_outputs
 
 for package in ("torch", "transformers", "diffusers", "monai", "onnxscript", "huggingface_hub"):
     pytest.importorskip(package)
 
 from bench import real_models  # noqa: E402
 from bench.library_models import EXAMPLES  # noqa: E402
+from kernelwright.model.comparison import relative_error  # noqa: E402
+from kernelwright.model.onnx_file import with_outputs  # noqa: E402
+from kernelwright.model.onnx_runtime import Session  # noqa: E402
 
 WITH_ATTENTION = {"segformer", "depth_anything", "vae_decoder", "diffusion_unet", "ppocr_recognizer"}
 
@@ -67,3 +70,31 @@ def test_the_readmes_command_finds_the_text_in_a_picture(tmp_path, monkeypatch):
         pytest.skip(str(error))
     found = np.asarray(Image.open(out)) > 127
     assert found.shape == (150, 300) and found[20:45, 40:240].any(0).all() and not found[60:].any()
+
+
+def test_kokoro_agrees_on_both_sides_of_its_phases(pytestconfig):
+    """It reads the phases of all but silent frequencies, which rounding decides: ONNX Runtime's own waveform changes
+    with its optimizations. So both engines get the same phases here, and give the source signal that those come from.
+    Its kernels take minutes to build, so without --long it runs on their references."""
+    from huggingface_hub import hf_hub_download
+
+    try:
+        model = onnx.load(hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"))
+    except OSError as error:
+        pytest.skip(f"Kokoro cannot be downloaded: {error}")
+    inputs = {"input_ids": np.array([[0, 50, 157, 0]]), "style": np.zeros((1, 256), "f"), "speed": np.full(1, 2, "f")}
+    source = next(node.input[0] for node in model.graph.node if node.op_type == "STFT")
+    reader = next(node for node in model.graph.node if "noise_convs.0" in node.name)
+    spectrum = reader.input[0]
+    inputs["spectrum"] = Session(with_outputs(model, [spectrum]))(inputs)[spectrum]
+    for node in model.graph.node:
+        node.input[:] = ["spectrum" if name == spectrum else name for name in node.input]
+    model.graph.input.append(onnx.helper.make_tensor_value_info("spectrum", onnx.TensorProto.FLOAT, [1, 22, None]))
+    model = with_outputs(model, ["waveform", source])
+    if pytestconfig.getoption("long") > 1:
+        results = kw.Runtime().load_model(model, fallback="onnxruntime")(inputs)
+    else:
+        results = reference_outputs(read_model(model).network("NHWC"), inputs)
+    wanted = Session(model)(inputs)
+    assert relative_error(results["waveform"], wanted["waveform"]) < 1e-3
+    assert relative_error(results[source], wanted[source]) < 2e-2  # sines of phases in the thousands

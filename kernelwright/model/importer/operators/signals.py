@@ -13,13 +13,17 @@ from kernelwright.model.importer.expansion import Expander, Expansion
 from kernelwright.ops.dtypes import Array
 
 MAX_LENGTH = 4096
+_TURN = 2**-30
 
 
 def _waves(length: int, samples: int, frequencies: int, sign: int) -> Array:
     """exp(±2πi · sample · frequency / length), with a row for each sample."""
     if not 1 <= length <= MAX_LENGTH:
         raise InputError(f"a transform must have from 1 to {MAX_LENGTH} points, not {length}")
-    roots = np.exp(sign * 2j * np.pi * np.arange(length) / length).astype(np.complex64)
+    # The lowest and the highest frequency of a real signal are real. Where one is negative, PyTorch gives it the phase
+    # +π, but the atan2 that its exporter spells out gives -π if the imaginary part is exactly 0. Turning all waves by
+    # far less than a rounding error makes that part positive.
+    roots = np.exp(sign * 1j * (2 * np.pi * np.arange(length) / length + _TURN)).astype(np.complex64)
     return roots[np.outer(np.arange(samples), np.arange(frequencies)) % length]
 
 
