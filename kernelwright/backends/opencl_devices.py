@@ -7,7 +7,14 @@ from typing import Any
 
 from kernelwright.backends.cpu import host
 from kernelwright.errors import DeviceError, InputError
-from kernelwright.gen.target import HALF_ARITHMETIC, MOBILE_EXTENSIONS, MOBILE_FAMILIES, Target, usable_work_group
+from kernelwright.gen.target import (
+    HALF_ARITHMETIC,
+    KHR_DOT,
+    MOBILE_EXTENSIONS,
+    MOBILE_FAMILIES,
+    Target,
+    usable_work_group,
+)
 from kernelwright.tuned.table import Hardware
 
 try:
@@ -148,6 +155,8 @@ def describe(device: Any, processor: Hardware | None = None) -> Hardware:
         return _named_for(processor or host(), target)
     if family := next((word for word in MOBILE_FAMILIES if word in name.lower()), None):
         features |= {family} | set(MOBILE_EXTENSIONS) & set(extensions)
+        if device.version.startswith(("OpenCL 1.", "OpenCL 2.")):
+            features.discard(KHR_DOT)  # its kernels are built as OpenCL C 3.0
         target = Target("opencl", family, frozenset(features), *limits)
         return Hardware(_with_model(name, device.version), target).formerly(name, profile)
     return Hardware(name, target)

@@ -153,7 +153,8 @@ def test_a_mobile_gpu_has_its_models_name_and_keeps_its_old_table(given, version
     memory = cl.device_local_mem_type.GLOBAL if profile == "mali" else cl.device_local_mem_type.LOCAL
     hardware = devices.describe(gpu(given, "A", "cl_khr_icd cl_khr_integer_dot_product", memory, version=version))
     assert (hardware.name, hardware.target.profile) == (name, profile)
-    assert hardware.target.features - {"local_memory"} == {"gpu", profile, "cl_khr_integer_dot_product"}
+    dots = {"cl_khr_integer_dot_product"} if version.startswith("OpenCL 3") else set()
+    assert hardware.target.features - {"local_memory"} == {"gpu", profile, *dots}
     problem = kw.Conv(input=(1, 16, 8, 8), out_channels=16, kernel=3)
     variant = VariantSpace(problem, PROFILES[former_profile]).guesses()[-1]
     entry = Entry(problem.to_dict(), "layer", variant, 1, 1e-3, 0, None, "")

@@ -23,7 +23,10 @@
 #define DOT_WEIGHT_ZERO (${Expr("quant[WEIGHT_ZERO]") + weight_shift})
 
 // A word holds the bytes of four channels.
-static inline int dot_add(uint inputs, uint weights, int sum) { return ${dot.by_input[dot_dtype]}; }
+static inline int dot_add(uint inputs, uint weights, int sum)
+{
+    return ${dot.by_input[dot_dtype]};
+}
 
 static inline ${vector.type} dot_add_columns(uint inputs, ${words.type} weights, ${vector.type} sums)
 {
