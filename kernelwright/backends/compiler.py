@@ -83,12 +83,6 @@ def compiler_machine() -> str:
     return _run_compiler(["-dumpmachine"])[1].partition("-")[0]
 
 
-def compilers_library(name: str) -> bytes | None:
-    """The content of a library that comes with the compiler, for the machine that it builds for."""
-    path = Path(_run_compiler([f"-print-file-name={name}"])[1].strip())
-    return path.read_bytes() if path.is_absolute() and path.is_file() else None
-
-
 def _run_compiler(arguments: Sequence[str], folder: Path | None = None) -> tuple[int, str, str]:
     """Its exit status, its output and its complaints."""
     import subprocess

@@ -27,10 +27,10 @@ OPENMP = ("-fopenmp",)
 _OMP_PAUSE_SOFT = 1
 
 
-def runtime_source() -> str:
-    """sequence.h, threads.c and sequence.c as one source. An exported library has the same three files."""
+def runtime_source(*more: Path) -> str:
+    """sequence.h, threads.c, sequence.c and any more as one source. An exported library has the same files."""
     files = (Path(__file__).with_name(name) for name in ("sequence.h", "threads.c", "sequence.c"))
-    return "".join(file.read_text(encoding="utf-8") for file in files).replace('#include "sequence.h"', "")
+    return "".join(file.read_text(encoding="utf-8") for file in (*files, *more)).replace('#include "sequence.h"', "")
 
 
 def precompile_runtime(cache: Cache, machine: str) -> None:

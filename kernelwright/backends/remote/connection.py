@@ -29,9 +29,10 @@ _REPLY = re.compile(rf"{_MARK} (\w+) (\d+) ?(.*)\n".encode())
 _START_SECONDS = 60
 
 _HERE = Path(__file__).parent
+EXPORTED_SOURCES = _HERE.parents[1] / "templates/export/src"
 _SOURCES = (
     _HERE.parent / "sequence.h",
-    _HERE.parents[1] / "templates/export/src/opencl_loader.h",
+    EXPORTED_SOURCES / "opencl_loader.h",
     *(_HERE / name for name in ("runner.h", "runner.c", "runner_cpu.c", "runner_opencl.c")),
 )
 

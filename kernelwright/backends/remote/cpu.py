@@ -1,8 +1,7 @@
 """A board's CPU. Its kernels are cross-compiled here, and sent there as shared libraries."""
 
 import dataclasses
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from kernelwright.backends import compiler
@@ -11,12 +10,14 @@ from kernelwright.backends.cores import available_cores
 from kernelwright.backends.cpu import MAX_THREADS
 from kernelwright.backends.device import Program
 from kernelwright.backends.processor import Processor, identify
-from kernelwright.backends.remote.connection import Argument, Connection, Handle, Request
+from kernelwright.backends.remote.connection import EXPORTED_SOURCES, Argument, Connection, Handle, Request
 from kernelwright.backends.remote.device import RemoteArray, RemoteDevice, RemoteProgram
 from kernelwright.backends.threads import OPENMP, runtime_source
 from kernelwright.errors import BuildError, DeviceError
 from kernelwright.gen.kernel import ALIGNMENT, Kernel
 from kernelwright.ops import fields
+
+_POOL = ("-D_GNU_SOURCE", "-DKW_THREAD_POOL", "-pthread")
 
 
 def _load(connection: Connection, library: bytes) -> Handle:
@@ -26,11 +27,6 @@ def _load(connection: Connection, library: bytes) -> Handle:
     except BuildError as error:
         raise BuildError(f"the board cannot load a compiled kernel: {error}") from None
     return handle
-
-
-def _load_all(connection: Connection, libraries: Sequence[bytes]) -> list[Handle]:
-    """Each stays loaded while the later ones, which need it, are loaded."""
-    return [_load(connection, library) for library in libraries]
 
 
 class RemoteCpuDevice(RemoteDevice):
@@ -49,39 +45,24 @@ class RemoteCpuDevice(RemoteDevice):
         self.max_allocation, self.float_lanes = self.memory, self.target.vector_bytes // 4
         self.builders, self._compiler = available_cores(), compiler.compiler_version()
 
-    def _working_runtime(self, connection: Connection) -> list[bytes]:
-        """The libraries that the runner must load to have the runtime of threads.c, which is the last of them."""
-        for libraries in self._runtimes_with_openmp() if self.threads != 1 else ():
-            with suppress(BuildError):
-                _load_all(connection, libraries)
-                return libraries
-        if self.threads != 1:
-            warnings.warn(
-                f"neither {self.board} nor the compiler in CC has an OpenMP library that loads there, "
-                "so the kernels are tuned for one thread",
-                stacklevel=1,
-            )
-            self.threads = 1
+    def _working_runtime(self, connection: Connection) -> bytes:
+        """The library of sequence.c and threads.c. As in an export, a pool's threads stand in for a missing OpenMP."""
+        with suppress(BuildError):
+            _load(connection, runtime := self._library(runtime_source(), OPENMP, Cache()))
+            return runtime
+        source = runtime_source(EXPORTED_SOURCES / "thread_pool.c")
         try:
-            _load(connection, serial := self._library(runtime_source(), (), Cache()))
+            _load(connection, runtime := self._library(source, _POOL, Cache()))
         except BuildError as error:
             raise DeviceError(f"{self.board} cannot run what the compiler in CC builds: {error}") from None
-        return [serial]
-
-    def _runtimes_with_openmp(self) -> Iterator[list[bytes]]:
-        """With the board's own OpenMP library, with a copy of GCC's, and with LLVM's linked in as on Android."""
-        with suppress(BuildError):
-            yield [runtime := self._library(runtime_source(), OPENMP, Cache())]
-            if gomp := compiler.compilers_library("libgomp.so.1"):
-                yield [gomp, runtime]
-            yield [self._library(runtime_source(), (*OPENMP, "-static-openmp"), Cache())]
+        return runtime
 
     def _library(self, source: str, flags: Sequence[str], cache: Cache) -> bytes:
         return compiler.precompile(source, flags, cache, self._runner.machine)
 
     def _open(self, connection: Connection) -> None:
-        self._loaded = _load_all(connection, self._runtime)
-        connection.tell(Request.OPEN_CPU, self._loaded[-1], self.threads)
+        self._loaded = _load(connection, self._runtime)
+        connection.tell(Request.OPEN_CPU, self._loaded, self.threads)
 
     @property
     def toolchain(self) -> str:

@@ -52,10 +52,29 @@ def test_an_aarch64_board_is_tuned_and_the_export_from_its_table_passes(board, e
     assert table.hardware.name in (tmp_path / "report.html").read_text()
 
 
-def test_without_any_openmp_library_one_thread_is_tuned(board, emulator, monkeypatch):
-    monkeypatch.setattr("kernelwright.backends.compiler.compilers_library", lambda name: None)
-    with pytest.warns(UserWarning, match="tuned for one thread"):
-        assert open_device("cpu", threads=2, board=board_at(board.address, emulator)).target.cores == 1
+def test_a_board_without_openmp_still_runs_on_all_its_threads(board, emulator, tables):
+    """The kernel's two tasks wait for each other, so it hangs on one thread."""
+
+    class Meeting(kw.CustomProblem):
+        op, language, parameters = "meeting", "c", {"unused": (1,)}
+        template = """${signature} {
+            static int arrived;
+            const int goal = (__atomic_fetch_add(&arrived, 1, __ATOMIC_SEQ_CST) | 1) + 1;
+            while (__atomic_load_n(&arrived, __ATOMIC_SEQ_CST) < goal) {}
+            y[task] = x[task];
+        }"""
+
+        def arguments(self):
+            return [kw.Argument("x", 2), kw.Argument("y", 2, role="output")]
+
+        def launch(self, p):
+            return 2
+
+        def expected(self, x):
+            return x
+
+    (result,) = kw.tune([Meeting()], threads=2, tables=tables, remote=board.address, remote_prefix=emulator)
+    assert result.variant and not result.failures
 
 
 def test_a_board_without_opencl_says_so(board, emulator):
