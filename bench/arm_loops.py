@@ -63,7 +63,7 @@ class Loop(NamedTuple):
     @property
     def spills(self) -> int:
         """The instructions that move a vector to or from the stack."""
-        return sum(bool(re.search(r"\s\{?\s*[qdsv]\d+.*\[(sp|x29)\b", line)) for line in self.instructions)
+        return sum(bool(re.search(r"\s\{?\s*[qdsv]\d+.*\[sp\b", line)) for line in self.instructions)
 
     def rate(self, mca: str, core: str) -> float:
         command = [mca, "-mtriple=aarch64", f"-mcpu={core}", f"-iterations={ITERATIONS}"]

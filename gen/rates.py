@@ -76,6 +76,10 @@ CPU_128 = Rates(
 )
 CPU_256 = replace(CPU_128, lanes=16)
 CPU_512 = replace(CPU_128, lanes=32, l2_bytes=MIB)
+# A board or a phone.
+CPU_ARM = replace(
+    CPU_128, clock=2e9, launch=5000 / 2e9, unit_bandwidth=4e9, cache_bandwidth=1.2e10, last_cache_bytes=2 * MIB
+)
 CPU_DRIVER = replace(CPU_256, launch=1e-5, unit_bandwidth=1e10)
 
 DESKTOP_GPU = Rates(
@@ -138,6 +142,8 @@ def _of_class(features: Set[str], units: int) -> Rates:
         "gpu": MOBILE_GPU,
         "avx512f": CPU_512,
         "avx2": CPU_256,
+        "neon": CPU_ARM,
+        "neon32": CPU_ARM,
     }
     return next((rates for feature, rates in by_feature.items() if feature in features), CPU_128)
 

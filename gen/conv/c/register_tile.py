@@ -45,7 +45,7 @@ def _lane_tiles(target: Target, arithmetic: Arithmetic) -> list[tuple[int, int]]
         return [(4, 4), (5, 3), (6, 2), (8, 1)]
     if arithmetic.steps == "matrix":  # it takes rows in pairs
         return [(4, 4), (6, 3), (8, 2), (8, 1)]
-    return [(5, 4), (4, 4), (6, 3), (8, 2), (12, 1), (8, 1)]
+    return [(5, 4), (4, 4), (6, 3), (8, 2), (8, 1)]
 
 
 def register_tile_space(target: Target, ways: Mapping[str, Arithmetic]) -> Space:

@@ -27,7 +27,13 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from kernelwright.gen.algorithm import Space
-from kernelwright.gen.conv.c.arithmetic import SCALAR_BYTES, chosen_arithmetic, plain_arithmetics, promising
+from kernelwright.gen.conv.c.arithmetic import (
+    SCALAR_BYTES,
+    arithmetics,
+    chosen_arithmetic,
+    plain_arithmetics,
+    promising,
+)
 from kernelwright.gen.conv.c.base import SPLITS, CConvolution, prefetch_space, switch, thickness_space
 from kernelwright.gen.conv.c.division import rated_shape
 from kernelwright.gen.conv.c.register_tile import (
@@ -56,6 +62,8 @@ TILES = (6, 12, 18, 24, 36, 48, 72, 96, 144)
 MAX_BLOCK_POINTS = 36
 # Blocks must divide the number of products by at least this, to repay their transforms.
 MIN_SAVING = 1.15
+# Where `gemm` may sum in f16, its weights take a third of the memory or less. A default must gain this much to beat it.
+GAIN_OVER_HALF = 1.25
 # The input is copied and transformed this many channels at a time, so that its patch stays small.
 CHUNK = 64
 
@@ -272,6 +280,9 @@ class Winograd(CConvolution):
             and _saving(problem, params["share"], params["block_y"], params["block_x"]) >= MIN_SAVING
             and super().legal(problem, target, params)
         )
+
+    def cost(self, problem: Convolution, target: Target, params: Params) -> float:
+        return super().cost(problem, target, params) * (GAIN_OVER_HALF if "half" in arithmetics(problem, target) else 1)
 
     def starting_points(self, problem: Convolution, target: Target) -> Iterable[Params]:
         """The blocks that save most among those of up to 16, 9 and 4 positions. Smaller ones have fewer weights."""

@@ -30,15 +30,8 @@ enum { LANE_CHANNELS = ${schedule.arithmetic.lane_channels} }; /* input channels
     enum { INPUT_ZERO_POINT = 0, WEIGHT_ZERO_POINT = 0 };
 % endif
 
-% if target.is_arm:
-    ## Here GCC takes a memcpy for a move of a 128-bit integer, and then keeps the sums on the stack.
-    typedef vec __attribute__((aligned(4), may_alias)) unaligned_vec;
-    INLINE vec load_vec(const scalar *from) { return *(const unaligned_vec *)from; }
-    INLINE void store_vec(scalar *to, vec v) { *(unaligned_vec *)to = v; }
-% else:
-    INLINE vec load_vec(const scalar *from) { return (vec)load(from); }
-    INLINE void store_vec(scalar *to, vec v) { store(to, (vfloat)v); }
-% endif
+INLINE vec load_vec(const scalar *from) { return (vec)load(from); }
+INLINE void store_vec(scalar *to, vec v) { store(to, (vfloat)v); }
 INLINE vec broadcast(scalar value) { return value - (vec){0}; }
 
 <%include file="arithmetic/${schedule.arithmetic.name}.mako"/>

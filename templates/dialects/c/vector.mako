@@ -23,9 +23,16 @@ typedef uint32_t vuint __attribute__((vector_size(${4 * lanes})));
 
 INLINE vfloat splat(float value) { return value - (vfloat){0}; }
 INLINE vint splat_int(int32_t value) { return value + (vint){0}; }
-INLINE vfloat load(const void *from) { vfloat v; memcpy(&v, from, sizeof v); return v; }
+% if target.is_arm:
+    ## Here GCC takes a memcpy for a move of a wide integer, and then keeps the vector on the stack.
+    typedef vfloat __attribute__((aligned(1), may_alias)) unaligned_vfloat;
+    INLINE vfloat load(const void *from) { return *(const unaligned_vfloat *)from; }
+    INLINE void store(void *to, vfloat v) { *(unaligned_vfloat *)to = v; }
+% else:
+    INLINE vfloat load(const void *from) { vfloat v; memcpy(&v, from, sizeof v); return v; }
+    INLINE void store(void *to, vfloat v) { memcpy(to, &v, sizeof v); }
+% endif
 INLINE vint load_int(const void *from) { return (vint)load(from); }
-INLINE void store(void *to, vfloat v) { memcpy(to, &v, sizeof v); }
 INLINE vint pick_int(vint mask, vint yes, vint no) { return (mask & yes) | (~mask & no); }
 INLINE vfloat pick(vint mask, vfloat yes, vfloat no) { return (vfloat)pick_int(mask, (vint)yes, (vint)no); }
 </%def>

@@ -44,9 +44,14 @@ INLINE vec multiply_add(vec sum, vec inputs, vec weights) {
 /* An even lane multiplies a vector's low half, and an odd lane its high half. So the vector's pairs are split: their
  * first values go into the low half. */
 INLINE vec load_split(const scalar *from) {
-    typedef int16_t shorts __attribute__((vector_size(16)));
-    const shorts pairs = (shorts)load_vec(from);
-    return (vec)SHUFFLE(shorts, pairs, pairs, 0, 2, 4, 6, 1, 3, 5, 7);
+    vec v = load_vec(from);
+    % if target.has("neon32"):
+        __asm__("vuzp.16 %e0, %f0" : "+w"(v));
+    % else:
+        const vec bytes = {0x05040100, 0x0d0c0908, 0x07060302, 0x0f0e0b0a};
+        __asm__("tbl %0.16b, {%0.16b}, %1.16b" : "+w"(v) : "w"(bytes));
+    % endif
+    return v;
 }
 INLINE void arrange_weights(scalar *row, int columns) {
     for (int j = 0; j < columns; j += LANES) store_vec(row + j, load_split(row + j));
