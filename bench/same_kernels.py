@@ -37,6 +37,7 @@ from bench import rendered
 from kernelwright.backends import open_device
 from kernelwright.backends.cache import Cache
 from kernelwright.backends.compiler import FLAGS
+from kernelwright.gen.export.library import architecture_of
 from kernelwright.gen.kernel import Kernel, Launch, Variant
 from kernelwright.gen.registry import ALGORITHMS, load
 from kernelwright.gen.target import PROFILES, Target
@@ -90,7 +91,7 @@ def drawn(options: argparse.Namespace) -> Iterator[Pair]:
                 continue
             targets = [t for t in reversed(PROFILES.values()) if t.language == language]
             targets = [t for t in targets if not options.profile or t.profile in options.profile]
-            preferred = sorted(targets, key=lambda target: target.has("neon"))
+            preferred = sorted(targets, key=lambda target: target.is_arm)
             yield from map(Pair._make, covering.covering(path, preferred, seed=options.seed)[0])
             for number in range(options.draws if targets else 0):
                 rng = random.Random(f"{language} {name} {ops} {options.seed} {number}")
@@ -144,8 +145,8 @@ def object_code(kernel: Kernel, target: Target) -> Path:
     if kernel.language == "opencl":
         command = CLANG.split()
     else:
-        machine = "aarch64" if target.has("neon") else "x86_64" if target.features else platform.machine()
-        compiler = "gcc" if machine == platform.machine() else f"{machine}-linux-gnu-gcc"
+        machine = architecture_of(target) or platform.machine()
+        compiler = "gcc" if machine == platform.machine() else f"{machine}-linux-gnu{'eabihf' * (machine == 'arm')}-gcc"
         command = [compiler, *FLAGS, *kernel.flags, "-x", "c", "-S", "-w", "-fPIC"]
     path = folder("code") / digest(inspect.getsource(object_code), command, tokens(kernel.body))
     if path.exists():
@@ -196,9 +197,10 @@ def results(kernel: Kernel, pair: Pair, case: Case, emulate: bool, stand_ins: st
     """The outputs; None if the kernel cannot run here."""
     device = device_for(kernel.language)
     if not device.target.runs(pair.target):
-        if pair.target.has("neon") and covering.size_class(pair.problem) <= 1:
+        if pair.target.is_arm and covering.size_class(pair.problem) <= 1:
             standalone = import_module("tests.support.standalone")
-            tools = ["aarch64-linux-gnu-gcc"], ["-static", "-w"], ["qemu-aarch64", "-cpu", "max"]
+            compiler, options, emulator = standalone.arm_tools(pair.target)
+            tools = compiler, [*options, "-w"], emulator
             return list(standalone.standalone_outputs(kernel, case, folder("emulated"), *tools))
         if not pair.target.has("nvidia") or ("mma" in kernel.body and not emulate):
             return None

@@ -104,7 +104,7 @@ class RegisterTileSchedule(Schedule):
         super().__init__(problem, target, params, shape, across_channels)
         self.mr: int = params["cells"]
         self.row_registers: int = params["vectors"]  # that hold the sums of one row
-        self.vectors = self.row_registers * self.arithmetic.sum_vectors  # of 32-bit sums
+        self.vectors: int = self.row_registers * self.arithmetic.sum_vectors  # of 32-bit sums
         self.nr = self.vectors * self.lanes
 
     @property
