@@ -14,6 +14,7 @@ from kernelwright.model.profiles import read_profiles
 from kernelwright.ops.sizes import symbol
 from kernelwright.tuned.table import read_folder
 from kernelwright.tuner.ceilings import measure_ceilings
+from kernelwright.tuner.trial_loop import TrialLoop
 from tests.support import exported
 from tests.support.adb_server import adb_server
 from tests.support.cli import run, succeed
@@ -99,6 +100,16 @@ def test_a_mobile_gpu_is_recognised_and_runs_its_own_variants(board, tables, tmp
     assert (result.hardware.name, result.hardware.target.profile) == ("QUALCOMM Adreno(TM) 730", "adreno")
     assert result.variant.params.items() >= {"arithmetic": "khr_dot", "image_weights": True}.items()
     assert not result.failures
+
+
+def test_kernels_that_were_compiled_ahead_are_tried_in_a_later_time_slice(board, variants, tables, monkeypatch):
+    """Each slice ends after one trial."""
+    variants(50, 40, 30, 5)
+    has_time, time_batch, slices = TrialLoop._has_time, TrialLoop._time_batch, set()
+    monkeypatch.setattr(TrialLoop, "_has_time", lambda loop, s: loop not in slices and has_time(loop, s))
+    monkeypatch.setattr(TrialLoop, "_time_batch", lambda loop, batch: slices.add(loop) or time_batch(loop, batch))
+    (result,) = kw.tune([Toy()], tables=tables, budget=40, remote=board.address)
+    assert (len(slices), result.trials, result.failures, result.variant.params) == (4, 4, {}, {"how": 5})
 
 
 def test_a_prefix_chooses_the_cores(board):
