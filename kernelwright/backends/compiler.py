@@ -11,6 +11,7 @@ import os
 import re
 import shlex
 import shutil
+import sys
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -80,7 +81,16 @@ def compiler_version() -> str:
 
 def compiler_machine() -> str:
     """The architecture that the compiler builds for, such as x86_64."""
-    return _run_compiler(["-dumpmachine"])[1].partition("-")[0]
+    machine = _run_compiler(["-dumpmachine"])[1].partition("-")[0]
+    return "arm" if machine.startswith("armv") else machine
+
+
+def process_machine() -> str:
+    """The architecture of this process, by the same names. A 32-bit one may run on a 64-bit system."""
+    machine = os.uname().machine
+    if machine.startswith(("arm", "aarch64")):
+        return "aarch64" if sys.maxsize > 2**32 else "arm"
+    return machine
 
 
 def _run_compiler(arguments: Sequence[str], folder: Path | None = None) -> tuple[int, str, str]:
@@ -103,7 +113,7 @@ def _run_compiler(arguments: Sequence[str], folder: Path | None = None) -> tuple
 
 
 def _stem(source: str, flags: Sequence[str], machine: str) -> str:
-    return f"binaries/{digest(source, FLAGS, tuple(flags), machine or os.uname().machine)}"
+    return f"binaries/{digest(source, FLAGS, tuple(flags), machine or process_machine())}"
 
 
 def _name(stem: str, compiler: Sequence[str]) -> str:

@@ -4,7 +4,6 @@ import ctypes
 import dataclasses
 import math
 import os
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
@@ -18,7 +17,7 @@ from kernelwright.backends.cores import available_cores, usable_cores
 from kernelwright.backends.cpu_sequence import CpuProgram, CpuSequence, address
 from kernelwright.backends.device import Device, LaunchSequence, Program, Step
 from kernelwright.backends.ports import Ports
-from kernelwright.backends.processor import APPLE_HWCAP, Processor, identify
+from kernelwright.backends.processor import APPLE_HWCAP, HWCAP_BITS, Processor, identify
 from kernelwright.backends.threads import Threads, precompile_runtime
 from kernelwright.errors import DeviceError, InputError
 from kernelwright.gen.kernel import ALIGNMENT, Kernel
@@ -41,16 +40,14 @@ def host() -> Hardware:
 
 @cache
 def _host(cores: frozenset[int]) -> Hardware:
-    machine, hwcap = os.uname().machine, 0
-    architecture = machine
-    if machine.startswith(("arm", "aarch64")):
-        architecture = "aarch64" if sys.maxsize > 2**32 else "arm"
+    architecture, hwcap = compiler.process_machine(), 0
+    if architecture in HWCAP_BITS:
         if os.uname().sysname == "Darwin":
             hwcap = APPLE_HWCAP
         elif getauxval := getattr(ctypes.CDLL(None), "getauxval", None):
             getauxval.restype = ctypes.c_ulong
             hwcap = getauxval(_AT_HWCAP) | getauxval(_AT_HWCAP2) << 64
-    return identify(Processor(architecture, machine, cores, hwcap, read_lines))
+    return identify(Processor(architecture, os.uname().machine, cores, hwcap, read_lines))
 
 
 def read_lines(path: str) -> Iterator[str]:
@@ -97,7 +94,7 @@ class CpuDevice(Device):
         if needed not in ("", machine):
             raise InputError(
                 f"{target.profile} code needs a compiler for {needed}, but this one builds for {machine}; "
-                f"name one in CC, such as {needed}-linux-gnu-gcc"
+                f"name one in CC, such as {needed}-linux-gnu{'eabihf' * (needed == 'arm')}-gcc"
             )
         for kernel in kernels:
             compiler.precompile(kernel.body, kernel.flags, cache, machine)

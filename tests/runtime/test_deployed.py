@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 import kernelwright as kw
+from kernelwright.backends.compiler import compiler_machine, library_name
 from kernelwright.gen.space import VariantSpace
 from kernelwright.tuned.table import Entry, store
 from tests.support.cli import run, succeed
@@ -29,6 +30,7 @@ started = []
 sys.addaudithook(lambda event, arguments: event == "subprocess.Popen" and started.append(arguments[0]))
 import numpy as np
 import kernelwright as kw
+from kernelwright.backends.compiler import compiler_machine, library_name
 device = sys.argv[1]
 problem = kw.ConvTranspose(**{FIELDS})
 def new_plan():
@@ -114,6 +116,16 @@ def test_precompile_for_arm_needs_and_uses_a_cross_compiler(workload, tmp_path, 
     succeed("precompile", workload, "--device", "neon", "--out", tmp_path)
     elf_machine_aarch64 = 183
     assert {path.read_bytes()[18] for path in tmp_path.glob("binaries/*")} == {elf_machine_aarch64}
+
+
+def test_a_32_bit_process_looks_for_the_binaries_that_a_32_bit_cross_compiler_made(monkeypatch):
+    require("arm-linux-gnueabihf-gcc")
+    monkeypatch.setenv("CC", "arm-linux-gnueabihf-gcc")
+    precompiled = library_name("", (), compiler_machine())
+    monkeypatch.setattr(sys, "maxsize", 2**31 - 1)
+    for system in ("armv7l", "aarch64"):
+        monkeypatch.setattr(os, "uname", lambda system=system: os.uname_result(("Linux", "", "", "", system)))
+        assert library_name("", ()) == precompiled
 
 
 def test_a_compiler_without_openmp_is_tried_only_once(tmp_path):
