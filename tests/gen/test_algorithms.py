@@ -69,10 +69,12 @@ def test_every_value_of_every_parameter_gives_a_right_kernel(language, path, see
     devices = {target: device for device, target in where[turn:] + where[:turn]}
     present = {target.profile for target in devices}
     foreign = [t for t in reversed(PROFILES.values()) if t.language == language and t.profile not in present]
-    draws, unreached = covering(path, list(devices), foreign, seed)
+    seldom_legal = SELDOM_LEGAL.get(path, set())
+    required = offered_for_real_layers(path, where[0][1]) - seldom_legal
+    draws, unreached = covering(path, list(devices), foreign, seed, required)
     reached = {pair for draw in draws for pair in draw.variant.params.items()}
     assert draws
-    assert {*unreached, *offered_for_real_layers(path, where[0][1])} - reached <= SELDOM_LEGAL.get(path, set())
+    assert {*unreached, *required} - reached <= seldom_legal
     emulate = wants_stand_ins(request.config)
     # Those for mobile GPUs come last, because without their driver the test skips.
     for problem, target, variant in sorted(draws, key=lambda draw: draw.target.is_mobile):

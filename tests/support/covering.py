@@ -17,6 +17,7 @@ from kernelwright.ops import Problem, problem_from_dict
 from tests.support.problems import MAX_BYTES, MAX_FLOPS, draw_applicable
 
 POOL = 48  # small problems for a target, each with an enlarged copy; fewer for further C targets, which are alike
+MAX_POOLS = 30  # in the search for a value that few problems offer
 
 
 class Draw(NamedTuple):
@@ -94,11 +95,22 @@ def _with_more(rng, algorithm, candidate, variant, missing):
     return variant
 
 
-def covering(path, targets, foreign=(), seed=0):
+def _for_rare_value(rng, path, target, name, value):
+    """A draw from further pools, or None."""
+    algorithm = load(path)
+    for _ in range(MAX_POOLS):
+        offering = [one for one in candidates(rng, path, [target], ()) if value in one.space.get(name, ())]
+        for one in sorted(offering, key=lambda one: one.rank):
+            if variant := _with_value(rng, algorithm, one, name, value):
+                return Draw(one.problem, one.target, variant)
+    return None
+
+
+def covering(path, targets, foreign=(), seed=0, required=()):
     """(draws, the (parameter, value) pairs that are offered but in no legal variant found).
 
     Among problems of one size class, earlier targets are preferred. `foreign` ones, whose kernels cannot run here,
-    serve only for values that the others lack.
+    serve only for values that the others lack. The `required` pairs are sought beyond the pool if it misses them.
     """
     algorithm = load(path)
     rng = random.Random(f"{algorithm.name} {seed}")
@@ -123,4 +135,8 @@ def covering(path, targets, foreign=(), seed=0):
                 break
         else:
             unreached.append((name, value))
+    for name, value in sorted(required, key=repr):
+        is_reached = any(draw.variant.params.get(name) == value for draw in draws)
+        if not is_reached and (draw := _for_rare_value(rng, path, targets[0], name, value)):
+            draws.append(draw)
     return draws, [pair for pair in unreached if pair in missing]

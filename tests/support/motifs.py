@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from tests.support import indexing_motifs, sampling_motifs, typed_motifs
+from tests.support import indexing_motifs, rewrite_motifs, sampling_motifs, sequence_motifs, typed_motifs
 from tests.support.graphs import need
 from tests.support.models import onnx
 
@@ -480,7 +480,9 @@ MOTIFS = {
     **dict.fromkeys((attention, transposed_convolution, batch_norm, unpooling, resize, blocks, pad), 1),
     **dict.fromkeys((recurrent, modulated_convolution), 1),
     **indexing_motifs.MOTIFS,
+    **rewrite_motifs.MOTIFS,
     **sampling_motifs.MOTIFS,
+    **sequence_motifs.MOTIFS,
     **typed_motifs.MOTIFS,
 }
 OPEN_MOTIFS = MOTIFS | {skip_connection: 8, computed_size: 6, tokens: 2}

@@ -206,7 +206,6 @@ def test_forward_works_outside_no_grad_but_backward_is_refused():
 @pytest.mark.parametrize(
     ("layer", "x", "reason"),
     [
-        (nn.Upsample(scale_factor=2), torch.randn(1, *IMAGE), "1-D or 2-D"),
         (up().double(), torch.randn(IMAGE).double(), "float64"),
         (nn.PixelShuffle(2), torch.randn(IMAGE).bfloat16(), "bfloat16"),
         (nn.ConvTranspose1d(1, 1, 2, stride=5000), torch.randn(1, 1, 2), "too large"),

@@ -1,0 +1,58 @@
+"""Motifs that rewrites of the graph look for. Their inner tensors are live, so later motifs may read them too."""
+
+import numpy as np
+
+from tests.support.graphs import need
+
+
+def _shared(net, x):
+    if net.chance(0.25):
+        net.live.append(x)
+    return x
+
+
+def _projected(net, x, channels):
+    inputs, ones = net.shape(x)[1], [1] * (len(net.shape(x)) - 2)
+    return net("Conv", x, net.random(channels, inputs, *ones, spread=inputs**-0.5), net.random(channels))
+
+
+def _linear(net, x, columns):
+    rows = net.shape(x)[-1]
+    return net("Add", net("MatMul", x, net.random(rows, columns, spread=rows**-0.5)), net.random(columns))
+
+
+def gated_unit(net, x):
+    need(len(net.shape(x)) > 1)
+    y, axis = (_projected(net, x, 32), 1) if len(net.shape(x)) == 4 else (_linear(net, x, 32), -1)
+    y = _shared(net, y)
+    value, gate = (_shared(net, net("Slice", y, [start], [start + 16], [axis])) for start in (0, 16))
+    return net("Mul", value, net("Sigmoid", gate))
+
+
+def pyramid_head(net, x):
+    """A wide level is resized, joined with x and projected to a few channels."""
+    need(len(shape := net.shape(x)) == 4 and not net.open_sizes and min(shape[2:]) > 1 and max(shape[2:]) <= 32)
+    small = _shared(net, _projected(net, net("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2]), 24))
+    unused, sizes = "" if net.opset >= 13 else net.exact([]), np.int64([shape[0], 24, *shape[2:]])
+    parts = [_shared(net, net("Resize", small, unused, unused, sizes, mode="linear")), *[x] * net.pick(0, 1, 2)]
+    return _projected(net, _shared(net, net("Concat", *net.draw.sample(parts, len(parts)), axis=1)), net.pick(2, 5))
+
+
+def channels_last(net, x):
+    """A convolution, and then element-wise nodes and a product on its transposed result."""
+    need(len(shape := net.shape(x)) in (3, 4))
+    order = [0, *range(2, len(shape)), 1]
+    y = _shared(net, net("Transpose", _shared(net, _projected(net, x, shape[1])), perm=order))
+    if net.chance(0.5):
+        y = _shared(net, net("Sub", net("Transpose", x, perm=order), net("Mul", y, net.random(shape[1]))))
+    return _linear(net, y, net.pick(2, shape[1]))
+
+
+def cropped_transposed_convolution(net, x):
+    need(len(shape := net.shape(x)) in (3, 4))
+    weights = net.random(shape[1], 3, *[4] * len(shape[2:]), spread=shape[1] ** -0.5)
+    y = _shared(net, net("ConvTranspose", x, weights, strides=[2] * len(shape[2:])))
+    return net("Slice", y, [net.pick(0, 1, 5)], [net.pick(-1, -2)], [net.pick(2, -1)])
+
+
+MOTIFS = dict.fromkeys((gated_unit, pyramid_head, channels_last, cropped_transposed_convolution), 1)
