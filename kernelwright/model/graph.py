@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -156,6 +156,9 @@ class View(Node):
     starts: Shape
 
 
+Readers: TypeAlias = defaultdict[str, list[Node | None]]
+
+
 class Port(NamedTuple):
     """An input or output of the whole network."""
 
@@ -214,9 +217,9 @@ class Graph:
     def producers(self) -> dict[str, Node]:
         return {name: node for node in self.nodes for name in node.outputs}
 
-    def readers(self) -> defaultdict[str, list[Node | None]]:
+    def readers(self) -> Readers:
         """The nodes that read each tensor, once for each time that they do. None stands for the caller."""
-        readers: defaultdict[str, list[Node | None]] = defaultdict(list)
+        readers: Readers = defaultdict(list)
         for node in self.nodes:
             for name in node.inputs:
                 readers[name].append(node)
@@ -236,6 +239,11 @@ class Graph:
                 yield from with_neighbours(follower)
 
         self.nodes = [placed for node in self.nodes if node not in removed for placed in with_neighbours(node)]
+
+    def substitute(self, replacement: Callable[[Node], list[Node] | None]) -> None:
+        """Puts in each node's place the nodes that `replacement` gives for it, if any, and then prunes."""
+        self.nodes = [new for node in self.nodes for new in replacement(node) or [node]]
+        self.prune()
 
     def prune(self) -> None:
         """Drops the nodes that no output depends on."""

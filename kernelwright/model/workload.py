@@ -10,7 +10,7 @@ from kernelwright.gen.space import VariantSpace
 from kernelwright.model.graph import Graph
 from kernelwright.model.importer.refusals import refusal
 from kernelwright.model.importer.walk import import_model
-from kernelwright.model.lowering import lower
+from kernelwright.model.lowering.nodes import lower
 from kernelwright.model.network import Network
 from kernelwright.model.onnx_file import ModelSource, source_name
 from kernelwright.model.passes.attention import recognize_attention

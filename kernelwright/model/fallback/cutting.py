@@ -5,6 +5,7 @@ that compute only constants and shapes belong to no part: each part that needs o
 between parts as data.
 """
 
+import itertools
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -36,8 +37,13 @@ class Part:
 
 @dataclass(eq=False)
 class _Stage:
+    is_ours: bool
     nodes: list[onnx.NodeProto] = field(default_factory=list)
-    cause: str | None = None  # why ONNX Runtime runs it; empty if each node has its own cause, and None if it is ours
+    cause: str = ""  # why it is no longer ours. In the other stages of ONNX Runtime's, each node has its own cause
+
+    def give_up(self, cause: str) -> None:
+        if self.is_ours:
+            self.is_ours, self.cause = False, cause
 
 
 def cut(model: onnx.ModelProto, shapes: Mapping[str, Any], dtype: Any) -> list[Part]:
@@ -76,30 +82,25 @@ class _Cutter:
         return {source for name in names for source in self.sources.get(name, (name,))}
 
     def _stages(self, nodes: Sequence[onnx.NodeProto], ours_first: bool) -> list[_Stage]:
-        stages: list[_Stage] = []
-        written_in: dict[str, int] = {}
+        stages, written_in = [_Stage(ours_first)], dict[str, int]()
         for node in nodes:
             number = max((written_in.get(name, 0) for name in self._reads([node])), default=0)
             is_ours = onnx_file.node_key(node) not in self.imported.left_out
-            number += (number % 2 == 0) != (is_ours == ours_first)
-            while len(stages) <= number:
-                stages.append(_Stage(cause=None if (len(stages) % 2 == 0) == ours_first else ""))
+            if stages[number].is_ours != is_ours:
+                number += 1
+            if number == len(stages):
+                stages.append(_Stage(is_ours))
             stages[number].nodes.append(node)
             written_in |= dict.fromkeys(node.output, number)
-        return [stage for stage in stages if stage.nodes] or [_Stage(cause="")]
+        return [stage for stage in stages if stage.nodes] or [_Stage(is_ours=False)]
 
     def parts(self) -> list[Part]:
         self._keep_other_types_together()
         for stage in self.stages:
-            if stage.cause is None:
-                stage.cause = self._why_not_ours(self._part([stage]))
-        runs: list[list[_Stage]] = []
-        for stage in self.stages:
-            if runs and None not in (stage.cause, runs[-1][-1].cause):
-                runs[-1].append(stage)
-            else:
-                runs.append([stage])
-        return [self._part(run) for run in runs]
+            if stage.is_ours and (cause := self._why_not_ours(self._part([stage]))):
+                stage.give_up(cause)
+        # The engines took turns, so only stages of ONNX Runtime's can now be neighbours.
+        return [self._part(list(run)) for _, run in itertools.groupby(self.stages, lambda stage: stage.is_ours)]
 
     def _element(self, name: str) -> int:
         return int(self.imported.types[name].tensor_type.elem_type) if name in self.imported.types else 0
@@ -111,7 +112,7 @@ class _Cutter:
             for name in sorted(self._needs([stage])):
                 if written_in.get(name, last) < last and self._element(name) not in ELEMENT_DTYPES:
                     for between in self.stages[written_in[name] : last + 1]:
-                        between.cause = "" if between.cause == "" else f"{name!r} cannot pass between the engines"
+                        between.give_up(f"{name!r} cannot pass between the engines")
 
     def _needs(self, stages: Collection[_Stage]) -> set[str]:
         """What they read. The last stage also computes the outputs that are constants and shapes."""
@@ -150,7 +151,7 @@ class _Cutter:
         )
         causes: dict[str, list[str]] = {}
         for stage in stages:
-            for node in stage.nodes if stage.cause is not None else ():
+            for node in () if stage.is_ours else stage.nodes:
                 causes.setdefault(stage.cause or self._cause(node), []).append(onnx_file.node_label(node))
         if not own:
             causes["it computes only constants"] = []

@@ -1,15 +1,28 @@
 """One ONNX node as a converter sees it: inputs by position, attributes by name, and a place for its results."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import onnx
 
 from kernelwright.errors import InputError
-from kernelwright.model.graph import Cast, Graph, Join, Layer, Node, Operation, Pointwise, Port, Reshape, Shape, View
+from kernelwright.model.graph import (
+    Cast,
+    Graph,
+    Join,
+    Layer,
+    Node,
+    Operation,
+    Pointwise,
+    Port,
+    Reduce,
+    Reshape,
+    Shape,
+    View,
+)
 from kernelwright.model.importer.size_tensors import cannot_stay_open
 from kernelwright.model.onnx_file import node_label
 from kernelwright.model.size_rules import READOUT, readable
@@ -17,7 +30,9 @@ from kernelwright.model.typical_sizes import SIDE
 from kernelwright.ops.dtypes import DTYPES, FLOATS, Array, converted, operand_dtype
 from kernelwright.ops.elementwise import OPERATORS, cast_operator
 from kernelwright.ops.formula import Formula, Step
+from kernelwright.ops.generators import Sizes
 from kernelwright.ops.problem import MAX_ELEMENTS, Problem
+from kernelwright.ops.reduction import SEARCHES
 from kernelwright.ops.requirements import Relation, Requirement
 from kernelwright.ops.sizes import Extent, Size, UndecidedError, larger
 
@@ -34,6 +49,14 @@ _LENGTHS = ("ends", "shape", "sizes", "split", "output_shape")
 
 class UnknownShapeError(Exception):
     """The node needs the shape of a tensor that a faulty node or input has left open."""
+
+
+class Span(NamedTuple):
+    """The elements that a slice takes along one axis."""
+
+    start: Any
+    length: Any
+    step: int = 1
 
 
 class Source:
@@ -265,8 +288,33 @@ class Source:
     def reshaped(self, x: str, shape: Shape) -> str:
         return x if shape == self.shape(x) else self.add(Reshape(inputs=[x]), shape)
 
-    def joined(self, vectors: list[str]) -> str:
-        return self.add(Join(axis=0, inputs=vectors), (sum(self.shape(name)[0] for name in vectors),))
+    def as_operand(self, size: Extent) -> str | int:
+        """For `step`. An open size becomes a tensor, which a kernel writes."""
+        return self.operation(Sizes(values=[size]))[0] if isinstance(size, Size) else size
+
+    def further_output(self, position: int, x: str, shape: Shape | None = None) -> None:
+        """Makes x an output after the first, if the file asks for that."""
+        if self.has_output(position):
+            self.add(Reshape(inputs=[x], outputs=[self.outputs[position]]), self.shape(x) if shape is None else shape)
+
+    def reduced(self, x: str, axes: Iterable[int], operation: str) -> str:
+        """The reduced axes stay, with the size 1."""
+        axes = tuple(sorted(axes))
+        shape = tuple(1 if axis in axes else size for axis, size in enumerate(self.shape(x)))
+        dtype = "i64" if operation in SEARCHES else None
+        return self.add(Reduce(axes=axes, operation=operation, inputs=[x]), shape, dtype)
+
+    def sliced(self, x: str, taken: Mapping[int, Span], output: str = "") -> str:
+        """The axes that are not in `taken` stay whole. `output` names the result."""
+        spans = [taken.get(axis, Span(0, size)) for axis, size in enumerate(self.shape(x))]
+        view = View(
+            axes=tuple(range(len(spans))),
+            steps=tuple(1 if span.length == 1 else span.step for span in spans),
+            starts=tuple(span.start for span in spans),
+            inputs=[x],
+            outputs=[output] if output else [],
+        )
+        return self.add(view, tuple(span.length for span in spans))
 
     def transposed(self, x: str, axes: Sequence[int]) -> str:
         if list(axes) == sorted(axes):

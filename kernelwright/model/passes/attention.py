@@ -52,10 +52,10 @@ def recognize_attention(graph: Graph) -> None:
         if isinstance(node, MatMul) and graph.is_float(node.outputs[0]) and node not in replacements:
             with suppress(MismatchError):
                 match = _Match(finder, node)
-                replacements[match.last] = match.replacement()
-                finder.lift_limit(node.outputs[0])
-    graph.nodes = [new for node in graph.nodes for new in replacements.get(node, [node])]
-    graph.prune()
+                if match.last not in replacements:  # both its factors may be weights
+                    replacements[match.last] = match.replacement()
+                    finder.lift_limit(node.outputs[0])
+    graph.substitute(replacements.get)
 
 
 def _value(node: Node, inputs: list[Array]) -> Array:
@@ -73,8 +73,8 @@ class _Finder(AxisTracer):
         super().__init__(graph)
         self.producers, self.readers = graph.producers(), graph.readers()
         # The one value of each tensor whose elements are known to be equal. At open sizes such a constant is a view.
-        constants = (name for name in self.readers if name in graph.constants)
-        self.uniform = {name: x.ravel()[:1] for name in constants if ((x := graph.constants[name]) == x.flat[:1]).all()}
+        constants = {name: graph.constants[name] for name in self.readers if name in graph.constants}
+        self.uniform = {name: x.flat[:1] for name, x in constants.items() if (x == x.flat[:1]).all()}
         for node in graph.nodes:
             if isinstance(node, Reshape | View | Cast | Pointwise) and self.uniform.keys() >= set(node.inputs):
                 self.uniform[node.outputs[0]] = _value(node, [self.uniform[name] for name in node.inputs])
@@ -202,10 +202,9 @@ class _Match:
             node = node or self.finder.softmax_after_shift(scores.tensor)
             if isinstance(node, Softmax):
                 return scores, node
-            if (
-                not (isinstance(node, Pointwise) and self.graph.is_float(node.outputs[0]))
-                or len(self.steps) >= MAX_STEPS
-            ):
+            if not isinstance(node, Pointwise) or len(self.steps) >= MAX_STEPS:
+                raise MismatchError
+            if not self.graph.is_float(node.outputs[0]):
                 raise MismatchError
             scores = self._through_step(scores, node)
 
@@ -265,7 +264,8 @@ class _Match:
         for node, operands, _ in self.steps:
             names = []
             for x in operands:
-                others += [x] if x else []
+                if x:
+                    others.append(x)
                 names.append(f"input{len(others)}" if x else formula.result)
             formula = Formula([*formula, Step([node.operator, *names, *node.numbers])])
         return formula, others

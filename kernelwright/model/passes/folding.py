@@ -23,7 +23,6 @@ _LEAST_DIVISOR = 1e-30  # whose reciprocal is safely a float
 def fold(graph: Graph) -> None:
     for rewrite in (
         recognize_gelus,
-        recognize_gelus,
         _merge_reshapes,
         _normalize_groups_in_place,
         hoist_before_reshaping,

@@ -20,11 +20,12 @@ def hoist_before_reshaping(graph: Graph) -> None:
     Every matrix product of more than two axes has such a result. The node's other inputs take the way back, which
     needs a copy only where the node would have needed one itself.
     """
-    routes: dict[str, Route] = {}
+    routes: dict[str, Route] = {}  # to each tensor from a convolution's result, or from what its epilogue could give
     born: dict[str, int] = {}  # the place of each tensor's writer among the nodes
     nodes: list[Node] = []
     for node in graph.nodes:
-        added = (_hoisted(graph, node, routes, born) if isinstance(node, Pointwise) else []) or [node]
+        hoisted = _hoisted(graph, node, routes, born) if isinstance(node, Pointwise) else []
+        added = hoisted or [node]
         for one in added:
             born[one.outputs[0]] = len(nodes)
             if is_convolution(one) or (isinstance(one, Pointwise) and any(routes.get(x) == () for x in one.inputs)):
@@ -36,11 +37,7 @@ def hoist_before_reshaping(graph: Graph) -> None:
 
 
 def _keeps_all_elements(graph: Graph, node: Reshape | View) -> bool:
-    axes = range(len(graph.shapes[node.outputs[0]]))
-    return isinstance(node, Reshape) or (
-        sorted(node.axes) == list(range(len(graph.shapes[node.inputs[0]])))
-        and all(graph.source_axis(node, axis) is not None for axis in axes)
-    )
+    return isinstance(node, Reshape) or graph.only_transposes(node)
 
 
 def _hoisted(graph: Graph, node: Pointwise, routes: dict[str, Route], born: dict[str, int]) -> list[Node]:
@@ -64,7 +61,8 @@ def _hoisted(graph: Graph, node: Pointwise, routes: dict[str, Route], born: dict
     nodes.append(replace(node, inputs=[moved[name] for name in node.inputs], outputs=[x]))
     for step in route:
         y = result if step is route[-1] else graph.new_tensor(result, graph.shapes[step.outputs[0]], dtype)
-        nodes.append(replace(step, inputs=[x], outputs=[x := y]))
+        nodes.append(replace(step, inputs=[x], outputs=[y]))
+        x = y
     return nodes
 
 
@@ -91,7 +89,8 @@ def _way_back(graph: Graph, x: str, route: Route, routes: dict[str, Route], node
     for step in reversed(route):
         earlier = graph.new_tensor(x, graph.shapes[step.inputs[0]], graph.dtypes[x])
         undone = replace(step, axes=tuple(np.argsort(step.axes).tolist())) if isinstance(step, View) else step
-        nodes.append(replace(undone, inputs=[x], outputs=[x := earlier]))
+        nodes.append(replace(undone, inputs=[x], outputs=[earlier]))
+        x = earlier
     return x
 
 

@@ -25,11 +25,7 @@ class Variance(NamedTuple):
 
 
 def recognize_norms(graph: Graph) -> None:
-    matcher, nodes = _Matcher(graph), list[Node]()
-    for node in graph.nodes:
-        nodes += (isinstance(node, Pointwise) and matcher.replacement(node)) or [node]
-    graph.nodes = nodes
-    graph.prune()
+    graph.substitute(_Matcher(graph).replacement)
 
 
 class _Matcher:
@@ -38,8 +34,10 @@ class _Matcher:
     def __init__(self, graph: Graph) -> None:
         self.graph, self.producers = graph, graph.producers()
 
-    def replacement(self, node: Pointwise) -> list[Node] | None:
+    def replacement(self, node: Node) -> list[Node] | None:
         """The nodes that compute the same with a Norm, if this is a norm's last step."""
+        if not isinstance(node, Pointwise):
+            return None
         result = node.outputs[0]
         for numerator, variance in self._quotients(result):
             if self._is_deviation(numerator, variance):

@@ -7,7 +7,6 @@ With all three rewrites it projects each level once, at that level's own size.
 
 import math
 from dataclasses import replace
-from typing import cast
 
 import numpy as np
 
@@ -87,7 +86,8 @@ def _split_over_joins(graph: Graph) -> None:
             terms.append((join.outputs[0] if len(others) > 1 else join.inputs[0], rest))
         nodes = before[layer] = []
         for x, block in terms:
-            nodes.append(_projection(graph, layer, x, layer.problem.input, block, 0 * bias if nodes else bias))
+            own_bias = np.zeros_like(bias) if nodes else bias
+            nodes.append(_projection(graph, layer, x, layer.problem.input, block, own_bias))
             if len(nodes) > 1:
                 total = graph.new_tensor(layer.outputs[0], graph.shapes[layer.outputs[0]], graph.dtype_of(layer))
                 summands = nodes[-2].outputs + nodes[-1].outputs
@@ -118,7 +118,9 @@ def _merge_with_previous(graph: Graph) -> None:
     producers, readers = graph.producers(), graph.readers()
     projections = dict.fromkeys(_projections(graph))
     for layer in projections:
-        x, axis, reader, channel_axes = layer.inputs[0], 1, cast(Node, layer), dict[str, int]()
+        x, axis = layer.inputs[0], 1
+        reader: Node = layer
+        channel_axes: dict[str, int] = {}  # of each tensor between the two
         while len(readers[x]) == 1 and isinstance(view := producers.get(x), Reshape | View):
             channel_axes[x] = axis
             if (earlier := graph.source_axis(view, axis)) is None:

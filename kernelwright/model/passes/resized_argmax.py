@@ -10,18 +10,16 @@ from kernelwright.ops.resized_argmax import ResizedArgMax
 def merge_resizes_with_argmax(graph: Graph) -> None:
     readers = graph.readers()
     sources = {name: node for name, node in graph.producers().items() if len(readers[name]) == 1}
-    nodes = list[Node]()
-    for node in graph.nodes:
-        nodes += (isinstance(node, Reduce) and node.operation in SEARCHES and _merged(graph, node, sources)) or [node]
-    graph.nodes = nodes
-    graph.prune()
+    graph.substitute(lambda node: _merged(graph, node, sources))
 
 
-def _merged(graph: Graph, search: Reduce, sources: dict[str, Node]) -> list[Node] | None:
+def _merged(graph: Graph, search: Node, sources: dict[str, Node]) -> list[Node] | None:
     """It looks through transposes and casts, and through a softmax, which leaves the largest score the largest.
 
     `sources` has the node that writes each tensor, if only one node reads it.
     """
+    if not (isinstance(search, Reduce) and search.operation in SEARCHES):
+        return None
     rank, labels = len(graph.shapes[search.outputs[0]]), search.labels
     axes, (searched,) = tuple(range(rank)), search.axes  # where the search's axes lie in the tensor at hand
     node = sources.get(search.inputs[0])

@@ -47,8 +47,9 @@ def split_by_channels(graph: Graph) -> None:
     """
     readers, after = graph.readers(), dict[Node, list[Node]]()
     for layer in graph.nodes:
-        is_plain = isinstance(layer, Layer) and isinstance(layer.problem, Conv) and layer.problem.groups == 1
-        if not (isinstance(layer, Layer) and is_plain and "weights" in layer.operands):
+        if not (isinstance(layer, Layer) and isinstance(layer.problem, Conv)):
+            continue
+        if layer.problem.groups > 1 or "weights" not in layer.operands:
             continue
         x, axis, parts = layer.outputs[0], 1, readers[layer.outputs[0]]
         if len(parts) == 1 and isinstance(reshape := parts[0], Reshape):  # as after a product of more than two axes

@@ -18,11 +18,7 @@ from kernelwright.ops.indexing import Scatter
 
 
 def recognize_unpooling(graph: Graph) -> None:
-    matcher, nodes = _Matcher(graph), list[Node]()
-    for node in graph.nodes:
-        nodes += (isinstance(node, Operation) and matcher.replacement(node)) or [node]
-    graph.nodes = nodes
-    graph.prune()
+    graph.substitute(_Matcher(graph).replacement)
 
 
 class _Matcher:
@@ -31,8 +27,8 @@ class _Matcher:
     def __init__(self, graph: Graph) -> None:
         self.graph, self.producers = graph, graph.producers()
 
-    def replacement(self, node: Operation) -> list[Node] | None:
-        scatter, graph = node.problem, self.graph
+    def replacement(self, node: Node) -> list[Node] | None:
+        scatter, graph = node.problem if isinstance(node, Operation) else None, self.graph
         if not isinstance(scatter, Scatter) or scatter.reduction or len(scatter.input) != 1:
             return None
         zeros, indices, values = node.inputs

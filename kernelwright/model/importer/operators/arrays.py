@@ -2,14 +2,13 @@
 
 import itertools
 import math
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import onnx
 
 from kernelwright.errors import InputError
-from kernelwright.model.graph import Cast, Join, Padding, Reshape, Shape, View
-from kernelwright.model.importer.source import ELEMENT_DTYPES, AnyDType, Converter, Source
+from kernelwright.model.graph import Cast, Join, Padding, Shape, with_size
+from kernelwright.model.importer.source import ELEMENT_DTYPES, AnyDType, Converter, Source, Span
 from kernelwright.ops import fields
 from kernelwright.ops.arrays import PAD_MODES
 from kernelwright.ops.dtypes import FLOATS
@@ -19,19 +18,11 @@ from kernelwright.ops.sizes import MAX_SIZE, Size, bounds, is_measured, larger, 
 MAX_JOINED = 63
 
 
-class _Span(NamedTuple):
-    """The elements that a slice takes along one axis."""
-
-    start: Any
-    length: Any
-    step: int = 1
-
-    @classmethod
-    def between(cls, node: Source, start: Any, end: Any, step: int = 1) -> "_Span":
-        """The node requires an open length to be positive, unless it never is or the data decides."""
-        length = -((start - end) // step)
-        clamped = is_measured(length) or node.sizes.least(-length) >= 0
-        return cls(start, node.sizes.larger(0, length) if clamped else length, step)
+def _between(node: Source, start: Any, end: Any, step: int = 1) -> Span:
+    """The node requires an open length to be positive, unless it never is or the data decides."""
+    length = -((start - end) // step)
+    clamped = is_measured(length) or node.sizes.least(-length) >= 0
+    return Span(start, node.sizes.larger(0, length) if clamped else length, step)
 
 
 def concat(node: Source, x: str) -> str:
@@ -53,16 +44,8 @@ def joined(node: Source, tensors: list[str], axis: int) -> str:
     shape = tuple(sizes)
     while len(parts) > MAX_JOINED:
         first, length = parts[:MAX_JOINED], sum(node.shape(name)[axis] for name in parts[:MAX_JOINED])
-        parts[:MAX_JOINED] = [node.add(Join(axis=axis, inputs=first), (*shape[:axis], length, *shape[axis + 1 :]))]
+        parts[:MAX_JOINED] = [node.add(Join(axis=axis, inputs=first), with_size(shape, axis, length))]
     return parts[0] if len(parts) == 1 else node.add(Join(axis=axis, inputs=parts), shape)
-
-
-def _add_slice(node: Source, x: str, taken: Mapping[int, _Span], output: str = "") -> str:
-    spans = [taken.get(axis, _Span(0, size)) for axis, size in enumerate(node.shape(x))]
-    steps, starts = tuple(span.step if span.length != 1 else 1 for span in spans), tuple(span.start for span in spans)
-    view = View(axes=tuple(range(len(spans))), steps=steps, starts=starts, inputs=[x])
-    view.outputs = [output] if output else []
-    return node.add(view, tuple(span.length for span in spans))
 
 
 def pad(node: Source, x: str) -> str:
@@ -85,10 +68,10 @@ def pad(node: Source, x: str) -> str:
 
     def cut(x: str) -> str:
         kept = {
-            axis: _Span.between(node, before[axis] - low, node.shape(x)[axis] + high - after[axis])
+            axis: _between(node, before[axis] - low, node.shape(x)[axis] + high - after[axis])
             for axis, (low, high) in sides.items()
         }
-        return _add_slice(node, x, kept) if shrinks else x
+        return node.sliced(x, kept) if shrinks else x
 
     # Cutting first moves less data. But it may leave nothing to pad, where a constant could still fill the result.
     left = [shape[axis] + sum(sides[axis]) - before[axis] - after[axis] for axis in sides]
@@ -110,10 +93,10 @@ def slice_(node: Source, x: str) -> str:
         # Unlike Python, ONNX clamps a start before the front to the first element even when going backwards.
         start, end = larger(0, _position(node, start, size)), _position(node, end, size)
         if step > 0:
-            spans[axis] = _Span.between(node, start, smaller(end, size), step)
+            spans[axis] = _between(node, start, smaller(end, size), step)
         else:
-            spans[axis] = _Span.between(node, smaller(start, size - 1), larger(end, -1), step)
-    return _add_slice(node, x, spans)
+            spans[axis] = _between(node, smaller(start, size - 1), larger(end, -1), step)
+    return node.sliced(x, spans)
 
 
 def _position(node: Source, index: Any, size: Any) -> Any:
@@ -137,7 +120,7 @@ def split(node: Source, x: str) -> str:
     node.require(size, "==", sum(lengths), f"to equal the sum of its parts, axis {axis} of its input")
     for output, end, length in zip(node.outputs, itertools.accumulate(lengths), lengths, strict=True):
         if output:
-            _add_slice(node, x, {axis: _Span(end - length, length)}, output)
+            node.sliced(x, {axis: Span(end - length, length)}, output)
         else:
             node.require(length, ">=", 0, "the length of each part")
     return node.outputs[0]
@@ -270,8 +253,7 @@ def dropout(node: Source, x: str) -> str:
     if node.scalar(2, "training_mode", 0) or (node.has_output(1) and node.opset < 12):
         raise InputError("training mode is not supported; export the model for inference")
     if node.has_output(1):  # the mask, which keeps everything
-        kept = node.expanded(node.new_constant(True, "bool"), node.shape())
-        node.add(Reshape(inputs=[kept], outputs=node.outputs[1:]), node.shape())
+        node.further_output(1, node.expanded(node.new_constant(True, "bool"), node.shape()))
     return x
 
 

@@ -1,22 +1,18 @@
 """ONNX's Attention and RotaryEmbedding, spelled out in simpler nodes.
 
-`attention.py` then makes one kernel of the first, unless the file asks for its scores.
+`passes/attention.py` then makes one kernel of the first, unless the file asks for its scores.
 """
 
 import math
-from collections.abc import Sequence
-from typing import Any
 
 from kernelwright.errors import InputError
-from kernelwright.model.graph import CausalMask, MatMul, Padding, Reshape, Softmax, View
+from kernelwright.model.graph import CausalMask, MatMul, Padding, Softmax
 from kernelwright.model.importer.operators.arrays import joined
 from kernelwright.model.importer.operators.indexing import counting
-from kernelwright.model.importer.source import Converter, Source
+from kernelwright.model.importer.source import Converter, Source, Span
 from kernelwright.ops import fields
 from kernelwright.ops.attention import MAX_DIAGONAL
-from kernelwright.ops.generators import Sizes
 from kernelwright.ops.indexing import Gather
-from kernelwright.ops.sizes import Size
 
 _SWAP_HEADS = 0, 2, 1, 3
 _WINDOW_SIDES = "left_window_size", "right_window_size"
@@ -41,12 +37,6 @@ def _like_input(node: Source, y: str) -> str:
         return y
     batch, heads, length, width = node.shape(y)
     return node.reshaped(node.transposed(y, _SWAP_HEADS), (batch, length, heads * width))
-
-
-def _give(node: Source, position: int, x: str, shape: Sequence[Any]) -> None:
-    """Makes x a further output, if the file asks for it."""
-    if node.has_output(position):
-        node.add(Reshape(inputs=[x], outputs=[node.outputs[position]]), tuple(shape))
 
 
 class _Attention:
@@ -85,7 +75,7 @@ class _Attention:
         node = self.node
         if node.has_input(position + 3):
             x = joined(node, [node.inputs[position + 3], x], 2)
-        _give(node, position, x, node.shape(x))
+        node.further_output(position, x)
         return x
 
     def _masked(self, scores: str) -> str:
@@ -124,8 +114,7 @@ class _Attention:
 
         def own(shift: int) -> str:
             first = shift - self.queries if is_shifted else shift + self.past
-            start = node.operation(Sizes(values=[first]))[0] if isinstance(first, Size) else first
-            positions = node.step("add", counting(node, self.queries, 1), start)
+            positions = node.step("add", counting(node, self.queries, 1), node.as_operand(first))
             return node.step("add", positions, self.valid) if is_shifted else positions
 
         if left >= 0:
@@ -153,20 +142,10 @@ class _Attention:
         if node.has_input(3) or self.valid or self.window[0] >= 0:  # a row may be wholly masked
             weights = node.step("where", node.step("is_nan", weights), 0, weights)
         mode = fields.integer("qk_matmul_output_mode", node.attribute("qk_matmul_output_mode", 0), 0, 3)
-        _give(node, 3, (raw, capped, biased, weights)[mode], (batch, groups * members, *shape[3:]))
+        node.further_output(3, (raw, capped, biased, weights)[mode], (batch, groups * members, *shape[3:]))
         matrix = self.queries, node.shape(self.v)[-1]
         y = node.add(MatMul(inputs=[weights, self.v]), (*self.outer, *matrix))
         return _like_input(node, node.reshaped(y, (batch, groups * members, *matrix)))
-
-
-def _columns(node: Source, x: str, start: int, count: int, step: int = 1) -> str:
-    """A slice of the last axis."""
-    *outer, _ = node.shape(x)
-    view = View(
-        axes=tuple(range(len(outer) + 1)), steps=(1,) * len(outer) + (step,), starts=(0,) * len(outer) + (start,)
-    )
-    view.inputs = [x]
-    return node.add(view, (*outer, count))
 
 
 def rotary_embedding(node: Source, x: str) -> str:
@@ -192,10 +171,9 @@ def rotary_embedding(node: Source, x: str) -> str:
         return node.reshaped(cache, (tokens[0], 1, tokens[1], pairs))
 
     cosine, sine = map(for_each_token, node.inputs[1:3])
-    if interleaved := node.attribute("interleaved"):
-        a, b = (_columns(node, x, start, pairs, 2) for start in (0, 1))
-    else:
-        a, b = (_columns(node, x, start, pairs) for start in (0, pairs))
+    interleaved = node.attribute("interleaved")
+    spans = (Span(0, pairs, 2), Span(1, pairs, 2)) if interleaved else (Span(0, pairs), Span(pairs, pairs))
+    a, b = (node.sliced(x, {3: span}) for span in spans)
     parts = [
         node.step("sub", node.step("mul", a, cosine), node.step("mul", b, sine)),
         node.step("add", node.step("mul", a, sine), node.step("mul", b, cosine)),
@@ -203,7 +181,8 @@ def rotary_embedding(node: Source, x: str) -> str:
     if interleaved:
         side_by_side = joined(node, [node.reshaped(part, (*node.shape(part), 1)) for part in parts], 4)
         parts = [node.reshaped(side_by_side, (*node.shape(side_by_side)[:3], turned))]
-    parts += [_columns(node, x, turned, head - turned)] if turned < head else []
+    if turned < head:
+        parts.append(node.sliced(x, {3: Span(turned, head - turned)}))
     return _like_input(node, joined(node, parts, 3))
 
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kernelwright.errors import InputError
-from kernelwright.model.graph import Reduce, View
+from kernelwright.model.graph import View
 from kernelwright.model.importer.operators.products import arranged, product
 from kernelwright.model.importer.source import AnyDType, Converter, Source
 from kernelwright.ops.sizes import typical
@@ -93,11 +93,9 @@ class _Einsum:
     def summed(self, term: _Term, needed: Collection[str]) -> _Term:
         """Over the labels that are not needed."""
         lengths, labels = self._lengths(term), [label for label in term.labels if label in needed]
-        x, shape = term.tensor, tuple(size if label in needed else 1 for label, size in lengths.items())
-        if shape != self.node.shape(x):
-            axes = tuple(axis for axis, label in enumerate(term.labels) if label not in needed)
-            x = self.node.add(Reduce(axes=axes, operation="sum", inputs=[x]), shape)
-        return _Term(arranged(self.node, x, range(len(shape)), tuple(lengths[label] for label in labels)), labels)
+        axes = [axis for axis, label in enumerate(term.labels) if label not in needed and lengths[label] != 1]
+        x = self.node.reduced(term.tensor, axes, "sum") if axes else term.tensor
+        return _Term(arranged(self.node, x, range(len(lengths)), tuple(lengths[label] for label in labels)), labels)
 
     def multiplied(self, a: _Term, b: _Term, needed: Sequence[str]) -> _Term:
         """The product of two terms, summed over the labels that are not needed. `needed` starts with the output's."""

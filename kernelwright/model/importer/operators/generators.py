@@ -8,15 +8,16 @@ import numpy as np
 import onnx
 
 from kernelwright.errors import InputError
-from kernelwright.model.graph import Reshape, Shape, View
+from kernelwright.model.graph import Reshape, Shape
 from kernelwright.model.importer.expansion import Expander, Expansion
+from kernelwright.model.importer.operators.arrays import joined
 from kernelwright.model.importer.size_arithmetic import Arithmetic, as_ratios
-from kernelwright.model.importer.source import ELEMENT_DTYPES, AnyDType, Converter, Source
+from kernelwright.model.importer.source import ELEMENT_DTYPES, AnyDType, Converter, Source, Span
 from kernelwright.ops import fields
 from kernelwright.ops.dtypes import FLOATS
 from kernelwright.ops.generators import RANDOM_BITS, NonZero, RandomBits, Range, Sizes
 from kernelwright.ops.scans import Scan
-from kernelwright.ops.sizes import Size, is_measured, typical
+from kernelwright.ops.sizes import Extent, Size, is_measured, typical
 
 
 def write_sizes(node: Source, tensor: str) -> None:
@@ -45,7 +46,7 @@ def _equals(node: Source, tensor: str, number: int) -> bool:
     return tensor in node.graph.constants and bool(node.graph.constants[tensor] == number)
 
 
-def _range_length(node: Source, start: str, limit: str, delta: str) -> "int | Size":
+def _range_length(node: Source, start: str, limit: str, delta: str) -> Extent:
     known = [node.graph.constants.get(name, node.computed.get(name)) for name in (start, limit, delta)]
     if all(value is not None for value in known):
         return Arithmetic(onnx.NodeProto(), known, node.opset, node.sizes, node.title).range_length()
@@ -56,7 +57,7 @@ def _range_length(node: Source, start: str, limit: str, delta: str) -> "int | Si
         distance = node.step(
             "div", node.step("add", distance, node.step("sub", delta, node.step("sign", delta))), delta
         )
-    length: int | Size = node.measured(distance, "size")[0]
+    length: Extent = node.measured(distance, "size")[0]
     return length
 
 
@@ -84,8 +85,10 @@ def non_zero(node: Source, x: str) -> str:
     marks = node.reshaped(node.cast(node.cast(x, "bool"), "i32"), (elements,))
     (totals,) = node.operation(Scan(input=(elements,), dtype="i32", axis=0, operation="sum"), marks)
     # The total is read even of an empty tensor, so a zero stands in front.
-    ends = node.joined([node.new_constant(np.zeros(1), "i32"), totals]) if node.sizes.may_be_zero(elements) else totals
-    last = node.add(View(axes=(0,), steps=(1,), starts=(node.shape(ends)[0] - 1,), inputs=[ends]), (1,))
+    ends = totals
+    if node.sizes.may_be_zero(elements):
+        ends = joined(node, [node.new_constant(np.zeros(1), "i32"), totals], 0)
+    last = node.sliced(ends, {0: Span(node.shape(ends)[0] - 1, 1)})
     (count,) = node.measured(last, "count", max(1, typical(elements) // 2))
     node.require(count, ">=", 0, "the number of its results")
     return node.operation(NonZero(input=shape, count=count), totals)[0]

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from kernelwright.errors import InputError
-from kernelwright.model.graph import View
-from kernelwright.model.importer.source import Converter, Source
+from kernelwright.model.importer.source import Converter, Source, Span
 from kernelwright.ops import fields
 from kernelwright.ops.grid_sample import GridSample
 from kernelwright.ops.resample import Resample
@@ -54,8 +53,7 @@ def affine_grid(node: Source, theta: str) -> str:
     node.require(node.shape()[0], "==", batch, "to match its size, theta's batch")
 
     def column(number: int) -> str:
-        view = View(axes=(0, 1, 2), steps=(1, 1, 1), starts=(0, 0, number), inputs=[theta])
-        return node.reshaped(node.add(view, (*node.shape()[:2], 1)), (*node.shape()[:2], *(1,) * rank))
+        return node.reshaped(node.sliced(theta, {2: Span(number, 1)}), (*node.shape()[:2], *(1,) * rank))
 
     planes = column(rank)
     for number, count in zip(reversed(range(rank)), sides, strict=True):  # theta's first column is for the last axis

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernelwright.errors import InputError
-from kernelwright.model.graph import Join, Shape, View
-from kernelwright.model.importer.source import AnyDType, Converter, Source
+from kernelwright.model.graph import Shape, View, with_size
+from kernelwright.model.importer.operators.arrays import joined
+from kernelwright.model.importer.source import AnyDType, Converter, Source, Span
 from kernelwright.ops import fields
 from kernelwright.ops.dtypes import FLOATS, Array
 from kernelwright.ops.generators import Range
@@ -29,12 +30,6 @@ class _Form(NamedTuple):
     selection: Shape
     indices: Shape
     in_file: Shape
-
-
-class _Span(NamedTuple):
-    start: Any
-    length: Any
-    step: int = 1
 
 
 def _of_slices(node: Source) -> _Form:
@@ -88,20 +83,14 @@ def _constant_indices(node: Source, form: _Form) -> Array | None:
     return indices
 
 
-def _as_span(node: Source, axis: int, indices: list[Any]) -> _Span | None:
+def _as_span(node: Source, axis: int, indices: list[Any]) -> Span | None:
     """If they are distinct and evenly spaced."""
     places = (index + node.shape()[axis] * node.sizes.is_negative(index) for index in indices)
     start = next(places)
     step = next(places, start + 1) - start
     if isinstance(step, Size) or not step or any(place != start + i * step for i, place in enumerate(places, 2)):
         return None
-    return _Span(start, len(indices), step)
-
-
-def _sliced(node: Source, x: str, axis: int, taken: _Span) -> str:
-    spans = [taken if i == axis else _Span(0, size) for i, size in enumerate(node.shape(x))]
-    starts, shape, steps = zip(*spans, strict=True)
-    return node.add(View(axes=tuple(range(len(shape))), steps=steps, starts=starts, inputs=[x]), shape)
+    return Span(start, len(indices), step)
 
 
 def _stored(node: Source, form: _Form, constant: Array | None) -> tuple[str, Shape]:
@@ -128,7 +117,7 @@ def gather(node: Source, x: str) -> str:
     is_known = node.inputs[1] in node.graph.constants or node.inputs[1] in node.computed
     if is_known and (indices := node.extents(1, "indices")) and (taken := _as_span(node, form.axis, indices)):
         _require_inside(node, form.axis, indices[0], indices[-1])
-        return node.reshaped(_sliced(node, x, form.axis, taken), form.in_file)
+        return node.reshaped(node.sliced(x, {form.axis: taken}), form.in_file)
     return _gather(node, x, form)
 
 
@@ -175,7 +164,7 @@ def _takes_whole_slices(node: Source, form: _Form, indices: Shape) -> bool:
     return math.prod(indices) == count * depth and node.sizes.agree(form.selection, whole)
 
 
-def _box(node: Source, axis: int, indices: Array) -> dict[int, _Span] | None:
+def _box(node: Source, axis: int, indices: Array) -> dict[int, Span] | None:
     """The span on each axis from `axis` on, if the indices count through a slice of the data in its own order."""
     columns = indices.reshape(-1, indices.shape[-1]).T
     places = [column[np.sort(np.unique(column, return_index=True)[1])] for column in columns]
@@ -205,20 +194,20 @@ def _along_axis(node: Source, x: str, axis: int, indices: str, updates: str) -> 
     return node.operation(Scatter(**_fields(node, x, axis, selection, indices, shape)), x, indices, updates)[0]
 
 
-def _replaced(node: Source, x: str, updates: str, box: Mapping[int, _Span]) -> str:
+def _replaced(node: Source, x: str, updates: str, box: Mapping[int, Span]) -> str:
     """The tensor with the box replaced, one axis at a time."""
     if not box:
         return updates
     (axis, span), *others = box.items()
     length, end = node.shape(x)[axis], span.start + span.length
-    inside = _replaced(node, _sliced(node, x, axis, span), updates, dict(others))
+    inside = _replaced(node, node.sliced(x, {axis: span}), updates, dict(others))
     if span.step != 1 or isinstance(length, Size):
         # An open start came of a negative index, which the kernel counts from the end again.
         start = span.start - length if isinstance(span.start, Size) else span.start
         return _along_axis(node, x, axis, node.new_constant(start + span.step * np.arange(span.length), "i32"), inside)
-    rests = _Span(0, span.start), _Span(end, length - end)
-    before, after = ([_sliced(node, x, axis, rest)] if rest.length else [] for rest in rests)
-    return node.add(Join(axis=axis, inputs=[*before, inside, *after]), node.shape(x)) if before or after else inside
+    rests = Span(0, span.start), Span(end, length - end)
+    before, after = ([node.sliced(x, {axis: rest})] if rest.length else [] for rest in rests)
+    return joined(node, [*before, inside, *after], axis)
 
 
 def counting(node: Source, length: Any, inner_axes: int) -> str:
@@ -243,10 +232,7 @@ def tensor_scatter(node: Source, x: str) -> str:
         places = node.step("add", node.reshaped(node.inputs[2], (shape[0], *ones)), places)
     if mode == "circular":
         places = node.step("mod", places, node.fixed(shape[axis], "in the mode 'circular', the length of its cache"))
-    selection, indices = (
-        (*shape[:axis], update[axis], *shape[axis + 1 :]),
-        (ones + node.shape(places))[-len(ones) - 1 :],
-    )
+    selection, indices = with_size(shape, axis, update[axis]), (ones + node.shape(places))[-len(ones) - 1 :]
     problem = Scatter(input=shape, dtype=node.dtype, axis=axis, selection=selection, indices=indices)
     return node.operation(problem, x, places, node.inputs[1])[0]
 

@@ -3,7 +3,7 @@
 import onnx
 
 from kernelwright.errors import InputError
-from kernelwright.model.graph import Cast, Norm, Reduce
+from kernelwright.model.graph import Cast, Norm
 from kernelwright.model.importer.source import Converter, Source
 from kernelwright.ops import fields
 
@@ -76,18 +76,14 @@ def group_normalization(node: Source, x: str) -> str:
 
 def _add_statistics(node: Source, norm: Norm) -> None:
     """The outputs Mean and InvStdDev. A norm's kernel does not store them, so they are computed again."""
-    shape = tuple(1 if axis in norm.axes else size for axis, size in enumerate(node.shape()))
-
-    def mean(x: str) -> str:
-        return node.add(Reduce(axes=norm.axes, operation="mean", inputs=[x]), shape)
-
     x = node.cast(node.inputs[0], "f32")
-    centre = mean(x)
+    centre = node.reduced(x, norm.axes, "mean")
     deviation = node.step("sub", x, centre)
-    spread = node.step("sqrt", node.step("add", mean(node.step("mul", deviation, deviation)), norm.epsilon))
+    variance = node.reduced(node.step("mul", deviation, deviation), norm.axes, "mean")
+    spread = node.step("sqrt", node.step("add", variance, norm.epsilon))
     for name, statistic in zip(node.outputs[1:], (centre, node.step("div", 1, spread)), strict=False):
         if name:
-            node.add(Cast(inputs=[statistic], outputs=[name]), shape)
+            node.add(Cast(inputs=[statistic], outputs=[name]), node.shape(statistic))
 
 
 def layer_normalization(node: Source, x: str) -> str:

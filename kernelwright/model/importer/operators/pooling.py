@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from kernelwright.errors import InputError
-from kernelwright.model.graph import INDEX_DTYPE, Reduce
+from kernelwright.model.graph import INDEX_DTYPE
 from kernelwright.model.importer.operators.images import (
     add_layer,
     image_shape,
@@ -40,8 +40,7 @@ def _is_global(pool: MaxPool) -> bool:
 
 
 def _reduce_image(node: Source, x: str, operation: str) -> str:
-    axes = tuple(range(2, len(node.shape())))
-    return node.add(Reduce(axes=axes, operation=operation, inputs=[x]), (*node.shape()[:2], *(1,) * len(axes)))
+    return node.reduced(x, range(2, len(node.shape())), operation)
 
 
 @AnyDType
@@ -66,16 +65,19 @@ def _keeps_batch_and_channels(node: Source, sizes: Sequence[Extent]) -> bool:
 
 def max_unpool(node: Source, x: str) -> str:
     window, size = _window(node), None
-    if len(node.shape(1)) == len(node.shape()):
-        for axis, sizes in enumerate(zip(node.shape(1), node.shape(), strict=True)):
-            node.require(sizes[0], "==", sizes[1], f"to match its values, axis {axis} of its indices")
-    else:
+    if len(node.shape(1)) != len(node.shape()):
         raise InputError(f"its indices have the shape {node.shape(1)}, but its values {node.shape()}")
+    for axis, (own, needed) in enumerate(zip(node.shape(1), node.shape(), strict=True)):
+        node.require(own, "==", needed, f"to match its values, axis {axis} of its indices")
     if wanted := node.extents(2, "output_shape"):
         if not _keeps_batch_and_channels(node, wanted):
             raise InputError(f"output_shape {wanted} must keep the batch and the channels of the shape {node.shape()}")
         size = per_axis(node, "output_shape", wanted[2:], 1)
     return add_layer(node, MaxUnpool(**window, size=size, index_mode="tensor"), inputs=node.inputs[:2])
+
+
+def global_pool(node: Source, x: str) -> str:
+    return _reduce_image(node, x, "max" if node.op == "GlobalMaxPool" else "mean")
 
 
 def average_pool(node: Source, x: str) -> str:
@@ -98,7 +100,9 @@ def lp_pool(node: Source, x: str) -> str:
 
 CONVERTERS: dict[str, Converter] = {
     "AveragePool": average_pool,
+    "GlobalAveragePool": global_pool,
     "GlobalLpPool": lp_pool,
+    "GlobalMaxPool": global_pool,
     "LpPool": lp_pool,
     "MaxPool": max_pool,
     "MaxUnpool": max_unpool,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from kernelwright.errors import InputError
-from kernelwright.model.graph import Layer, MatMul, Reduce, Shape
+from kernelwright.model.graph import Layer, MatMul, Shape
 from kernelwright.model.importer.source import AnyDType, Converter, Source
 from kernelwright.ops import Conv
 from kernelwright.ops.dtypes import Array
@@ -70,7 +70,7 @@ def _of_tensors(node: Source, a: str, b: str) -> str:
         return node.add(MatMul(inputs=[node.reshaped(a, left), node.reshaped(b, right)]), (*batch, left[-2], right[-1]))
     # Integer products are rare and small, so they have no kernel of their own.
     terms = node.step("mul", node.reshaped(a, (*left, 1)), node.reshaped(b, (*right[:-2], 1, *right[-2:])))
-    return node.add(Reduce(axes=(rank - 1,), operation="sum", inputs=[terms]), (*batch, left[-2], 1, right[-1]))
+    return node.reduced(terms, [rank - 1], "sum")
 
 
 def product(node: Source, a: str, b: str) -> str:

@@ -5,8 +5,7 @@ import math
 import onnx
 
 from kernelwright.errors import InputError
-from kernelwright.model.graph import View
-from kernelwright.model.importer.source import ELEMENT_DTYPES, AnyDType, Converter, Source
+from kernelwright.model.importer.source import ELEMENT_DTYPES, AnyDType, Converter, Source, Span
 from kernelwright.model.importer.tensors import type_name
 from kernelwright.ops.dtypes import DTYPES
 
@@ -35,8 +34,7 @@ def _repeated(node: Source, values: str, axis: int, block: int) -> str:
     node.require(count, "==", -(-length // block), f"to have a value for each block, axis {axis} of its scale")
     blocks = node.expanded(node.reshaped(values, (*before, count, 1, *after)), (*before, count, block, *after))
     joined = node.reshaped(blocks, (*before, count * block, *after))
-    view = View(axes=tuple(range(rank)), steps=(1,) * rank, starts=(0,) * rank, inputs=[joined])
-    return node.add(view, (*before, length, *after))
+    return node.sliced(joined, {axis: Span(0, length)})
 
 
 def _output_dtype(node: Source, default: str) -> str:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from kernelwright.errors import InputError
-from kernelwright.model.graph import Reshape, Shape, View
+from kernelwright.model.graph import Shape
 from kernelwright.model.importer.operators.products import arranged, product
-from kernelwright.model.importer.source import Converter, Source
+from kernelwright.model.importer.source import Converter, Source, Span
 from kernelwright.ops import fields
 from kernelwright.ops.recurrent import DIRECTIONS, GATES, Recurrent
 
@@ -57,11 +57,10 @@ def _input(node: Source, position: int, role: str, shape: Shape) -> str:
 
 def _half(node: Source, biases: str, number: int) -> str:
     """Each direction's biases are those of the input and then those of the state."""
-    directions, length = node.shape(biases)[0], node.shape(biases)[1] // 2
+    length = node.shape(biases)[1] // 2
     if biases in node.graph.constants:
         return node.new_constant(node.graph.constants[biases][:, number * length :][:, :length])
-    view = View(axes=(0, 1), steps=(1, 1), starts=(0, number * length), inputs=[biases])
-    return node.add(view, (directions, length))
+    return node.sliced(biases, {1: Span(number * length, length)})
 
 
 def _swapped(node: Source, x: str) -> str:
@@ -116,9 +115,7 @@ def recurrent(node: Source, x: str) -> str:
     problem = problem.replace(given=list(given))
     y, *last = node.operation(problem, projected, *(given[name] for name in problem.given), **operands)
     for position, state in enumerate(last, 1):
-        if node.has_output(position):
-            laid_out = _swapped(node, state) if batch_first else state
-            node.add(Reshape(inputs=[laid_out], outputs=[node.outputs[position]]), node.shape(laid_out))
+        node.further_output(position, _swapped(node, state) if batch_first else state)
     return node.transposed(y, (1, 0, 2, 3) if batch_first else (0, 2, 1, 3))
 
 

@@ -1,11 +1,11 @@
 """ONNX's reductions and Softmax."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-from kernelwright.model.graph import LogSoftmax, Reduce, Softmax
+from kernelwright.model.graph import LogSoftmax, Softmax
 from kernelwright.model.importer.source import AnyDType, Converter, Source
 from kernelwright.ops.dtypes import FLOATS
-from kernelwright.ops.reduction import FLOAT_OPERATIONS, SEARCHES
+from kernelwright.ops.reduction import FLOAT_OPERATIONS
 
 _REDUCTIONS = {
     "ReduceL1": "sum",
@@ -19,15 +19,6 @@ _REDUCTIONS = {
     "ReduceSum": "sum",
     "ReduceSumSquare": "sum",
 }
-_GLOBAL_POOLS = {"GlobalAveragePool": "mean", "GlobalMaxPool": "max"}
-
-
-def reduced(node: Source, x: str, axes: Iterable[int], operation: str) -> str:
-    """The reduced axes stay, with the size 1."""
-    axes = tuple(sorted(axes))
-    shape = tuple(1 if axis in axes else size for axis, size in enumerate(node.shape(x)))
-    dtype = "i64" if operation in SEARCHES else None
-    return node.add(Reduce(axes=axes, operation=operation, inputs=[x]), shape, dtype)
 
 
 def _with_kept_axes(node: Source, result: str, axes: Sequence[int]) -> str:
@@ -48,7 +39,7 @@ def reduction(node: Source, x: str) -> str:
         x = node.step("mul", x, x)
     elif operation in FLOAT_OPERATIONS and node.dtype not in FLOATS:
         x = node.cast(x, "f32")
-    return _with_kept_axes(node, node.cast(reduced(node, x, axes, operation), node.dtype), axes)
+    return _with_kept_axes(node, node.cast(node.reduced(x, axes, operation), node.dtype), axes)
 
 
 @AnyDType
@@ -56,11 +47,7 @@ def search(node: Source, x: str) -> str:
     """ArgMax and ArgMin."""
     axes, operation = node.axes([node.attribute("axis", 0)]), node.op.lower()
     operation = f"last_{operation}" if node.attribute("select_last_index") else operation
-    return _with_kept_axes(node, reduced(node, x, axes, operation), axes)
-
-
-def global_pool(node: Source, x: str) -> str:
-    return reduced(node, x, range(2, len(node.shape())), _GLOBAL_POOLS[node.op])
+    return _with_kept_axes(node, node.reduced(x, axes, operation), axes)
 
 
 def softmax(node: Source, x: str) -> str:
@@ -72,7 +59,6 @@ def softmax(node: Source, x: str) -> str:
 
 CONVERTERS: dict[str, Converter] = {
     **dict.fromkeys(_REDUCTIONS, reduction),
-    **dict.fromkeys(_GLOBAL_POOLS, global_pool),
     **dict.fromkeys(("ArgMax", "ArgMin"), search),
     **dict.fromkeys(("Softmax", "LogSoftmax"), softmax),
 }

@@ -4,13 +4,9 @@ import math
 from typing import Any
 
 from kernelwright.errors import InputError
-from kernelwright.model.graph import View
 from kernelwright.model.importer.operators.indexing import counting
-from kernelwright.model.importer.operators.reductions import reduced
-from kernelwright.model.importer.source import AnyDType, Converter, Source
-from kernelwright.ops.generators import Sizes
+from kernelwright.model.importer.source import AnyDType, Converter, Source, Span
 from kernelwright.ops.scans import Scan, TopK
-from kernelwright.ops.sizes import Size
 
 _SCANS = {"CumSum": "sum", "CumProd": "prod"}
 
@@ -38,10 +34,8 @@ def top_k(node: Source, x: str) -> str:
     if count == 0:
         raise InputError("its output would be empty, since k is 0")
     problem = TopK(input=node.shape(), dtype=node.dtype, axis=axis, count=count, largest=largest)
-    values, _ = node.operation(problem, x)
-    if node.has_output(1):
-        node.nodes[-1].outputs[1] = node.outputs[1]
-        node.graph.shapes[node.outputs[1]], node.graph.dtypes[node.outputs[1]] = problem.output_shape, "i64"
+    values, indices = node.operation(problem, x)
+    node.further_output(1, indices)
     return values
 
 
@@ -54,8 +48,7 @@ def one_hot(node: Source, x: str) -> str:
     indices = node.reshaped(node.cast(x, "i64"), (*shape[:axis], 1, *shape[axis:]))
     places = counting(node, depth, len(shape) - axis)
     # A negative index counts from the end.
-    length = node.operation(Sizes(values=[depth]))[0] if isinstance(depth, Size) else depth
-    from_end = node.step("sub", places, length)
+    from_end = node.step("sub", places, node.as_operand(depth))
     is_hot = node.step("or", node.step("equal", indices, places), node.step("equal", indices, from_end))
     off, on = (_element(node, node.inputs[2], position) for position in (0, 1))
     return node.step("where", is_hot, on, off)
@@ -64,14 +57,14 @@ def one_hot(node: Source, x: str) -> str:
 def _element(node: Source, values: str, position: int) -> str:
     if values in node.graph.constants:
         return node.new_constant(node.graph.constants[values][position], node.dtype_of(values))
-    return node.add(View(axes=(0,), steps=(1,), starts=(position,), inputs=[values]), (1,))
+    return node.sliced(values, {0: Span(position, 1)})
 
 
 def hardmax(node: Source, x: str) -> str:
     """Before opset 13 it takes all the axes from `axis` on as one."""
     (axis,), shape = node.axes([node.attribute("axis", -1 if node.opset >= 13 else 1)]), node.shape()
     rows = shape if node.opset >= 13 else (*shape[:axis], math.prod(shape[axis:]))
-    best = reduced(node, node.reshaped(x, rows), [axis], "argmax")
+    best = node.reduced(node.reshaped(x, rows), [axis], "argmax")
     is_best = node.step("equal", best, counting(node, rows[axis], len(rows) - axis - 1))
     return node.reshaped(node.cast(is_best, node.dtype), shape)
 

@@ -17,7 +17,7 @@ from kernelwright.model.graph import (
     Reduce,
     Shape,
 )
-from kernelwright.model.views import Order, Strided, order_of, permuted
+from kernelwright.model.lowering.views import Order, Strided, order_of, permuted
 from kernelwright.ops import Problem, arrays, attention, reduction
 from kernelwright.ops.dtypes import constant_dtype
 from kernelwright.ops.sizes import typical
