@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import kernelwright as kw
+from kernelwright.model import gain
 from kernelwright.model.fallback import cutting
 from tests.support.cli import succeed
 from tests.support.graphs import RandomGraph, distance, need
@@ -188,7 +189,7 @@ def strewn(net, x):
 
 @pytest.mark.seeds(12)
 def test_random_graphs_with_foreign_nodes_strewn_in(seed, monkeypatch):
-    monkeypatch.setattr(cutting, "_SAVED_SHARE", 1e9 if seed % 4 else 0.4)  # or no part would be worth it
+    monkeypatch.setattr(gain, "_SAVED_SHARE", 1e9 if seed % 4 else 0.4)  # or no part would be worth it
     graph = RandomGraph(seed, MOTIFS | {strewn: sum(MOTIFS.values()) / 4}, length=8, open_sizes=seed % 2 == 1)
     results = load(finished(graph, *graph.outputs))(graph.feeds)
     for name in graph.outputs:
