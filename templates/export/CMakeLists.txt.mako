@@ -112,7 +112,12 @@ if(NOT CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)
     if(OpenCL_FOUND AND (WIN32 OR APPLE))
         target_link_libraries(${library} INTERFACE OpenCL::OpenCL)
     elseif(OpenCL_FOUND)
-        target_link_libraries(${library} INTERFACE -Wl,--push-state,--as-needed OpenCL::OpenCL -Wl,--pop-state)
+        get_filename_component(folder "${value("OpenCL_LIBRARY")}" DIRECTORY)
+        get_filename_component(name "${value("OpenCL_LIBRARY")}" NAME)
+        target_include_directories(${library} SYSTEM INTERFACE ${value("OpenCL_INCLUDE_DIRS")})
+        target_link_directories(${library} INTERFACE "${value("folder")}")
+        # One item, because CMake reorders several.
+        target_link_libraries(${library} INTERFACE -Wl,--push-state,--as-needed,-l:${value("name")},--pop-state)
     endif()
 endif()
 </%def>

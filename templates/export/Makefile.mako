@@ -14,7 +14,7 @@ BUILD ?= build
 COMPILER = $(CC) $(CPPFLAGS) $(CFLAGS)
 MACROS := $(filter _%,$(shell $(COMPILER) -dM -E -include limits.h -x c /dev/null))
 defines = $(filter $(1),$(MACROS))
-# Its first argument, if a program with that flag and the second's builds.
+# $(call accepted,FLAG,MORE) is FLAG if an empty program builds with FLAG and MORE.
 accepted = $(shell mkdir -p $(BUILD) && $(call probe,$(1) $(2)) 2>/dev/null && echo $(1); rm -f $(BUILD)/probe.exe)
 probe = echo 'int main(void) { return 0; }' | $(COMPILER) $(LDFLAGS) $(1) -x c - -o $(BUILD)/probe.exe
 ifeq ($(origin AR),default)
@@ -33,7 +33,9 @@ SHARED_FLAGS = -static-libgcc -Wl,--out-implib,$(SHARED).a
 UNALIGNED_MOVES = -Wa,-muse-unaligned-vector-move
 FLAGS := $(FLAGS) $(call accepted,$(UNALIGNED_MOVES))
 else
+EXE =
 SHARED = $(BUILD)/lib${kw}_kernels.so
+SHARED_FLAGS =
 FLAGS += -fPIC -fvisibility=hidden
 % if opencl:
 # For dlopen in an older glibc. The references to it are weak there, so --as-needed would drop it.
@@ -111,19 +113,18 @@ $(BENCH): ${bench}.c $(STATIC) $(wildcard check/*.h bench/*.h)
 
 # OpenMP's threads where they work and need nothing shipped with the program, and else the library's own.
 # musl-gcc would link the OpenMP of the glibc that its compiler was built for.
-ifeq ($(origin OPENMP)$(origin THREADS),undefinedundefined)
+POOL := $(filter pool,$(THREADS))
+ifeq ($(origin OPENMP)$(POOL),undefined)
 OTHER_LIBC := $(if $(call defines,__GLIBC__),,$(findstring linux-gnu,$(shell $(COMPILER) -dumpmachine)))
 OPENMP := $(if $(call defines,_WIN32 __ANDROID__)$(OTHER_LIBC),,$(call accepted,-fopenmp,-include omp.h))
-THREADS := $(if $(OPENMP),,pool)
+POOL := $(if $(OPENMP),,pool)
 endif
-ifeq ($(THREADS),pool)
+ifeq ($(POOL),pool)
 THREAD_LIBS = $(if $(call defines,_WIN32),,-pthread)
 THREAD_FLAGS = -D${KW}_THREAD_POOL $(THREAD_LIBS)
-else ifeq ($(THREADS),)
+else
 THREAD_LIBS = $(OPENMP)
 THREAD_FLAGS = $(OPENMP)
-else
-$(error THREADS=$(THREADS) is not known; give THREADS=pool, OPENMP= for one thread, or neither)
 endif
 LIBS += $(THREAD_LIBS)
 $(BUILD)/src/cpu.o $(BUILD)/src/threads.o $(BUILD)/src/thread_pool.o: FLAGS += $(THREAD_FLAGS)

@@ -103,6 +103,6 @@ def test_in_cmake_only_a_program_that_calls_opencl_itself_depends_on_it(project,
         (tmp_path / f"{name}.c").write_text(f'#include "kw_kernels.h"\nint main(void) {{ {call}; }}\n')
         lines += [f"add_executable({name} {name}.c)", f"target_link_libraries({name} PRIVATE kw_kernels)"]
     (tmp_path / "CMakeLists.txt").write_text("\n".join(lines))
-    succeed("cmake", "-S", tmp_path, "-B", tmp_path / "build")
+    succeed("cmake", "-S", tmp_path, "-B", tmp_path / "build", "-DCMAKE_EXE_LINKER_FLAGS=-Wl,--no-as-needed")
     succeed("cmake", "--build", tmp_path / "build", "-j2")
     assert ["libOpenCL" in succeed("readelf", "-d", tmp_path / "build" / name) for name in calls] == [False, True]

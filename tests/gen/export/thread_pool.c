@@ -35,7 +35,10 @@ static void wait_for_all(void *const *buffers, ptrdiff_t task, int thread) {
     while (*arrived != (1 << THREADS) - 1) sched_yield();
 }
 
-static void meet(void) { kw_parallel_for(wait_for_all, (void *[]){&(atomic_int){0}}, THREADS, THREADS); }
+static void meet(void) {
+    atomic_int arrived = 0;
+    kw_parallel_for(wait_for_all, (void *[]){&arrived}, THREADS, THREADS);
+}
 
 int main(void) {
     pthread_t other;
