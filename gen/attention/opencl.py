@@ -77,7 +77,7 @@ class Tiled(Algorithm[Attention]):
     def guesses(self, problem: Attention, target: Target) -> Iterable[Params]:
         """A CPU driver gets one work item with wide vectors, which has no one to wait for at a barrier."""
         alone = [{"lanes": 16, "teams": 1, "members": 1, "keys": 16, "run": 16, "part": part} for part in (128, 16)]
-        choices = {"lanes": (4, 8), "teams": (4, 8, 16), "members": (4, 8, 16), "keys": (4, 8), "part": (16, 32, 64)}
+        choices = {"lanes": (2, 4, 8), "teams": (4, 8, 16), "members": (4, 8, 16), "keys": (4, 8), "part": (16, 32, 64)}
         points = (dict(zip(choices, values, strict=True), run=8) for values in itertools.product(*choices.values()))
         legal = [] if target.has("cpu") else [params for params in points if self.legal(problem, target, params)]
         return sorted(legal, key=lambda params: self.cost(problem, target, params))[:3] or alone

@@ -4,10 +4,13 @@ Time is counted in floating-point operations, the same on every device, so that 
 """
 
 from kernelwright.model.network import Network
+from kernelwright.ops import Conv, Problem
+from kernelwright.ops.matmul import MatMul
 from kernelwright.ops.sizes import typical
 
 PER_BYTE = 8  # for moving one through memory
-_SAVED_SHARE = 0.4  # of the other engine's time, on the nodes that we take
+# Of the other engine's time. We spare products in a convolution with several taps, and little in a plain product.
+_SAVED_SHARE, _SAVED_SHARE_OF_PRODUCTS = 0.4, 0.2
 
 TOO_SMALL = "too little work for a part of ours"
 
@@ -15,7 +18,12 @@ TOO_SMALL = "too little work for a part of ours"
 def gain(network: Network) -> float:
     """The time that one call saves at the typical sizes, but for the fixed cost of a cut."""
     problems = [problem.at_typical_sizes for problem in network.problems]
-    work = sum(problem.flops + PER_BYTE * problem.bytes_moved for problem in problems if problem.flops)
-    # What passes between the engines may be in another layout than ours, which costs a copy.
+    saved = sum(_saved_share(p) * (p.flops + PER_BYTE * p.bytes_moved) for p in problems if p.flops)
+    # What passes between the engines may be in another layout than ours, which costs a read and a write.
     passed = sum(typical(network.buffers[i].nbytes) for i in network.inputs + network.outputs)
-    return _SAVED_SHARE * work - PER_BYTE * passed
+    return saved - 2 * PER_BYTE * passed
+
+
+def _saved_share(problem: Problem) -> float:
+    is_product = isinstance(problem, MatMul) or (isinstance(problem, Conv) and set(problem.kernel) == {1})
+    return _SAVED_SHARE_OF_PRODUCTS if is_product else _SAVED_SHARE

@@ -6,14 +6,13 @@ import numpy as np
 import pytest
 
 import kernelwright as kw
-from kernelwright.model import gain
 from kernelwright.model.fallback import cutting
 from tests.support.cli import succeed
 from tests.support.graphs import RandomGraph, distance, need
 from tests.support.models import Builder, assert_agree, expected, onnx, random_inputs, saved
 from tests.support.motifs import MOTIFS
 
-IMAGE = (1, 32, 64, 64)
+IMAGE = (1, 96, 32, 32)
 
 
 def load(model, device="cpu", **options):
@@ -45,15 +44,15 @@ def check(model, inputs, device="cpu", **options):
 def sandwich(shape=IMAGE):
     """Two heavy layers with a foreign node between them, and a skip connection and shape arithmetic across it."""
     net = Builder()
-    skip = net.conv(net.input(shape), 32, 32, 3)
-    x = net.conv(net("Add", foreign(net, skip), skip), 32, 32, 3)
+    skip = net.conv(net.input(shape), 96, 96, 3)
+    x = net.conv(net("Add", foreign(net, skip), skip), 96, 96, 3)
     return finished(net, net("Reshape", x, net("Concat", [1, -1], net("Shape", skip, start=3), axis=0)))
 
 
 def test_ours_runs_what_it_can_on_both_sides_of_a_foreign_node(device):
     model = check(sandwich(), random_inputs({"x": IMAGE}), device)
     assert engines(model) == ["ours", "theirs", "ours"]
-    assert model.inputs == {"x": IMAGE} and list(model.outputs.values()) == [(1, 2048, 64)]
+    assert model.inputs == {"x": IMAGE} and list(model.outputs.values()) == [(1, 3072, 32)]
     (row,) = (row for row in model.profile(1) if row.variant.algorithm == "onnxruntime")
     assert row.problem.name == "quickgelu1" and "domain 'com.microsoft'" in row.origin and row.seconds > 0
 
@@ -64,10 +63,10 @@ def test_without_the_option_nothing_falls_back_and_the_refusal_offers_it():
 
 
 def test_sizes_stay_open_across_the_fallback(builds):
-    proto = sandwich((1, 32, "height", "width"))
+    proto = sandwich((1, 96, "height", "width"))
     model, built = load(proto), len(builds)
     assert engines(model) == ["ours", "theirs", "ours"]
-    for shape in ((1, 32, 5, 7), (1, 32, 12, 3)):
+    for shape in ((1, 96, 5, 7), (1, 96, 12, 3)):
         inputs = random_inputs({"x": shape})
         with warnings.catch_warnings(action="error"):
             assert_agree(model(inputs), expected(proto.SerializeToString(), inputs))
@@ -76,7 +75,7 @@ def test_sizes_stay_open_across_the_fallback(builds):
 
 def test_a_part_too_small_to_gain_stays_in_onnx_runtime():
     net = Builder()
-    x = foreign(net, net("Relu", foreign(net, net.conv(net.input(IMAGE), 32, 32, 3))))
+    x = foreign(net, net("Relu", foreign(net, net.conv(net.input(IMAGE), 96, 96, 3))))
     model = check(finished(net, net("Neg", x)), random_inputs({"x": IMAGE}))
     assert engines(model) == ["ours", "theirs"] and cutting.TOO_SMALL in model.profile(1)[-1].origin
 
@@ -84,7 +83,7 @@ def test_a_part_too_small_to_gain_stays_in_onnx_runtime():
 def test_parallel_branches_share_their_parts():
     net = Builder()
     x = net.input(IMAGE)
-    branches = [net.conv(foreign(net, net.conv(x, 32, 32, 3)), 32, 32, 3) for _ in range(3)]
+    branches = [net.conv(foreign(net, net.conv(x, 96, 96, 3)), 96, 96, 3) for _ in range(3)]
     assert engines(check(finished(net, net("Sum", *branches)), random_inputs({"x": IMAGE}))) == [
         "ours",
         "theirs",
@@ -94,14 +93,14 @@ def test_parallel_branches_share_their_parts():
 
 def test_a_condition_on_the_data_goes_to_the_fallback_with_what_its_branches_read():
     net = Builder()
-    x, flag = net.conv(net.input(IMAGE), 32, 32, 3), net.input((), "flag", onnx.TensorProto.BOOL)
+    x, flag = net.conv(net.input(IMAGE), 96, 96, 3), net.input((), "flag", onnx.TensorProto.BOOL)
     branches = {
         f"{side}_branch": onnx.helper.make_graph(
             [onnx.helper.make_node(op, [x], [side])], side, [], [onnx.helper.make_tensor_value_info(side, 1, None)]
         )
         for side, op in (("then", "Relu"), ("else", "Neg"))
     }
-    proto = finished(net, net.conv(net("If", flag, **branches), 32, 32, 3))
+    proto = finished(net, net.conv(net("If", flag, **branches), 96, 96, 3))
     for value in (True, False):
         model = check(proto, random_inputs({"x": IMAGE}) | {"flag": np.array(value)})
     assert engines(model) == ["ours", "theirs", "ours"]
@@ -111,11 +110,11 @@ def test_a_call_at_a_shape_that_was_wrongly_taken_for_fixed_is_still_right():
     net = Builder()
     x, length = net.input(IMAGE), net.input((1,), "length", onnx.TensorProto.INT64)
     bounds = net("Concat", [0, 0, 0, 0], [0, 0, 0], length, axis=0)
-    proto = finished(net, net.conv(net("Pad", x, bounds, domain="com.microsoft"), 32, 32, 3))
+    proto = finished(net, net.conv(net("Pad", x, bounds, domain="com.microsoft"), 96, 96, 3))
     model, inputs = load(proto), random_inputs({"x": IMAGE}) | {"length": np.array([3])}
     with pytest.warns(UserWarning, match="ONNX Runtime runs a call that kernelwright refuses"):
         assert_agree(model(inputs), expected(proto.SerializeToString(), inputs))
-        assert "loaded for (1, 32, 64, 65)" in model.profile(1)[-1].origin
+        assert "loaded for (1, 96, 32, 33)" in model.profile(1)[-1].origin
 
 
 def test_arrays_pass_between_the_parts_without_copies(monkeypatch):
@@ -189,7 +188,8 @@ def strewn(net, x):
 
 @pytest.mark.seeds(12)
 def test_random_graphs_with_foreign_nodes_strewn_in(seed, monkeypatch):
-    monkeypatch.setattr(gain, "_SAVED_SHARE", 1e9 if seed % 4 else 0.4)  # or no part would be worth it
+    if seed % 4:
+        monkeypatch.setattr(cutting, "_PER_CUT", -np.inf)  # or no part would be worth it
     graph = RandomGraph(seed, MOTIFS | {strewn: sum(MOTIFS.values()) / 4}, length=8, open_sizes=seed % 2 == 1)
     results = load(finished(graph, *graph.outputs))(graph.feeds)
     for name in graph.outputs:

@@ -23,7 +23,7 @@ def _waves(length: int, samples: int, frequencies: int, sign: int) -> Array:
     # The lowest and the highest frequency of a real signal are real. Where one is negative, PyTorch gives it the phase
     # +π, but the atan2 that its exporter spells out gives -π if the imaginary part is exactly 0. Turning all waves by
     # far less than a rounding error makes that part positive.
-    roots = np.exp(sign * 1j * (2 * np.pi * np.arange(length) / length + _TURN)).astype(np.complex64)
+    roots: Array = np.exp(sign * 1j * (2 * np.pi * np.arange(length) / length + _TURN)).astype(np.complex64)
     return roots[np.outer(np.arange(samples), np.arange(frequencies)) % length]
 
 
