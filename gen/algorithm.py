@@ -28,6 +28,7 @@ class Blueprint:
     text: str | None = None  # a user's own template; `template` is then only its name in messages
     includes: tuple["Include", ...] = ()  # kernels whose source goes above the template's
     images: tuple[BufferImage, ...] = ()
+    verbatim: str = ""  # a user's plain source, with which the file starts
 
     def for_inputs(self, inputs: Iterable[str]) -> "Blueprint":
         """Setup launches that read one of these buffers, or its packed form, run at each call and pack into scratch.

@@ -15,11 +15,14 @@ Value: TypeAlias = int | str | bool
 Params: TypeAlias = Mapping[str, Any]
 
 # input, output and constant are the problem's tensors. packed is written by the setup launches and then
-# only read. scratch lives for one call; thread_scratch too, but each C thread has a copy of its own.
-Role: TypeAlias = Literal["input", "output", "constant", "packed", "scratch", "thread_scratch"]
+# only read. scratch lives for one call; thread_scratch too, but each C thread has a copy of its own. local is a
+# work group's local memory: a launch passes only its size.
+Role: TypeAlias = Literal["input", "output", "constant", "packed", "scratch", "thread_scratch", "local"]
 
 # Packed and scratch buffers start on a cache line; the caller's arrays only on an element.
 ALIGNMENT = 64
+# An OpenCL kernel with this flag has a signature that a user wrote, which the back end checks.
+ARGUMENT_INFO = "-cl-kernel-arg-info"
 
 
 @overload
@@ -154,6 +157,9 @@ class Kernel:
     flushes_subnormals: bool = False  # as its problem says; the back end sets the mode
     extents: tuple[Any, ...] = ()
     images: tuple[BufferImage, ...] = ()
+    # Only a user's own kernel has these.
+    scalars: tuple[str, ...] = ()  # inputs of one element, which its functions take by value
+    updated: tuple[str, ...] = ()  # outputs that it reads first
 
     @property
     def source(self) -> str:
@@ -214,7 +220,7 @@ class Kernel:
 
         typed = {
             "variant": Variant(**data["variant"]),
-            "flags": tuple(data["flags"]),
+            **{key: tuple(data.get(key, ())) for key in ("flags", "scalars", "updated")},
             "buffers": tuple(Buffer(*parsed(row)) for row in data["buffers"]),
             "extents": tuple(parsed(data.get("extents", []))),
             "images": tuple(BufferImage(*row) for row in data.get("images", [])),

@@ -82,13 +82,14 @@ def load(path: str) -> Algorithm[Any]:
 
 def algorithms(problem: Problem, target: Target) -> dict[str, Algorithm[Any]]:
     """The algorithms that can compute the problem on the target, by name."""
-    # A warm start never gets here, and need not load these.
-    from kernelwright.gen.custom import Custom
+    # A warm start never gets here, and need not load this.
     from kernelwright.gen.dialects import DIALECTS
 
     family = DIALECTS[target.language].family
     listed = [load(path) for path, ops, languages in ALGORITHMS if problem.op in ops and family in languages]
     if isinstance(problem, CustomProblem):
-        listed = [Custom(problem)]
+        from kernelwright.gen.plain import own_algorithm
+
+        listed = [own_algorithm(problem)]
     listed = [algorithm for algorithm in listed if algorithm.open_sizes or not problem.has_open_sizes]
     return {algorithm.name: algorithm for algorithm in listed if algorithm.applies(problem, target)}

@@ -14,13 +14,15 @@ from mako.template import Template
 
 from kernelwright.errors import BuildError, InputError
 from kernelwright.gen.algorithm import Blueprint
+from kernelwright.gen.custom import with_own_settings
 from kernelwright.gen.dialects import DIALECTS, Dialect
 from kernelwright.gen.extents import with_arguments, without_sizes
 from kernelwright.gen.indent import indented
 from kernelwright.gen.kernel import Buffer, Kernel, Launch, Params, Role, Variant, ceil_div, round_up
 from kernelwright.gen.space import VariantSpace
 from kernelwright.gen.target import Target
-from kernelwright.ops import Problem
+from kernelwright.ops import CustomProblem, Problem
+from kernelwright.ops.custom import names_with_role
 from kernelwright.ops.sizes import Extent, symbol
 
 TEMPLATES = Path(__file__).parent.parent / "templates"
@@ -88,13 +90,14 @@ def assemble(problem: Problem, target: Target, variant: Variant, version: int, b
         body = _render_own(blueprint.template, blueprint.text, {**given, **variant.params, **blueprint.context})
     entries = {"setup": setup, "run": launches}
     body = render_unit(dialect, body, entries, problem.flushes_subnormals)
+    body = blueprint.verbatim + body
     extents: tuple[Extent, ...] = ()
     if problem.has_open_sizes:
         body, extents = with_arguments(body)
     header, buffers = _header(problem, target, variant), tuple(dialect.buffers.values())
     flags, flushes = dialect.source_flags(target, body), problem.flushes_subnormals
     code = target.language, flags, header, body, buffers, setup, launches
-    return Kernel(variant, version, *code, flushes, extents, blueprint.images)
+    return with_own_settings(Kernel(variant, version, *code, flushes, extents, blueprint.images), problem)
 
 
 def _bind(
@@ -111,11 +114,12 @@ def _bind(
     buffers += blueprint.buffers
     language = DIALECTS[target.language]
     setup, launches = blueprint.setup, blueprint.launches
-    if blueprint.text is None:  # a user's own kernel has just the arguments that it declares
+    if not isinstance(problem, CustomProblem):  # a user's own kernel has just the arguments that it declares
         setup, launches = (tuple(language.with_offsets(one, buffers) for one in group) for group in (setup, launches))
     launches = tuple(launch._replace(takes_sizes=problem.has_open_sizes) for launch in launches)
     dialect = language(target, buffers, setup + launches)
     dialect.images = {(launch.function, image.buffer) for launch in launches for image in blueprint.images}
+    dialect.scalars = names_with_role(problem, "scalar")
     return dialect, setup, launches
 
 
@@ -131,7 +135,8 @@ def _render_body(problem: Problem, params: Params, blueprint: Blueprint, dialect
             included.launches[function] = inner._replace(offsets=offsets, takes_sizes=outer.takes_sizes)
         parts.append(_render_body(include.problem, include.params, include.blueprint, included))
         dialect.helpers |= included.helpers
-    context = {"problem": problem, "target": dialect.target, "dialect": dialect, **params, **blueprint.context}
+    given = {} if blueprint.verbatim else params  # a plain file's parameters may have any name
+    context = {"problem": problem, "target": dialect.target, "dialect": dialect, **given, **blueprint.context}
     return "\n".join([*parts, render_template(blueprint.template, **context)])
 
 

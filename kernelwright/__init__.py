@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         upsample,
     )
     from kernelwright.api.runtime import Runtime
+    from kernelwright.api.tune_kernel import tune_kernel
     from kernelwright.ops import (
         Argument,
         BatchToSpace,
@@ -64,6 +65,7 @@ __all__ = [
     "space_to_batch",
     "space_to_depth",
     "tune",
+    "tune_kernel",
     "upsample",
 ]
 
@@ -74,6 +76,7 @@ _MODULES = {
     "conv": "api.convolution",
     "conv_transpose": "api.convolution",
     "tune": "tuner.tune",
+    "tune_kernel": "api.tune_kernel",
 }
 
 

@@ -1,15 +1,16 @@
 """Checking a built kernel against the reference, with poisoned outputs and guard bytes around all buffers."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import numpy as np
 
 from kernelwright.backends.device import Deviation, Device, DeviceArray, LaunchSequence, Program
 from kernelwright.gen.kernel import round_up
-from kernelwright.ops import Problem
-from kernelwright.ops.dtypes import Array, dtype_name
+from kernelwright.ops import CustomProblem, Problem
+from kernelwright.ops.custom import needs_baseline, sampled_arrays, tolerances
+from kernelwright.ops.dtypes import ALL_DTYPES, DTYPES, Array, Rng, dtype_name
 
 GUARD_BYTES = 4096
 # Bytes of this value form a NaN in f16 and f32, so reading outside an input or from unwritten scratch shows too.
@@ -26,13 +27,39 @@ class Case:
     inputs: list[Array]
     constants: dict[str, Array]
     expected: list[Array]
-    tolerance: float
+    tolerance: float | list[float]  # for all outputs, or for each
+    initial: dict[int, Array] = field(default_factory=dict)  # what the inout arrays hold first, by their outputs
 
     @classmethod
     def draw(cls, problem: Problem, seed: int = 0) -> "Case":
         rng = np.random.default_rng(seed)
+        if isinstance(problem, CustomProblem):
+            return cls._of_own_kernel(problem, rng)
         inputs, constants = problem.sample_inputs(rng), problem.prepare(**problem.sample_operands(rng))
         return cls(inputs, constants, problem.reference(inputs, constants), problem.tolerance)
+
+    @classmethod
+    def _of_own_kernel(cls, problem: CustomProblem, rng: Rng) -> "Case":
+        """If a baseline is the reference, `expected` holds zeros until the pool has run that."""
+        arrays, constants = sampled_arrays(problem, rng), problem.prepare(**problem.sample_operands(rng))
+        if needs_baseline(problem):
+            expected = [np.zeros(tensor.shape, DTYPES[tensor.dtype].numpy) for tensor in problem.outputs]
+        else:
+            expected = problem.reference(list(arrays.values()), constants)
+        initial = {index: arrays[t.name] for index, t in enumerate(problem.outputs) if t.name in arrays}
+        return cls(
+            [arrays[tensor.name] for tensor in problem.inputs], constants, expected, tolerances(problem), initial
+        )
+
+    def before_call(self, output: int) -> Array:
+        """An inout array's data. Any other output gets wrong values, so that an element that is not written fails."""
+        expected = self.expected[output]
+        if output in self.initial:
+            return self.initial[output]
+        return np.full_like(expected, np.nan) if expected.dtype.kind == "f" else ~expected
+
+    def tolerance_of(self, output: int) -> float:
+        return self.tolerance[output] if isinstance(self.tolerance, list) else self.tolerance
 
 
 def difference(got: Array, expected: Array, tolerance: float) -> str | None:
@@ -50,8 +77,9 @@ def difference(got: Array, expected: Array, tolerance: float) -> str | None:
             if not np.array_equal(got[~finite], expected[~finite], equal_nan=True):
                 return "infinities or NaNs differ"
             got, expected = np.where(finite, got, 0), np.where(finite, expected, 0)
-        want = expected.astype(np.float32, copy=False).ravel()
-        error = got.astype(np.float32, copy=False).ravel() - want
+        wide = np.promote_types(expected.dtype, np.float32)
+        want = expected.astype(wide, copy=False).ravel()
+        error = got.astype(wide, copy=False).ravel() - want
         # The floor keeps a tiny output whose terms happen to cancel from failing on rounding alone.
         norm = max(math.sqrt(np.einsum("i,i", want, want)), 0.25)
         relative = math.sqrt(np.einsum("i,i", error, error)) / norm
@@ -85,7 +113,7 @@ class Guarded:
         self.memory = device.to_device(np.full(self.start + nbytes + GUARD_BYTES, POISON, np.uint8))
 
     def like(self, array: Array) -> DeviceArray:
-        return self.device.view(self.memory, self.start, array.shape, dtype_name(array.dtype))
+        return self.device.view(self.memory, self.start, array.shape, dtype_name(array.dtype, among=ALL_DTYPES))
 
     def intact(self) -> bool:
         guards = self.memory[: self.start], self.memory[self.start + self.nbytes :]
@@ -104,8 +132,7 @@ class Bench:
         self.constants = {name: device.keep(array) for name, array in case.constants.items()}
         for array, kept in zip(self.arrays[: len(case.inputs)], self._kept, strict=False):
             device.to_device(kept, array)
-        # Outputs are filled with these wrong values first, so that an element that a kernel leaves unwritten fails.
-        self._poison = [device.keep(np.full_like(e, np.nan) if e.dtype.kind == "f" else ~e) for e in case.expected]
+        self._poison = [device.keep(case.before_call(output)) for output in range(len(case.expected))]
 
     def check(self, program: Program) -> tuple[LaunchSequence, str | None]:
         """Runs the program once. Returns its instance, bound to this bench's arrays, and its fault or None.
@@ -142,7 +169,7 @@ class Bench:
         if any(self._fault(got, index, given, 0) for index, given in enumerate(case.inputs)):
             return "changed its input"
         for index, expected in enumerate(case.expected, len(case.inputs)):
-            if fault := self._fault(got, index, expected, case.tolerance):
+            if fault := self._fault(got, index, expected, case.tolerance_of(index - len(case.inputs))):
                 return fault
         return None
 

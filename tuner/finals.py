@@ -142,7 +142,7 @@ class Finals:
         return self._attempt(variant, partial(self._worker.packing, self._kernels[variant]))
 
     def _race(self, finalists: list[Variant]) -> Race[Variant]:
-        race = Race({variant: self._timer(variant) for variant in finalists})
+        race = Race({variant: self._timer(variant) for variant in finalists}, self._state.objective.score)
         now = time.monotonic()
         race.run(now + self._race_seconds, now + min(4 * self._race_seconds + 1, (self._hard_deadline - now) / 2))
         return race

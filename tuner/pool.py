@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, TypeAlias, TypeVar
 
@@ -20,6 +21,7 @@ from kernelwright.backends.device import Device
 from kernelwright.errors import DeviceError
 from kernelwright.gen.kernel import Kernel
 from kernelwright.ops import Problem
+from kernelwright.ops.dtypes import Array
 from kernelwright.tuned.typical_sizes import awkward_size
 from kernelwright.tuner.check import Case
 from kernelwright.tuner.locks import DeviceLock, temporary_files
@@ -185,6 +187,15 @@ class Worker:
 
         self._retrying(step)
 
+    def outputs(self, kernel: Kernel) -> list[Array]:
+        """What the kernel writes for the test case. The caller holds the device lock."""
+        self._build(kernel)
+        outputs: list[Array] | None = self._call("outputs", kernel.digest)
+        if outputs is None:
+            self.stop()
+            raise Failure("wrong", "wrote outside its buffers")
+        return outputs
+
     def timer(self, kernel: Kernel) -> Callable[[], float]:
         """Returns a function that takes one sample of the kernel's time."""
         key = kernel.digest
@@ -266,8 +277,10 @@ class WorkerPool:
                 worker.stop()
             shutil.rmtree(self.folder, ignore_errors=True)
 
-    def load_problem(self, problem: Problem, timeouts: Timeouts) -> None:
-        """Makes this the problem that the workers check and time kernels on."""
+    def load_problem(
+        self, problem: Problem, timeouts: Timeouts, baseline: Callable[[Worker], list[Array]] | None = None
+    ) -> None:
+        """Makes this the problem that the workers check and time kernels on. `baseline` gives its expected outputs."""
         # Memory may limit their number. Each holds the case, its copy on the device, the poison and the scratch.
         memory = min(self.device.memory, available_memory())
         self.workers = self._all[: max(1, memory // (16 * problem.at_typical_sizes.bytes_moved + 2**29))]
@@ -283,8 +296,18 @@ class WorkerPool:
             cases = [(problem.size_symbols, Case.draw(problem.at_typical_sizes))]
             if awkward := awkward_size(problem):
                 cases.append((awkward, Case.draw(problem.at_sizes(awkward))))
-            self._drawn += 1
-            path = self._cases[problem.key] = self.folder / f"case-{self._drawn}"
-            with temporary_files(), path.open("wb") as file:
-                pickle.dump(cases, file, pickle.HIGHEST_PROTOCOL)
+            self.case, self.timeouts = self._stored(cases), timeouts
+            if baseline:
+                unfinished, worker = self.case, self.workers[0]
+                worker.deadline = lambda: math.inf
+                self.case = self._stored([({}, replace(cases[0][1], expected=baseline(worker)))])
+                unfinished.unlink()
+            self._cases[problem.key] = self.case
         self.case, self.timeouts = self._cases[problem.key], timeouts
+
+    def _stored(self, cases: list[tuple[dict[str, int], Case]]) -> Path:
+        self._drawn += 1
+        path = self.folder / f"case-{self._drawn}"
+        with temporary_files(), path.open("wb") as file:
+            pickle.dump(cases, file, pickle.HIGHEST_PROTOCOL)
+        return path

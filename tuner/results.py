@@ -1,7 +1,8 @@
 """What a tuning run reports."""
 
+import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias, get_args
@@ -53,6 +54,16 @@ class Trial(NamedTuple):
     digest: str = ""  # of its kernel
 
 
+class Measurement(NamedTuple):
+    """One trial of a search: a time in seconds and the problem's own metrics, or the kind of its failure."""
+
+    variant: Variant
+    time: float | None
+    failure: FailureKind | None
+    message: str
+    metrics: Mapping[str, float]
+
+
 @dataclass(frozen=True)
 class Result:
     """One problem's outcome on one kind of device. Times are in seconds.
@@ -70,6 +81,7 @@ class Result:
     failures: Mapping[FailureKind, int] = field(default_factory=dict)
     table: Path | None = None
     error: str | None = None
+    measurements: Sequence[Measurement] = field(default=(), repr=False)  # every trial, in order
     _search_times: tuple[float, ...] = field(default=(), repr=False)  # as `comparable_times` gives them
 
     @property
@@ -81,6 +93,12 @@ class Result:
     def within_noise(self) -> bool:
         """Whether the speed-up is too small to be told from the noise of the measurement."""
         return self.speedup is not None and within_noise(self.speedup, self.spread)
+
+    def write_t4(self, path: str | os.PathLike[str]) -> None:
+        """Writes the measurements as JSON, in the T4 format that other autotuners read and write."""
+        from kernelwright.tuner.t4 import write_t4
+
+        write_t4(self, Path(path))
 
 
 def comparable_times(trials: Iterable[Trial], default: Variant | None, entry: Entry) -> tuple[float, ...]:

@@ -5,14 +5,17 @@ import math
 import time
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
+from functools import partial
 
 from kernelwright.backends import open_device
 from kernelwright.backends.device import Device
 from kernelwright.errors import Error
 from kernelwright.gen.kernel import Variant
+from kernelwright.ops.custom import needs_baseline
 from kernelwright.runtime.loader import require_memory
 from kernelwright.tuned.lookup import Lookup
 from kernelwright.tuned.table import store
+from kernelwright.tuner.baseline import BaselineFailed, baseline_outputs
 from kernelwright.tuner.budget import TimeSlice
 from kernelwright.tuner.ceilings import record_ceilings, stored_ceilings
 from kernelwright.tuner.finals import Finals, Winner
@@ -49,10 +52,11 @@ class _Task:
         self.winner: Winner | None = None
         self.raced: set[Variant] = set()  # the winners of neighbouring sizes that were in its finals
         self.overhead = 0.0
+        self.error: str | None = None  # why it cannot be tuned at all
 
     @property
     def priority(self) -> float:
-        if self.state and self.state.finished:
+        if self.error or (self.state and self.state.finished):
             return 0.0
         if not self.state or not self.winner:
             # A problem with no trial yet comes first. One whose trials have all failed comes last.
@@ -85,8 +89,11 @@ class Run:
             kept = _NEIGHBOURS_SHARE if len(tasks) > 1 and any(task.problem.has_open_sizes for task in tasks) else 0
             for task, time_slice in self._budget.shortened(kept).time_slices(tasks):
                 if time.monotonic() < self._budget.hard_deadline - 0.5:
-                    with suppress(OutOfTime):
-                        self._run_slice(task, time_slice, pool)
+                    try:
+                        with suppress(OutOfTime):
+                            self._run_slice(task, time_slice, pool)
+                    except BaselineFailed as failure:
+                        task.error = str(failure)
                 self._slices_done += 1
                 self._report(task, self._result(task))
             with suppress(OutOfTime):
@@ -140,8 +147,9 @@ class Run:
 
     def _load_problem(self, task: _Task, pool: WorkerPool) -> SearchState:
         # Computing a reference would disturb another tuner's timing.
-        with pool.lock.held(lambda: self._budget.hard_deadline) if pool.on_host else nullcontext():
-            pool.load_problem(task.problem, task.timeouts)
+        baseline = partial(baseline_outputs, task.space) if needs_baseline(task.problem) else None
+        with pool.lock.held(lambda: self._budget.hard_deadline) if pool.on_host or baseline else nullcontext():
+            pool.load_problem(task.problem, task.timeouts, baseline)
             if task.state is None:
                 task.state = SearchState(task.space, self._device, self._settings)
             task.state.warm_up(Lookup.open(task.space.hardware, self._tables))
@@ -150,10 +158,12 @@ class Run:
     def _result(self, task: _Task) -> Result:
         trials, failures = (task.state.trials, task.state.failures) if task.state else ({}, {})
         result = Result(task.problem, task.space.hardware, trials=len(trials), failures=failures)
+        if task.state:
+            result = dataclasses.replace(result, measurements=task.state.objective.measurements(trials.values()))
         if task.winner:
             times = comparable_times(trials.values(), task.space.default, task.winner.entry)
             return with_entry(dataclasses.replace(result, _search_times=times), *task.winner)
-        error = OUT_OF_BUDGET
+        error = task.error or OUT_OF_BUDGET
         if first := next((trial for trial in trials.values() if trial.failure), None):
             error = f"none of the {len(trials)} variants that were tried works; {first.variant} "
             error += f"failed ({first.failure}): {first.message}"

@@ -14,6 +14,7 @@ from kernelwright.gen.kernel import Kernel, Variant
 from kernelwright.gen.space import VariantSpace
 from kernelwright.gen.target import Target
 from kernelwright.ops import Problem
+from kernelwright.ops.custom import is_plain
 from kernelwright.runtime.kernels import cached_kernel, generator_digest
 from kernelwright.tuned.lookup import Lookup
 from kernelwright.tuned.table import Entry, Hardware
@@ -161,8 +162,8 @@ class TemplateSpace(SearchSpace):
 
     @cached_property
     def generator_id(self) -> str | None:
-        # The generator's digest does not cover a user's own template.
-        built_in = type(self.problem).__module__.startswith("kernelwright.")
+        # The generator's digest does not cover a user's own files.
+        built_in = type(self.problem).__module__.startswith("kernelwright.") and not is_plain(self.problem)
         return digest(generator_digest(), self.target.to_dict()) if built_in else None
 
     def cache_source(self, variant: Variant) -> None:

@@ -10,6 +10,7 @@ from kernelwright.gen.kernel import Kernel, Variant
 from kernelwright.tuned.lookup import Lookup
 from kernelwright.tuner.features import Config
 from kernelwright.tuner.journal import Journal, journal_path
+from kernelwright.tuner.objective import Objective
 from kernelwright.tuner.results import FailureKind, Trial, was_killed
 from kernelwright.tuner.sampler import Search
 from kernelwright.tuner.search_space import SearchSpace
@@ -27,6 +28,7 @@ def as_config(variant: Variant) -> Config:
 class SearchState:
     def __init__(self, space: SearchSpace, device: Device, settings: Settings) -> None:
         self.space, self._effort, self._sampler = space, settings.effort, settings.sampler
+        self.objective = Objective(space.problem)
         self.trials: dict[Variant, Trial] = {}
         self.exhausted = False
         self._pending: dict[Variant, Kernel] = {}
@@ -84,8 +86,11 @@ class SearchState:
         return dict(Counter(trial.failure for trial in self.trials.values() if trial.failure))
 
     def ranking(self) -> list[Trial]:
-        """The trials that worked, the fastest first."""
-        return sorted((trial for trial in self.trials.values() if trial.time), key=lambda trial: trial.time or 0)
+        """The trials that worked, the best first."""
+        return sorted((trial for trial in self.trials.values() if trial.time), key=self._score)
+
+    def _score(self, trial: Trial) -> float:
+        return self.objective.score(trial.variant, trial.time) if trial.time else math.inf
 
     def warm_up(self, lookup: Lookup) -> None:
         self._queue = self.space.warm_starts(lookup) + self._queue
@@ -142,7 +147,7 @@ class SearchState:
             configs = list(map(as_config, known))
             self._search = Search(configs, self._sampler, len(self.trials), list(known.values()))
             for variant, trial in self.trials.items():
-                self._tell(variant, trial.time or math.inf)
+                self._tell(variant, self._score(trial))
             for variant in self._duplicates:
                 self._tell(variant, None)
             for variant in self._pending:
@@ -160,7 +165,7 @@ class SearchState:
     def record(self, trial: Trial) -> None:
         """Adds a trial. It replaces an earlier trial of the same variant, as when a finalist fails."""
         self._pending.pop(trial.variant, None)
-        self._tell(trial.variant, trial.time or math.inf)
+        self._tell(trial.variant, self._score(trial))
         self.trials[trial.variant] = trial
         self._journal.add(trial)
 

@@ -50,10 +50,13 @@ def measure(timer: Timer, best: float, control: tuple[Timer, float] | None = Non
 
 
 class Race(Generic[K]):
-    """Finalists timed in interleaved rounds. A timer returns inf once its kernel has failed."""
+    """Finalists timed in interleaved rounds. A timer returns inf once its kernel has failed.
 
-    def __init__(self, timers: Mapping[K, Timer]) -> None:
-        self._timers = timers
+    Finalists are ranked by the `score` of their times, of which less is better.
+    """
+
+    def __init__(self, timers: Mapping[K, Timer], score: Callable[[K, float], float] = lambda _, time: time) -> None:
+        self._timers, self._score = timers, score
         self.samples: dict[K, list[float]] = {key: [] for key in timers}
         self._running = list(timers)
 
@@ -79,11 +82,11 @@ class Race(Generic[K]):
                 return
 
     def _ratios(self, a: K, b: K) -> list[float]:
-        return [x / y for x, y in zip(self.samples[a], self.samples[b], strict=False)]
+        return [self._score(a, x) / self._score(b, y) for x, y in zip(self.samples[a], self.samples[b], strict=False)]
 
     def ratio(self, a: K, b: K) -> float:
         """a's time over b's, in the rounds that both ran."""
-        return statistics.median(self._ratios(a, b))
+        return statistics.median(x / y for x, y in zip(self.samples[a], self.samples[b], strict=False))
 
     def beats(self, a: K, b: K, standard_errors: float = 2) -> bool:
         """Whether a is faster than b by at least MARGIN, and by that many standard errors."""
@@ -96,7 +99,8 @@ class Race(Generic[K]):
     def ranking(self, keys: Sequence[K] | None = None) -> list[K]:
         """The finalists that did not fail, the fastest first."""
         listed = list(self.samples if keys is None else keys)
-        return sorted(listed, key=lambda a: (a not in self._running, math.prod(self.ratio(a, b) for b in listed)))
+        scores = {a: math.prod(statistics.median(self._ratios(a, b)) for b in listed) for a in listed}
+        return sorted(listed, key=lambda a: (a not in self._running, scores[a]))
 
     def time(self, key: K) -> float:
         return statistics.median(self.samples[key])

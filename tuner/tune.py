@@ -2,13 +2,16 @@
 
 import dataclasses
 import os
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from kernelwright.backends.remote.board import Board, board_at
 from kernelwright.errors import InputError, suggestion
 from kernelwright.files import tables_folder
+from kernelwright.gen.plain import Plain
 from kernelwright.ops import Problem, fields
+from kernelwright.ops.custom import is_plain
 from kernelwright.tuned.layers import problem_key
 from kernelwright.tuned.typical_sizes import at_each_size
 from kernelwright.tuner.budget import Budget
@@ -57,6 +60,7 @@ def tune(
     if progress is not None and not callable(progress):
         raise InputError(f"progress must be a function of one argument, such as print, not {progress!r}")
     listed = _at_each_size(_listed(problems), sizes)
+    _warn_of_unused_parameters(map(problem_of, listed))
     # Layers that differ only in how their open sizes are spelled share an entry and a journal.
     first: dict[str, Item] = {}
     items = [first.setdefault(problem_key(problem_of(item).to_dict()), item) for item in listed]
@@ -79,6 +83,12 @@ def board_to_tune(remote: str | None, prefix: str | None, cluster: str | None) -
     if remote is not None and cluster is not None:
         raise InputError(f"a run tunes the board {remote!r} or the cluster {cluster!r}; give only one of them")
     return board_at(remote, prefix)
+
+
+def _warn_of_unused_parameters(problems: Iterable[Problem]) -> None:
+    unused = {(one.op, name) for one in problems if is_plain(one) for name in Plain(one).unused_parameters()}
+    for op, name in sorted(unused):
+        warnings.warn(f"neither {op}'s source nor its launch uses the parameter {name}; check its name", stacklevel=3)
 
 
 def _at_each_size(items: list[Item], sizes: Sequence[Mapping[str, int]] | None) -> list[Item]:

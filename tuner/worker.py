@@ -24,6 +24,7 @@ from kernelwright.backends.device import Device, LaunchSequence, Program
 from kernelwright.backends.remote.connection import RunnerCrashed
 from kernelwright.errors import BuildError, DeviceError, InputError
 from kernelwright.gen.kernel import Kernel
+from kernelwright.ops.dtypes import Array
 from kernelwright.ops.size_programs import SizeProgram
 from kernelwright.runtime.layers import OWN_BYTES
 from kernelwright.tuner.check import Bench
@@ -82,6 +83,13 @@ class _Service:
     def check(self, key: str) -> None:
         runs = [bench.first_results(program) for bench, program in zip(self._benches, self._programs[key], strict=True)]
         self._instances[key], self._results = runs[0][0], [results for _, results in runs]
+
+    def outputs(self, key: str) -> list[Array] | None:
+        """What a kernel writes, unchecked. None if it wrote outside its buffers."""
+        bench = self._benches[0]
+        if bench.first_results(self._programs[key][0])[1] is None:
+            return None
+        return [self._device.to_host(array) for array in bench.arrays[len(bench.case.inputs) :]]
 
     def recheck(self, key: str) -> None:
         self._results = [self._benches[0].results(self._instances[key])]

@@ -2,12 +2,12 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from kernelwright.gen.kernel import Buffer, Launch
+from kernelwright.gen.kernel import Buffer, Kernel, Launch, Role
 from kernelwright.gen.target import Target
 from kernelwright.ops.dtypes import DTYPES, FLOATS
 from kernelwright.ops.sizes import Extent, Size
@@ -23,6 +23,9 @@ class Dialect(ABC):
     extension: ClassVar[str]  # of a source file
     unit: ClassVar[str]  # the template that makes a whole source file of a kernel's `body`
     vocabulary: ClassVar[str]  # the template that declares vfloat, and what `vectors` spells with it
+    plain: ClassVar[str]  # the template for what follows a user's plain source
+    plain_flags: ClassVar[tuple[str, ...]]  # what such a source is compiled with, besides its own flags
+    local_role: ClassVar[Role]  # of an own kernel's "local" arguments
     work_groups: ClassVar[bool]  # whether a grid counts light work items in groups, rather than a thread's tasks
     grid_index: ClassVar[str]  # the number of this task or work item
     global_: ClassVar[str]  # what stands before the type in a pointer to a buffer
@@ -39,6 +42,7 @@ class Dialect(ABC):
         # The helper functions that spellings have called so far. The `unit` template defines them.
         self.helpers: set[str] = set()
         self.images: set[tuple[str, str]] = set()  # (function, buffer), where the function gets an image of the buffer
+        self.scalars: Collection[str] = ()  # the buffers that functions take by value
 
     @property
     def opencl(self) -> bool:
@@ -81,6 +85,11 @@ class Dialect(ABC):
         return cls.flags(target)
 
     @staticmethod
+    def for_plan(kernel: Kernel) -> Kernel:
+        """The kernel as a plan or an export runs it. The tuner places its buffers between guards instead."""
+        return kernel
+
+    @staticmethod
     def with_offsets(launch: Launch, buffers: Iterable[Buffer]) -> Launch:
         """The launch with the byte offsets that its function needs to find its buffers in an arena, if any."""
         return launch
@@ -111,7 +120,13 @@ class Dialect(ABC):
 
     def parameters(self, names: Iterable[str], writes: Iterable[str] = ()) -> list[str]:
         """Declarations of the named buffers."""
-        return [f"{self.global_}{self._pointee(name, writes)} *restrict {name}" for name in names]
+        return [self._parameter(name, writes) for name in names]
+
+    def _parameter(self, name: str, writes: Iterable[str]) -> str:
+        if name in self.scalars:
+            return f"{self._pointee(name, writes)} {name}"
+        space = "__local " if self.buffers[name].role == "local" else self.global_
+        return f"{space}{self._pointee(name, writes)} *restrict {name}"
 
     def _pointee(self, name: str, writes: Iterable[str]) -> str:
         return f"{'' if name in writes else 'const '}{self.type(self.buffers[name].dtype)}"

@@ -86,6 +86,10 @@ class CDialect(Dialect):
     extension = ".c"
     unit = "dialects/c/unit.mako"
     vocabulary = "/dialects/c/floats.mako"
+    plain = "dialects/c/plain.mako"
+    # Without it, a user's function named `step` or `index` would call the C library's.
+    plain_flags = ("-fno-semantic-interposition",)
+    local_role = "thread_scratch"
     work_groups = False
     grid_index = "task"
     global_ = ""
@@ -94,6 +98,7 @@ class CDialect(Dialect):
     int64, uint64 = "int64_t", "uint64_t"
     types: ClassVar = {
         "f32": "float",
+        "f64": "double",
         "bool": "uint8_t",
         **{f"u{bits}": f"uint{bits}_t" for bits in (8, 16, 32, 64)},
         **{f"i{bits}": f"int{bits}_t" for bits in (8, 16, 32, 64)},
@@ -132,5 +137,7 @@ class CDialect(Dialect):
             buffer, pointer = self.buffers[name], f"buffers[{list(self.buffers).index(name)}]"
             if buffer.role == "thread_scratch":
                 pointer = f"(void *)((char *){pointer} + (size_t)thread * {buffer.thread_stride})"
+            elif name in self.scalars:
+                pointer = f"*(const {self.type(buffer.dtype)} *){pointer}"
             pointers.append(pointer)
         return ", ".join(pointers + ["SIZES"] * self.launches[function].takes_sizes)

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import ClassVar
 
 from kernelwright.gen.dialects.base import Dialect
 from kernelwright.gen.dialects.opencl_vectors import ELEMENTS, OpenCLVectors
-from kernelwright.gen.kernel import Buffer, Launch
+from kernelwright.gen.kernel import ARGUMENT_INFO, Buffer, Kernel, Launch
 from kernelwright.gen.target import KHR_DOT, Target
 
 
@@ -26,13 +27,16 @@ class OpenCLDialect(Dialect):
     extension = ".cl"
     unit = "dialects/opencl/unit.mako"
     vocabulary = "/dialects/opencl/floats.mako"
+    plain = "dialects/opencl/plain.mako"
+    plain_flags = (ARGUMENT_INFO,)
+    local_role = "local"
     work_groups = True
     grid_index = "get_global_id(0)"
     global_ = "__global "
     unroll = "#pragma unroll"
     infinity = "INFINITY"
     int64, uint64 = "long", "ulong"
-    types: ClassVar = {dtype: element.type for dtype, element in ELEMENTS.items()}
+    types: ClassVar = {dtype: element.type for dtype, element in ELEMENTS.items()} | {"f64": "double"}
 
     @staticmethod
     def flags(target: Target) -> tuple[str, ...]:
@@ -42,6 +46,13 @@ class OpenCLDialect(Dialect):
     def source_flags(cls, target: Target, source: str) -> tuple[str, ...]:
         # Compilers declare this extension's functions only for the newer language. Its devices all have OpenCL 3.0.
         return ("-cl-std=CL3.0",) if target.has(KHR_DOT) and KHR_DOT in source else cls.flags(target)
+
+    @staticmethod
+    def for_plan(kernel: Kernel) -> Kernel:
+        """An own kernel's launches take no offsets, so its scratch cannot lie in an arena. The plan holds it."""
+        whole = {name for launch in kernel.launches for name in launch.args if name not in launch.offsets}
+        buffers = (b._replace(role="packed") if b.role == "scratch" and b.name in whole else b for b in kernel.buffers)
+        return replace(kernel, buffers=tuple(buffers))
 
     @staticmethod
     def with_offsets(launch: Launch, buffers: Iterable[Buffer]) -> Launch:

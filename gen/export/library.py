@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from kernelwright.errors import InputError, printable
+from kernelwright.gen.dialects import DIALECTS
 from kernelwright.gen.dialects.opencl import used_features
 from kernelwright.gen.export.problem_text import Field, problem_fields
 from kernelwright.gen.export.size_functions import SizeFunction, Store, size_function
@@ -121,7 +122,8 @@ class Unit(NamedTuple):
     def buffers(self) -> list[BufferRow]:
         running = {name for launch in self.kernel.launches for name in launch.args}
         images = {image.buffer: image for image in self.kernel.images}
-        return [BufferRow(b.name, b.role, b.name in running, images.get(b.name)) for b in self.kernel.buffers]
+        roles = {b.name: "scalar" if b.name in self.kernel.scalars else b.role for b in self.kernel.buffers}
+        return [BufferRow(name, role, name in running, images.get(name)) for name, role in roles.items()]
 
     @property
     def geometry(self) -> Geometry:
@@ -267,7 +269,7 @@ class Library:
     def _build(self, name: str, problem: Problem, device: Device) -> Build:
         variant, origin = device.choose(problem)
         target = device.target
-        kernel = render(problem, target, variant)
+        kernel = DIALECTS[target.language].for_plan(render(problem, target, variant))
         architecture = architecture_of(target)
         name_parts = re.findall("[a-z0-9]+", f"{target.profile} {name[:40]}".lower())
         unit = Unit("_".join([*name_parts, str(len(self._units))]), kernel, architecture, self.axes)

@@ -18,7 +18,7 @@ from kernelwright.gen.export.library import Library
 from kernelwright.gen.export.model_part import MARK, TITLE_BYTES, ModelPart, title
 from kernelwright.gen.kernel import ALIGNMENT
 from kernelwright.gen.render import TEMPLATES, render_template
-from kernelwright.ops.dtypes import DTYPES, DType
+from kernelwright.ops.dtypes import ALL_DTYPES, DType
 
 
 class _Files(NamedTuple):
@@ -139,7 +139,7 @@ def _context(library: Library, prefix: str, model: ModelPart | None) -> dict[str
         "devices": library.devices,
         "units": library.units,
         "entries": library.entries,
-        "dtypes": [_DTypeRow.of(dtype) for dtype in DTYPES.values()],
+        "dtypes": [_DTypeRow.of(dtype) for dtype in ALL_DTYPES.values()],
         "alignment": ALIGNMENT,
         "title_bytes": TITLE_BYTES,
         "max_buffers": 1 + max(len(kernel.buffers) for kernel in kernels),

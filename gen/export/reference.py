@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from kernelwright.ops import Problem, Tensor, windows
-from kernelwright.ops.custom import built_in_class
 from kernelwright.ops.dtypes import Array
 from kernelwright.ops.temporary import TemporaryArray
 from kernelwright.ops.windows import LazyArray, Window, size_of
@@ -97,9 +96,7 @@ def _run(
     """Computes the needed windows of the operation's outputs, and returns a reader for each output."""
     results = {buffer: TemporaryArray(tensor.shape, tensor.dtype) for buffer, tensor in operation.outputs}
     if any(needed[buffer] for buffer in results):
-        reference = built_in_class(operation.problem).windowed_reference(
-            operation.problem, inputs, operation.constants()
-        )
+        reference = operation.problem.windowed_reference(inputs, operation.constants())
         for number, (buffer, tensor) in enumerate(operation.outputs):
             strides = windows.dense_strides(tensor.shape)
             for window in needed[buffer]:
@@ -127,4 +124,4 @@ def _pieces(problem: Problem, window: Window) -> Iterator[Window]:
 
 
 def _input_windows(problem: Problem, window: Window) -> list[Window]:
-    return built_in_class(problem).input_windows(problem, window)
+    return problem.input_windows(window)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelwright.ops import MaxUnpool, Tensor
-from kernelwright.ops.dtypes import DTYPES, Array, Rng, dtype_name
+from kernelwright.ops.dtypes import ALL_DTYPES, DTYPES, Array, Rng, dtype_name
 from kernelwright.ops.windows import LazyArray, dense_strides
 
 _STORED, _UNIFORM, _POOLED_VALUES, _POOLED_INDICES = range(4)
@@ -25,12 +25,13 @@ def integers(*values: int) -> bytes:
 
 
 def _head(kind: int, dtype: str, length: int) -> bytes:
-    return integers(kind, list(DTYPES).index(dtype), length)
+    return integers(kind, list(ALL_DTYPES).index(dtype), length)
 
 
 def stored(array: Array) -> Encoded:
     return Encoded(
-        LazyArray(array.shape, array.take), _head(_STORED, dtype_name(array.dtype), array.size) + array.tobytes()
+        LazyArray(array.shape, array.take),
+        _head(_STORED, dtype_name(array.dtype, among=ALL_DTYPES), array.size) + array.tobytes(),
     )
 
 
@@ -64,7 +65,7 @@ class _Uniform(NamedTuple):
     def like(cls, rng: Rng, examples: Array) -> "_Uniform":
         """Over the range that the examples span, and on their grid: exact sums and ties stay as likely as there."""
         lowest, highest, exponent = float(examples.min()), float(examples.max()), 0
-        if DTYPES[dtype_name(examples.dtype)].is_float:
+        if examples.dtype.kind == "f":
             limits = np.finfo(examples.dtype)
             exponent = max(math.frexp(max(-lowest, highest))[1] - limits.nmant - 1, limits.minexp)
             used_bits = int(np.bitwise_or.reduce(np.ldexp(examples.astype(float), -exponent).astype(np.int64), None))

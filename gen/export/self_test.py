@@ -10,8 +10,8 @@ from kernelwright.gen.export.reference import Operation, Request, compute
 from kernelwright.gen.export.samples import Sample, sample_windows
 from kernelwright.gen.export.seeded_arrays import Encoded, generated, pooled, stored, stored_bytes
 from kernelwright.ops import MaxUnpool, Problem, Quant, Tensor
-from kernelwright.ops.custom import CustomProblem, built_in_class
-from kernelwright.ops.dtypes import DTYPES, Array, Rng
+from kernelwright.ops.custom import CustomProblem, sampled_arrays, tolerances
+from kernelwright.ops.dtypes import ALL_DTYPES, DTYPES, Array, Rng, dtype_name
 from kernelwright.ops.windows import LazyArray
 
 # An input up to this size, such as a run-time block, is stored as it is.
@@ -24,6 +24,8 @@ _ABSENT = stored_bytes(b"")
 def kernel_test(entry: Entry) -> bytes:
     """One kernel's data, in the order in which check/kernels.c reads it."""
     problem, rng = entry.problem, np.random.default_rng(0)
+    if isinstance(problem, CustomProblem):
+        return _own_kernel_test(rng, entry, problem)
     inputs = _inputs(rng, problem)
     constants, raw_data, plain_data = _operands(rng, entry)
     buffers = range(len(inputs) + len(problem.outputs))
@@ -31,7 +33,33 @@ def kernel_test(entry: Entry) -> bytes:
     given = {buffer: array.values for buffer, array in enumerate(inputs)}
     samples = output_samples(rng, [operation], given, dict(operation.outputs), exact=not problem.tolerance)
     expected = [sample.encode(sample.bounds(problem.tolerance)) for sample in samples]
-    return b"".join([*(array.data for array in inputs), raw_data, *expected, plain_data])
+    initial = len(problem.outputs) * _ABSENT
+    return b"".join([*(array.data for array in inputs), raw_data, *expected, initial, plain_data])
+
+
+def _own_kernel_test(rng: Rng, entry: Entry, problem: CustomProblem) -> bytes:
+    """Its reference takes whole arrays. Those that it samples itself are stored, since C cannot know their rules."""
+    is_random = type(problem).sample_inputs is CustomProblem.sample_inputs
+    arrays = {
+        name: generated(
+            rng, Tensor(name, array.shape, dtype_name(array.dtype, among=ALL_DTYPES)), array.flat[:EXAMPLES]
+        )
+        if is_random and array.size > _MAX_STORED
+        else stored(array)
+        for name, array in sampled_arrays(problem, rng).items()
+    }
+    constants, raw_data, plain_data = _operands(rng, entry)
+    outputs = problem.reference([array.values.read() for array in arrays.values()], constants)
+    expected = []
+    for tensor, output, tolerance in zip(problem.outputs, outputs, tolerances(problem), strict=True):
+        tensor = tensor._replace(shape=tensor.shape or (1,))
+        windows = sample_windows(rng, tensor.shape)
+        sample = Sample(tensor, windows, [output.reshape(tensor.shape)[window] for window in windows], not tolerance)
+        expected.append(sample.encode(sample.bounds(tolerance)))
+    initial = [arrays[tensor.name].data if tensor.name in arrays else _ABSENT for tensor in problem.outputs]
+    return b"".join(
+        [*(arrays[tensor.name].data for tensor in problem.inputs), raw_data, *expected, *initial, plain_data]
+    )
 
 
 def output_samples(
@@ -53,19 +81,15 @@ def output_samples(
 
 
 def _inputs(rng: Rng, problem: Problem) -> list[Encoded]:
-    built_in = built_in_class(problem)
-
     def examples(tensor: Tensor) -> Array:
-        return built_in.sample_elements(problem, rng, tensor._replace(shape=(EXAMPLES,)))
+        return problem.sample_elements(rng, tensor._replace(shape=(EXAMPLES,)))
 
     if isinstance(problem, MaxUnpool):
         return pooled(rng, problem, examples(problem.inputs[0]))
-    if type(problem).sample_inputs is not built_in.sample_inputs:  # an own kernel's, whose rules C cannot know
-        return [stored(array) for array in problem.sample_inputs(rng)]
     return [
         generated(rng, tensor, examples(tensor))
         if tensor.size > _MAX_STORED
-        else stored(built_in.sample_elements(problem, rng, tensor))
+        else stored(problem.sample_elements(rng, tensor))
         for tensor in problem.inputs
     ]
 

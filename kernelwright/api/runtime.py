@@ -11,9 +11,11 @@ from kernelwright.backends import open_device
 from kernelwright.backends.device import DeviceArray
 from kernelwright.errors import InputError
 from kernelwright.files import tables_folder
-from kernelwright.ops import Problem
-from kernelwright.ops.dtypes import Array, dtype_name
+from kernelwright.ops import CustomProblem, Problem
+from kernelwright.ops.custom import names_with_role
+from kernelwright.ops.dtypes import ALL_DTYPES, Array, dtype_name
 from kernelwright.runtime import KernelLoader, Plan
+from kernelwright.runtime.own_plan import OwnPlan
 
 # The ONNX importer is slow to load, so `load_model` imports it on first use.
 if TYPE_CHECKING:
@@ -47,6 +49,8 @@ class Runtime(KernelLoader):
             raise InputError(f"plan needs a problem, such as kw.ConvTranspose(...), not {type(problem).__name__}")
         given = {"weights": weights, "bias": bias, **operands}
         constants = problem.prepare(**{key: value for key, value in given.items() if value is not None})
+        if isinstance(problem, CustomProblem) and names_with_role(problem, "scalar", "inout"):
+            return OwnPlan(problem, self._programs(problem), constants)
         return Plan(problem, self._programs(problem), constants)
 
     def load_model(
@@ -87,7 +91,7 @@ class Runtime(KernelLoader):
         """A copy that stays on the device: a pyopencl array on OpenCL, an aligned NumPy array on "cpu"."""
         if not isinstance(array, np.ndarray) or not array.size:
             raise InputError("to_device needs a NumPy array with at least one element")
-        dtype_name(array.dtype, "the array's dtype")
+        dtype_name(array.dtype, "the array's dtype", ALL_DTYPES)
         return self._device.to_device(array)
 
     def finish(self) -> None:

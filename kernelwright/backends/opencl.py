@@ -21,9 +21,10 @@ from kernelwright.backends.opencl_devices import cl, describe, driver_errors, is
 from kernelwright.backends.opencl_launches import run_launches
 from kernelwright.backends.opencl_limits import build_flags, check_built_limits, check_device_limits, require_usable
 from kernelwright.backends.opencl_sequence import OpenCLSequence
+from kernelwright.backends.opencl_signature import check_signature
 from kernelwright.backends.ports import Ports
 from kernelwright.errors import BuildError, DeviceError, InputError
-from kernelwright.gen.kernel import ALIGNMENT, Kernel, Launch
+from kernelwright.gen.kernel import ALIGNMENT, ARGUMENT_INFO, Kernel, Launch
 from kernelwright.ops.dtypes import DTYPES, Array
 
 _builders: list[None] = []
@@ -169,7 +170,8 @@ class OpenCLProgram(Program):
             except cl.Error as error:
                 if _is_shortage(error):
                     raise
-                raise BuildError(f"the OpenCL driver could not compile the kernel:\n{str(error)[:4000]}") from error
+                log = re.sub(r"(?s)^.*?\nBuild on [^\n]*\n+", "", str(error), count=1)  # less PyOpenCL's preamble
+                raise BuildError(f"the OpenCL driver could not compile the kernel:\n{log[:4000]}") from error
         for launch in launches:
             self._check_built_limits(launch)
         if from_source:
@@ -195,6 +197,8 @@ class OpenCLProgram(Program):
                 f"PyOpenCL cannot use its own cache, the folder 'pytools' in the user's cache folder ({error}); "
                 "set PYOPENCL_NO_CACHE=1, or XDG_CACHE_HOME to a folder that can be written"
             ) from error
+        if ARGUMENT_INFO in self.kernel.flags:
+            check_signature(function, launch, self.kernel)
         device, info = self.device.device, cl.kernel_work_group_info
         items, local_bytes = (
             function.get_work_group_info(key, device) for key in (info.WORK_GROUP_SIZE, info.LOCAL_MEM_SIZE)

@@ -109,6 +109,12 @@ class Function:
     def _set(self, values: Iterable[tuple[int, Any]]) -> None:
         _set_arguments([(self.handle, i, ctypes.c_size_t(ctypes.sizeof(v)), ctypes.byref(v)) for i, v in values])
 
+    def set_value(self, name: str, value: Array) -> None:
+        _set_arguments([self.setting(self.launch.args.index(name), value)])
+
+    def set_local(self, name: str, nbytes: int) -> None:
+        _set_arguments([(self.handle, self.launch.args.index(name), ctypes.c_size_t(nbytes), None)])
+
     def setting(self, index: int, value: Array) -> Call:
         """A call that sets an argument to what the array holds at the time of that call."""
         return self.handle, index, ctypes.c_size_t(value.nbytes), _pointer(value)
@@ -184,9 +190,12 @@ class Launches:
         program: Any = step.program
         self._kept.append(function := Function(program.built, launch))
         count, images = len(launch.args), {image.buffer: image for image in program.kernel.images}
+        local = {buffer.name: buffer.nbytes for buffer in program.kernel.with_role("local")}
         for index, name in enumerate(launch.args):
             if name in step.ports:
                 self._users[step.ports[name]].append((function, name))
+            elif name in local:
+                function.set_local(name, local[name])
             elif name in step.placed:
                 offset = offsets[step.placed.index(name) :][:1]
                 self._arena_calls.append(function.setting(index, self._arena))
@@ -217,6 +226,10 @@ class Launches:
     def bind(self, port: int, array: DeviceArray) -> list[Any]:
         """Returns the buffers that the caller must keep alive."""
         return [function.set_array(name, array) for function, name in self._users[port]]
+
+    def bind_scalar(self, port: int, value: Array) -> None:
+        for function, name in self._users[port]:
+            function.set_value(name, value)
 
     def enqueue(self) -> None:
         calls, period = self._running_calls, self._flush_period

@@ -37,6 +37,10 @@ class OpenCLSequence(LaunchSequence):
         self._kept = [self._launches]  # the least recently used first
         self._seen: weakref.WeakSet[Geometry] = weakref.WeakSet()
         self._read = set(range(len(ports.inputs)))  # a model's output may be a later layer's input too
+        # An own kernel may take inputs by value, and read outputs before it writes them.
+        self._scalars = {step.ports[name] for step in steps for name in step.program.kernel.scalars}
+        self._updated = {step.ports[name] for step in steps for name in step.program.kernel.updated}
+        self._read |= self._updated
         for step in steps:
             self._read |= {step.ports[b.name] for b in step.program.kernel.with_role("input") if b.name in step.ports}
         self._bound: list[DeviceArray] = [None] * len(ports.tensors)
@@ -75,7 +79,9 @@ class OpenCLSequence(LaunchSequence):
     def bind(self, arrays: Sequence[DeviceArray]) -> None:
         self._checked = []
         for port, array in enumerate(arrays):
-            if array is not self._bound[port]:
+            if port in self._scalars:
+                self._launches.bind_scalar(port, self.device.to_host(array) if _on_device(array) else array)
+            elif array is not self._bound[port]:
                 self._bound[port] = None  # in case only some of its users are set
                 with driver_errors("setting a kernel's arguments"):
                     self._bound_buffers[port] = self._launches.bind(port, array)
@@ -98,7 +104,10 @@ class OpenCLSequence(LaunchSequence):
         return None
 
     def run(self, geometry: Geometry, inputs: Sequence[Any], outputs: Sequence[Any] | None) -> Sequence[Any]:
-        if not inputs or not _on_device(inputs[0]):
+        first = inputs[0] if inputs else None
+        if outputs and (self._scalars or self._updated):
+            first = next(array for port, array in enumerate((*inputs, *outputs)) if port not in self._scalars)
+        if not _on_device(first):
             return self._run_from_host(geometry, inputs, outputs)
         outputs = self.new_outputs(geometry.ports) if outputs is None else outputs
         arrays = [*inputs, *outputs]
@@ -123,10 +132,11 @@ class OpenCLSequence(LaunchSequence):
         with self.lock:
             if geometry is not self.geometry:
                 self.resize(geometry)
-            staged = [self._staged(port, size) for port, size in enumerate(ports.sizes)]
+            staged = [arrays[i] if i in self._scalars else self._staged(i, size) for i, size in enumerate(ports.sizes)]
             self.bind(staged)
-            for array, memory in zip(arrays, staged, strict=False):
-                self.device.to_device(array, memory)
+            for port, (array, memory) in enumerate(zip((*arrays, *outputs), staged, strict=True)):
+                if (port < len(arrays) and port not in self._scalars) or port in self._updated:
+                    self.device.to_device(array, memory)
             self.launch()
             for memory, array in zip(staged[len(arrays) :], outputs, strict=True):
                 self.device.to_host(memory, array)
@@ -147,6 +157,8 @@ class OpenCLSequence(LaunchSequence):
         if on_host and ports.check_values:
             ports.check_values(arrays[: len(ports.inputs)])
         for port, array in enumerate(arrays):
+            if port in self._scalars:
+                continue
             if port in on_host:
                 arrays[port] = self.device.to_device(array, self._staged(port, array.nbytes))
             else:
@@ -179,6 +191,8 @@ class OpenCLSequence(LaunchSequence):
 
     def _start(self, tensor: Tensor, array: DeviceArray) -> int:
         """An address for the overlap check. Distinct allocations on the device get addresses that lie far apart."""
+        if not _on_device(array):  # a scalar
+            return int(array.ctypes.data)
         memory = array.base_data
         if not memory.flags & cl.mem_flags.USE_HOST_PTR:
             whole = memory.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT) or memory

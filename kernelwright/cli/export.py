@@ -42,6 +42,7 @@ def export(
     """Write a C project with the tuned kernels, which needs no Python. `make check` builds and tests it."""
     from kernelwright.gen.export.library import Library, by_name
     from kernelwright.gen.export.project import checked_prefix, project_files, write_project
+    from kernelwright.runtime.baseline import with_reference
 
     prefix, out = checked_prefix(prefix), options.output_folder(out)
     work = options.open_workload(workload, layout, dtype, only, shape)
@@ -60,7 +61,7 @@ def export(
             terminal.notice(
                 "some layers are left out, so the project has the others' kernels but no function for the model"
             )
-        library = Library(by_name(_with_fixed_sizes(work.problems)), devices)
+        library = Library(by_name([with_reference(problem) for problem in _with_fixed_sizes(work.problems)]), devices)
         files = project_files(library, prefix, FLAGS)
     write_project(out, files)
     _summarize(library)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Any
 
 import rich.progress
@@ -53,16 +54,21 @@ def tune(
     remote_prefix: Annotated[
         str | None, typer.Option(metavar="COMMAND", help="Goes before the runner on the board, as in 'taskset f0'.")
     ] = None,
+    t4: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write each problem's trials there, as T4 JSON.")
+    ] = None,
 ) -> None:
     """Find each problem's fastest variant and store it. The same command resumes an interrupted run."""
     seconds = None if budget is None else parse_duration(budget)
     Effort.of(seconds, trials, preset)  # refuses bad options before a model is built
+    t4 = t4 and options.output_folder(t4)
     work = options.open_workload(workload, layout, dtype, only, shape, fallback)
     sizes = tuning_sizes(work, options.parse_typical(typical))
     from kernelwright.cli import generated_folder
     from kernelwright.tuner.search_space import problem_of
     from kernelwright.tuner.tune import board_to_tune
     from kernelwright.tuner.tune import tune as tune_problems
+    from kernelwright.workloads.generated import file_stem
 
     device = device or _implied_device(work)
     board = board_to_tune(remote, remote_prefix, cluster)
@@ -107,6 +113,11 @@ def tune(
     summarize(results)
     if board and (table := next((result.table for result in results if result.table), None)):
         terminal.say(f"To export for this board, add --device {table.stem}")
+    for number, result in enumerate(results if t4 else (), 1):
+        result.write_t4(
+            path := Path(t4 or "", f"{number:02}-{file_stem(result.problem.name) or result.problem.op}.json")
+        )
+        terminal.say(f"Wrote {path}")
     succeeded = all(result.variant is not None for result in results)
     if has_edits:
         tune_edits = partial(tune_on_device, budget=seconds and seconds * edits_share, sizes=[{}])

@@ -51,8 +51,15 @@ class DType:
         return f"u{8 * self.itemsize}"
 
 
-DTYPES = {
-    dtype.name: dtype
+class _BuiltIn(dict[str, DType]):
+    """Lists the dtypes of the built-in operators. Those that only own kernels have can be looked up in it too."""
+
+    def __missing__(self, name: str) -> DType:
+        return ALL_DTYPES[name]
+
+
+DTYPES = _BuiltIn(
+    (dtype.name, dtype)
     for dtype in (
         DType("f32", np.dtype(np.float32), "float", wide="f32", precision=1e-6),
         DType("f16", np.dtype(np.float16), "float", wide="f32", precision=1e-3),
@@ -66,12 +73,13 @@ DTYPES = {
         DType("bool", np.dtype(np.bool_), "bool", wide="i32"),  # one byte, 0 or 1
         DType("u64", np.dtype(np.uint64), "integer", wide="u64"),
     )
-}
+)
+ALL_DTYPES = {**DTYPES, "f64": DType("f64", np.dtype(np.float64), "float", wide="f64", precision=1e-12)}
 FLOATS = tuple(name for name, dtype in DTYPES.items() if dtype.is_float)
 QUANTIZED = tuple(name for name, dtype in DTYPES.items() if dtype.kind == "quantized")
 INTEGERS = tuple(name for name, dtype in DTYPES.items() if dtype.kind in ("quantized", "integer"))
 
-_NAMES = {name: name for name in DTYPES} | {dtype.numpy.name: name for name, dtype in DTYPES.items()}
+_NAMES = {spelling: name for name, dtype in ALL_DTYPES.items() for spelling in (name, dtype.numpy.name)}
 
 
 def dtype_name(value: object, field: str = "dtype", among: Collection[str] = DTYPES) -> str:

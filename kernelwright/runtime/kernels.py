@@ -46,7 +46,7 @@ def cached_ranges(problem: Problem, lookup: Lookup, cache: Cache) -> list[SizeRa
 def cached_kernel(problem: Problem, target: Target, variant: Variant, cache: Cache) -> Kernel:
     own = None
     if isinstance(problem, CustomProblem):
-        from kernelwright.gen.custom import fingerprint
+        from kernelwright.gen.plain import fingerprint
 
         own = fingerprint(problem, target, variant.params)
     key = digest(problem.key, target.to_dict(), str(variant), dict(variant.typical), generator_digest(), own)

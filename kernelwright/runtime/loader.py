@@ -10,7 +10,7 @@ from kernelwright.errors import BuildError, DeviceError
 from kernelwright.gen.kernel import Kernel, Variant
 from kernelwright.gen.space import VariantSpace
 from kernelwright.gen.target import Target, usable_work_group
-from kernelwright.ops import Problem
+from kernelwright.ops import CustomProblem, Problem
 from kernelwright.ops.sizes import Size
 from kernelwright.runtime.kernels import cached_kernel, cached_ranges
 from kernelwright.runtime.layers import Built
@@ -56,6 +56,10 @@ class KernelLoader:
 
     def _build(self, problem: Problem, target: Target, variant: Variant) -> Program:
         kernel = cached_kernel(problem, target, variant, self._cache)
+        if isinstance(problem, CustomProblem):
+            from kernelwright.gen.dialects import DIALECTS
+
+            kernel = DIALECTS[kernel.language].for_plan(kernel)
         require_memory(problem, self._device, kernel)
         return self._load(kernel, self._cache)
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 import shutil
 import warnings
@@ -13,11 +14,13 @@ from pydantic import AfterValidator, BaseModel, Field, PositiveInt, ValidationEr
 
 from kernelwright.errors import InputError
 from kernelwright.files import write_atomically
+from kernelwright.gen.custom import with_own_settings
 from kernelwright.gen.dialects import DIALECTS, compiler_flags
 from kernelwright.gen.kernel import Buffer, BufferImage, Kernel, Launch, Role, Value, Variant
 from kernelwright.gen.target import Target
 from kernelwright.ops import CustomProblem, Problem
-from kernelwright.ops.dtypes import dtype_name
+from kernelwright.ops.custom import is_plain, source_of
+from kernelwright.ops.dtypes import ALL_DTYPES, dtype_name
 from kernelwright.ops.sizes import Extent, parse, symbols
 from kernelwright.tuned.layers import readable_json
 from kernelwright.workloads.toml_file import MAX_FILE_BYTES, read_problems, read_text
@@ -40,7 +43,7 @@ _File = Annotated[str, AfterValidator(_inside)]
 
 class _Buffer(BaseModel):
     name: str
-    dtype: Annotated[str, AfterValidator(dtype_name)]
+    dtype: Annotated[str, AfterValidator(lambda name: dtype_name(name, among=ALL_DTYPES))]
     size: PositiveInt | str  # text is an open size, here and in `grid` and `extents`
     role: Role
 
@@ -174,15 +177,18 @@ def _write_source(folder: Path, name: str, kernel: Kernel, earlier: Mapping[str,
 
 
 def _copy_script(folder: Path, number: int, script: Path, workload: Workload) -> str:
-    """Copies a user's kernel file and its templates into the folder: tuning there needs the NumPy reference."""
+    """Copies a user's kernel file and the files that it needs into the folder: tuning there needs the reference."""
     script = script.resolve()
-    home, copy = script.parent, Path("kernels", str(number))
-    templates = {p.template for p in workload.problems if isinstance(p, CustomProblem)}
-    for path in (script, *(template.resolve() for template in templates if isinstance(template, Path))):
+    own = [problem for problem in workload.problems if isinstance(problem, CustomProblem)]
+    templates = {p.template.resolve() for p in own if not is_plain(p) and isinstance(p.template, Path)}
+    plain = {f.resolve() for p in own if is_plain(p) for f in (*source_of(p).files, *getattr(p, "_data_files", ()))}
+    # A plain file's headers may lie above the script's folder.
+    home, copy = Path(os.path.commonpath([path.parent for path in (script, *plain)])), Path("kernels", str(number))
+    for path in (script, *templates, *plain):
         if path.is_relative_to(home) and (destination := folder / copy / path.relative_to(home)).resolve() != path:
             destination.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path, destination)
-    return (copy / script.name).as_posix()
+    return (copy / script.relative_to(home)).as_posix()
 
 
 def _to_json(value: Any, indent: str = "") -> str:
@@ -265,4 +271,5 @@ def _kernel(problem: Problem, target: Target, source: _Source, text: str) -> Ker
     flags, flushes = DIALECTS[target.language].source_flags(target, body), problem.flushes_subnormals
     version, extents = source.version, tuple(map(extent, source.extents))
     code = target.language, flags, header, body, buffers, setup, launches
-    return Kernel(variant, version, *code, flushes, extents, tuple(BufferImage(**dict(row)) for row in source.images))
+    images = tuple(BufferImage(**dict(row)) for row in source.images)
+    return with_own_settings(Kernel(variant, version, *code, flushes, extents, images), problem)

@@ -10,11 +10,12 @@ from typing import Any
 
 from kernelwright.errors import InputError, suggestion
 from kernelwright.ops import Problem, problem_from_dict
+from kernelwright.workloads.declared import kernel_class
 from kernelwright.workloads.toml_errors import explain
 from kernelwright.workloads.workload import MAX_PROBLEMS, Workload
 
 MAX_FILE_BYTES = 8 * 2**20
-_KEYS = ("problem", "kernels")
+_KEYS = ("problem", "kernel", "kernels")
 _MOST_FAULTS_SHOWN = 10
 
 
@@ -32,7 +33,7 @@ def read_text(path: Path, limit: int) -> str:
     return text
 
 
-def read_toml(path: Path) -> Workload:
+def _parsed(path: Path) -> dict[str, Any]:
     text = read_text(path, MAX_FILE_BYTES)
     try:
         data = tomllib.loads(text)
@@ -45,7 +46,28 @@ def read_toml(path: Path) -> Workload:
             raise InputError(
                 f"{path}: a workload has no key {key!r} outside a [[problem]] table; {suggestion(key, _KEYS)}"
             )
+    return data
+
+
+def _define_kernels(path: Path, data: Mapping[str, Any]) -> list[str]:
+    """Registers an operator for each [[kernel]] table, and returns their names."""
+    ops: list[str] = []
+    for number, table in enumerate(_listed(data.get("kernel", [])), 1):
+        try:
+            ops.append(kernel_class(table, path.parent).op)
+        except InputError as error:
+            raise InputError(f"{path}, kernel {number}: {error}") from error
+        if ops[-1] in ops[:-1]:
+            raise InputError(f"{path} has two kernels named {ops[-1]}; give each an `op` of its own")
+    return ops
+
+
+def read_toml(path: Path) -> Workload:
+    data = _parsed(path)
     rows, names = _listed(data.get("problem", [])), _listed(data.get("kernels", []))
+    # A kernel that no problem names is a problem itself.
+    ops, named = _define_kernels(path, data), [str(row.get("op")).lower() for row in rows if isinstance(row, dict)]
+    rows += [{"op": op} for op in ops if op.lower() not in named]
     if not rows or not all(isinstance(row, dict) for row in rows):
         raise InputError(f"{path} has no problems; start each with a line [[problem]]")
     if any(".py" in str(row.get("kernels")) for row in rows):
@@ -53,7 +75,7 @@ def read_toml(path: Path) -> Workload:
     if not all(isinstance(name, str) for name in names):
         raise InputError(f"{path}: kernels must be a list of Python files, not {data['kernels']!r}")
     scripts = [path.parent / os.path.expanduser(name) for name in names]
-    return Workload(path.stem, read_problems(path, rows, scripts), scripts=scripts)
+    return Workload(path.stem, read_problems(path, rows, scripts), scripts=scripts + [path] * bool(ops))
 
 
 def _listed(value: Any) -> list[Any]:
@@ -81,9 +103,12 @@ def read_problems(path: Path, rows: Sequence[Mapping[str, Any]], scripts: Sequen
 
 
 def run_script(script: Path) -> None:
-    """Runs a user's Python file. Each kernel class that it defines registers its operator."""
+    """Runs a user's Python file, or reads a workload's [[kernel]] tables. Each kernel registers its operator."""
     if not script.is_file():
         raise InputError(f"the kernel file {script} does not exist")
+    if script.suffix.lower() == ".toml":
+        _define_kernels(script, _parsed(script))
+        return
     filename = str(script.absolute())
     try:
         runpy.run_path(filename, run_name="kernelwright_script")

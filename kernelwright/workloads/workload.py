@@ -23,7 +23,7 @@ class Workload:
     name: str
     problems: Sequence[Problem]  # in the source's order; equal ones may repeat under other names
     notices: Sequence[str] = ()  # for the user, such as the layers of a model that were left out
-    scripts: Sequence[Path] = ()  # the Python files that define the user's own kernels
+    scripts: Sequence[Path] = ()  # the Python and TOML files that define the user's own kernels
     model: Any = None  # of an ONNX file
     layouts: Sequence[str] = ()  # those of the model's networks whose layers are the problems
     parts: Sequence[Any] = ()  # in place of `model`, where a fallback runs the nodes between them

@@ -16,12 +16,12 @@ from kernelwright.backends.processor import Processor, identify
 from kernelwright.backends.remote.connection import Argument, Connection, Handle, Request
 from kernelwright.backends.remote.device import RemoteArray, RemoteDevice, RemoteProgram
 from kernelwright.errors import BuildError, DeviceError
-from kernelwright.gen.kernel import ALIGNMENT, BufferImage, Kernel, Launch
+from kernelwright.gen.kernel import ALIGNMENT, Kernel, Launch
 
 # A driver's compiler takes much memory, and each builder is a login: sshd refuses more than ten at once.
 _MOST_BUILDERS, _BYTES_FOR_A_BUILDER = 8, 2**30
 # The runner's `enum argument`.
-_VALUE, _BUFFER, _PART_OF_BUFFER, _IMAGE = range(4)
+_VALUE, _BUFFER, _PART_OF_BUFFER, _IMAGE, _LOCAL_MEMORY = range(5)
 # The queries whose answers are text.
 _TEXTS = {"name", "vendor", "version", "profile", "extensions", "driver_version", "opencl_c_version"}
 
@@ -127,31 +127,34 @@ class RemoteOpenCLProgram(RemoteProgram):
         self, arrays: Mapping[str, RemoteArray], extents: bytes, grids: Sequence[int], setup: bool = False
     ) -> list[Argument]:
         launches = self.kernel.setup if setup else self.kernel.launches
-        images = {} if setup else {image.buffer: image for image in self.kernel.images}
         words: list[Argument] = [self._built, len(launches)]
         for launch in launches:
             grid, grids = list(grids[: len(launch.grid)]), grids[len(launch.grid) :]
             runs, local = 1, list(launch.local or [0] * len(grid))
             if launch.is_repeated:
                 runs, grid[-1], local = grid[-1], 1, [*local, 1]
-            arguments = list(_arguments(launch, arrays, images, extents))
+            arguments = list(self._arguments(launch, arrays, extents))
             words += [launch.function, len(arguments), *(word for argument in arguments for word in argument)]
             words += [runs, len(grid), *(length for axis in zip(grid, local, strict=True) for length in axis)]
         return words
 
-
-def _arguments(
-    launch: Launch, arrays: Mapping[str, RemoteArray], images: Mapping[str, BufferImage], extents: bytes
-) -> Iterator[tuple[Argument, ...]]:
-    for name in launch.args:
-        array = arrays[name]
-        if image := images.get(name):
-            yield _IMAGE, array.memory, image.channel_type, image.width, image.height, image.row_bytes
-        elif array.offset and name not in launch.offsets:  # as for a user's own kernel between the tuner's guards
-            yield _PART_OF_BUFFER, *array.place, array.nbytes
-        else:
-            yield _BUFFER, array.memory
-    for name in launch.offsets:
-        yield _VALUE, struct.pack("<Q", arrays[name].offset)
-    if launch.takes_sizes:
-        yield _VALUE, extents
+    def _arguments(
+        self, launch: Launch, arrays: Mapping[str, RemoteArray], extents: bytes
+    ) -> Iterator[tuple[Argument, ...]]:
+        local = {buffer.name: buffer.nbytes for buffer in self.kernel.with_role("local")}
+        images = {image.buffer: image for image in self.kernel.images if launch not in self.kernel.setup}
+        for name in launch.args:
+            if name in local:
+                yield _LOCAL_MEMORY, local[name]
+            elif image := images.get(name):
+                yield _IMAGE, arrays[name].memory, image.channel_type, image.width, image.height, image.row_bytes
+            elif name in self.kernel.scalars:
+                yield _VALUE, self.device.to_host(arrays[name]).tobytes()
+            elif (array := arrays[name]).offset and name not in launch.offsets:  # as for an own kernel between guards
+                yield _PART_OF_BUFFER, *array.place, array.nbytes
+            else:
+                yield _BUFFER, array.memory
+        for name in launch.offsets:
+            yield _VALUE, struct.pack("<Q", arrays[name].offset)
+        if launch.takes_sizes:
+            yield _VALUE, extents

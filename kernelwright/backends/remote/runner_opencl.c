@@ -169,7 +169,7 @@ static void opencl_read(void *memory, size_t offset, size_t bytes, void *to) {
 /* ---- Sequences ---- */
 
 /* As in opencl.py. */
-enum argument { VALUE, BUFFER, PART_OF_BUFFER, IMAGE };
+enum argument { VALUE, BUFFER, PART_OF_BUFFER, IMAGE, LOCAL_MEMORY };
 
 struct launch {
     cl_kernel kernel;
@@ -203,6 +203,10 @@ static void set_argument(uint64_t id, cl_kernel kernel, cl_uint index) {
         size_t bytes;
         const char *value = own(id, next_blob(&bytes), free);
         check(cl.SetKernelArg(kernel, index, bytes, value), "setting a kernel's arguments");
+        return;
+    }
+    if (kind == LOCAL_MEMORY) {
+        check(cl.SetKernelArg(kernel, index, next_word(), NULL), "setting a kernel's arguments");
         return;
     }
     cl_mem memory = next_object();

@@ -53,7 +53,7 @@ static void time_all(const char *device, timer *time_one) {
         const kw_kernel *kernel = kw_kernel_at(i);
         struct test test = {.kernel = kernel};
         read_test(file, &test);
-        for (size_t j = 0; j < kernel->output_count; j++) test.outputs[j] = allocate(kernel->outputs[j].bytes);
+        allocate_outputs(&test);
         double *times = new_times(1);
         const kw_variant *variant = time_one(&test, times);
         if (variant)

@@ -8,6 +8,7 @@ struct test {
     const kw_kernel *kernel;
     kw_operands operands;
     void *inputs[MAX_BUFFERS], *outputs[MAX_BUFFERS], *constants[MAX_BUFFERS];
+    void *initial[MAX_BUFFERS]; /* of the outputs that the kernel updates in place */
     struct sample expected[MAX_BUFFERS];
 };
 
@@ -16,6 +17,7 @@ static inline void read_test(FILE *file, struct test *test) {
     for (size_t i = 0; i < kernel->input_count; i++) test->inputs[i] = read_array(file);
     for (size_t i = 0; i < kernel->constant_count; i++) test->constants[i] = read_array(file);
     for (size_t i = 0; i < kernel->output_count; i++) test->expected[i] = read_sample(file);
+    for (size_t i = 0; i < kernel->output_count; i++) test->initial[i] = read_array(file);
     kw_operands *operands = &test->operands;
     operands->constants = test->constants[0] ? (const void *const *)test->constants : NULL;
     operands->weights = read_array(file);
@@ -26,10 +28,20 @@ static inline void read_test(FILE *file, struct test *test) {
     free(quants);
 }
 
+/* Each holds poison, or its first data if the kernel updates it in place. */
+static inline void allocate_outputs(struct test *test) {
+    for (size_t i = 0; i < test->kernel->output_count; i++) {
+        const size_t bytes = test->kernel->outputs[i].bytes;
+        test->outputs[i] = allocate(bytes);
+        if (test->initial[i]) memcpy(test->outputs[i], test->initial[i], bytes);
+    }
+}
+
 static inline void free_test(struct test *test) {
     for (size_t i = 0; i < MAX_BUFFERS; i++) {
         free(test->inputs[i]);
         free(test->constants[i]);
+        free(test->initial[i]);
         free_sample(test->expected[i]);
     }
     free((void *)test->operands.weights);

@@ -57,7 +57,7 @@ static int passed, failed;
 static const kw_variant *check(struct test *test, runner *run, const kw_variant *wanted) {
     const kw_kernel *kernel = test->kernel;
     const kw_variant *variant = wanted;
-    for (size_t i = 0; i < kernel->output_count; i++) test->outputs[i] = allocate(kernel->outputs[i].bytes);
+    allocate_outputs(test);
     const kw_status status = run(test, &variant);
     bool right = !status;
     for (size_t i = 0; i < kernel->output_count; i++) {

@@ -60,8 +60,9 @@ struct device {
     int cores;
 };
 
-/* A kernel's buffers are its inputs, outputs and constants in that order, and then its own. */
-enum role { INPUT, OUTPUT, CONSTANT, PACKED, SCRATCH, THREAD_SCRATCH };
+/* A kernel's buffers are its inputs, outputs and constants in that order, and then its own. A SCALAR is an input that
+ * OpenCL passes by value, and LOCAL is a work group's local memory, of which it passes only the size. */
+enum role { INPUT, SCALAR, OUTPUT, CONSTANT, LOCAL, PACKED, SCRATCH, THREAD_SCRATCH };
 
 /* An OpenCL 2-D image over a packed buffer, with four channels. A run gets it in the buffer's place. */
 struct image {

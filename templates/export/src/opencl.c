@@ -254,12 +254,24 @@ static kw_status build_best(kw_cl_plan *plan, const kw_cl_options *options) {
 
 /* ---- Buffers and launches ---- */
 
+static kw_status set_argument(kw_cl_plan *plan, cl_kernel function, unsigned place, size_t index, cl_mem buffer) {
+    const enum role role = plan->code->buffers[index].role;
+    const size_t bytes = plan->code->geometry.bytes[index];
+    cl_ulong scalar;
+    if (role == SCALAR) TRY_CL(clEnqueueReadBuffer(plan->queue, buffer, CL_TRUE, 0, bytes, &scalar, 0, NULL, NULL));
+    if (role == SCALAR || role == LOCAL)
+        TRY_CL(clSetKernelArg(function, place, bytes, role == SCALAR ? &scalar : NULL));
+    else
+        TRY_CL(clSetKernelArg(function, place, sizeof buffer, &buffer));
+    return KW_OK;
+}
+
 static kw_status enqueue(kw_cl_plan *plan, const struct geometry *geometry, size_t first, size_t count,
                          const cl_mem *buffers, const cl_ulong *offsets) {
     for (size_t i = first; i < first + count; i++) {
         const struct launch *launch = &plan->code->launches[i];
         for (unsigned a = 0; a < launch->buffer_count; a++)
-            TRY_CL(clSetKernelArg(plan->functions[i], a, sizeof(cl_mem), &buffers[launch->arguments[a]]));
+            TRY(set_argument(plan, plan->functions[i], a, launch->arguments[a], buffers[launch->arguments[a]]));
         for (unsigned a = launch->buffer_count; a < launch->buffer_count + launch->offset_count; a++)
             TRY_CL(clSetKernelArg(plan->functions[i], a, sizeof(cl_ulong), &offsets[launch->arguments[a]]));
         if (plan->code->extent_count && i >= plan->code->setup_count)
@@ -304,7 +316,7 @@ static kw_status pack(kw_cl_plan *plan, void *const *constants) {
     const struct code *code = plan->code;
     for (size_t i = plan->kernel->input_count + plan->kernel->output_count; i < code->buffer_count; i++) {
         const struct buffer *buffer = &code->buffers[i];
-        if (buffer->role >= SCRATCH && !code->setup_count) continue;
+        if (buffer->role == LOCAL || (buffer->role >= SCRATCH && !code->setup_count)) continue;
         void *content = buffer->role == CONSTANT ? *constants++ : NULL;
         const cl_mem_flags flags = content ? CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR : CL_MEM_READ_WRITE;
         cl_int error;
