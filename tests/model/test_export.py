@@ -67,6 +67,7 @@ def test_windows_of_a_random_graph_are_those_of_its_whole_reference(seed, tmp_pa
     graph, rng = RandomGraph(seed, MOTIFS, dtype="f32"), np.random.default_rng(0)
     network = read_model(saved(graph.model(*graph.outputs), tmp_path)).network(("NCHW", "NHWC")[seed % 2])
     inputs = {buffer: graph.feeds[network.buffers[buffer].name] for buffer in network.inputs}
+    network = network.at(network.sizes_for([*inputs.values()]))  # some may depend on the data
     given = {buffer: LazyArray(array.shape, array.take) for buffer, array in (inputs | network.constants).items()}
     operations = [Operation(step.problem, step.constants, step.buffers) for step in network.steps]
     for buffer, whole in zip(network.outputs, map(np.atleast_1d, network.reference([*inputs.values()])), strict=True):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from kernelwright.model.workload import read_model
-from tests.support.models import Builder, expected, kernels, onnx, random_inputs, saved
+from tests.support.models import Builder, expected, kernels, onnx, random_inputs, reference_outputs, saved
 
 IMAGE = (1, 8, 6, 6)
 FLOAT, HALF = onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16
@@ -126,3 +126,13 @@ def scaled_gemm(net, x, other=None):
 def test_squares_and_products_beyond_f16_stay_in_f32(layers, spread, tmp_path):
     net = Builder()
     in_f16(net.model(layers(net, net.input(IMAGE))), tmp_path, spread)
+
+
+def test_a_wide_product_is_not_rounded_on_its_way_to_an_integer(tmp_path):
+    net = Builder()
+    x = net("Cast", net.input((4,), element=HALF), to=FLOAT)
+    digit = net("Mod", net("Cast", net("Mul", x, 7.0), to=onnx.TensorProto.INT64), np.int64(10))
+    y = net("Where", net("Equal", digit, np.int64(7)), net.input((4,), "other"), x)
+    path = saved(net.model(y), tmp_path)
+    inputs = {"x": np.float16([1, 1001, 2, 30000]), "other": np.zeros(4, np.float32)}
+    assert reference_outputs(read_model(path, dtype="f16").network("NCHW"), inputs)[y].tolist() == [0, 0, 2, 30000]

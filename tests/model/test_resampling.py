@@ -232,3 +232,8 @@ def test_coordinates_that_are_not_finite_read_inside_the_input(mode, padding, de
     )
     inside = (grid == 0).all(-1) | (padding != "zeros")
     np.testing.assert_allclose(result, np.broadcast_to(inside[:, None], result.shape), atol=1e-6)
+
+
+def test_the_sides_of_an_affine_grids_matrices_may_be_open_in_the_file(tmp_path):
+    net = Builder(opset=20)
+    agree_at([[(2, 2, 3)]], net.model(net("AffineGrid", net.input((2, "rows", "columns")), [2, 1, 4, 5])), tmp_path)

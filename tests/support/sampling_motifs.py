@@ -31,7 +31,7 @@ def regions(net, x):
     batch, _, height, width = _small_image(net, x)
     rois = net.exact(np.sort(net.rng.uniform(0, [width - 1, height - 1], (3, 2, 2)), axis=1).reshape(3, 4))
     bins = {"output_height": 2, "output_width": 3, "sampling_ratio": net.pick(0, 2)}
-    return net("RoiAlign", x, rois, net.rng.integers(0, batch, 3), **bins)
+    return net("RoiAlign", x, rois, net.rng.integers(0, 1 if net.open_sizes else batch, 3), **bins)
 
 
 def power_pooling(net, x):

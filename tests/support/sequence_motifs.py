@@ -24,7 +24,7 @@ def rotary_embedding(net, x):
     batch, _, tokens, head = _heads(net, x)
     need(head % 2 == 0)
     turned = net.pick(2, head)
-    angles, positions = net.rng.uniform(-3, 3, (16, turned // 2)), net.rng.integers(0, 16, (batch, tokens))
+    angles, positions = net.rng.uniform(-3, 3, (tokens, turned // 2)), net.rng.integers(0, tokens, (batch, tokens))
     options = {"interleaved": net.pick(0, 1), "rotary_embedding_dim": turned}
     return net("RotaryEmbedding", x, np.cos(angles), np.sin(angles), positions, **options)
 

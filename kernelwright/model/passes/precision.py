@@ -175,6 +175,16 @@ def _lookups(graph: Graph) -> Iterator[Node]:
             yield node
 
 
+def _dtype_taken(graph: Graph, reader: Node | None) -> str:
+    """The dtype to which a reader rounds its float inputs.
+
+    Attention's masks, an operation's coordinates and what a chain compares or truncates keep their own.
+    """
+    if reader is None or isinstance(reader, Attention | Operation):
+        return WIDE
+    return WIDE if isinstance(reader, Chain) and reader.formula.jumps else graph.dtype_of(reader)
+
+
 def narrow_kernels(graph: Graph) -> None:
     """Lets a lone f32 kernel between narrow tensors read and write those directly, which spares two conversions."""
     _drop_idle_casts(graph)
@@ -187,11 +197,7 @@ def narrow_kernels(graph: Graph) -> None:
         if not isinstance(node, Chain | Reduce) or graph.dtype_of(node) != WIDE:
             continue
         given = {graph.dtypes[uncast(name)] for name in graph.live_inputs(node)}
-        # Attention's masks and an operation's coordinates need not have the dtype of the result.
-        taken = {
-            WIDE if reader is None or isinstance(reader, Attention | Operation) else graph.dtype_of(reader)
-            for reader in readers[node.outputs[0]]
-        }
+        taken = {_dtype_taken(graph, reader) for reader in readers[node.outputs[0]]}
         first_layer = given.isdisjoint(FLOATS) and all(map(is_convolution, readers[node.outputs[0]]))  # as of pixels
         if len(taken) == 1 and taken <= set(FLOATS) and (given == taken or first_layer):
             (graph.dtypes[node.outputs[0]],) = taken

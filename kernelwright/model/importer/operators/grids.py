@@ -48,12 +48,14 @@ def affine_grid(node: Source, theta: str) -> str:
     """Each coordinate is computed as a plane of its own, which GridSample reads as it is."""
     batch, _, *sides = size = node.extents(1, "size") or [0, 0]
     align_corners, rank = bool(node.attribute("align_corners")), len(sides)
-    if rank not in (2, 3) or node.shape()[1:] != (rank, rank + 1):
+    if rank not in (2, 3) or len(node.shape()) != 3:
         raise InputError(f"theta {node.shape()} and size {size} must be (N, 2, 3) and 2-D, or (N, 3, 4) and 3-D")
-    node.require(node.shape()[0], "==", batch, "to match its size, theta's batch")
+    for own, wanted, role in zip(node.shape(), (batch, rank, rank + 1), ("batch", "rows", "columns"), strict=True):
+        node.require(own, "==", wanted, f"to match its size, theta's {role}")
 
     def column(number: int) -> str:
-        return node.reshaped(node.sliced(theta, {2: Span(number, 1)}), (*node.shape()[:2], *(1,) * rank))
+        taken = node.sliced(theta, {1: Span(0, rank), 2: Span(number, 1)})
+        return node.reshaped(taken, (node.shape()[0], rank, *(1,) * rank))
 
     planes = column(rank)
     for number, count in zip(reversed(range(rank)), sides, strict=True):  # theta's first column is for the last axis
