@@ -2,9 +2,10 @@
 
     python -m bench.kernel_tuner_gemm [--seconds 15] [--seeds 5] [--size 2048] [--strategy hybrid_vndx]
 
-Each search runs in a new process, with the drivers' caches off. Kernel Tuner gets the time that our search really
-took, and checks no results. A seed also shuffles each parameter's values, which changes the variant that we start
-from. The winners are built, checked and timed in alternation through PyOpenCL, without either tuner.
+Each search runs in a new process, with the drivers' caches off. Ours checks each result against NumPy. Kernel Tuner
+checks none, and gets the time that our search really took. A seed also shuffles each parameter's values, which
+changes the variant that we start from.
+The winners are built, checked and timed in alternation through PyOpenCL, without either tuner.
 """
 
 import argparse
@@ -55,6 +56,7 @@ def operands(size: int) -> list[Any]:
 def ours(seed: int, size: int, seconds: float) -> Search:
     tune, arguments = kw.tune_kernel, GEMM["arguments"] | dict.fromkeys("mnk", size)
     options = {key: GEMM[key] for key in ("launch", "restrictions", "flops")}
+    options["expected"] = lambda m, n, k, alpha, a, b, beta, c: alpha * (a @ b) + beta * c
     with tempfile.TemporaryDirectory() as folder:
         os.environ["KERNELWRIGHT_CACHE"], start = f"{folder}/cache", time.monotonic()
         result = tune(SOURCE, "gemm", arguments, parameters(seed), budget=seconds, tables=f"{folder}/tables", **options)

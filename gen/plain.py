@@ -31,6 +31,7 @@ class Plain(Custom):
         self.name, self._problem, self._fields = problem.op, problem, field_values(problem)
         self._source, self._calls = source_of(problem), _calls(problem)
         self.version = version_of(repr((self._source.text, self._source.flags, self._calls)))
+        self._cost: float | None = None
         self._space = {name: tuple(dict.fromkeys(values)) for name, values in problem.parameters.items()}
         for name, values in self._space.items():
             if broken := [value for value in values if re.search(r"[\r\n]|\\$", str(value))]:
@@ -96,11 +97,9 @@ class Plain(Custom):
         return (self._variant(points[i]) for i in np.random.default_rng(0).permutation(len(points)).tolist())
 
     def cost(self, problem: CustomProblem, target: Target, params: Params) -> float:
+        if self._cost is None:  # it is asked for each listed variant
+            self._cost = super().cost(problem, target, params)
         return self._cost
-
-    @cached_property
-    def _cost(self) -> float:
-        return self._problem.flops / 5e10 + self._problem.bytes_moved / 1e10
 
     @cached_property
     def _has_launch(self) -> bool:

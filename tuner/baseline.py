@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from kernelwright.errors import BuildError
 from kernelwright.ops.dtypes import Array
 from kernelwright.tuner.pool import Worker
 from kernelwright.tuner.process import Failure
@@ -18,6 +19,8 @@ def baseline_outputs(space: SearchSpace, worker: Worker) -> list[Array]:
         raise BaselineFailed(f"{title} is the reference, so it must be among the unedited sources")
     try:
         outputs = worker.outputs(space.kernel(space.default))
+    except BuildError as error:
+        raise BaselineFailed(f"{title} failed (build): {error}") from None
     except Failure as failure:
         raise BaselineFailed(f"{title} failed ({failure.kind}): {failure}") from None
     for tensor, array in zip(space.problem.outputs, outputs, strict=True):

@@ -158,6 +158,10 @@ class TemplateSpace(SearchSpace):
         algorithms = dict.fromkeys(variant.algorithm for variant in self._guesses)
         rows = itertools.zip_longest(*([v for v in guesses if v.algorithm == name] for name in algorithms))
         alternating = [variant for row in rows for variant in row if variant]
+        if is_plain(self.problem) and self.target.has("gpu"):
+            # It has one guess. Random variants keep the workers busy while the space is listed.
+            (algorithm,) = self._variants.algorithms.values()
+            alternating += filter(None, itertools.islice(algorithm.shuffled(self.problem, self.target), count))
         return list(dict.fromkeys([self.default, *borrowed, *alternating[:count]]))
 
     @cached_property

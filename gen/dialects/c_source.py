@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from kernelwright.errors import InputError
+from kernelwright.errors import BuildError, InputError
 from kernelwright.gen.dialects.base import Dialect
 from kernelwright.gen.kernel import Launch
 from kernelwright.ops.source_file import NOT_CODE
@@ -16,7 +16,7 @@ _OTHER_SPELLINGS = r"long\s+long|\b(char|_?[bB]ool|_Float16|__fp16)\b|\(\s*\*|\]
 
 class Call(NamedTuple):
     launch: Launch
-    unchecked: tuple[str, ...]
+    declared: dict[str, str]  # the function's own declaration of each argument, if it was found
     takes_task: bool
 
     @classmethod
@@ -28,15 +28,17 @@ class Call(NamedTuple):
                 f"the launch has {launch.grid[0]} tasks, so {launch.function} needs the task's number as one more "
                 "argument at the end, such as `ptrdiff_t task`"
             )
-        pairs = zip(launch.args, declared, strict=False)
-        return cls(launch, tuple(name for name, text in pairs if re.search(_OTHER_SPELLINGS, text)), takes_task)
+        return cls(launch, dict(zip(launch.args, declared, strict=False)), takes_task)
 
     def parameters(self, dialect: Dialect) -> list[str]:
         """Of the wrapper. Its names have a prefix, because the file may use the plain ones for anything."""
         declarations = []
         for name in self.launch.args:
-            element = dialect.type(dialect.buffers[name].dtype)
-            pointer = "void *" if name in self.unchecked else f"{element} *"
+            element, own = dialect.type(dialect.buffers[name].dtype), self.declared.get(name, "")
+            # The compiler would widen it, after its digits were lost.
+            if name in dialect.scalars and element == "float" and re.search(r"\bdouble\b", own):
+                raise BuildError(f"{self.launch.function} takes `{own.strip()}`, so declare the scalar {name} as f64")
+            pointer = "void *" if re.search(_OTHER_SPELLINGS, own) else f"{element} *"
             declarations.append(f"{element} kw_arg_{name}" if name in dialect.scalars else f"{pointer}kw_arg_{name}")
         return [*declarations, "ptrdiff_t kw_task_number"]
 

@@ -173,7 +173,7 @@ class OpenCLProgram(Program):
                 log = re.sub(r"(?s)^.*?\nBuild on [^\n]*\n+", "", str(error), count=1)  # less PyOpenCL's preamble
                 raise BuildError(f"the OpenCL driver could not compile the kernel:\n{log[:4000]}") from error
         for launch in launches:
-            self._check_built_limits(launch)
+            self._check_built(launch, from_source)
         if from_source:
             # Some drivers compile only when the kernels are created, so the binary is stored after that.
             index = self.built.get_info(cl.program_info.DEVICES).index(device.device)
@@ -185,7 +185,7 @@ class OpenCLProgram(Program):
             # Without -w, PoCL prints a count of its warnings. PyOpenCL's own cache would duplicate ours.
             return program.build([*self._flags, "-w"], [self.device.device], cache_dir=False)
 
-    def _check_built_limits(self, launch: Launch) -> None:
+    def _check_built(self, launch: Launch, from_source: bool) -> None:
         try:
             function = cl.Kernel(self.built, launch.function)
         except cl.Error as error:
@@ -197,7 +197,7 @@ class OpenCLProgram(Program):
                 f"PyOpenCL cannot use its own cache, the folder 'pytools' in the user's cache folder ({error}); "
                 "set PYOPENCL_NO_CACHE=1, or XDG_CACHE_HOME to a folder that can be written"
             ) from error
-        if ARGUMENT_INFO in self.kernel.flags:
+        if from_source and ARGUMENT_INFO in self.kernel.flags:  # only a binary that has passed is cached
             check_signature(function, launch, self.kernel)
         device, info = self.device.device, cl.kernel_work_group_info
         items, local_bytes = (

@@ -31,7 +31,7 @@ def check_signature(function: Any, launch: Launch, kernel: Kernel) -> None:
             space, spelling, own_name = (
                 function.get_arg_info(index, key) for key in (info.ADDRESS_QUALIFIER, info.TYPE_NAME, info.NAME)
             )
-        except cl.Error:  # a driver need not keep these in a binary
+        except cl.Error:  # the driver does not tell
             return
         kind = "a scalar" if name in kernel.scalars else "local memory" if role == "local" else "an array"
         own_kind = _SPACES[cl.kernel_arg_address_qualifier.to_string(space)]

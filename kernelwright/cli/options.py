@@ -13,7 +13,7 @@ from kernelwright.errors import InputError
 from kernelwright.files import tables_folder
 from kernelwright.tuned.table import Table, read_folder
 from kernelwright.workloads import BUILT_IN, Workload, read_workload
-from kernelwright.workloads.toml_file import run_script
+from kernelwright.workloads.toml_file import read_toml, run_script
 
 # An --out with one of these asks for a table, an archive, a source, a library or a document, and not for a folder.
 _FILE_SUFFIXES = (
@@ -130,7 +130,8 @@ def open_workload(
 
 def load_kernels(scripts: Sequence[Path] | None) -> None:
     for script in scripts or ():
-        run_script(script.expanduser())
+        # A workload may name further files.
+        (read_toml if script.suffix.lower() == ".toml" else run_script)(script.expanduser())
 
 
 def existing_tables(given: Path | None) -> list[Table]:

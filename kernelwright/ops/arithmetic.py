@@ -30,7 +30,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 _NODES = (ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.IfExp, ast.Tuple, ast.List, ast.Name, ast.Constant)
 _NODES_WITHIN = (ast.operator, ast.unaryop, ast.boolop, ast.cmpop, ast.Load)
 # The functions have keys that no name in an expression can be.
-_GLOBALS = {f"{name}()": function for name, function in {**_FUNCTIONS, "power": _power}.items()} | {"__builtins__": {}}
+_GLOBALS: dict[str, Any] = {"__builtins__": {}, "power()": _power} | {f"{name}()": f for name, f in _FUNCTIONS.items()}
 
 
 def _call(name: str, *arguments: Any) -> ast.Call:

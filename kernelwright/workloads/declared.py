@@ -51,7 +51,8 @@ def kernel_class(table: Mapping[str, Any], folder: Path) -> type[CustomProblem]:
 
     declared = [_declared(name, given, loaded) for name, given in _mapping("arguments", table["arguments"]).items()]
     values = {d.argument.name: d.value for d in declared if d.argument.role == "scalar"}
-    values |= _mapping("sizes", table.get("sizes", {}))
+    for name, size in _mapping("sizes", table.get("sizes", {})).items():
+        values[name] = fields.integer(f"the size {name}", size, 0, 2**63 - 1)
     # Two declarations with one name must not share a table's entry.
     values["declaration"] = (source.name if isinstance(source, Path) else "") + _summary(declared)
     for name in values:

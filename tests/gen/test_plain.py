@@ -10,6 +10,10 @@ import pytest
 
 import kernelwright as kw
 from kernelwright.gen.dialects.c_source import code_of, external_names
+from kernelwright.gen.target import PROFILES
+from kernelwright.tuned.lookup import Lookup
+from kernelwright.tuned.table import Hardware
+from kernelwright.tuner.search_space import GPU_GUESSES, TemplateSpace
 from kernelwright.workloads import read_workload
 from tests.support import exported
 from tests.support.cli import run, succeed
@@ -71,10 +75,7 @@ def test_an_edited_header_rebuilds_the_kernel_and_retires_its_entry(add, tmp_pat
 @pytest.mark.parametrize("language", ["c", "opencl"])
 def test_a_compilers_error_has_the_users_file_and_line(add, language, request):
     device = "cpu" if language == "c" else request.getfixturevalue("opencl") and "opencl"
-    text = (
-        '#if 0\n#include "real.h"\n#endif\n/*\n#include "real.h"\n*/\n\n\n\n#error oops\n'
-        + ADD[language]
-    )
+    text = '#if 0\n#include "real.h"\n#endif\n/*\n#include "real.h"\n*/\n\n\n\n#error oops\n' + ADD[language]
     (result,) = kw.tune(add(language, text), device)
     assert result.error.count(f"add.{language}:12:") == 1 and result.failures == {"build": 2}
 
@@ -139,6 +140,14 @@ def test_a_template_keeps_fields_and_members_with_the_names_of_the_settings():
     assert kw.tune(problem)[0].variant and list(problem.to_dict())[1:] == ["restrictions", "flags", "entry", "source"]
 
 
+@pytest.mark.parametrize("language", ["c", "opencl"])
+def test_a_template_may_have_scalars_and_inout_arrays(add, language, request):
+    device = "cpu" if language == "c" else request.getfixturevalue("opencl") and "opencl"
+    template = "${signature} { y[${dialect.grid_index}] += n * x[${dialect.grid_index}]; }"
+    problem = add(language, template=template, launch=lambda self, p: 64 if language == "c" else (64, None))
+    np.testing.assert_array_equal(kw.Runtime(device).plan(problem)(2, X, np.zeros(64)), 2 * X)
+
+
 def test_one_call_tunes_against_a_baseline_for_an_objective_and_writes_t4(tmp_path):
     text = "void f(int n, const double *x, double *y) { for (int i = 0; i < n; i++) y[i] += SCALE * x[i] + (A == 3); }"
     options = {"language": "c", "flags": "-DSCALE=2 -O1", "baseline": {"A": 2}, "objective": "maximize gain"}
@@ -174,6 +183,18 @@ def test_each_output_has_its_own_tolerance():
     assert kw.tune_kernel(text, "f", outputs, {"E": [2, 1]}, tolerance=0.1, **options).variant.params == {"E": 1}
 
 
+def test_a_float_is_not_passed_for_a_double():
+    with pytest.raises(kw.Error, match="declare the scalar a as f64"):
+        kw.tune_kernel("void f(double a, double *y) { *y = a; }", "f", {"a": 0.1, "y": SHORT["y"]}, {}, language="c")
+
+
+def test_a_gpus_search_starts_with_work_for_all_its_builders(tmp_path):
+    (problem,) = read_workload(EXAMPLES / "gemm.toml").problems
+    space = TemplateSpace(problem, hardware := Hardware("a GPU", PROFILES["nvidia"]))
+    starts = space.warm_starts(Lookup.open(hardware, tmp_path))
+    assert starts[0] == space.default and len(starts) == GPU_GUESSES and all(map(space.admit, starts))
+
+
 def test_built_in_operators_have_no_f64():
     with pytest.raises(kw.InputError, match="not supported"):
         kw.DepthToSpace(input=(1, 4, 2, 2), block=2, dtype="f64")
@@ -201,7 +222,7 @@ def test_the_examples_tune_and_their_export_passes_its_test(opencl, tmp_path):
     data = rng.integers(0, 256, 5000, np.uint8)
     np.testing.assert_array_equal(histogram(5000, data, np.ones(256, np.uint32)), 1 + np.bincount(data, minlength=256))
 
-    succeed("report", "--kernels", EXAMPLES / "gemm.toml", "--out", tmp_path / "report.html")
+    succeed("report", "--kernels", workload, "--out", tmp_path / "report.html")
     assert "define LOADS_A" in (tmp_path / "report.html").read_text()
     only = ("--only", "reduction", "--only", "stencil")
     succeed("export", workload, *only, "--no-fallback", "--out", tmp_path / "c")

@@ -7,7 +7,8 @@ __kernel void histogram(int n, __global const uchar *bytes, __global uint *count
     for (int i = item; i < COPIES * 256; i += items) own[i] = 0;
     barrier(CLK_LOCAL_MEM_FENCE);
 
-    for (int i = first; i < min(n, first + items * SHARE); i += items) atomic_inc(&own[bytes[i] * COPIES + item % COPIES]);
+    for (int i = first; i < min(n, first + items * SHARE); i += items)
+        atomic_inc(&own[bytes[i] * COPIES + item % COPIES]);
     barrier(CLK_LOCAL_MEM_FENCE);
 
     for (int bin = item; bin < 256; bin += items) {

@@ -1,5 +1,5 @@
 /* Each work group adds up its share of x. A second launch, of one group, adds up those sums. */
-__kernel void add_up(int n, __global const float *x, __local float *shared, __global float *sums)
+static inline void add_up(int n, __global const float *x, __local float *shared, __global float *sums)
 {
     const int item = get_local_id(0), stride = get_global_size(0);
     float sum[CHAINS] = {0}; /* independent sums, whose loads overlap */
@@ -13,6 +13,11 @@ __kernel void add_up(int n, __global const float *x, __local float *shared, __gl
         if (item < step) shared[item] += shared[item + step];
     }
     if (!item) sums[get_group_id(0)] = shared[0];
+}
+
+__kernel void begin(int n, __global const float *x, __local float *shared, __global float *sums)
+{
+    add_up(n, x, shared, sums);
 }
 
 __kernel void finish(__global const float *sums, __local float *shared, __global float *total)

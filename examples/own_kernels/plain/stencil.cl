@@ -10,6 +10,12 @@ static inline void sweep(int height, int width, double omega, __global double *g
     }
 }
 
-__kernel void red(int height, int width, double omega, __global double *grid) { sweep(height, width, omega, grid, 0); }
+__kernel void red_cells(int height, int width, double omega, __global double *grid)
+{
+    sweep(height, width, omega, grid, 0);
+}
 
-__kernel void black(int height, int width, double omega, __global double *grid) { sweep(height, width, omega, grid, 1); }
+__kernel void black_cells(int height, int width, double omega, __global double *grid)
+{
+    sweep(height, width, omega, grid, 1);
+}

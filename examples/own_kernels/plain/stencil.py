@@ -9,7 +9,8 @@ import kernelwright as kw
 
 
 class Stencil(kw.CustomProblem):
-    op, language, source, entry = "stencil", "opencl", Path(__file__).with_name("stencil.cl"), ("red", "black")
+    op, language, source = "stencil", "opencl", Path(__file__).with_name("stencil.cl")
+    entry = ["red_cells", "black_cells"]
     parameters = {"GROUP_X": (32, 16, 64, 128, 256), "GROUP_Y": (1, 2, 4, 8, 16), "ROWS": (1, 2, 4, 8)}
     restrictions = ["32 <= GROUP_X * GROUP_Y <= 256"]
 
