@@ -21,9 +21,9 @@ def machine(monkeypatch, variants):
     def install(*periods):
         races, now = itertools.count(1), [periods[0]]
 
-        def begin(race, timers, init=timing.Race.__init__):
+        def begin(race, *arguments, init=timing.Race.__init__):
             now[0] = periods[min(next(races), len(periods) - 1)]
-            init(race, timers)
+            init(race, *arguments)
 
         variants(*periods[0])
         monkeypatch.setattr(run, "RETRY_SECONDS_PER_SLICE", 30)
