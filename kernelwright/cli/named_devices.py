@@ -12,7 +12,7 @@ from kernelwright.backends.cpu import MAX_THREADS
 from kernelwright.cli import options
 from kernelwright.errors import InputError, suggestion
 from kernelwright.files import tables_folder
-from kernelwright.gen.target import PROFILES
+from kernelwright.gen.target import MOBILE_FAMILIES, PROFILES
 from kernelwright.ops import fields
 from kernelwright.tuned.lookup import Lookup
 from kernelwright.tuned.table import SHIPPED, Hardware, Table, read_folder, read_table
@@ -60,17 +60,27 @@ def _resolve(spec: str, stored: dict[Path, Table]) -> tuple[Hardware, list[Table
     word = spec.lower()
     if backend_of(spec):
         return open_device(spec).hardware, []
-    if word in PROFILES:
+    # A family's profile is also a part of its devices' names, so it gives way to the table of one such device.
+    if word in PROFILES and (word not in MOBILE_FAMILIES or _count_devices(_named(word, stored)) != 1):
         return Hardware(word, PROFILES[word]), []
     if Path(spec).expanduser().is_file():
         table = read_table(Path(spec).expanduser())
         return table.hardware, [table]
-    named = {path: table for path, table in stored.items() if word in (path.name.lower(), path.stem.lower())}
-    named = named or {path: table for path, table in stored.items() if word == table.hardware.name.lower()}
-    named = named or {p: t for p, t in stored.items() if word in p.stem.lower() or word in t.hardware.name.lower()}
+    named = _named(word, stored)
     if not word or not named:
         known = [*(backend.name for backend in BACKENDS), *PROFILES, *(path.stem for path in stored)]
         raise InputError(f"--device {spec!r} is no device, profile or stored table; {suggestion(spec, known)}")
-    if len({table.hardware.identity for table in named.values()}) > 1:
+    if _count_devices(named) > 1:
         raise InputError(f"--device {spec!r} fits several tables; name one of {', '.join(p.stem for p in named)}")
     return next(iter(named.values())).hardware, []
+
+
+def _named(word: str, stored: dict[Path, Table]) -> dict[Path, Table]:
+    """The tables whose file has this name, or else whose device has, or else that have it as a part of either."""
+    named = {path: table for path, table in stored.items() if word in (path.name.lower(), path.stem.lower())}
+    named = named or {path: table for path, table in stored.items() if word == table.hardware.name.lower()}
+    return named or {p: t for p, t in stored.items() if word in p.stem.lower() or word in t.hardware.name.lower()}
+
+
+def _count_devices(tables: dict[Path, Table]) -> int:
+    return len({table.hardware.identity for table in tables.values()})

@@ -24,9 +24,9 @@ def workload(tmp_path):
     return path
 
 
-def stored(folder, name):
+def stored(folder, name, profile="neon"):
     """A table of another machine, whose variant is not the default."""
-    hardware = Hardware(name, PROFILES["neon"])
+    hardware = Hardware(name, PROFILES[profile])
     space = VariantSpace(UP, hardware.target)
     variant = next(variant for variant in space.all() if variant != space.default())
     entry = Entry(UP.to_dict(), "up", variant, space.algorithms[variant.algorithm].version, 1e-3, 0.0, None, "gcc")
@@ -49,6 +49,19 @@ def test_a_stored_table_stands_for_its_device_and_untuned_problems_get_a_notice(
     table = (tmp_path / "out/src/table.c").read_text()
     assert f'"neon", "Raspberry Pi 4", "tuned", "{variant}"' in table and '"portable", "any"' in table
     assert outcome.err.strip().endswith("exported with the default variant: unpool")
+
+
+@pytest.mark.parametrize("profile", ["mali", "mobile-gpu"])
+def test_a_familys_name_stands_for_its_only_table_and_else_for_its_profile(workload, tmp_path, profile):
+    def exported_table():
+        arguments = "--only", "up", "--device", "mali", "--tables", tmp_path / "tables", "--out", tmp_path / "out"
+        succeed("export", workload, *arguments)
+        return (tmp_path / "out/src/table.c").read_text()
+
+    _, variant = stored(tmp_path / "tables", "Mali-G52", profile)
+    assert f'"{profile}", "Mali-G52", "tuned", "{variant}"' in exported_table()
+    stored(tmp_path / "tables", "Mali-G610", profile)
+    assert '"mali", "mali"' in exported_table()
 
 
 @pytest.mark.parametrize(
