@@ -59,9 +59,9 @@ class Timeouts:
         # Until a step has succeeded once, its limit is what the slowest device might need.
         # A CPU's OpenCL driver compiles at the first launch, which is part of the check.
         run = 20 + problem.flops / 2e8 + problem.bytes_moved / 2e7
-        self._unknown = {"build": 300.0, "check": run + (120 if device.target.has("cpu") else 0), "sample": run}
-        self._least = {"build": 20.0, "check": 6.0 if device.target.has("cpu") else 2.0, "sample": 2.0}
-        self._unknown["compile"], self._least["compile"] = self._unknown["build"], self._least["build"]
+        is_cpu_driver = device.target.has("cpu")
+        self._unknown = {"compile": 300.0, "build": 300.0, "check": run + (120 if is_cpu_driver else 0), "sample": run}
+        self._least = {"compile": 20.0, "build": 20.0, "check": 6.0 if is_cpu_driver else 2.0, "sample": 2.0}
         # Loading a case sends it to a board, perhaps at a megabyte a second.
         self._transfer = 3 * problem.bytes_moved / 1e6 if device.board else 0
 
@@ -141,7 +141,7 @@ class Worker:
                 time.sleep(pause)
 
     def compile(self, kernel: Kernel) -> None:
-        """Puts the kernel's binary where the worker finds it. After a passing failure, that builds it itself."""
+        """Caches the kernel's binary for the board's worker, which builds it itself if this fails by chance."""
         self._prepare(load=False)
         try:
             self._call("compile", kernel)

@@ -21,7 +21,7 @@ _VECTOR_FLAGS = {"avx2": "-mavx2", "avx512f": "-mavx512f"}
 @cache
 def _functions() -> tuple[Any, Any]:
     source = Path(__file__).with_suffix(".c").read_text(encoding="utf-8")
-    flags = ["-O3", *(flag for feature, flag in _VECTOR_FLAGS.items() if feature in host()[1].features)]
+    flags = ["-O3", *(flag for feature, flag in _VECTOR_FLAGS.items() if feature in host().target.features)]
     checksum = load_library(source, flags, Cache(), unload=False).kw_checksum
     checksum.argtypes = *[ctypes.c_void_p] * 3, ctypes.c_ssize_t, ctypes.c_void_p, ctypes.c_int
     checksum.restype = None

@@ -187,7 +187,8 @@ def precompile(source: str, flags: Sequence[str], cache: Cache, machine: str, li
 
 
 def _compile(source: str, flags: Sequence[str], linking: Linking = LIBRARY) -> bytes:
-    arguments = [*FLAGS, *flags, *linking[0], "-pipe", "kernel.c", "-o", "kernel.so", *linking[1]]
+    link_flags, libraries = linking
+    arguments = [*FLAGS, *flags, *link_flags, "-pipe", "kernel.c", "-o", "kernel.so", *libraries]
     with _temporary_folder() as folder:
         (folder / "kernel.c").write_text(source, encoding="utf-8")
         status, _, complaints = _run_compiler(arguments, folder)

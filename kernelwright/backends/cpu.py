@@ -92,9 +92,10 @@ class CpuDevice(Device):
 
         needed, machine = architecture_of(target), compiler.compiler_machine()
         if needed not in ("", machine):
+            example = "arm-linux-gnueabihf-gcc" if needed == "arm" else f"{needed}-linux-gnu-gcc"
             raise InputError(
                 f"{target.profile} code needs a compiler for {needed}, but this one builds for {machine}; "
-                f"name one in CC, such as {needed}-linux-gnu{'eabihf' * (needed == 'arm')}-gcc"
+                f"name one in CC, such as {example}"
             )
         for kernel in kernels:
             compiler.precompile(kernel.body, kernel.flags, cache, machine)

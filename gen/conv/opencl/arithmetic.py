@@ -13,7 +13,7 @@ from kernelwright.gen.target import ARM_DOT, ARM_DOT_ACCUMULATE, HALF_ARITHMETIC
 from kernelwright.ops.convolution import Convolution
 from kernelwright.ops.dtypes import DTYPES
 
-# Up to this many terms, no partial sum of stored bytes passes 32 bits. So it is no matter if an extension saturates.
+# Up to this many terms, no partial sum of stored bytes passes 32 bits. So an extension may saturate or wrap.
 MAX_DOT_DEPTH = 20_000
 
 
@@ -45,7 +45,7 @@ DOT_PRODUCTS = {
 
 def float_arithmetics(problem: Convolution, target: Target) -> list[str]:
     has_half = problem.precision == "half" and target.has(HALF_ARITHMETIC) and target.has("gpu")
-    return ["plain", *["half"] * has_half]
+    return ["plain", "half"] if has_half else ["plain"]
 
 
 def arithmetics(problem: Convolution, target: Target) -> list[str]:

@@ -71,6 +71,7 @@ def _dot_context(problem: Convolution, gemm: Gemm, dot: DotProduct) -> dict[str,
         "dot": dot,
         "dot_dtype": dtype,
         "input_shift": lowest[dtype] - lowest[problem.dtype],
+        "input_flip": "" if dtype == problem.dtype else " ^ 0x80808080u",
         "weight_shift": lowest["i8"] - lowest[weight_dtype(problem)],
         "gathers": gemm.load_lanes(4) < 4,
     }
@@ -105,8 +106,9 @@ def _gpu_group_cycles(problem: Convolution, target: Target, tiling: Tiling, para
     weight_loads = vectors * max(1, params["local_columns"] * width / 16) / packing.channels
     weight_loads *= target.rates.image_load if packing.image else 1
     loads = rows * max(2, lines) / gemm.load_lanes(4 * packing.channels) + weight_loads
-    # A mobile GPU has too few resident work items to hide the lesser of the two wholly.
-    channel = max(arithmetic, 4 * loads) + min(arithmetic, 4 * loads) / 4 * target.is_mobile
+    channel = max(arithmetic, 4 * loads)
+    if target.is_mobile:  # it has too few resident work items to hide the lesser of the two wholly
+        channel += min(arithmetic, 4 * loads) / 4
     multiplying = tiling.mean_steps * tiling.channels * channel * occupancy_penalty(target, sums, is_half(params))
     return float(1.5 * items / target.rates.lanes * (multiplying + 40 * _item_stores(tiling, params) + 40 * rows))
 
@@ -138,7 +140,8 @@ class Direct(Algorithm[Convolution]):
     def _mobile_space(self, problem: Convolution, target: Target) -> Space:
         # Computed weights are packed into the arena, over which there is no image.
         has_images = self.may_use_images and target.has(IMAGES) and not has_computed_weights(problem)
-        return offered(target, arithmetic=arithmetics(problem, target), image_weights=[False, *[True] * has_images])
+        image_weights = [False, True] if has_images else [False]
+        return offered(target, arithmetic=arithmetics(problem, target), image_weights=image_weights)
 
     def tiling(self, problem: Convolution, params: Params) -> Tiling:
         gemm = self.forms(problem)[params["fold"]]
@@ -167,7 +170,9 @@ class Direct(Algorithm[Convolution]):
             tiles = [(6, 8, 2), (4, 8, 3), (8, 8, 1), (8, 4, 1), (4, 1, 1)]
             groups = [(min(8, target.max_work_group), 1)]
         else:
-            tiles = [(4, 4, 2), (4, 4, 1), (2, 4, 3), (1, 4, 3), (1, 4, 1), (2, 1, 1), *[(2, 4, 2)] * target.is_mobile]
+            tiles = [(4, 4, 2), (4, 4, 1), (2, 4, 3), (1, 4, 3), (1, 4, 1), (2, 1, 1)]
+            if target.is_mobile:
+                tiles.append((2, 4, 2))
             groups = [(64, 1), (16, 4), (8, 16)] if target.max_work_group >= 64 else [(32, 1), (16, 1), (8, 1), (1, 1)]
         mobile = self._mobile_space(problem, target)
         names = "rows", "width", "vectors", "local_rows", "local_columns", *mobile
@@ -199,10 +204,8 @@ class Direct(Algorithm[Convolution]):
         row_dimension, column_dimension = (1, 0) if problem.layout == "NHWC" and not cpu else (0, 1)
         sizes = {row_dimension: params["local_rows"], column_dimension: params["local_columns"]}
         packing, dot = _Packing.of(problem, target, tiling, params), dot_product(params)
-        setup, buffers = (
-            [pack_launch(problem, target, tiling)],
-            [Buffer("packed", packing.dtype, packing.size, "packed")],
-        )
+        setup = [pack_launch(problem, target, tiling)]
+        buffers = [Buffer("packed", packing.dtype, packing.size, "packed")]
         if dot:
             setup.append(
                 flat_launch("find_corrections", ("packed", "quant"), "corrections", tiling.padded_columns, target)

@@ -225,15 +225,15 @@ def _encoded(value: Argument) -> list[bytes | memoryview]:
     return [int(value.number if isinstance(value, Handle) else value or 0).to_bytes(8, "little")]
 
 
-def _close(popen: "subprocess.Popen[bytes]", *files: IO[bytes]) -> None:
+def _close(popen: "subprocess.Popen[bytes]", requests: IO[bytes], *outputs: IO[bytes]) -> None:
     """The end of its input ends the runner, and then the shell removes the runner's folder."""
-    os.set_blocking(files[0].fileno(), False)  # requests that are still buffered must not hold this up
+    os.set_blocking(requests.fileno(), False)  # requests that are still buffered must not hold this up
     with suppress(OSError):
-        files[0].close()
+        requests.close()
     try:
         popen.wait(3)
     except subprocess.TimeoutExpired:
         popen.kill()
         popen.wait()
-    for file in files[1:]:
+    for file in outputs:
         file.close()

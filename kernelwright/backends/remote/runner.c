@@ -56,7 +56,8 @@ char *next_blob(size_t *bytes) {
 void add_bytes(const void *data, size_t bytes) {
     char *grown = realloc(pending, pending_bytes + bytes + 1);
     if (!grown) fail("out of memory");
-    memcpy((pending = grown) + pending_bytes, data, bytes);
+    pending = grown;
+    memcpy(pending + pending_bytes, data, bytes);
     pending_bytes += bytes;
 }
 
@@ -158,7 +159,7 @@ static void read_file(void) {
 
 /* ---- Memory ---- */
 
-/* The device's memory passes through these, so that a request needs no second copy of a whole array. */
+/* The device's memory passes through these, so that only the reply to a READ is a second copy of a whole array. */
 static union chunk {
     int8_t i8[CHUNK_BYTES];
     uint8_t u8[CHUNK_BYTES];

@@ -11,7 +11,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Both are as in connection.py. */
+/* The mark and the requests' order are as in connection.py. */
 #define MARK "@kernelwright@"
 enum request {
     READ_FILE, RELEASE, ALLOCATE, WRITE, READ, FILL, COPY, COMPARE, RECORD, LAUNCH, TIME, FINISH,

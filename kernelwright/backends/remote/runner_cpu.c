@@ -14,7 +14,7 @@ static int threads;
 
 static void close_library(void *library) { dlclose(library); }
 
-/* Its file exists only until it is loaded. */
+/* dlopen needs a file, which is removed again at once. Each has a new name, since dlopen knows libraries by theirs. */
 void load_library(void) {
     static unsigned loaded;
     const uint64_t id = next_word();

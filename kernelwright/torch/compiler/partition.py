@@ -92,7 +92,8 @@ class _Cutter:
         for node in self.nodes:
             reads_group = not waiting.isdisjoint(node.all_input_nodes)
             if node in self.shared:
-                waiting.update([node] * reads_group)
+                if reads_group:
+                    waiting.add(node)
             elif self._is_pytorchs(node):
                 if reads_group:
                     steps.append(group)

@@ -27,11 +27,17 @@ static inline int parse_count(const char *option, const char *text, int most) {
 
 /* False if the option is none of COMMON_OPTIONS. */
 static inline bool take_common_option(const char *option, const char *value) {
-    if (!strcmp(option, "--runs")) return runs = parse_count(option, value, 100000), true;
-    if (!strcmp(option, "--threads")) return threads = parse_count(option, value, 1024), true;
-    if (strcmp(option, "--device")) return false;
-    on_cpu = KW_HAS_CPU && !strcmp(value, "cpu"), on_opencl = KW_HAS_OPENCL && !strcmp(value, "opencl");
-    require(on_cpu || on_opencl, "--device must be cpu or opencl, and the library must have been exported for it");
+    if (!strcmp(option, "--runs")) {
+        runs = parse_count(option, value, 100000);
+    } else if (!strcmp(option, "--threads")) {
+        threads = parse_count(option, value, 1024);
+    } else if (!strcmp(option, "--device")) {
+        on_cpu = KW_HAS_CPU && !strcmp(value, "cpu");
+        on_opencl = KW_HAS_OPENCL && !strcmp(value, "opencl");
+        require(on_cpu || on_opencl, "--device must be cpu or opencl, and the library must have been exported for it");
+    } else {
+        return false;
+    }
     return true;
 }
 
@@ -91,7 +97,9 @@ static inline void finish(void) {
 static inline bool open_timed_queue(void) {
     open_queue(CL_QUEUE_PROFILING_ENABLE);
     require(queue || on_cpu, "nothing was timed");
-    drivers_enqueue = clEnqueueNDRangeKernel, clEnqueueNDRangeKernel = enqueue_timed;
+    /* The name is a member of the library's table of functions, so the library's launches now pass through ours. */
+    drivers_enqueue = clEnqueueNDRangeKernel;
+    clEnqueueNDRangeKernel = enqueue_timed;
     return queue;
 }
 #endif

@@ -42,7 +42,11 @@ static void unlock(void) { ReleaseSRWLockExclusive(&mutex); }
 static void sleep_until_woken(void) { SleepConditionVariableSRW(&opened, &mutex, INFINITE, 0); }
 static void wake_all(void) { WakeAllConditionVariable(&opened); }
 static void yield(void) { SwitchToThread(); }
-static DWORD WINAPI worker(void *thread) { return serve((int)(intptr_t)thread), 0; }
+
+static DWORD WINAPI worker(void *thread) {
+    serve((int)(intptr_t)thread);
+    return 0;
+}
 
 static bool start_worker(intptr_t thread) {
     HANDLE handle = CreateThread(NULL, STACK_BYTES, worker, (void *)thread, STACK_SIZE_PARAM_IS_A_RESERVATION, NULL);
@@ -67,7 +71,11 @@ static void unlock(void) { pthread_mutex_unlock(&mutex); }
 static void sleep_until_woken(void) { pthread_cond_wait(&opened, &mutex); }
 static void wake_all(void) { pthread_cond_broadcast(&opened); }
 static void yield(void) { sched_yield(); }
-static void *worker(void *thread) { return serve((int)(intptr_t)thread), NULL; }
+
+static void *worker(void *thread) {
+    serve((int)(intptr_t)thread);
+    return NULL;
+}
 
 /* A forked child has none of the workers, and starts its own. */
 static void reset(void) {
@@ -130,7 +138,11 @@ void kw_pool_run(void (*work)(const void *job, int thread), const void *job, int
     while (pool.started + 1 < threads && start_worker(pool.started + 1)) pool.started++;
     pool.work = work, pool.job = job, pool.threads = threads;
     pool.round++;
-    if (pool.sleeping) lock(), wake_all(), unlock();
+    if (pool.sleeping) {
+        lock();
+        wake_all();
+        unlock();
+    }
     work(job, 0);
     pool.round++;
     while (pool.working) yield();

@@ -71,7 +71,7 @@ const uint padding = (uchar)DOT_INPUT_ZERO * 0x01010101u;
 </%def>
 
 <%def name="load_inputs()" filter="trim">
-<% words, flip = dialect.vectors(load_lanes // 4, "u32"), " ^ 0x80808080u" * bool(input_shift) %>\
+<% words = dialect.vectors(load_lanes // 4, "u32") %>\
 % if gathers:
     // Past the last channel, the last one is read again. Its weights there count as 0.
     const uint4 at = min(channel + (uint4)(0, 1, 2, 3), (uint4)(IN_CHANNELS - 1)) * (uint)IN_STRIDE_C;
@@ -82,7 +82,7 @@ const uint padding = (uchar)DOT_INPUT_ZERO * 0x01010101u;
     % else:
         const ${words.type} read${i} = ${words.load_aligned("u32", f"(__global const uint *)(from{i} + channel)")};
     % endif
-    const ${words.type} input${i} = inside${i} ? read${i}${flip} : ${words.splat("padding")};
+    const ${words.type} input${i} = inside${i} ? read${i}${input_flip} : ${words.splat("padding")};
 % endfor
 </%def>
 
