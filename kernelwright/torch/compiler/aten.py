@@ -250,6 +250,7 @@ def _addmm(t: Translation, bias: Any, x: Any, y: Any, beta: Any = 1, alpha: Any 
 
 @_converts("_safe_softmax")
 def _safe_softmax(t: Translation, x: Any, axis: int, dtype: Any = None) -> str:
+    """PyTorch zeroes only wholly masked rows. This form zeroes a row with a NaN too, but it fuses into attention."""
     y = t("Softmax", t.typed(x), axis=axis)
     return t("Where", t("IsNaN", y), 0.0, y)
 
