@@ -122,6 +122,9 @@ class Table:
     def to_json(self) -> str:
         """Entries are sorted and take one line each, so that a diff is readable."""
         device = {"name": self.hardware.name, **self.hardware.target.to_dict()}
+        # An export for a board knows the device only from its table.
+        if former := [pair for pair in self.hardware.former if pair != (device["name"], device["profile"])]:
+            device["former"] = former
         rows = ",\n".join(f"    {readable_json(self.entries[key].to_dict())}" for key in sorted(self.entries))
         return f'{{\n  "format": {FORMAT},\n  "device": {json.dumps(device)},\n  "entries": [\n{rows}\n  ]\n}}\n'
 
@@ -141,6 +144,8 @@ def read_table(path: Path) -> Table:
         if device["cores"] < 1:
             raise ValueError(f"'cores' cannot be {device['cores']}")
         hardware = Hardware(device.pop("name"), Target.from_dict(device))
+        for name, profile in data["device"].get("former", ()):
+            hardware = hardware.formerly(name, profile)
         entries = map(Entry.from_dict, _typed(data, {"entries": list})["entries"])
         return Table(hardware, {entry.key: entry for entry in entries})
     except OSError as error:

@@ -61,7 +61,7 @@ def _resolve(spec: str, stored: dict[Path, Table]) -> tuple[Hardware, list[Table
     if backend_of(spec):
         return open_device(spec).hardware, []
     # A family's profile is also a part of its devices' names, so it gives way to the table of one such device.
-    if word in PROFILES and (word not in MOBILE_FAMILIES or _count_devices(_named(word, stored)) != 1):
+    if word in PROFILES and (word not in MOBILE_FAMILIES or len(_devices(_named(word, stored))) != 1):
         return Hardware(word, PROFILES[word]), []
     if Path(spec).expanduser().is_file():
         table = read_table(Path(spec).expanduser())
@@ -70,9 +70,9 @@ def _resolve(spec: str, stored: dict[Path, Table]) -> tuple[Hardware, list[Table
     if not word or not named:
         known = [*(backend.name for backend in BACKENDS), *PROFILES, *(path.stem for path in stored)]
         raise InputError(f"--device {spec!r} is no device, profile or stored table; {suggestion(spec, known)}")
-    if _count_devices(named) > 1:
+    if len(devices := _devices(named)) != 1:
         raise InputError(f"--device {spec!r} fits several tables; name one of {', '.join(p.stem for p in named)}")
-    return next(iter(named.values())).hardware, []
+    return devices[0], []
 
 
 def _named(word: str, stored: dict[Path, Table]) -> dict[Path, Table]:
@@ -82,5 +82,7 @@ def _named(word: str, stored: dict[Path, Table]) -> dict[Path, Table]:
     return named or {p: t for p, t in stored.items() if word in p.stem.lower() or word in t.hardware.name.lower()}
 
 
-def _count_devices(tables: dict[Path, Table]) -> int:
-    return len({table.hardware.identity for table in tables.values()})
+def _devices(tables: dict[Path, Table]) -> list[Hardware]:
+    """Each once, as its first table describes it. A table under a device's former name is no further device."""
+    found = {table.hardware.identity: table.hardware for table in reversed(tables.values())}.values()
+    return [one for one in found if not any(other.owns(one) for other in found if other is not one)]

@@ -6,7 +6,7 @@ import kernelwright as kw
 from kernelwright.gen.export.library import by_name
 from kernelwright.gen.space import VariantSpace
 from kernelwright.gen.target import PROFILES
-from kernelwright.tuned.table import Entry, Hardware, store
+from kernelwright.tuned.table import Entry, Hardware, read_table, store
 from tests.support.cli import run, succeed
 from tests.support.exported import make, require_opencl_for_c, results
 
@@ -62,6 +62,15 @@ def test_a_familys_name_stands_for_its_only_table_and_else_for_its_profile(workl
     assert f'"{profile}", "Mali-G52", "tuned", "{variant}"' in exported_table()
     stored(tmp_path / "tables", "Mali-G610", profile)
     assert '"mali", "mali"' in exported_table()
+
+
+def test_a_board_that_was_tuned_again_under_a_new_name_keeps_its_earlier_entries(workload, tmp_path):
+    path, variant = stored(tmp_path / "tables", "Mali-G52", "mobile-gpu")
+    (entry,) = read_table(path).entries.values()
+    other = entry._replace(problem=kw.Upsample(input=(1, 3, 4, 4), scale=2).to_dict())
+    store(path.parent, Hardware("Mali-G52", PROFILES["mali"]).formerly("Mali-G52", "mobile-gpu"), [other])
+    succeed("export", workload, "--only", "up", "--device", "g52", "--tables", path.parent, "--out", tmp_path / "out")
+    assert f'"mali", "Mali-G52", "tuned", "{variant}"' in (tmp_path / "out/src/table.c").read_text()
 
 
 @pytest.mark.parametrize(
