@@ -1,10 +1,10 @@
 """Tunes the example GEMM with kernelwright and with Kernel Tuner, in equal wall time, and races the winners.
 
-    python -m bench.kernel_tuner_gemm [--seconds 15] [--seeds 5] [--size 2048] [--strategy hybrid_vndx]
+    python -m bench.kernel_tuner_gemm [--seconds 10] [--seeds 5] [--size 2048] [--strategy hybrid_vndx]
 
-Each search runs in a new process, with the drivers' caches off. Ours checks each result against NumPy. Kernel Tuner
-checks none, and gets the time that our search really took. A seed also shuffles each parameter's values, which
-changes the variant that we start from.
+Each search runs in a new process, with the drivers' caches off. Ours checks each result against NumPy, and Kernel
+Tuner none. It may overrun its limit by one slow build, so ours gets the time that it really took. A seed also
+shuffles each parameter's values, which changes the variant that we start from.
 The winners are built, checked and timed in alternation through PyOpenCL, without either tuner.
 """
 
@@ -35,6 +35,8 @@ SOURCE = FOLDER / GEMM["source"]
 COLD = {"CUDA_CACHE_DISABLE": "1", "POCL_KERNEL_CACHE": "0", "PYOPENCL_NO_CACHE": "1"}
 # Two times this close are level.
 MARGIN = 0.01
+# The seconds by which our call outlasts its budget, to set up and to stop its workers.
+OVERRUN = 2
 
 
 class Search(NamedTuple):
@@ -118,15 +120,15 @@ def race(searches: list[Search], size: int, rounds: int = 31) -> list[float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    for name, default in {"seconds": 15.0, "seeds": 5, "size": 2048, "strategy": "hybrid_vndx"}.items():
+    for name, default in {"seconds": 10.0, "seeds": 5, "size": 2048, "strategy": "hybrid_vndx"}.items():
         parser.add_argument(f"--{name}", type=type(default), default=default)
     options, wins = parser.parse_args(), 0
     os.environ.update(COLD)
     warnings.simplefilter("ignore", cl.CompilerWarning)
     print(f"{select_device('', list_devices()).name}, {options.size}³, against {options.strategy}")
     for seed in range(options.seeds):
-        first = in_new_process(ours, seed, options.size, options.seconds)
-        second = in_new_process(theirs, seed, options.size, first.seconds, options.strategy)
+        second = in_new_process(theirs, seed, options.size, options.seconds, options.strategy)
+        first = in_new_process(ours, seed, options.size, second.seconds - OVERRUN)
         times = race([first, second], options.size)
         wins += first.params == second.params or times[0] <= times[1] * (1 + MARGIN)
         for name, (params, trials, wall), seconds in zip(("ours", "Kernel Tuner"), (first, second), times, strict=True):
