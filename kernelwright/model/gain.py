@@ -3,27 +3,34 @@
 Time is counted in floating-point operations, the same on every device, so that all cut a model alike.
 """
 
+from typing import NamedTuple
+
 from kernelwright.model.network import Network
 from kernelwright.ops import Conv, Problem
 from kernelwright.ops.matmul import MatMul
 from kernelwright.ops.sizes import typical
 
 PER_BYTE = 8  # for moving one through memory
-# Of the other engine's time. We spare products in a convolution with several taps, and little in a plain product.
-_SAVED_SHARE, _SAVED_SHARE_OF_PRODUCTS = 0.4, 0.2
-
 TOO_SMALL = "too little work for a part of ours"
 
 
-def gain(network: Network) -> float:
+class Rival(NamedTuple):
+    saved_share: float  # of its time, on the nodes that we take
+    saved_share_of_products: float  # on plain matrix products, where we spare no multiplications
+    passes: int  # through memory, that a tensor costs because it is handed over in another layout than ours
+
+
+# Eager PyTorch fuses nothing and changes layouts itself, so we gain more on it and a cut costs less.
+PYTORCH, ONNX_RUNTIME = Rival(0.4, 0.4, passes=1), Rival(0.4, 0.2, passes=2)
+
+
+def gain(network: Network, rival: Rival) -> float:
     """The time that one call saves at the typical sizes, but for the fixed cost of a cut."""
-    problems = [problem.at_typical_sizes for problem in network.problems]
-    saved = sum(_saved_share(p) * (p.flops + PER_BYTE * p.bytes_moved) for p in problems if p.flops)
-    # What passes between the engines may be in another layout than ours, which costs a read and a write.
+
+    def saved(problem: Problem) -> float:
+        is_product = isinstance(problem, MatMul) or (isinstance(problem, Conv) and set(problem.kernel) == {1})
+        share = rival.saved_share_of_products if is_product else rival.saved_share
+        return share * (problem.flops + PER_BYTE * problem.bytes_moved) if problem.flops else 0
+
     passed = sum(typical(network.buffers[i].nbytes) for i in network.inputs + network.outputs)
-    return saved - 2 * PER_BYTE * passed
-
-
-def _saved_share(problem: Problem) -> float:
-    is_product = isinstance(problem, MatMul) or (isinstance(problem, Conv) and set(problem.kernel) == {1})
-    return _SAVED_SHARE_OF_PRODUCTS if is_product else _SAVED_SHARE
+    return sum(saved(problem.at_typical_sizes) for problem in network.problems) - rival.passes * PER_BYTE * passed

@@ -15,7 +15,7 @@ import onnx
 from kernelwright.errors import InputError
 from kernelwright.model import onnx_file
 from kernelwright.model.fallback.survey import survey
-from kernelwright.model.gain import TOO_SMALL, gain
+from kernelwright.model.gain import ONNX_RUNTIME, TOO_SMALL, gain
 from kernelwright.model.importer.source import ELEMENT_DTYPES
 from kernelwright.model.typical_sizes import default_symbol
 from kernelwright.model.workload import ModelWorkload, read_model
@@ -124,7 +124,7 @@ class _Cutter:
             network = workload_of(part, self.dtype).network("NHWC")
         except InputError as error:
             return str(error).splitlines()[:2][-1].strip()
-        return None if gain(network) > _PER_CUT else TOO_SMALL
+        return None if gain(network, ONNX_RUNTIME) > _PER_CUT else TOO_SMALL
 
     def _part(self, stages: Sequence[_Stage]) -> Part:
         own = [node for stage in stages for node in stage.nodes]

@@ -15,7 +15,7 @@ from kernelwright.api.runtime import Runtime
 from kernelwright.backends.checksum import Checksum
 from kernelwright.backends.threads import taking_turns_with
 from kernelwright.errors import Error, InputError
-from kernelwright.model.gain import PER_BYTE, TOO_SMALL, gain
+from kernelwright.model.gain import PER_BYTE, PYTORCH, TOO_SMALL, gain
 from kernelwright.model.network import Network
 from kernelwright.model.runner import Model
 from kernelwright.model.workload import ModelWorkload, read_model
@@ -183,5 +183,5 @@ def _span(tensor: Any) -> int:
 def _require_gain(network: Network, weight_bytes: int) -> None:
     """With dynamic sizes, later calls may be far larger, so only the costs that grow with them count."""
     checksum = PER_BYTE * weight_bytes / 2  # it only reads
-    if gain(network) <= (0 if network.symbols else _PER_CALL + checksum):
+    if gain(network, PYTORCH) <= (0 if network.symbols else _PER_CALL + checksum):
         raise InputError(TOO_SMALL)
