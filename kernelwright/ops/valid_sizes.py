@@ -32,6 +32,7 @@ def values_that_meet(
             continue
         so_far = SizeProgram(list(wanted), requirements[:count], ())
         moves = (_smallest_moves if nearest else _proportional_moves)(values, requirement)
+        moves = itertools.chain(moves, _tied_moves(values, requirements[:count]))
         found = next((moved for moved in moves if _meets(so_far, moved)), None)
         if found is None:
             return requirement
@@ -60,6 +61,17 @@ def _proportional_moves(values: Values, broken: Requirement) -> Iterator[Values]
         for step in (32, 1) if pivot > 1 else (1,):
             for value in sorted(range(step, REACH + 1, step), key=lambda value: abs(value - pivot)):
                 yield values | {name: max(1, values[name] * value // pivot) for name in group}
+
+
+def _tied_moves(values: Values, requirements: Sequence[Requirement]) -> Iterator[Values]:
+    """Moves a symbol of the last requirement, which is broken, with all those that earlier ones tie to it."""
+    pairs = [{symbol_name(each.value), symbol_name(each.limit)} for each in requirements if each.relation == "=="]
+    for name in symbols(requirements[-1].value) | symbols(requirements[-1].limit):
+        tied: set[str | None] = {name}
+        while more := {other for pair in pairs if all(pair) and pair & tied for other in pair} - tied:
+            tied |= more
+        for value in sorted(range(1, REACH + 1), key=lambda value: abs(value - values[name])) if len(tied) > 1 else ():
+            yield values | dict.fromkeys(filter(None, tied), value)
 
 
 def _smallest_moves(values: Values, broken: Requirement) -> Iterator[Values]:

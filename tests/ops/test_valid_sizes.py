@@ -24,3 +24,13 @@ def test_the_requirement_that_cannot_be_met_is_returned():
     short = Requirement(HEIGHT, "<=", 50, "short")
     for nearest in (False, True):
         assert values_that_meet([TALL, short], {"height": 100}, nearest=nearest) == short
+
+
+def test_sizes_that_must_be_equal_move_together():
+    rules = [
+        Requirement(WIDTH, "==", 32, "a constant"),
+        Requirement(HEIGHT, "==", symbol("other", 256), "two inputs"),
+        Requirement(24, "==", HEIGHT, "another constant"),
+    ]
+    wanted = {"height": 256, "width": 256, "other": 256}
+    assert values_that_meet(rules, wanted) == {"height": 24, "width": 32, "other": 24}
