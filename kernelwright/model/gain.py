@@ -17,11 +17,11 @@ TOO_SMALL = "too little work for a part of ours"
 class Rival(NamedTuple):
     saved_share: float  # of its time, on the nodes that we take
     saved_share_of_products: float  # on plain matrix products, where we spare no multiplications
-    passes: int  # through memory, that a tensor costs because it is handed over in another layout than ours
+    passes: int  # through memory, to change the layout of a tensor that is handed over
 
 
 # Eager PyTorch fuses nothing and changes layouts itself, so we gain more on it and a cut costs less.
-PYTORCH, ONNX_RUNTIME = Rival(0.4, 0.4, passes=1), Rival(0.4, 0.2, passes=2)
+PYTORCH, ONNX_RUNTIME = Rival(0.4, 0.4, passes=1), Rival(0.4, 0.15, passes=4)
 
 
 def gain(network: Network, rival: Rival) -> float:

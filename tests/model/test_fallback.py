@@ -117,6 +117,13 @@ def test_a_call_at_a_shape_that_was_wrongly_taken_for_fixed_is_still_right():
         assert "loaded for (1, 96, 32, 33)" in model.profile(1)[-1].origin
 
 
+def test_a_part_that_is_refused_when_it_is_built_goes_to_the_fallback():
+    net = Builder()
+    x = net("Conv", net.input(IMAGE), net.random(96, 96, 3, 3, spread=1e6))
+    model = check(finished(net, x), random_inputs({"x": IMAGE}), dtype="f16")
+    assert engines(model) == ["theirs"] and "too large for f16" in model.profile(1)[0].origin
+
+
 def test_arrays_pass_between_the_parts_without_copies(monkeypatch):
     model, seen = load(sandwich()), []
     call = type(model._parts[0]).__call__

@@ -21,7 +21,7 @@ from kernelwright.model.typical_sizes import default_symbol
 from kernelwright.model.workload import ModelWorkload, read_model
 from kernelwright.ops.sizes import Size, symbol, typical
 
-_PER_CUT = 10e6  # in floating-point operations: for two more calls, and for waking the other engine's threads twice
+_PER_CUT = 25e6  # in floating-point operations: for two more calls, and for waking the other engine's threads twice
 
 
 @dataclass

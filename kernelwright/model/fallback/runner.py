@@ -17,7 +17,7 @@ from kernelwright.backends.device import Device
 from kernelwright.errors import InputError
 from kernelwright.gen.kernel import Variant
 from kernelwright.model import onnx_file, onnx_runtime
-from kernelwright.model.fallback.cutting import cut
+from kernelwright.model.fallback.cutting import Part, cut
 from kernelwright.model.fallback.survey import made_up_inputs
 from kernelwright.model.onnx_file import ModelSource
 from kernelwright.model.onnx_runtime import Session
@@ -194,6 +194,15 @@ class FallbackModel:
         return self._last_inputs
 
 
+def _built(piece: Part, load: Callable[[ModelSource, Any], Model], device: Device) -> _Part:
+    """Some refusals come only with the build, as for weights that are too large for f16."""
+    try:
+        model, causes = load(piece.model, piece.shapes) if piece.is_ours else None, piece.causes
+    except InputError as refusal:
+        model, causes = None, {str(refusal): ["a part of ours"]}
+    return _Part(piece.model, device, model, causes)
+
+
 def load_with_fallback(
     load: Callable[[ModelSource, Any], Model], device: Device, source: ModelSource, shapes: Any, dtype: Any
 ) -> FallbackModel:
@@ -222,5 +231,5 @@ def load_with_fallback(
         if len(pieces) == 1 and not pieces[0].is_ours:
             parts = [_Part(source, device, None, pieces[0].causes)]
         else:
-            parts = [_Part(p.model, device, load(p.model, p.shapes) if p.is_ours else None, p.causes) for p in pieces]
+            parts = [_built(piece, load, device) for piece in pieces]
     return FallbackModel(parts, inputs, outputs, device, partial(made_up_inputs, ports, given))
