@@ -1,6 +1,6 @@
 """Tunes the example GEMM with kernelwright and with Kernel Tuner, in equal wall time, and races the winners.
 
-    python -m bench.kernel_tuner_gemm [--seconds 10] [--seeds 5] [--size 2048] [--strategy hybrid_vndx]
+    python -m bench.kernel_tuner_gemm [--seconds 15] [--seeds 5] [--size 2048] [--strategy hybrid_vndx]
 
 Each search runs in a new process, with the drivers' caches off. Ours checks each result against NumPy, and Kernel
 Tuner none. It may overrun its limit by one slow build, so ours gets the time that it really took. A seed also
@@ -120,7 +120,7 @@ def race(searches: list[Search], size: int, rounds: int = 31) -> list[float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    for name, default in {"seconds": 10.0, "seeds": 5, "size": 2048, "strategy": "hybrid_vndx"}.items():
+    for name, default in {"seconds": 15.0, "seeds": 5, "size": 2048, "strategy": "hybrid_vndx"}.items():
         parser.add_argument(f"--{name}", type=type(default), default=default)
     options, wins = parser.parse_args(), 0
     os.environ.update(COLD)
