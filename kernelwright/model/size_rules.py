@@ -41,6 +41,7 @@ class SizeRules:
         self.typical_values = dict(typical_values)  # for some symbols, in place of their defaults
         self.dimensions: list[Dimension] = []
         self.readouts: dict[str, list[Size]] = {}  # the measured sizes, by the graph's output that holds their values
+        self.fixed_by_weights: dict[Extent, int] = {}  # the open sizes that a convolution has as its channels
         self.requirements: list[Requirement] = []
         self._waivable: set[Requirement] = set()  # those of them that have a `when`, without their subjects
         self._least: dict[Extent, float] = {}  # lower bounds, for sizes with no constant term
@@ -63,6 +64,11 @@ class SizeRules:
             names = itertools.islice(free_names(role, self.symbols), count)
             self.readouts[output] = [sizes.measured(name, self.typical_values.get(name, typical)) for name in names]
         return list(self.readouts[output])
+
+    def with_channels_fixed(self, shapes: Mapping[str, Sequence[Extent]]) -> dict[str, tuple[Extent, ...]]:
+        """The shapes of the inputs that have a size which weights fix, with that size filled in."""
+        inputs = (each.tensor for each in self.dimensions if each.symbol in self.fixed_by_weights)
+        return {name: tuple(self.fixed_by_weights.get(size, size) for size in shapes[name]) for name in inputs}
 
     def read_from(self, name: str) -> str | None:
         """The tensor that holds a symbol's value, if it is measured."""

@@ -300,7 +300,10 @@ def test_condition_that_no_size_changes_is_decided_at_load(tmp_path):
 @pytest.mark.parametrize(
     ("build", "words"),
     [
-        (lambda n, x: n.conv(n("Transpose", x, perm=[0, 3, 2, 1]), 6, 4, 1), "'conv1'.*channels cannot be open"),
+        (
+            lambda n, x: n.conv(n("Transpose", n("Concat", x, x, axis=3), perm=[0, 3, 2, 1]), 12, 4, 1),
+            "'conv2'.*channels cannot be open",
+        ),
         (lambda n, x: n("Add", n("Add", x, n.random(6)), n("Slice", x, [1], [99], [3])), "no size that fits.*'add2'"),
         (lambda n, x: n("Add", x, n("Concat", x, x, axis=3)), "'add1'.*must be width, not 2 . width"),
     ],
@@ -318,3 +321,15 @@ def test_layers_after_an_unsupported_node_keep_their_open_sizes(tmp_path):
     path = built(lambda n, x: n.conv(n("Dropout", n.conv(x, 4, 4, 3, 2), 0.5, True), 4, 4, 3), tmp_path)
     first, second = read_model(path, partial=True).problems("NCHW")
     assert second.has_open_sizes and second.input == first.output
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_channels_that_a_file_leaves_open_are_those_of_the_first_convolution(channels_last, tmp_path):
+    net = Builder()
+    x = net("Mul", net.input(["n", "a", "b", "c"]), 0.5)
+    x = net("Transpose", x, perm=[0, 3, 1, 2]) if channels_last else x
+    path = saved(net.model(net.up(net.conv(x, 4, 6, 3, groups=2), 6, 2, 2, 2)), tmp_path)
+    network, shape = read_model(path).network("NHWC"), (2, 5, 7, 4) if channels_last else (2, 4, 5, 7)
+    assert network.buffers[network.inputs[0]].shape[3 if channels_last else 1] == 4 and len(network.symbols) == 3
+    inputs = random_inputs({"x": shape})
+    assert_agree(reference_outputs(network, inputs), expected(path, inputs))

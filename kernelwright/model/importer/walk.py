@@ -59,6 +59,10 @@ def import_model(source: onnx_file.ModelSource, shapes: Any = None, override: bo
 
     shapes = {} if shapes is None else shapes
     importer = _Importer(read(), shapes, {})
+    # Some exporters leave every dimension open, the channels too.
+    while not override and (fixed := importer.graph.sizes.with_channels_fixed(importer.graph.shapes)):
+        shapes = {**shapes, **fixed}
+        importer = _Importer(read(), shapes, {})
     rules = importer.graph.sizes
     values = values_that_meet(rules.requirements, rules.symbols)
     if isinstance(values, Requirement) and rules.readouts:  # nothing says what is typical of a measured size

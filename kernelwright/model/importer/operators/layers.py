@@ -17,12 +17,18 @@ from kernelwright.model.importer.operators.images import (
 from kernelwright.model.importer.source import Converter, Source
 from kernelwright.ops import Conv, ConvTranspose, DepthToSpace, SpaceToDepth, fields, problem_from_dict
 from kernelwright.ops.convolution import Convolution
-from kernelwright.ops.sizes import Size
+from kernelwright.ops.sizes import Size, symbol_name
 
 
 def _convolution(node: Source) -> tuple[dict[str, Any], Shape]:
     """The fields that both convolutions have, and the weights' shape with two or three spatial axes."""
-    image, weights = image_shape(node), tuple(node.fixed(size, "each size of its weights") for size in node.shape(1))
+    weights, groups = (
+        tuple(node.fixed(size, "each size of its weights") for size in node.shape(1)),
+        node.attribute("group", 1),
+    )
+    if min(len(weights), len(node.shape())) > 2 and symbol_name(node.shape()[1]):
+        node.sizes.fixed_by_weights[node.shape()[1]] = weights[1] * groups if node.op == "Conv" else weights[0]
+    image = image_shape(node)
     kernel = per_axis(node, "the weights' kernel", weights[2:], 1)
     if (declared := tuple(node.attribute("kernel_shape", weights[2:]))) != weights[2:]:
         raise InputError(f"kernel_shape {list(declared)} differs from the weights' shape {weights}")
@@ -31,7 +37,7 @@ def _convolution(node: Source) -> tuple[dict[str, Any], Shape]:
         "input": image,
         "kernel": kernel,
         "padding": window_padding(node),
-        "groups": node.attribute("group", 1),
+        "groups": groups,
     }
     return geometry, (*weights[:2], *kernel)
 
