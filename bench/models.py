@@ -1,8 +1,9 @@
 """Whole networks: on the CPU beside ONNX Runtime and OpenVINO, on OpenCL beside PyTorch if it finds a CUDA device.
 
 "Untuned" reads no table, not even the shipped ones. The contenders are timed in interleaved rounds, and each
-result is checked against ONNX Runtime's. To tune first: --save DIR, then `kernelwright tune` each file there.
+result is compared with ONNX Runtime's in f32. To tune first: --save DIR, then `kernelwright tune` each file there.
 A model's inputs are random, unless a .npz file of its name lies beside it.
+In u8, all contenders run the file that ONNX Runtime's quantizer makes of the model.
 """
 
 import argparse
@@ -21,6 +22,7 @@ import onnxruntime
 
 import kernelwright as kw
 from bench import gpu, networks
+from bench.quantizing import quantize
 from bench.table import figure, geometric_mean, markdown, ratio
 from bench.timing import interleave, keep_freed_memory
 from kernelwright.backends.cores import available_cores
@@ -31,6 +33,8 @@ from kernelwright.tuned.lookup import Lookup
 UNTUNED, TUNED, ONNX_RUNTIME, OPENVINO, PYTORCH = "Untuned", "Tuned", "ONNX Runtime", "OpenVINO", "PyTorch"
 # Makes a network on the GPU, given whether it is in f16 and whether its channels are last.
 PyTorchNetwork: TypeAlias = Callable[[bool, bool], Any]
+# A contender that is further from the result in f32 is reported. In 8 bits the error is mostly the file's own.
+USUAL_ERRORS = {"f32": 1e-4, "f16": 2e-2, "bf16": 1e-1, "u8": 1.0}
 
 
 def vocoder_of(voice: onnx.ModelProto) -> onnx.ModelProto:
@@ -67,6 +71,13 @@ NETWORKS: dict[str, Callable[[], onnx.ModelProto]] = {
     "mobile_fpn": networks.mobile_fpn,
     "piper": piper,
 }
+# These are measured only when they are named. They are the kinds of network on which the peers come closest.
+HARD_NETWORKS: dict[str, Callable[[], onnx.ModelProto]] = {
+    "hifigan": networks.hifigan,
+    "mobilenet_v2": networks.mobilenet_v2,
+    "deeplab_v3": networks.deeplab_v3,
+}
+ALL_NETWORKS = NETWORKS | HARD_NETWORKS
 
 
 class Run(NamedTuple):
@@ -78,7 +89,7 @@ class Run(NamedTuple):
 class Row(NamedTuple):
     name: str
     times: dict[str, float]
-    error: float  # the largest of ours
+    errors: dict[str, float]  # against ONNX Runtime in f32
     model: Model  # the tuned one, if there is one
     load_seconds: float  # of the untuned one
 
@@ -95,12 +106,13 @@ def onnx_runtime(path: Path, inputs: Mapping[str, Array], threads: int) -> Run:
     return Run(partial(session.run_with_iobinding, binding), lambda: outputs[0])
 
 
-def open_vino(path: Path, inputs: Mapping[str, Array], threads: int) -> dict[str, Run]:
+def open_vino(path: Path, inputs: Mapping[str, Array], threads: int, dtype: str = "f32") -> dict[str, Run]:
     from bench.peers.open_vino import compile_model
 
     if any(node.op_type == "MaxUnpool" for node in onnx.load(path).graph.node):  # it has no such operator
         return {}
-    request = compile_model(path.read_bytes(), threads, {name: array.shape for name, array in inputs.items()})
+    shapes = {name: array.shape for name, array in inputs.items()}
+    request = compile_model(path.read_bytes(), threads, shapes, "bf16" if dtype == "bf16" else "f32")
     call = partial(request.infer, dict(inputs), share_inputs=True, share_outputs=True)
     return {OPENVINO: Run(call, lambda: request.output_tensors[0].data)}
 
@@ -118,7 +130,7 @@ def pytorch(network: PyTorchNetwork | None, inputs: Mapping[str, Array], dtype: 
     from bench.peers.pytorch_model import replayed
 
     runs, images = {}, any(array.ndim >= 4 for array in inputs.values())
-    titles = {"f32": [PYTORCH, f"{PYTORCH} TF32"], "f16": [PYTORCH]}[dtype]
+    titles = {"f32": [PYTORCH, f"{PYTORCH} TF32"], "f16": [PYTORCH]}.get(dtype, [])
     for title, channels_last in itertools.product(titles, (False, True)[: 1 + images]):
         if network:
             call, result = replayed(network(dtype == "f16", channels_last), inputs, tf32=title != PYTORCH)
@@ -146,39 +158,48 @@ def saved_inputs(model: Path) -> dict[str, Array]:
     return dict(np.load(path)) if (path := model.with_suffix(".npz")).exists() else {}
 
 
-def measure(path: Path, runtimes: Mapping[str, kw.Runtime], dtype: str, options: Any) -> Row:
+def sample_inputs(model: Path) -> dict[str, Array]:
+    if inputs := saved_inputs(model):
+        return inputs
+    rng, graph = np.random.default_rng(0), onnx.load(model, load_external_data=False).graph
+    constants = {tensor.name for tensor in graph.initializer}
+    shapes = {port.name: [size.dim_value for size in port.type.tensor_type.shape.dim] for port in graph.input}
+    return {name: rng.standard_normal(shape, np.float32) for name, shape in shapes.items() if name not in constants}
+
+
+def file_to_run(model: Path, dtype: str, folder: Path) -> Path:
+    """In 8 bits that is another file, which is written into `folder`."""
+    return quantize(model, folder / f"{model.stem}.u8.onnx", [sample_inputs(model)]) if dtype == "u8" else model
+
+
+def measure(source: Path, path: Path, runtimes: Mapping[str, kw.Runtime], dtype: str, options: Any) -> Row:
+    """Runs the file at `path`, which is `source` or its 8-bit form."""
     models, load_seconds = {}, {}
-    inputs = saved_inputs(path)
+    inputs = sample_inputs(source)
     shapes = {name: array.shape for name, array in inputs.items()}
     for who, runtime in runtimes.items():
         start = time.perf_counter()
-        models[who] = runtime.load_model(path, shapes, dtype=dtype, layout=options.layout)
+        models[who] = runtime.load_model(path, shapes, dtype=None if dtype == "u8" else dtype, layout=options.layout)
         load_seconds[who] = time.perf_counter() - start
-    rng = np.random.default_rng(0)
-    ports = models[UNTUNED]._geometry.ports.inputs
-    inputs = inputs or {port.name: rng.standard_normal(port.shape, np.float32) for port in ports}
     runs = {who: ours(runtimes[who], model, inputs) for who, model in models.items()}
-    reference = onnx_runtime(path, inputs, options.threads)
     if options.device == "cpu":
-        runs |= {ONNX_RUNTIME: reference} | ({} if options.no_openvino else open_vino(path, inputs, options.threads))
+        runs[ONNX_RUNTIME] = onnx_runtime(path, inputs, options.threads)
+        runs |= {} if options.no_openvino else open_vino(path, inputs, options.threads, dtype)
         measured = interleave({who: run.call for who, run in runs.items()}, options.rounds, 0.05)
     else:
         runs |= pytorch(options.in_pytorch(path), inputs, dtype) if gpu.cuda_peer() else {}
         timers: dict[Any, gpu.Timer] = {who: partial(back_to_back, run) for who, run in runs.items()}
         measured = {str(who): seconds for who, seconds in gpu.interleave(timers, options.rounds).items()}
 
-    expected, times = reference.output(), dict[str, float]()
-    errors = {
-        who: float(np.linalg.norm(run.output() - expected) / np.linalg.norm(expected)) for who, run in runs.items()
-    }
+    expected = onnx_runtime(source, inputs, options.threads).output()
+    times, errors = dict[str, float](), dict[str, float]()
     for who, seconds in measured.items():
-        if not errors[who] <= (1e-4 if dtype == "f32" and "TF32" not in who else 2e-2):
-            print(f"{path.stem}: {who} differs from ONNX Runtime by {errors[who]:.1e}", file=sys.stderr)
+        error = float(np.linalg.norm(runs[who].output() - expected) / np.linalg.norm(expected))
+        if not error <= USUAL_ERRORS["f16" if "TF32" in who else dtype]:
+            print(f"{source.stem}: {who} differs from ONNX Runtime by {error:.1e}", file=sys.stderr)
         title = who.partition("/")[0]
-        times[title] = min(seconds, times.get(title, seconds))
-    return Row(
-        path.stem, times, max(errors[who] for who in models), models.get(TUNED, models[UNTUNED]), load_seconds[UNTUNED]
-    )
+        times[title], errors[title] = min(seconds, times.get(title, seconds)), max(error, errors.get(title, 0))
+    return Row(source.stem, times, errors, models.get(TUNED, models[UNTUNED]), load_seconds[UNTUNED])
 
 
 def table(rows: Sequence[Row]) -> str:
@@ -196,7 +217,7 @@ def table(rows: Sequence[Row]) -> str:
             row.name,
             *(figure(row.times.get(who), 1e3) for who in contenders),
             *map(ratio, ratios),
-            f"{row.error:.0e}",
+            *(f"{row.errors[who]:.1e}" if who in row.errors else "" for who in contenders),
             row.model.layout,
             figure(row.model.arena_bytes, 2**-20),
             ratio(row.model.arena_bytes / max(1, row.model._peak_bytes)),
@@ -205,17 +226,19 @@ def table(rows: Sequence[Row]) -> str:
         for row, ratios in zip(rows, speedups, strict=True)
     ]
     header = ["Network", *contenders, *(f"{who} over {peer}" for who, peer in pairs)]
-    header += ["Error", "Layout", "Arena MiB", "Of live peak", "Load s"]
+    others = [*(f"Error of {who}" for who in contenders), "Layout", "Arena MiB", "Of live peak", "Load s"]
     means = [ratio(geometric_mean(column)) for column in zip(*speedups, strict=True)]
-    return markdown(header, [*lines, ["Geometric mean", *[""] * len(contenders), *means, *[""] * 5]])
+    return markdown(header + others, [*lines, ["Geometric mean", *[""] * len(contenders), *means, *[""] * len(others)]])
 
 
 def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m bench.models", description=__doc__)
-    parser.add_argument("models", nargs="*", default=list(NETWORKS), help=f"ONNX files, or of: {', '.join(NETWORKS)}")
+    parser.add_argument(
+        "models", nargs="*", default=list(NETWORKS), help=f"ONNX files, or of: {', '.join(ALL_NETWORKS)}"
+    )
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--tables", metavar="DIR", help="also time the kernels that these tables choose")
-    parser.add_argument("--dtype", nargs="+", choices=["f32", "f16"], default=["f32"], help="a table for each")
+    parser.add_argument("--dtype", nargs="+", choices=list(USUAL_ERRORS), default=["f32"], help="a table for each")
     parser.add_argument("--layout", type=str.upper, choices=["NCHW", "NHWC"], help="by default the runtime's choice")
     parser.add_argument("--threads", type=int, default=available_cores())
     parser.add_argument("--rounds", type=int, default=5)
@@ -228,10 +251,10 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
 
 
 def saved(name: str, folder: Path) -> Path:
-    if name not in NETWORKS:
-        return Path(name)
     folder.mkdir(parents=True, exist_ok=True)
-    onnx.save(NETWORKS[name](), path := folder / f"{name}.onnx")
+    if name not in ALL_NETWORKS:
+        return Path(name)
+    onnx.save(ALL_NETWORKS[name](), path := folder / f"{name}.onnx")
     return path
 
 
@@ -241,7 +264,8 @@ def main(
     options = parse(arguments)
     options.in_pytorch = in_pytorch
     if options.save:
-        print(*(saved(name, options.save) for name in options.models), sep="\n")
+        for name, dtype in itertools.product(options.models, options.dtype):
+            print(file_to_run(saved(name, options.save), dtype, options.save))
         return
     keep_freed_memory()
     threads = options.threads if options.device == "cpu" else None
@@ -255,7 +279,7 @@ def main(
     with tempfile.TemporaryDirectory() as folder:
         paths = [saved(name, Path(folder)) for name in options.models]
         for dtype in options.dtype:
-            rows = [measure(path, runtimes, dtype, options) for path in paths]
+            rows = [measure(path, file_to_run(path, dtype, Path(folder)), runtimes, dtype, options) for path in paths]
             print(f"\n{dtype}:\n\n{table(rows)}", flush=True)
 
 

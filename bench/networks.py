@@ -1,7 +1,8 @@
 """Well-known decoders as ONNX models with random weights, for the benchmark and the tests."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -43,10 +44,12 @@ class Builder:
     def random(self, *shape: int, spread: float = 1.0) -> Any:
         return self.rng.standard_normal(shape, np.float32) * np.float32(spread)
 
-    def conv(self, x: str, inputs: int, outputs: int, kernel: int, stride: int = 1, groups: int = 1) -> str:
+    def conv(
+        self, x: str, inputs: int, outputs: int, kernel: int, stride: int = 1, groups: int = 1, dilation: int = 1
+    ) -> str:
         weights = self.random(outputs, inputs // groups, kernel, kernel, spread=math.sqrt(2 * groups / inputs) / kernel)
-        geometry = {"pads": [kernel // 2] * 4, "strides": [stride] * 2, "group": groups}
-        return self("Conv", x, weights, self.random(outputs, spread=0.1), **geometry)
+        geometry = {"pads": [kernel // 2 * dilation] * 4, "strides": [stride] * 2, "dilations": [dilation] * 2}
+        return self("Conv", x, weights, self.random(outputs, spread=0.1), group=groups, **geometry)
 
     def up(self, x: str, inputs: int, outputs: int, kernel: int, stride: int, pad: int = 0, extra: int = 0) -> str:
         weights = self.random(inputs, outputs, kernel, kernel, spread=stride / math.sqrt(inputs) / kernel)
@@ -60,6 +63,30 @@ class Builder:
 
     def block(self, x: str, inputs: int, outputs: int) -> str:
         return self("Relu", self.norm(self.conv(x, inputs, outputs, 3), outputs))
+
+    def inverted_residual(
+        self,
+        x: str,
+        channels: tuple[int, int, int],
+        kernel: int,
+        stride: int,
+        activation: Callable[[str], str],
+        excite: bool = False,
+        dilation: int = 1,
+    ) -> str:
+        """MobileNet's block. `channels` are its input's, the expanded ones and its output's."""
+        y, (inputs, expanded, outputs) = x, channels
+        if expanded != inputs:
+            y = activation(self.norm(self.conv(y, inputs, expanded, 1), expanded))
+        y = activation(self.norm(self.conv(y, expanded, expanded, kernel, stride, expanded, dilation), expanded))
+        if excite:
+            squeezed = self("Relu", self.conv(self("GlobalAveragePool", y), expanded, expanded // 4, 1))
+            y = self("Mul", y, self("HardSigmoid", self.conv(squeezed, expanded // 4, expanded, 1), alpha=1 / 6))
+        y = self.norm(self.conv(y, expanded, outputs, 1), outputs)
+        return self("Add", x, y) if (stride, inputs) == (1, outputs) else y
+
+    def relu6(self, x: str) -> str:
+        return self("Clip", x, 0.0, 6.0)
 
     @property
     def opsets(self) -> list[onnx.OperatorSetIdProto]:
@@ -147,15 +174,9 @@ def mobile_fpn(size: int = 512, blocks: Sequence[Any] = MOBILE_BLOCKS, width: in
     x = net("HardSwish", net.norm(net.conv(net.input((1, 3, size, size)), 3, channels, 3, stride=2), channels))
     stages: list[tuple[str, int]] = []
     for expanded, outputs, kernel, stride, excite in blocks:
-        y = x
-        for geometry in ((channels, expanded, 1), (expanded, expanded, kernel, stride, expanded)):
-            y = net.norm(net.conv(y, *geometry), expanded)
-            y = net("HardSwish", y) if excite else net("Clip", y, 0.0, 6.0)
-        if excite:
-            squeezed = net("Relu", net.conv(net("GlobalAveragePool", y), expanded, expanded // 4, 1))
-            y = net("Mul", y, net("HardSigmoid", net.conv(squeezed, expanded // 4, expanded, 1), alpha=1 / 6))
-        y = net.norm(net.conv(y, expanded, outputs, 1), outputs)
-        x, channels = net("Add", x, y) if (stride, channels) == (1, outputs) else y, outputs
+        activation = partial(net, "HardSwish") if excite else net.relu6
+        x = net.inverted_residual(x, (channels, expanded, outputs), kernel, stride, activation, excite)
+        channels = outputs
         stages[len(stages) - (stride == 1) :] = [(x, channels)]
 
     def enlarged(x: str, scale: float) -> str:
@@ -169,3 +190,92 @@ def mobile_fpn(size: int = 512, blocks: Sequence[Any] = MOBILE_BLOCKS, width: in
         levels.append(enlarged(net.conv(top, width, width // 4, 3), 2**level))
     x = net.conv(net.block(net("Concat", *levels, axis=1), width // 4 * len(levels), width // 4), width // 4, 1, 1)
     return net.model(net("Resize", net("Mul", x, 0.02), "", [1.0, 1.0, 4.0, 4.0], mode="linear"))
+
+
+# The factor of expansion, output channels, number of blocks, and the stride of the first.
+MOBILENET_V2_STAGES = (
+    (1, 16, 1, 1),
+    (6, 24, 2, 2),
+    (6, 32, 3, 2),
+    (6, 64, 4, 2),
+    (6, 96, 3, 1),
+    (6, 160, 3, 2),
+    (6, 320, 1, 1),
+)
+
+
+def mobilenet_v2(size: int = 224, classes: int = 1000) -> onnx.ModelProto:
+    net, channels = Builder(), 32
+    x = net.relu6(net.norm(net.conv(net.input((1, 3, size, size)), 3, channels, 3, stride=2), channels))
+    for factor, outputs, blocks, first_stride in MOBILENET_V2_STAGES:
+        for stride in [first_stride] + [1] * (blocks - 1):
+            x, channels = (
+                net.inverted_residual(x, (channels, factor * channels, outputs), 3, stride, net.relu6),
+                outputs,
+            )
+    x = net("Flatten", net("GlobalAveragePool", net.relu6(net.norm(net.conv(x, channels, 1280, 1), 1280))))
+    return net.model(net("Gemm", x, net.random(classes, 1280, spread=0.03), net.random(classes), transB=1))
+
+
+# Expanded channels, output channels, kernel, stride, activation, whether it has squeeze-and-excite, and dilation.
+MOBILENET_V3_BLOCKS = (
+    (16, 16, 3, 1, "Relu", False, 1),
+    (64, 24, 3, 2, "Relu", False, 1),
+    (72, 24, 3, 1, "Relu", False, 1),
+    (72, 40, 5, 2, "Relu", True, 1),
+    *[(120, 40, 5, 1, "Relu", True, 1)] * 2,
+    (240, 80, 3, 2, "HardSwish", False, 1),
+    (200, 80, 3, 1, "HardSwish", False, 1),
+    *[(184, 80, 3, 1, "HardSwish", False, 1)] * 2,
+    (480, 112, 3, 1, "HardSwish", True, 1),
+    (672, 112, 3, 1, "HardSwish", True, 1),
+    (672, 160, 5, 1, "HardSwish", True, 2),
+    *[(960, 160, 5, 1, "HardSwish", True, 2)] * 2,
+)
+
+
+def deeplab_v3(size: int = 256, width: int = 256, classes: int = 21) -> onnx.ModelProto:
+    """DeepLabV3 on the large MobileNetV3, whose last stage is dilated."""
+    net, channels = Builder(), 16
+    x = net("HardSwish", net.norm(net.conv(net.input((1, 3, size, size)), 3, channels, 3, stride=2), channels))
+    for expanded, outputs, kernel, stride, activation, excite, dilation in MOBILENET_V3_BLOCKS:
+        widths, channels = (channels, expanded, outputs), outputs
+        x = net.inverted_residual(x, widths, kernel, stride, partial(net, activation), excite, dilation)
+    x = net("HardSwish", net.norm(net.conv(x, channels, 960, 1), 960))
+
+    def branch(x: str, inputs: int, kernel: int = 1, dilation: int = 1) -> str:
+        return net("Relu", net.norm(net.conv(x, inputs, width, kernel, dilation=dilation), width))
+
+    def resized(x: str, channels: int, side: int) -> str:
+        return net("Resize", x, "", "", [1, channels, side, side], mode="linear")
+
+    pooled = resized(branch(net("GlobalAveragePool", x), 960), width, size // 16)
+    x = net("Concat", branch(x, 960), *(branch(x, 960, 3, rate) for rate in (12, 24, 36)), pooled, axis=1)
+    x = net.conv(branch(branch(x, 5 * width), width, 3), width, classes, 1)
+    return net.model(resized(x, classes, size))
+
+
+def hifigan(frames: int = 64, width: int = 512) -> onnx.ModelProto:
+    """HiFi-GAN V1's generator: 256 samples from each frame of a mel spectrogram."""
+    net = Builder()
+
+    def conv(x: str, inputs: int, outputs: int, kernel: int, dilation: int = 1) -> str:
+        weights = net.random(outputs, inputs, kernel, spread=1 / math.sqrt(inputs * kernel))
+        geometry = {"pads": [kernel // 2 * dilation] * 2, "dilations": [dilation]}
+        return net("Conv", x, weights, net.random(outputs, spread=0.1), **geometry)
+
+    def residual_block(x: str, kernel: int) -> str:
+        for dilation in (1, 3, 5):
+            y = conv(net("LeakyRelu", x, alpha=0.1), width, width, kernel, dilation)
+            x = net("Add", conv(net("LeakyRelu", y, alpha=0.1), width, width, kernel), x)
+        return x
+
+    x = conv(net.input((1, 80, frames)), 80, width, 7)
+    for stride in (8, 8, 2, 2):
+        width //= 2
+        weights = net.random(2 * width, width, 2 * stride, spread=0.5 / math.sqrt(width))
+        geometry = {"pads": [stride // 2] * 2, "strides": [stride]}
+        x = net("ConvTranspose", net("LeakyRelu", x, alpha=0.1), weights, net.random(width, spread=0.1), **geometry)
+        short, middle, long = (residual_block(x, kernel) for kernel in (3, 7, 11))
+        x = net("Div", net("Add", net("Add", short, middle), long), 3.0)
+    return net.model(net("Tanh", net("Mul", conv(net("LeakyRelu", x), width, 1, 7), 0.1)))

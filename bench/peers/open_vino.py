@@ -1,4 +1,4 @@
-"""OpenVINO's CPU plug-in, set for latency, and held to f32: it would take bf16 where the processor has that."""
+"""OpenVINO's CPU plug-in, set for latency. Unless told a precision, it would take bf16 where the processor has it."""
 
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -24,11 +24,13 @@ def _core() -> Any:
     return openvino.Core()
 
 
-def compile_model(model: Any, threads: int, shapes: Mapping[str, Sequence[int]] | None = None) -> Any:
+def compile_model(
+    model: Any, threads: int, shapes: Mapping[str, Sequence[int]] | None = None, precision: str = "f32"
+) -> Any:
     """An inference request for an openvino.Model, or an ONNX file's bytes. It is faster with fixed `shapes`."""
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": precision,
         "INFERENCE_NUM_THREADS": threads,
         "ENABLE_HYPER_THREADING": True,  # or it would use fewer threads than the others
         "ENABLE_CPU_PINNING": False,  # or the calling thread, which all contenders share, may stay pinned
