@@ -40,7 +40,7 @@ def test_the_name_of_another_thing_gets_the_whole_list(typed):
     assert suggestion(typed, KNOWN) == f"choose from {', '.join(KNOWN)}"
 
 
-@pytest.mark.parametrize("dtype", ["f64", "bf16"])
+@pytest.mark.parametrize("dtype", ["f64", "f8"])
 def test_an_unsupported_dtype_is_not_offered_a_lookalike(dtype):
     with pytest.raises(kw.InputError, match="choose from"):
         kw.Upsample(input=(1, 1, 2, 2), scale=2, dtype=dtype)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from kernelwright.errors import BuildError
-from kernelwright.ops.dtypes import Array
+from kernelwright.ops.dtypes import Array, is_floating
 from kernelwright.tuner.pool import Worker
 from kernelwright.tuner.process import Failure
 from kernelwright.tuner.search_space import SearchSpace
@@ -25,7 +25,7 @@ def baseline_outputs(space: SearchSpace, worker: Worker) -> list[Array]:
         raise BaselineFailed(f"{title} failed ({failure.kind}): {failure}") from None
     for tensor, array in zip(space.problem.outputs, outputs, strict=True):
         # What is not written stays NaN, and every variant that writes nothing would then pass.
-        if array.dtype.kind == "f" and (count := np.isnan(array).sum()):
+        if is_floating(array.dtype) and (count := np.isnan(array).sum()):
             raise BaselineFailed(
                 f"{title} leaves {count} NaNs in {tensor.name}, so it cannot be the reference. If the kernel reads "
                 "that array or writes only a part, give it the role 'inout'; if random inputs are not valid, give some"

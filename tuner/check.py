@@ -10,7 +10,7 @@ from kernelwright.backends.device import Deviation, Device, DeviceArray, LaunchS
 from kernelwright.gen.kernel import round_up
 from kernelwright.ops import CustomProblem, Problem
 from kernelwright.ops.custom import needs_baseline, sampled_arrays, tolerances
-from kernelwright.ops.dtypes import ALL_DTYPES, DTYPES, Array, Rng, dtype_name
+from kernelwright.ops.dtypes import ALL_DTYPES, DTYPES, Array, Rng, dtype_name, is_floating
 
 GUARD_BYTES = 4096
 # Bytes of this value form a NaN in f16 and f32, so reading outside an input or from unwritten scratch shows too.
@@ -56,7 +56,7 @@ class Case:
         expected = self.expected[output]
         if output in self.initial:
             return self.initial[output]
-        return np.full_like(expected, np.nan) if expected.dtype.kind == "f" else ~expected
+        return np.full_like(expected, np.nan) if is_floating(expected.dtype) else ~expected
 
     def tolerance_of(self, output: int) -> float:
         return self.tolerance[output] if isinstance(self.tolerance, list) else self.tolerance
@@ -67,9 +67,9 @@ def difference(got: Array, expected: Array, tolerance: float) -> str | None:
     if tolerance == 0:
         bits = f"u{got.itemsize}"
         wrong = got.view(bits) != expected.view(bits)
-        if got.dtype.kind == "f" and wrong.any():
+        if is_floating(got.dtype) and wrong.any():
             wrong &= ~(np.isnan(got) & np.isnan(expected))
-    elif got.dtype.kind != "f":  # a tolerance on integers allows a tie to round either way
+    elif not is_floating(got.dtype):  # a tolerance on integers allows a tie to round either way
         wrong = np.abs(got.astype(np.int64) - expected) > 1
     else:
         finite = np.isfinite(expected)
@@ -99,7 +99,7 @@ def difference(got: Array, expected: Array, tolerance: float) -> str | None:
 def _is_surely_right(deviation: Deviation, expected: Array, tolerance: float) -> bool:
     """Whether `difference` would find no fault. Its own bounds are no tighter than these."""
     largest, error, norm = deviation
-    if error == 0 or expected.dtype.kind != "f":
+    if error == 0 or not is_floating(expected.dtype):
         return largest <= 1
     return error <= tolerance * norm < math.inf and largest <= 100 * tolerance * norm / math.sqrt(expected.size)
 

@@ -48,6 +48,7 @@ ELEMENTS = {
     "i64": Element("long"),
     "bool": Element("uchar"),
     "u64": Element("ulong"),
+    "bf16": Element("ushort"),  # OpenCL has no such type, so `convert` works on its bits
 }
 
 _IMAGE_ENDINGS = {"f32": "f", "f16": "h", "i32": "i", "u32": "ui"}
@@ -101,7 +102,14 @@ class OpenCLVectors(Vectors):
         return vector + self.selectors[index]
 
     def convert(self, value: str, dtype: str) -> str:
-        return value if dtype == self.dtype else f"convert_{self.type}({value})"
+        if dtype == self.dtype:
+            return value
+        floats, words = self._as("f32"), self._as("u32")
+        if dtype == "bf16":
+            return self.convert(f"as_{floats.type}(convert_{words.type}({value}) << 16)", "f32")
+        if self.dtype == "bf16":
+            return f"{self._helper('round_to_bf16x{}')}({floats.convert(value, dtype)})"
+        return f"convert_{self.type}({value})"
 
     def truncate(self, value: str) -> str:
         # NVIDIA's conversion to 64 bits does not make 0 of NaN, as the specification asks.
@@ -174,6 +182,9 @@ class OpenCLVectors(Vectors):
             scalar, index = self.lane(value, lane), Expr(at) + lane
             if ending := _element(dtype).store:
                 statements.append(f"vstore{ending.format('')}({scalar}, {index}, {buffer});")
+            elif dtype == "bf16":
+                rounded = OpenCLVectors(self.dialect, 1, dtype).convert(scalar, self.dtype)
+                statements.append(f"{buffer}[{index}] = {rounded};")
             else:
                 statements.append(f"{buffer}[{index}] = {scalar};")
         return " ".join(statements)
@@ -244,7 +255,7 @@ class OpenCLVectors(Vectors):
         return bool(function) and whole_words and self.dtype == DTYPES[dtype].wide and self.dialect.target.has("sm_80")
 
     def _helper(self, function: str) -> str:
-        """The name of a PTX function for these lanes. The kernel's source will define it."""
+        """The name of a function of helpers.mako for these lanes. The kernel's source will define it."""
         self.dialect.helpers.add(function.format(""))
         return function.format(self.lanes)
 

@@ -10,8 +10,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from kernelwright.errors import InputError
 from kernelwright.gen.export import literals, self_test
 from kernelwright.gen.export.library import Library
@@ -59,7 +57,7 @@ class _DTypeRow(NamedTuple):
     @classmethod
     def of(cls, dtype: DType) -> "_DTypeRow":
         if dtype.is_float:
-            return cls(dtype.name, dtype.itemsize, fraction_bits=np.finfo(dtype.numpy).nmant)
+            return cls(dtype.name, dtype.itemsize, fraction_bits=dtype.fraction_bits)
         low, high = dtype.limits
         # C has no literal for the least int64_t.
         return cls(dtype.name, dtype.itemsize, low="INT64_MIN" if low == -(2**63) else str(low), high=f"{high}u")

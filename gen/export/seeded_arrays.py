@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelwright.ops import MaxUnpool, Tensor
-from kernelwright.ops.dtypes import ALL_DTYPES, DTYPES, Array, Rng, dtype_name
+from kernelwright.ops.dtypes import ALL_DTYPES, DTYPES, Array, Rng, dtype_name, is_floating
 from kernelwright.ops.windows import LazyArray, dense_strides
 
 _STORED, _UNIFORM, _POOLED_VALUES, _POOLED_INDICES = range(4)
@@ -65,9 +65,9 @@ class _Uniform(NamedTuple):
     def like(cls, rng: Rng, examples: Array) -> "_Uniform":
         """Over the range that the examples span, and on their grid: exact sums and ties stay as likely as there."""
         lowest, highest, exponent = float(examples.min()), float(examples.max()), 0
-        if examples.dtype.kind == "f":
-            limits = np.finfo(examples.dtype)
-            exponent = max(math.frexp(max(-lowest, highest))[1] - limits.nmant - 1, limits.minexp)
+        if is_floating(examples.dtype):
+            dtype = ALL_DTYPES[dtype_name(examples.dtype, among=ALL_DTYPES)]
+            exponent = max(math.frexp(max(-lowest, highest))[1] - dtype.fraction_bits - 1, 1 - dtype.max_exponent)
             used_bits = int(np.bitwise_or.reduce(np.ldexp(examples.astype(float), -exponent).astype(np.int64), None))
             exponent += max(0, (used_bits & -used_bits).bit_length() - 1)
         elif highest - lowest >= 2**32 or max(-lowest, highest) > 2**53:  # `draw` gives 32 bits, and `at` needs doubles

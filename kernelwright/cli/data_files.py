@@ -12,7 +12,7 @@ import typer
 
 from kernelwright.errors import InputError, suggestion
 from kernelwright.files import atomic_file
-from kernelwright.ops.dtypes import Array
+from kernelwright.ops.dtypes import Array, is_floating
 
 if TYPE_CHECKING:
     import onnx
@@ -165,7 +165,7 @@ def read(files: Mapping[str, Path], wanted: Mapping[str, Wanted], pictures: "Pic
             array, sample.rate = sounds.read(path, shape or (1, None), dtype)
         else:
             array = _read_array(path)
-            if array.dtype.kind == np.dtype(dtype).kind == "f":  # NumPy saves doubles unless told
+            if is_floating(array.dtype) and is_floating(dtype):  # NumPy saves doubles unless told
                 array = array.astype(dtype, copy=False)
         if is_given and shape and not fits(array.shape, shape):
             raise InputError(f"--shape gives {name!r} the shape {shape}, but {path} has {array.shape}")

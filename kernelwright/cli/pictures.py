@@ -12,7 +12,7 @@ from PIL import Image, ImageOps
 from kernelwright.cli import terminal
 from kernelwright.errors import InputError
 from kernelwright.files import atomic_file
-from kernelwright.ops.dtypes import Array
+from kernelwright.ops.dtypes import Array, is_floating
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 # Networks overshoot a little. If more of the values than this lie well outside the range, the range is wrong.
@@ -44,7 +44,7 @@ class Pictures:
             0 if fixed else -size % self.multiple for size, fixed in zip(pixels.shape, (height, width), strict=False)
         ]
         padded = np.pad(self._in_order(pixels), [(0, extra[0]), (0, extra[1]), (0, 0)], mode="edge")
-        values = self._normalized(padded) if np.dtype(dtype).kind == "f" else np.rint(padded * 255)
+        values = self._normalized(padded) if is_floating(dtype) else np.rint(padded * 255)
         values = values if channels_last else values.transpose(2, 0, 1)
         shares = pixels.shape[0] / padded.shape[0], pixels.shape[1] / padded.shape[1]
         return np.ascontiguousarray(values.reshape((1, *values.shape)[-len(shape) :]), dtype), shares

@@ -10,7 +10,7 @@ import soundfile
 from kernelwright.cli import terminal
 from kernelwright.errors import InputError
 from kernelwright.files import atomic_file
-from kernelwright.ops.dtypes import Array
+from kernelwright.ops.dtypes import Array, is_floating
 
 _MOST_CHANNELS = 8
 
@@ -32,7 +32,7 @@ def read(path: Path, shape: Sequence[int | None], dtype: Any) -> tuple[Array, in
         if channels > _MOST_CHANNELS or 1 not in (channels, samples.shape[1]):
             raise InputError(f"{path} has {samples.shape[1]} channels of samples, but the model takes {tuple(shape)}")
         samples = samples.mean(1, keepdims=True).repeat(channels, 1)
-    samples = samples if np.dtype(dtype).kind == "f" else np.clip(np.rint(samples * 32768), -32768, 32767)
+    samples = samples if is_floating(dtype) else np.clip(np.rint(samples * 32768), -32768, 32767)
     samples = samples if channels_last else samples.T
     return np.ascontiguousarray(samples.reshape((1, *samples.shape)[-len(shape) :]), dtype), rate
 
@@ -43,7 +43,7 @@ def write(path: Path, output: Array, rate: int) -> None:
     samples = samples.T if samples.shape[-1] > len(samples) else samples
     if samples.ndim > 2 or samples.shape[1] > _MOST_CHANNELS:
         raise InputError(f"an output of the shape {output.shape} is not one sound; write {path.with_suffix('.npz')}")
-    samples = np.nan_to_num(samples.astype(np.float32) / (1 if samples.dtype.kind == "f" else 32768))
+    samples = np.nan_to_num(samples.astype(np.float32) / (1 if is_floating(samples.dtype) else 32768))
     if (peak := abs(samples).max(initial=0)) > 1:
         terminal.notice(f"the output reaches {peak:.3g}, and is clipped to ±1 in {path.name}")
     with atomic_file(path) as file:

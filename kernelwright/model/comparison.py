@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 from kernelwright.model import onnx_file
-from kernelwright.ops.dtypes import Array, Rng
+from kernelwright.ops.dtypes import Array, Rng, is_floating
 
 # Runs a model on the inputs that are being compared, and gives its outputs by name.
 Engine: TypeAlias = Callable[[onnx.ModelProto], Mapping[str, Any]]
@@ -26,8 +26,8 @@ class Departure(NamedTuple):
 
 def made_up_input(rng: Rng, shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
     """Floats from 0 to 1 and any bytes, as pictures have them. Other integers are 1: an index, a length or a mask."""
-    if dtype.kind == "f" or dtype == np.uint8:
-        return np.asarray(rng.random(shape) * (1 if dtype.kind == "f" else 256), dtype)
+    if is_floating(dtype) or dtype == np.uint8:
+        return np.asarray(rng.random(shape) * (1 if is_floating(dtype) else 256), dtype)
     return np.ones(shape, dtype)
 
 
@@ -35,7 +35,7 @@ def relative_error(result: Array, expected: Array) -> float:
     """The relative L2 distance. Of integers and booleans, such as classes, the share that differs."""
     if result.shape != expected.shape:
         return math.inf
-    if expected.dtype.kind != "f":
+    if not is_floating(expected.dtype):
         return float(np.mean(result != expected)) if expected.size else 0.0
     finite = np.isfinite(expected)
     if not np.isfinite(result[finite]).all() or not np.array_equal(result[~finite], expected[~finite], equal_nan=True):

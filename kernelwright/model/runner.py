@@ -137,7 +137,8 @@ class Model:
                     problem.checked_indices(value.reshape(problem.input_shape))
             return value.astype(DTYPES[INDEX_DTYPE].numpy) if value.dtype.kind in "iu" else value
         # Widening loses nothing, and a model that runs in f16 may well be fed f16.
-        if isinstance(value, np.ndarray) and tensor.dtype == "f32" and value.dtype.name in ("float16", in_file):
+        widened = "float16", "bfloat16", in_file
+        if isinstance(value, np.ndarray) and tensor.dtype == "f32" and value.dtype.name in widened:
             return converted(value, "f32")
         return value
 

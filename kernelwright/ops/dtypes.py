@@ -3,10 +3,11 @@
 import math
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from kernelwright.errors import InputError, suggestion
 
@@ -18,14 +19,18 @@ Rng: TypeAlias = "np.random.Generator"
 @dataclass(frozen=True)
 class DType:
     name: str
-    numpy: np.dtype[Any]
+    numpy_name: str
+    itemsize: int
     kind: Literal["float", "quantized", "integer", "bool"]
     wide: str  # the dtype that kernels compute and sum in
     precision: float = 0.0  # the relative error that a test allows for storing a result
+    fraction_bits: int = 0  # of a float
 
-    @property
-    def itemsize(self) -> int:
-        return self.numpy.itemsize
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        if self.name == "bf16":  # NumPy learns it from this import, which only the programs that use it pay for
+            import ml_dtypes  # noqa: F401
+        return np.dtype(self.numpy_name)
 
     @property
     def is_float(self) -> bool:
@@ -33,7 +38,7 @@ class DType:
 
     @property
     def is_signed(self) -> bool:
-        return self.numpy.kind in "fi"
+        return self.is_float or self.numpy.kind == "i"
 
     @property
     def is_narrow(self) -> bool:
@@ -44,6 +49,16 @@ class DType:
     def limits(self) -> tuple[int, int]:
         """The least and the greatest value of an integer or a boolean."""
         return (0, 1) if self.kind == "bool" else (int(np.iinfo(self.numpy).min), int(np.iinfo(self.numpy).max))
+
+    @property
+    def max_exponent(self) -> int:
+        """A float's normal numbers have the exponents from 1 - this to this."""
+        return (1 << (8 * self.itemsize - self.fraction_bits - 2)) - 1
+
+    @property
+    def largest(self) -> float:
+        """The greatest finite value of a float."""
+        return math.ldexp(2 - 2.0**-self.fraction_bits, self.max_exponent)
 
     @property
     def bits(self) -> str:
@@ -58,28 +73,31 @@ class _BuiltIn(dict[str, DType]):
         return ALL_DTYPES[name]
 
 
-DTYPES = _BuiltIn(
-    (dtype.name, dtype)
+# Exports number the dtypes in this order, so a new one comes last.
+ALL_DTYPES = {
+    dtype.name: dtype
     for dtype in (
-        DType("f32", np.dtype(np.float32), "float", wide="f32", precision=1e-6),
-        DType("f16", np.dtype(np.float16), "float", wide="f32", precision=1e-3),
-        DType("u8", np.dtype(np.uint8), "quantized", wide="i32"),
-        DType("i8", np.dtype(np.int8), "quantized", wide="i32"),
-        DType("u16", np.dtype(np.uint16), "integer", wide="i32"),
-        DType("i16", np.dtype(np.int16), "integer", wide="i32"),
-        DType("u32", np.dtype(np.uint32), "integer", wide="u32"),
-        DType("i32", np.dtype(np.int32), "integer", wide="i32"),
-        DType("i64", np.dtype(np.int64), "integer", wide="i64"),
-        DType("bool", np.dtype(np.bool_), "bool", wide="i32"),  # one byte, 0 or 1
-        DType("u64", np.dtype(np.uint64), "integer", wide="u64"),
+        DType("f32", "float32", 4, "float", wide="f32", precision=1e-6, fraction_bits=23),
+        DType("f16", "float16", 2, "float", wide="f32", precision=1e-3, fraction_bits=10),
+        DType("u8", "uint8", 1, "quantized", wide="i32"),
+        DType("i8", "int8", 1, "quantized", wide="i32"),
+        DType("u16", "uint16", 2, "integer", wide="i32"),
+        DType("i16", "int16", 2, "integer", wide="i32"),
+        DType("u32", "uint32", 4, "integer", wide="u32"),
+        DType("i32", "int32", 4, "integer", wide="i32"),
+        DType("i64", "int64", 8, "integer", wide="i64"),
+        DType("bool", "bool", 1, "bool", wide="i32"),  # 0 or 1
+        DType("u64", "uint64", 8, "integer", wide="u64"),
+        DType("f64", "float64", 8, "float", wide="f64", precision=1e-12, fraction_bits=52),
+        DType("bf16", "bfloat16", 2, "float", wide="f32", precision=4e-3, fraction_bits=7),
     )
-)
-ALL_DTYPES = {**DTYPES, "f64": DType("f64", np.dtype(np.float64), "float", wide="f64", precision=1e-12)}
+}
+DTYPES = _BuiltIn((name, dtype) for name, dtype in ALL_DTYPES.items() if name != "f64")
 FLOATS = tuple(name for name, dtype in DTYPES.items() if dtype.is_float)
 QUANTIZED = tuple(name for name, dtype in DTYPES.items() if dtype.kind == "quantized")
 INTEGERS = tuple(name for name, dtype in DTYPES.items() if dtype.kind in ("quantized", "integer"))
 
-_NAMES = {spelling: name for name, dtype in ALL_DTYPES.items() for spelling in (name, dtype.numpy.name)}
+_NAMES = {spelling: name for name, dtype in ALL_DTYPES.items() for spelling in (name, dtype.numpy_name)}
 
 
 def dtype_name(value: object, field: str = "dtype", among: Collection[str] = DTYPES) -> str:
@@ -92,6 +110,12 @@ def dtype_name(value: object, field: str = "dtype", among: Collection[str] = DTY
     return name
 
 
+def is_floating(dtype: DTypeLike) -> bool:
+    """Whether a NumPy type is a float. Its `kind` does not tell, because that of bfloat16 is "V"."""
+    dtype = np.dtype(dtype)
+    return dtype.kind == "f" or (dtype.kind == "V" and dtype.name == "bfloat16")
+
+
 def operand_dtype(dtype: str) -> str:
     """What a formula takes a tensor of that dtype as, and what a constant for it is stored in: f32 for any float."""
     return "f32" if DTYPES[dtype].is_float else dtype
@@ -99,7 +123,7 @@ def operand_dtype(dtype: str) -> str:
 
 def constant_dtype(constant: Array) -> str:
     """The dtype that a model's constant is stored in."""
-    return "f32" if constant.dtype.kind == "f" else dtype_name(constant.dtype)
+    return "f32" if is_floating(constant.dtype) else dtype_name(constant.dtype)
 
 
 def truncation_dtype(dtype: str) -> str:
@@ -113,13 +137,13 @@ def converted(array: Array, dtype: str) -> Array:
     A float is truncated and saturates to `truncation_dtype`, with 0 for NaN. An integer wraps around.
     """
     with np.errstate(over="ignore"):
-        if array.dtype.kind == "f" and dtype in INTEGERS:
+        if is_floating(array.dtype) and dtype in INTEGERS:
             between, values = DTYPES[truncation_dtype(dtype)], array.astype(np.float64)
             low, high = between.limits
             whole = np.where((values >= low) & (values < float(high + 1)), values, 0).astype(between.numpy)
             lowest, highest = between.numpy.type(low), between.numpy.type(high)
             array = np.where(values < low, lowest, np.where(values >= float(high + 1), highest, whole))
-        elif array.dtype.kind != "f" and dtype in FLOATS:
+        elif not is_floating(array.dtype) and dtype in FLOATS:
             array = array.astype(np.float32)
         return array.astype(DTYPES[dtype].numpy, order="C")
 

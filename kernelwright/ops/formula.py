@@ -15,7 +15,7 @@ import numpy as np
 
 from kernelwright.errors import InputError
 from kernelwright.ops import fields
-from kernelwright.ops.dtypes import DTYPES, Array, Rng, operand_dtype, random_array, tolerance_with_ties
+from kernelwright.ops.dtypes import DTYPES, Array, Rng, is_floating, operand_dtype, random_array, tolerance_with_ties
 from kernelwright.ops.elementwise import LARGEST, OPERATORS, Operator
 
 _OPERAND = re.compile(r"(input|constant|step)(0|[1-9][0-9]{0,2})")
@@ -97,7 +97,7 @@ class Formula(tuple[Step, ...]):
         precision = np.float32 if self.jumps else np.float64
 
         def held(array: Array) -> Array:
-            is_float = array.dtype.kind == "f"
+            is_float = is_floating(array.dtype)
             return array.astype(precision, copy=False).astype(np.float64, copy=False) if is_float else array
 
         with np.errstate(all="ignore"):

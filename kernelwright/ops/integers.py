@@ -6,7 +6,7 @@ A shift by the width or more, or by a negative amount, leaves only the sign that
 
 import numpy as np
 
-from kernelwright.ops.dtypes import Array
+from kernelwright.ops.dtypes import Array, is_floating
 from kernelwright.ops.spelling import Spelling
 
 # A larger exponent overflows with every base but 0, 1 and -1, so only its parity is kept.
@@ -16,7 +16,7 @@ _MAX_EXPONENT = 2**_EXPONENT_BITS - 1
 
 def quotient(x: Array, y: Array) -> Array:
     """Integers round towards zero."""
-    result: Array = x / y if x.dtype.kind == "f" else (x - np.fmod(x, y)) // y
+    result: Array = x / y if is_floating(x.dtype) else (x - np.fmod(x, y)) // y
     return result
 
 
@@ -48,7 +48,7 @@ def modulus_code(v: Spelling, x: str, y: str) -> str:
 
 def power(x: Array, y: Array) -> Array:
     """An integer's negative power is rounded towards zero."""
-    if x.dtype.kind == "f":
+    if is_floating(x.dtype):
         return np.asarray(np.power(x, y))
     exponent = np.where((y < 0) | (y > _MAX_EXPONENT), y & 1 | _MAX_EXPONENT - 1, y)
     return np.where((y < 0) & (np.abs(x) != 1), 0, np.power(x, exponent))

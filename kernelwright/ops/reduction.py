@@ -14,7 +14,7 @@ import numpy as np
 from kernelwright.errors import InputError
 from kernelwright.ops import fields, windows
 from kernelwright.ops.arrays import ArrayProblem, Broadcasting, integers
-from kernelwright.ops.dtypes import DTYPES, Array, Rng, float_tolerance
+from kernelwright.ops.dtypes import DTYPES, Array, Rng, float_tolerance, is_floating
 from kernelwright.ops.problem import Tensor
 from kernelwright.ops.requirements import assume
 from kernelwright.ops.sizes import typical
@@ -23,7 +23,7 @@ from kernelwright.ops.windows import LazyArray, Window, WindowedReference
 
 def ranking(x: Array, *, largest: bool, nan: float = math.inf) -> Array:
     """Keys that rise with the elements, or fall unless `largest`. A NaN gets the key `nan`."""
-    if x.dtype.kind != "f":
+    if not is_floating(x.dtype):
         return x if largest else ~x
     return np.where(np.isnan(x), nan, x if largest else -x)
 
@@ -66,7 +66,7 @@ def sample_terms(x: Array, operation: str, count: int) -> Array:
     A sum's terms mostly have one sign, since a sum that cancels has no bound on its relative error. A product's factors
     are near 1, or odd, so that it does not vanish.
     """
-    if x.dtype.kind != "f":
+    if not is_floating(x.dtype):
         return x | x.dtype.type(1) if operation == "prod" else x
     if operation == "prod":
         return 1 + x / (1 + math.sqrt(count))

@@ -19,13 +19,13 @@ from kernelwright.model.importer.constant_folding import FOLDED
 from kernelwright.model.importer.operators import CONVERTERS, EXPANDERS
 from kernelwright.model.importer.operators.generators import RANDOM
 from kernelwright.model.workload import read_model
-from kernelwright.ops.dtypes import DTYPES
+from kernelwright.ops.dtypes import DTYPES, dtype_name, is_floating
 
-_ODD_TYPES = r"string|bfloat16|float[468]e\w+|u?int[24]\b"
+_ODD_TYPES = r"string|float[468]e\w+|u?int[24]\b"
 # Why a test of any operator may be left out: the words in the docs, a pattern for the refusal, and an operator that
 # shows it.
 GENERAL = {
-    "Strings, complex numbers, bfloat16": (f"(has the type|a cast to) ({_ODD_TYPES})", "Cast"),
+    "Strings, complex numbers": (f"(has the type|a cast to) ({_ODD_TYPES})", "Cast"),
     "no sequence and no optional": ("is a sequence or an optional", "Identity"),
     "A fixed empty output is refused": ("output .* is empty", "Split"),
     "summed from an empty tensor": ("makes a result of an empty tensor", "Gemm"),
@@ -75,8 +75,9 @@ def loaded(op, config):
 def assert_passes(test, results):
     for got, want in zip(results, test.outputs.values(), strict=True):
         assert got.shape == want.shape, test.name
-        if want.dtype.kind == "f":  # ONNX's own absolute tolerance, 1e-7, is less than a rounding error of a sum
-            eps = np.finfo(np.float32 if want.dtype == np.float64 else want.dtype).eps  # doubles run in f32
+        if is_floating(want.dtype):  # ONNX's own absolute tolerance, 1e-7, is less than a rounding error of a sum
+            eps = 2.0 ** -DTYPES["f32" if want.dtype == np.float64 else dtype_name(want.dtype)].fraction_bits
+            got, want = got.astype(np.float64), want.astype(np.float64)
             atol = 8 * eps * np.abs(want[np.isfinite(want)]).max(initial=0)
             np.testing.assert_allclose(got, want, rtol=test.rtol, atol=max(atol, 1e-7), err_msg=test.name)
         else:

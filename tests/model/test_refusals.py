@@ -40,11 +40,11 @@ def test_nodes_with_one_cause_share_a_line_and_consequences_have_none(tmp_path):
         # Shape arithmetic that folds once the batch is known, and a tensor of a type that has no kernels.
         sizes = net("Concat", net("Gather", net("Shape", x), [0]), [4, 6, 6], axis=0)
         y = net("Reshape", x, net("Where", net("Equal", sizes, -1), 1, sizes))
-        mask = net("Cast", net("Identity", net("Cast", x, to=onnx.TensorProto.BFLOAT16)), to=onnx.TensorProto.FLOAT)
+        mask = net("Cast", net("Identity", net("Cast", x, to=onnx.TensorProto.FLOAT8E5M2)), to=onnx.TensorProto.FLOAT)
         x = net("Add", net("Gelu", x, approximate=f"form{block % 3}"), net("Mul", y, mask))
     path = saved(net.model(x), tmp_path)
     _, mask, form = refusal(path, {"x": SHAPE}).splitlines()
-    assert mask == "  30 nodes, such as 'cast6' (Cast): a cast to bfloat16 is not supported"
+    assert mask == "  30 nodes, such as 'cast6' (Cast): a cast to float8e5m2 is not supported"
     assert form.startswith("  30 nodes, such as 'gelu9' (Gelu): approximate") and "form0" in form
     assert refusal(path).splitlines()[1:] == [mask, form]
 

@@ -138,9 +138,9 @@ class Direct(Algorithm[Convolution]):
         }
 
     def _mobile_space(self, problem: Convolution, target: Target) -> Space:
-        # Computed weights are packed into the arena, over which there is no image.
+        # Computed weights are packed into the arena, over which there is no image. No image has texels of bf16.
         has_images = self.may_use_images and target.has(IMAGES) and not has_computed_weights(problem)
-        image_weights = [False, True] if has_images else [False]
+        image_weights = [False, True] if has_images and problem.dtype != "bf16" else [False]
         return offered(target, arithmetic=arithmetics(problem, target), image_weights=image_weights)
 
     def tiling(self, problem: Convolution, params: Params) -> Tiling:

@@ -64,7 +64,7 @@ from kernelwright.gen.conv.opencl import tensor_space
 from kernelwright.gen.conv.opencl.context import gemm_context
 from kernelwright.gen.conv.opencl.launches import flat_launch, gemm_launches, pack_launch, weight_dtype
 from kernelwright.gen.conv.opencl.tensor_cost import estimated_seconds
-from kernelwright.gen.conv.opencl.tensor_tiles import BF16_MMA, VECTOR_BYTES, WARP, TensorTiles
+from kernelwright.gen.conv.opencl.tensor_tiles import BF16_MMA, VECTOR_BYTES, WARP, TensorTiles, has_mma
 from kernelwright.gen.kernel import Buffer, Params, Variant, round_up
 from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import Convolution
@@ -77,7 +77,8 @@ class TensorCores(Algorithm[Convolution]):
     def applies(self, problem: Convolution, target: Target) -> bool:
         # With fewer than three channels in a group, nearly all of each mma would be padding.
         enough_channels = problem.input[1] // problem.groups >= 3
-        return target.has("sm_80") and enough_channels and any(tensor_space.candidates(problem, target))
+        served = target.has("sm_80") and has_mma(problem)
+        return served and enough_channels and any(tensor_space.candidates(problem, target))
 
     def space(self, problem: Convolution, target: Target) -> Space:
         return tensor_space.space(problem)

@@ -53,6 +53,10 @@ _FLOAT_ARITHMETIC: dict[tuple[str, str | None], Arithmetic] = {
 }
 
 
+def has_mma(problem: Convolution) -> bool:
+    return problem.quantized or (problem.dtype, problem.precision) in _FLOAT_ARITHMETIC
+
+
 @cache
 def _arithmetic(inputs: str, precision: str | None, weights: str, symmetric: bool | None) -> Arithmetic:
     if DTYPES[inputs].is_float:

@@ -15,7 +15,7 @@ from kernelwright.model.importer.size_tensors import as_constant
 from kernelwright.model.importer.source import ELEMENT_DTYPES
 from kernelwright.model.size_rules import Dimension, SizeRules, readable
 from kernelwright.model.typical_sizes import default_symbol
-from kernelwright.ops.dtypes import Array
+from kernelwright.ops.dtypes import Array, is_floating
 from kernelwright.ops.problem import MAX_ELEMENTS
 from kernelwright.ops.sizes import Size, symbol, symbols
 
@@ -117,7 +117,8 @@ class Tensors:
         return self._element(name) == onnx.TensorProto.INT64 and self.graph.dtypes.get(name) == INDEX_DTYPE
 
     def _unsupported_type(self, name: str) -> str:
-        return f"has the type {type_name(self._element(name))}; use float, float16, double, bool or an integer type"
+        supported = "float, float16, bfloat16, double, bool or an integer type"
+        return f"has the type {type_name(self._element(name))}; use {supported}"
 
     def _known(self, name: str) -> Array | None:
         """The value of a constant, or of a tensor that is computed from open sizes."""
@@ -161,7 +162,7 @@ class Tensors:
         name, array = self.new_name("value"), np.asarray(value)
         if array.dtype == object or not array.size:
             self._set_computed(name, array, onnx.TensorProto.INT64)
-        elif array.dtype.kind == "f":
+        elif is_floating(array.dtype):
             dtype = onnx.helper.tensor_dtype_to_np_dtype(self._element(like) or onnx.TensorProto.FLOAT)
             with np.errstate(over="ignore"):
                 self._set_constant(name, array.astype(dtype))

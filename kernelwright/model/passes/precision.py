@@ -38,7 +38,7 @@ from kernelwright.model.graph import (
 )
 from kernelwright.model.passes.coordinates import coordinate_nodes
 from kernelwright.ops.convolution import Convolution
-from kernelwright.ops.dtypes import DTYPES, FLOATS, Array
+from kernelwright.ops.dtypes import DTYPES, FLOATS, Array, is_floating
 from kernelwright.ops.elementwise import OPERATORS
 from kernelwright.ops.indexing import Gather
 from kernelwright.ops.sizes import Extent
@@ -163,7 +163,7 @@ def _products(graph: Graph) -> Iterator[Node]:
 
 def _overflows(constant: Array) -> bool:
     """Whether it has a finite number beyond f16's range."""
-    return constant.dtype.kind == "f" and bool(
+    return is_floating(constant.dtype) and bool(
         (np.abs(constant[np.isfinite(constant)]) > np.finfo(np.float16).max).any()
     )
 

@@ -1,6 +1,6 @@
 ## The dtypes that C kernels can load and store: one def for each, under the dtype's name.
 ## It defines widen_<dtype> and narrow_<dtype>, which convert between raw_<dtype> and vfloat or vint (see vector.mako).
-<%! from kernelwright.gen.dialects.simd import listed, x86_register %>
+<%! from kernelwright.gen.dialects.simd import even_lanes, listed, x86_register, zipped_lanes %>
 
 <%def name="f32(lanes)">
 INLINE vfloat widen_f32(raw_f32 raw) { return raw; }
@@ -17,6 +17,23 @@ INLINE raw_f32 narrow_f32(vfloat v) { return v; }
 % else:
     ${_f16_by_bits(lanes)}
 % endif
+</%def>
+
+<%def name="bf16(lanes)">
+/* A bf16 is the upper half of a float. */
+% if target.has("avx2"):
+    <% reg = x86_register(target) %>
+    INLINE vfloat widen_bf16(raw_bf16 raw) {
+        vuint v;
+        __asm__("vpmovzxwd %1, %0" : "=${reg}"(v) : "${reg}"(raw));
+        return (vfloat)(v << 16);
+    }
+% else:
+    INLINE vfloat widen_bf16(raw_bf16 raw) {
+        return (vfloat)SHUFFLE(raw_bf16, (raw_bf16){0}, raw, ${listed(zipped_lanes(8, 0))});
+    }
+% endif
+${_bf16_by_bits(lanes)}
 </%def>
 
 <%def name="u8(lanes)">${_bytes("u8", lanes, widen="vpmovzxbd", pack="vpackuswb")}</%def>
@@ -63,6 +80,30 @@ INLINE raw_f16 narrow_f16(vfloat v) {
     half = pick_int(magnitude >= 0x47800000, 0x7c00 | ((magnitude > 0x7f800000) & 0x200), half);
     half |= (vint)((vuint)v >> 16 & 0x8000);
     return (raw_f16){${listed(range(lanes), "half[{}]")}};
+}
+</%def>
+
+<%def name="_bf16_by_bits(lanes)">
+/* To the nearest, ties to even. A NaN is made quiet instead: a carry, or the loss of its low bits, would end it. */
+INLINE raw_bf16 narrow_bf16(vfloat v) {
+    const vuint bits = (vuint)v, rounded = bits + 0x7fff + (bits >> 16 & 1);
+    const vint upper = pick_int(v == v, (vint)rounded, (vint)(bits | 0x400000)) >> 16;
+    % if target.has("avx512f"):
+        raw_bf16 raw;
+        __asm__("vpmovdw %1, %0" : "=v"(raw) : "v"(upper));
+        return raw;
+    % elif target.has("avx2"):
+        raw_bf16 raw;
+        union { vint whole; raw_bf16 half[${lanes // 4}]; } parts = {upper};
+        __asm__("vpackssdw %2, %1, %0" : "=x"(raw) : "x"(parts.half[0]), "x"(parts.half[${lanes // 4 - 1}]));
+        return raw;
+    % elif target.has("sse2"):
+        raw_bf16 raw = (raw_bf16)upper;
+        __asm__("packssdw %0, %0" : "+x"(raw));
+        return raw;
+    % else:
+        return SHUFFLE(raw_bf16, (raw_bf16)upper, (raw_bf16)upper, ${listed(even_lanes(8))});
+    % endif
 }
 </%def>
 

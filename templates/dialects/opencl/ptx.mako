@@ -1,6 +1,5 @@
 ## The conversions that gen/dialects/opencl_vectors.py uses from NVIDIA's sm_80 on, each as one or two instructions.
-## Only those in `dialect.helpers` are written. A source that defines PTX_PROVIDED brings its own, which is how the
-## tests run these kernels on other devices.
+## A source that defines PTX_PROVIDED brings its own, which is how the tests run these kernels on other devices.
 
 <%def name="widen()">
 // Halves are loaded in pairs, as 32-bit words, and then converted.
@@ -51,7 +50,3 @@ static inline uint4 saturate16_${dtype}(int16 v) { return (uint4)(saturate8_${dt
 
 <%def name="saturate_u8()">${saturate("u8", "u8")}</%def>
 <%def name="saturate_i8()">${saturate("i8", "s8")}</%def>
-
-% for helper in sorted(dialect.helpers):
-${getattr(local, helper)()}
-% endfor

@@ -7,7 +7,7 @@
 % elif dialect.has_offsets:
 #define ADVANCE(p, type, bytes) p = (__global type *)((__global const char *)p + bytes)
 % endif
-<%include file="ptx.mako"/>
+<%include file="helpers.mako"/>
 % if dialect.open_sizes:
 <%include file="/dialects/sizes.mako"/>
 % endif

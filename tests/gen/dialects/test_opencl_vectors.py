@@ -43,7 +43,7 @@ def test_aligned_loads_and_stores_convert_every_dtype_at_every_width(opencl, pro
                 wide.store_aligned(name, "y + i", "value", words=words) + " }",
             ]
         lines.append("}")
-    source = PRELUDE + render_template("dialects/opencl/ptx.mako", dialect=dialect) + "\n".join(lines)
+    source = PRELUDE + render_template("dialects/opencl/helpers.mako", dialect=dialect) + "\n".join(lines)
     queue = open_device(opencl).queue
     program = cl.Program(queue.context, source).build(["-w"])
     for name, dtype in DTYPES.items():
@@ -58,6 +58,6 @@ def test_aligned_loads_and_stores_convert_every_dtype_at_every_width(opencl, pro
 def test_only_the_ptx_that_a_kernel_uses_is_written():
     dialect = dialect_of("nvidia")
     dialect.vectors(8, "i32").store_aligned("u8", "y", "value")
-    source = render_template("dialects/opencl/ptx.mako", dialect=dialect)
+    source = render_template("dialects/opencl/helpers.mako", dialect=dialect)
     assert "saturate8_u8" in source
     assert "widen" not in source
