@@ -58,6 +58,9 @@ class CVectors(Vectors):
     def truncate(self, value: str) -> str:
         return f"truncate_{self.dtype}({value})"
 
+    def nearest(self, value: str, low: int, high: int) -> str:
+        return f"nearest_within({value}, {low}, {high})"
+
     def truth(self, condition: str) -> str:
         compared = f"i{8 * DTYPES[self.dtype].itemsize}"  # a comparison's lanes are as wide as its operands'
         return f"({self.dialect.vectors(self.lanes, 'i32').convert(f'({condition})', compared)} & 1)"

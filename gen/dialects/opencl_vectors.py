@@ -116,6 +116,9 @@ class OpenCLVectors(Vectors):
         number = f"isnan({value}) ? 0.0f : {value}" if DTYPES[self.dtype].itemsize == 8 else value
         return f"convert_{self.type}_sat({number})"
 
+    def nearest(self, value: str, low: int, high: int) -> str:
+        return f"convert_{self.type}_rte(fmin(fmax({value}, {low}.0f), {high}.0f))"
+
     def truth(self, condition: str) -> str:
         # True is -1 in a vector and 1 in a scalar. Oclgrind gets `& 1` and select() wrong here.
         return f"convert_{self._as('i32').type}(abs({condition}))"

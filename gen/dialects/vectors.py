@@ -62,6 +62,10 @@ class Vectors(ABC):
         """Lanes of floats as these integers. They saturate, and NaN gives 0."""
 
     @abstractmethod
+    def nearest(self, value: str, low: int, high: int) -> str:
+        """Lanes of floats as the nearest of these integers within bounds below 2^22. See `Spelling.nearest`."""
+
+    @abstractmethod
     def pick(self, condition: str, yes: str, no: str) -> str:
         """`yes` in the lanes where the comparison holds, and `no` in the others. Its lanes are as wide as these."""
 
@@ -170,6 +174,10 @@ class _StepWriter:
 
     def cast(self, x: str, dtype: str) -> str:
         return self.vectors.cast(x, self.dtype.name, dtype)
+
+    def nearest(self, x: str, low: int, high: int) -> str:
+        self.calls_functions = True
+        return self._lanes_of("i32").nearest(x, low, high)
 
     def call(self, function: str, *arguments: str) -> str:
         self.calls_functions = True

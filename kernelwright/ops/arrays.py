@@ -12,6 +12,7 @@ from kernelwright.ops import fields, windows
 from kernelwright.ops.dtypes import (
     DTYPES,
     FLOATS,
+    QUANTIZED,
     Array,
     Rng,
     converted,
@@ -19,7 +20,9 @@ from kernelwright.ops.dtypes import (
     float_tolerance,
     operand_dtype,
     random_array,
+    tolerance_with_ties,
 )
+from kernelwright.ops.elementwise import rounding_operator
 from kernelwright.ops.formula import Formula, checked_epilogue, checked_formula, sample_operand
 from kernelwright.ops.problem import Problem, Tensor
 from kernelwright.ops.requirements import assume
@@ -199,7 +202,10 @@ class Elementwise(Broadcasting):
 
     @property
     def tolerance(self) -> float:
-        return super().tolerance if self.dtype in FLOATS else 0.0
+        rounds = any(step.operator.name in map(rounding_operator, QUANTIZED) for step in self.formula)
+        if self.dtype in FLOATS:
+            return tolerance_with_ties(super().tolerance) if rounds else super().tolerance
+        return float_tolerance("f32") if rounds else 0.0
 
     def _sample(self, rng: Rng, tensor: Tensor) -> Array:
         return sample_operand(rng, self.formula, *tensor, self.operand_dtypes)

@@ -131,10 +131,20 @@ class Convolution(ImageProblem):
         return self.dtype in QUANTIZED
 
     @property
+    def requantizes(self) -> bool:
+        """Whether its sums become outputs in fixed point. Otherwise its epilogue is a formula of floats."""
+        return self.quantized
+
+    @property
     def epilogue(self) -> Formula:
         """What follows the biased sum, which is its input0. Other inputs have the output's shape, and constants
-        have a value for each channel. With 8-bit data it is a clamp, which requantization applies."""
+        have a value for each channel. If the problem `requantizes`, it is a clamp."""
         return as_formula(self.activation)
+
+    @property
+    def epilogue_dtypes(self) -> tuple[str, ...]:
+        """Those of the epilogue's inputs and then of its constants."""
+        return "f32", *[self.dtype] * len(self.epilogue.other_inputs), *["f32"] * len(self.epilogue.constants)
 
     @property
     def extent(self) -> tuple[int, ...]:
@@ -161,7 +171,8 @@ class Convolution(ImageProblem):
 
     @property
     def inputs(self) -> tuple[Tensor, ...]:
-        return *super().inputs, *(Tensor(name, self.output_shape, self.dtype) for name in self.epilogue.other_inputs)
+        residuals = zip(self.epilogue.other_inputs, self.epilogue_dtypes[1:], strict=False)
+        return *super().inputs, *(Tensor(name, self.output_shape, dtype) for name, dtype in residuals)
 
     @property
     def constants(self) -> tuple[Tensor, ...]:
@@ -254,25 +265,32 @@ class Convolution(ImageProblem):
     def sample_elements(self, rng: Rng, tensor: Tensor) -> Array:
         return sample_operand(rng, self.epilogue, *tensor)
 
-    def sample_operands(self, rng: Rng) -> dict[str, Any]:
-        weights = random_array(rng, self.weights_shape, self.weight_dtype or self.dtype)
-        # Scaled so that results neither saturate nor vanish, which would hide errors.
-        typical = self.at_typical_sizes
-        spread = math.sqrt(max(1, typical.flops / 2 / math.prod(typical.output)))
-        if not self.quantized:
-            weights = (weights * (3 / spread)).astype(weights.dtype)
-            bias = random_array(rng, (self.out_channels,), self.dtype)
-            if centre := sample_centres(self.epilogue).get("input0"):
-                weights, bias = weights * (centre / 16), (bias / 16 + 1) * centre
-            own = {
-                name: sample_operand(rng, self.epilogue, name, bias.shape, "f32") for name in self.epilogue.constants
-            }
-            return {"weights": weights, "bias": bias, **own}
+    @property
+    def _typical_spread(self) -> float:
+        """A sum of random products is about this many times one of them.
 
+        Sample weights are scaled by it, so that results neither saturate nor vanish, which would hide errors.
+        """
+        typical = self.at_typical_sizes
+        return math.sqrt(max(1, typical.flops / 2 / math.prod(typical.output)))
+
+    def sample_operands(self, rng: Rng) -> dict[str, Any]:
+        if self.quantized:
+            return self._sample_quantized(rng)
+        weights = random_array(rng, self.weights_shape, self.dtype)
+        weights = (weights * (3 / self._typical_spread)).astype(weights.dtype)
+        bias = random_array(rng, (self.out_channels,), self.dtype)
+        if centre := sample_centres(self.epilogue).get("input0"):
+            weights, bias = weights * (centre / 16), (bias / 16 + 1) * centre
+        own = {name: sample_operand(rng, self.epilogue, name, bias.shape, "f32") for name in self.epilogue.constants}
+        return {"weights": weights, "bias": bias, **own}
+
+    def _sample_quantized(self, rng: Rng) -> dict[str, Any]:
         def zero_point(dtype: str | None) -> int:
             return int(rng.integers(-20, 20)) + (128 if dtype == "u8" else 0)
 
-        scales = rng.uniform(0.5, 1, self.out_channels) / (70 * spread)
+        weights = random_array(rng, self.weights_shape, self.weight_dtype or self.dtype)
+        scales = rng.uniform(0.5, 1, self.out_channels) / (70 * self._typical_spread)
         return {
             "weights": weights,
             "bias": rng.integers(-3000, 3000, self.out_channels, dtype=np.int32),
@@ -284,22 +302,25 @@ class Convolution(ImageProblem):
     def reference(self, inputs: Sequence[Array], constants: Mapping[str, Array]) -> list[Array]:
         # Doubles hold every 8-bit sum exactly, so one routine serves all dtypes.
         x, weights = self.to_nchw(inputs[0]).astype(np.float64), constants["weights"].astype(np.float64)
-
-        def per_channel(name: str) -> Array:
-            return constants[name][: self.out_channels].reshape(-1, *(1,) * self.spatial_rank)
-
+        bias = self._broadcasting(constants["bias"])
         if not self.quantized:
-            tensors = self._sums(x, weights) + per_channel("bias"), *map(self.to_nchw, inputs[1:])
-            operands = dict(zip(self.epilogue.inputs, tensors, strict=True))
-            y = self.epilogue.evaluate(operands | {name: per_channel(name) for name in self.epilogue.constants})
+            y = self._apply_epilogue(self._sums(x, weights) + bias, inputs[1:], constants)
         else:
             input_zero, weight_zero, output_zero, low, high = constants["quant"]
-            sums = self._sums(x - input_zero, weights - weight_zero) + per_channel("bias")
-            acc = sums.astype(np.int64).astype(np.int32)
-            scaled = requantize(acc, per_channel("multiplier"), per_channel("exponent"))
+            acc = (self._sums(x - input_zero, weights - weight_zero) + bias).astype(np.int64).astype(np.int32)
+            scaled = requantize(acc, *(self._broadcasting(constants[name]) for name in ("multiplier", "exponent")))
             y = np.clip(scaled + output_zero, low, high)
         with np.errstate(over="ignore"):
             return [self.from_nchw(y.astype(DTYPES[self.dtype].numpy))]
+
+    def _broadcasting(self, per_channel: Array) -> Array:
+        """A prepared constant, shaped to broadcast to the output in NCHW."""
+        return per_channel[: self.out_channels].reshape(-1, *(1,) * self.spatial_rank)
+
+    def _apply_epilogue(self, first: Array, residuals: Sequence[Array], constants: Mapping[str, Array]) -> Array:
+        operands = dict(zip(self.epilogue.inputs, (first, *map(self.to_nchw, residuals)), strict=True))
+        own = {name: self._broadcasting(constants[name]) for name in self.epilogue.constants}
+        return self.epilogue.evaluate(operands | own)
 
     def _sums(self, x: Array, weights: Array) -> Array:
         """The sums of products, NCHW in and out."""

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from kernelwright.ops import gelu, integers
-from kernelwright.ops.dtypes import INTEGERS, Array, converted, operand_dtype
+from kernelwright.ops.dtypes import DTYPES, INTEGERS, QUANTIZED, Array, converted, operand_dtype
 from kernelwright.ops.spelling import Spelling
 
 # JSON has no infinity, so an open side of a clip is stored as the largest float32.
@@ -84,6 +84,24 @@ def cast_operator(dtype: str) -> str:
     return f"to_{operand_dtype(dtype)}"
 
 
+def _rounding(dtype: str) -> Operator:
+    """To the nearest value of an 8-bit dtype, or the even one of two. NaN gives the least."""
+    low, high = DTYPES[dtype].limits
+    return Operator(
+        rounding_operator(dtype),
+        1,
+        lambda x: np.rint(np.fmin(np.fmax(x, low), high)).astype(DTYPES[dtype].numpy),
+        lambda v, x: v.nearest(x, low, high),
+        result=dtype,
+        jumps=True,
+        subnormals="either",
+    )
+
+
+def rounding_operator(dtype: str) -> str:
+    return f"round_to_{dtype}"
+
+
 def _absolute(v: Spelling, x: str) -> str:
     if v.dtype.is_float:
         return v.call("fabs", x)
@@ -114,6 +132,10 @@ OPERATORS = {
         _arithmetic("add", "+", np.add, subnormals="either"),
         _arithmetic("sub", "-", np.subtract, subnormals="either"),
         _arithmetic("mul", "*", np.multiply, subnormals="flush"),
+        # A kernel may round once or twice.
+        Operator(
+            "multiply_add", 3, lambda x, y, z: x * y + z, lambda _, x, y, z: f"{x} * {y} + {z}", subnormals="flush"
+        ),
         Operator("div", 2, integers.quotient, integers.quotient_code, dtypes=NUMBERS, domain="nonzero"),
         # The first has the sign of the dividend, as in C, and the second that of the divisor, as in Python.
         Operator("fmod", 2, np.fmod, integers.remainder_code, dtypes=NUMBERS, jumps=True, domain="nonzero"),
@@ -219,5 +241,6 @@ OPERATORS = {
         Operator("shift_left", 2, np.left_shift, integers.left_shift_code, dtypes=INTEGERS),
         Operator("shift_right", 2, np.right_shift, integers.right_shift_code, dtypes=INTEGERS),
         *map(_cast, ANY),
+        *map(_rounding, QUANTIZED),
     )
 }

@@ -15,10 +15,20 @@ import numpy as np
 
 from kernelwright.errors import InputError
 from kernelwright.ops import fields
-from kernelwright.ops.dtypes import DTYPES, Array, Rng, is_floating, operand_dtype, random_array, tolerance_with_ties
-from kernelwright.ops.elementwise import LARGEST, OPERATORS, Operator
+from kernelwright.ops.dtypes import (
+    DTYPES,
+    QUANTIZED,
+    Array,
+    Rng,
+    is_floating,
+    operand_dtype,
+    random_array,
+    tolerance_with_ties,
+)
+from kernelwright.ops.elementwise import LARGEST, OPERATORS, Operator, rounding_operator
 
 _OPERAND = re.compile(r"(input|constant|step)(0|[1-9][0-9]{0,2})")
+_BYTE_MAGNITUDE = 128.0
 
 
 class Step(tuple[Any, ...]):
@@ -74,11 +84,11 @@ class Formula(tuple[Step, ...]):
             dtypes[f"step{position}"] = operator.result or given[-1]
         return dtypes
 
-    def suits_epilogue(self, operands: Sequence[str] | None = None) -> bool:
-        """Whether it goes from floats to a float, with nothing but booleans in between."""
+    def suits_epilogue(self, operands: Sequence[str] | None = None, integers: Sequence[str] = ()) -> bool:
+        """Whether it goes from floats to a float, with nothing but booleans in between. It may also use `integers`."""
         dtypes = self.dtypes(operands)
         ends = {dtypes[name] for name in (*self.inputs, *self.constants, self.result)}
-        return ends == {"f32"} and set(dtypes.values()) <= {"f32", "bool"}
+        return ends <= {"f32", *integers} and set(dtypes.values()) <= {"f32", "bool", *integers}
 
     @property
     def jumps(self) -> bool:
@@ -181,6 +191,30 @@ def sample_centres(formula: Formula, dtypes: tuple[str, ...] | None = None) -> M
     return next(filter(is_clear, candidates), candidates[0])
 
 
+@lru_cache(maxsize=64)
+def sample_magnitudes(formula: Formula, dtypes: tuple[str, ...] | None = None) -> Mapping[str, float]:
+    """For test data of a formula that quantizes or dequantizes: how large each operand is, if not about 1.
+
+    What is rounded to 8 bits then spans their range, and what is read from 8 bits is scaled to about 1. So results
+    do not vanish, and a tie that rounds the other way in the middle moves the end by less than one step.
+    """
+    types, magnitudes = formula.dtypes(dtypes), dict[str, float]()
+    levels = {f"step{i}" for i, step in enumerate(formula) if step[0] == "to_f32" and types[step[1]] in QUANTIZED}
+    for position, step in reversed(list(enumerate(formula))):
+        wanted = magnitudes.get(f"step{position}", 1.0)
+        match step:
+            case (name, x) if name in map(rounding_operator, QUANTIZED):
+                magnitudes[x] = _BYTE_MAGNITUDE
+            case ("to_f32", x) if types[x] in QUANTIZED:
+                magnitudes[x] = 2 * _BYTE_MAGNITUDE
+            case ("mul" | "multiply_add", x, factor, *addend) if factor.startswith("constant"):
+                magnitudes[factor] = wanted / (2 * _BYTE_MAGNITUDE) if x in levels else wanted
+                magnitudes |= dict.fromkeys(addend, wanted)
+            case ("add" | "sub" | "min" | "max" | "relu" | "leaky_relu", *_):
+                magnitudes |= dict.fromkeys(step.operands, wanted)
+    return magnitudes
+
+
 def sample_operand(
     rng: Rng, formula: Formula, name: str, shape: tuple[int, ...], dtype: str, dtypes: tuple[str, ...] | None = None
 ) -> Array:
@@ -190,9 +224,12 @@ def sample_operand(
     and products are then exact, and some of them are equal.
     """
     centre, element = sample_centres(formula, dtypes).get(name), DTYPES[dtype]
+    magnitude = sample_magnitudes(formula, dtypes).get(name, 1)
+    if dtype in QUANTIZED and magnitude > 1 and not centre:
+        return random_array(rng, shape, dtype)
     if not element.is_float:
         low, high = element.limits
         return rng.integers(1 if centre else max(low, -8), min(high, 8), shape, element.numpy, endpoint=True)
     values = random_array(rng, shape, dtype)
     values = np.round(values * 32) / 32 if formula.jumps else values
-    return (values / 4 + 1) * centre if centre else values
+    return (values / 4 + 1) * centre if centre else values * magnitude

@@ -27,6 +27,7 @@ MAX_ELEMENTS = 2**31 - 2**24
 
 OPERATORS: dict[str, type["Problem"]] = {}
 FUSED: dict[str, type["Problem"]] = {}  # the twins of some of those that only models use; see fused.py
+SCALED: dict[str, type["Problem"]] = {}  # their twins in quantized models; see scaled.py
 
 
 class Tensor(NamedTuple):
@@ -345,6 +346,7 @@ def operators() -> dict[str, type[Problem]]:
         "recurrent",
         "generators",
         "fused",
+        "scaled",
     ):
         import_module(f"kernelwright.ops.{module}")
     return dict(sorted(OPERATORS.items()))
@@ -359,11 +361,11 @@ def problem_from_dict(data: Mapping[str, Any]) -> Problem:
                 raise InputError(f"a problem has no key {key!r}; did you mean 'op'?")
         raise InputError(f"the key 'op' is missing; choose from {', '.join(operators())}")
     op = values.pop("op")
-    is_fused = "fused" in values or "computed_weights" in values
+    is_fused = not values.keys().isdisjoint(("fused", "computed_weights", "output_dtype"))
     classes = OPERATORS if op in list(OPERATORS) and not is_fused else operators()
     cls = classes[fields.choice("op", op, list(classes))]
     if is_fused:
-        cls = FUSED.get(cls.op, cls)
+        cls = (SCALED if "output_dtype" in values else FUSED).get(cls.op, cls)
     known = {f.name: f for f in dataclasses.fields(cls)}
     for key in values:
         if key not in known:

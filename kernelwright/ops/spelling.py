@@ -32,6 +32,9 @@ class Spelling(Protocol):
 
     def cast(self, x: str, dtype: str) -> str: ...
 
+    def nearest(self, x: str, low: int, high: int) -> str:
+        """Floats as the nearest integers within the bounds. A tie goes to the even one, and NaN to `low`."""
+
     def clamp(self, x: str, low: float, high: float) -> str:
         """An infinite bound leaves that side open. NaN stays NaN."""
 

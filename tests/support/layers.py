@@ -36,6 +36,24 @@ def formula(rng):
     return steps, counts["input"], counts["constant"]
 
 
+def quantized_epilogue(rng):
+    """The fields of an 8-bit convolution whose epilogue is in floats, in the forms that quantized models give."""
+    own, other, result = (rng.choice(["u8", "i8"]) for _ in range(3))
+    rounded = [[f"round_to_{own}", "input0"], ["to_f32", "step0"], ["multiply_add", "step1", "constant0", "constant1"]]
+    residual = [["to_f32", "input1"], ["multiply_add", "step3", "constant2", "step2"]]
+    swish = [["sigmoid", "step2"], ["mul", "step2", "step3"], ["multiply_add", "step4", "constant2", "constant3"]]
+    steps, residuals, result = rng.choice(
+        [
+            ([[f"round_to_{result}", "input0"]], [], result),
+            ([*rounded, *residual, [f"round_to_{result}", "step4"]], [other], result),
+            ([*rounded, *swish, [f"round_to_{result}", "step5"]], [], result),
+            (None, [], rng.choice(["f32", "f16"])),
+            ([["add", "input0", "input1"]], [rng.choice(["f32", "f16"])], "f32"),
+        ]
+    )
+    return {"activation": None, "fused": steps, "residual_dtypes": residuals, "output_dtype": result}
+
+
 def _typed_formula(rng):
     """(steps, the operands' dtypes, the result's): a comparison that chooses between two values, and a cast."""
     compared, chosen, result = rng.choice(list(DTYPES)), rng.choice(list(DTYPES)), rng.choice(list(DTYPES))

@@ -130,7 +130,7 @@ def _tile_order(tiling: Tiling, cores: int) -> dict[str, Expr]:
 
 def convolution_context(problem: Convolution, target: Target) -> dict[str, Any]:
     """For every template here."""
-    epilogue = "float" if not problem.quantized else "quantized_ptx" if target.has("sm_80") else "quantized"
+    epilogue = "float" if not problem.requantizes else "quantized_ptx" if target.has("sm_80") else "quantized"
     return {
         "sum_dtype": DTYPES[problem.dtype].wide,
         "weight_dtype": weight_dtype(problem),

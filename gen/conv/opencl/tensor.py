@@ -136,14 +136,14 @@ class TensorCores(Algorithm[Convolution]):
 
 
 def _constant_spans(problem: Convolution, tiles: TensorTiles) -> dict[str, range]:
-    """Where `quant_data` holds copies of an 8-bit problem's constants, such as the bias.
+    """Where `quant_data` holds copies of an 8-bit problem's integer constants, such as the bias.
 
     They follow each column's correction for the input's zero point, and a vector of that zero point for the padding.
     `convolve` reads them there to save arguments: each costs the host time, which often exceeds the kernel's own.
     """
     spans, end = {}, tiles.tiling.padded_columns + VECTOR_BYTES // 4
     for tensor in problem.constants:
-        if tensor.name != "weights":
+        if tensor.dtype == "i32":
             start = round_up(end, 16)
             end = start + tensor.size
             spans[tensor.name] = range(start, end)

@@ -94,6 +94,7 @@ INLINE vfloat sqrt_lanes(vfloat v) {
 }
 INLINE vfloat nearest_quotient(vfloat a, vfloat b) { return a / b; }
 ${_roundings()}
+${_nearest(reg)}
 ${_logarithm()}
 ${_sines()}
 </%def>
@@ -121,6 +122,25 @@ ${_sines()}
     INLINE vfloat floor_lanes(vfloat v) { return pick(rint_lanes(v) > v, rint_lanes(v) - 1, rint_lanes(v)); }
     INLINE vfloat ceil_lanes(vfloat v) { return -floor_lanes(-v); }
 % endif
+</%def>
+
+<%def name="_nearest(reg)">
+/* The nearest integer from `low` to `high`, or the even one of two. NaN gives `low`. */
+INLINE vint nearest_within(vfloat v, float low, float high) {
+    % if target.has("avx2"):
+        __asm__("vmaxps %1, %0, %0\n\tvminps %2, %0, %0\n\tvcvtps2dq %0, %0"
+            : "+&${reg}"(v) : "${reg}"(splat(low)), "${reg}"(splat(high)));
+        return (vint)v;
+    % elif target.has("neon"):
+        __asm__("fmaxnm %0.4s, %0.4s, %1.4s\n\tfmin %0.4s, %0.4s, %2.4s\n\tfcvtns %0.4s, %0.4s"
+            : "+&w"(v) : "w"(splat(low)), "w"(splat(high)));
+        return (vint)v;
+    % else:
+        /* The sum has no bits left for a fraction, so its low bits are the integer. */
+        v = larger(v, splat(low));
+        return (vint)(pick(v < high, v, splat(high)) + 0x1.8p23f) - 0x4b400000;
+    % endif
+}
 </%def>
 
 <%def name="_logarithm()">

@@ -8,9 +8,9 @@
 
 ## A per-channel constant for `lanes` adjacent outputs. These are successive channels in NHWC, and one channel in NCHW.
 <%def name="per_channel(lanes, name)" filter="trim">
-<% vector = dialect.vectors(lanes, sum_dtype) %>
+<% vector = dialect.vectors(lanes, dialect.buffers[name].dtype) %>
 % if problem.layout == "NHWC":
-    ${vector.load_aligned(sum_dtype, f"{name} + channel")}
+    ${vector.load_aligned(vector.dtype, f"{name} + channel")}
 % else:
     ${vector.splat(f"{name}[channel]")}
 % endif
