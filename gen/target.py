@@ -1,8 +1,10 @@
 """What generated code may assume about the device that will run it."""
 
 import dataclasses
+import re
+from collections.abc import Iterable, Set
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from kernelwright.errors import InputError, suggestion
 from kernelwright.gen.rates import Rates, rates_of
@@ -11,6 +13,25 @@ from kernelwright.gen.rates import Rates, rates_of
 X86_FEATURES = ("sse4.1", "avx2", "fma", "f16c", "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni")
 # As -march names them: byte dot products, arithmetic in f16, and products of 2 × 8 matrices of bytes.
 AARCH64_FEATURES = ("dotprod", "fp16", "i8mm")
+
+
+class Extension(NamedTuple):
+    """A feature that few kernels use. Only those are built with its flag, and need it in an export."""
+
+    mention: str  # a pattern that finds its instructions or intrinsics in a source
+    sample: str  # one of its instructions, to try the compiler with
+
+
+EXTENSIONS = {
+    "avxvnni": Extension(r"vex%?\} *vpdp|_mm\d*_dp[bw]", "{vex} vpdpbusd %ymm0, %ymm1, %ymm2"),
+    "avx512bf16": Extension(r"vdpbf16ps|vcvtne2?ps2bf16|_dpbf16_ps|ps_pbh", "vdpbf16ps %zmm0, %zmm1, %zmm2"),
+    "amx-tile": Extension(r"\bldtilecfg|_tile_loadconfig", "tilerelease"),
+    "amx-bf16": Extension(r"\btdpbf16ps|_tile_dpbf16ps", "tdpbf16ps %tmm0, %tmm1, %tmm2"),
+    "amx-int8": Extension(r"(\bt|_tile_)dpb[su][su]d", "tdpbusd %tmm0, %tmm1, %tmm2"),
+    "bf16": Extension(r"(\b|\bv)bf(dot|mmla|mlal)|\bbfcvt|vcvt\w*_bf16", "bfdot v0.4s, v1.8h, v2.8h"),
+}
+# Linux lets a process use these only once it has asked.
+AMX = frozenset(("amx-tile", "amx-bf16", "amx-int8"))
 
 # The families of mobile GPUs. Each is a profile, a feature, and a word in its devices' names.
 MOBILE_FAMILIES = ("mali", "adreno", "powervr")
@@ -29,7 +50,8 @@ class Target:
     """An instruction set (C) or a class of OpenCL device, with its limits.
 
     Features in C are "sse2" and X86_FEATURES on x86-64, "neon" and AARCH64_FEATURES on AArch64, and "neon32" and
-    "vfpv4" on 32-bit Arm. In OpenCL they are the device's kind ("gpu" or "cpu"), "local_memory" where that is real
+    "vfpv4" on 32-bit Arm. Of EXTENSIONS, "bf16" is AArch64's and the others are x86-64's.
+    In OpenCL they are the device's kind ("gpu" or "cpu"), "local_memory" where that is real
     hardware, and "cl_khr_fp16". NVIDIA adds "nvidia" with each PTX level that the card reaches ("sm_61", "sm_75",
     "sm_80", "sm_90"). A mobile GPU adds one of MOBILE_FAMILIES, and those of MOBILE_EXTENSIONS that it has.
     """
@@ -69,6 +91,15 @@ class Target:
         """How many SIMD registers a C target has."""
         return 32 if self.has("avx512f") or self.has("neon") else 16
 
+    def without(self, features: Iterable[str]) -> "Target":
+        """The best profile that a C target runs without these features, with the same cores."""
+        kept = self.features.difference(features)
+        return self if kept == self.features else dataclasses.replace(best_profile(kept), cores=self.cores)
+
+    def used_by(self, source: str) -> frozenset[str]:
+        """The features of a C target, less the EXTENSIONS that the source does not use."""
+        return frozenset(f for f in self.features if f not in EXTENSIONS or re.search(EXTENSIONS[f].mention, source))
+
     def runs(self, other: "Target") -> bool:
         """Whether this target has all that code generated for `other` may use."""
         hints = {"gpu", "cpu", "local_memory", *MOBILE_FAMILIES}
@@ -102,14 +133,18 @@ PROFILES = {
         _c("portable"),
         _c("sse2", "sse2"),
         _c("avx2", "sse2", *X86_FEATURES[:4]),
+        _c("avx2-vnni", "sse2", *X86_FEATURES[:4], "avxvnni"),
         _c("avx512", "sse2", *X86_FEATURES[:8]),
         _c("avx512-vnni", "sse2", *X86_FEATURES),
+        _c("avx512-bf16", "sse2", *X86_FEATURES, "avx512bf16"),
+        _c("amx", "sse2", *X86_FEATURES, "avx512bf16", *AMX),
         _c("neon32", "neon32"),
         _c("neon32-fma", "neon32", "vfpv4"),
         _c("neon", "neon"),
         _c("neon-dot", "neon", *AARCH64_FEATURES[:1]),
         _c("neon-fp16", "neon", *AARCH64_FEATURES[:2]),
         _c("neon-i8mm", "neon", *AARCH64_FEATURES),
+        _c("neon-bf16", "neon", *AARCH64_FEATURES, "bf16"),
         _opencl("cpu-driver", 4, 1024, 32, "cpu"),
         _opencl("mobile-gpu", 8, 256, 16, "gpu"),
         _opencl("mali", 8, 256, 32, "gpu", "mali", HALF_ARITHMETIC, IMAGES, ARM_DOT, ARM_DOT_ACCUMULATE),
@@ -119,6 +154,11 @@ PROFILES = {
         _opencl("nvidia", 108, 256, 48, "gpu", "local_memory", "nvidia", "sm_61", "sm_75", "sm_80"),
     )
 }
+
+
+def best_profile(features: Set[str]) -> Target:
+    """The richest C profile that a processor with these features runs."""
+    return [target for target in PROFILES.values() if not target.max_work_group and target.features <= features][-1]
 
 
 def profile(name: str, language: str) -> Target:

@@ -21,7 +21,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from kernelwright.errors import InputError
 from kernelwright.gen.kernel import Variant
 from kernelwright.gen.space import VariantSpace
-from kernelwright.gen.target import Target
+from kernelwright.gen.target import EXTENSIONS, Target
 from kernelwright.ops import Problem
 from kernelwright.ops.sizes import typical
 from kernelwright.tuned.layers import at_typical_sizes, elements, layer_key
@@ -224,10 +224,17 @@ class Lookup:
     def has_entry(self, problem: Problem) -> bool:
         """Whether the problem's layer was measured on this device or a twin, so that its own entry decides."""
         key = layer_key(problem.to_dict())
-        return any(key in layers and self._is_own_or_twin(table) for table, layers in self._layers)
+        return any(key in layers and self._is_own_or_twin(table, problem) for table, layers in self._layers)
 
-    def _is_own_or_twin(self, table: Table) -> bool:
-        return self.hardware.owns(table.hardware) or table.hardware.target == self.hardware.target
+    def _is_own_or_twin(self, table: Table, problem: Problem) -> bool:
+        """A processor that lacks only this one's extensions is a twin for the problems whose default they leave."""
+        ours, theirs = self.hardware.target, table.hardware.target
+        if self.hardware.owns(table.hardware) or theirs == ours:
+            return True
+        return (
+            theirs == ours.without(EXTENSIONS)
+            and VariantSpace(problem, theirs).default() == VariantSpace(problem, ours).default()
+        )
 
     def choices(self, space: VariantSpace) -> Iterator[Choice]:
         """Every stored variant that is legal for the problem and may suit it, the nearest first."""
@@ -242,11 +249,11 @@ class Lookup:
         """The layer's own legal entries with their sizes, from each table of this device or a twin that has some."""
         key = layer_key(space.problem.to_dict())
         for table, layers in self._layers:
-            if self._is_own_or_twin(table):
+            if key in layers and self._is_own_or_twin(table, space.problem):
                 own = self.hardware.owns(table.hardware)
                 measured = [
                     (size, Choice(variant, "tuned" if own else "similar"))
-                    for size, entry in by_size(space.problem, layers.get(key, ()))
+                    for size, entry in by_size(space.problem, layers[key])
                     if (variant := _as_measured(space, entry))
                 ]
                 if measured:

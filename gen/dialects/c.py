@@ -1,13 +1,14 @@
 """GNU C. A launch is a number of tasks, which run on any thread and in any order."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import ClassVar
 
 from kernelwright.gen.dialects.base import Dialect
 from kernelwright.gen.dialects.simd import VECTOR_TYPES
 from kernelwright.gen.dialects.vectors import Vectors
 from kernelwright.gen.expressions import Expr, Term
-from kernelwright.gen.target import AARCH64_FEATURES, X86_FEATURES, Target
+from kernelwright.gen.target import AARCH64_FEATURES, EXTENSIONS, X86_FEATURES, Target
 from kernelwright.ops.dtypes import DTYPES
 
 # The functions that templates/dialects/c/functions.mako has for whole vectors.
@@ -111,11 +112,16 @@ class CDialect(Dialect):
     def flags(target: Target) -> tuple[str, ...]:
         if target.has("neon32"):
             return "-march=armv7-a", "-mfpu=neon-vfpv4" if target.has("vfpv4") else "-mfpu=neon"
-        if extensions := [feature for feature in AARCH64_FEATURES if target.has(feature)]:
-            return ("+".join(["-march=armv8.2-a", *extensions]),)
+        added = [feature for feature in (*AARCH64_FEATURES, *X86_FEATURES, *EXTENSIONS) if target.has(feature)]
+        if target.has("neon"):
+            return ("+".join(["-march=armv8.2-a", *added]),) if added else ()
         # GCC 12 can misalign an array in the red zone of a frame for wide vectors, and then crash in an aligned store.
         safe_frames = ("-mno-red-zone",) if target.has("avx2") else ()
-        return *(f"-m{feature}" for feature in X86_FEATURES if target.has(feature)), *safe_frames
+        return *(f"-m{feature}" for feature in added), *safe_frames
+
+    @classmethod
+    def source_flags(cls, target: Target, source: str) -> tuple[str, ...]:
+        return cls.flags(replace(target, features=target.used_by(source)))
 
     def vectors(self, lanes: int, dtype: str = "f32") -> CVectors:
         return CVectors(self, lanes, dtype)

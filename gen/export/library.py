@@ -16,7 +16,7 @@ from kernelwright.gen.kernel import BufferImage, Kernel, Launch, Variant
 from kernelwright.gen.registry import algorithms
 from kernelwright.gen.render import render
 from kernelwright.gen.space import VariantSpace
-from kernelwright.gen.target import PROFILES, Target
+from kernelwright.gen.target import AMX, PROFILES, Target
 from kernelwright.ops import Conv, ConvTranspose, Problem, Tensor
 from kernelwright.ops.activation import clamp_bounds
 from kernelwright.ops.blocks import BatchBlocks
@@ -46,13 +46,17 @@ class Device:
 
 def _feature_names(features: Iterable[str]) -> list[str]:
     """As the enums of src/internal.h spell them."""
-    return ["HAS_" + feature.upper().replace(".", "_") for feature in sorted(features)]
+    return ["HAS_" + re.sub("[.-]", "_", feature.upper()) for feature in sorted(features)]
 
 
 def fallback(language: str) -> Device:
     """The defaults for a device of which nothing is known: no instruction set, or small work groups."""
     target = PROFILES["portable"] if language == "c" else replace(PROFILES["mobile-gpu"], max_work_group=64)
-    return Device("any", target, lambda problem: (VariantSpace(problem, target).default(), "default"), fallback=True)
+    return replace(_untuned(target), fallback=True)
+
+
+def _untuned(target: Target) -> Device:
+    return Device("any", target, lambda problem: (VariantSpace(problem, target).default(), "default"))
 
 
 def architecture_of(target: Target) -> str:
@@ -236,7 +240,7 @@ class Library:
         self, problems: Mapping[str, Problem], devices: Sequence[Device], axes: Mapping[str, int] | None = None
     ) -> None:
         self.axes = axes or {}
-        # The C runtime takes the first device that it can run, so those with the most features come first.
+        # Of variants that suit a processor equally, the C runtime takes the first.
         self.devices = sorted(devices, key=lambda d: (d.target.language, d.fallback, -len(d.target.features)))
         self._units: dict[tuple[str, str], Unit] = {}
         builds: dict[Problem, list[Build]] = {}
@@ -246,6 +250,7 @@ class Library:
             if problem not in builds:
                 able = [device for device in self.devices if algorithms(problem, device.target)]
                 builds[problem] = [self._build(name, problem, device) for device in able]
+                builds[problem] += self._without_amx(name, problem, builds[problem])
             if not builds[problem]:
                 profiles = ", ".join(dict.fromkeys(device.target.profile for device in self.devices))
                 raise InputError(f"{problem.label} has no kernel for any of the devices ({profiles})")
@@ -266,6 +271,18 @@ class Library:
         able = (entry for entry in self.entries for build in entry.builds if build.unit.kernel.language == language)
         return next(able, None)
 
+    def _without_amx(self, name: str, problem: Problem, builds: Sequence[Build]) -> list[Build]:
+        """A system may refuse AMX. Then a kernel that needs it gives way to one for the rest of that processor."""
+        needing = (build.device.target for build in builds if "HAS_AMX_TILE" in build.needs)
+        if not (target := next(needing, None)):
+            return []
+        lesser = target.without(AMX)
+        if any(build.device.target.profile == lesser.profile for build in builds):
+            return []
+        if not (device := next((d for d in self.devices if d.target == lesser), None)):
+            self.devices.append(device := _untuned(lesser))
+        return [self._build(name, problem, device)]
+
     def _build(self, name: str, problem: Problem, device: Device) -> Build:
         variant, origin = device.choose(problem)
         target = device.target
@@ -275,7 +292,7 @@ class Library:
         unit = Unit("_".join([*name_parts, str(len(self._units))]), kernel, architecture, self.axes)
         unit = self._units.setdefault((kernel.digest, architecture), unit)
         own = isinstance(problem, CustomProblem)
-        needs = used_features(target, kernel.body, own) if device.is_opencl else target.features
+        needs = used_features(target, kernel.body, own) if device.is_opencl else target.used_by(kernel.body)
         return Build(device, unit, kernel.variant, origin, _feature_names(needs))
 
 

@@ -144,6 +144,25 @@ def build_library(source: str, flags: Sequence[str], cache: Cache) -> Binary:
     return Binary(content, cache.folder / name if cache.write(name, content) else None)
 
 
+def optional_library(source: str, flags: Sequence[str], cache: Cache) -> Binary | None:
+    """The source built with flags that a compiler may lack. None means that it does, which the cache remembers."""
+    if (binary := cached_library(source, flags, cache)) or not find_compiler():
+        return binary
+    refusal = f"{library_name(source, flags)}.refused"
+    if cache.read(refusal) is not None:
+        return None
+    with suppress(BuildError):
+        return build_library(source, flags, cache)
+    # Not every passing failure can be told by its message. The refusal is definite only if the same source builds
+    # without the flags, and then fails with them again.
+    build_library(source, (), cache)
+    try:
+        return build_library(source, flags, cache)
+    except BuildError as error:
+        cache.write(refusal, str(error).encode())
+        return None
+
+
 def load_library(source: str, flags: Sequence[str], cache: Cache, *, unload: bool = True) -> ctypes.CDLL:
     """The source as a loaded library, which is closed with the last reference to it if `unload` is set."""
     library = open_library(build_library(source, flags, cache))

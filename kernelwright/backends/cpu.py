@@ -14,10 +14,10 @@ import numpy as np
 from kernelwright.backends import compiler
 from kernelwright.backends.cache import Cache
 from kernelwright.backends.cores import available_cores, usable_cores
-from kernelwright.backends.cpu_sequence import CpuProgram, CpuSequence, address
+from kernelwright.backends.cpu_sequence import CpuProgram, CpuSequence, address, request_amx
 from kernelwright.backends.device import Device, LaunchSequence, Program, Step
 from kernelwright.backends.ports import Ports
-from kernelwright.backends.processor import APPLE_HWCAP, HWCAP_BITS, Processor, identify
+from kernelwright.backends.processor import APPLE_HWCAP, HWCAP_BITS, Processor, identify, within_compiler
 from kernelwright.backends.threads import Threads, precompile_runtime
 from kernelwright.errors import DeviceError, InputError
 from kernelwright.gen.kernel import ALIGNMENT, Kernel
@@ -47,7 +47,7 @@ def _host(cores: frozenset[int]) -> Hardware:
         elif getauxval := getattr(ctypes.CDLL(None), "getauxval", None):
             getauxval.restype = ctypes.c_ulong
             hwcap = getauxval(_AT_HWCAP) | getauxval(_AT_HWCAP2) << 64
-    return identify(Processor(architecture, os.uname().machine, cores, hwcap, read_lines))
+    return identify(Processor(architecture, os.uname().machine, cores, hwcap, read_lines, request_amx()))
 
 
 def read_lines(path: str) -> Iterator[str]:
@@ -74,7 +74,8 @@ class CpuDevice(Device):
 
     def __init__(self, threads: int | None = None, profile: Target | None = None) -> None:
         self.threads = available_cores() if threads is None else fields.integer("threads", threads, 1, MAX_THREADS)
-        self.hardware = host().with_target(dataclasses.replace(profile or host().target, cores=self.threads))
+        hardware = host() if profile else within_compiler(host())
+        self.hardware = hardware.with_target(dataclasses.replace(profile or hardware.target, cores=self.threads))
         self.memory = self.max_allocation = available_memory()
         self.float_lanes = self.target.vector_bytes // 4
 

@@ -2,16 +2,18 @@
 
 import _ctypes
 import ctypes
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
 
 from kernelwright.backends.cache import Cache
-from kernelwright.backends.compiler import load_library
+from kernelwright.backends.compiler import load_library, process_machine
 from kernelwright.backends.device import Device, Geometry, LaunchSequence, Program, Step
 from kernelwright.backends.ports import Ports
 from kernelwright.backends.threads import Threads
+from kernelwright.errors import DeviceError
 from kernelwright.gen.kernel import Kernel
 from kernelwright.ops.dtypes import Array
 
@@ -19,10 +21,21 @@ from kernelwright.ops.dtypes import Array
 # of the time of `array.ctypes.data`, which would be most of a small call.
 _DATA_OFFSET = object.__basicsize__
 _size_t_at = ctypes.c_size_t.from_address
+_TILE_DATA_REQUEST = 158, 0x1023, 18  # arch_prctl(ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA)
 
 
 def address(array: Array) -> int:
     return _size_t_at(id(array) + _DATA_OFFSET).value
+
+
+def request_amx() -> bool:
+    """Asks Linux to let all of this process's threads use AMX's tiles, and returns whether they may.
+
+    Without that, a tile instruction ends the process. A forked child keeps the permission, but a new program does not.
+    """
+    if (os.uname().sysname, process_machine()) != ("Linux", "x86_64"):
+        return False
+    return bool(ctypes.CDLL(None).syscall(*map(ctypes.c_long, _TILE_DATA_REQUEST)) == 0)
 
 
 class _Binding(ctypes.Structure):
@@ -46,6 +59,12 @@ class _Sequence(ctypes.Structure):
 class CpuProgram(Program):
     def __init__(self, device: Device, kernel: Kernel, cache: Cache) -> None:
         super().__init__(device, kernel)
+        # The device may have been opened in another process, as a tuner's worker's is.
+        if "-mamx-tile" in kernel.flags and not request_amx():
+            raise DeviceError(
+                "the kernel uses AMX, which the system does not allow this process; that takes Linux 5.16 or later, "
+                "and no thread with a small signal stack"
+            )
         self._library = load_library(kernel.body, kernel.flags, cache)
         self.runtime = Threads.library(cache)
 

@@ -4,13 +4,16 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from kernelwright.gen.target import PROFILES, Target
+from kernelwright.backends import compiler
+from kernelwright.backends.cache import Cache
+from kernelwright.errors import BuildError
+from kernelwright.gen.target import AMX, EXTENSIONS, PROFILES, Target, best_profile
 from kernelwright.tuned.table import Hardware
 
 # Arm's features by their bits in AT_HWCAP, and from 64 on in AT_HWCAP2. Unlike /proc/cpuinfo, those describe the
 # process: they are right for a 32-bit program on a 64-bit core, and under an emulator.
 HWCAP_BITS: dict[str, dict[str, int]] = {
-    "aarch64": {"neon": 1, "fp16": 10, "dotprod": 20, "i8mm": 64 + 13},
+    "aarch64": {"neon": 1, "fp16": 10, "dotprod": 20, "i8mm": 64 + 13, "bf16": 64 + 14},
     "arm": {"neon32": 12, "vfpv4": 16},
 }
 # macOS has no hwcaps. These stand for what all of Apple's processors have.
@@ -18,7 +21,17 @@ APPLE_HWCAP = sum(1 << HWCAP_BITS["aarch64"][feature] for feature in PROFILES["n
 # What every processor of an architecture has. It is all that is known on a system other than Linux.
 _BASELINES = {"x86_64": {"sse2"}, "aarch64": {"neon"}}
 # Where the name of a feature in /proc/cpuinfo is not the compiler's.
-_FEATURE_NAMES = {"sse4_1": "sse4.1", "avx512_vnni": "avx512vnni", "asimd": "neon", "asimddp": "dotprod"}
+_FEATURE_NAMES = {
+    "sse4_1": "sse4.1",
+    "avx_vnni": "avxvnni",
+    "avx512_vnni": "avx512vnni",
+    "avx512_bf16": "avx512bf16",
+    "amx_tile": "amx-tile",
+    "amx_bf16": "amx-bf16",
+    "amx_int8": "amx-int8",
+    "asimd": "neon",
+    "asimddp": "dotprod",
+}
 
 # Arm's own cores, by their part numbers.
 _ARM_IMPLEMENTER = "0x41"
@@ -62,6 +75,7 @@ class Processor(NamedTuple):
     cores: frozenset[int]  # those that it may use
     hwcap: int  # AT_HWCAP, with AT_HWCAP2 from bit 64 on
     lines: Callable[[str], Iterator[str]]  # reads one of the system's files. A missing one is empty
+    may_use_amx: bool = False  # whether the system granted the process's request
 
 
 def identify(processor: Processor) -> Hardware:
@@ -71,18 +85,40 @@ def identify(processor: Processor) -> Hardware:
         bits = HWCAP_BITS[processor.architecture]
         features = {feature for feature, bit in bits.items() if processor.hwcap >> bit & 1}
     else:
-        features = _listed_features(first)
+        features = _listed_features(first) - (set() if processor.may_use_amx else AMX)
     best = best_profile(features | _BASELINES.get(processor.architecture, set()))
     if processor.architecture in HWCAP_BITS and "flags" in first:  # /proc/cpuinfo is that of an x86 host
         return Hardware(f"{processor.architecture} emulated on {_numbered_name(processor, first)}", best)
     kinds = _arm_kinds(processor) if processor.architecture in HWCAP_BITS else _x86_kinds(processor, first)
     name = " + ".join(kind if len(kinds) == 1 else f"{count} {kind}" for kind, count in sorted(kinds.items()))
     hardware = Hardware(name or processor.machine, best)
+    if (plain := best.without(EXTENSIONS)) != best:  # earlier releases knew none of them
+        hardware = hardware.formerly(hardware.name, plain.profile)
     return hardware.formerly(_numbered_name(processor, first), _first_profile(_listed_features(first)))
 
 
-def best_profile(features: set[str]) -> Target:
-    return [target for target in PROFILES.values() if target.language == "c" and target.features <= features][-1]
+def within_compiler(hardware: Hardware) -> Hardware:
+    """The device with a lesser profile, if the compiler or its assembler is too old for an extension."""
+    for lacking in ((), AMX, EXTENSIONS):
+        if _compiler_knows(target := hardware.target.without(lacking)):
+            break
+    lesser = Hardware(hardware.name, target)
+    lesser.former = hardware.former
+    return lesser
+
+
+def _compiler_knows(target: Target) -> bool:
+    """With no compiler, the kernels come from a cache that was filled for the processor's own profile."""
+    features = sorted(target.features & EXTENSIONS.keys())
+    if not features or not compiler.find_compiler():
+        return True
+    statements = "".join(f'__asm__("{EXTENSIONS[feature].sample}");' for feature in features)
+    flags = [f"-march=armv8.2-a+{feature}" if target.is_arm else f"-m{feature}" for feature in features]
+    source = f"void tried(void) {{\n#ifdef TRIED\n{statements}\n#endif\n}}\n"
+    try:
+        return compiler.optional_library(source, (*flags, "-DTRIED"), Cache()) is not None
+    except BuildError:  # it builds nothing at all, which the first kernel will report
+        return True
 
 
 def cache_sizes(processor: Processor) -> list[str]:
@@ -125,7 +161,7 @@ def _first_profile(features: set[str]) -> str:
     """The profile under which the first tables of a processor were stored, when Arm had only two."""
     if "neon" in features:
         return "neon-dot" if "dotprod" in features else "neon"
-    return best_profile(features).profile
+    return best_profile(features - EXTENSIONS.keys()).profile
 
 
 def _arm_kinds(processor: Processor) -> Counter[str]:

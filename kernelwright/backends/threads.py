@@ -12,12 +12,9 @@ from typing import Any
 
 from kernelwright.backends.cache import Cache
 from kernelwright.backends.compiler import (
-    Binary,
     build_library,
-    cached_library,
-    find_compiler,
-    library_name,
     open_library,
+    optional_library,
     precompile,
 )
 from kernelwright.backends.cores import unbound
@@ -105,7 +102,7 @@ def _pause_of_other_pool(library: str) -> Any:
 
 def _load(cache: Cache) -> ctypes.CDLL:
     source = runtime_source()
-    if binary := _with_openmp(source, cache):
+    if binary := optional_library(source, OPENMP, cache):
         # OpenMP counts the cores when it is loaded. It does not load on a machine that lacks its library.
         with suppress(BuildError), unbound():
             return open_library(binary)
@@ -115,22 +112,3 @@ def _load(cache: Cache) -> ctypes.CDLL:
         stacklevel=1,
     )
     return library
-
-
-def _with_openmp(source: str, cache: Cache) -> Binary | None:
-    """The runtime built with OpenMP. None means that the compiler has no OpenMP, which the cache then remembers."""
-    if (binary := cached_library(source, OPENMP, cache)) or not find_compiler():
-        return binary
-    refusal = f"{library_name(source, OPENMP)}.refused"
-    if cache.read(refusal) is not None:
-        return None
-    with suppress(BuildError):
-        return build_library(source, OPENMP, cache)
-    # Not every passing failure can be told by its message. The refusal is definite only if the same source builds
-    # without OpenMP, and then fails with it again.
-    build_library(source, (), cache)
-    try:
-        return build_library(source, OPENMP, cache)
-    except BuildError as error:
-        cache.write(refusal, str(error).encode())
-        return None

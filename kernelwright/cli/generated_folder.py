@@ -15,7 +15,7 @@ from kernelwright.cli import formatting, terminal
 from kernelwright.errors import InputError
 from kernelwright.gen.kernel import Kernel, Variant
 from kernelwright.gen.space import VariantSpace
-from kernelwright.gen.target import Target
+from kernelwright.gen.target import EXTENSIONS, Target
 from kernelwright.ops import Problem
 from kernelwright.tuner.journal import read_history
 from kernelwright.tuner.locks import temporary_files
@@ -53,7 +53,7 @@ def sources_to_tune(work: Workload, device: Target | None) -> list[Prerendered]:
             terminal.notice(f"every source of {problem.label} was edited, so nothing is stored for it")
     if illegal:
         terminal.notice(f"{illegal} sources are not legal variants on this device and are left out; {advice}")
-    if target.profile != device.profile:
+    if target.profile not in (device.profile, device.without(EXTENSIONS).profile):
         terminal.notice(
             f"the sources are for {target.profile}, so the winners go in a table for {target.profile}, which "
             f"`export --device TABLE` can name. To tune for this processor's {device.profile}, {advice}"

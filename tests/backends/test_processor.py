@@ -2,15 +2,19 @@
 
 import dataclasses
 import pickle
+import platform
+from pathlib import Path
 
 import pytest
 
 import kernelwright as kw
-from kernelwright.backends.processor import APPLE_HWCAP, Processor, identify
+from kernelwright.backends.processor import APPLE_HWCAP, Processor, identify, within_compiler
+from kernelwright.gen.render import render
 from kernelwright.gen.space import VariantSpace
-from kernelwright.gen.target import PROFILES
+from kernelwright.gen.target import EXTENSIONS, PROFILES
+from kernelwright.ops import problem_from_dict
 from kernelwright.tuned.lookup import Lookup
-from kernelwright.tuned.table import Entry, Hardware, own_entries, store
+from kernelwright.tuned.table import Entry, Hardware, own_entries, read_table, store
 
 NEON, DOT = 1 << 1, 1 << 20
 RK3588 = "".join(
@@ -86,3 +90,71 @@ def test_a_table_under_the_former_name_stays_the_devices_own_until_it_has_a_newe
         assert Lookup.open(big, tmp_path).choose(problem) == (variant, "tuned")
         assert [entry.variant for entry in own_entries(tmp_path, big).values()] == [variant]
     assert not big.with_target(dataclasses.replace(big.target, cores=2)).owns(old)
+
+
+AVX2 = "sse2 sse4_1 avx2 fma f16c"
+COOPER_LAKE = f"{AVX2} avx512f avx512bw avx512dq avx512vl avx512_vnni avx512_bf16"
+SAPPHIRE_RAPIDS = f"{COOPER_LAKE} avx_vnni amx_bf16 amx_tile amx_int8"
+
+
+def xeon(flags=SAPPHIRE_RAPIDS, model=143, may_use_amx=True, name="Intel(R) Xeon(R) Processor"):
+    files = {"/proc/cpuinfo": ["cpu family : 6", f"model : {model}", f"model name : {name}", f"flags : {flags}"]}
+    hardware = identify(Processor("x86_64", "x86_64", frozenset([0]), 0, lambda p: files.get(p, ()), may_use_amx))
+    return hardware.with_target(dataclasses.replace(hardware.target, cores=16))
+
+
+@pytest.mark.parametrize(
+    ("flags", "may_use_amx", "profile", "former"),
+    [
+        (f"{AVX2} avx_vnni", False, "avx2-vnni", "avx2"),
+        (COOPER_LAKE, False, "avx512-bf16", "avx512-vnni"),
+        (SAPPHIRE_RAPIDS, False, "avx512-bf16", "avx512-vnni"),
+        (SAPPHIRE_RAPIDS, True, "amx", "avx512-vnni"),
+    ],
+)
+def test_a_processor_with_extensions_keeps_the_table_of_its_profile_without_them(flags, may_use_amx, profile, former):
+    hardware = xeon(flags, may_use_amx=may_use_amx)
+    assert hardware.target.profile == profile
+    assert hardware.owns(Hardware(hardware.name, dataclasses.replace(PROFILES[former], cores=16)))
+
+
+def test_an_arm_core_with_bf16_keeps_the_table_of_its_profile_without_it():
+    hardware = seen(RK3588, range(4), hwcap=0x10119FFF | 0x6000 << 64)
+    assert hardware.target.profile == "neon-bf16"
+    assert hardware.owns(Hardware("Cortex-A55", PROFILES["neon-i8mm"]))
+
+
+@pytest.mark.parametrize("model", [143, 207])
+def test_each_released_entry_of_a_xeon_with_amx_still_chooses_its_variant(model):
+    (path,) = (Path(__file__).parents[1] / "fixtures/release1/shipped_tables").glob(f"*-6-{model}-*")
+    table = read_table(path)
+    lookup = Lookup(xeon(model=model), [table])
+    for entry in table.entries.values():
+        problem = problem_from_dict(entry.problem)
+        stored = VariantSpace(problem, table.hardware.target).admit(entry.variant, entry.version)
+        variant, origin = lookup.choose(problem)
+        assert (origin, variant.algorithm) == ("tuned", stored.algorithm)
+        assert stored.params.items() <= variant.params.items()
+    assert Lookup(xeon(name="Xeon Platinum"), [table]).has_entry(problem)
+
+
+@pytest.mark.parametrize(("unknown", "profile"), [("-mamx-tile", "avx512-bf16"), ("-mavx512bf16", "avx512-vnni")])
+def test_an_old_compiler_gets_a_lesser_profile_and_is_asked_once(unknown, profile, tmp_path, monkeypatch):
+    if platform.machine() != "x86_64":
+        pytest.skip("this is not an x86 machine")
+    assert within_compiler(xeon()).target.profile == "amx"
+    old, calls = tmp_path / "cc", tmp_path / "calls"
+    old.write_text(f'#!/bin/sh\necho >>"{calls}"\ncase "$*" in *{unknown}*) exit 1;; esac\nexec cc "$@"\n')
+    old.chmod(0o755)
+    monkeypatch.setenv("CC", str(old))
+    hardware, asked = within_compiler(xeon()), calls.read_text()
+    assert (hardware.target.profile, hardware.target.cores, hardware.former) == (profile, 16, xeon().former)
+    assert (within_compiler(xeon()), calls.read_text()) == (hardware, asked)
+
+
+def test_a_kernel_that_uses_no_extension_is_that_of_the_profile_without_them():
+    problem = kw.Upsample(input=(1, 2, 4, 16), scale=2)
+    for profile in ("avx2-vnni", "amx", "neon-bf16"):
+        targets = PROFILES[profile], PROFILES[profile].without(EXTENSIONS)
+        first, second = (render(problem, target, VariantSpace(problem, target).default()) for target in targets)
+        assert (first.body, first.flags) == (second.body, second.flags)

@@ -14,7 +14,7 @@ from kernelwright.backends.cache import Cache
 from kernelwright.gen.registry import ALGORITHMS, algorithms, load
 from kernelwright.gen.render import render
 from kernelwright.gen.space import VariantSpace
-from kernelwright.gen.target import PROFILES
+from kernelwright.gen.target import EXTENSIONS, PROFILES
 from kernelwright.tuner.check import Bench, Case
 from kernelwright.workloads import read_workload
 from tests.support.covering import covering
@@ -22,6 +22,7 @@ from tests.support.draws import fault, places
 from tests.support.mobile import mobile_fault
 from tests.support.problems import OPS, draw_problem, registered
 from tests.support.ptx import emulated, parse_fault, wants_stand_ins
+from tests.support.stand_ins import StandInDevice
 from tests.support.standalone import arm_tools, compile_fault, standalone_fault
 
 LISTED = [(language, path) for language in ("c", "opencl") for path in registered(language)]
@@ -45,11 +46,18 @@ def offered_for_real_layers(path, target):
 
 
 def foreign_c_fault(problem, target, variant, folder):
-    """For a processor that this is not: Arm's code runs under QEMU, and a better x86's is compiled."""
+    """For a processor that this is not: Arm's code runs under QEMU, and a better x86's is compiled.
+
+    If that uses an extension, it also runs on stand-ins.
+    """
     kernel = render(problem, target, variant)
-    if not target.is_arm:
-        return compile_fault(["gcc"], kernel, kernel.source, "-c", "-o", folder / "kernel.o")
-    return standalone_fault(kernel, Case.draw(problem), folder, *arm_tools(target))
+    if target.is_arm:
+        return standalone_fault(kernel, Case.draw(problem), folder, *arm_tools(target))
+    wrong = compile_fault(["gcc"], kernel, kernel.source, "-c", "-o", folder / "kernel.o")
+    if not wrong and target.used_by(kernel.body) & EXTENSIONS.keys():
+        device = StandInDevice(target.profile, target.cores)
+        return fault(device, device.target, problem, variant)
+    return wrong
 
 
 def foreign_opencl_fault(problem, target, variant, device, emulate):

@@ -21,6 +21,7 @@ ARM_CORES = {
     "neon-dot": "cortex-a76",
     "neon-fp16": "cortex-a76",
     "neon-i8mm": "max",
+    "neon-bf16": "max",
 }
 
 _MAIN = """

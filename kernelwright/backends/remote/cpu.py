@@ -9,7 +9,7 @@ from kernelwright.backends.cache import Cache
 from kernelwright.backends.cores import available_cores
 from kernelwright.backends.cpu import MAX_THREADS
 from kernelwright.backends.device import Program
-from kernelwright.backends.processor import Processor, identify
+from kernelwright.backends.processor import Processor, identify, within_compiler
 from kernelwright.backends.remote.connection import EXPORTED_SOURCES, Argument, Connection, Handle, Request
 from kernelwright.backends.remote.device import RemoteArray, RemoteDevice, RemoteProgram
 from kernelwright.backends.threads import OPENMP, runtime_source
@@ -40,7 +40,7 @@ class RemoteCpuDevice(RemoteDevice):
     ) -> None:
         self.threads = len(processor.cores) if threads is None else fields.integer("threads", threads, 1, MAX_THREADS)
         self._runtime = self._working_runtime(connection)
-        hardware = identify(processor)
+        hardware = within_compiler(identify(processor))
         self.hardware = hardware.with_target(dataclasses.replace(hardware.target, cores=self.threads))
         self.max_allocation, self.float_lanes = self.memory, self.target.vector_bytes // 4
         self.builders, self._compiler = available_cores(), compiler.compiler_version()

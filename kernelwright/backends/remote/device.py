@@ -59,8 +59,9 @@ class RemoteDevice(Device):
 
         try:
             architecture, *numbers = connection.description.decode().split()
-            hwcap, hwcap2, self.memory, *cores = map(int, numbers)
-            processor = Processor(architecture, connection.machine, frozenset(cores), hwcap | hwcap2 << 64, lines)
+            low, high, amx, self.memory, *cores = map(int, numbers)
+            hwcap = low | high << 64
+            processor = Processor(architecture, connection.machine, frozenset(cores), hwcap, lines, bool(amx))
             # If the board is this very machine, the compilers compete with its kernels.
             self.on_host = "".join(lines(_BOOT_ID)) == "".join(read_lines(_BOOT_ID)) != ""
             self.details = ", ".join([self._runner.machine, *cache_sizes(processor)])

@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -133,13 +134,23 @@ static void release_object(void) {
 
 /* ---- The board ---- */
 
+/* Linux lets a process use AMX's tiles only once it has asked. */
+static int request_amx(void) {
+#ifdef __x86_64__
+    return !syscall(SYS_arch_prctl, 0x1023L /* ARCH_REQ_XCOMP_PERM */, 18L /* XFEATURE_XTILEDATA */);
+#else
+    return 0;
+#endif
+}
+
 /* The first reply, which no request asks for. */
 static void describe_board(void) {
     cpu_set_t cores;
     if (sched_getaffinity(0, sizeof cores, &cores)) fail("cannot list the cores: %s", strerror(errno));
     char text[100];
     const unsigned long long memory = (unsigned long long)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-    snprintf(text, sizeof text, ARCHITECTURE " %lu %lu %llu", getauxval(AT_HWCAP), getauxval(AT_HWCAP2), memory);
+    snprintf(text, sizeof text, ARCHITECTURE " %lu %lu %d %llu", getauxval(AT_HWCAP), getauxval(AT_HWCAP2),
+             request_amx(), memory);
     add_text(text);
     for (int core = 0; core < CPU_SETSIZE; core++) {
         snprintf(text, sizeof text, " %d", core);

@@ -6,6 +6,10 @@
 #endif
 #if defined(__x86_64__)
 #include <cpuid.h>
+#ifdef __linux__
+#include <sys/syscall.h>
+#include <unistd.h>
+#endif
 #elif (defined(__aarch64__) || defined(__arm__)) && defined(__linux__)
 #include <sys/auxv.h>
 #endif
@@ -37,13 +41,23 @@ static unsigned processor_features(void) {
     if (__builtin_cpu_supports("avx512dq")) found |= HAS_AVX512DQ;
     if (__builtin_cpu_supports("avx512vl")) found |= HAS_AVX512VL;
     if (__builtin_cpu_supports("avx512vnni")) found |= HAS_AVX512VNNI;
-    unsigned a, b, c, d; /* older compilers have no name for F16C */
+    unsigned a, b, c, d; /* older compilers have no names for the rest */
     if (__get_cpuid(1, &a, &b, &c, &d) && (c & bit_F16C)) found |= HAS_F16C;
+    if (__get_cpuid_count(7, 0, &a, &b, &c, &d)) {
+        if (d & (1 << 22)) found |= HAS_AMX_BF16;
+        if (d & (1 << 24)) found |= HAS_AMX_TILE;
+        if (d & (1 << 25)) found |= HAS_AMX_INT8;
+        if (a >= 1 && __get_cpuid_count(7, 1, &a, &b, &c, &d)) {
+            if (a & (1 << 4)) found |= HAS_AVXVNNI;
+            if (a & (1 << 5)) found |= HAS_AVX512BF16;
+        }
+    }
 #elif defined(__aarch64__) && defined(__linux__)
     found |= HAS_NEON;
     if (getauxval(AT_HWCAP) & (1 << 20)) found |= HAS_DOTPROD; /* HWCAP_ASIMDDP */
     if (getauxval(AT_HWCAP) & (1 << 10)) found |= HAS_FP16;    /* HWCAP_ASIMDHP */
     if (getauxval(AT_HWCAP2) & (1 << 13)) found |= HAS_I8MM;   /* HWCAP2_I8MM */
+    if (getauxval(AT_HWCAP2) & (1 << 14)) found |= HAS_BF16;   /* HWCAP2_BF16 */
 #elif defined(__arm__) && defined(__linux__)
     if (getauxval(AT_HWCAP) & (1 << 12)) found |= HAS_NEON32; /* HWCAP_NEON */
     if (getauxval(AT_HWCAP) & (1 << 16)) found |= HAS_VFPV4;  /* HWCAP_VFPv4 */
@@ -59,11 +73,31 @@ static unsigned processor_features(void) {
 #ifdef __ARM_FEATURE_MATMUL_INT8
     found |= HAS_I8MM;
 #endif
+#ifdef __ARM_FEATURE_BF16_VECTOR_ARITHMETIC
+    found |= HAS_BF16;
+#endif
 #endif
     return found;
 }
 
-/* The richest instruction set that runs here; of its tables, the one with the nearest number of threads. */
+/* Linux lets a process use AMX's tiles only once it has asked. The answer holds for all its threads. */
+static bool request_amx(void) {
+#if defined(__x86_64__) && defined(__linux__)
+    return !syscall(SYS_arch_prctl, 0x1023L /* ARCH_REQ_XCOMP_PERM */, 18L /* XFEATURE_XTILEDATA */);
+#else
+    return false;
+#endif
+}
+
+/* A device is nearer if it shares more features with this processor; then if it has fewer others; then by threads. */
+static bool is_nearer(const struct device *device, const struct device *best, unsigned present, int threads) {
+    const int shared = __builtin_popcount(device->features & present) - __builtin_popcount(best->features & present);
+    const int all = __builtin_popcount(device->features) - __builtin_popcount(best->features);
+    if (shared || all) return shared ? shared > 0 : all < 0;
+    return !device->fallback && cores_apart(device->cores, threads) < cores_apart(best->cores, threads);
+}
+
+/* Of the variants that run here, the one for the nearest device. */
 static void choose(kw_plan *plan, const kw_variant *wanted) {
     const kw_kernel *kernel = plan->kernel;
     const unsigned present = processor_features();
@@ -72,9 +106,8 @@ static void choose(kw_plan *plan, const kw_variant *wanted) {
         const struct build *build = &kernel->details->builds[i];
         const struct device *device = build->device;
         if (!build->code->run || (build->needs & ~present) || (wanted && wanted != &kernel->variants[i])) continue;
-        if (best && (device->features != best->features || device->fallback ||
-                     cores_apart(device->cores, plan->threads) >= cores_apart(best->cores, plan->threads)))
-            continue;
+        if (best && !is_nearer(device, best, present, plan->threads)) continue;
+        if ((build->needs & HAS_AMX_TILE) && !request_amx()) continue;
         best = device;
         plan->variant = &kernel->variants[i];
         plan->code = build->code;

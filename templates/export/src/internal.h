@@ -29,6 +29,12 @@ enum feature {
     HAS_I8MM = 1 << 13,
     HAS_NEON32 = 1 << 14,
     HAS_VFPV4 = 1 << 15,
+    HAS_AVXVNNI = 1 << 16,
+    HAS_AVX512BF16 = 1 << 17,
+    HAS_AMX_TILE = 1 << 18,
+    HAS_AMX_BF16 = 1 << 19,
+    HAS_AMX_INT8 = 1 << 20,
+    HAS_BF16 = 1 << 21,
 };
 
 /* The same for an OpenCL device. */
@@ -129,7 +135,7 @@ struct convolution {
 };
 
 struct kw_details {
-    const struct build *builds; /* one for each variant; of a language, those that need the most features first */
+    const struct build *builds; /* one for each variant */
     size_t field_count;
     const struct field *fields;
     const struct convolution *convolution; /* if set, the constants come from weights, bias and scales */

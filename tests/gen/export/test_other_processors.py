@@ -94,7 +94,7 @@ def test_an_x86_processor_gets_the_richest_kernel_that_it_runs(for_all):
 
 def test_the_same_project_picks_the_richest_kernel_that_an_aarch64_core_runs(for_all):
     require("aarch64-linux-gnu-gcc", "qemu-aarch64")
-    for processor, profile in {"cortex-a53": "neon", "neoverse-n1": "neon-fp16", "max": "neon-i8mm"}.items():
+    for processor, profile in {"cortex-a53": "neon", "neoverse-n1": "neon-fp16", "max": "neon-bf16"}.items():
         assert chosen(make(for_all, "check", *ARM, "BUILD=arm", f"RUN=qemu-aarch64 -cpu {processor}")) == profile
 
 

@@ -1,0 +1,124 @@
+/* Plain C for the x86 instructions that a test machine may lack. It goes before a kernel's source, which leaves out its
+ * own definitions of these words when it sees KW_STAND_INS.
+ *
+ * They follow the pseudocode in Intel's manual, and abort wherever the processor would raise #GP or #UD. */
+#define KW_STAND_INS
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define STAND_IN static __attribute__((noinline, unused))
+#define REQUIRE(condition) ((condition) ? (void)0 : stand_in_fault(__func__, #condition))
+
+STAND_IN __attribute__((noreturn)) void stand_in_fault(const char *instruction, const char *rule) {
+    fprintf(stderr, "%s would fault, because this does not hold: %s\n", instruction, rule);
+    abort();
+}
+
+/* The bf16 instructions take subnormal operands and results for zero, whatever MXCSR says. */
+static inline float stand_in_flushed(float value) {
+    return __builtin_fabsf(value) < 0x1p-126f ? __builtin_copysignf(0, value) : value;
+}
+
+static inline float stand_in_widened(uint16_t half) {
+    const union { uint32_t bits; float value; } wide = {(uint32_t)half << 16};
+    return stand_in_flushed(wide.value);
+}
+
+/* A product of two bf16 values is exact in a double. */
+static inline float stand_in_multiply_add(float sum, uint16_t a, uint16_t b) {
+    return stand_in_flushed((float)(sum + (double)stand_in_widened(a) * stand_in_widened(b)));
+}
+
+/* ---- AMX ---- */
+
+enum { STAND_IN_TILES = 8, STAND_IN_ROWS = 16, STAND_IN_ROW_BYTES = 64 };
+
+static __thread struct {
+    int is_configured, rows[STAND_IN_TILES], bytes[STAND_IN_TILES];
+    union {
+        uint8_t u8[64];
+        uint16_t bf16[32];
+        uint32_t u32[16];
+        float f32[16];
+    } data[STAND_IN_TILES][STAND_IN_ROWS];
+} amx __attribute__((unused));
+
+STAND_IN void tile_release(void) { memset(&amx, 0, sizeof amx); }
+
+/* ldtilecfg, which also zeroes every tile. */
+STAND_IN void tile_configure(const void *from) {
+    struct { uint8_t palette, start_row, reserved[14]; uint16_t bytes[16]; uint8_t rows[16]; } config;
+    memcpy(&config, from, sizeof config);
+    REQUIRE(config.palette <= 1);
+    tile_release();
+    if (!config.palette) return;
+    REQUIRE(config.start_row == 0); /* legal, but the next load or store would skip rows */
+    for (int i = 0; i < 14; i++) REQUIRE(config.reserved[i] == 0);
+    for (int tile = 0; tile < 16; tile++) {
+        const int rows = config.rows[tile], bytes = config.bytes[tile];
+        REQUIRE(rows <= STAND_IN_ROWS && bytes <= STAND_IN_ROW_BYTES && !rows == !bytes);
+        REQUIRE(tile < STAND_IN_TILES || !rows);
+        if (rows) amx.rows[tile] = rows, amx.bytes[tile] = bytes;
+    }
+    amx.is_configured = 1;
+}
+
+#define REQUIRE_TILE(tile) REQUIRE(amx.is_configured && (tile) >= 0 && (tile) < STAND_IN_TILES && amx.rows[tile])
+
+STAND_IN void tile_zero(int tile) {
+    REQUIRE_TILE(tile);
+    memset(amx.data[tile], 0, sizeof amx.data[tile]);
+}
+
+STAND_IN void tile_load(int tile, const void *from, long pitch) {
+    tile_zero(tile);
+    REQUIRE(amx.bytes[tile] % 4 == 0);
+    for (int row = 0; row < amx.rows[tile]; row++)
+        memcpy(&amx.data[tile][row], (const char *)from + row * pitch, amx.bytes[tile]);
+}
+#define tile_load_once tile_load
+
+STAND_IN void tile_store(int tile, void *to, long pitch) {
+    REQUIRE_TILE(tile);
+    REQUIRE(amx.bytes[tile] % 4 == 0);
+    for (int row = 0; row < amx.rows[tile]; row++)
+        memcpy((char *)to + row * pitch, &amx.data[tile][row], amx.bytes[tile]);
+}
+
+STAND_IN void stand_in_check_product(int sums, int a, int b) {
+    REQUIRE_TILE(sums);
+    REQUIRE_TILE(a);
+    REQUIRE_TILE(b);
+    REQUIRE(sums != a && sums != b && a != b);
+    REQUIRE(amx.bytes[sums] % 4 == 0 && amx.bytes[a] % 4 == 0);
+    REQUIRE(amx.rows[sums] == amx.rows[a] && amx.bytes[sums] == amx.bytes[b] && amx.bytes[a] / 4 == amx.rows[b]);
+}
+
+/* tdpbf16ps sums the even and the odd products of a row apart, and adds those two totals to the sum at the end. */
+STAND_IN void tile_dot_bf16(int sums, int a, int b) {
+    stand_in_check_product(sums, a, b);
+    for (int m = 0; m < amx.rows[sums]; m++) {
+        float totals[32] = {0}, *sum = amx.data[sums][m].f32;
+        for (int k = 0; k < amx.rows[b]; k++)
+            for (int i = 0; i < 32; i++)
+                totals[i] = stand_in_multiply_add(totals[i], amx.data[a][m].bf16[2 * k + i % 2], amx.data[b][k].bf16[i]);
+        for (int n = 0; n < amx.bytes[sums] / 4; n++)
+            sum[n] = stand_in_flushed(stand_in_flushed(sum[n]) + stand_in_flushed(totals[2 * n] + totals[2 * n + 1]));
+    }
+}
+
+/* The sums wrap around. The types are those of a's bytes and of b's. */
+#define STAND_IN_BYTE_PRODUCT(name, A, B)                                                                       \
+    STAND_IN void name(int sums, int a, int b) {                                                                \
+        stand_in_check_product(sums, a, b);                                                                     \
+        for (int m = 0; m < amx.rows[sums]; m++)                                                                \
+            for (int k = 0; k < amx.rows[b]; k++)                                                               \
+                for (int i = 0; i < amx.bytes[b]; i++)                                                          \
+                    amx.data[sums][m].u32[i / 4] += (A)amx.data[a][m].u8[4 * k + i % 4] * (B)amx.data[b][k].u8[i]; \
+    }
+STAND_IN_BYTE_PRODUCT(tile_dot_u8_i8, uint8_t, int8_t)
+STAND_IN_BYTE_PRODUCT(tile_dot_i8_i8, int8_t, int8_t)
+STAND_IN_BYTE_PRODUCT(tile_dot_u8_u8, uint8_t, uint8_t)
+STAND_IN_BYTE_PRODUCT(tile_dot_i8_u8, int8_t, uint8_t)
