@@ -5,6 +5,7 @@ from pathlib import Path
 import kernelwright as kw
 from kernelwright.backends import open_device
 from kernelwright.backends.cache import Cache
+from kernelwright.model.choices import Subject, stored_option
 from kernelwright.model.profiles import read_profiles
 from kernelwright.ops import problem_from_dict
 from kernelwright.tuned.lookup import Lookup
@@ -59,6 +60,13 @@ def test_the_operators_that_only_models_use_still_find_their_entries():
     lookup, problems = Lookup(table.hardware, [table]), [problem_from_dict(e.problem) for e in table.entries.values()]
     assert {problem.op for problem in problems} == {"average_pool", "concat", "conv", "copy", "elementwise", "pad"}
     assert {lookup.choose(problem).origin for problem in problems} == {"tuned"}
+
+
+def test_a_stored_choice_still_decides():
+    (table,) = read_folder(FIXTURES / "choices").values()
+    lookup = Lookup(table.hardware, [table])
+    subject = Subject.of("example", [UP, SHUFFLE])
+    assert stored_option(lookup, subject, ["apart", "fused"]) == "fused" and not table.entries
 
 
 def test_ceilings_and_a_models_profile_are_still_read():

@@ -24,7 +24,7 @@ from kernelwright.gen.space import VariantSpace
 from kernelwright.gen.target import EXTENSIONS, Target
 from kernelwright.ops import Problem
 from kernelwright.ops.sizes import typical
-from kernelwright.tuned.layers import at_typical_sizes, elements, layer_key
+from kernelwright.tuned.layers import at_typical_sizes, elements, layer_key, problem_key
 from kernelwright.tuned.table import SHIPPED, Entry, Hardware, Table, read_folder
 from kernelwright.tuned.typical_sizes import values_like
 
@@ -166,7 +166,7 @@ class Lookup:
             (
                 table.hardware.identity,
                 table.hardware.target.to_dict(),
-                [(key, e.variant, e.version, e.time, e.default_time) for key, e in table.entries.items()],
+                [(key, e.variant, e.version, e.time, e.default_time) for key, e in table.all_entries.items()],
             )
             for table in self._given
         ]
@@ -220,6 +220,13 @@ class Lookup:
             if self.hardware.owns(table.hardware) and (sized := by_size(problem, layers.get(key, ()))):
                 return min(sized, key=lambda pair: _apart(pair[0], size))[1]
         return None
+
+    def model_choice(self, subject: dict[str, Any]) -> Entry | None:
+        """The entry of a choice about a model, from this device or else a twin."""
+        key = problem_key(subject)
+        tables = (table for table in self._tables if key in table.choices and self._is_own_or_twin(table))
+        nearest = min(tables, key=lambda table: _device_distance(table.hardware, self.hardware), default=None)
+        return nearest.choices[key] if nearest else None
 
     def has_entry(self, problem: Problem) -> bool:
         """Whether the problem's layer was measured on this device or a twin, so that its own entry decides."""

@@ -19,6 +19,9 @@ from kernelwright.tuned.layers import problem_key, readable_json
 
 FORMAT = 1
 SHIPPED = Path(__file__).parent
+# The operator of an entry that holds a choice about a model, whose option is the variant. A release that knows no
+# choices takes it for an unknown kernel's entry, which it keeps.
+CHOICE = "(choice)"
 
 
 class _NameAndTarget(NamedTuple):
@@ -117,7 +120,15 @@ def _typed(data: Any, types: dict[str, Any]) -> dict[str, Any]:
 @dataclass
 class Table:
     hardware: Hardware
-    entries: dict[str, Entry] = field(default_factory=dict)  # by Entry.key
+    entries: dict[str, Entry] = field(default_factory=dict)  # of kernels, by Entry.key
+    choices: dict[str, Entry] = field(default_factory=dict)  # about models, by Entry.key
+
+    @property
+    def all_entries(self) -> dict[str, Entry]:
+        return self.entries | self.choices
+
+    def add(self, entry: Entry) -> None:
+        (self.choices if entry.problem["op"] == CHOICE else self.entries)[entry.key] = entry
 
     def to_json(self) -> str:
         """Entries are sorted and take one line each, so that a diff is readable."""
@@ -125,7 +136,7 @@ class Table:
         # An export for a board knows the device only from its table.
         if former := [pair for pair in self.hardware.former if pair != (device["name"], device["profile"])]:
             device["former"] = former
-        rows = ",\n".join(f"    {readable_json(self.entries[key].to_dict())}" for key in sorted(self.entries))
+        rows = ",\n".join(f"    {readable_json(entry.to_dict())}" for _, entry in sorted(self.all_entries.items()))
         return f'{{\n  "format": {FORMAT},\n  "device": {json.dumps(device)},\n  "entries": [\n{rows}\n  ]\n}}\n'
 
 
@@ -146,8 +157,10 @@ def read_table(path: Path) -> Table:
         hardware = Hardware(device.pop("name"), Target.from_dict(device))
         for name, profile in data["device"].get("former", ()):
             hardware = hardware.formerly(name, profile)
-        entries = map(Entry.from_dict, _typed(data, {"entries": list})["entries"])
-        return Table(hardware, {entry.key: entry for entry in entries})
+        table = Table(hardware)
+        for entry in _typed(data, {"entries": list})["entries"]:
+            table.add(Entry.from_dict(entry))
+        return table
     except OSError as error:
         raise TableError(f"cannot read the table {path}: {error.strerror}") from error
     except (ValueError, KeyError, TypeError, RecursionError) as error:
@@ -184,13 +197,14 @@ def store(
             # The user may have renamed the file, so the table is found by the device that it names.
             own = ((p, t) for p, t in read_folder(folder).items() if t.hardware.identity == hardware.identity)
             path, table = next(own, (folder / f"{hardware.stem}.json", Table(hardware)))
-            if not table.entries and path.exists() and read_table(path).hardware.identity != hardware.identity:
+            held = table.all_entries
+            if not held and path.exists() and read_table(path).hardware.identity != hardware.identity:
                 raise TableError(f"the table {path} has this device's file name but another's entries; rename it")
             for entry in entries:
-                if entry.key not in table.entries or replaces(entry, table.entries[entry.key]):
-                    table.entries[entry.key] = entry
-            if table.entries:
-                write_atomically(path, Table(hardware, table.entries).to_json().encode(), shared=True)
+                if entry.key not in held or replaces(entry, held[entry.key]):
+                    held[entry.key] = entry
+            if held:
+                write_atomically(path, Table(hardware, held).to_json().encode(), shared=True)
             return path
     except OSError as error:
         raise TableError(f"cannot write a table in {folder}: {error.strerror}") from error

@@ -84,8 +84,7 @@ class Runtime(KernelLoader):
             return cast(Model, load_with_fallback(load, self._device, path, shapes, dtype))
         if memory_limit is not None:
             return load_tiled(self, path, shapes, dtype, layout, memory_limit)
-        workload = read_model(path, shapes, dtype)
-        return Model(self, workload.network(workload.best_layout(self._lookup) if layout is None else layout))
+        return Model(self, read_model(path, shapes, dtype).network_for(self._lookup, layout))
 
     def to_device(self, array: Array) -> DeviceArray:
         """A copy that stays on the device: a pyopencl array on OpenCL, an aligned NumPy array on "cpu"."""

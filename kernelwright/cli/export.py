@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from kernelwright.backends.compiler import FLAGS
-from kernelwright.cli import formatting, models, options, terminal
+from kernelwright.cli import formatting, options, terminal
 from kernelwright.cli.named_devices import DevicesOption, named_devices, usual_device
 from kernelwright.ops import Problem
 from kernelwright.tuned.table import Hardware
@@ -48,15 +48,15 @@ def export(
     work = options.open_workload(workload, layout, dtype, only, shape)
     devices = export_devices(device or [usual_device(work)], tables, threads, not no_fallback)
     whole = work.model and not (work.model.skipped or only)
-    if work.model and not layout:
-        lookup = next(iter(named_devices(device or ["cpu"], tables, threads).values()))
-        layout = work.model.best_layout(lookup)
-        work = models.in_layout(work, layout, only)
+    # The first device's choices shape the network, of which there is one for all devices.
+    lookup = next(iter(named_devices(device or [usual_device(work)], tables, threads).values()))
+    targets = [each.target for each in devices]
     if whole:
         from kernelwright.model.export import model_project
 
-        library, files = model_project(work.model.network(layout), devices, prefix, FLAGS)
+        library, files = model_project(work.model.network_for(lookup, layout, targets), devices, prefix, FLAGS)
     else:
+        work = work.for_device(lookup, not layout, targets)
         if work.model:
             terminal.notice(
                 "some layers are left out, so the project has the others' kernels but no function for the model"

@@ -16,6 +16,8 @@ from kernelwright.gen.space import VariantSpace
 from kernelwright.gen.target import PROFILES, Target
 from kernelwright.gen.target import profile as named_profile
 from kernelwright.ops import Problem, fields
+from kernelwright.tuned.lookup import Lookup
+from kernelwright.tuned.table import Hardware
 from kernelwright.tuned.typical_sizes import at_each_size
 
 # An algorithm that is estimated at this many times the default's time gets one source, until the others have run out.
@@ -49,11 +51,12 @@ def generate(
 
     count, out = _count(variants), options.output_folder(out)
     work = options.open_workload(workload, layout, dtype, only, shape)
+    chosen = _target(target if target or profile else work.language, profile)
+    work = work.for_device(Lookup(Hardware(chosen.profile, chosen), []))
     if sizes := tuning_sizes(work, options.parse_typical(typical)):
         # One source serves every size. The variants are chosen for the middle one.
         problems = [at_each_size(problem, [sizes[len(sizes) // 2]])[0] for problem in work.problems]
         work = dataclasses.replace(work, problems=problems, sizes=sizes)
-    chosen = _target(target if target or profile else work.language, profile)
     spaces = [VariantSpace(problem, chosen) for problem in dict.fromkeys(work.problems)]
     rows = []
 

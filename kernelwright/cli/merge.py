@@ -24,13 +24,15 @@ def merge(
     load_kernels(kernels)
     # All are read before any is written, so that a damaged one changes nothing.
     tables = [t for path in folders for t in ([read_table(path)] if path.is_file() else existing_tables(path))]
-    if not any(table.entries for table in tables):
+    if not any(table.all_entries for table in tables):
         raise InputError(f"there are no tuned entries in {', '.join(map(str, folders))}")
     paths = [
-        store(out, t.hardware, t.entries.values(), partial(_replaces, t.hardware.target)) for t in tables if t.entries
+        store(out, table.hardware, table.all_entries.values(), partial(_replaces, table.hardware.target))
+        for table in tables
+        if table.all_entries
     ]
     merged = {path: read_table(path) for path in paths}
-    rows = [[str(table.hardware), str(len(table.entries)), str(path)] for path, table in merged.items()]
+    rows = [[str(table.hardware), str(len(table.all_entries)), str(path)] for path, table in merged.items()]
     terminal.table(["Device", ">Entries", "Table"], rows)
 
 

@@ -27,7 +27,7 @@ def _built(workload: "ModelWorkload", runtime: KernelLoader, layout: str, size: 
     """`size` has the values of the open sizes at which the model is to be profiled."""
     from kernelwright.model.runner import Model
 
-    model = Model(runtime, workload.network(layout))
+    model = Model(runtime, workload.network_for(runtime._lookup, layout))
     if size:
         model._resize(size)
     return model
@@ -43,15 +43,6 @@ def race_layouts(models: Mapping[str, "Model"]) -> dict[str, float]:
         for layout, model in models.items():
             runs[layout].append([layer.seconds for layer in model.profile(1)])
     return {layout: sum(map(min, zip(*rounds, strict=True))) for layout, rounds in runs.items()}
-
-
-def in_layout(work: Workload, layout: str, only: Sequence[str] | None) -> Workload:
-    return dataclasses.replace(work, problems=work.model.problems(layout)).only(only or ())
-
-
-def parts_in_best_layouts(work: Workload, only: Sequence[str] | None, runtime: KernelLoader) -> Workload:
-    problems = [problem for part in work.parts for problem in part.problems(part.best_layout(runtime._lookup))]
-    return dataclasses.replace(work, problems=problems).only(only or ())
 
 
 class ModelTuning:
@@ -76,7 +67,7 @@ class ModelTuning:
             times = " and ".join(f"{formatting.duration(taken)} in {name}" for name, taken in seconds.items())
             terminal.say(f"{model.name} takes {times}; tuning it in {layout}.")
         left = budget and max(budget - (time.monotonic() - start), budget / 4)
-        return in_layout(work, layout, only), left
+        return dataclasses.replace(work, layouts=[layout]), left
 
     def show_result(self, model: "ModelWorkload") -> None:
         from kernelwright.model.profiles import Profile

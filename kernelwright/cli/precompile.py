@@ -30,9 +30,8 @@ def precompile(
     cache = Cache(out and options.output_folder(out), pin=True)
     cache.folder.mkdir(parents=True, exist_ok=True)
     work = options.open_workload(workload, layout, dtype, only, shape)
-    lookups, problems = named_devices(device or [usual_device(work)], tables, threads), dict.fromkeys(work.problems)
-    for spec, lookup in lookups.items():
-        target = lookup.hardware.target
+    for spec, lookup in named_devices(device or [usual_device(work)], tables, threads).items():
+        target, problems = lookup.hardware.target, dict.fromkeys(work.for_device(lookup).problems)
         backend = backend_for(target.language)
         if not backend.load().driver_builds:
             kernels = (

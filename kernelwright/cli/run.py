@@ -205,16 +205,16 @@ def _load(
     lookup, fixed = runtime._lookup, None
     with suppress(InputError):  # if the fixed network is refused too, it gives the reason
         opened = read_model(path, given, dtype)
-        network = opened.network(layout or opened.best_layout(lookup))
+        network = opened.network_for(lookup, layout)
         network.at(values_of(network, actual))
         if not network.symbols:
             return Model(runtime, network)
         fixed, layouts = read_model(path, {**given, **actual}, dtype), [layout] if layout else LAYOUTS
-        own = (problem for one in layouts for problem in set(fixed.problems(one)).difference(opened.problems(one)))
-        if not any(map(lookup.measured, own)):
+        own, shared = ({p for one in layouts for p in w.network_for(lookup, one).problems} for w in (fixed, opened))
+        if not any(map(lookup.measured, own - shared)):
             return Model(runtime, network)
     fixed = fixed or read_model(path, {**given, **actual}, dtype)
-    return Model(runtime, fixed.network(layout or fixed.best_layout(lookup)))
+    return Model(runtime, fixed.network_for(lookup, layout))
 
 
 def _note_non_finite(model: "Model", inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:

@@ -38,7 +38,7 @@ def show(
             {"device": {"name": table.hardware.name, **table.hardware.target.to_dict()}, "shipped": is_shipped}
             | entry.to_dict()
             for table, is_shipped in listed
-            for entry in formatting.by_name(table)
+            for entry in (*formatting.by_name(table), *table.choices.values())
         ]
         print(json.dumps(objects, indent=2))
         return
@@ -49,6 +49,8 @@ def show(
         terminal.table(
             headings, map(_row, formatting.by_name(table)), f"{table.hardware}{' (shipped)' if is_shipped else ''}"
         )
+        if table.choices:
+            terminal.table(["Choice", "For", "Option", "Speed-up"], map(_choice_row, table.choices.values()))
         if not is_shipped and (stale := _stale(table)):
             terminal.notice(
                 f"plans ignore these entries, whose kernels have changed; tune them again: {', '.join(stale)}"
@@ -59,6 +61,11 @@ def show(
 def _stale(table: Table) -> list[str]:
     known = ((entry, formatting.known_problem(entry.problem)) for entry in formatting.by_name(table))
     return [formatting.label(e) for e, problem in known if problem and not in_force(e, problem, table.hardware.target)]
+
+
+def _choice_row(entry: Entry) -> list[str]:
+    speedup = formatting.speedup(entry.default_time, entry.time, entry.spread)
+    return [str(entry.problem.get("kind")), entry.name, entry.variant.algorithm, speedup]
 
 
 def _row(entry: Entry) -> list[str]:

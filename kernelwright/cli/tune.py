@@ -15,8 +15,8 @@ from kernelwright.cli.summary import summarize
 from kernelwright.errors import InputError, printable
 from kernelwright.files import tables_folder
 from kernelwright.ops import Problem
-from kernelwright.runtime import KernelLoader
 from kernelwright.tuned.layers import problem_key
+from kernelwright.tuned.lookup import Lookup
 from kernelwright.tuned.typical_sizes import at_each_size
 from kernelwright.tuner.presets import Effort
 from kernelwright.tuner.results import Progress
@@ -83,9 +83,8 @@ def tune(
         whole = models.ModelTuning(opened, tables_folder(tables), sizes[len(sizes) // 2] if sizes else {})
     if whole and not layout:
         work, seconds = whole.choose_layout(work, only, seconds)
-    if work.parts and opened and not layout:
-        work = models.parts_in_best_layouts(work, only, KernelLoader(opened, tables_folder(tables)))
     if opened:
+        work = work.for_device(Lookup.open(opened.hardware, tables_folder(tables)), bool(work.parts and not layout))
         opened.disconnect()  # the tuner's workers have their own connections
     problems: Sequence[Any] = work.problems
     if work.target:

@@ -1,10 +1,11 @@
 """A network with no layout yet. Tensors go by their names, and each has a shape, in ONNX's order, and a dtype."""
 
+import copy
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from kernelwright.model.size_rules import SizeRules
 from kernelwright.ops.convolution import Convolution
@@ -13,6 +14,7 @@ from kernelwright.ops.formula import Formula
 from kernelwright.ops.problem import ImageProblem, Problem
 from kernelwright.ops.sizes import Size
 
+T = TypeVar("T")
 Shape: TypeAlias = tuple[Any, ...]  # of ints and open sizes
 
 # ONNX's pooling indices are int64. No tensor has 2³¹ elements, so kernels store them in half that.
@@ -178,6 +180,18 @@ class Graph:
     sizes: SizeRules = field(default_factory=SizeRules)
     call_number: str | None = None  # a tensor that no node writes. It counts the calls, for random numbers
     seeds: list[float | None] = field(default_factory=list)  # of each draw of random numbers
+
+    def copy(self) -> "Graph":
+        """One that a pass may change. Arrays, problems and formulas are shared, so a pass replaces those."""
+
+        def with_own_containers(original: T) -> T:
+            copied = copy.copy(original)
+            vars(copied).update({k: v.copy() for k, v in vars(original).items() if isinstance(v, list | dict)})
+            return copied
+
+        graph = with_own_containers(self)
+        graph.nodes, graph.sizes = list(map(with_own_containers, self.nodes)), self.sizes.copy()
+        return graph
 
     def same_shape(self, a: str, b: str) -> bool:
         """Whether two tensors have one shape at every size that the requirements allow."""

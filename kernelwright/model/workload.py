@@ -1,12 +1,14 @@
-"""A model as the tuner, the exporter and the runtime take it: its layers in either layout, and the choice of one."""
+"""A model as the tuner, the exporter and the runtime take it: its network for a device, and the choice of a layout."""
 
 from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from kernelwright.backends.cache import Cache, digest
-from kernelwright.gen.space import VariantSpace
+from kernelwright.gen.target import Target
+from kernelwright.model.choices import Choices, Subject, estimate, stored_option
 from kernelwright.model.graph import Graph
 from kernelwright.model.importer.refusals import refusal
 from kernelwright.model.importer.walk import import_model
@@ -26,6 +28,9 @@ from kernelwright.ops.problem import LAYOUTS
 from kernelwright.runtime.kernels import generator_digest
 from kernelwright.tuned.lookup import Lookup
 
+# The passes that depend on the device, in order. Each changes a copy of the fused graph, and asks before each change.
+REWRITES: list[Callable[[Graph, Choices], None]] = []
+
 # A few entries may be another model's. This much more of one layout's layers in the table is no accident.
 _DECISIVE_COVERAGE = 0.25
 
@@ -33,53 +38,76 @@ _DECISIVE_COVERAGE = 0.25
 @dataclass
 class ModelWorkload:
     name: str
-    graph: Graph
+    graph: Graph  # as it is for every device: before the REWRITES
     dtype: str
     skipped: list[str]  # the nodes that are left out: a line for each cause
     _networks: dict[str, Network] = field(default_factory=dict)
 
     def network(self, layout: str) -> Network:
+        """For any device, so without the REWRITES."""
         layout = fields.layout(layout)
         if layout not in self._networks:
             self._networks[layout] = lower(self.graph, layout, self.dtype)
         return self._networks[layout]
 
     def problems(self, layout: str) -> list[Problem]:
-        """One for each kernel that runs, so equal layers repeat."""
+        """One for each kernel of that network, so equal layers repeat."""
         return self.network(layout).problems
 
+    def network_for(self, lookup: Lookup, layout: str | None = None, others: Sequence[Target] = ()) -> Network:
+        """As a device runs it, by default in its best layout. The `others` must be able to run it too."""
+        layout = self.best_layout(lookup) if layout is None else fields.layout(layout)
+        return self.rewritten(Choices(lookup, layout, others=others))
+
+    def rewritten(self, choices: Choices) -> Network:
+        graph = self.graph.copy()
+        for rewrite in REWRITES:
+            rewrite(graph, choices)
+        return lower(graph, choices.layout, self.dtype) if choices.made else self.network(choices.layout)
+
+    @property
+    def layout_subject(self) -> Subject:
+        return Subject.of("layout", self.problems(LAYOUTS[0]))
+
     def best_layout(self, lookup: Lookup) -> str:
-        """The faster by the device's measurements, and without any, by estimate. Estimating takes seconds."""
-        problems, cache = [problem for layout in LAYOUTS for problem in self.problems(layout)], Cache()
-        known = [(problem.key, (entry := lookup.measured(problem)) and entry.time) for problem in problems]
-        name = f"choices/{digest(known, lookup.hardware.target.to_dict(), generator_digest())}"
+        """The one that `tune` stored, or else a guess. Guessing takes seconds, so it is cached."""
+        if layout := stored_option(lookup, self.layout_subject, LAYOUTS):
+            return layout
+        keys, cache = [problem.key for problem in self.problems(LAYOUTS[0])], Cache()
+        name = f"choices/{digest(keys, lookup.fingerprint, lookup.hardware.target.to_dict(), generator_digest())}"
         if stored := cache.read(name):
             return stored.decode()
-        layout = self._weigh_layouts(lookup)
+        layout = self._guess_layout(lookup)
         cache.write(name, layout.encode(), warn=False)
         return layout
 
-    def _weigh_layouts(self, lookup: Lookup) -> str:
-        """`tune` runs the network in both layouts and tunes the faster, so one that has far more entries won there."""
-        counts = {layout: Counter(self.problems(layout)) for layout in LAYOUTS}
-        shared = counts["NCHW"] & counts["NHWC"]
-        own = {layout: problems - shared for layout, problems in counts.items()}
+    def _guess_layout(self, lookup: Lookup) -> str:
+        """The one that was tuned, if it has far more entries. Otherwise the faster, by entries or by estimates."""
+        own = _unshared({layout: self.network_for(lookup, layout).problems for layout in LAYOUTS})
+        # A table may be older than a rewrite, and then has the layers without it.
+        for layers in (own, _unshared({layout: self.problems(layout) for layout in LAYOUTS})):
+            coverage = {
+                layout: sum(lookup.measured(problem) is not None for problem in problems) / len(problems)
+                if problems
+                else 1.0
+                for layout, problems in layers.items()
+            }
+            if abs(coverage["NCHW"] - coverage["NHWC"]) >= _DECISIVE_COVERAGE:
+                return max(coverage, key=coverage.__getitem__)
         entries = {problem: lookup.measured(problem) for problems in own.values() for problem in problems}
-        coverage = {
-            layout: sum(entries[problem] is not None for problem in problems) / len(problems) if problems else 1.0
-            for layout, problems in own.items()
-        }
-        if abs(coverage["NCHW"] - coverage["NHWC"]) >= _DECISIVE_COVERAGE:
-            return max(coverage, key=coverage.__getitem__)
         all_measured = all(entries.values())
 
         def seconds(problem: Problem) -> float:
-            if all_measured and (entry := entries[problem]):
-                return entry.time
-            space = VariantSpace(problem, lookup.hardware.target)
-            return space.cost(space.default())
+            entry = entries[problem]
+            return entry.time if entry and all_measured else estimate([problem], lookup.hardware.target)
 
         return min(LAYOUTS, key=lambda layout: sum(seconds(problem) * n for problem, n in own[layout].items()))
+
+
+def _unshared(problems: Mapping[str, Sequence[Problem]]) -> dict[str, Counter[Problem]]:
+    """For each layout, the problems that the other does not have."""
+    counts = {layout: Counter(listed) for layout, listed in problems.items()}
+    return {layout: own - (counts["NCHW"] & counts["NHWC"]) for layout, own in counts.items()}
 
 
 def model_dtype(given: Any) -> str:

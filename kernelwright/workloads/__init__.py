@@ -37,7 +37,7 @@ def read_workload(
 
         if fallback is not None and (parts := _parts_of_ours(path, shapes, dtype, fallback)):
             problems = [problem for part in parts for one in layouts or LAYOUTS for problem in part.problems(one)]
-            return Workload(path.name, problems, parts=parts).only(only)
+            return Workload(path.name, problems, layouts=layouts or LAYOUTS, parts=parts).only(only)
         model = read_model(path, shapes, dtype, partial=True)
         problems = [problem for one in layouts or LAYOUTS for problem in model.problems(one)]
         notices = [f"left out: {text}" for text in model.skipped]

@@ -11,6 +11,7 @@ from kernelwright.errors import InputError, suggestion
 from kernelwright.gen.kernel import Kernel
 from kernelwright.gen.target import Target
 from kernelwright.ops import CustomProblem, Problem, problem_from_dict
+from kernelwright.tuned.lookup import Lookup
 
 MAX_PROBLEMS = 10_000
 
@@ -27,6 +28,7 @@ class Workload:
     model: Any = None  # of an ONNX file
     layouts: Sequence[str] = ()  # those of the model's networks whose layers are the problems
     parts: Sequence[Any] = ()  # in place of `model`, where a fallback runs the nodes between them
+    patterns: Sequence[str] = ()  # those of `only`
     # The rest is only for a generated folder.
     target: Target | None = None  # what its sources were made for
     kernels: Mapping[Problem, Sequence[Kernel]] = field(default_factory=dict)  # the default first
@@ -48,7 +50,19 @@ class Workload:
                 names = dict.fromkeys(problem.name or problem.op for problem in self.problems)
                 raise InputError(f"{self.name} has no problem {pattern!r}; {suggestion(pattern, list(names)[:100])}")
         chosen = [p for p in self.problems if any(_matches(p, pattern) for pattern in patterns)]
-        return dataclasses.replace(self, problems=chosen) if patterns else self
+        return dataclasses.replace(self, problems=chosen, patterns=patterns) if patterns else self
+
+    def for_device(self, lookup: Lookup, best_layout: bool = False, others: Sequence[Target] = ()) -> "Workload":
+        """With a model's layers as that device runs them: in each of `layouts`, or in the device's best."""
+        if not (models := [self.model] if self.model else self.parts):
+            return self
+        networks = [
+            model.network_for(lookup, layout, others)
+            for model in models
+            for layout in ([None] if best_layout else self.layouts)
+        ]
+        problems = [problem for network in networks for problem in network.problems]
+        return dataclasses.replace(self, problems=problems).only(self.patterns)
 
     def recast(self, layouts: Sequence[str], dtype: str | None) -> "Workload":
         """Gives each problem the dtype and a copy in each layout. A problem without such a field is left as it is."""

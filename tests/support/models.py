@@ -7,7 +7,11 @@ onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
 
 from bench import networks  # noqa: E402
+from kernelwright.gen.target import PROFILES  # noqa: E402
+from kernelwright.model.choices import Choices  # noqa: E402
 from kernelwright.model.workload import read_model  # noqa: E402
+from kernelwright.tuned.lookup import Lookup  # noqa: E402
+from kernelwright.tuned.table import Hardware  # noqa: E402
 
 Builder = networks.Builder
 
@@ -60,6 +64,17 @@ def lowered(model, folder, shapes=None):
         inputs = random_inputs({network.buffers[i].name: network.buffers[i].shape for i in network.inputs})
         assert_agree(reference_outputs(network, inputs), expected(path, inputs), 1e-5)
     return network
+
+
+def with_option(workload, layout, kind, option, profile="avx512"):
+    """The network for a profile, with `option` for every choice of that kind which offers it."""
+    lookup, given = Lookup(Hardware(profile, PROFILES[profile]), []), {}
+    while True:  # one option may lead to further choices
+        network = workload.rewritten(choices := Choices(lookup, layout, given))
+        wanted = {s: option for s, made in choices.made.items() if s.kind == kind and option in made.options}
+        if wanted.items() <= given.items():
+            return network
+        given |= wanted
 
 
 def kernels(network):

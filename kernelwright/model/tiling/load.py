@@ -36,7 +36,7 @@ def load_tiled(
                 f"its sizes depend on the values in {readout.removesuffix(READOUT)!r}, so the memory that a "
                 "call needs is not known before it runs; load it without memory_limit"
             )
-        return workload.network(workload.best_layout(loader._lookup) if layout is None else layout)
+        return workload.network_for(loader._lookup, layout)
 
     def built(workload: ModelWorkload, hindrance: str = "") -> TiledModel:
         return TiledModel(loader, workload.graph, lowered(workload), limit, visible, hindrance)

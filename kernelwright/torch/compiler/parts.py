@@ -154,7 +154,7 @@ class Part:
         if workload is None:
             with torch.no_grad():
                 workload = read_model(self._translation.model(self._fold(*weights)), self._translation.shapes)
-        model = Model(runtime, workload.network(workload.best_layout(runtime._lookup)))
+        model = Model(runtime, workload.network_for(runtime._lookup))
         self._kernels = len(model.problems)
         return model
 
@@ -166,7 +166,7 @@ def prepare(parts: Sequence[Part], arguments: Mapping[Any, Any], options: Option
         from kernelwright.tuner.tune import tune
 
         lookup, workloads = options.runtime(threads)._lookup, [part.workload for part in parts if part.workload]
-        problems = [problem for each in workloads for problem in each.problems(each.best_layout(lookup))]
+        problems = [problem for each in workloads for problem in each.network_for(lookup).problems]
         if untuned := [problem for problem in problems if not lookup.measured(problem)]:
             tune(untuned, tables=options.tables, budget=options.budget, threads=threads)
             options._runtimes.clear()  # a new runtime reads the new tables

@@ -1,0 +1,107 @@
+"""Choices between forms of a network whose speed depends on the device, such as a fusion that may lose.
+
+A choice is known by its kind and by the layers that it is about, so every model with those layers shares it.
+`tune` times the options in the network and stores the winner in the device's table. Until then, estimates decide.
+"""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from kernelwright.backends.cache import Cache, digest
+from kernelwright.errors import InputError
+from kernelwright.gen.registry import ALGORITHMS
+from kernelwright.gen.space import VariantSpace
+from kernelwright.gen.target import Target
+from kernelwright.ops import Problem
+from kernelwright.runtime.kernels import generator_digest
+from kernelwright.tuned.layers import layer_key
+from kernelwright.tuned.lookup import Lookup
+from kernelwright.tuned.table import CHOICE
+
+
+class Subject(NamedTuple):
+    """What a choice is about."""
+
+    kind: str
+    layers: str  # a digest of their problems, in which open sizes have no names or values
+
+    @classmethod
+    def of(cls, kind: str, layers: Iterable[Problem]) -> "Subject":
+        return cls(kind, digest(*(layer_key(problem.to_dict()) for problem in layers)))
+
+    def to_dict(self) -> dict[str, Any]:
+        """The `problem` of its entry in a table."""
+        return {"op": CHOICE, **self._asdict()}
+
+
+class Decision(NamedTuple):
+    option: str
+    options: Sequence[str]  # those that the device has kernels for
+    default: str
+    is_stored: bool
+    name: str = ""  # a label for its entry
+
+
+class Choices:
+    """Makes the choices of one network, for one device and layout, and lists them in `made`.
+
+    `given` overrides the tables, for the tuner. `others` are further targets that must be able to run the network,
+    as an export's are.
+    """
+
+    def __init__(
+        self, lookup: Lookup, layout: str, given: Mapping[Subject, str] = {}, others: Sequence[Target] = ()
+    ) -> None:
+        self.target, self.layout = lookup.hardware.target, layout
+        self._lookup, self._given, self._others = lookup, given, others
+        self.made: dict[Subject, Decision] = {}
+
+    def choose(self, kind: str, options: Mapping[str, Sequence[Problem]], default: str | None = None) -> str:
+        """Returns the name of the option to take. Each option lists the kernels that it would run.
+
+        The first option leaves the graph as it is, and its problems are the choice's key. Another is offered only if
+        the device has kernels for it. Without a `default`, the option with the lowest estimate is the default.
+        """
+        first, layers = next(iter(options.items()))
+        subject = Subject.of(kind, layers)
+        if subject not in self.made:
+            seconds = {name: estimate(problems, self.target) for name, problems in options.items()}
+            offered = [name for name in options if name == first or self._all_can_run(options[name])]
+            default = default if default in offered else min(offered, key=seconds.__getitem__)
+            stored = stored_option(self._lookup, subject, offered)
+            option = self._given.get(subject, stored or default)
+            name = " + ".join(filter(None, (problem.name for problem in layers)))
+            self.made[subject] = Decision(option, offered, default, stored is not None, name)
+        return self.made[subject].option
+
+    def _all_can_run(self, problems: Sequence[Problem]) -> bool:
+        return all(estimate(problems, target) < math.inf for target in (self.target, *self._others))
+
+
+def stored_option(lookup: Lookup, subject: Subject, options: Sequence[str]) -> str | None:
+    """An entry that names none of the options, as one of a later release may, is ignored."""
+    entry = lookup.model_choice(subject.to_dict())
+    return entry.variant.algorithm if entry and entry.variant.algorithm in options else None
+
+
+def estimate(problems: Iterable[Problem], target: Target) -> float:
+    """The seconds that their default variants should take, or inf if one has no kernel.
+
+    Estimating imports every algorithm, which a warm load must not, so each problem's is cached.
+    """
+    cache, total = Cache(), 0.0
+    for problem in problems:
+        name = f"choices/{digest('estimate', problem.key, target.to_dict(), ALGORITHMS, generator_digest())}"
+        if not (seconds := cache.read(name)):
+            cache.write(name, seconds := str(_default_cost(problem, target)).encode(), warn=False)
+        total += float(seconds)
+    return total
+
+
+def _default_cost(problem: Problem, target: Target) -> float:
+    try:
+        space = VariantSpace(problem, target)
+        return float(space.cost(space.default()))
+    except InputError:
+        return math.inf
