@@ -4,12 +4,15 @@
 
 The filter spans the offsets of all phases together, so the phases share one transform of the input. A phase
 that lacks the first or the last of those taps has a zero at the point 0 or ∞, and needs one product less.
+
+8-bit data is transformed in whole numbers, with no rounding at all. See `whole_transform`.
 """
 
 import itertools
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import lru_cache
 
 from kernelwright.gen.conv.geometry import Axis
@@ -30,6 +33,7 @@ class Transform:
     weight_matrix: Matrix  # points × offsets
     output_matrix: Matrix  # outputs × points
     live: tuple[tuple[int, ...], ...]  # for each phase, the points where its weights are not zero
+    gain: int = 1  # the outputs come out this many times too large
 
     @property
     def points(self) -> int:
@@ -62,6 +66,39 @@ def transform(axis: Axis, outputs: int) -> Transform:
         for phase in axis.phases
     )
     return Transform(outputs, spacing, inputs, weights, results, live)
+
+
+@lru_cache(maxsize=256)
+def whole_transform(one: Transform, small_weights: bool) -> Transform:
+    """The same with whole numbers in all three matrices, at the price of a gain.
+
+    A point's row of the input matrix, its row of the weight matrix and its column of the output matrix are each scaled
+    to the smallest whole numbers. That leaves a fraction for each point, and the gain is their common denominator.
+    The numerators go into the weight matrix, where they cost nothing, or with `small_weights` into the output matrix.
+    """
+    columns = tuple(zip(*one.output_matrix, strict=True))
+    inputs, weights, results = (list(map(_reduced, rows)) for rows in (one.input_matrix, one.weight_matrix, columns))
+    fractions = [i[0] * w[0] * r[0] for i, w, r in zip(inputs, weights, results, strict=True)]
+    gain = math.lcm(*(fraction.denominator for fraction in fractions))
+
+    def matrix(rows: list[tuple[Fraction, list[int]]], with_numerators: bool) -> Matrix:
+        factors = (int(fraction * gain) if with_numerators else 1 for fraction in fractions)
+        return tuple(tuple(factor * n for n in row) for factor, (_, row) in zip(factors, rows, strict=True))
+
+    return replace(
+        one,
+        input_matrix=matrix(inputs, False),
+        weight_matrix=matrix(weights, not small_weights),
+        output_matrix=tuple(zip(*matrix(results, small_weights), strict=True)),
+        gain=gain,
+    )
+
+
+def _reduced(row: Iterable[float]) -> tuple[Fraction, list[int]]:
+    """A row of simple fractions as a factor times whole numbers that have no common divisor."""
+    exact = [Fraction(value).limit_denominator(1 << 16) for value in row]
+    factor = Fraction(math.gcd(*(x.numerator for x in exact)), math.lcm(*(x.denominator for x in exact)))
+    return factor, [int(x / factor) for x in exact]
 
 
 def _toom_cook(outputs: int, taps: int) -> tuple[Matrix, Matrix, Matrix]:

@@ -108,6 +108,11 @@ def plain_arithmetics(problem: Convolution, target: Target, across_channels: boo
     return {name: way for name, way in ways.items() if name in ("broadcast", "lane")}
 
 
+def pair_arithmetics(target: Target) -> dict[str, Arithmetic]:
+    """Those that multiply 16-bit values. There is at most one, so it goes by the name of the default."""
+    return {"broadcast": INT16_LANES} if target.is_arm else {"broadcast": INT16_PAIRS} if target.has("sse2") else {}
+
+
 def chosen_arithmetic(problem: Convolution, target: Target, params: Params, across_channels: bool = True) -> Arithmetic:
     return arithmetics(problem, target, across_channels)[params.get("multiply", "broadcast")]
 

@@ -76,12 +76,15 @@ class Schedule:
         self.stream: bool = params["stream"]
         self.prefetch: bool = params.get("prefetch", False)
         self.thickness: int = params.get("thickness", 1)
-        self.arithmetic = chosen_arithmetic(problem, target, params, across_channels)
+        self.arithmetic = self.choose_arithmetic(params, across_channels)
         self.input_depth = self.arithmetic.scalars(shape.in_channels)  # scalars in a pixel of one group
         # Planar is NCHW. With one channel, both layouts are the same in memory, and the cheaper code is chosen.
         self.planar_input = problem.layout == "NCHW" or problem.input[1] == 1
         self.planar_output = problem.layout == "NCHW" and problem.out_channels > 1
         self.scratch: dict[str, int] = {}  # the scalars in each of a thread's own buffers
+
+    def choose_arithmetic(self, params: Params, across_channels: bool) -> Arithmetic:
+        return chosen_arithmetic(self.problem, self.target, params, across_channels)
 
     def lay_out_panels(self, nr: int, depth: int, y_taps: Sequence[Sized], x_taps: TapLists, split: int) -> None:
         """`y_taps` has a list for each vertical phase, and `x_taps` one for each panel of a slice.

@@ -1,4 +1,4 @@
-"""Winograd's algorithm for floats: fewer products, at the price of transforming inputs, weights and results.
+"""Winograd's algorithm: fewer products, at the price of transforming inputs, weights and results.
 
 Positions are taken in *blocks* of `block_y` × `block_x`. A block's inputs are transformed into a grid of *points*
 (see transforms.py). At each point, the convolution is a plain matrix product: blocks × input channels × output
@@ -11,6 +11,9 @@ taps, so small images want small blocks.
 
 In a volume, each image of the patch is transformed once. A point's product then also sums over the taps of z, each of
 which reads the transformed blocks of another image.
+
+8-bit data is transformed into 16-bit pairs, and gives exactly the sums of the direct form (see whole_blocks.py). Those
+multiply half as fast as a byte dot product, so where there is one, only blocks that save more than that can pay.
 
 Parameters, besides those of base.py:
 
@@ -29,8 +32,9 @@ from typing import Any, NamedTuple
 from kernelwright.gen.algorithm import Space
 from kernelwright.gen.conv.c.arithmetic import (
     SCALAR_BYTES,
+    Arithmetic,
     arithmetics,
-    chosen_arithmetic,
+    pair_arithmetics,
     plain_arithmetics,
     promising,
 )
@@ -51,6 +55,7 @@ from kernelwright.gen.conv.c.tiling import (
     upper_bound,
     values_up_to,
 )
+from kernelwright.gen.conv.c.whole_blocks import whole_blocks
 from kernelwright.gen.conv.geometry import Axis, geometry
 from kernelwright.gen.conv.transforms import MAX_POINTS, Transform, can_transform, transform, weighted_sum
 from kernelwright.gen.kernel import Params, ceil_div, even_share, round_up
@@ -79,6 +84,14 @@ class AxisTables(NamedTuple):
     kernel: list[int]  # the kernel index for each phase and offset; -1 where the phase has no such tap
 
 
+def _arithmetics(problem: Convolution, target: Target) -> dict[str, Arithmetic]:
+    return pair_arithmetics(target) if problem.quantized else plain_arithmetics(problem, target)
+
+
+def _arithmetic(problem: Convolution, target: Target, params: Params) -> Arithmetic:
+    return _arithmetics(problem, target)[params.get("multiply", "broadcast")]
+
+
 def linear_combination(coefficients: Sequence[float], number: Callable[[float], str]) -> str:
     """C for Σ coefficients[i] · in[i]. It starts with a term that needs no multiplication, if there is one."""
     return weighted_sum(sorted(enumerate(coefficients), key=lambda term: term[1] != 1), "in[{}]", number)
@@ -91,7 +104,9 @@ class WinogradSchedule(RegisterTileSchedule):
     def __init__(self, problem: Convolution, target: Target, params: Params) -> None:
         shape = geometry(problem, params["share"], params["share"])
         super().__init__(problem, target, params, shape)
-        self.y, self.x = y, x = transform(shape.y, params["block_y"]), transform(shape.x, params["block_x"])
+        block_y, block_x = params["block_y"], params["block_x"]
+        self.whole = problem.quantized and whole_blocks(shape, block_y, block_x, problem.weight_symmetric)
+        self.y, self.x = y, x = self.whole or (transform(shape.y, block_y), transform(shape.x, block_x))
         self.points = y.points * x.points
         # A point's weights have room for the most taps that a phase of z has, each with all input channels.
         self.z_taps = max(map(len, shape.z.phases))
@@ -102,6 +117,9 @@ class WinogradSchedule(RegisterTileSchedule):
         self.unit, self.unit_rows = Tile(1, y.span, x.span), y.spacing * x.spacing
         self.least_units = ceil_div(self.mr, self.unit_rows)
         self.choose_tile(max(1, params["tile"] // self.unit_rows), max(1, params["width"] // x.span))
+
+    def choose_arithmetic(self, params: Params, across_channels: bool) -> Arithmetic:
+        return _arithmetic(self.problem, self.target, params)
 
     def cut_into(self, units: Tile) -> None:
         super().cut_into(units)
@@ -139,6 +157,10 @@ class WinogradSchedule(RegisterTileSchedule):
     @property
     def output_file(self) -> str:
         return "winograd/output_planar.mako" if self.planar_output else "winograd/output_pixels.mako"
+
+    @property
+    def numbers_file(self) -> str:
+        return "winograd/whole_numbers.mako" if self.whole else "winograd/floats.mako"
 
     @property
     def depth_file(self) -> str:
@@ -239,6 +261,8 @@ def _saving(problem: Convolution, share: bool, block_y: int, block_x: int) -> fl
         blocks = ceil_div(rated.positions, one.span) * one.spacing
         saving *= direct.positions * direct.taps / (blocks * sum(map(len, one.live)))
         points *= one.points
+    if problem.quantized and not whole_blocks(shape, block_y, block_x, problem.weight_symmetric):
+        return 0.0
     # Blocks far from square save less than square ones of as many points.
     one_dimensional = min(len(_block_sizes(shape.y)), len(_block_sizes(shape.x))) == 1
     return saving if points <= MAX_BLOCK_POINTS and (one_dimensional or abs(block_y - block_x) <= 2) else 0.0
@@ -250,7 +274,7 @@ class Winograd(CConvolution):
     def applies(self, problem: Convolution, target: Target) -> bool:
         shape = geometry(problem)
         wide = min(shape.in_channels, shape.out_channels) >= 8
-        return not problem.quantized and wide and self.can_start(problem, target)
+        return wide and bool(_arithmetics(problem, target)) and self.can_start(problem, target)
 
     def schedule(self, problem: Convolution, target: Target, params: Params) -> WinogradSchedule:
         return WinogradSchedule(problem, target, params)
@@ -263,7 +287,7 @@ class Winograd(CConvolution):
         return {
             **self.common_space(problem, target),
             **prefetch_space(problem),
-            **register_tile_space(target, plain_arithmetics(problem, target)),
+            **register_tile_space(target, _arithmetics(problem, target)),
             "block_y": _block_sizes(shape.y),
             "block_x": _block_sizes(shape.x),
             "share": switch(sharing_helps),
@@ -274,7 +298,7 @@ class Winograd(CConvolution):
         }
 
     def legal(self, problem: Convolution, target: Target, params: Params) -> bool:
-        arithmetic = chosen_arithmetic(problem, target, params)
+        arithmetic = _arithmetic(problem, target, params)
         return (
             register_tile_fits(target, arithmetic, params, geometry(problem).out_channels)
             and _saving(problem, params["share"], params["block_y"], params["block_x"]) >= MIN_SAVING
@@ -287,8 +311,8 @@ class Winograd(CConvolution):
     def starting_points(self, problem: Convolution, target: Target) -> Iterable[Params]:
         """The blocks that save most among those of up to 16, 9 and 4 positions. Smaller ones have fewer weights."""
         space = self.space(problem, target)
-        (way,) = promising(plain_arithmetics(problem, target))
-        arithmetic = chosen_arithmetic(problem, target, way)
+        (way,) = promising(_arithmetics(problem, target))
+        arithmetic = _arithmetic(problem, target, way)
         register_tile = best_register_tile(target, arithmetic, geometry(problem).out_channels)
         options = itertools.product(map(bool, space["share"]), map(int, space["block_y"]), map(int, space["block_x"]))
         savings = {option: _saving(problem, *option) for option in options}

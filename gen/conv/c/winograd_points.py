@@ -124,7 +124,7 @@ class WinogradPoints(Winograd):
         sums = ("sums",) if schedule.planar_output else ()
         # Each function, what it only reads, and what it writes.
         functions = (
-            ("transform", ("x",), ("patch", "transformed", "products")),
+            ("transform", ("x", "quant") if problem.quantized else ("x",), ("patch", "transformed", "products")),
             ("multiply_point", ("packed", "transformed"), ("products",)),
             ("finish", ("products", *epilogue_inputs), ("y", *sums)),
         )
@@ -132,5 +132,5 @@ class WinogradPoints(Winograd):
             Launch(function, reads + writes, writes, (tasks,))
             for (function, reads, writes), tasks in zip(functions, schedule.launch_tasks, strict=True)
         )
-        shared = tuple(Buffer(name, "f32", size, "scratch") for name, size in schedule.shared.items())
+        shared = tuple(Buffer(name, schedule.arithmetic.dtype, size, "scratch") for name, size in schedule.shared.items())
         return dataclasses.replace(base, launches=launches, buffers=base.buffers + shared)

@@ -15,10 +15,10 @@ ${dialect.begin("convolve")}
 
     /* Transform the inputs, a patch of channels at a time. The spare rows of the last register tile repeat the last
      * block: stale numbers there could be subnormal, which is slow. */
-    for (int channel = 0; channel < GROUP_INPUTS; channel += PATCH_DEPTH) {
-        fill_patch(SIZES, patch, x, tile, group * GROUP_INPUTS + channel, 0);
+    for (int k = 0; k < INPUT_DEPTH; k += PATCH_DEPTH) {
+        fill_patch(SIZES, patch, x, tile, group * GROUP_INPUTS + k * LANE_CHANNELS, INPUT_ZERO_POINT);
         for (int b = 0; b < listed || (b - halo) % MR; b++)
-            transform_inputs(SIZES, patch, blocks[MIN(b, listed - 1)], transformed + b * INPUT_PITCH + channel);
+            transform_inputs(SIZES, patch, blocks[MIN(b, listed - 1)], transformed + b * INPUT_PITCH + k);
     }
 
     /* Plane 0 of the products holds zeros, for the points that are not live. */
@@ -26,15 +26,15 @@ ${dialect.begin("convolve")}
     ${residuals.begin_task()}
 
     /* For each panel, multiply at each live point into a plane of its own, and then finish the panel's outputs. */
-    const float *weights = packed + slice_at(group, first_slice);
+    const scalar *weights = packed + slice_at(group, first_slice);
     for (int slice = first_slice; slice < MIN(SLICES, first_slice + TASK_SLICES); slice++)
         for (int py = slice % ROW_PHASES, px = 0; px < PHASES_X; px++) {
-            float *plane = products;
+            scalar *plane = products;
             ${residuals.begin_panel()}
             for (int ty = y_first[py]; ty < y_first[py + 1]; ty++)
                 for (int tx = x_first[px]; tx < x_first[px + 1]; tx++, weights += DEPTH * NR) {
                     plane += PRODUCT_PLANE;
-                    const float *inputs = transformed + (y_point[ty] * POINTS_X + x_point[tx]) * INPUT_PLANE;
+                    const scalar *inputs = transformed + (y_point[ty] * POINTS_X + x_point[tx]) * INPUT_PLANE;
                     multiply(
                         SIZES, inputs, count, weights, DEPTH * NR, plane${depth.arguments()}${residuals.arguments()});
                 }

@@ -10,18 +10,18 @@ ${dialect.constants(
 /* Launch 1. A task transforms one tile's inputs, for one patch of channels. */
 ${dialect.begin("transform")}
     const struct tile tile = tile_of(SIZES, task);
-    const int channel = tile.part * PATCH_DEPTH, first = (int)(task % TILES) * TILE_PITCH;
+    const int k = tile.part * PATCH_DEPTH, first = (int)(task % TILES) * TILE_PITCH;
     const int rows = task % TILES == TILES - 1 ? PLANE_BLOCKS - first : TILE_PITCH;
     struct block blocks[PATCH_BLOCKS];
     const int count = list_blocks(tile, blocks);
-    fill_patch(SIZES, patch, x, tile, channel, 0);
+    fill_patch(SIZES, patch, x, tile, k * LANE_CHANNELS, INPUT_ZERO_POINT);
 
     /* Spare rows repeat the last block: stale numbers there could be subnormal, which is slow. */
     for (int b = 0; b < rows; b++)
-        transform_inputs(SIZES, patch, blocks[MIN(b, count - 1)], transformed + (first + b) * INPUT_PITCH + channel);
+        transform_inputs(SIZES, patch, blocks[MIN(b, count - 1)], transformed + (first + b) * INPUT_PITCH + k);
 
     /* Plane 0 of the products holds zeros, for the points that are not live. */
-    if (channel == 0) memset(products + first * NR, 0, rows * NR * sizeof *products);
+    if (k == 0) memset(products + first * NR, 0, rows * NR * sizeof *products);
 }
 
 /* A block of NR output channels has TAPS taps: the live points of all phases. Sorted by point, these are each tap's

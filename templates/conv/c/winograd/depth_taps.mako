@@ -16,7 +16,7 @@ static const int z_image[] = {${listed(schedule.z_image)}};
 <%def name="accumulate()">
 #pragma GCC unroll 1
 for (int tz = z_first[pz]; tz < z_first[pz + 1]; tz++) {
-    const float *tap_inputs = inputs + z_image[tz] * image_blocks * INPUT_PITCH;
+    const scalar *tap_inputs = inputs + z_image[tz] * image_blocks * INPUT_PITCH;
     ${register_tile.accumulate(row="INPUT_ROW({m})")}
 }
 </%def>

@@ -22,7 +22,8 @@ for (int i = 0; i < BLOCK_Y; i++)
         /* Prefetch the place of the next NR channels. */
         if (PREFETCH_OUTPUTS)
             __builtin_prefetch((const void *)((uintptr_t)(y + at) + NR * sizeof *y), 1, 2);
-        write_vector(EPILOGUE, at, channel + c, block_sums[i][j], ${output.lanes_to_write("channels - c")});
+        write_vector(
+            EPILOGUE, at, channel + c, remove_gain(block_sums[i][j]), ${output.lanes_to_write("channels - c")});
     }
 </%def>
 

@@ -7,7 +7,7 @@ ${output.writing()}
 ${output.transposing()}
 </%def>
 
-<%def name="parameters()">, float *restrict sums</%def>
+<%def name="parameters()">, scalar *restrict sums</%def>
 <%def name="arguments()">, sums</%def>
 
 <%def name="store_block()">
@@ -16,7 +16,7 @@ for (int i = 0; i < BLOCK_Y; i++)
     #pragma GCC unroll 8
     for (int j = 0; j < BLOCK_X; j++) {
         const ptrdiff_t position = corner + i * SPACING_Y * TILE_COLUMNS + j * SPACING_X;
-        store(sums + (position * PHASES_X + px) * NR + c, block_sums[i][j]);
+        store_vec(sums + (position * PHASES_X + px) * NR + c, remove_gain(block_sums[i][j]));
     }
 </%def>
 

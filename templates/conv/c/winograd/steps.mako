@@ -15,7 +15,10 @@
 <%namespace name="residuals" file="../${context['schedule'].residuals_file}"/>
 ## What a point's product sums over: the channels of one image (no_depth), or of each tap of z (depth_taps).
 <%namespace name="depth" file="../${context['schedule'].depth_file}"/>
+## What the transforms compute in: floats, or whole numbers for 8-bit data.
+<%namespace name="numbers" file="../${context['schedule'].numbers_file}"/>
 ${arithmetic.vocabulary()}
+${numbers.types()}
 ${task.sizes()}
 ${panels.layout()}
 
@@ -27,35 +30,40 @@ ${dialect.constants(INPUT_PLANE=schedule.input_plane, PRODUCT_PLANE=schedule.pro
     ${axis_transforms(axis, axis.name, axis.name.upper())}
 % endfor
 
-/* Transforms and packs the weights of one slice. DEPTH runs over the input channels of each tap of z. */
+/* Transforms and packs the weights of one slice. DEPTH runs over the INPUT_DEPTH scalars of each tap of z. */
+enum { INPUT_DEPTH = ${schedule.input_depth} };
 ${dialect.begin("pack")}
     const int group = (int)(task / SLICES), slice = (int)(task % SLICES), py = slice % ROW_PHASES;
-    float *panel = packed + slice_at(group, slice);
+    scalar *panel = packed + slice_at(group, slice);
     for (int px = 0; px < PHASES_X; panel += panel_size(py, px++))
         for (int k = 0; k < DEPTH; k++)
             for (int first = 0; first < NR; first += LANES) {
                 /* Gather this phase's taps for a vector of output channels, with zeros where it has none. */
-                const int input = k % GROUP_INPUTS, *rows = y_kernel + (py * DEPTH + k) / GROUP_INPUTS * OFFSETS_Y;
-                vfloat taps[OFFSETS_Y][OFFSETS_X];
+                const int input = k % INPUT_DEPTH * LANE_CHANNELS;
+                const int *rows = y_kernel + (py * DEPTH + k) / INPUT_DEPTH * OFFSETS_Y;
+                terms taps[OFFSETS_Y][OFFSETS_X];
                 for (int i = 0; i < OFFSETS_Y; i++)
                     for (int j = 0; j < OFFSETS_X; j++) {
                         const int ky = rows[i], kx = x_kernel[px * OFFSETS_X + j];
-                        float lanes[LANES];
+                        scalar lanes[LANES];
                         for (int lane = 0, output = slice_channel(slice) + first; lane < LANES; lane++, output++)
                             lanes[lane] = ky < 0 || kx < 0 || output >= GROUP_OUTPUTS ?
-                                0 : weight_scalar(weights, group, output, input, ky, kx, 0);
-                        taps[i][j] = load(lanes);
+                                0 : weight_scalar(weights, group, output, input, ky, kx, WEIGHT_ZERO_POINT);
+                        taps[i][j] = (terms)load_vec(lanes);
                     }
 
                 /* Transform them to each live point. */
-                float *to = panel + k * NR + first;
+                scalar *to = panel + k * NR + first;
                 for (int ty = y_first[py]; ty < y_first[py + 1]; ty++)
                     for (int tx = x_first[px]; tx < x_first[px + 1]; tx++, to += DEPTH * NR) {
-                        vfloat sum = {0};
+                        terms sum = {0};
                         for (int i = 0; i < OFFSETS_Y; i++)
                             for (int j = 0; j < OFFSETS_X; j++)
-                                sum += y_weighting[y_point[ty]][i] * x_weighting[x_point[tx]][j] * taps[i][j];
-                        store(to, sum);
+                                sum += (factor)(y_weighting[y_point[ty]][i] * x_weighting[x_point[tx]][j]) * taps[i][j];
+                        store_vec(to, (vec)sum);
+                        % if schedule.arranges_weights:
+                            arrange_weights(to, LANES);
+                        % endif
                     }
             }
 }
@@ -78,19 +86,20 @@ INLINE int list_blocks(struct tile tile, struct block blocks[PATCH_BLOCKS]) {
 }
 
 /* Step 1: transforms one block of the patch, first along y and then along x, into to[point][channel]. */
-NOINLINE void transform_inputs(SIZES_PARAMETER, const float *restrict patch, struct block block, float *restrict to) {
+NOINLINE void transform_inputs(
+    SIZES_PARAMETER, const scalar *restrict patch, struct block block, scalar *restrict to) {
     patch += block.image * PATCH_IMAGE + block.row * PATCH_ROW + block.column * PATCH_PITCH;
     for (int k = 0; k < PATCH_DEPTH; k += LANES) {
-        vfloat line[MAX((int)POINTS_Y, (int)POINTS_X)], half[POINTS_Y][POINTS_X];
+        terms line[MAX((int)POINTS_Y, (int)POINTS_X)], half[POINTS_Y][POINTS_X];
         for (int j = 0; j < POINTS_X; j++) {
             #pragma GCC unroll 8
-            for (int i = 0; i < POINTS_Y; i++) line[i] = load(patch + y_input_at[i] + x_input_at[j] + k);
+            for (int i = 0; i < POINTS_Y; i++) line[i] = (terms)load_vec(patch + y_input_at[i] + x_input_at[j] + k);
             input_transform_y(line, &half[0][0] + j, POINTS_X);
         }
         for (int i = 0; i < POINTS_Y; i++) {
             input_transform_x(half[i], line, 1);
             #pragma GCC unroll 8
-            for (int j = 0; j < POINTS_X; j++) store(to + (i * POINTS_X + j) * INPUT_PLANE + k, line[j]);
+            for (int j = 0; j < POINTS_X; j++) store_vec(to + (i * POINTS_X + j) * INPUT_PLANE + k, (vec)line[j]);
         }
     }
 }
@@ -99,18 +108,18 @@ ${depth.functions()}
 
 /* Step 2: one point's matrix product, a register tile at a time. It may prefetch the weights `to_next` further on. */
 NOINLINE void multiply(
-    SIZES_PARAMETER, const float *inputs, int blocks, const float *point_weights, ptrdiff_t to_next,
-    float *restrict products${depth.parameters()}${residuals.parameters()}) {
+    SIZES_PARAMETER, const scalar *inputs, int blocks, const scalar *point_weights, ptrdiff_t to_next,
+    scalar *restrict products${depth.parameters()}${residuals.parameters()}) {
     uintptr_t ahead = (uintptr_t)point_weights + to_next * sizeof *point_weights;
     for (int block = 0; block < blocks; block += MR, inputs += MR * INPUT_PITCH, products += MR * NR) {
-        const float *weights = point_weights;
+        const scalar *weights = point_weights;
         ${residuals.prefetch()}
         % for m, v in schedule.sums:
-            vfloat sum${m}_${v} = {0};
+            vec sum${m}_${v} = {0};
         % endfor
         ${depth.accumulate()}
         % for m, v in schedule.sums:
-            store(${Expr("products") + (m * schedule.nr + v * schedule.lanes)}, sum${m}_${v});
+            store_vec(${Expr("products") + (m * schedule.nr + v * schedule.lanes)}, sum${m}_${v});
         % endfor
     }
     (void)ahead;
@@ -118,11 +127,11 @@ NOINLINE void multiply(
 
 /* Transforms one block's products into its sums, for one vector of channels. plane[] locates each point's products. */
 INLINE void transform_products(
-    const float *restrict products, const int *restrict plane, vfloat block_sums[BLOCK_Y][BLOCK_X]) {
-    vfloat line[POINTS_Y], half[BLOCK_Y][POINTS_X];
+    const scalar *restrict products, const int *restrict plane, vec block_sums[BLOCK_Y][BLOCK_X]) {
+    vec line[POINTS_Y], half[BLOCK_Y][POINTS_X];
     for (int j = 0; j < POINTS_X; j++) {
         #pragma GCC unroll 8
-        for (int i = 0; i < POINTS_Y; i++) line[i] = load(products + plane[i * POINTS_X + j]);
+        for (int i = 0; i < POINTS_Y; i++) line[i] = load_vec(products + plane[i * POINTS_X + j]);
         output_transform_y(line, &half[0][0] + j, POINTS_X);
     }
     for (int i = 0; i < BLOCK_Y; i++) output_transform_x(half[i], block_sums[i], 1);
@@ -131,7 +140,7 @@ INLINE void transform_products(
 /* Step 3: turns one panel's products into outputs. Its live points have the planes from `first_plane` on. */
 NOINLINE void finish_panel(
     SIZES_PARAMETER, EPILOGUE_PARAMETERS, struct tile tile, const struct block *blocks, int count,
-    int group, int slice, int px, const float *restrict products, int first_plane${output.parameters()}) {
+    int group, int slice, int px, const scalar *restrict products, int first_plane${output.parameters()}) {
     const int py = slice % ROW_PHASES, within = slice_channel(slice);
     const int channel = group * GROUP_OUTPUTS + within, channels = MIN(NR, GROUP_OUTPUTS - within);
 
@@ -144,7 +153,7 @@ NOINLINE void finish_panel(
     /* Transform and store each block. */
     for (int b = 0; b < count; b++)
         for (int c = 0; c < channels; c += LANES) {
-            vfloat block_sums[BLOCK_Y][BLOCK_X];
+            vec block_sums[BLOCK_Y][BLOCK_X];
             transform_products(products + b * NR + c, plane, block_sums);
             ${output.store_block()}
         }
@@ -153,6 +162,7 @@ NOINLINE void finish_panel(
 
 ## The sizes, the tables and the transforms of one axis. `a` is its letter, and `A` that letter as a capital.
 <%def name="axis_transforms(axis, a, A)">
+<% number = str if schedule.whole else dialect.number %>
 /* Along ${a}, a block has BLOCK positions that lie SPACING apart, and POINTS inputs and points. */
 enum {
     BLOCK_${A} = ${axis.transform.outputs}, SPACING_${A} = ${axis.transform.spacing},
@@ -165,20 +175,21 @@ static const int ${a}_input_at[] = {${listed(axis.input_at)}};
 /* The kernel index for each phase and each of the OFFSETS input offsets, or -1 if the phase has no tap there. */
 static const int ${a}_kernel[] = {${listed(axis.kernel)}};
 /* The weights' transform: a row for each point. */
-static const float ${a}_weighting[][OFFSETS_${A}] = {
+static const ${'int' if schedule.whole else 'float'} ${a}_weighting[][OFFSETS_${A}] = {
     % for row in axis.transform.weight_matrix:
-        {${listed(map(dialect.number, row))}},
+        {${listed(map(number, row))}},
     % endfor
 };
-${matrix_function(f"input_transform_{a}", axis.transform.input_matrix)}
-${matrix_function(f"output_transform_{a}", axis.transform.output_matrix)}
+${matrix_function(f"input_transform_{a}", "terms", axis.transform.input_matrix)}
+${matrix_function(f"output_transform_{a}", "vec", axis.transform.output_matrix)}
 </%def>
 
-<%def name="matrix_function(name, matrix)">
-INLINE void ${name}(const vfloat *restrict in, vfloat *restrict out, int stride) {
+<%def name="matrix_function(name, vector, matrix)">
+<% number = str if schedule.whole else dialect.number %>
+INLINE void ${name}(const ${vector} *restrict in, ${vector} *restrict out, int stride) {
     (void)stride;
     % for i, row in enumerate(matrix):
-        out[${Expr(i) * "stride"}] = ${linear_combination(row, dialect.number)};
+        out[${Expr(i) * "stride"}] = ${linear_combination(row, number)};
     % endfor
 }
 </%def>
