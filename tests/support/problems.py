@@ -230,6 +230,8 @@ def draw_variant(rng, algorithm, problem, target):
 
 def maybe_fused(rng, problem):
     """Now and then, a convolution as only models have it: with a formula, with computed weights, or with both."""
+    if problem.op.startswith("conv") and problem.quantized and rng.random() < 0.5:
+        return problem_from_dict(problem.to_dict() | layers.quantized_epilogue(rng))
     if not (problem.op.startswith("conv") and problem.dtype in FLOATS and (chance := rng.random()) < 0.35):
         return problem
     formula = {"activation": None, "fused": layers.formula(rng)[0]} if chance < 0.25 else {}

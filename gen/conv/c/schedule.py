@@ -26,6 +26,8 @@ from kernelwright.gen.kernel import Params, ceil_div
 from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import Convolution
 from kernelwright.ops.dtypes import DTYPES
+from kernelwright.ops.elementwise import rounding_operator
+from kernelwright.ops.formula import Formula
 from kernelwright.ops.sizes import Extent
 
 CACHE_LINE = 64  # bytes
@@ -172,6 +174,30 @@ class Schedule:
         return DTYPES[self.problem.dtype].itemsize
 
     @property
+    def output_dtype(self) -> str:
+        return self.problem.outputs[0].dtype
+
+    @property
+    def output_limits(self) -> tuple[int, int]:
+        return DTYPES[self.output_dtype].limits
+
+    @property
+    def other_dtypes(self) -> list[str]:
+        """Those that the epilogue loads or stores, besides the input's."""
+        residuals = self.problem.epilogue_dtypes[1 : len(self.problem.epilogue.inputs)]
+        return sorted({self.output_dtype, *residuals} - {self.problem.dtype})
+
+    @property
+    def rounds_to_bytes(self) -> bool:
+        """Whether the epilogue's last step rounds the value before it to 8 bits."""
+        steps = self.problem.epilogue
+        return steps[-1:] == ((rounding_operator(self.output_dtype), Formula(steps[:-1]).result),)
+
+    @property
+    def unrounded_epilogue(self) -> Formula:
+        return Formula(self.problem.epilogue[:-1]) if self.rounds_to_bytes else self.problem.epilogue
+
+    @property
     def writes_whole_lines(self) -> bool:
         """Whether outputs are written in whole cache lines. Non-temporal stores are slow otherwise."""
         return not self.planar_output and self.nr % 16 == 0 == self.shape.out_channels % 16
@@ -218,7 +244,7 @@ class Schedule:
 
     def output_cycles(self, vectors: float, transposed: bool) -> float:
         """The cycles to pass this many vectors through the epilogue."""
-        return vectors * (2 + (5 if transposed else 0) + (7 if self.problem.quantized else 0))
+        return vectors * (2 + (5 if transposed else 0) + (10 if self.problem.requantizes else 0))
 
     def seconds(self) -> float:
         cost, cores, rates = self.task_cost(), self.target.cores, self.target.rates
@@ -229,7 +255,7 @@ class Schedule:
         task = cost.inputs + max(products, fetching) + self.unhidden * min(products, fetching) + cost.outputs + 300
         shape, tasks = self.shape, int(self.division.tasks)
         pixels: int = shape.batch * math.prod(axis.outputs for axis in shape.axes)
-        output = pixels * self.problem.out_channels * self.element_bytes
+        output = pixels * self.problem.out_channels * DTYPES[self.output_dtype].itemsize
         # Non-temporal stores save reading the output's old content, but go to memory even if the cache has room.
         if self.stream or output > rates.last_cache_bytes:
             traffic = rates.memory_cycles(output / (3 if self.stream else 2))

@@ -132,5 +132,7 @@ class WinogradPoints(Winograd):
             Launch(function, reads + writes, writes, (tasks,))
             for (function, reads, writes), tasks in zip(functions, schedule.launch_tasks, strict=True)
         )
-        shared = tuple(Buffer(name, schedule.arithmetic.dtype, size, "scratch") for name, size in schedule.shared.items())
+        shared = tuple(
+            Buffer(name, schedule.arithmetic.dtype, size, "scratch") for name, size in schedule.shared.items()
+        )
         return dataclasses.replace(base, launches=launches, buffers=base.buffers + shared)

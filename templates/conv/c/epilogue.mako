@@ -1,10 +1,16 @@
-## The epilogue turns sums into outputs: it adds the bias, and then applies a formula (floats) or requantizes (8 bits).
+## The epilogue turns sums into outputs. It adds the bias and applies a formula of floats, or requantizes in fixed point.
+## apply_epilogue() gives `results`, and store_rounded() stores those in the output's dtype.
 ## `epilogue` names the tensors that it uses, y among them. The macro EPILOGUE passes them all on.
 <%! from kernelwright.gen.dialects.simd import alternating_lanes, listed, x86_register %>
+<%namespace name="vector" file="/dialects/c/vector.mako"/>
 <%namespace name="math" file="/dialects/c/functions.mako"/>
 
 ## Needs PER_CHANNEL, which output.mako defines for the output's layout.
 <%def name="functions()">
+% for dtype in schedule.other_dtypes:
+    ${vector.elements(dtype, schedule.lanes)}
+% endfor
+typedef ${dialect.type(schedule.output_dtype)} output_element;
 #define EPILOGUE_PARAMETERS ${", ".join(dialect.parameters(epilogue, ["y"]))}
 #define EPILOGUE ${", ".join(epilogue)}
 
@@ -12,30 +18,47 @@
 INLINE void prefetch_residuals(EPILOGUE_PARAMETERS, ptrdiff_t at) {
     ${listed(epilogue, "(void){}")}, (void)at;
     % for name in problem.epilogue.other_inputs:
-        __builtin_prefetch((const void *)((uintptr_t)${name} + sizeof *y * at), 0, 2);
+        __builtin_prefetch((const void *)((uintptr_t)${name} + sizeof *${name} * at), 0, 2);
     % endfor
 }
-% if problem.quantized:
+% if problem.requantizes:
     ${_requantization(x86_register(target))}
 % else:
     ${_formula(dialect.vectors(schedule.lanes))}
 % endif
+
+INLINE void store_rounded(output_element *to, results v, int count) {
+    % if schedule.rounds_to_bytes:
+        store_${schedule.output_dtype}(to, nearest_within(v, ${listed(schedule.output_limits)}), count);
+    % else:
+        store_${schedule.output_dtype}(to, v, count);
+    % endif
+}
 </%def>
 
+## A last step that rounds to 8 bits is left to the store, which can do that for several vectors at once.
 <%def name="_formula(vectors)">
-<% code = vectors.formula(problem.epilogue) %>
-% if code.calls_functions:
+<% code = vectors.formula(schedule.unrounded_epilogue, problem.epilogue_dtypes) %>
+% if code.calls_functions or schedule.rounds_to_bytes:
     ${math.functions()}
 % endif
 
-typedef vfloat results;
+<% result_dtype = "f32" if schedule.rounds_to_bytes else schedule.output_dtype %>
+typedef ${dialect.vectors_for(schedule.lanes, result_dtype).type} results;
 
 /* The `count` outputs from y[at] on, given their sums. */
 INLINE results apply_epilogue(EPILOGUE_PARAMETERS, ptrdiff_t at, int channel, vec sums, int count) {
     (void)y, (void)at, (void)count;
-    const vfloat ${vectors.variable("input0")} = sums + PER_CHANNEL(bias);
-    % for name in problem.epilogue.other_inputs:
-        const vfloat ${vectors.variable(name)} = load_${problem.dtype}(${name} + at, count);
+    % if problem.quantized:
+        (void)quant;
+        const vfloat ${vectors.variable("input0")} =
+            __builtin_convertvector((vint)sums, vfloat) * PER_CHANNEL(scale) + PER_CHANNEL(bias);
+    % else:
+        const vfloat ${vectors.variable("input0")} = sums + PER_CHANNEL(bias);
+    % endif
+    % for name, dtype in zip(problem.epilogue.other_inputs, problem.epilogue_dtypes[1:]):
+        <% held = dialect.vectors_for(schedule.lanes, dtype) %>
+        const ${held.type} ${held.variable(name)} = load_${dtype}(${name} + at, count);
     % endfor
     % for name in problem.epilogue.constants:
         const vfloat ${vectors.variable(name)} = PER_CHANNEL(${name});

@@ -74,8 +74,8 @@ INLINE ptrdiff_t output_at(SIZES_PARAMETER, int image, int channel, ptrdiff_t oz
 <%def name="_cached_stores()">
 /* Ordinary stores, which need no alignment and no fence. */
 enum { PREFETCH_OUTPUTS = 1 };
-INLINE void store_results(element *to, results v, int count) { store_${problem.dtype}(to, v, count); }
-INLINE int unaligned_head(const element *to) { (void)to; return 0; }
+INLINE void store_results(output_element *to, results v, int count) { store_rounded(to, v, count); }
+INLINE int unaligned_head(const output_element *to) { (void)to; return 0; }
 INLINE void finish_stores(void) {}
 </%def>
 
@@ -84,14 +84,14 @@ ${vector.streaming(schedule.lanes)}
 
 /* Whole, aligned vectors bypass the cache. The head of a run is the outputs before its first aligned vector. */
 enum { PREFETCH_OUTPUTS = 0 };
-INLINE void store_results(element *to, results v, int count) {
+INLINE void store_results(output_element *to, results v, int count) {
     if (count >= LANES && (uintptr_t)to % sizeof v == 0) {
         stream(to, v);
         return;
     }
-    store_${problem.dtype}(to, v, count);
+    store_rounded(to, v, count);
 }
-INLINE int unaligned_head(const element *to) { return (int)(-(uintptr_t)to % sizeof(results) / sizeof *to); }
+INLINE int unaligned_head(const output_element *to) { return (int)(-(uintptr_t)to % sizeof(results) / sizeof *to); }
 INLINE void finish_stores(void) { stream_fence(); }
 </%def>
 
