@@ -55,4 +55,21 @@ def cropped_transposed_convolution(net, x):
     return net("Slice", y, [net.pick(0, 1, 5)], [net.pick(-1, -2)], [net.pick(2, -1)])
 
 
-MOTIFS = dict.fromkeys((gated_unit, pyramid_head, channels_last, cropped_transposed_convolution), 1)
+def _convolved(net, x, channels):
+    shape, taps = net.shape(x), net.pick(1, 2, 3, 3)
+    weights = net.random(channels, shape[1], *[taps] * len(shape[2:]), spread=shape[1] ** -0.5 / taps)
+    return net("Conv", x, weights, net.random(channels), pads=[taps // 2] * 2 * len(shape[2:]))
+
+
+def upsampled_convolution(net, x):
+    """A nearest upsample, perhaps joined with another, and then a convolution."""
+    need(len(shape := net.shape(x)) in (3, 4))
+    unused, scales = "" if net.opset >= 13 else net.exact([]), [1, 1, *(net.pick(1, 2, 2, 3) for _ in shape[2:])]
+    levels = [x, _projected(net, x, 32)][: net.pick(1, 2)]
+    parts = [_shared(net, net("Resize", level, unused, net.exact(scales))) for level in levels]
+    return _convolved(net, net("Concat", *parts, axis=1) if parts[1:] else parts[0], net.pick(2, 5))
+
+
+MOTIFS = dict.fromkeys(
+    (gated_unit, pyramid_head, channels_last, cropped_transposed_convolution, upsampled_convolution), 1
+)

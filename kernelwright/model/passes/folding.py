@@ -10,6 +10,7 @@ from kernelwright.model.passes.gelus import recognize_gelus
 from kernelwright.model.passes.hoisting import hoist_before_enlarging, hoist_before_reshaping
 from kernelwright.model.passes.projections import rearrange_projections
 from kernelwright.model.passes.slices import crop_by_padding, split_by_channels
+from kernelwright.model.passes.upsampling import fold_upsampling
 from kernelwright.ops import Conv, ConvTranspose, MaxPool, MaxUnpool
 from kernelwright.ops.convolution import Convolution
 from kernelwright.ops.dtypes import DTYPES, Array
@@ -38,6 +39,7 @@ def fold(graph: Graph) -> None:
         _merge_reshapes,
         rearrange_projections,
         hoist_before_enlarging,
+        fold_upsampling,
         _multiply_by_reciprocals,
         _keep_only_activated,
         _index_within_windows,

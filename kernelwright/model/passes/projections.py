@@ -8,9 +8,8 @@ With all three rewrites it projects each level once, at that level's own size.
 import math
 from dataclasses import replace
 
-import numpy as np
-
-from kernelwright.model.graph import Graph, Join, Layer, Node, Pointwise, Reshape, Shape, View, with_size
+from kernelwright.model.graph import Graph, Layer, Node, Reshape, Shape, View, with_size
+from kernelwright.model.passes.joins import split_over_joins
 from kernelwright.ops import Conv, Problem, Upsample
 from kernelwright.ops.dtypes import DTYPES, Array
 from kernelwright.ops.sizes import typical
@@ -68,32 +67,8 @@ def _pays_to_pass(node: Node | None, outputs: int) -> bool:
 
 
 def _split_over_joins(graph: Graph) -> None:
-    """The projection of a join is the sum of its parts' projections. Resized parts get their own."""
-    producers, readers, before = graph.producers(), graph.readers(), dict[Node, list[Node]]()
-    for layer in _projections(graph):
-        join, matrix, bias = producers.get(layer.inputs[0]), _matrix(layer), layer.operands["bias"]
-        if not (isinstance(join, Join) and join.axis == 1 and readers[join.outputs[0]] == [layer]):
-            continue
-        resized = [x for x in join.inputs if readers[x] == [join] and _pays_to_pass(producers.get(x), len(matrix))]
-        if not resized:
-            continue
-        ends = np.cumsum([graph.shapes[x][1] for x in join.inputs])
-        blocks = list(zip(join.inputs, np.split(matrix, ends[:-1], axis=1), strict=True))
-        terms = [(x, block) for x, block in blocks if x in resized]
-        if others := [(x, block) for x, block in blocks if x not in resized]:
-            join.inputs, rest = [x for x, _ in others], np.hstack([block for _, block in others])
-            graph.shapes[join.outputs[0]] = with_size(graph.shapes[join.outputs[0]], 1, rest.shape[1])
-            terms.append((join.outputs[0] if len(others) > 1 else join.inputs[0], rest))
-        nodes = before[layer] = []
-        for x, block in terms:
-            own_bias = np.zeros_like(bias) if nodes else bias
-            nodes.append(_projection(graph, layer, x, layer.problem.input, block, own_bias))
-            if len(nodes) > 1:
-                total = graph.new_tensor(layer.outputs[0], graph.shapes[layer.outputs[0]], graph.dtype_of(layer))
-                summands = nodes[-2].outputs + nodes[-1].outputs
-                nodes.append(Pointwise(operator="add", inputs=summands, outputs=[total], labels=list(join.labels)))
-        nodes[-1].outputs, layer.outputs = layer.outputs, []  # which leaves the layer to be pruned
-    graph.rearrange((), before, {})
+    """The resized parts of a join get their own projections."""
+    split_over_joins(graph, _projections(graph), lambda node, layer: _pays_to_pass(node, len(_matrix(layer))))
 
 
 def _move_before_resizes(graph: Graph) -> None:
