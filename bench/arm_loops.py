@@ -39,6 +39,7 @@ CASES = (
     Case("8-bit, sdot", "neon-dot", {"dtype": "i8"}),
     Case("8-bit, udot", "neon-dot", {"dtype": "u8", "weight_dtype": "u8"}),
     Case("8-bit, smmla", "neon-i8mm", {"dtype": "i8"}, ("neoverse-n2", "cortex-a510")),
+    Case("bf16", "neon-bf16", {"dtype": "bf16"}, ("neoverse-n2", "cortex-a510")),
 )
 LAYERS: dict[str, Problem] = {
     "up2x2": kw.ConvTranspose(input=(1, 128, 32, 32), out_channels=64, kernel=2, stride=2, layout="NHWC"),
@@ -48,7 +49,12 @@ LAYERS: dict[str, Problem] = {
     "to_rgb": kw.ConvTranspose(input=(1, 64, 64, 64), out_channels=3, kernel=4, stride=2, padding=1),
 }
 # The multiply-adds of each instruction.
-PRODUCTS = {r"fmla\s+v\d+\.4s": 4, r"fmla\s+v\d+\.8h": 8, r"(mla|smlal2?)\s": 4, r"[su]dot\s": 16, r"smmla\s": 32}
+PRODUCTS = {
+    r"fmla\s+v\d+\.4s|(mla|smlal2?)\s": 4,
+    r"fmla\s+v\d+\.8h|bfdot\s": 8,
+    r"([su]dot|bfmmla)\s": 16,
+    r"smmla\s": 32,
+}
 
 
 class Loop(NamedTuple):

@@ -120,6 +120,7 @@ def _bind(
     dialect = language(target, buffers, setup + launches)
     dialect.images = {(launch.function, image.buffer) for launch in launches for image in blueprint.images}
     dialect.scalars = names_with_role(problem, "scalar")
+    dialect.flushes_subnormals = problem.flushes_subnormals
     return dialect, setup, launches
 
 

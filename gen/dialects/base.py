@@ -43,6 +43,7 @@ class Dialect(ABC):
         self.helpers: set[str] = set()
         self.images: set[tuple[str, str]] = set()  # (function, buffer), where the function gets an image of the buffer
         self.scalars: Collection[str] = ()  # the buffers that functions take by value
+        self.flushes_subnormals = False  # whether the kernel may take them for zero
 
     @property
     def opencl(self) -> bool:

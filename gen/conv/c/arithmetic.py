@@ -3,13 +3,17 @@
 Every vector has 32-bit lanes. A *scalar* is what one lane holds: a float, a 32-bit sum, or the narrow values of one,
 two or four input channels. Patches and packed weights are arrays of scalars, so the same loops serve every dtype.
 
-Arm has several ways, and the parameter `multiply` chooses among them:
+Where a processor has several ways, the parameter `multiply` chooses among them:
 
-    broadcast  copy each scalar into all lanes of a vector, and multiply by that. It is the only way elsewhere
+    broadcast  copy each scalar into all lanes of a vector, and multiply by that
+    pairs      keep bf16 values as they are, two to a scalar: vdpbf16ps on x86, and bfdot by a lane on Arm
+
+The others are only Arm's:
+
     lane       load four scalars at once, and multiply by one lane after the other: fmla, sdot or smlal
     dot        the same with sdot or udot on asymmetric 8-bit weights, whose zero point is taken out of the sums
     half       the same with sums in f16, if the problem's precision allows that
-    matrix     smmla, which multiplies 2 positions × 8 input channels by 8 × 2 output channels
+    matrix     smmla or bfmmla, which multiply 2 positions × 2 scalars by 2 scalars × 2 output channels
 """
 
 from collections.abc import Iterable
@@ -64,6 +68,10 @@ INT32 = Arithmetic("int32", "u32", 1, effort=2.0, spare_registers=1)
 # x86's byte products (pmaddubsw) saturate, so exact results need 16-bit pairs where there is no VNNI.
 INT16_PAIRS = Arithmetic("int16_pairs", "u32", 2, effort=1.1, spare_registers=1)
 BYTE_DOT = Arithmetic("byte_dot", "u32", 4, effort=1.0, start="compensated")
+# Zen 4 and 5 issue vdpbf16ps as often as a multiply-add of floats, so it does twice the work. On Intel's cores with
+# AMX it is several micro-operations, and slower than widening.
+BF16_PAIRS = Arithmetic("bf16_pairs", "f32", 2, effort=1.0)
+INTEL_BF16_PAIRS = BF16_PAIRS._replace(effort=3.0)
 
 # Most Arm cores multiply integers in only one of their two pipes, and 32-bit ones at half of its rate.
 ARM_INT32 = INT32._replace(effort=4.0)
@@ -73,6 +81,8 @@ HALF_LANES = Arithmetic("half", "f32", 2, effort=1.0, steps="half_lanes", sum_ve
 DOT_LANES = BYTE_DOT._replace(spare_registers=1, steps="lanes")
 ASYMMETRIC_DOT = BYTE_DOT._replace(effort=1.06, start="asymmetric", steps="asymmetric_lanes")
 BYTE_MATRIX = BYTE_DOT._replace(effort=0.56, steps="matrix", depth_unit=2, arranges_weights=True)
+BF16_LANES = BF16_PAIRS._replace(spare_registers=1, steps="lanes")
+BF16_MATRIX = BF16_PAIRS._replace(effort=0.56, steps="matrix", depth_unit=2, arranges_weights=True)
 
 
 def widest_lanes(target: Target) -> int:
@@ -83,10 +93,22 @@ def arithmetics(problem: Convolution, target: Target, across_channels: bool = Tr
     """By the value of `multiply`. A scalar can hold several input channels only if sums run `across_channels`."""
     if problem.quantized:
         return _integer_arithmetics(bool(problem.weight_symmetric), target, across_channels)
-    # A spare half of a scalar would hold another pixel's value, which may be NaN.
-    pairs = across_channels and problem.input[1] // problem.groups % 2 == 0
-    half = {"half": HALF_LANES} if problem.precision == "half" and target.has("fp16") and pairs else {}
-    return {"broadcast": FLOAT, "lane": FLOAT_LANES, **half} if target.is_arm else {"broadcast": FLOAT}
+    widened = {"broadcast": FLOAT, "lane": FLOAT_LANES} if target.is_arm else {"broadcast": FLOAT}
+    paired = _narrow_float_arithmetics(problem, target) if across_channels else {}
+    # The channels must fill each step. Its spare places would hold another pixel's values, which may be NaN.
+    channels = problem.input[1] // problem.groups
+    return widened | {name: way for name, way in paired.items() if channels % (2 * way.depth_unit) == 0}
+
+
+def _narrow_float_arithmetics(problem: Convolution, target: Target) -> dict[str, Arithmetic]:
+    """Those whose scalars are two 16-bit floats."""
+    if problem.precision == "half" and target.has("fp16"):
+        return {"half": HALF_LANES}
+    if problem.dtype == "bf16" and target.has("bf16"):
+        return {"pairs": BF16_LANES, "matrix": BF16_MATRIX}
+    if problem.dtype == "bf16" and target.has("avx512bf16"):
+        return {"pairs": INTEL_BF16_PAIRS if target.has("amx-tile") else BF16_PAIRS}
+    return {}
 
 
 def _integer_arithmetics(symmetric: bool, target: Target, across_channels: bool) -> dict[str, Arithmetic]:
@@ -124,5 +146,6 @@ def multiply_space(ways: Iterable[str]) -> dict[str, tuple[str, ...]]:
 
 
 def promising(ways: Iterable[str]) -> list[dict[str, str]]:
-    """The settings of `multiply` that a guess may have. Where there are other ways, broadcasts are slower."""
-    return [{"multiply": way} for way in ways if way != "broadcast"] or [{}]
+    """The settings of `multiply` that a guess may have. Where lanes can take their place, broadcasts are slower."""
+    others = [{"multiply": way} for way in ways if way != "broadcast"]
+    return others if {"multiply": "lane"} in others else [{}, *others]

@@ -25,7 +25,7 @@ Parameters (the first seven are common to the C convolutions; see base.py):
     lanes      32-bit lanes in a vector
     stream     write the output with non-temporal stores
     prefetch   prefetch the next panel of *weights* while multiplying, if the weights are too many for the cache
-    multiply   on Arm, the instruction that multiplies; see arithmetic.py
+    multiply   the instruction that multiplies, where there are several; see arithmetic.py
     cells      MR
     vectors    NR / lanes
     in_place   read an NHWC input where it lies, with no patch. Needs f32, and that no tap reads padding

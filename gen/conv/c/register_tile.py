@@ -1,7 +1,7 @@
 """The register tile of `gemm`, `depthwise` and Winograd's products: MR rows by NR output channels of sums.
 
 Its parameters are `cells`, which is MR, and `vectors`, which is NR counted in vectors. With sums in f16, those have
-twice as many lanes. On Arm there is also `multiply`; see arithmetic.py.
+twice as many lanes. Some processors also have `multiply`; see arithmetic.py.
 """
 
 import itertools

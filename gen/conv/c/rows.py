@@ -8,7 +8,7 @@ Parameters, besides those of base.py:
 
     vectors, channels  the register tile: vectors of positions, by output channels (NR)
     fold               the register tile holds all horizontal phases, which then share their loads of inputs
-    multiply           on Arm, "lane" loads the weights of four channels at once, and multiplies by their lanes
+    multiply           the instruction; see arithmetic.py. Those by a lane load the weights of four channels at once
 """
 
 import itertools
@@ -19,9 +19,9 @@ from kernelwright.gen.algorithm import Space
 from kernelwright.gen.conv.c.arithmetic import (
     SCALAR_BYTES,
     Arithmetic,
+    arithmetics,
     chosen_arithmetic,
     multiply_space,
-    plain_arithmetics,
     promising,
 )
 from kernelwright.gen.conv.c.base import SPLITS, CConvolution, flat_geometry, switch, worthwhile_lanes
@@ -205,7 +205,8 @@ class Rows(CConvolution):
         }
 
     def _arithmetics(self, problem: Convolution, target: Target) -> dict[str, Arithmetic]:
-        return plain_arithmetics(problem, target, flat_geometry(problem).in_channels > 1)
+        ways = arithmetics(problem, target, flat_geometry(problem).in_channels > 1)
+        return {name: way for name, way in ways.items() if way.steps in ("broadcast", "lanes")}
 
     def _fits(self, problem: Convolution, target: Target, params: Params) -> bool:
         """Whether the register tile fits in the registers, and fills a good part of them."""
@@ -226,8 +227,7 @@ class Rows(CConvolution):
         """With and without `fold`, the register tile that is cheapest in a task of middling size."""
         space = self.space(problem, target)
         middle = self.first_values(problem, target) | {"tile": space["tile"][:6][-1], "width": space["width"][-1]}
-        (way,) = promising(self._arithmetics(problem, target))
-        for fold in space["fold"]:
+        for fold, way in itertools.product(space["fold"], promising(self._arithmetics(problem, target))):
             points = [
                 middle | way | {"channels": channels, "vectors": vectors, "fold": fold}
                 for channels in space["channels"]

@@ -32,7 +32,12 @@ enum { LANE_CHANNELS = ${schedule.arithmetic.lane_channels} }; /* input channels
 
 INLINE vec load_vec(const scalar *from) { return (vec)load(from); }
 INLINE void store_vec(scalar *to, vec v) { store(to, (vfloat)v); }
-INLINE vec broadcast(scalar value) { return value - (vec){0}; }
+% if schedule.arithmetic.name == "bf16_pairs":
+    ## An unoptimized build would really subtract, and change a pair that reads as a subnormal or a NaN.
+    INLINE vec broadcast(scalar value) { return (vec)splat_int(((vint)(vec){value})[0]); }
+% else:
+    INLINE vec broadcast(scalar value) { return value - (vec){0}; }
+% endif
 
 <%include file="arithmetic/${schedule.arithmetic.name}.mako"/>
 </%def>

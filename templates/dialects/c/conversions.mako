@@ -33,7 +33,20 @@ INLINE raw_f32 narrow_f32(vfloat v) { return v; }
         return (vfloat)SHUFFLE(raw_bf16, (raw_bf16){0}, raw, ${listed(zipped_lanes(8, 0))});
     }
 % endif
-${_bf16_by_bits(lanes)}
+% if target.has("bf16"):
+    INLINE raw_bf16 narrow_bf16(vfloat v) {
+        raw_bf16 raw;
+        __asm__("bfcvtn %0.4h, %1.4s" : "=w"(raw) : "w"(v));
+        return raw;
+    }
+% elif target.has("avx512bf16") and dialect.flushes_subnormals:  # as the instruction always does
+    #ifndef KW_STAND_INS
+    #define ROUND_TO_BF16(raw, v) __asm__("vcvtneps2bf16 %1, %0" : "=v"(raw) : "v"(v))
+    #endif
+    INLINE raw_bf16 narrow_bf16(vfloat v) { raw_bf16 raw; ROUND_TO_BF16(raw, v); return raw; }
+% else:
+    ${_bf16_by_bits(lanes)}
+% endif
 </%def>
 
 <%def name="u8(lanes)">${_bytes("u8", lanes, widen="vpmovzxbd", pack="vpackuswb")}</%def>

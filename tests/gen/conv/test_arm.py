@@ -18,7 +18,8 @@ from tests.support.problems import draw_applicable, draw_variant
 from tests.support.standalone import arm_tools, require, runs_fault, standalone_outputs
 
 GEMM, ROWS, WINOGRAD = "conv.c.gemm.Gemm", "conv.c.rows.Rows", "conv.c.winograd.Winograd"
-FLOATS = [{"dtype": "f32"}, {"dtype": "f16"}]
+FLOATS = [{"dtype": "f32"}, {"dtype": "f16"}, {"dtype": "bf16"}]
+BF16 = [{"dtype": "bf16"}]
 HALF = [{"dtype": "f16", "precision": "half"}]
 SYMMETRIC, UNSIGNED, SIGNED = (
     [{"dtype": dtype, "weight_dtype": weights, "weight_symmetric": symmetric} for dtype in ("u8", "i8")]
@@ -32,6 +33,8 @@ WAYS = {
     "udot": ("neon-dot", "dot", UNSIGNED, [GEMM]),
     "half": ("neon-fp16", "half", HALF, [GEMM]),
     "smmla": ("neon-i8mm", "matrix", SYMMETRIC, [GEMM]),
+    "bfdot": ("neon-bf16", "pairs", BF16, [GEMM, ROWS]),
+    "bfmmla": ("neon-bf16", "matrix", BF16, [GEMM]),
     "vmla": ("neon32", "lane", FLOATS, [GEMM, ROWS, WINOGRAD]),
     "vfma": ("neon32-fma", "broadcast", FLOATS, [GEMM]),
     "vmlal": ("neon32", "lane", SYMMETRIC + UNSIGNED + SIGNED, [GEMM, ROWS]),

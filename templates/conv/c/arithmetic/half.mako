@@ -15,12 +15,4 @@ INLINE void arrange_weights(scalar *row, int columns) {
     for (int j = 0; j < columns; j++) split[j] = pairs[j][0], split[columns + j] = pairs[j][1];
 }
 
-INLINE scalar padding_scalar(int zero) { (void)zero; return 0; }
-INLINE vec load_channels(const element *from, int zero) { (void)zero; return load(from); }
-
-INLINE vec load_pixels(const element *from, int slot, int zero) {
-    (void)zero;
-    element __attribute__((vector_size(2 * LANES))) raw;
-    memcpy(&raw, from, sizeof raw);
-    return (vec)(__builtin_convertvector(raw, vuint) << 16 * slot);
-}
+<%include file="pair_loads.mako"/>
