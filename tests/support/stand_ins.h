@@ -31,6 +31,36 @@ static inline float stand_in_multiply_add(float sum, uint16_t a, uint16_t b) {
     return stand_in_flushed((float)(sum + (double)stand_in_widened(a) * stand_in_widened(b)));
 }
 
+/* ---- AVX-512's bf16 ---- */
+
+/* vdpbf16ps adds the odd product of a lane before the even one, and rounds after each. */
+STAND_IN void stand_in_dot(void *sums, const void *first, const void *second, size_t bytes) {
+    float sum[16];
+    uint16_t a[32], b[32];
+    memcpy(sum, sums, bytes), memcpy(a, first, bytes), memcpy(b, second, bytes);
+    for (size_t i = 0; i < bytes / 4; i++) {
+        sum[i] = stand_in_multiply_add(stand_in_flushed(sum[i]), a[2 * i + 1], b[2 * i + 1]);
+        sum[i] = stand_in_multiply_add(sum[i], a[2 * i], b[2 * i]);
+    }
+    memcpy(sums, sum, bytes);
+}
+#define DOT_BF16(sum, a, b) stand_in_dot(&(sum), &(a), &(b), sizeof(sum))
+
+/* vcvtneps2bf16 */
+STAND_IN void stand_in_round(void *to, const void *from, size_t bytes) {
+    uint32_t floats[16];
+    uint16_t halves[16];
+    memcpy(floats, from, bytes);
+    for (size_t i = 0; i < bytes / 4; i++) {
+        const uint32_t bits = floats[i], magnitude = bits & 0x7fffffff;
+        if (magnitude < 0x00800000) halves[i] = bits >> 16 & 0x8000;
+        else if (magnitude > 0x7f800000) halves[i] = bits >> 16 | 0x40;
+        else halves[i] = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    }
+    memcpy(to, halves, bytes / 2);
+}
+#define ROUND_TO_BF16(raw, v) stand_in_round(&(raw), &(v), sizeof(v))
+
 /* ---- AMX ---- */
 
 enum { STAND_IN_TILES = 8, STAND_IN_ROWS = 16, STAND_IN_ROW_BYTES = 64 };

@@ -28,10 +28,12 @@ INLINE raw_f32 narrow_f32(vfloat v) { return v; }
         __asm__("vpmovzxwd %1, %0" : "=${reg}"(v) : "${reg}"(raw));
         return (vfloat)(v << 16);
     }
-% else:
+% elif lanes == 4:
     INLINE vfloat widen_bf16(raw_bf16 raw) {
         return (vfloat)SHUFFLE(raw_bf16, (raw_bf16){0}, raw, ${listed(zipped_lanes(8, 0))});
     }
+% else:
+    INLINE vfloat widen_bf16(raw_bf16 raw) { return (vfloat)(__builtin_convertvector(raw, vuint) << 16); }
 % endif
 % if target.has("bf16"):
     INLINE raw_bf16 narrow_bf16(vfloat v) {
@@ -114,8 +116,10 @@ INLINE raw_bf16 narrow_bf16(vfloat v) {
         raw_bf16 raw = (raw_bf16)upper;
         __asm__("packssdw %0, %0" : "+x"(raw));
         return raw;
-    % else:
+    % elif lanes == 4:
         return SHUFFLE(raw_bf16, (raw_bf16)upper, (raw_bf16)upper, ${listed(even_lanes(8))});
+    % else:
+        return __builtin_convertvector(upper, raw_bf16);
     % endif
 }
 </%def>

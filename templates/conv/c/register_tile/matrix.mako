@@ -31,5 +31,5 @@ ${parent.load_inputs(row, scalars)}
 <%def name="finish_sum(m, v)">
 <% even = m - m % 2 %>
 const vec sum${m}_${v} = join_halves(block${even}_${v}, block${even + 1}_${v}, ${m % 2}) +
-    ${start.load(v * schedule.lanes)};
+    (vec)${start.load(v * schedule.lanes)};
 </%def>
