@@ -22,6 +22,7 @@ from kernelwright.gen.target import HALF_ARITHMETIC
 from kernelwright.ops.dtypes import DTYPES
 
 WORD_BYTES = 4
+ROUND_TO_BF16 = "round_to_bf16x"  # with a number of lanes, the name of a function in helpers.mako
 
 
 class Element(NamedTuple):
@@ -108,7 +109,7 @@ class OpenCLVectors(Vectors):
         if dtype == "bf16":
             return self.convert(f"as_{floats.type}(convert_{words.type}({value}) << 16)", "f32")
         if self.dtype == "bf16":
-            return f"{self._helper('round_to_bf16x{}')}({floats.convert(value, dtype)})"
+            return f"{self._helper(ROUND_TO_BF16 + str(self.lanes))}({floats.convert(value, dtype)})"
         return f"convert_{self.type}({value})"
 
     def truncate(self, value: str) -> str:
