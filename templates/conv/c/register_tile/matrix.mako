@@ -1,5 +1,5 @@
-## smmla and bfmmla: a register holds a block of sums, two rows by two columns. For an even m, block<m>_<v> has the first two
-## columns of vector v in the rows m and m + 1, and block<m + 1>_<v> has the other two.
+## smmla and bfmmla: a register holds a block of sums, two rows by two columns. For an even m, block<m>_<v> has
+## the first two columns of vector v in the rows m and m + 1, and block<m + 1>_<v> has the other two.
 <%inherit file="lanes.mako"/>
 <%namespace name="start" file="../${context['schedule'].start_file}"/>
 
