@@ -5,6 +5,10 @@
 The filter spans the offsets of all phases together, so the phases share one transform of the input. A phase
 that lacks the first or the last of those taps has a zero at the point 0 or ∞, and needs one product less.
 
+A long filter leaves room for few outputs, or for none. It can be *nested* instead: cut into pieces of r taps, and its
+outputs into runs of r. Each run is then a short filter over the pieces, whose every product is F(r, r). Both levels are
+transformed, like the two axes of an image. So 11 taps take 35 products for 12 outputs.
+
 8-bit data is transformed in whole numbers, with no rounding at all. See `whole_transform`.
 """
 
@@ -14,8 +18,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import lru_cache
+from typing import NamedTuple
 
-from kernelwright.gen.conv.geometry import Axis
+from kernelwright.gen.conv.geometry import Axis, Tap
 from kernelwright.ops.sizes import typical
 
 Matrix = tuple[tuple[float, ...], ...]
@@ -23,6 +28,7 @@ Matrix = tuple[tuple[float, ...], ...]
 # With ∞. Pairing a point with its negated reciprocal keeps rounding errors low.
 POINTS = (0.0, 1.0, -1.0, 2.0, -0.5, 0.5, -2.0)
 MAX_POINTS = len(POINTS) + 1
+MIN_NESTED_TAPS = 6  # with fewer, one level saves as much
 
 
 @dataclass(frozen=True)
@@ -40,15 +46,44 @@ class Transform:
         return len(self.input_matrix)
 
     @property
+    def taps(self) -> int:
+        """The input offsets that the phases read, together."""
+        return len(self.weight_matrix[0])
+
+    @property
     def span(self) -> int:
         """The positions that `spacing` interleaved tiles cover."""
         return self.outputs * self.spacing
 
 
-def can_transform(axis: Axis) -> bool:
-    """Whether tiles of several outputs exist: the taps must be evenly spaced, and the inputs not strided."""
+class Nest(NamedTuple):
+    """The two levels of a nested filter."""
+
+    padded: Axis  # with the taps that fill up its last piece. Their kernel index is -1
+    outer: Axis  # has the first tap of each piece
+    inner: Axis  # has the taps of the first piece
+
+
+def _is_regular(axis: Axis) -> bool:
+    """Whether the taps are evenly spaced, and the inputs not strided."""
     gaps = {b - a for a, b in itertools.pairwise(axis.offsets)}
-    return axis.step == 1 and len(gaps) == 1 and len(axis.offsets) < MAX_POINTS and typical(axis.positions) > min(gaps)
+    return axis.step == 1 and len(gaps) == 1 and typical(axis.positions) > min(gaps)
+
+
+def can_transform(axis: Axis) -> bool:
+    """Whether tiles of several outputs exist."""
+    return _is_regular(axis) and len(axis.offsets) < MAX_POINTS
+
+
+def can_nest(axis: Axis) -> bool:
+    return _is_regular(axis) and len(axis.phases) == 1 and len(axis.offsets) >= MIN_NESTED_TAPS
+
+
+@lru_cache(maxsize=256)
+def nest(axis: Axis, piece: int) -> Nest:
+    (taps,), gap = axis.phases, axis.offsets[1] - axis.offsets[0]
+    taps += tuple(Tap(-1, taps[-1].offset + (1 + i) * gap) for i in range(-len(taps) % piece))
+    return Nest(*(replace(axis, phases=(some,)) for some in (taps, taps[::piece], taps[:piece])))
 
 
 @lru_cache(maxsize=256)

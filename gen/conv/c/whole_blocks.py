@@ -14,7 +14,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from kernelwright.gen.conv.geometry import Geometry
-from kernelwright.gen.conv.transforms import Matrix, Transform, transform, whole_transform
+from kernelwright.gen.conv.transforms import Matrix, Transform, whole_transform
 
 BYTE_RANGE = 255  # the most that two bytes differ by
 
@@ -39,13 +39,12 @@ class WholeBlocks(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def whole_blocks(shape: Geometry, block_y: int, block_x: int, symmetric: bool) -> WholeBlocks | None:
-    """The transforms for such blocks, or None if some data would overflow them."""
+def whole_blocks(shape: Geometry, along_y: Transform, along_x: Transform, symmetric: bool) -> WholeBlocks | None:
+    """These transforms in whole numbers, or None if some data would overflow them."""
     taps = math.prod(max(map(len, axis.phases)) for axis in shape.axes)
     largest_sum = taps * shape.in_channels * BYTE_RANGE * (128 if symmetric else BYTE_RANGE)
     for small_y, small_x in ((False, False), (True, False), (True, True)):  # the cheapest output transforms first
-        y = whole_transform(transform(shape.y, block_y), small_y)
-        x = whole_transform(transform(shape.x, block_x), small_x)
+        y, x = whole_transform(along_y, small_y), whole_transform(along_x, small_x)
         inputs = _largest_point(y.input_matrix, x.input_matrix, centred=False)
         weights = _largest_point(y.weight_matrix, x.weight_matrix, centred=symmetric)
         if max(inputs, weights) < 1 << 15 and largest_sum << WholeBlocks(y, x).shift < 1 << 31:

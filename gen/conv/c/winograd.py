@@ -9,6 +9,9 @@ where its transformed weights are not zero; in the packed weights, those take th
 stride 2 and 4 × 4 blocks, a phase has 25 products where the direct form has 64. But the weights grow by points over
 taps, so small images want small blocks.
 
+A long filter along x, with a single tap along y, can be *nested* (see transforms.py). The transform of y is then the
+outer level: a block is `block_y` runs of `block_x` positions, all in one row.
+
 In a volume, each image of the patch is transformed once. A point's product then also sums over the taps of z, each of
 which reads the transformed blocks of another image.
 
@@ -24,6 +27,7 @@ Parameters, besides those of base.py:
     tile              the most blocks in a task's tile
 """
 
+import dataclasses
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
@@ -56,8 +60,16 @@ from kernelwright.gen.conv.c.tiling import (
     values_up_to,
 )
 from kernelwright.gen.conv.c.whole_blocks import whole_blocks
-from kernelwright.gen.conv.geometry import Axis, geometry
-from kernelwright.gen.conv.transforms import MAX_POINTS, Transform, can_transform, transform, weighted_sum
+from kernelwright.gen.conv.geometry import Axis, Geometry, geometry
+from kernelwright.gen.conv.transforms import (
+    MAX_POINTS,
+    Transform,
+    can_nest,
+    can_transform,
+    nest,
+    transform,
+    weighted_sum,
+)
 from kernelwright.gen.kernel import Params, ceil_div, even_share, round_up
 from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import Convolution
@@ -78,7 +90,6 @@ class AxisTables(NamedTuple):
 
     name: str  # "y" or "x"
     transform: Transform
-    offsets: int  # how many input offsets the phases read, together
     points: list[int]  # the live points, phase after phase
     input_at: list[int]  # where each of a block's inputs lies in the patch
     kernel: list[int]  # the kernel index for each phase and offset; -1 where the phase has no such tap
@@ -92,6 +103,44 @@ def _arithmetic(problem: Convolution, target: Target, params: Params) -> Arithme
     return _arithmetics(problem, target)[params.get("multiply", "broadcast")]
 
 
+class Block(NamedTuple):
+    """The two transforms of a block."""
+
+    shape: Geometry
+    y: Transform
+    x: Transform
+    nested: bool
+
+    @property
+    def unit(self) -> Tile:
+        """With a dilation, a block's positions are spaced out, and several blocks interleave in this box."""
+        return Tile(1, 1, self.y.span) if self.nested else Tile(1, self.y.span, self.x.span)
+
+    @property
+    def interleaved(self) -> int:
+        return int(self.unit.size // (self.y.outputs * self.x.outputs))
+
+
+def _may_nest(shape: Geometry) -> bool:
+    return len(shape.y.phases) == 1 == shape.y.taps and can_nest(shape.x)
+
+
+@lru_cache(maxsize=1024)
+def _block(problem: Convolution, share: bool, block_y: int, block_x: int) -> Block | None:
+    """None if the filter has no such block."""
+    shape = geometry(problem, share, share)
+    y, x, nested = shape.y, shape.x, block_y > 1 and _may_nest(shape)
+    if nested and block_x == 1:  # pieces of one tap
+        return None
+    if nested:
+        padded, y, x = nest(shape.x, block_x)
+        shape = dataclasses.replace(shape, x=padded)
+    for axis, size in ((y, block_y), (x, block_x)):
+        if size + len(axis.offsets) - 1 > MAX_POINTS or (size > 1 and not can_transform(axis)):
+            return None
+    return Block(shape, transform(y, block_y), transform(x, block_x), nested)
+
+
 def linear_combination(coefficients: Sequence[float], number: Callable[[float], str]) -> str:
     """C for Σ coefficients[i] · in[i]. It starts with a term that needs no multiplication, if there is one."""
     return weighted_sum(sorted(enumerate(coefficients), key=lambda term: term[1] != 1), "in[{}]", number)
@@ -102,21 +151,21 @@ class WinogradSchedule(RegisterTileSchedule):
     smallest = False
 
     def __init__(self, problem: Convolution, target: Target, params: Params) -> None:
-        shape = geometry(problem, params["share"], params["share"])
+        block = _block(problem, params["share"], params["block_y"], params["block_x"])
+        assert block
+        shape, y, x, self.nested = block
         super().__init__(problem, target, params, shape)
-        block_y, block_x = params["block_y"], params["block_x"]
-        self.whole = problem.quantized and whole_blocks(shape, block_y, block_x, problem.weight_symmetric)
-        self.y, self.x = y, x = self.whole or (transform(shape.y, block_y), transform(shape.x, block_x))
+        self.whole = problem.quantized and whole_blocks(shape, y, x, problem.weight_symmetric)
+        self.y, self.x = y, x = self.whole or (y, x)
         self.points = y.points * x.points
         # A point's weights have room for the most taps that a phase of z has, each with all input channels.
         self.z_taps = max(map(len, shape.z.phases))
         depth = self.z_taps * self.input_depth
         self.lay_out_panels(self.nr, depth, y.live * len(shape.z.phases), x.live, params["split"])
 
-        # With a dilation, a block's positions are spaced out, and several blocks interleave in one span.
-        self.unit, self.unit_rows = Tile(1, y.span, x.span), y.spacing * x.spacing
+        self.unit, self.unit_rows = block.unit, block.interleaved
         self.least_units = ceil_div(self.mr, self.unit_rows)
-        self.choose_tile(max(1, params["tile"] // self.unit_rows), max(1, params["width"] // x.span))
+        self.choose_tile(max(1, params["tile"] // self.unit_rows), max(1, params["width"] // self.unit.columns))
 
     def choose_arithmetic(self, params: Params, across_channels: bool) -> Arithmetic:
         return _arithmetic(self.problem, self.target, params)
@@ -200,19 +249,17 @@ class WinogradSchedule(RegisterTileSchedule):
     @property
     def axes(self) -> list[AxisTables]:
         z, y, x, patch = self.shape.z, self.shape.y, self.shape.x, self.patch
+        y_phases = [[0] * self.y.taps] if self.nested else _kernel_indices(y)
         rows = [
             z_phase[tap].kernel_index * y.taps + ky if tap < len(z_phase) and ky >= 0 else -1
-            for z_phase, y_phase, tap in itertools.product(z.phases, _kernel_indices(y), range(self.z_taps))
+            for z_phase, y_phase, tap in itertools.product(z.phases, y_phases, range(self.z_taps))
             for ky in y_phase
         ]
         columns = list(itertools.chain(*_kernel_indices(x)))
         y_points, x_points = (list(itertools.chain(*live)) for live in (self.y.live * len(z.phases), self.x.live))
-        y_at = _block_inputs(self.y, patch.rows_at(y.offsets), patch.row_pitch)
+        y_at = _block_inputs(self.y, patch.rows_at(y.offsets), patch.pitch if self.nested else patch.row_pitch)
         x_at = _block_inputs(self.x, patch.columns_at(x.offsets), patch.pitch)
-        return [
-            AxisTables("y", self.y, len(y.offsets), y_points, y_at, rows),
-            AxisTables("x", self.x, len(x.offsets), x_points, x_at, columns),
-        ]
+        return [AxisTables("y", self.y, y_points, y_at, rows), AxisTables("x", self.x, x_points, x_at, columns)]
 
     def task_cost(self) -> TaskCost:
         step = self.with_panel_fetch(self.step_cycles(), panel_taps=1)
@@ -251,21 +298,18 @@ def _block_sizes(axis: Axis) -> tuple[int, ...]:
 @lru_cache(maxsize=1024)
 def _saving(problem: Convolution, share: bool, block_y: int, block_x: int) -> float:
     """The direct form's products divided by those of such blocks; 0 if the blocks are not allowed."""
-    shape, plain = geometry(problem, share, share), geometry(problem)
-    large, plain = rated_shape(shape), rated_shape(plain)
-    saving, points = 1.0, 1
-    for axis, rated, direct, size in ((shape.y, large.y, plain.y, block_y), (shape.x, large.x, plain.x, block_x)):
-        if size + len(axis.offsets) - 1 > MAX_POINTS or (size > 1 and not can_transform(axis)):
-            return 0.0
-        one = transform(axis, size)
-        blocks = ceil_div(rated.positions, one.span) * one.spacing
-        saving *= direct.positions * direct.taps / (blocks * sum(map(len, one.live)))
-        points *= one.points
-    if problem.quantized and not whole_blocks(shape, block_y, block_x, problem.weight_symmetric):
+    block = _block(problem, share, block_y, block_x)
+    if not block or block.y.points * block.x.points > MAX_BLOCK_POINTS:
+        return 0.0
+    if problem.quantized and not whole_blocks(block.shape, block.y, block.x, problem.weight_symmetric):
         return 0.0
     # Blocks far from square save less than square ones of as many points.
-    one_dimensional = min(len(_block_sizes(shape.y)), len(_block_sizes(shape.x))) == 1
-    return saving if points <= MAX_BLOCK_POINTS and (one_dimensional or abs(block_y - block_x) <= 2) else 0.0
+    if abs(block_y - block_x) > 2 and min(len(_block_sizes(block.shape.y)), len(_block_sizes(block.shape.x))) > 1:
+        return 0.0
+    large, plain = rated_shape(block.shape), rated_shape(geometry(problem))
+    blocks = block.unit.counted_in(Tile(1, large.y.positions, large.x.positions)).size * block.interleaved
+    products = blocks * sum(map(len, block.y.live)) * sum(map(len, block.x.live))
+    return float(plain.y.positions * plain.y.taps * plain.x.positions * plain.x.taps / products)
 
 
 class Winograd(CConvolution):
@@ -288,8 +332,8 @@ class Winograd(CConvolution):
             **self.common_space(problem, target),
             **prefetch_space(problem),
             **register_tile_space(target, _arithmetics(problem, target)),
-            "block_y": _block_sizes(shape.y),
-            "block_x": _block_sizes(shape.x),
+            "block_y": (1, 2, 3, 4, 5) if _may_nest(shape) else _block_sizes(shape.y),
+            "block_x": (4, 3, 2, 1) if _may_nest(shape) else _block_sizes(shape.x),
             "share": switch(sharing_helps),
             "tile": values_up_to(TILES, most_positions(shape) // 2),
             "width": values_up_to(widths, shape.x.positions if shape.y.positions != 1 else 1),

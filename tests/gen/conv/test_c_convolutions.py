@@ -23,7 +23,8 @@ def fault(problem, algorithm, case=None, **params):
 
 
 @pytest.mark.parametrize(
-    ("size", "kernel", "blocks"), [((8, 8), 3, (4, 4)), ((1, 64), (1, 3), (1, 6)), ((1, 64), (1, 7), (1, 2))]
+    ("size", "kernel", "blocks"),
+    [((8, 8), 3, (4, 4)), ((1, 64), (1, 3), (1, 6)), ((1, 64), (1, 7), (1, 2)), ((1, 64), (1, 11), (3, 4))],
 )
 def test_the_largest_winograd_blocks_stay_accurate_on_long_sums_of_positive_inputs(size, kernel, blocks):
     problem = kw.Conv(input=(1, 2048, *size), out_channels=16, kernel=kernel, padding="same_upper")
@@ -31,6 +32,19 @@ def test_the_largest_winograd_blocks_stay_accurate_on_long_sums_of_positive_inpu
     inputs = [np.abs(case.inputs[0])]
     case = dataclasses.replace(case, inputs=inputs, expected=problem.reference(inputs, case.constants))
     assert fault(problem, "winograd", case, block_y=blocks[0], block_x=blocks[1]) is None
+
+
+@pytest.mark.parametrize(
+    ("operator", "size", "kernel", "dilation", "layout", "algorithm", "blocks"),
+    [
+        (kw.Conv, (3, 77), (1, 11), (1, 5), "NHWC", "winograd", (4, 3)),
+        (kw.ConvTranspose, (4, 41), (1, 7), 1, "NCHW", "winograd_points", (4, 4)),
+        (kw.Conv, (4, 2, 50), (2, 1, 9), (1, 1, 2), "NCHW", "winograd", (3, 3)),
+    ],
+)
+def test_a_long_filter_is_nested(operator, size, kernel, dilation, layout, algorithm, blocks):
+    problem = operator(input=(2, 9, *size), out_channels=20, kernel=kernel, dilation=dilation, padding=1, layout=layout)
+    assert fault(problem, algorithm, block_y=blocks[0], block_x=blocks[1]) is None
 
 
 @pytest.mark.skipif(not open_device("cpu").target.has("avx2"), reason="streams whole cache lines, with AVX2")

@@ -15,7 +15,7 @@ const ptrdiff_t top = (ptrdiff_t)(tile.row + blocks[b].row) * PHASES_Y + PHASE_Y
 const ptrdiff_t left = (ptrdiff_t)(tile.column + blocks[b].column) * PHASES_X + px - SHIFT_X;
 for (int i = 0; i < BLOCK_Y; i++)
     for (int j = 0; j < BLOCK_X; j++) {
-        const ptrdiff_t oy = top + i * SPACING_Y * PHASES_Y, ox = left + j * SPACING_X * PHASES_X;
+        const ptrdiff_t oy = top + ROWS_ON(i) * PHASES_Y, ox = left + COLUMNS_ON(i, j) * PHASES_X;
         if (oy < 0 || oy >= OUT_HEIGHT || ox < 0 || ox >= OUT_WIDTH) continue;
         const ptrdiff_t at = output_at(SIZES, BATCH_INDEX(blocks[b].image), channel + c, oz, oy, ox);
 

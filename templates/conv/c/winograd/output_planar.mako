@@ -15,7 +15,7 @@ const ptrdiff_t corner = (blocks[b].image * TILE_ROWS + blocks[b].row) * TILE_CO
 for (int i = 0; i < BLOCK_Y; i++)
     #pragma GCC unroll 8
     for (int j = 0; j < BLOCK_X; j++) {
-        const ptrdiff_t position = corner + i * SPACING_Y * TILE_COLUMNS + j * SPACING_X;
+        const ptrdiff_t position = corner + ROWS_ON(i) * TILE_COLUMNS + COLUMNS_ON(i, j);
         store_vec(sums + (position * PHASES_X + px) * NR + c, remove_gain(block_sums[i][j]));
     }
 </%def>

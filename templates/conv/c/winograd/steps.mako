@@ -30,6 +30,11 @@ ${dialect.constants(INPUT_PLANE=schedule.input_plane, PRODUCT_PLANE=schedule.pro
     ${axis_transforms(axis, axis.name, axis.name.upper())}
 % endfor
 
+/* How far position (i, j) of a block lies from its first. In a nested filter, y is the outer level along the row. */
+enum { NESTED = ${int(schedule.nested)} };
+#define ROWS_ON(i) (NESTED ? 0 : (i) * SPACING_Y)
+#define COLUMNS_ON(i, j) ((NESTED ? (i) * SPACING_Y : 0) + (j) * SPACING_X)
+
 /* Transforms and packs the weights of one slice. DEPTH runs over the INPUT_DEPTH scalars of each tap of z. */
 enum { INPUT_DEPTH = ${schedule.input_depth} };
 ${dialect.begin("pack")}
@@ -44,7 +49,7 @@ ${dialect.begin("pack")}
                 terms taps[OFFSETS_Y][OFFSETS_X];
                 for (int i = 0; i < OFFSETS_Y; i++)
                     for (int j = 0; j < OFFSETS_X; j++) {
-                        const int ky = rows[i], kx = x_kernel[px * OFFSETS_X + j];
+                        const int ky = rows[i], kx = x_kernel[(NESTED ? i : px) * OFFSETS_X + j];
                         scalar lanes[LANES];
                         for (int lane = 0, output = slice_channel(slice) + first; lane < LANES; lane++, output++)
                             lanes[lane] = ky < 0 || kx < 0 || output >= GROUP_OUTPUTS ?
@@ -73,15 +78,16 @@ ${output.functions()}
 /* A block's first position, within its tile. */
 struct block { int image, row, column; };
 
-/* Lists the blocks of a tile's patch, and returns their number. The tile's own come first. A span of BLOCK * SPACING
+/* Lists the blocks of a tile's patch, and returns their number. The tile's own come first. On each axis, a span of
  * positions starts SPACING blocks. */
 enum { PATCH_BLOCKS = ${Expr("TILE_BLOCKS") + schedule.halo_blocks} };
+enum { SPAN_Y = ${schedule.unit.rows}, SPAN_X = ${schedule.unit.columns} };
 INLINE int list_blocks(struct tile tile, struct block blocks[PATCH_BLOCKS]) {
     int count = 0;
     for (int n = 0; n < tile.images + HALO_IMAGES; n++)
         for (int i = 0; i < tile.rows; i++)
-            for (int j = 0; j < tile.columns && i % (BLOCK_Y * SPACING_Y) < SPACING_Y; j++)
-                if (j % (BLOCK_X * SPACING_X) < SPACING_X) blocks[count++] = (struct block){n, i, j};
+            for (int j = 0; j < tile.columns && i % SPAN_Y < SPACING_Y; j++)
+                if (j % SPAN_X < SPACING_X) blocks[count++] = (struct block){n, i, j};
     return count;
 }
 
@@ -166,7 +172,7 @@ NOINLINE void finish_panel(
 /* Along ${a}, a block has BLOCK positions that lie SPACING apart, and POINTS inputs and points. */
 enum {
     BLOCK_${A} = ${axis.transform.outputs}, SPACING_${A} = ${axis.transform.spacing},
-    POINTS_${A} = ${axis.transform.points}, OFFSETS_${A} = ${axis.offsets},
+    POINTS_${A} = ${axis.transform.points}, OFFSETS_${A} = ${axis.transform.taps},
 };
 /* The live points, phase after phase. */
 static const int ${a}_point[] = {${listed(axis.points)}};
