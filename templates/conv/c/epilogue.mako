@@ -1,4 +1,4 @@
-## The epilogue turns sums into outputs. It adds the bias and applies a formula of floats, or requantizes in fixed point.
+## The epilogue turns sums into outputs. It adds the bias, and applies a formula of floats or requantizes.
 ## apply_epilogue() gives `results`, and store_rounded() stores those in the output's dtype.
 ## `epilogue` names the tensors that it uses, y among them. The macro EPILOGUE passes them all on.
 <%! from kernelwright.gen.dialects.simd import alternating_lanes, listed, x86_register %>
