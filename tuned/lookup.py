@@ -224,7 +224,7 @@ class Lookup:
     def model_choice(self, subject: dict[str, Any]) -> Entry | None:
         """The entry of a choice about a model, from this device or else a twin."""
         key = problem_key(subject)
-        tables = (table for table in self._tables if key in table.choices and self._is_own_or_twin(table))
+        tables = (table for table in self._tables if key in table.choices and self._is_own_or_equal(table))
         nearest = min(tables, key=lambda table: _device_distance(table.hardware, self.hardware), default=None)
         return nearest.choices[key] if nearest else None
 
@@ -233,10 +233,13 @@ class Lookup:
         key = layer_key(problem.to_dict())
         return any(key in layers and self._is_own_or_twin(table, problem) for table, layers in self._layers)
 
+    def _is_own_or_equal(self, table: Table) -> bool:
+        return self.hardware.owns(table.hardware) or table.hardware.target == self.hardware.target
+
     def _is_own_or_twin(self, table: Table, problem: Problem) -> bool:
         """A processor that lacks only this one's extensions is a twin for the problems whose default they leave."""
         ours, theirs = self.hardware.target, table.hardware.target
-        if self.hardware.owns(table.hardware) or theirs == ours:
+        if self._is_own_or_equal(table):
             return True
         return (
             theirs == ours.without(EXTENSIONS)
