@@ -9,7 +9,7 @@ from onnxruntime import quantization
 from kernelwright.ops.dtypes import Array
 
 
-class _Samples:
+class Samples:
     """The quantizer's reader of calibration data."""
 
     def __init__(self, samples: Iterable[Mapping[str, Array]]) -> None:
@@ -23,5 +23,5 @@ def quantize(source: Path, target: Path, samples: Iterable[Mapping[str, Array]],
     """By default in the form that the peers run fastest: QDQ, u8 activations, and i8 weights scaled by channel."""
     settings = {"activation_type": quantization.QuantType.QUInt8, "per_channel": True} | options
     quantization.quant_pre_process(source, target, skip_symbolic_shape=True)
-    quantization.quantize_static(target, target, _Samples(samples), **settings)
+    quantization.quantize_static(target, target, Samples(samples), **settings)
     return target

@@ -180,6 +180,7 @@ class Graph:
     sizes: SizeRules = field(default_factory=SizeRules)
     call_number: str | None = None  # a tensor that no node writes. It counts the calls, for random numbers
     seeds: list[float | None] = field(default_factory=list)  # of each draw of random numbers
+    sums_integers: bool = False  # whether some floats stand for the 32-bit sums of a ConvInteger or a MatMulInteger
 
     def copy(self) -> "Graph":
         """One that a pass may change. Arrays, problems and formulas are shared, so a pass replaces those."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -18,6 +18,8 @@ LARGEST = float(np.finfo(np.float32).max)
 FLOAT, BOOL = ("f32",), ("bool",)
 NUMBERS = FLOAT + INTEGERS
 ANY = NUMBERS + BOOL
+
+DEQUANTIZE = "dequantize"
 
 
 @dataclass(frozen=True)
@@ -100,6 +102,27 @@ def _rounding(dtype: str) -> Operator:
 
 def rounding_operator(dtype: str) -> str:
     return f"round_to_{dtype}"
+
+
+def _quantizing(dtype: str) -> Operator:
+    """ONNX's QuantizeLinear, whose quotient is an f32."""
+    rounding = _rounding(dtype)
+
+    def code(v: Spelling, x: str, scale: float, zero: float) -> str:
+        steps = v.call("rint", v.let(v.arithmetic(x, "/", v.splat(scale))))
+        return rounding.code(v, v.let(f"{steps} + {v.number(zero)}"))
+
+    return replace(
+        rounding,
+        name=quantizing_operator(dtype),
+        reference=lambda x, scale, zero: rounding.reference(np.rint(np.float32(x) / np.float32(scale)) + zero),
+        code=code,
+        numbers=("scale", "zero"),
+    )
+
+
+def quantizing_operator(dtype: str) -> str:
+    return f"quantize_to_{dtype}"
 
 
 def _absolute(v: Spelling, x: str) -> str:
@@ -242,5 +265,16 @@ OPERATORS = {
         Operator("shift_right", 2, np.right_shift, integers.right_shift_code, dtypes=INTEGERS),
         *map(_cast, ANY),
         *map(_rounding, QUANTIZED),
+        *map(_quantizing, QUANTIZED),
+        Operator(
+            DEQUANTIZE,
+            1,
+            lambda x, scale, zero: (x - np.float64(zero)) * np.float32(scale),
+            lambda v, x, scale, zero: f"({v.cast(x, 'f32')} - {float(zero)}f) * {float(scale)}f",
+            numbers=("scale", "zero"),
+            dtypes=QUANTIZED,
+            result="f32",
+            subnormals="either",
+        ),
     )
 }

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from tests.support import indexing_motifs, rewrite_motifs, sampling_motifs, sequence_motifs, typed_motifs
+from tests.support import indexing_motifs, quantized, rewrite_motifs, sampling_motifs, sequence_motifs, typed_motifs
 from tests.support.graphs import need
 from tests.support.models import onnx
 
@@ -480,6 +480,7 @@ MOTIFS = {
     **dict.fromkeys((attention, transposed_convolution, batch_norm, unpooling, resize, blocks, pad), 1),
     **dict.fromkeys((recurrent, modulated_convolution), 1),
     **indexing_motifs.MOTIFS,
+    **quantized.MOTIFS,
     **rewrite_motifs.MOTIFS,
     **sampling_motifs.MOTIFS,
     **sequence_motifs.MOTIFS,

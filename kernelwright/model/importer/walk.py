@@ -21,6 +21,7 @@ from kernelwright.model.importer.operators import (
     EXPANDERS,
     control,
     generators,
+    qlinear,
 )
 from kernelwright.model.importer.size_tensors import objects
 from kernelwright.model.importer.source import AnyDType, Source, UnknownShapeError
@@ -170,10 +171,13 @@ class _Importer(Tensors):
         """Imports a node of the file or of an expansion, by the rules of that opset."""
         if missing := [name for name in onnx_file.tensors_read(node) if name not in self.types]:
             raise InputError(f"its input {missing[0]!r} is written by no node; the file is damaged")
-        if node.domain not in onnx_file.STANDARD_DOMAINS:
+        foreign = qlinear.MICROSOFT_EXPANDERS.get(node.op_type) if node.domain == qlinear.MICROSOFT else None
+        if node.domain not in onnx_file.STANDARD_DOMAINS and not foreign:
             raise InputError(f"operators of the domain {node.domain!r} are not supported")
         if twice := [name for name in node.output if name in self.types]:
             raise InputError(f"its output {twice[0]!r} is written twice; the file is damaged")
+        if foreign:
+            return self._expand(node, foreign)
         node.domain, outer = "", self.opset
         if opsets.needs_upgrade(node.op_type, opset):
             opset = opsets.upgrade(Expansion(node, opset, self, self._visit))

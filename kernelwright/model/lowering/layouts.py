@@ -11,6 +11,7 @@ from kernelwright.model.graph import (
     Reshape,
     Shape,
     View,
+    is_convolution,
 )
 from kernelwright.model.lowering.buffers import Buffers
 from kernelwright.model.lowering.views import Strided, order_of
@@ -37,7 +38,8 @@ def layer_layout(layer: Layer, values: Sequence[Strided], buffers: Buffers, read
     if isinstance(layer.problem, Upsample) and _leaves_larger(layer, readers):
         return "NCHW"
     returned = any(None in readers[name] for name in layer.outputs[1:])
-    indices = [value for value in values if not DTYPES[buffers.dtype_of(value)].is_float]
+    integers = [value for value in values if not DTYPES[buffers.dtype_of(value)].is_float]
+    indices = [] if is_convolution(layer) else integers
     indices_fit = all(buffers.is_dense(value, order) for value in indices)
     return layout if indices_fit and not returned else "NCHW"
 

@@ -29,6 +29,7 @@ from kernelwright.ops.arrays import Copy, Elementwise
 from kernelwright.ops.dtypes import DTYPES, constant_dtype, converted
 from kernelwright.ops.grid_sample import GridSample
 from kernelwright.ops.resample import Resample
+from kernelwright.ops.scaled import Scaled
 from kernelwright.ops.sizes import UndecidedError, is_measured, symbols
 
 
@@ -104,8 +105,7 @@ class _Lowering:
                 self.values[result] = self.buffers.in_terms_of(values[0], shape).viewed(shape, axes, steps, starts)
             case Layer():
                 layout = layer_layout(node, values, self.buffers, self.readers)
-                dtype = dtype if self.graph.is_float(result) else self._input_dtypes(node)[0]
-                problem = node.problem.replace(layout=layout, dtype=dtype)
+                problem = node.problem.replace(layout=layout, **self._layer_dtypes(node))
                 self._emit(node, problem, node.operands, values, order_of(layout, len(shape)))
             case Operation(problem=Resample() as resample):
                 order = self.buffers.fewest_copies(values, [order_of(self.network.layout, len(shape)), None])
@@ -154,6 +154,13 @@ class _Lowering:
             self.buffers.dtype_of(self.values[name]) if self.graph.is_float(name) else self.graph.dtypes[name]
             for name in node.inputs
         ]
+
+    def _layer_dtypes(self, layer: Layer) -> dict[str, Any]:
+        """The fields of its problem that say how its tensors are stored."""
+        dtype, (first, *others) = self.graph.dtype_of(layer), self._input_dtypes(layer)
+        if isinstance(layer.problem, Scaled):
+            return {"output_dtype": dtype, "residual_dtypes": others}
+        return {"dtype": dtype if DTYPES[dtype].is_float else first}
 
     def _in_chosen_dtype(self, node: Operation) -> Problem:
         """Its problem, in the float dtype that was chosen for its tensors."""

@@ -9,6 +9,9 @@ from kernelwright.model.graph import Graph, Layer, Node, Norm, Padding, Pointwis
 from kernelwright.model.passes.gelus import recognize_gelus
 from kernelwright.model.passes.hoisting import hoist_before_enlarging, hoist_before_reshaping
 from kernelwright.model.passes.projections import rearrange_projections
+from kernelwright.model.passes.quantized.convolutions import multiply_bytes
+from kernelwright.model.passes.quantized.movement import dequantize_late, quantize_early
+from kernelwright.model.passes.quantized.signs import store_unsigned
 from kernelwright.model.passes.slices import crop_by_padding, split_by_channels
 from kernelwright.model.passes.upsampling import fold_upsampling
 from kernelwright.ops import Conv, ConvTranspose, MaxPool, MaxUnpool
@@ -41,6 +44,12 @@ def fold(graph: Graph) -> None:
         hoist_before_enlarging,
         fold_upsampling,
         _multiply_by_reciprocals,
+        store_unsigned,
+        quantize_early,
+        dequantize_late,
+        multiply_bytes,
+        _merge_reshapes,
+        _fold_padding,
         _keep_only_activated,
         _index_within_windows,
     ):
@@ -95,8 +104,8 @@ def _fold_padding(graph: Graph) -> None:
     """Zeros around a convolution's input become its own padding."""
     producers = graph.producers()
     for layer, problem in _convolutions(graph):
-        pad = producers.get(layer.inputs[0])
-        if not (isinstance(problem, Conv) and isinstance(pad, Padding) and (pad.mode, pad.fill) == ("constant", 0)):
+        pad, zero = producers.get(layer.inputs[0]), layer.operands["quant"][0] if problem.quantized else 0
+        if not (isinstance(problem, Conv) and isinstance(pad, Padding) and (pad.mode, pad.fill) == ("constant", zero)):
             continue
         if _are_fixed(*pad.before, *pad.after, *problem.pads) and not any(pad.before[:2] + pad.after[:2]):
             # In 1-D the row's place is taken by the channels, which are not padded.

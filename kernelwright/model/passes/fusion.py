@@ -1,14 +1,18 @@
 """Gathers element-wise nodes into chains, and makes each the epilogue of the convolution or norm before it."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
 from kernelwright.model.graph import Chain, Graph, Layer, Node, Normalization, Pointwise, is_convolution, per_channel
+from kernelwright.model.passes.quantized.formulas import merge_scales, split_off_scaling
+from kernelwright.model.passes.quantized.levels import written_levels
 from kernelwright.ops import problem_from_dict
 from kernelwright.ops.activation import as_activation
-from kernelwright.ops.dtypes import constant_dtype
+from kernelwright.ops.dtypes import QUANTIZED, constant_dtype
 from kernelwright.ops.formula import Formula, Step, sample_centres
+from kernelwright.ops.scaled import Scaled
 
 # Keeps a kernel's arguments, and the code of its epilogue, within bounds.
 MAX_STEPS = 16
@@ -27,20 +31,30 @@ class _Group:
 
 def fuse(graph: Graph) -> None:
     """Leaves no Pointwise node in the graph."""
-    readers = graph.readers()
-    replacements: dict[Node, Node | None] = {}
-    for group in _groups(graph):
-        head = group.head
-        if head and not set(readers[head.outputs[0]]) <= set(group.nodes):
-            head = None
-        chain = _chain(graph, group.nodes, head.outputs if head else [])
-        fused = head and _absorb(graph, head, chain)
-        replacements |= dict.fromkeys([*group.nodes, *([head] if head and fused else [])])
-        replacements[group.nodes[-1]] = fused or chain
+    ends: set[Node] = set()  # quantizations that must end their groups
+    while True:
+        readers, count = graph.readers(), len(ends)
+        replacements: dict[Node, Node | None] = {}
+        for group in _groups(graph, ends):
+            head = group.head
+            if head and not set(readers[head.outputs[0]]) <= set(group.nodes):
+                head = None
+            chain = merge_scales(graph, _chain(graph, group.nodes, head.outputs if head else []))
+            fused = head and _absorb(graph, head, chain)
+            if _multiplies_bytes(head) and not fused:  # it may take a part, and then write bytes instead of floats
+                ends.update(filter(written_levels, group.nodes[:-1]))
+            replacements |= dict.fromkeys([*group.nodes, *([head] if head and fused else [])])
+            replacements[group.nodes[-1]] = fused or chain
+        if len(ends) == count:
+            break
     graph.nodes = [kept for node in graph.nodes if (kept := replacements.get(node, node))]
 
 
-def _groups(graph: Graph) -> list[_Group]:
+def _multiplies_bytes(node: Node | None) -> bool:
+    return isinstance(node, Layer) and isinstance(node.problem, Scaled)
+
+
+def _groups(graph: Graph, ends: Collection[Node]) -> list[_Group]:
     """From the outputs backwards, a node joins the group that all its readers are in, unless that would bring
     a second head to it."""
     producers, readers = graph.producers(), graph.readers()
@@ -57,12 +71,23 @@ def _groups(graph: Graph) -> list[_Group]:
     def head_of(node: Pointwise) -> Node | None:
         return next((producers[name] for name in node.inputs if is_head(name) and alike(name, node.outputs[0])), None)
 
+    @cache
+    def head_before(node: Pointwise) -> Node | None:
+        """The head from which the node's operands come by steps on floats."""
+        steps = (producers.get(name) for name in node.inputs if graph.is_float(name))
+        heads = (head_before(step) for step in steps if isinstance(step, Pointwise))
+        return head_of(node) or next(filter(None, heads), None)
+
     def joins(node: Pointwise, head: Node | None, group: _Group) -> bool:
+        # If a formula must be cut, the place for that is a quantized tensor.
+        if written_levels(node) and (node in ends or (group.head and head_before(node) not in (None, group.head))):
+            return False
+        limit = MAX_STEPS_WITHIN_OPERATOR if written_levels(group.nodes[-1]) and not written_levels(node) else MAX_STEPS
         if node.labels and all(reader and reader.labels == node.labels for reader in readers[node.outputs[0]]):
             return len(group.nodes) < MAX_STEPS_WITHIN_OPERATOR
         # A step on integers or booleans alone has no wide input that a narrow chain could round.
         matches = alike if any(map(graph.is_float, graph.live_inputs(node))) else graph.same_shape
-        fits = len(group.nodes) < MAX_STEPS and matches(node.outputs[0], group.nodes[-1].outputs[0])
+        fits = len(group.nodes) < limit and matches(node.outputs[0], group.nodes[-1].outputs[0])
         return fits and (head is None or group.head in (None, head))
 
     group_of: dict[Node | None, _Group] = {}
@@ -101,6 +126,8 @@ def _chain(graph: Graph, nodes: list[Pointwise], first_inputs: list[str]) -> Cha
 def _absorb(graph: Graph, head: Node, chain: Chain) -> Node | None:
     """The head with the chain as its epilogue, if it can take it."""
     operand_dtypes = [*(graph.dtypes[name] for name in chain.inputs), *map(constant_dtype, chain.constants)]
+    if isinstance(head, Layer) and _multiplies_bytes(head):
+        return _into_scaled(graph, head, chain) if chain.formula.suits_epilogue(operand_dtypes, QUANTIZED) else None
     if not chain.formula.suits_epilogue(operand_dtypes):
         return None
     # An epilogue's tensors all get one dtype, and rounding one of them could turn a comparison.
@@ -118,18 +145,29 @@ def _absorb(graph: Graph, head: Node, chain: Chain) -> Node | None:
     )
 
 
-def _into_convolution(graph: Graph, layer: Layer, chain: Chain) -> Layer | None:
-    """A convolution's epilogue reads only whole tensors and values for each channel."""
+def _into_scaled(graph: Graph, layer: Layer, chain: Chain) -> Layer | None:
+    """An 8-bit convolution's own scale and bias take the place of the formula's first multiply-add."""
+    *scaling, rest = split_off_scaling(chain)
+    factor, offset = (per_channel(constant, graph.shapes[layer.outputs[0]]) for constant in scaling)
+    if factor is None or offset is None or any(constant_dtype(constant) != "f32" for constant in rest.constants):
+        return None
+    own = {"scale": layer.operands["scale"] * factor, "bias": layer.operands["bias"] * factor + offset}
+    dtypes = {"output_dtype": graph.dtype_of(rest), "residual_dtypes": [graph.dtypes[x] for x in rest.inputs[1:]]}
+    return _into_convolution(graph, replace(layer, operands=layer.operands | own), rest, dtypes)
+
+
+def _into_convolution(graph: Graph, layer: Layer, chain: Chain, dtypes: dict[str, Any] | None = None) -> Layer | None:
+    """A convolution's epilogue reads only whole tensors and values for each channel. `dtypes` are a Scaled's fields."""
     shape = graph.shapes[layer.outputs[0]]
     constants = {f"constant{i}": per_channel(constant, shape) for i, constant in enumerate(chain.constants)}
     operands = {name: values for name, values in constants.items() if values is not None}
     if len(operands) < len(constants) or not all(graph.same_shape(x, layer.outputs[0]) for x in chain.inputs):
         return None
     problem: Any
-    if activation := as_activation(chain.formula):
+    if not dtypes and (activation := as_activation(chain.formula)):
         problem = layer.problem.replace(activation=activation)
     else:
-        problem = problem_from_dict(layer.problem.to_dict() | {"fused": chain.formula})
+        problem = problem_from_dict(layer.problem.to_dict() | {"fused": chain.formula} | (dtypes or {}))
     return replace(
         layer,
         problem=problem,

@@ -10,6 +10,7 @@ In an f32 network every float is f32. In a narrower one these stay in f32:
 - What leads from the inputs to a sine, a comparison or a rounding before any convolution: timesteps and positions.
 - A mask on its way to a softmax. In f16 a row of -1e9 would be infinite, and its softmax NaN.
 - What is gathered from a constant table.
+- Everything in a file that quantizes dynamically, whose sums are too large for f16 and whose scales are too small.
 """
 
 import math
@@ -48,7 +49,7 @@ WIDE = "f32"
 
 def choose_dtypes(graph: Graph, dtype: str) -> None:
     """Replaces the file's dtypes by those to run in, and drops the casts that then change nothing."""
-    kinds = _kept_wide_by_file, _statistics, coordinate_nodes, _positions, _masks, _products, _lookups
+    kinds = _kept_wide_by_file, _statistics, coordinate_nodes, _positions, _masks, _products, _lookups, _integer_sums
     wide = {node for kind in kinds for node in kind(graph)} if DTYPES[dtype].is_narrow else set()
     for node in graph.nodes:
         graph.dtypes |= dict.fromkeys(filter(graph.is_float, node.outputs), WIDE if node in wide else dtype)
@@ -173,6 +174,10 @@ def _lookups(graph: Graph) -> Iterator[Node]:
     for node in graph.nodes:
         if isinstance(node, Operation) and isinstance(node.problem, Gather) and node.inputs[0] in graph.constants:
             yield node
+
+
+def _integer_sums(graph: Graph) -> list[Node]:
+    return graph.nodes if graph.sums_integers else []
 
 
 def _dtype_taken(graph: Graph, reader: Node | None) -> str:

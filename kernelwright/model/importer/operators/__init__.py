@@ -15,6 +15,7 @@ from kernelwright.model.importer.operators import (
     norms,
     pooling,
     products,
+    qlinear,
     quantization,
     recurrent,
     reductions,
@@ -47,6 +48,7 @@ EXPANDERS = (
     | deformable.EXPANDERS
     | generators.EXPANDERS
     | control.EXPANDERS
+    | qlinear.EXPANDERS
     | sequences.EXPANDERS
     | signals.EXPANDERS
 )

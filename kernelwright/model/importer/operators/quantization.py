@@ -1,4 +1,8 @@
-"""QuantizeLinear and DequantizeLinear as plain arithmetic. The layers between them run on floats."""
+"""QuantizeLinear and DequantizeLinear.
+
+For 8 bits with one constant scale, each is one step, which `passes.quantized` moves into its neighbours. Any other is
+plain arithmetic, and the layers around it run on floats.
+"""
 
 import math
 
@@ -7,7 +11,20 @@ import onnx
 from kernelwright.errors import InputError
 from kernelwright.model.importer.source import ELEMENT_DTYPES, AnyDType, Converter, Source, Span
 from kernelwright.model.importer.tensors import type_name
-from kernelwright.ops.dtypes import DTYPES
+from kernelwright.ops.dtypes import DTYPES, QUANTIZED
+from kernelwright.ops.elementwise import DEQUANTIZE, quantizing_operator
+
+# Within this range, the products and quotients of a few scales are normal floats.
+_LEAST_SCALE, _GREATEST_SCALE = 2.0**-40, 2.0**20
+
+
+def _numbers(node: Source, dtype: str, parameters: list[str]) -> tuple[float, float] | None:
+    """The scale and the zero point of 8-bit data, if they are constants that hold for the whole tensor."""
+    values = [node.graph.constants.get(name) for name in parameters]
+    numbers = [float(value.item()) for value in values if value is not None and value.size == 1]
+    if dtype not in QUANTIZED or len(numbers) < len(values) or not _LEAST_SCALE <= numbers[0] <= _GREATEST_SCALE:
+        return None
+    return numbers[0], sum(numbers[1:], 0.0)
 
 
 def _parameters(node: Source) -> list[str]:
@@ -16,7 +33,8 @@ def _parameters(node: Source) -> list[str]:
 
     def broadcasting(name: str) -> str:
         if math.prod(node.shape(name)) == 1:
-            return node.reshaped(name, ())
+            constant = node.graph.constants.get(name)
+            return node.reshaped(name, ()) if constant is None else node.new_constant(constant.reshape(()))
         (axis,) = node.axes([given_axis])
         if block:
             return _repeated(node, name, axis, block)
@@ -50,6 +68,8 @@ def quantize(node: Source, x: str) -> str:
     if node.attribute("precision", 0) not in (0, onnx.TensorProto.FLOAT):
         raise InputError("a precision other than float is not supported")
     dtype, (scale, *zero) = _output_dtype(node, node.dtype_of(2) if node.has_input(2) else "u8"), _parameters(node)
+    if numbers := _numbers(node, dtype, [scale, *zero]):
+        return node.step(quantizing_operator(dtype), node.cast(x, "f32"), numbers=numbers)
     steps = node.step("rint", node.step("div", node.cast(x, "f32"), scale))
     shifted = node.step("add", steps, *zero) if zero else steps
     return node.cast(node.step("clip", shifted, numbers=DTYPES[dtype].limits), dtype)
@@ -57,8 +77,12 @@ def quantize(node: Source, x: str) -> str:
 
 @AnyDType
 def dequantize(node: Source, x: str) -> str:
-    (scale, *zero), steps = _parameters(node), node.cast(x, "f32")
-    result = node.step("mul", node.step("sub", steps, *zero) if zero else steps, scale)
+    scale, *zero = _parameters(node)
+    if numbers := _numbers(node, node.dtype, [scale, *zero]):
+        result = node.step(DEQUANTIZE, x, numbers=numbers)
+    else:
+        steps = node.cast(x, "f32")
+        result = node.step("mul", node.step("sub", steps, *zero) if zero else steps, scale)
     return node.cast(result, _output_dtype(node, node.dtype_of(1)))
 
 

@@ -1,0 +1,201 @@
+"""Quantized files agree with ONNX Runtime, and their tensors stay in 8 bits."""
+
+import numpy as np
+import pytest
+
+import kernelwright as kw
+from kernelwright.model.workload import read_model
+from tests.support import quantized
+from tests.support.models import Builder, expected, kernels, onnx, random_inputs, reference_outputs, saved
+from tests.support.quantized import I8, QOPERATOR, U8, QuantizedFile
+
+ZERO, WEIGHT_ZERO = np.uint8(100), np.int8(0)
+NETWORKS = [quantized.segmenter, quantized.classifier, quantized.vocoder, quantized.volumes]
+FORMS = {
+    "unsigned": {},
+    "signed": {"activation_type": I8, "per_channel": False},
+    "symmetric": {"activation_type": I8, "reduce_range": True, "extra_options": {"ActivationSymmetric": True}},
+    "unsigned weights": {"weight_type": U8, "per_channel": False},
+    "float weights": {"extra_options": {"AddQDQPairToWeight": True, "QuantizeBias": False, "DedicatedQDQPair": True}},
+    "microsoft's pairs": {"extra_options": {"UseQDQContribOps": True}},
+    "operators": QOPERATOR | {"reduce_range": True},  # without VNNI, ONNX Runtime's products would saturate
+    "signed operators": QOPERATOR | {"activation_type": I8, "per_channel": False, "reduce_range": True},
+}
+
+
+def convolutions(network):
+    return [problem for problem in network.problems if problem.op.startswith("conv")]
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("model", NETWORKS)
+def test_each_form_is_right_and_multiplies_bytes(model, form, tmp_path):
+    file = QuantizedFile(model(), tmp_path, **FORMS[form])
+    for layout, dtype in (("NHWC", "f32"), ("NCHW", "f16")):
+        network = read_model(file.path, dtype=dtype).network(layout)
+        file.assert_close(reference_outputs(network, file.inputs))
+        # There is no QLinearConvTranspose.
+        layers = [problem for problem in convolutions(network) if problem.op == "conv" or "operators" not in form]
+        assert {problem.dtype for problem in layers} == {"u8"}
+
+
+def test_a_segmenter_has_floats_only_at_its_ends(tmp_path):
+    network = read_model(QuantizedFile(quantized.segmenter(), tmp_path).path).network("NHWC")
+    assert "pad" not in kernels(network)
+    inner = network.problems[1:-4]
+    assert {tensor.dtype for problem in inner for tensor in problem.inputs + problem.outputs} == {"u8"}
+
+
+def rounded(net, x, scale=0.05, zero=ZERO, **attributes):
+    return net("DequantizeLinear", net("QuantizeLinear", x, scale, zero, **attributes), scale, zero, **attributes)
+
+
+def weights(net, *shape, scale=0.003, zero=WEIGHT_ZERO, **attributes):
+    limits = np.iinfo(zero.dtype)
+    values = net.rng.integers(limits.min, limits.max, shape, zero.dtype, endpoint=True)
+    return net("DequantizeLinear", values, scale, zero, **attributes)
+
+
+def checked(net, y, folder, step=0.0, inputs=None):
+    """The NHWC network, once its results are ONNX Runtime's, or in a few places one `step` from them."""
+    path = saved(net.model(y), folder)
+    network = read_model(path).network("NHWC")
+    inputs = inputs or random_inputs({network.buffers[i].name: network.buffers[i].shape for i in network.inputs})
+    got, want = reference_outputs(network, inputs)[y], expected(path, inputs)[y]
+    assert got.dtype == want.dtype
+    error, slack = np.abs(got - want.astype(float)), 1e-5 * np.abs(want).max()
+    assert error.max() <= step + slack and np.mean(error > slack) <= 0.02
+    return network
+
+
+def test_a_residual_block_is_one_kernel_whose_key_has_no_scale(tmp_path):
+    def block(scale):
+        net = Builder()
+        x = rounded(net, net.input((1, 8, 6, 6)), scale)
+        y = rounded(net, net("Conv", x, weights(net, 8, 8, 3, 3), pads=[1] * 4), 3 * scale)
+        y = rounded(net, net("HardSwish", y), 1.7 * scale, np.uint8(9))
+        y = net("QuantizeLinear", net("Relu", net("Add", x, y)), 2.3 * scale, np.uint8(0))
+        return checked(net, y, tmp_path, 1)
+
+    assert kernels(block(0.05)) == ["elementwise", "conv"]
+    assert block(0.05).problems == block(0.031).problems
+
+
+def test_a_convolution_writes_bytes_where_it_cannot_take_in_all_that_follows(tmp_path):
+    net = Builder()
+    y = rounded(net, net("Conv", rounded(net, net.input((1, 8, 6, 6))), weights(net, 8, 8, 1, 1)))
+    y = rounded(net, net("Mul", y, rounded(net, net.input((1, 1, 6, 6), "gate"), 0.037)), 0.071)
+    (layer,) = convolutions(checked(net, y, tmp_path, 0.071))
+    assert layer.output_dtype == "u8"
+
+
+@pytest.mark.parametrize(
+    ("options", "dtype"),
+    [
+        ({"scale": np.linspace(0.001, 0.004, 6), "zero": np.zeros(6, np.int8), "axis": 0}, "u8"),
+        ({"zero": np.uint8(31)}, "u8"),
+        ({"scale": np.full(6, 0.003), "zero": np.arange(0, 240, 40, np.uint8), "axis": 0}, "f32"),
+        ({"scale": np.linspace(0.001, 0.004, 8), "zero": np.zeros(8, np.int8), "axis": 1}, "f32"),
+        ({"scale": 1e-5, "zero": np.int16(0)}, "f32"),
+    ],
+)
+def test_weights_run_in_8_bits_just_where_they_fit(options, dtype, tmp_path):
+    net = Builder(21)
+    y = net("Conv", rounded(net, net.input((1, 8, 6, 6))), weights(net, 6, 8, 3, 3, **options))
+    assert convolutions(checked(net, y, tmp_path))[0].dtype == dtype
+
+
+def test_a_batch_norm_folds_into_8_bit_weights_whatever_its_signs(tmp_path):
+    net = Builder()
+    values = np.int8([[-128, 127, 0, 3], [127, -128, 1, 0], [0, 0, 0, 0], [0, 0, 0, -5]])[..., None, None]
+    y = net("Conv", rounded(net, net.input((1, 4, 6, 6))), net("DequantizeLinear", values, 0.01))
+    y = net("BatchNormalization", y, [0.7, -1.3, 1, -0.2], net.random(4), net.random(4), np.full(4, 0.9))
+    (layer,) = convolutions(checked(net, y, tmp_path))
+    assert (layer.dtype, layer.weight_symmetric, layer.fused) == ("u8", True, None)
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        {"scale": 3e-4, "zero": np.uint16(30000)},
+        {"scale": np.linspace(0.03, 0.06, 4), "zero": np.int8([0, 5, -9, 1]), "axis": 1},
+        {"scale": np.full((1, 2, 6, 6), 0.04), "zero": np.zeros((1, 2, 6, 6), np.int8), "axis": 1, "block_size": 2},
+    ],
+)
+def test_unusual_activations_are_right_in_floats(pair, tmp_path):
+    net = Builder(21)
+    y = net("Conv", rounded(net, net.input((1, 4, 6, 6)), **pair), weights(net, 6, 4, 3, 3))
+    assert convolutions(checked(net, y, tmp_path))[0].dtype == "f32"
+
+
+@pytest.mark.parametrize("zero", [np.uint8(0), np.uint8(77), np.int8(-128), np.int8(5)])
+def test_padding_and_unpooling_fill_in_what_stands_for_their_value(zero, tmp_path):
+    net = Builder()
+    x = net("Pad", rounded(net, net.input((1, 2, 5, 4)), 0.25, zero), [0, 0, 1, 0, 0, 0, 0, 2], 1.5)
+    window = {"kernel_shape": [2, 2], "strides": [2, 2]}
+    x = rounded(net, net("MaxUnpool", *net.several("MaxPool", 2, x, **window), **window), 0.11, zero)
+    checked(net, net("Pad", x, [0, 0, 1, 1, 0, 0, 0, 0], 0.3), tmp_path)
+
+
+def test_a_signed_tensor_that_the_caller_sees_stays_signed(tmp_path):
+    net = Builder()
+    stored = net("QuantizeLinear", net.input((1, 2, 4, 4)), 0.05, np.int8(-3))
+    checked(net, net("Transpose", net("MaxPool", stored, kernel_shape=[2, 2])), tmp_path)
+
+
+def test_a_zero_point_is_exact_beside_a_far_finer_scale(tmp_path):
+    net = Builder()
+    x = net("DequantizeLinear", net.input((3,), element=onnx.TensorProto.UINT8), 0.37, np.uint8(201))
+    y = net("QuantizeLinear", x, 1.1e-9, np.uint8(50))
+    checked(net, y, tmp_path, inputs={"x": np.uint8([200, 201, 202])})
+
+
+def microsoft(op, net, x):
+    """One node whose operands are given, with the attributes and the inputs that the quantizer seldom writes."""
+    a, b, result = (0.05, np.uint8(100)), (0.031, np.uint8(7)), (0.043, np.uint8(61))
+    matrix = net.rng.integers(-64, 64, (4, 3), np.int8), np.linspace(0.01, 0.02, 3), np.zeros(3, np.int8)
+    operands, attributes = {
+        "QLinearAdd": ([x, *a, x, *b, result[0]], {}),
+        "QLinearWhere": ([net.rng.random(4) < 0.5, x, *a, x, *b, *result], {}),
+        "QLinearConcat": ([*result, x, *a, x, *b], {"axis": -1}),
+        "QLinearSoftmax": ([x, *a, 1 / 256, np.uint8(0)], {"axis": 2, "opset": 11}),
+        "QLinearGlobalAveragePool": ([x, *a, *result], {"channels_last": 1}),
+        "QLinearAveragePool": ([x, *a, *result], {"kernel_shape": [3, 3], "pads": [1] * 4, "count_include_pad": 1}),
+        "QGemm": ([net("Reshape", x, [4, -1]), *a, *matrix, np.int32([500, -90, 0])], {"transA": 1, "alpha": 0.5}),
+    }[op]
+    return net(op, *operands, domain="com.microsoft", **attributes)
+
+
+@pytest.mark.parametrize(
+    "op",
+    ["QGemm", *(f"QLinear{op}" for op in ("Add", "Where", "Concat", "Softmax", "GlobalAveragePool", "AveragePool"))],
+)
+def test_microsofts_operators_agree_with_onnx_runtime(op, tmp_path):
+    net = Builder()
+    y = microsoft(op, net, net.input((2, 5, 3, 4), element=onnx.TensorProto.UINT8))
+    checked(net, y, tmp_path, op != "QGemm", {"x": net.rng.integers(0, 256, (2, 5, 3, 4), np.uint8)})
+
+
+@pytest.mark.parametrize(
+    ("op", "operands", "attributes", "message"),
+    [
+        ("QLinearAdd", [0.1, np.uint8(0)], {}, "its input 4 is missing"),
+        ("QLinearSigmoid", [0.1, "", [0.1, 0.2]], {}, "must be single numbers, not of the shape"),
+        ("QLinearLeakyRelu", [0.1, "", 0.1], {"beta": 1.0}, "beta"),
+        ("QLinearMul", [0.1, "", [1.0], 0.1, "", 0.1], {}, "takes int8 or uint8 data, but 'given1' is float32"),
+        ("QAttention", [], {}, "operators of the domain 'com.microsoft' are not supported"),
+    ],
+)
+def test_a_wrong_node_is_refused_by_cause(op, operands, attributes, message):
+    net = Builder()
+    y = net(op, net.input((2, 2), element=onnx.TensorProto.UINT8), *operands, domain="com.microsoft", **attributes)
+    with pytest.raises(kw.InputError, match=message):
+        read_model(net.model(y))
+
+
+@pytest.mark.parametrize("model", [quantized.classifier, quantized.vocoder])
+def test_a_dynamically_quantized_file_is_right_in_any_dtype(model, tmp_path):
+    file = QuantizedFile(model(), tmp_path, dynamic=True, weight_type=U8)
+    assert {"DynamicQuantizeLinear", "ConvInteger", "MatMulInteger"} <= file.operators
+    for dtype in ("f32", "f16"):
+        file.assert_close(reference_outputs(read_model(file.path, dtype=dtype).network("NHWC"), file.inputs))
