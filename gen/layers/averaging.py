@@ -8,6 +8,7 @@ from kernelwright.gen.kernel import ceil_div
 from kernelwright.gen.layers.sweep import Segment, Sweep, Sweeping, row_coordinates
 from kernelwright.gen.movement.windows import Overhang
 from kernelwright.ops.averaging import AveragePool
+from kernelwright.ops.dtypes import DTYPES
 from kernelwright.ops.sizes import Extent, larger, smaller
 from kernelwright.ops.windows import dense_strides
 
@@ -76,6 +77,7 @@ class AverageWindows(Sweeping[AveragePool]):
             "tests_columns": [axes[-1].overhangs and not segment.repeatable for segment in segments],
             "tap_index": Expr("image") + tap_pixel * pixel,
             "lane_stride": lane_stride,
+            "limits": DTYPES[problem.dtype].limits if problem.quantized else None,
             "block": BLOCK if taps > BLOCK else None,
         }
         return Sweep("average", math.prod(sizes), segments, context, taps)

@@ -12,7 +12,6 @@ from kernelwright.ops import fields, windows
 from kernelwright.ops.dtypes import (
     DTYPES,
     FLOATS,
-    QUANTIZED,
     Array,
     Rng,
     converted,
@@ -22,7 +21,7 @@ from kernelwright.ops.dtypes import (
     random_array,
     tolerance_with_ties,
 )
-from kernelwright.ops.elementwise import rounding_operator
+from kernelwright.ops.elementwise import ROUNDINGS
 from kernelwright.ops.formula import Formula, checked_epilogue, checked_formula, sample_operand
 from kernelwright.ops.problem import Problem, Tensor
 from kernelwright.ops.requirements import assume
@@ -202,7 +201,7 @@ class Elementwise(Broadcasting):
 
     @property
     def tolerance(self) -> float:
-        rounds = any(step.operator.name in map(rounding_operator, QUANTIZED) for step in self.formula)
+        rounds = any(step.operator.name in ROUNDINGS for step in self.formula)
         if self.dtype in FLOATS:
             return tolerance_with_ties(super().tolerance) if rounds else super().tolerance
         return float_tolerance("f32") if rounds else 0.0

@@ -9,9 +9,10 @@ import numpy as np
 
 from kernelwright.errors import InputError
 from kernelwright.ops import fields
-from kernelwright.ops.dtypes import FLOATS, Array, float_tolerance
+from kernelwright.ops.dtypes import FLOATS, QUANTIZED, Array, Rng, float_tolerance, random_array
+from kernelwright.ops.elementwise import OPERATORS, rounding_operator
 from kernelwright.ops.pooling import MaxPool
-from kernelwright.ops.problem import ImageProblem
+from kernelwright.ops.problem import ImageProblem, Tensor
 from kernelwright.ops.requirements import assume
 from kernelwright.ops.sizes import Extent
 from kernelwright.ops.windows import Period
@@ -24,10 +25,13 @@ class AveragePool(ImageProblem):
     """With `count_padding` padded positions count as zeros; those that `ceil_mode` adds beyond them never count.
 
     If `quadratic`, the result is the root of the mean of the squares. With `sums`, a sum takes the place of the mean.
+
+    8-bit data has the constant `quant`, which is (zero, factor, offset). Its result is the mean of x - zero, times the
+    factor, plus the offset, rounded to the nearest value of the dtype.
     """
 
     op: ClassVar[str] = "average_pool"
-    dtypes: ClassVar[tuple[str, ...]] = FLOATS
+    dtypes: ClassVar[tuple[str, ...]] = FLOATS + QUANTIZED
     takes_volumes: ClassVar[bool] = True
 
     kernel: Any
@@ -47,6 +51,29 @@ class AveragePool(ImageProblem):
         self._set(count_padding=fields.flag("count_padding", self.count_padding))
         for name in ("quadratic", "sums"):  # None keeps them out of the key
             self._set(**{name: (getattr(self, name) is not None and fields.flag(name, getattr(self, name))) or None})
+        if self.quantized and (self.quadratic or self.sums):
+            raise InputError(f"quadratic and sums are for floats, not {self.dtype}")
+
+    @property
+    def quantized(self) -> bool:
+        return self.dtype in QUANTIZED
+
+    @property
+    def constants(self) -> tuple[Tensor, ...]:
+        return (Tensor("quant", (3,), "f32"),) if self.quantized else ()
+
+    def prepare(self, **operands: Any) -> dict[str, Array]:
+        if not self.quantized:
+            return super().prepare(**operands)
+        if np.shape(quant := operands.pop("quant", None)) != (3,):
+            raise InputError(f"this {self.op} needs quant: the input's zero point, a factor and an offset")
+        return {"quant": np.asarray(quant, np.float32)} | super().prepare(**operands)
+
+    def sample_operands(self, rng: Rng) -> dict[str, Any]:
+        if not self.quantized:
+            return {}
+        zero = random_array(rng, (), self.dtype)
+        return {"quant": np.array([zero, rng.uniform(0.5, 1.5), zero])}
 
     @cached_property
     def windows(self) -> MaxPool:
@@ -79,6 +106,7 @@ class AveragePool(ImageProblem):
 
     def reference(self, inputs: Sequence[Array], constants: Mapping[str, Array]) -> list[Array]:
         y = self.to_nchw(inputs[0]).astype(np.float64) ** (2 if self.quadratic else 1)
+        y -= constants["quant"][0] if self.quantized else 0
         for axis in range(self.spatial_rank):
             starts = np.arange(self.output[2 + axis]) * self.stride[axis] - self.windows.pads[axis]
             taps = starts[:, None] + np.arange(self.kernel[axis]) * self.dilation[axis]
@@ -86,4 +114,7 @@ class AveragePool(ImageProblem):
             divisors = 1 if self.sums else ((taps >= first) & (taps < end)).sum(1)
             gathered = np.moveaxis(y, 2 + axis, -1).take(taps, -1, mode="clip")
             y = np.moveaxis(np.where(inside, gathered, 0).sum(-1) / divisors, -1, 2 + axis)
+        if self.quantized:
+            _, factor, offset = constants["quant"]
+            y = OPERATORS[rounding_operator(self.dtype)].reference(y * factor + offset)
         return [self.from_nchw((np.sqrt(y) if self.quadratic else y).astype(inputs[0].dtype))]

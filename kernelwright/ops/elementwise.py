@@ -278,3 +278,5 @@ OPERATORS = {
         ),
     )
 }
+# Those that round a float to the nearest value of 8 bits.
+ROUNDINGS = frozenset(name(dtype) for name in (rounding_operator, quantizing_operator) for dtype in QUANTIZED)

@@ -14,7 +14,7 @@ import numpy as np
 from kernelwright.errors import InputError
 from kernelwright.ops import fields, windows
 from kernelwright.ops.arrays import ArrayProblem, Broadcasting, integers
-from kernelwright.ops.dtypes import DTYPES, Array, Rng, float_tolerance, is_floating
+from kernelwright.ops.dtypes import DTYPES, QUANTIZED, Array, Rng, dtype_name, float_tolerance, is_floating
 from kernelwright.ops.problem import Tensor
 from kernelwright.ops.requirements import assume
 from kernelwright.ops.sizes import typical
@@ -169,17 +169,23 @@ class Reduction(ArrayProblem):
 class Reduce(Reduction):
     """One value for each set, or with one of the `SEARCHES` an index. The reduced axes stay, with the size 1.
 
-    Integers wrap round, and their mean is rounded towards zero.
+    Integers wrap round, and their mean is rounded towards zero. But with `input_dtype` the input has that 8-bit dtype,
+    and its mean is a float of `dtype`.
     """
 
     op: ClassVar[str] = "reduce"
     dtypes: ClassVar[tuple[str, ...]] = tuple(DTYPES)
 
     operation: str
+    input_dtype: str | None = None
 
     def _validate(self) -> None:
         super()._validate()
         self._set(operation=fields.choice("operation", self.operation, OPERATIONS))
+        if self.input_dtype is not None:
+            self._set(input_dtype=dtype_name(self.input_dtype, "input_dtype", QUANTIZED))
+            if self.operation != "mean" or not DTYPES[self.dtype].is_float:
+                raise InputError(f"input_dtype is for a mean in floats, not for a {self.operation} in {self.dtype}")
         if self.operation in FLOAT_OPERATIONS and not DTYPES[self.dtype].is_float:
             raise InputError(f"the operation {self.operation} needs floats, not {self.dtype}")
         if self.operation in SEARCHES and len(self.axes) != 1:
@@ -194,6 +200,10 @@ class Reduce(Reduction):
     @property
     def output_shape(self) -> tuple[int, ...]:
         return tuple(1 if axis in self.axes else size for axis, size in enumerate(self.input))
+
+    @property
+    def inputs(self) -> tuple[Tensor, ...]:
+        return (Tensor("x", self.input, self.input_dtype or self.dtype),)
 
     @property
     def outputs(self) -> tuple[Tensor, ...]:

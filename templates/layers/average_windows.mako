@@ -1,6 +1,7 @@
 ## Each lane sums one window. Taps in the padding add nothing, but may count towards the divisor.
 <%namespace name="sweep" file="sweep.mako"/>
-<%sweep:kernel functions="${problem.quadratic}" args="vectors, run">
+<%sweep:kernel functions="${problem.quadratic or problem.quantized}" args="outputs, run">
+    <% vectors = dialect.vectors(lanes) %>\
     const int image = ${image_start};
     vfloat sum = ${vectors.splat("0.0f")};
     int divisor = 0;
@@ -19,8 +20,16 @@
     % if problem.sums:
         divisor = 1;
     % endif
-    const vfloat mean = ${"(earlier_blocks + sum)" if block else "sum"} / (float)divisor;
-    const vfloat result = ${vectors.call("sqrt", "mean") if problem.quadratic else "mean"};
+    % if block:
+        sum += earlier_blocks;
+    % endif
+    % if problem.quantized:
+        const vfloat steps = sum * (quant[1] / (float)divisor) + quant[2];
+        const ${outputs.type} result = ${outputs.nearest("steps", *limits)};
+    % else:
+        const vfloat mean = sum / (float)divisor;
+        const vfloat result = ${vectors.call("sqrt", "mean") if problem.quadratic else "mean"};
+    % endif
 </%sweep:kernel>
 
 <%def name="sum_row(vectors, run)">
@@ -35,7 +44,7 @@
             if (!row_is_inside) continue;
         % endif
         const int from = ${tap_index};
-        const vfloat tap = ${vectors.load("x", "from", run.length, lane_stride)};
+        const vfloat tap = ${vectors.load("x", "from", run.length, lane_stride)}${" - quant[0]" * problem.quantized};
         sum += ${"tap * tap" if problem.quadratic else "tap"};
         % if block:
             if (++taps % ${block} == 0) earlier_blocks += sum, sum = ${vectors.splat("0.0f")};

@@ -42,7 +42,7 @@ def test_each_form_is_right_and_multiplies_bytes(model, form, tmp_path):
 def test_a_segmenter_has_floats_only_at_its_ends(tmp_path):
     network = read_model(QuantizedFile(quantized.segmenter(), tmp_path).path).network("NHWC")
     assert "pad" not in kernels(network)
-    inner = network.problems[1:-4]
+    inner = network.problems[1:-2]
     assert {tensor.dtype for problem in inner for tensor in problem.inputs + problem.outputs} == {"u8"}
 
 

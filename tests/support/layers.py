@@ -66,10 +66,23 @@ def _typed_formula(rng):
     return steps, [compared, chosen, operand_dtype(compared), operand_dtype(chosen)], result
 
 
+def _quantized_sum(rng):
+    """As `_typed_formula`: two 8-bit tensors are dequantized, in both of the ways to write that, and summed."""
+    first, second, result = (rng.choice(["u8", "i8"]) for _ in range(3))
+    steps = [
+        ["to_f32", "input0"],
+        ["multiply_add", "step0", "constant0", "constant1"],
+        ["dequantize", "input1", 0.25, 9],
+    ]
+    last = rng.choice([[f"round_to_{result}", "step3"], [f"quantize_to_{result}", "step3", 0.75, 3]])
+    return [*steps, ["add", "step1", "step2"], last], [first, second, "f32", "f32"], result
+
+
 def _elementwise(rng):
     shape, (steps, inputs, constants), typed = _shape(rng), formula(rng), {}
-    if rng.random() < 0.3:
-        (steps, typed["operand_dtypes"], typed["dtype"]), inputs, constants = _typed_formula(rng), 2, 2
+    if (chance := rng.random()) < 0.4:
+        drawn = _typed_formula(rng) if chance < 0.3 else _quantized_sum(rng)
+        (steps, typed["operand_dtypes"], typed["dtype"]), inputs, constants = drawn, 2, 2
 
     def broadcast(keep):
         return [size if rng.random() < keep else 1 for size in shape]
@@ -145,6 +158,12 @@ def _sets(rng):
     return {"input": shape, "axes": axes}
 
 
+def _reduce(rng):
+    if rng.random() < 0.15:
+        return _sets(rng) | {"operation": "mean", "input_dtype": rng.choice(["u8", "i8"])}
+    return _sets(rng) | {"operation": rng.choice(OPERATIONS)}
+
+
 def _normalization(rng):
     fields = _sets(rng)
     steps, inputs, constants = formula(rng)
@@ -194,7 +213,7 @@ ARRAY_DRAWERS = {
     "concat": _concat,
     "pad": _pad,
     "copy": _copy,
-    "reduce": lambda rng: _sets(rng) | {"operation": rng.choice(OPERATIONS)},
+    "reduce": _reduce,
     "softmax": _normalization,
     "log_softmax": _normalization,
     **indexing.DRAWERS,

@@ -19,7 +19,7 @@ from kernelwright.model.graph import (
 )
 from kernelwright.model.lowering.views import Order, Strided, order_of, permuted
 from kernelwright.ops import Problem, arrays, attention, reduction
-from kernelwright.ops.dtypes import constant_dtype
+from kernelwright.ops.dtypes import FLOATS, QUANTIZED, constant_dtype
 from kernelwright.ops.sizes import typical
 
 # Kernels keep a summary for each column of a set, which pays only while it has fewer columns than rows, or few.
@@ -61,9 +61,11 @@ def array_problem(
             operands = {"fill": node.fill} if node.mode == "constant" else {}
             return arrays.Pad(input=first, dtype=dtype, before=before, after=after, mode=node.mode), operands
         case Reduce():
-            axes = _positions(node.axes, order)
-            dtype = input_dtypes[0] if node.operation in reduction.SEARCHES else dtype
-            return reduction.Reduce(input=first, dtype=dtype, axes=axes, operation=node.operation), {}
+            axes, given = _positions(node.axes, order), input_dtypes[0]
+            dtype = given if node.operation in reduction.SEARCHES else dtype
+            stored = given if given in QUANTIZED and dtype in FLOATS else None
+            fields: dict[str, Any] = {"axes": axes, "operation": node.operation, "input_dtype": stored}
+            return reduction.Reduce(input=first, dtype=dtype, **fields), {}
         case Chain():
             return _formula_problem(node, shapes, order, dtype, input_dtypes)
     raise AssertionError(f"{type(node).__name__} nodes have no kernel")

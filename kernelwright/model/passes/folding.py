@@ -9,6 +9,7 @@ from kernelwright.model.graph import Graph, Layer, Node, Norm, Padding, Pointwis
 from kernelwright.model.passes.gelus import recognize_gelus
 from kernelwright.model.passes.hoisting import hoist_before_enlarging, hoist_before_reshaping
 from kernelwright.model.passes.projections import rearrange_projections
+from kernelwright.model.passes.quantized.averages import average_bytes
 from kernelwright.model.passes.quantized.convolutions import multiply_bytes
 from kernelwright.model.passes.quantized.movement import dequantize_late, quantize_early
 from kernelwright.model.passes.quantized.signs import store_unsigned
@@ -48,6 +49,7 @@ def fold(graph: Graph) -> None:
         quantize_early,
         dequantize_late,
         multiply_bytes,
+        average_bytes,
         _merge_reshapes,
         _fold_padding,
         _keep_only_activated,

@@ -9,7 +9,7 @@ ${dialect.constants(ROWS=sets.length, SETS=sets.across, RUN=sets.run, COLUMNS=se
 ${dialect.constants(PARTS=tiling.parts, PART=tiling.part, BLOCK=tiling.block)}
 ${dialect.constants(VECTORS=tiling.vectors, TILE=tiling.tile, TILES=tiling.tiles)}
 ${dialect.constants(LINE_TILES=ceil_div(tiling.line, tiling.tile), PIECES=tiling.pieces, BATCH=tiling.batch)}
-typedef ${dialect.type(problem.dtype)} element;
+typedef ${dialect.type(problem.inputs[0].dtype)} element;
 
 /* Runs a statement for each vector v of a tile that is `width` columns wide. */
 #define EACH_VECTOR _Pragma("GCC unroll 8") for (int v = 0; v < VECTORS; v++) if (v * LANES < width)
@@ -29,7 +29,7 @@ INLINE piece locate(SIZES_PARAMETER, ptrdiff_t number) {
 }
 
 INLINE vfloat read(SIZES_PARAMETER, const element *x, int row, int v, int width) {
-    return load_${problem.dtype}(x + (ptrdiff_t)row * COLUMNS + v * LANES, width - v * LANES);
+    return ${output.load("x + (ptrdiff_t)row * COLUMNS + v * LANES", "width - v * LANES")};
 }
 
 ${summarize_piece()}

@@ -1,4 +1,10 @@
-## The last step in C: a reduction's store, or a normalization's formula and store.
+## The first and the last step in C: a load, and then a reduction's store, or a normalization's formula and store.
+
+## The first `count` elements from a pointer into the input, as floats.
+<%def name="load(pointer, count)" filter="trim">
+<% stored = problem.inputs[0].dtype %>\
+${dialect.vectors(lanes).convert(f"load_{stored}({pointer}, {count})", dialect.vectors_for(lanes, stored).dtype)}
+</%def>
 
 ## The statement that stores the first `count` results of the summary `s`, from `to` on.
 <%def name="store_results(to, s, count)" filter="trim">

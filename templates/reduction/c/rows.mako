@@ -6,7 +6,7 @@ ${statistics.declarations()}
 /* A set has LENGTH elements, in PARTS parts. A piece is one part of one set, and a task takes BATCH pieces. */
 ${dialect.constants(LENGTH=sets.run, PARTS=tiling.parts, PART=tiling.part, BLOCK=tiling.block, LINE=tiling.line)}
 ${dialect.constants(PIECES=tiling.pieces, BATCH=tiling.batch, ACCUMULATORS=tiling.vectors)}
-typedef ${dialect.type(problem.dtype)} element;
+typedef ${dialect.type(problem.inputs[0].dtype)} element;
 
 /* For a softmax that keeps its exponentials: where they go, and where the set's output will. */
 typedef struct { float *terms; element *output; } extras;
@@ -28,7 +28,7 @@ ${summarize_part()}
 
 <%def name="fold(name, keeps)">
 INLINE vfloat ${name}_step(SIZES_PARAMETER, const element *x, int at, int count, vfloat reference, extras e) {
-    vfloat term = ${name}_term(load_${problem.dtype}(x + at, count), reference);
+    vfloat term = ${name}_term(${output.load("x + at", "count")}, reference);
     % if name == "total":
         ${statistics.move("term", f"(vfloat){{{tiling.lane_numbers}}} + (float)at")}
     % endif

@@ -5,12 +5,12 @@ ${statistics.declarations()}
 /* A slot has POSITIONS vectors, in PARTS parts. A team's members are STRIDE work items apart. */
 ${dialect.constants(SLOTS=tiling.slots, POSITIONS=tiling.positions, PARTS=tiling.parts, PART=tiling.part)}
 enum { TEAM = ${tiling.team}, STRIDE = ${tiling.member_stride}, BLOCK = ${tiling.block} };
-typedef ${dialect.type(problem.dtype)} element;
+typedef ${dialect.type(problem.inputs[0].dtype)} element;
 
 INLINE uint index_of(SIZES_PARAMETER, uint slot, uint position) { return ${tiling.element_index}; }
 
 INLINE vfloat read(__global const element *x, uint at) {
-    return ${dialect.vectors(lanes).load_aligned(problem.dtype, "x + at")};
+    return ${dialect.vectors(lanes).load_aligned(problem.inputs[0].dtype, "x + at")};
 }
 
 ${summarize_share()}
