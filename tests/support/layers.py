@@ -75,7 +75,7 @@ def _quantized_sum(rng):
         ["dequantize", "input1", 0.25, 9],
     ]
     last = rng.choice([[f"round_to_{result}", "step3"], [f"quantize_to_{result}", "step3", 0.75, 3]])
-    return [*steps, ["add", "step1", "step2"], last], [first, second, "f32", "f32"], result
+    return [*steps, last], [first, second, "f32", "f32"], result
 
 
 def _elementwise(rng):
