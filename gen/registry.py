@@ -22,6 +22,7 @@ ALGORITHMS: list[tuple[str, tuple[str, ...], tuple[str, ...]]] = [
     ("conv.c.winograd.Winograd", CONVOLUTIONS, C),
     ("conv.c.winograd_points.WinogradPoints", CONVOLUTIONS, C),
     ("conv.c.upscale.Upscale", ("conv_transpose",), C),
+    ("conv.c.bands.Bands", ("depthwise_block",), C),
     ("conv.opencl.direct.Direct", CONVOLUTIONS, OPENCL),
     ("conv.opencl.tiled.Tiled", CONVOLUTIONS, OPENCL),
     ("conv.opencl.depthwise.Depthwise", CONVOLUTIONS, OPENCL),

@@ -346,6 +346,7 @@ def operators() -> dict[str, type[Problem]]:
         "recurrent",
         "generators",
         "fused",
+        "depthwise_block",
         "scaled",
     ):
         import_module(f"kernelwright.ops.{module}")

@@ -135,6 +135,11 @@ class Period(NamedTuple):
         """Of a window that slides over padded data. The outputs that change are those that would meet the padding."""
         return cls(stride, 1, -(-pad_before // stride), -(-pad_after // stride))
 
+    def then(self, window: "Period") -> "Period":
+        """Of this sliding window and another one that slides over its outputs."""
+        reached = Period.sliding(window.inputs, self.before, self.after)
+        return Period(self.inputs * window.inputs, 1, reached.before + window.before, reached.after + window.after)
+
     def crop(self, wanted: slice, input_size: int, output_size: int) -> tuple[slice, slice]:
         """The shortest range of inputs that gives the `wanted` outputs unchanged, and all the outputs that it gives."""
         spare = (input_size - 1) // self.inputs

@@ -129,6 +129,29 @@ def _arithmetic(rng, dtype):
     return {"activation": activation, "precision": "tf32" if dtype == "f32" and rng.random() < 0.15 else None}
 
 
+def _depthwise_block(rng):
+    """With an expand stage, a project stage or both. Some expand through a window, as a network's first layer does."""
+    expands, projects = rng.choice([(True, True), (True, True), (True, False), (False, True)])
+    shape, channels = _image(rng, 40), rng.choice([_channels(rng), rng.randint(64, 200), 96])
+    if rng.random() < 0.25:
+        shape[2:] = rng.choice([(rng.randint(17, 70), rng.randint(1, 9)), (rng.randint(1, 3), rng.randint(65, 300))])
+    fields = dict(zip(("kernel", "stride", "padding"), rng.choice(COMMON_DIRECT), strict=True))
+    if rng.random() < 0.4:
+        fields = {"kernel": _pair(rng, 1, 5), "stride": _pair(rng, 1, 3), "padding": _padding(rng, 5)}
+        fields["dilation"] = rng.choice([1, 2, _pair(rng, 1, 3)])
+    if expands and rng.random() < 0.35:
+        shape[1], fields["planar_input"] = rng.randint(1, 4), rng.random() < 0.5
+        fields |= {"expand_kernel": _pair(rng, 1, 4), "expand_stride": _pair(rng, 1, 2)}
+        fields["expand_padding"] = _padding(rng, 2)
+    if expands:
+        fields["expanded"] = channels
+    else:
+        shape[1] = channels
+    for stage in ["expand"] * expands + ["depthwise"] + ["project"] * projects:
+        fields[f"{stage}_formula"] = rng.choice([None, [["clip", "input0", 0, 6]], layers.formula(rng)[0]])
+    return fields | {"input": shape, "projected": _channels(rng) if projects else None}
+
+
 def _window(rng):
     if rng.random() < 0.55:
         fields = dict(zip(("kernel", "stride", "padding"), rng.choice(COMMON_WINDOWS), strict=True))
@@ -180,6 +203,7 @@ def _blocks(rng, op):
 _DRAWERS = {
     "conv_transpose": lambda rng: _any_convolution(rng, True),
     "conv": lambda rng: _any_convolution(rng, False),
+    "depthwise_block": _depthwise_block,
     "max_pool": in_volumes(_max_pool),
     "max_unpool": in_volumes(_max_unpool),
     "upsample": in_volumes(_upsample),

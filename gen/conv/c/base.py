@@ -20,7 +20,6 @@ from typing import Any
 
 from kernelwright.gen.algorithm import Algorithm, Blueprint, Space
 from kernelwright.gen.conv.c.arithmetic import SCALAR_BYTES, widest_lanes
-from kernelwright.gen.conv.c.division import rated_shape, typical_share
 from kernelwright.gen.conv.c.schedule import Schedule
 from kernelwright.gen.conv.c.tiling import values_up_to
 from kernelwright.gen.conv.geometry import FLAT, Geometry, geometry, is_pointwise, joined
@@ -93,10 +92,7 @@ class CConvolution(Algorithm[Convolution]):
         return scratch_fits and schedule.packed["packed"] <= MAX_ELEMENTS
 
     def cost(self, problem: Convolution, target: Target, params: Params) -> float:
-        schedule = self.schedule(problem, target, params)
-        if not schedule.open:
-            return schedule.seconds()
-        return schedule.at(rated_shape(schedule.shape)).seconds() * typical_share(schedule.shape, schedule.unit)
+        return self.schedule(problem, target, params).typical_seconds()
 
     def starting_points(self, problem: Convolution, target: Target) -> Iterable[Params]:
         """The points that `guesses` improves on. A parameter that is left out has its first value."""

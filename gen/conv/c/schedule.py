@@ -19,7 +19,15 @@ from collections.abc import Sequence, Sized
 from typing import NamedTuple, Self
 
 from kernelwright.gen.conv.c.arithmetic import SCALAR_BYTES, Arithmetic, chosen_arithmetic
-from kernelwright.gen.conv.c.division import Division, count_tiles, fit, largest_tile, slices_per_task
+from kernelwright.gen.conv.c.division import (
+    Division,
+    count_tiles,
+    fit,
+    largest_tile,
+    rated_shape,
+    slices_per_task,
+    typical_share,
+)
 from kernelwright.gen.conv.c.tiling import Tile, all_units, fit_tile, volumes
 from kernelwright.gen.conv.geometry import Geometry, RowTap
 from kernelwright.gen.kernel import Params, ceil_div
@@ -245,6 +253,12 @@ class Schedule:
     def output_cycles(self, vectors: float, transposed: bool) -> float:
         """The cycles to pass this many vectors through the epilogue."""
         return vectors * (2 + (5 if transposed else 0) + (10 if self.problem.requantizes else 0))
+
+    def typical_seconds(self) -> float:
+        """`seconds`, or with open sizes those at their typical values."""
+        if not self.open:
+            return self.seconds()
+        return self.at(rated_shape(self.shape)).seconds() * typical_share(self.shape, self.unit)
 
     def seconds(self) -> float:
         cost, cores, rates = self.task_cost(), self.target.cores, self.target.rates

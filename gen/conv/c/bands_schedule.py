@@ -1,0 +1,311 @@
+"""The numbers of one variant of `bands`, and its estimated time. bands.py gives the idea and the terms."""
+
+import math
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from kernelwright.gen.conv.c.arithmetic import FLOAT, FLOAT_LANES, SCALAR_BYTES, Arithmetic, widest_lanes
+from kernelwright.gen.conv.c.division import Division, count_tiles, fit
+from kernelwright.gen.conv.c.register_tile import UNROLL, DepthLoop, RegisterTileSchedule, register_tiles
+from kernelwright.gen.conv.c.schedule import CACHE_LINE, Schedule, step_cycles
+from kernelwright.gen.conv.c.tiling import Tile, all_units, padded_pitch, upper_bound
+from kernelwright.gen.conv.geometry import Axis, Geometry, Span, geometry
+from kernelwright.gen.kernel import Params, ceil_div, even_share, round_up
+from kernelwright.gen.target import Target
+from kernelwright.ops.convolution import Conv
+from kernelwright.ops.depthwise_block import DepthwiseBlock
+from kernelwright.ops.dtypes import DTYPES
+from kernelwright.ops.formula import Formula
+from kernelwright.ops.sizes import Extent, Size
+
+ADDED_PIXELS = 16  # in a task of the launch that adds partial sums
+
+
+def _arithmetic(target: Target) -> Arithmetic:
+    return FLOAT_LANES if target.is_arm else FLOAT
+
+
+def offered_vectors(target: Target, channels: int) -> list[int]:
+    """The widths of the register tiles that are no wider than these channels."""
+    widths = {vectors for _, vectors in register_tiles(target, _arithmetic(target))}
+    return sorted(vectors for vectors in widths if vectors <= ceil_div(channels, widest_lanes(target)))
+
+
+@lru_cache(maxsize=256)
+def _in_f32(layer: Conv) -> Conv:
+    return layer.replace(dtype="f32")
+
+
+@lru_cache(maxsize=1024)
+def _register_tile(target: Target, vectors: int, positions: int) -> Params:
+    """Of those with this width, the one that takes the fewest cycles for so many positions."""
+    arithmetic = _arithmetic(target)
+
+    def cycles(mr: int) -> float:
+        return ceil_div(positions, mr) * (step_cycles(arithmetic, target, mr, vectors, mr * vectors) + 0.5)
+
+    cells = min((mr for mr, width in register_tiles(target, arithmetic) if width == vectors), key=cycles)
+    way = "lane" if target.is_arm else "broadcast"
+    return {"cells": cells, "vectors": vectors, "lanes": widest_lanes(target), "stream": False, "multiply": way}
+
+
+@lru_cache(maxsize=256)
+def _instructions(formula: Formula) -> int:
+    """Roughly, for one vector."""
+    slow = ("sigmoid", "tanh", "erf", "exp", "gelu", "softplus")
+    return sum(20 if step.operator.name in slow else 1 + len(step.numbers) // 2 for step in formula)
+
+
+class Product(RegisterTileSchedule):
+    """The register tile of the expand or the project stage. Each call sums over `depth` inputs, once or more."""
+
+    share = 0  # the scalars of the next chunk to prefetch in each iteration
+
+    def __init__(self, layer: Conv, target: Target, vectors: int, positions: int, depth: int) -> None:
+        layer = _in_f32(layer)
+        super().__init__(layer, target, _register_tile(target, vectors, positions), geometry(layer))
+        self.input_depth = depth
+
+    @property
+    def depth_loops(self) -> list[DepthLoop]:
+        depth, nbytes = self.input_depth, SCALAR_BYTES * self.share
+        end = depth - depth % UNROLL
+        unrolled = [DepthLoop(0, end, UNROLL, nbytes, ceil_div(nbytes, CACHE_LINE))] if end else []
+        return unrolled + ([DepthLoop(end, depth, depth - end)] if end < depth else [])
+
+
+class Window(NamedTuple):
+    """How the expand stage finds a position's inputs: as rows of `depth` adjacent scalars, in x or in the patch.
+
+    The patch has x's layout, as [row][plane][column][channel] with one plane or with one channel.
+    """
+
+    in_place: bool
+    planes: int
+    pixel: int  # the channels of a pixel that lie in one plane
+    y: Axis
+    x: Axis
+
+    @classmethod
+    def of(cls, problem: DepthwiseBlock) -> "Window":
+        shape, channels = geometry(problem.stages["expand"]), problem.input[1]
+        in_place = problem.dtype == "f32" and not (problem.has_expand_window or problem.planar_input)
+        return cls(in_place, *((channels, 1) if problem.planar_input else (1, channels)), shape.y, shape.x)
+
+    @property
+    def rows(self) -> int:
+        return self.y.taps * self.planes
+
+    @property
+    def depth(self) -> int:
+        return self.x.taps * self.pixel
+
+
+class BandsSchedule(Schedule):
+    """Its `problem` and `shape` are the depthwise stage's. A slice is a chunk, and a unit is a run."""
+
+    template = "conv/c/bands.mako"
+
+    def __init__(self, block: DepthwiseBlock, target: Target, params: Params) -> None:
+        layer, lanes = _in_f32(block.stages["depthwise"]), widest_lanes(target)
+        basics = {"lanes": lanes, "stream": False, "multiply": "lane" if target.is_arm else "broadcast"}
+        super().__init__(layer, target, basics, geometry(layer))
+        self.block, self.params, self.channels = block, params, layer.groups
+        self.window = Window.of(block) if block.expanded else None
+        self.chunk = self.nr = params["panels"] * params["vectors"] * lanes
+        self.slices = ceil_div(self.channels, self.chunk)
+        self.task_slices = ceil_div(self.slices, params["split"])
+        self.parts = ceil_div(self.slices, self.task_slices)
+
+        y, x = self.shape.y, self.shape.x
+        columns = fit(x.positions, params["width"])
+        longest = max(4, min(8 if isinstance(x.positions, Size) else 16, target.registers - x.taps - 3))
+        self.run = Span(x, even_share(columns, longest))
+        self.unit, self.least_units = Tile(1, 1, self.run.positions), ceil_div(96, self.run.positions)
+        self.cut_into(Tile(1, fit(y.positions, params["height"]), ceil_div(columns, self.run.positions)))
+
+    def cut_into(self, units: Tile) -> None:
+        super().cut_into(units)
+        block, tile, y, x = self.block, self.tile, self.shape.y, self.shape.x
+        self.band = even_share(tile.rows, self.params["band"])
+        self.bands = ceil_div(tile.rows, self.band)
+        # The tile's *region*: the part of the depthwise stage's input that it reads, without the padding.
+        self.region_rows = min(y.reach(tile.rows), upper_bound(y.inputs))
+        self.region_columns = min(x.reach(tile.columns), upper_bound(x.inputs))
+        # A band's last register tile may run on into one more row.
+        self.ring_rows, self.ring_columns = min(y.reach(self.band) + 1, self.region_rows), x.reach(tile.columns)
+        region = self.region_rows * self.region_columns
+
+        self.scratch = {"ring": self.ring_rows * self.ring_columns * self.chunk}
+        self.expand = self.project = None
+        if window := self.window:
+            self.expand = Product(block.stages["expand"], self.target, self.params["vectors"], region, window.depth)
+            if not window.in_place:
+                self.scratch["patch"] = window.y.reach(self.region_rows) * window.planes * self.patch_pitch
+        self.scratch["input_at"] = self.scratch["ring_at"] = region + self.bands * self.places_at_once
+        if block.projected:
+            positions, vectors = self.band * min(tile.columns, upper_bound(x.positions)), self.params["project_vectors"]
+            self.project = Product(block.last, self.target, vectors, positions, self.chunk)
+            self.band_positions = round_up(positions, self.project.mr)
+            self.project_panels = ceil_div(block.projected, self.project.nr)
+            self.sums_pitch = padded_pitch(self.project_panels * self.project.nr)
+            self.scratch["filtered"] = (self.band_positions + self.run.positions) * self.chunk
+            self.scratch["sums"] = (self.bands if self.task_slices > 1 else 1) * self.band_positions * self.sums_pitch
+        self.packed = {"packed": self.slices * self.chunk_scalars}
+        self._share_prefetching()
+
+    def divide(self, shape: Geometry) -> Division:
+        cores = self.target.cores if self.open else 1
+        tiles = count_tiles(all_units(shape, self.unit), self.tile_units, self.least_units, self.parts, cores, 1)
+        return Division(tiles, self.task_slices, self.parts, self.parts * tiles.size)
+
+    # The packed weights of a chunk. A stage that is not the last has its bias and other constants before its weights.
+
+    def packed_constants(self, stage: str) -> list[str]:
+        layer = self.block.stages[stage]
+        return [] if layer is self.block.last else ["bias", *layer.epilogue.constants]
+
+    @property
+    def expand_rows(self) -> int:
+        """The scalars for each channel. Likewise `filter_rows` and `project_rows`."""
+        return len(self.packed_constants("expand")) + self.window.rows * self.window.depth if self.window else 0
+
+    @property
+    def filter_rows(self) -> int:
+        return len(self.packed_constants("depthwise")) + self.shape.y.taps * self.shape.x.taps
+
+    @property
+    def project_rows(self) -> int:
+        return self.project_panels * self.project.nr if self.project else 0
+
+    @property
+    def chunk_scalars(self) -> int:
+        return self.chunk * (self.expand_rows + self.filter_rows + self.project_rows)
+
+    def _share_prefetching(self) -> None:
+        """Other layers have run since the weights were last read. So where they are many for a tile, both products
+        prefetch the next chunk's, at an even pace."""
+        products, iterations = [product for product in (self.expand, self.project) if product], 0.0
+        for product in products:
+            iterations += self._calls(product) * (product.input_depth // UNROLL)
+        if self.task_slices > 1 and self.chunk_scalars > iterations >= 1:
+            for product in products:
+                product.share = round_up(min(math.ceil(self.chunk_scalars / iterations), 4 * CACHE_LINE // 4), 4)
+
+    # The strategies, and what the templates need besides.
+
+    @property
+    def input_file(self) -> str:
+        return "bands/input_patch.mako" if "patch" in self.scratch else "bands/input_in_place.mako"
+
+    @property
+    def first_stage_file(self) -> str:
+        return "bands/expanding.mako" if self.expand else "bands/copying.mako"
+
+    @property
+    def output_file(self) -> str:
+        return "bands/output_projected.mako" if self.project else "bands/output_filtered.mako"
+
+    @property
+    def places_at_once(self) -> int:
+        """How many pixels of the region are put into the ring together."""
+        return self.expand.mr if self.expand else 1
+
+    @property
+    def patch_pitch(self) -> int:
+        """With room for the whole vectors that are stored along it."""
+        assert self.window
+        return round_up(self.window.x.reach(self.region_columns) * self.window.pixel + self.lanes, self.lanes)
+
+    @property
+    def sums_parts(self) -> bool:
+        """Whether tasks give partial sums."""
+        return self.parts > 1 and bool(self.project)
+
+    @property
+    def pixels(self) -> Any:
+        return self.shape.batch * self.shape.y.outputs * self.shape.x.outputs
+
+    @property
+    def partial_sums(self) -> Extent:
+        size: Extent = self.parts * self.pixels * round_up(self.block.last.out_channels, self.lanes)
+        return size
+
+    @property
+    def adding_tasks(self) -> Extent:
+        tasks: Extent = ceil_div(self.pixels, ADDED_PIXELS)
+        return tasks
+
+    @property
+    def whole_runs(self) -> bool:
+        return bool(self.shape.x.positions % self.run.positions == 0)
+
+    # The estimate, in rough cycles for one chunk of one tile.
+
+    def _calls(self, product: Product) -> float:
+        """Of a microkernel."""
+        if product is self.project:
+            return self.project_panels * self.tile.rows / self.band * self.band_positions / product.mr
+        return self.chunk / product.nr * math.ceil(self._region / product.mr)
+
+    @property
+    def _region(self) -> float:
+        """The pixels of an average one. Tiles at the image's sides have padding where others have neighbours."""
+        if self.open:
+            return self.region_rows * self.region_columns
+        lengths = []
+        for axis, length in ((self.shape.y, self.tile.rows), (self.shape.x, self.tile.columns)):
+            overlap, tiles = max(0, axis.reach(1) - axis.step), ceil_div(axis.positions, length)
+            lengths.append(min(axis.inputs, axis.reach(length) - overlap / tiles))
+        return math.prod(lengths)
+
+    def _vector_cycles(self, instructions: float) -> float:
+        return instructions * self.arithmetic.cycles(self.target)
+
+    def _expanding(self) -> float:
+        vectors = self._region * self.chunk / self.lanes
+        if not (self.expand and self.window):
+            return 2 * vectors
+        call = self.window.rows * (self.window.depth * self.expand.step_cycles() + 2) + 12 + self.expand.mr
+        return self._calls(self.expand) * call + vectors * self._vector_cycles(1 + _instructions(self.expand.problem.epilogue))
+
+    def _filtering(self) -> float:
+        run, y, x = self.run, self.shape.y, self.shape.x
+        row = max(self._vector_cycles(run.positions * x.taps), 0.6 * (run.axis.reach(run.positions) + x.taps), 4 * x.taps)
+        finishing = self._vector_cycles(run.positions * (2 + _instructions(self.problem.epilogue)))
+        return self.tile_units.size * self.chunk / self.lanes * (y.taps * (row + 2) + finishing + 8) + 30 * self.tile.rows
+
+    def _projecting(self) -> float:
+        if not self.project:
+            return 0
+        return self._calls(self.project) * (self.chunk * self.project.step_cycles() + 12 + len(self.project.sums))
+
+    def _cache_misses(self) -> float:
+        """What a band uses should stay in the first-level cache, and what a tile uses in the second."""
+        rates, scratch = self.target.rates, self.scratch
+        band = SCALAR_BYTES * (scratch["ring"] + scratch.get("filtered", 0))
+        weights = SCALAR_BYTES * self.chunk_scalars
+        inputs = SCALAR_BYTES * self._region * (self.block.input[1] if self.window else 0)
+        sums = SCALAR_BYTES * self.tile.size * self.project_rows
+        missing = min(1, max(0, (band + weights + (inputs + sums) / self.bands) / rates.l1_bytes - 1))
+        written = (self._region + self.tile.size * bool(self.project)) * self.chunk / self.lanes
+        cycles = missing * (written * self.lanes / 6 + self.bands * weights / 64) + (inputs + 2 * sums) / 96
+        spilled = max(0, 2 * weights + inputs + sums + band - 0.75 * rates.l2_bytes)
+        return cycles + rates.cache_cycles(min(spilled, inputs + sums)) * (self.task_slices > 1)
+
+    def seconds(self) -> float:
+        rates, cores, block = self.target.rates, self.target.cores, self.block
+        division, element = self.division, DTYPES[block.dtype].itemsize
+        chunk = self._expanding() + self._filtering() + self._projecting() + self._cache_misses()
+        outputs = self.tile.size * (block.projected or self.task_slices * self.chunk)
+        inputs = self._region * (block.input[1] if self.window else self.task_slices * self.chunk)
+        copying = 3 * self.scratch.get("patch", 0) / self.lanes
+        moving = copying + 2 * outputs / self.lanes + rates.cache_cycles(element * (inputs + outputs)) / 2
+        task = self.task_slices * chunk + moving + 4 * self._region + 500
+        # A core fetches the weights of its chunks once, and only the first of them in the open.
+        fetching = rates.cache_cycles(SCALAR_BYTES * self.chunk_scalars)
+        fetching += (self.task_slices - 1) * max(0.3 * fetching, fetching - chunk)
+        cycles = task * (ceil_div(division.tasks, cores) + 0.05) + fetching + rates.launch_cycles * (division.tasks > 1)
+        if self.sums_parts:
+            cycles += rates.launch_cycles + rates.cache_cycles(SCALAR_BYTES * int(self.partial_sums)) / cores
+        return float(cycles / rates.clock)

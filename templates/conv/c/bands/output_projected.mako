@@ -1,0 +1,96 @@
+## A block with a project stage: a band's filtered values go into a small buffer, and are projected from there.
+<%!
+    from kernelwright.gen.conv.c.bands_schedule import ADDED_PIXELS
+    from kernelwright.gen.dialects.simd import listed
+    from kernelwright.gen.expressions import Expr
+%>
+<%namespace name="activation" file="activation.mako"/>
+
+<%def name="functions()">
+${activation.function("after_filtering", problem.stages["depthwise"].epilogue, schedule.lanes)}
+
+/* The sums of a band are [BAND_POSITIONS][SUMS_PITCH], with room for whole register tiles. */
+enum { BAND_POSITIONS = ${schedule.band_positions} };
+% if schedule.sums_parts:
+    ${_partial_sums()}
+% else:
+    ${_whole_sums()}
+% endif
+</%def>
+
+## What becomes of a task's finished sums: write_pixel(RESULTS, ...) takes those of one pixel.
+
+<%def name="_whole_sums()">
+#define RESULTS EPILOGUE
+INLINE void write_pixel(SIZES_PARAMETER, EPILOGUE_PARAMETERS, ptrdiff_t pixel, int part, const scalar *sums) {
+    (void)part;
+    #pragma GCC unroll 4
+    for (int c = 0; c < OUT_CHANNELS; c += LANES)
+        write_vector(EPILOGUE, pixel * OUT_CHANNELS + c, c, load_vec(sums + c), ${_lanes_from_c()});
+}
+</%def>
+
+<%def name="_partial_sums()">
+/* The partial sums are [PARTS][PIXELS][PARTIAL_PITCH]. */
+#define RESULTS partial_sums
+#define PIXELS ((ptrdiff_t)BATCH * OUT_HEIGHT * OUT_WIDTH)
+enum { PARTIAL_PITCH = (OUT_CHANNELS + LANES - 1) / LANES * LANES };
+INLINE void write_pixel(SIZES_PARAMETER, scalar *restrict partial_sums, ptrdiff_t pixel, int part, const scalar *sums) {
+    scalar *to = partial_sums + (part * PIXELS + pixel) * PARTIAL_PITCH;
+    #pragma GCC unroll 4
+    for (int c = 0; c < OUT_CHANNELS; c += LANES) store_vec(to + c, load_vec(sums + c));
+}
+</%def>
+
+<%def name="_lanes_from_c()">OUT_CHANNELS % LANES ? OUT_CHANNELS - c : LANES</%def>
+
+## In filter_row. A row's last run may write past its end, where the next row or spare positions lie.
+
+<%def name="parameters()">scalar *restrict filtered</%def>
+<%def name="start()">load_vec(filter)</%def>
+
+<%def name="begin_vector()">
+/* The last chunk's spare channels become zeros. An infinity there would make NaN of all sums. */
+const vint lanes = {${listed(range(schedule.lanes))}};
+const vint exists = lanes < (IN_CHANNELS % CHUNK ? IN_CHANNELS - channel - c : LANES);
+</%def>
+
+<%def name="store(out)">
+store_vec(filtered + (${Expr("j") + out}) * CHUNK + c, pick(exists, after_filtering(sum${out}, filter), splat(0)));
+</%def>
+
+## In the task.
+
+<%def name="arguments()">filtered + i * tile.columns * CHUNK</%def>
+
+<%def name="end_band()">
+/* Project the band. A task with one chunk is then done with the band's sums, and the next band reuses their place. */
+scalar *band_sums = sums + (TASK_CHUNKS > 1 ? band : 0) * BAND_POSITIONS * SUMS_PITCH;
+for (int c = 0; c < PROJECT_ROWS; c += PROJECT_NR) {
+    const scalar *panel = weights + (EXPAND_ROWS + FILTER_ROWS + c) * CHUNK;
+    for (int p = 0; p < rows * tile.columns; p += PROJECT_MR)
+        ahead = project(band_sums + p * SUMS_PITCH + c, filtered + p * CHUNK, panel, chunk == first_chunk, ahead);
+}
+if (chunk == end_chunk - 1)
+    for (int i = 0; i < rows; i++) {
+        const ptrdiff_t pixel = ((ptrdiff_t)tile.image * OUT_HEIGHT + row + i) * OUT_WIDTH + tile.column;
+        for (int j = 0; j < tile.columns; j++, band_sums += SUMS_PITCH)
+            write_pixel(SIZES, RESULTS, pixel + j, tile.part, band_sums);
+    }
+</%def>
+
+<%def name="launches()">
+% if schedule.sums_parts:
+    /* Adds up the partial sums of a few pixels, and passes them through the epilogue. */
+    ${dialect.begin("add_parts")}
+        enum { TASK_PIXELS = ${ADDED_PIXELS} };
+        for (ptrdiff_t pixel = task * TASK_PIXELS; pixel < MIN(PIXELS, (task + 1) * TASK_PIXELS); pixel++)
+            for (int c = 0; c < OUT_CHANNELS; c += LANES) {
+                vec sum = {0};
+                for (int part = 0; part < PARTS; part++)
+                    sum += load_vec(partial_sums + (part * PIXELS + pixel) * PARTIAL_PITCH + c);
+                write_vector(EPILOGUE, pixel * OUT_CHANNELS + c, c, sum, ${_lanes_from_c()});
+            }
+    }
+% endif
+</%def>
