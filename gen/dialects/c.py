@@ -70,6 +70,11 @@ class CVectors(Vectors):
         function = {"f32": "pick(", "i32": "pick_int("}.get(self.dtype, f"PICK({self.type}, ")
         return f"{function}{condition}, {yes}, {no})"
 
+    def limited(self, value: str, beyond: str, limit: str) -> str:
+        if self.dtype != "f32":
+            return super().limited(value, beyond, limit)
+        return f"{'at_least' if beyond == '<' else 'at_most'}({value}, {limit})"
+
     def call(self, function: str, *arguments: str) -> str:
         if function in _VECTOR_FUNCTIONS:
             return f"{_VECTOR_FUNCTIONS[function]}({', '.join(arguments)})"

@@ -69,6 +69,10 @@ class Vectors(ABC):
     def pick(self, condition: str, yes: str, no: str) -> str:
         """`yes` in the lanes where the comparison holds, and `no` in the others. Its lanes are as wide as these."""
 
+    def limited(self, value: str, beyond: str, limit: str) -> str:
+        """The scalar `limit` in the lanes that are beyond it, by "<" or ">", and elsewhere the value. NaN stays."""
+        return self.pick(f"{value} {beyond} {limit}", self.splat(limit), value)
+
     @abstractmethod
     def call(self, function: str, *arguments: str) -> str:
         """A function of C's math library by its name there, on each lane.
@@ -187,6 +191,5 @@ class _StepWriter:
         self.declare(x)
         for bound, beyond in ((low, "<"), (high, ">")):
             if math.isfinite(bound):
-                limit = self.number(bound)
-                self.declare(self.pick(f"{self.name} {beyond} {limit}", self.vectors.splat(limit), self.name))
+                self.declare(self.vectors.limited(self.name, beyond, self.number(bound)))
         return self.name

@@ -16,6 +16,7 @@ from kernelwright.model.lowering.nodes import lower
 from kernelwright.model.network import Network
 from kernelwright.model.onnx_file import ModelSource, source_name
 from kernelwright.model.passes.attention import recognize_attention
+from kernelwright.model.passes.depthwise_blocks import join_depthwise_blocks
 from kernelwright.model.passes.folding import fold
 from kernelwright.model.passes.fusion import fuse
 from kernelwright.model.passes.norms import recognize_norms
@@ -29,7 +30,7 @@ from kernelwright.runtime.kernels import generator_digest
 from kernelwright.tuned.lookup import Lookup
 
 # The passes that depend on the device, in order. Each changes a copy of the fused graph, and asks before each change.
-REWRITES: list[Callable[[Graph, Choices], None]] = []
+REWRITES: list[Callable[[Graph, Choices], None]] = [join_depthwise_blocks]
 
 # A few entries may be another model's. This much more of one layout's layers in the table is no accident.
 _DECISIVE_COVERAGE = 0.25

@@ -98,9 +98,9 @@ class DepthwiseBlock(ImageProblem):
         """Those that it has, in their order, each as the convolution that it would be alone."""
         stages: dict[str, Conv] = {}
 
-        def add(stage: str, channels: int, **window: Any) -> None:
-            given = {"input": [*stages.values()][-1].output if stages else self.input, "out_channels": channels}
-            given |= window | {"dtype": self.dtype, "layout": self.layout}
+        def add(stage: str, channels: int, **given: Any) -> None:
+            shape = [*stages.values()][-1].output if stages else self.input
+            given |= {"input": shape, "out_channels": channels, "dtype": self.dtype, "layout": self.layout}
             formula = getattr(self, f"{stage}_formula")
             stages[stage] = FusedConv(**given, fused=formula) if formula else Conv(**given)
 

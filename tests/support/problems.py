@@ -5,6 +5,7 @@ apply, with odd geometry.
 """
 
 import kernelwright as kw
+from kernelwright.gen.dialects import DIALECTS
 from kernelwright.gen.registry import ALGORITHMS, load
 from kernelwright.ops import problem_from_dict
 from kernelwright.ops.dtypes import DTYPES, FLOATS, QUANTIZED
@@ -278,6 +279,12 @@ def draw_pair(rng, path, target, **fixed):
     """(problem, variant) for the algorithm registered as `path`, or None if it never applies on the target."""
     problem = draw_applicable(rng, path, target, **fixed)
     return problem and (problem, draw_variant(rng, load(path), problem, target))
+
+
+def ops_for(target):
+    """Those of OPS that have an algorithm in the target's language. Models use the others only where they have one."""
+    family = DIALECTS[target.language].family
+    return tuple(op for op in OPS if any(op in ops and family in languages for _, ops, languages in ALGORITHMS))
 
 
 def registered(language):

@@ -70,6 +70,24 @@ def upsampled_convolution(net, x):
     return _convolved(net, net("Concat", *parts, axis=1) if parts[1:] else parts[0], net.pick(2, 5))
 
 
+def depthwise_block(net, x):
+    """A depthwise convolution, mostly between two others."""
+    need(len(shape := net.shape(x)) in (3, 4))
+    channels, rank, taps, y = net.pick(2, 7, 24), len(shape) - 2, net.pick(1, 3, 3, 5), x
+
+    def activated(y):
+        return _shared(net, net.pick(lambda: y, lambda: net("Relu", y), lambda: net("Mul", y, net("Sigmoid", y)))())
+
+    if net.chance(0.8):
+        y = activated(net.pick(_projected, _projected, _convolved)(net, x, channels))
+    channels, stride, dilation = net.shape(y)[1], net.pick(1, 1, 2), net.pick(1, 1, 2)
+    window = {"strides": [stride] * rank, "dilations": [dilation] * rank, "pads": [taps // 2 * dilation] * 2 * rank}
+    y = activated(net("Conv", y, net.random(channels, 1, *[taps] * rank, spread=1 / taps), group=channels, **window))
+    if net.chance(0.8):
+        y = _projected(net, y, shape[1])
+    return net("Add", x, y) if net.shape(y) == shape and stride == 1 else y
+
+
 MOTIFS = dict.fromkeys(
-    (gated_unit, pyramid_head, channels_last, cropped_transposed_convolution, upsampled_convolution), 1
+    (gated_unit, pyramid_head, channels_last, cropped_transposed_convolution, upsampled_convolution, depthwise_block), 1
 )

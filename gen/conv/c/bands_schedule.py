@@ -90,7 +90,8 @@ class Window(NamedTuple):
     def of(cls, problem: DepthwiseBlock) -> "Window":
         shape, channels = geometry(problem.stages["expand"]), problem.input[1]
         in_place = problem.dtype == "f32" and not (problem.has_expand_window or problem.planar_input)
-        return cls(in_place, *((channels, 1) if problem.planar_input else (1, channels)), shape.y, shape.x)
+        planes = channels if problem.planar_input else 1
+        return cls(in_place, planes, channels // planes, shape.y, shape.x)
 
     @property
     def rows(self) -> int:
@@ -102,17 +103,17 @@ class Window(NamedTuple):
 
 
 class BandsSchedule(Schedule):
-    """Its `problem` and `shape` are the depthwise stage's. A slice is a chunk, and a unit is a run."""
+    """`problem` is the last stage, and `shape` the depthwise one's. A slice is a chunk, and a unit is a run."""
 
     template = "conv/c/bands.mako"
 
     def __init__(self, block: DepthwiseBlock, target: Target, params: Params) -> None:
-        layer, lanes = _in_f32(block.stages["depthwise"]), widest_lanes(target)
+        layer, lanes = block.stages["depthwise"], widest_lanes(target)
         basics = {"lanes": lanes, "stream": False, "multiply": "lane" if target.is_arm else "broadcast"}
-        super().__init__(layer, target, basics, geometry(layer))
+        super().__init__(block.last, target, basics, geometry(layer))
         self.block, self.params, self.channels = block, params, layer.groups
         self.window = Window.of(block) if block.expanded else None
-        self.chunk = self.nr = params["panels"] * params["vectors"] * lanes
+        self.chunk: int = params["panels"] * params["vectors"] * lanes
         self.slices = ceil_div(self.channels, self.chunk)
         self.task_slices = ceil_div(self.slices, params["split"])
         self.parts = ceil_div(self.slices, self.task_slices)
@@ -127,17 +128,18 @@ class BandsSchedule(Schedule):
     def cut_into(self, units: Tile) -> None:
         super().cut_into(units)
         block, tile, y, x = self.block, self.tile, self.shape.y, self.shape.x
-        self.band = even_share(tile.rows, self.params["band"])
+        self.band: int = even_share(tile.rows, self.params["band"])
         self.bands = ceil_div(tile.rows, self.band)
         # The tile's *region*: the part of the depthwise stage's input that it reads, without the padding.
-        self.region_rows = min(y.reach(tile.rows), upper_bound(y.inputs))
-        self.region_columns = min(x.reach(tile.columns), upper_bound(x.inputs))
+        self.region_rows: int = min(y.reach(tile.rows), upper_bound(y.inputs))
+        self.region_columns: int = min(x.reach(tile.columns), upper_bound(x.inputs))
         # A band's last register tile may run on into one more row.
         self.ring_rows, self.ring_columns = min(y.reach(self.band) + 1, self.region_rows), x.reach(tile.columns)
         region = self.region_rows * self.region_columns
 
         self.scratch = {"ring": self.ring_rows * self.ring_columns * self.chunk}
-        self.expand = self.project = None
+        self.expand: Product | None = None
+        self.project: Product | None = None
         if window := self.window:
             self.expand = Product(block.stages["expand"], self.target, self.params["vectors"], region, window.depth)
             if not window.in_place:
@@ -146,7 +148,7 @@ class BandsSchedule(Schedule):
         if block.projected:
             positions, vectors = self.band * min(tile.columns, upper_bound(x.positions)), self.params["project_vectors"]
             self.project = Product(block.last, self.target, vectors, positions, self.chunk)
-            self.band_positions = round_up(positions, self.project.mr)
+            self.band_positions: int = round_up(positions, self.project.mr)
             self.project_panels = ceil_div(block.projected, self.project.nr)
             self.sums_pitch = padded_pitch(self.project_panels * self.project.nr)
             self.scratch["filtered"] = (self.band_positions + self.run.positions) * self.chunk
@@ -215,7 +217,8 @@ class BandsSchedule(Schedule):
     def patch_pitch(self) -> int:
         """With room for the whole vectors that are stored along it."""
         assert self.window
-        return round_up(self.window.x.reach(self.region_columns) * self.window.pixel + self.lanes, self.lanes)
+        columns: int = self.window.x.reach(self.region_columns)
+        return round_up(columns * self.window.pixel + self.lanes, self.lanes)
 
     @property
     def sums_parts(self) -> bool:
@@ -227,9 +230,8 @@ class BandsSchedule(Schedule):
         return self.shape.batch * self.shape.y.outputs * self.shape.x.outputs
 
     @property
-    def partial_sums(self) -> Extent:
-        size: Extent = self.parts * self.pixels * round_up(self.block.last.out_channels, self.lanes)
-        return size
+    def partial_sums(self) -> Any:
+        return self.parts * self.pixels * round_up(self.problem.out_channels, self.lanes)
 
     @property
     def adding_tasks(self) -> Extent:
@@ -245,7 +247,7 @@ class BandsSchedule(Schedule):
     def _calls(self, product: Product) -> float:
         """Of a microkernel."""
         if product is self.project:
-            return self.project_panels * self.tile.rows / self.band * self.band_positions / product.mr
+            return self.project_panels * int(self.tile.rows) / self.band * self.band_positions / product.mr
         return self.chunk / product.nr * math.ceil(self._region / product.mr)
 
     @property
@@ -253,7 +255,7 @@ class BandsSchedule(Schedule):
         """The pixels of an average one. Tiles at the image's sides have padding where others have neighbours."""
         if self.open:
             return self.region_rows * self.region_columns
-        lengths = []
+        lengths: list[float] = []
         for axis, length in ((self.shape.y, self.tile.rows), (self.shape.x, self.tile.columns)):
             overlap, tiles = max(0, axis.reach(1) - axis.step), ceil_div(axis.positions, length)
             lengths.append(min(axis.inputs, axis.reach(length) - overlap / tiles))
@@ -267,13 +269,16 @@ class BandsSchedule(Schedule):
         if not (self.expand and self.window):
             return 2 * vectors
         call = self.window.rows * (self.window.depth * self.expand.step_cycles() + 2) + 12 + self.expand.mr
-        return self._calls(self.expand) * call + vectors * self._vector_cycles(1 + _instructions(self.expand.problem.epilogue))
+        return self._calls(self.expand) * call + vectors * self._vector_cycles(
+            1 + _instructions(self.expand.problem.epilogue)
+        )
 
     def _filtering(self) -> float:
-        run, y, x = self.run, self.shape.y, self.shape.x
-        row = max(self._vector_cycles(run.positions * x.taps), 0.6 * (run.axis.reach(run.positions) + x.taps), 4 * x.taps)
-        finishing = self._vector_cycles(run.positions * (2 + _instructions(self.problem.epilogue)))
-        return self.tile_units.size * self.chunk / self.lanes * (y.taps * (row + 2) + finishing + 8) + 30 * self.tile.rows
+        run, y, x = self.run.positions, self.shape.y, self.shape.x
+        row = max(self._vector_cycles(run * x.taps), 0.6 * (int(x.reach(run)) + x.taps), 4 * x.taps)
+        finishing = self._vector_cycles(run * (2 + _instructions(self.block.stages["depthwise"].epilogue)))
+        runs: float = self.tile_units.size * self.chunk / self.lanes
+        return runs * (y.taps * (row + 2) + finishing + 8) + 30 * int(self.tile.rows)
 
     def _projecting(self) -> float:
         if not self.project:
@@ -285,13 +290,13 @@ class BandsSchedule(Schedule):
         rates, scratch = self.target.rates, self.scratch
         band = SCALAR_BYTES * (scratch["ring"] + scratch.get("filtered", 0))
         weights = SCALAR_BYTES * self.chunk_scalars
-        inputs = SCALAR_BYTES * self._region * (self.block.input[1] if self.window else 0)
-        sums = SCALAR_BYTES * self.tile.size * self.project_rows
+        inputs: float = SCALAR_BYTES * self._region * (self.block.input[1] if self.window else 0)
+        sums = SCALAR_BYTES * int(self.tile.size) * self.project_rows
         missing = min(1, max(0, (band + weights + (inputs + sums) / self.bands) / rates.l1_bytes - 1))
-        written = (self._region + self.tile.size * bool(self.project)) * self.chunk / self.lanes
+        written = (self._region + int(self.tile.size) * bool(self.project)) * self.chunk / self.lanes
         cycles = missing * (written * self.lanes / 6 + self.bands * weights / 64) + (inputs + 2 * sums) / 96
         spilled = max(0, 2 * weights + inputs + sums + band - 0.75 * rates.l2_bytes)
-        return cycles + rates.cache_cycles(min(spilled, inputs + sums)) * (self.task_slices > 1)
+        return float(cycles + rates.cache_cycles(min(spilled, inputs + sums)) * (self.task_slices > 1))
 
     def seconds(self) -> float:
         rates, cores, block = self.target.rates, self.target.cores, self.block
@@ -307,5 +312,5 @@ class BandsSchedule(Schedule):
         fetching += (self.task_slices - 1) * max(0.3 * fetching, fetching - chunk)
         cycles = task * (ceil_div(division.tasks, cores) + 0.05) + fetching + rates.launch_cycles * (division.tasks > 1)
         if self.sums_parts:
-            cycles += rates.launch_cycles + rates.cache_cycles(SCALAR_BYTES * int(self.partial_sums)) / cores
+            cycles += rates.launch_cycles + rates.cache_cycles(SCALAR_BYTES * self.partial_sums) / cores
         return float(cycles / rates.clock)

@@ -26,6 +26,7 @@ from kernelwright.model.network import Network, Step
 from kernelwright.model.passes.coordinates import coordinate_nodes
 from kernelwright.ops import Problem, Tensor, matmul
 from kernelwright.ops.arrays import Copy, Elementwise
+from kernelwright.ops.depthwise_block import DepthwiseBlock
 from kernelwright.ops.dtypes import DTYPES, constant_dtype, converted
 from kernelwright.ops.grid_sample import GridSample
 from kernelwright.ops.resample import Resample
@@ -182,8 +183,10 @@ class _Lowering:
     def _emit(
         self, node: Node, problem: Problem, operands: dict[str, Any], values: Sequence[Strided], order: Order
     ) -> None:
+        # Weights have no layout, and a block may read its input in the file's.
+        as_in_file = ("weights", "x") if isinstance(problem, DepthwiseBlock) and problem.planar_input else ("weights",)
         buffers = [
-            self.buffers.dense(value, None if taken.name == "weights" else order, taken.dtype)  # weights have no layout
+            self.buffers.dense(value, None if taken.name in as_in_file else order, taken.dtype)
             for value, taken in zip(values, problem.inputs, strict=True)
         ]
         self._add_kernel(node, problem, operands, buffers, order)

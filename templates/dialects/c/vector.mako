@@ -1,6 +1,9 @@
 ## The SIMD vocabulary of the C templates: GNU C vectors, and the few instructions that they cannot express.
 ## Those are inline assembly because <immintrin.h> alone takes longer to compile than a whole kernel.
-<%! from kernelwright.gen.dialects.simd import VECTOR_TYPES, Elements, conversion, listed, transpose_stages %>
+<%!
+    from kernelwright.gen.dialects.simd import (
+        VECTOR_TYPES, Elements, conversion, listed, transpose_stages, x86_register)
+%>
 <%namespace name="conversions" file="conversions.mako"/>
 
 ## Types of `lanes` 32-bit lanes, and what every kernel does with them.
@@ -35,6 +38,19 @@ INLINE vint splat_int(int32_t value) { return value + (vint){0}; }
 INLINE vint load_int(const void *from) { return (vint)load(from); }
 INLINE vint pick_int(vint mask, vint yes, vint no) { return (mask & yes) | (~mask & no); }
 INLINE vfloat pick(vint mask, vfloat yes, vfloat no) { return (vfloat)pick_int(mask, (vint)yes, (vint)no); }
+
+/* NaN stays NaN. */
+% for name, beyond, instruction in (("at_least", "<", "vmaxps"), ("at_most", ">", "vminps")):
+    INLINE vfloat ${name}(vfloat v, float limit) {
+        % if target.has("avx2") and lanes >= 4:
+            <% reg = x86_register(target) %>
+            __asm__("${instruction} %2, %1, %0" : "=${reg}"(v) : "${reg}"(splat(limit)), "${reg}"(v));
+            return v;
+        % else:
+            return pick(v ${beyond} limit, splat(limit), v);
+        % endif
+    }
+% endfor
 </%def>
 
 ## Non-temporal stores, which bypass the cache. `to` must be aligned to the vector. A task ends with stream_fence().

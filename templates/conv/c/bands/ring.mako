@@ -20,9 +20,10 @@ INLINE struct region region_of(SIZES_PARAMETER, struct tile tile) {
 
 /* Nothing else writes these columns, so they stay zero through all bands and chunks. */
 INLINE void clear_padding(scalar *ring, struct region region) {
+    const int first = region.margin * CHUNK, end = first + region.columns * CHUNK;
     for (int i = 0; i < RING_ROWS; i++, ring += RING_PITCH) {
-        for (int k = 0; k < region.margin * CHUNK; k += LANES) store_vec(ring + k, (vec){0});
-        for (int k = (region.margin + region.columns) * CHUNK; k < RING_PITCH; k += LANES) store_vec(ring + k, (vec){0});
+        for (int k = 0; k < first; k += LANES) store_vec(ring + k, (vec){0});
+        for (int k = end; k < RING_PITCH; k += LANES) store_vec(ring + k, (vec){0});
     }
 }
 </%def>

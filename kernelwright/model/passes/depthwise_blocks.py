@@ -1,0 +1,126 @@
+"""Joins a depthwise convolution with the layer that expands its input, the one that projects its result, or both."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from kernelwright.model.choices import Choices
+from kernelwright.model.graph import Graph, Layer, Node, Readers
+from kernelwright.ops import Conv, Problem
+from kernelwright.ops.depthwise_block import DepthwiseBlock
+from kernelwright.ops.dtypes import FLOATS
+
+KIND = "depthwise_block"
+# The stages that each option joins. Tables store the options' names.
+OPTIONS = {
+    "expand": ("expand", "depthwise"),
+    "project": ("depthwise", "project"),
+    "both": ("expand", "depthwise", "project"),
+}
+
+# A layer with a larger window is better off with its own algorithms. A network's first has 3 × 3 × 3 inputs.
+MAX_WINDOW_INPUTS = 64
+
+# The fields of a convolution that a block can stand for.
+_WINDOW = ("kernel", "stride", "padding", "dilation")
+_FIELDS = {"op", "input", "dtype", "layout", "out_channels", "groups", "activation", "fused", "precision", *_WINDOW}
+
+
+def join_depthwise_blocks(graph: Graph, choices: Choices) -> None:
+    """A pointwise layer between two depthwise ones joins the first that takes it."""
+    if choices.layout != "NHWC":
+        return
+    producers, readers = graph.producers(), graph.readers()
+    replacements: dict[Node, Node | None] = {}
+    for node in graph.nodes:
+        around = _around(graph, node, producers, readers)
+        layers = {stage: layer for stage, layer in around.items() if layer not in replacements}
+        offered = {name: stages for name, stages in OPTIONS.items() if layers.keys() >= set(stages)}
+        if not offered:
+            continue
+        alone = {stage: _as_run(graph, layer) for stage, layer in layers.items()}
+        blocks = {name: _joined(graph, {stage: layers[stage] for stage in stages}) for name, stages in offered.items()}
+        options: dict[str, list[Problem]] = {"apart": list(alone.values())}
+        for name, block in blocks.items():
+            options[name] = [_as_run(graph, block), *(alone[stage] for stage in layers if stage not in offered[name])]
+        if (option := choices.choose(KIND, options)) in blocks:
+            # The block takes the place of its last layer, whose residuals are ready only there.
+            *earlier, last = (layers[stage] for stage in offered[option])
+            replacements |= {**dict.fromkeys(earlier), last: blocks[option]}
+    graph.nodes = [kept for node in graph.nodes if (kept := replacements.get(node, node))]
+
+
+def _as_run(graph: Graph, layer: Layer) -> Problem:
+    return layer.problem.replace(layout="NHWC", dtype=graph.dtype_of(layer), name=" + ".join(layer.labels))
+
+
+def _convolution(graph: Graph, node: Node | None) -> Conv | None:
+    """The node's problem, if it is a plain convolution of floats on images or signals."""
+    if not (isinstance(node, Layer) and isinstance(problem := node.problem, Conv)) or node.any_layout:
+        return None
+    is_image = problem.spatial_rank == 2 and len(graph.shapes[node.outputs[0]]) > 2
+    is_plain = problem.to_dict().keys() <= _FIELDS and problem.dtype in FLOATS
+    return problem if is_image and is_plain else None
+
+
+def _around(graph: Graph, node: Node, producers: Mapping[str, Node], readers: Readers) -> dict[str, Layer]:
+    """If the node is a depthwise convolution: it and the neighbours that can join it, by their stages."""
+    own = _convolution(graph, node)
+    if not (own and isinstance(node, Layer) and 1 < own.groups == own.input[1] == own.out_channels):
+        return {}
+
+    def feeds_only(first: Layer, second: Layer) -> bool:
+        (between,), problem = first.outputs, _convolution(graph, first)
+        passes_on = readers[between] == [second] and second.inputs[0] == between
+        alike = graph.dtype_of(first) == graph.dtype_of(second) and first.problem.output == second.problem.input
+        return bool(problem and passes_on and alike and DepthwiseBlock.can_be_inner(problem))
+
+    before, after, layers = producers.get(node.inputs[0]), readers[node.outputs[0]][0], {"depthwise": node}
+    if isinstance(before, Layer) and _can_expand(_convolution(graph, before)) and feeds_only(before, node):
+        layers = {"expand": before, **layers}
+    if isinstance(after, Layer) and _is_pointwise(_convolution(graph, after)) and feeds_only(node, after):
+        layers["project"] = after
+    return layers
+
+
+def _is_pointwise(problem: Conv | None) -> bool:
+    return bool(
+        problem and (problem.groups, problem.kernel, problem.stride, problem.pads) == (1, (1, 1), (1, 1), (0,) * 4)
+    )
+
+
+def _can_expand(problem: Conv | None) -> bool:
+    if not problem or problem.groups > 1 or problem.extent != problem.kernel:
+        return False
+    return _is_pointwise(problem) or problem.input[1] * math.prod(problem.kernel) <= MAX_WINDOW_INPUTS
+
+
+def _joined(graph: Graph, layers: Mapping[str, Layer]) -> Layer:
+    first, *_, last = layers.values()
+    given: dict[str, Any] = {"input": first.problem.input}
+    for stage, layer in layers.items():
+        problem = layer.problem
+        assert isinstance(problem, Conv)
+        given[f"{stage}_formula"] = problem.epilogue or None
+        if stage == "depthwise":
+            given |= {name: getattr(problem, name) for name in _WINDOW}
+        elif stage == "project":
+            given["projected"] = problem.out_channels
+        else:
+            given["expanded"] = problem.out_channels
+            if not _is_pointwise(problem):
+                given |= {f"expand_{name}": getattr(problem, name) for name in ("kernel", "stride", "padding")}
+                # The caller's array is then read as it is, with no copy into the network's layout.
+                given["planar_input"] = any(port.tensor == first.inputs[0] for port in graph.inputs.values())
+    block = DepthwiseBlock(**given)
+    return Layer(
+        problem=block,
+        operands={
+            block.constant_name(stage, name): value
+            for stage, layer in layers.items()
+            for name, value in layer.operands.items()
+        },
+        inputs=[first.inputs[0], *last.inputs[1:]],
+        outputs=last.outputs,
+        labels=[label for layer in layers.values() for label in layer.labels],
+    )
