@@ -66,6 +66,10 @@ class Algorithm(Generic[P]):
     # Whether its scratch holds a whole image. With open sizes it is then the last guess, and is never borrowed.
     scratch_grows = False
 
+    def suits(self, target: Target) -> bool:
+        """Whether the target has the instructions that it needs. Its other methods get only such targets."""
+        return True
+
     def applies(self, problem: P, target: Target) -> bool:
         """Whether the problem has any legal variant here; if so, `guesses` gives at least one."""
         return True

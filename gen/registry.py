@@ -18,6 +18,7 @@ ALGORITHMS: list[tuple[str, tuple[str, ...], tuple[str, ...]]] = [
     ("conv.c.gemm.Gemm", CONVOLUTIONS, C),
     ("conv.c.depthwise.Depthwise", CONVOLUTIONS, C),
     ("conv.c.sliding.Sliding", CONVOLUTIONS, C),
+    ("conv.c.stacked.Stacked", ("conv",), C),
     ("conv.c.rows.Rows", CONVOLUTIONS, C),
     ("conv.c.winograd.Winograd", CONVOLUTIONS, C),
     ("conv.c.winograd_points.WinogradPoints", CONVOLUTIONS, C),
@@ -93,4 +94,4 @@ def algorithms(problem: Problem, target: Target) -> dict[str, Algorithm[Any]]:
 
         listed = [own_algorithm(problem)]
     listed = [algorithm for algorithm in listed if algorithm.open_sizes or not problem.has_open_sizes]
-    return {algorithm.name: algorithm for algorithm in listed if algorithm.applies(problem, target)}
+    return {one.name: one for one in listed if one.suits(target) and one.applies(problem, target)}

@@ -72,6 +72,11 @@ class Target:
         return self.has("neon") or self.has("neon32")
 
     @property
+    def has_vnni(self) -> bool:
+        """Whether it has x86's integer dot products for its widest vectors."""
+        return self.has("avx512vnni") or (self.has("avxvnni") and self.vector_bytes == 32)
+
+    @property
     def is_mobile(self) -> bool:
         """Whether it is a GPU of one of MOBILE_FAMILIES."""
         return not self.features.isdisjoint(MOBILE_FAMILIES)

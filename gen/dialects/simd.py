@@ -61,6 +61,11 @@ def zipped_lanes(lanes: int, half: int) -> list[int]:
     return [half * lanes // 2 + i // 2 + i % 2 * lanes for i in range(lanes)]
 
 
+def packed_lanes(lanes: int) -> list[int]:
+    """Puts the bytes of four vectors in order, after x86's packs have interleaved them in each 128 bits."""
+    return [4 * block + vector for vector in range(4) for block in range(lanes // 4)]
+
+
 class TransposeStage(NamedTuple):
     """Each pair of rows that lie `distance` apart is replaced by two shuffles of it."""
 

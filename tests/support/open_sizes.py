@@ -50,7 +50,7 @@ def draw_open_problem(rng, op):
 def draw_open_pair(rng, path, target, **fixed):
     """(open problem, variant) for the algorithm registered as `path`, or None if it never applies on the target."""
     (ops,), algorithm = [ops for listed, ops, _ in ALGORITHMS if listed == path], load(path)
-    for _ in range(1000 if algorithm.open_sizes else 0):
+    for _ in range(1000 if algorithm.open_sizes and algorithm.suits(target) else 0):
         problem = draw_problem(rng, rng.choice(ops), **fixed)
         problem = problem if fixed else maybe_fused(rng, problem)
         if (problem := try_opening(rng, problem)) and algorithm.applies(problem, target):

@@ -267,7 +267,7 @@ def draw_applicable(rng, path, target, **fixed):
     """A problem for the algorithm registered as `path`, or None if it never applies on the target."""
     ops = [op for listed, ops, _ in ALGORITHMS if listed == path for op in ops if op in OPS]
     algorithm = load(path)
-    for _ in range(1000 if ops else 0):
+    for _ in range(1000 if ops and algorithm.suits(target) else 0):
         problem = draw_problem(rng, rng.choice(ops), **fixed)
         problem = problem if fixed else maybe_fused(rng, problem)
         if algorithm.applies(problem, target):

@@ -31,6 +31,18 @@ static inline float stand_in_multiply_add(float sum, uint16_t a, uint16_t b) {
     return stand_in_flushed((float)(sum + (double)stand_in_widened(a) * stand_in_widened(b)));
 }
 
+/* ---- AVX-VNNI ---- */
+
+STAND_IN void stand_in_vpdpbusd(void *sums, const void *first, const void *second, size_t bytes) {
+    for (size_t i = 0; i < bytes; i++)
+        ((uint32_t *)sums)[i / 4] += (uint32_t)(((const uint8_t *)first)[i] * ((const int8_t *)second)[i]);
+}
+
+STAND_IN void stand_in_vpdpwssd(void *sums, const void *first, const void *second, size_t bytes) {
+    for (size_t i = 0; i < bytes / 2; i++)
+        ((uint32_t *)sums)[i / 2] += (uint32_t)(((const int16_t *)first)[i] * ((const int16_t *)second)[i]);
+}
+
 /* ---- AVX-512's bf16 ---- */
 
 /* vdpbf16ps adds the odd product of a lane before the even one, and rounds after each. */

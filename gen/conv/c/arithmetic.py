@@ -7,11 +7,11 @@ Where a processor has several ways, the parameter `multiply` chooses among them:
 
     broadcast  copy each scalar into all lanes of a vector, and multiply by that
     pairs      keep bf16 values as they are, two to a scalar: vdpbf16ps on x86, and bfdot by a lane on Arm
+    dot        byte dot products on asymmetric 8-bit weights, whose zero point is taken out of the sums
 
 The others are only Arm's:
 
     lane       load four scalars at once, and multiply by one lane after the other: fmla, sdot or smlal
-    dot        the same with sdot or udot on asymmetric 8-bit weights, whose zero point is taken out of the sums
     half       the same with sums in f16, if the problem's precision allows that
     matrix     smmla or bfmmla, which multiply 2 positions × 2 scalars by 2 scalars × 2 output channels
 """
@@ -48,7 +48,7 @@ class Arithmetic(NamedTuple):
 
     @property
     def broadcasts(self) -> bool:
-        return self.steps == "broadcast"
+        return self.steps in ("broadcast", "asymmetric")
 
     def cycles(self, target: Target) -> float:
         """The cycles of one vector multiply-add."""
@@ -68,6 +68,7 @@ INT32 = Arithmetic("int32", "u32", 1, effort=2.0, spare_registers=1)
 # x86's byte products (pmaddubsw) saturate, so exact results need 16-bit pairs where there is no VNNI.
 INT16_PAIRS = Arithmetic("int16_pairs", "u32", 2, effort=1.1, spare_registers=1)
 BYTE_DOT = Arithmetic("byte_dot", "u32", 4, effort=1.0, start="compensated")
+ASYMMETRIC_VNNI = BYTE_DOT._replace(effort=1.3, start="asymmetric", steps="asymmetric")
 # Zen 4 and 5 issue vdpbf16ps as often as a multiply-add of floats, so it does twice the work. On Intel's cores with
 # AMX it is several micro-operations, and slower than widening.
 BF16_PAIRS = Arithmetic("bf16_pairs", "f32", 2, effort=1.0)
@@ -119,8 +120,8 @@ def _integer_arithmetics(symmetric: bool, target: Target, across_channels: bool)
         return {"broadcast": BYTE_DOT, "lane": DOT_LANES} | ({"matrix": BYTE_MATRIX} if target.has("i8mm") else {})
     if target.is_arm:
         return {"broadcast": widened, "lane": INT16_LANES} | ({"dot": ASYMMETRIC_DOT} if target.has("dotprod") else {})
-    if symmetric and target.has("avx512vnni"):
-        return {"broadcast": BYTE_DOT}
+    if target.has_vnni:
+        return {"broadcast": BYTE_DOT} if symmetric else {"broadcast": INT16_PAIRS, "dot": ASYMMETRIC_VNNI}
     return {"broadcast": INT16_PAIRS if target.has("sse2") else widened}
 
 
@@ -130,9 +131,17 @@ def plain_arithmetics(problem: Convolution, target: Target, across_channels: boo
     return {name: way for name, way in ways.items() if name in ("broadcast", "lane")}
 
 
+def holds_dot_inputs(problem: Convolution, target: Target) -> bool:
+    """Whether an NHWC input already consists of the scalars that x86's byte dot product takes."""
+    whole_scalars: bool = problem.input[1] // problem.groups % BYTE_DOT.lane_channels == 0
+    return problem.dtype == "u8" and whole_scalars and list(arithmetics(problem, target).values()) == [BYTE_DOT]
+
+
 def pair_arithmetics(target: Target) -> dict[str, Arithmetic]:
     """Those that multiply 16-bit values. There is at most one, so it goes by the name of the default."""
-    return {"broadcast": INT16_LANES} if target.is_arm else {"broadcast": INT16_PAIRS} if target.has("sse2") else {}
+    if target.is_arm:
+        return {"broadcast": INT16_LANES}
+    return {"broadcast": INT16_PAIRS} if target.has("sse2") else {}
 
 
 def chosen_arithmetic(problem: Convolution, target: Target, params: Params, across_channels: bool = True) -> Arithmetic:

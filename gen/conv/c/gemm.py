@@ -28,8 +28,11 @@ Parameters (the first seven are common to the C convolutions; see base.py):
     multiply   the instruction that multiplies, where there are several; see arithmetic.py
     cells      MR
     vectors    NR / lanes
-    in_place   read an NHWC input where it lies, with no patch. Needs f32, and that no tap reads padding
-    direct     write NHWC outputs straight from the registers. Needs full panels, and no phase outside the output
+    in_place   read an NHWC input where it lies, with no patch. Needs f32 or VNNI's bytes, and no padding
+    direct     write NHWC outputs straight from the registers. Needs no phase outside the output, and full panels.
+               8-bit layers need not fill them: a last panel moves back to overlap the one before it
+    join       on 8-bit data, treat the horizontal taps as one, with the channels of all. A scalar then holds several
+               pixels if channels are few, and the patch is a plain copy of whole rows
     fold       let a panel span several horizontal phases, to fill the vectors when output channels are few.
                In NHWC the phases of a position lie side by side, so they can be treated as more channels.
                A slice then holds all output channels
@@ -43,8 +46,8 @@ An *open* size (a `Size`) is a batch, height or width that is known only at run 
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from kernelwright.gen.algorithm import Space
@@ -53,6 +56,7 @@ from kernelwright.gen.conv.c.arithmetic import (
     Arithmetic,
     arithmetics,
     chosen_arithmetic,
+    holds_dot_inputs,
     promising,
     widest_lanes,
 )
@@ -66,6 +70,7 @@ from kernelwright.gen.conv.c.register_tile import (
 )
 from kernelwright.gen.conv.c.schedule import CACHE_LINE, TaskCost
 from kernelwright.gen.conv.c.tiling import (
+    JoinedPatch,
     Patch,
     Tile,
     all_positions,
@@ -88,6 +93,8 @@ WIDTHS = (16, 64, 2048)
 # Taps are skipped if that leaves at most this share of the products, and a tap has enough input channels
 # (counted in scalars) to repay its test.
 SKIPPING_SHARE, SKIPPING_DEPTH = 0.8, 16
+# Taps are joined up to this many scalars in a pixel. Larger pixels gain nothing, and would crowd a few cache sets.
+JOINED_DEPTH = 32
 MASK_BITS = 32  # a mask of the needed taps has a bit for each tap of an axis
 
 
@@ -110,8 +117,16 @@ class GemmSchedule(RegisterTileSchedule):
         self.direct: bool = params.get("direct", False)
         self.folded_panels = params.get("fold", False)
         self.looks_ahead: bool = params.get("lookahead", False)
+        self.join: bool = params.get("join", False)
 
         x_taps = folded_offsets(shape.x, shape.out_channels, self.nr) if self.folded_panels else phase_offsets(shape.x)
+        if self.join:
+            x_taps, self.joined_taps = [shape.x.offsets[:1]], shape.x.taps
+            self.input_depth = self.arithmetic.scalars(shape.x.taps * shape.in_channels)
+        self.unaligned_inputs = problem.quantized and (self.join or self.in_place)
+        if self.direct and shape.out_channels > self.nr and shape.out_channels % self.nr:
+            # Outputs that are written twice must belong to one task.
+            self.overlapping_panels, self.shares_slices = True, False
         # The rows of weights for each tap: one for each scalar (32-bit lane) of input channels.
         depth = self.input_depth if self.across_channels else 1
         self.lay_out_panels(self.nr, depth, shape.row_phases, x_taps, params.get("split", 1))
@@ -122,7 +137,11 @@ class GemmSchedule(RegisterTileSchedule):
         super().cut_into(units)
         self.max_positions: int = round_up(self.tile.size, self.mr)  # of a tile, in whole register tiles
         self.smallest = self.tile.size == 1
-        self.patch = Patch.of(self.shape, self.tile, self.input_depth, self.lanes)
+        if self.join:
+            row = self.arithmetic.scalars(self.shape.x.reach(self.tile.columns) * self.shape.in_channels)
+            self.patch = JoinedPatch.of(self.shape, self.tile, row, self.lanes)
+        else:
+            self.patch = Patch.of(self.shape, self.tile, self.input_depth, self.lanes)
         if not self.in_place:
             self.scratch["patch"] = self.patch.size
         if self.planar_output:
@@ -133,6 +152,8 @@ class GemmSchedule(RegisterTileSchedule):
 
     @property
     def input_file(self) -> str:
+        if self.join:
+            return "gemm/input_joined.mako"
         return "gemm/input_in_place.mako" if self.in_place else "gemm/input_patch.mako"
 
     @property
@@ -169,10 +190,14 @@ class GemmSchedule(RegisterTileSchedule):
         return [tap.dz * self.shape.y.inputs + tap.dy for tap in self.all_y_taps]
 
     @property
+    def _pixel_scalars(self) -> int:
+        return self.arithmetic.scalars(self.problem.input[1])
+
+    @property
     def y_tap_at(self) -> list[int]:
         """For each vertical tap, the distance in scalars from a position's own address to the tap's input."""
         if self.in_place:
-            row = self.shape.x.inputs // self.y_tap_factor * self.problem.input[1]
+            row = self.shape.x.inputs // self.y_tap_factor * self._pixel_scalars
             return [rows * row for rows in self._tap_rows]
         return self.patch.row_taps_at(self.all_y_taps)
 
@@ -180,8 +205,19 @@ class GemmSchedule(RegisterTileSchedule):
     def x_tap_at(self) -> list[int]:
         """The same for each horizontal tap."""
         if self.in_place:
-            return [offset * self.problem.input[1] for offset in self.all_x_taps]
+            return [offset * self._pixel_scalars for offset in self.all_x_taps]
         return self.patch.columns_at(self.all_x_taps)
+
+    def direct_lanes(self, vector: int) -> int:
+        """How many lanes of a panel's vector are outputs. Only a layer's sole panel has spare ones."""
+        return min(self.lanes, self.shape.out_channels - vector * self.lanes)
+
+    @cached_property
+    def direct_groups(self) -> dict[tuple[int, int], Sequence[tuple[int, int]]]:
+        """The sums that are written together, by the last of them."""
+        groups = self.write_groups([(m, v) for m, v in self.sums if self.direct_lanes(v) == self.lanes])
+        groups += [[(m, v)] for m, v in self.sums if 0 < self.direct_lanes(v) < self.lanes]
+        return {group[-1]: group for group in groups}
 
     @property
     def panel_uses(self) -> int:
@@ -196,7 +232,7 @@ class GemmSchedule(RegisterTileSchedule):
         too_many_taps = max(len(self.all_y_taps), sum(map(len, self.x_taps))) > MASK_BITS
         # Compensated 8-bit sums start from a value that cancels the input's zero point for all taps, those in the
         # padding too. So none may be left out.
-        if self.arithmetic.compensates or self.depth < SKIPPING_DEPTH or too_many_taps:
+        if self.arithmetic.compensates or self.join or self.depth < SKIPPING_DEPTH or too_many_taps:
             return 1.0
         rows = ceil_div(self.mr, self.tile.columns)
         share = inside_share(shape.z, ceil_div(rows, self.tile.rows)) * inside_share(y, rows) * inside_share(x, self.mr)
@@ -244,10 +280,13 @@ class GemmSchedule(RegisterTileSchedule):
         copying = self.patch.vectors * (4 if self.planar_input else 2.5) * (0.5 if self.in_place else 1)
         tap = self.depth * step + 4 + self._volume_stalls(taps / panels)
         multiplying = self.needed_share * taps * tap + panels * (20 + 4 * self.mr)
+        outputs = self.output_cycles(self.tile.size * panels * self.vectors, self.planar_output)
+        if self.packs_outputs and not self.direct and not self.planar_output:
+            outputs *= 2.5  # vectors are tested and narrowed one by one
         return TaskCost(
             inputs=copying + 4 * self.tile.size,
             products=self.panel_uses * multiplying,
-            outputs=self.output_cycles(self.tile.size * panels * self.vectors, self.planar_output),
+            outputs=outputs,
             weight_bytes=int(SCALAR_BYTES * taps * self.depth * self.nr),
             reused_bytes=SCALAR_BYTES * self.patch.size,
         )
@@ -287,6 +326,8 @@ class Gemm(CConvolution):
         # In place, the distance to a tap in another image depends on the height, which must then be a literal.
         literal_taps = shape.z.offsets == (0,) or not isinstance(shape.y.inputs, Size)
         all_phases_inside = all(axis.outputs % len(axis.phases) == 0 for axis in shape.axes)
+        adjacent_taps = isinstance(problem, Conv) and problem.dilation[-1] == 1 and not shape.is_volume
+        holds_scalars = problem.dtype == "f32" or holds_dot_inputs(problem, target)
         # Folding may add a position to each row.
         images, rows, columns = map(upper_bound, all_positions(shape))
         positions = images * rows * (columns + can_fold)
@@ -299,8 +340,9 @@ class Gemm(CConvolution):
             **thickness_space(shape),
             "split": values_up_to(SPLITS, ceil_div(shape.out_channels, 16) * len(shape.row_phases)),
             "fold": switch(can_fold),
-            "in_place": switch(nhwc and problem.dtype == "f32" and literal_taps and not reads_padding),
-            "direct": switch(nhwc and all_phases_inside and not problem.quantized and shape.out_channels % 8 == 0),
+            "in_place": switch(nhwc and holds_scalars and literal_taps and not reads_padding),
+            "direct": switch(nhwc and all_phases_inside and (problem.quantized or shape.out_channels % 8 == 0)),
+            **({"join": switch(nhwc and shape.groups == 1 and adjacent_taps)} if problem.quantized else {}),
             "lookahead": switch(nhwc and shape.groups == 1 and expected(problem.inputs[0].nbytes) > 2 << 20),
         }
 
@@ -326,7 +368,11 @@ class Gemm(CConvolution):
         # Folding shifts the positions, which may then read padding.
         if params["in_place"] and fold and not stays_inside(self.geometry(problem, fold).x):
             return False
-        if params["direct"] and (fold or columns % (params["vectors"] * arithmetic.sum_vectors * params["lanes"])):
+        if params["in_place"] and params.get("join"):
+            return False
+        nr = params["vectors"] * arithmetic.sum_vectors * params["lanes"]
+        full_panels = columns % nr == 0 or (problem.quantized and params["split"] == 1)
+        if params["direct"] and (fold or not full_panels):
             return False
         return super().legal(problem, target, params)
 
@@ -338,11 +384,16 @@ class Gemm(CConvolution):
             register_tile = best_register_tile(target, arithmetic, columns)
             # Pixels a multiple of 1 KiB apart compete for the same cache sets. The patch pads them to avoid that.
             in_place = space["in_place"][-1] and not fold and problem.input[1] % 256 > 0
-            yield {**way, **register_tile, "fold": fold, "in_place": in_place, "width": space["width"][-1]}
+            start = {**way, **register_tile, "fold": fold, "in_place": in_place, "width": space["width"][-1]}
+            if problem.quantized:
+                start["direct"] = space["direct"][-1] and not fold
+                small_pixels = arithmetic.scalars(problem.input[1]) <= JOINED_DEPTH
+                start["join"] = space["join"][-1] and small_pixels and not in_place
+            yield start
 
     def guesses(self, problem: Convolution, target: Target) -> Iterator[Params]:
-        # The estimate ignores `direct` and `lookahead`. They usually pay, so the guess that has them comes first.
-        # But a non-temporal store tests its alignment, and with such branches in the microkernel GCC spills the sums.
+        # The estimate ignores `lookahead`, and `direct` on floats. They usually pay, so the guess that has them comes
+        # first. But a non-temporal store tests its alignment, and with such branches in the microkernel GCC spills.
         space = self.space(problem, target)
         for guess in super().guesses(problem, target):
             yield {**guess, "direct": space["direct"][-1] and not guess["stream"], "lookahead": space["lookahead"][-1]}

@@ -26,6 +26,8 @@ def register_tiles(target: Target, arithmetic: Arithmetic) -> list[tuple[int, in
     """Each (MR, vectors) that keeps the multipliers busy and fits in the registers."""
     if not arithmetic.broadcasts:
         return _lane_tiles(target, arithmetic)
+    if arithmetic.steps == "asymmetric":  # each row has one more vector of sums
+        return [(5, 4), (6, 3), (8, 2), (12, 1)] if target.registers == 32 else [(4, 2), (6, 1)]
     if target.registers == 32:
         return [(6, 4), (5, 4), (4, 4), (8, 3), (7, 3), (4, 6), (5, 5), (12, 2), (10, 2), (8, 2), (12, 1), (8, 1)]
     wide = [(3, 3)] if arithmetic.spare_registers else [(4, 3), (2, 5)]

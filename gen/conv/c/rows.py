@@ -169,6 +169,8 @@ class RowsSchedule(Schedule):
             vectors = int(vectors * (2 + round_up(self.interleaved, self.lanes) / self.interleaved) / 2.5)
         interleaving = vectors * min(2, 2 * (self.interleaved - 1))
         copying = self.patch.vectors * (2.5 if self.planar_input else 4.5)
+        if self.problem.quantized:  # transposes are as slow as with floats, and hide behind fewer products
+            copying, interleaving = copying * (1 if self.planar_input else 1.5), interleaving * 2.5
         return TaskCost(
             inputs=copying + self.patch.z.length * self.patch.y.length * (30 + 6 * self.depth),
             products=self.max_vectors // self.vectors * (y_taps * self.depth * self.row_cycles() + overhead),

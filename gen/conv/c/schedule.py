@@ -16,7 +16,7 @@ import copy
 import itertools
 import math
 from collections.abc import Sequence, Sized
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 from kernelwright.gen.conv.c.arithmetic import SCALAR_BYTES, Arithmetic, chosen_arithmetic
 from kernelwright.gen.conv.c.division import (
@@ -39,6 +39,8 @@ from kernelwright.ops.formula import Formula
 from kernelwright.ops.sizes import Extent
 
 CACHE_LINE = 64  # bytes
+
+T = TypeVar("T")
 
 # The taps of each panel. A tap is given by its input offset, or in Winograd's algorithm by its point.
 TapLists = Sequence[Sequence[int]]
@@ -63,7 +65,9 @@ def step_cycles(arithmetic: Arithmetic, target: Target, broadcasts: int, loads: 
     if products + min(broadcasts, loads) + 1 + arithmetic.spare_registers > target.registers:
         products += 4  # sums spill
     copies = 0.5 * broadcasts if target.is_arm else 0  # there a broadcast takes a turn in the vector pipes
-    return max(products * arithmetic.cycles(target) + copies + 0.3, (broadcasts + loads) * 0.55, latency)
+    # A dot product cannot take its broadcast from memory, so a narrow tile is bound by the number of instructions.
+    load = 0.75 if arithmetic.dtype != "f32" and target.has_vnni else 0.55
+    return max(products * arithmetic.cycles(target) + copies + 0.3, (broadcasts + loads) * load, latency)
 
 
 class Schedule:
@@ -75,6 +79,9 @@ class Schedule:
     least_units = 48  # an open kernel does not cut smaller tiles for the sake of idle cores
     shares_slices = True  # whether several tasks may share the slices of a tile
     folded_panels = False  # whether a panel spans horizontal phases; see gemm.py
+    joined_taps = 1  # the horizontal taps that a panel's depth runs through; see gemm.py
+    overlapping_panels = False  # whether the last panel moves back, so that it has no spare channels
+    unaligned_inputs = False  # whether the microkernel reads scalars at any byte
     unhidden = 0.3  # fetching weights and multiplying overlap, but for this share of the shorter
 
     def __init__(
@@ -200,6 +207,16 @@ class Schedule:
         """Whether the epilogue's last step rounds the value before it to 8 bits."""
         steps = self.problem.epilogue
         return steps[-1:] == ((rounding_operator(self.output_dtype), Formula(steps[:-1]).result),)
+
+    @property
+    def packs_outputs(self) -> bool:
+        """Whether four vectors of outputs are narrowed to bytes together."""
+        return self.rounds_to_bytes and self.target.has("avx2") and self.lanes >= 8
+
+    def write_groups(self, vectors: Sequence[T]) -> list[Sequence[T]]:
+        """Whole vectors of outputs, in the groups that are written together: fours where that pays, and single ones."""
+        grouped = len(vectors) // 4 * 4 if self.packs_outputs else 0
+        return [*(vectors[i : i + 4] for i in range(0, grouped, 4)), *([one] for one in vectors[grouped:])]
 
     @property
     def unrounded_epilogue(self) -> Formula:

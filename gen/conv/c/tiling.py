@@ -176,6 +176,17 @@ class Patch(NamedTuple):
         return [self.x.index[offset] * (1 if self.planar else self.pitch) for offset in offsets]
 
 
+class JoinedPatch(Patch):
+    """[image][row][scalar]. A row is a copy of the input's, so `depth` is a whole row's, and there is one column."""
+
+    @classmethod
+    def of(cls, shape: Geometry, tile: Tile, depth: int, lanes: int, planar: bool = False) -> "Patch":
+        z = patch_axis(shape.z.offsets, shape.z.step, tile.images)
+        y = patch_axis(shape.y.offsets, shape.y.step, tile.rows)
+        # A vector is stored at any place in the row, so it needs room for one more.
+        return cls(z, y, patch_axis(shape.x.offsets[:1], 1, 1), depth + lanes, planar, lanes)
+
+
 @lru_cache(maxsize=256)
 def stays_inside(axis: Axis) -> bool:
     """Whether it is certain that no position reads padding."""

@@ -237,6 +237,10 @@ class WinogradSchedule(RegisterTileSchedule):
         return int(self.plane_blocks // self.mr)
 
     @property
+    def block_positions(self) -> list[tuple[int, int]]:
+        return list(itertools.product(range(self.y.outputs), range(self.x.outputs)))
+
+    @property
     def panel_points(self) -> int:
         """The most live points in one phase."""
         return max(map(len, self.y.live)) * max(map(len, self.x.live))
@@ -269,12 +273,28 @@ class WinogradSchedule(RegisterTileSchedule):
         depth = self.input_depth * self.shape.z.taps / len(self.shape.z.phases)  # on average
         input_transforms = input_blocks * self.chunks * self.patch.depth / self.lanes * self.points * 5
         output_transforms = self.tile_blocks * vectors * self.points * 3.5
-        return TaskCost(
+        cost = TaskCost(
             inputs=copying + input_transforms,
             products=self.tile_blocks / self.mr * self.task_taps * (depth * step + 25),
             outputs=output_transforms + self.output_cycles(self.tile.size * vectors, self.planar_output),
             weight_bytes=int(SCALAR_BYTES * self.task_taps * depth * self.nr),
             reused_bytes=SCALAR_BYTES * self.points * self.input_plane,
+        )
+        return self._beside_bytes(cost) if self.whole else cost
+
+    def _beside_bytes(self, cost: TaskCost) -> TaskCost:
+        """On 8-bit data the direct form is close, and its weights are up to eight times fewer. So more costs count.
+
+        Integer transforms have no fused multiply-add. The weights share the cache with all of the scratch, and in a
+        network they come from the last level even if they are few.
+        """
+        cache = self.target.rates.l2_bytes
+        first_use = min(1, self.target.cores / self.panel_passes)  # the share of the tasks
+        first_fetch = first_use * self.target.rates.cache_cycles(cost.weight_bytes)
+        return cost._replace(
+            inputs=1.45 * cost.inputs + (first_fetch if self.packed_bytes < cache else 0),
+            weight_bytes=2 * cost.weight_bytes,
+            reused_bytes=SCALAR_BYTES * sum(self.scratch.values()) + min(self.packed_bytes, cache) // 2,
         )
 
 

@@ -19,7 +19,7 @@ enum { CACHE_LINE = 64 };
 
 /* An `element` is what x and y hold. A `scalar` is what one 32-bit lane holds, and a `vec` is LANES scalars. */
 typedef ${dialect.type(problem.dtype)} element;
-typedef ${dialect.type(schedule.arithmetic.dtype)} scalar;
+typedef ${dialect.type(schedule.arithmetic.dtype)} scalar${" __attribute__((aligned(1)))" * schedule.unaligned_inputs};
 enum { LANE_CHANNELS = ${schedule.arithmetic.lane_channels} }; /* input channels in a scalar */
 % if problem.quantized:
     typedef vuint vec;

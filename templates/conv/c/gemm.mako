@@ -15,7 +15,8 @@
 <%namespace name="register_tile" file="register_tile.mako"/>
 
 ## The strategies. The schedule chooses one file for each, under gemm/, start/ or register_tile/.
-## Where the microkernel reads: from a patch (input_patch), or from x itself (input_in_place).
+## Where the microkernel reads: from a patch (input_patch), from one of whole rows of 8-bit pixels (input_joined), or
+## from x itself (input_in_place).
 <%namespace name="source" file="${context['schedule'].input_file}"/>
 ## What its sums start from: zero, or values that cancel the zero point of 8-bit inputs (compensated).
 <%namespace name="start" file="${context['schedule'].start_file}"/>
@@ -71,7 +72,7 @@ NOINLINE uintptr_t multiply(
     ${output.parameters()}) {
     /* The matrix of inputs is implicit: each of its rows is only a position's address. */
     % for m in range(schedule.mr):
-        const scalar *position${m} = inputs + input_at[${m}];
+        const scalar *position${m} = ${source.position(f"input_at[{m}]")};
     % endfor
 
     /* Start the sums, sum<position>_<vector>. */

@@ -25,7 +25,11 @@ INLINE ptrdiff_t panel_size(int py, int panel) {
 }
 
 /* A slice's first output channel, within its group. */
-INLINE int slice_channel(int slice) { return slice / ROW_PHASES * NR; }
+% if schedule.overlapping_panels:
+    INLINE int slice_channel(int slice) { return MIN(slice / ROW_PHASES * NR, GROUP_OUTPUTS - NR); }
+% else:
+    INLINE int slice_channel(int slice) { return slice / ROW_PHASES * NR; }
+% endif
 
 ${_weight_scalar()}
 </%def>
@@ -42,10 +46,12 @@ enum {
 INLINE scalar weight_scalar(const ${weight_type} *weights, int group, int output, int input, int ky, int kx, int zero) {
     weights += (ptrdiff_t)group * WEIGHT_GROUP + (ptrdiff_t)output * WEIGHT_OUTPUT + ky * WEIGHT_ROW + kx;
     % if problem.quantized:
-        enum { BITS = 32 / LANE_CHANNELS };
+        /* The channels of joined taps are counted through. */
+        enum { BITS = 32 / LANE_CHANNELS, JOINED_TAPS = ${schedule.joined_taps} };
         scalar value = 0;
-        for (int slot = 0; slot < LANE_CHANNELS && input + slot < GROUP_INPUTS; slot++) {
-            const scalar weight = weights[(ptrdiff_t)(input + slot) * WEIGHT_INPUT] - zero;
+        for (int slot = 0; slot < LANE_CHANNELS && input < JOINED_TAPS * GROUP_INPUTS; slot++, input++) {
+            const ptrdiff_t at = (ptrdiff_t)(input % GROUP_INPUTS) * WEIGHT_INPUT + input / GROUP_INPUTS;
+            const scalar weight = weights[at] - zero;
             value |= (weight & UINT32_MAX >> (32 - BITS)) << BITS * slot;
         }
         return value;
@@ -127,7 +133,7 @@ INLINE struct column column_source(int group, int slice, int panel, int tx, int 
 % if schedule.arithmetic.start == "asymmetric":
     /* A byte cannot hold a weight less its zero point. Adding that back also makes it the value of absent weights. */
     for (uint8_t *byte = (uint8_t *)(packed + slice_at(group, slice)); byte < (uint8_t *)to; byte++)
-        *byte += WEIGHT_ZERO_POINT;
+        *byte += (uint8_t)zero_weights(WEIGHT_ZERO_POINT);
 
 % endif
 /* A column's compensation is minus what its weights would sum to on inputs that are all padding. */
@@ -138,7 +144,7 @@ for (int panel = 0; panel < SLICE_PANELS; panel++) {
     for (const scalar *end = row + panel_size(py, panel); row < end; row += NR)
         for (int j = 0; j < NR; j++) initial[j] -= multiply_add((vec){0}, padding, broadcast(row[j]))[0];
     % if schedule.arithmetic.start == "asymmetric":
-        const scalar excess = multiply_add((vec){0}, padding, broadcast(four_times(WEIGHT_ZERO_POINT)))[0];
+        const scalar excess = multiply_add((vec){0}, padding, broadcast(zero_weights(WEIGHT_ZERO_POINT)))[0];
         for (int j = 0; j < NR; j++) initial[j] += excess * (scalar)(panel_size(py, panel) / NR);
     % endif
 }

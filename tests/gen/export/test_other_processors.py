@@ -27,7 +27,7 @@ def small_problem(rng, path, dtype, target):
     listed = [op for known, ops, _ in ALGORITHMS if known == path for op in ops]
     ops = [op for op in listed if dtype in getattr(operators()[op], "dtypes", ("f32", "f16"))]
     found = []
-    for _ in range(300 if ops else 0):
+    for _ in range(300 if ops and load(path).suits(target) else 0):
         if load(path).applies(problem := draw_problem(rng, rng.choice(ops), dtype=dtype), target):
             found.append(problem)
         if len(found) == 3:
@@ -54,7 +54,7 @@ def arm_cases():
 
 @pytest.mark.parametrize("profile", ["neon", "neon-dot"])
 def test_every_c_algorithm_is_right_on_aarch64_in_every_dtype(profile, tmp_path, all_arm_cases):
-    assert {path for path, _, _ in all_arm_cases} == set(registered("c"))
+    assert {path for path, _, _ in all_arm_cases} == {p for p in registered("c") if load(p).suits(PROFILES["neon"])}
     cases = {f"{path} {dtype}": case for (path, dtype, where), case in all_arm_cases.items() if where == profile}
     variants = dict(cases.values())
     device = Device(profile, PROFILES[profile], lambda problem: (variants[problem], "tuned"))

@@ -1,9 +1,12 @@
 ## A scalar is two 8-bit values less their zero point, each widened to 16 bits.
 <%! from kernelwright.gen.dialects.simd import x86_register %>
+<%namespace name="vnni" file="vnni.mako"/>
 <%namespace name="by_lane" file="by_lane.mako"/>
 
 % if target.is_arm:
     ${_on_arm()}
+% elif target.has_vnni:
+    ${vnni.multiply_add("vpdpwssd")}
 % else:
     ${_on_x86(x86_register(target))}
 % endif
@@ -24,10 +27,7 @@ INLINE vec load_pixels(const element *from, int slot, int zero) {
 
 <%def name="_on_x86(reg)">
 INLINE vec multiply_add(vec sum, vec inputs, vec weights) {
-    % if target.has("avx512vnni"):
-        __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(inputs), "v"(weights));
-        return sum;
-    % elif target.has("avx2"):
+    % if target.has("avx2"):
         /* One statement, or the compiler would compute all products before adding any, and run out of registers. */
         vec products;
         __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"

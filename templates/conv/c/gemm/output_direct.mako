@@ -1,4 +1,4 @@
-## NHWC: the microkernel applies the epilogue and writes y itself. Nothing is tested, because every panel is full and
+## NHWC: the microkernel applies the epilogue and writes y itself. It tests nothing: all panels are equally full and
 ## every phase of every position lies inside the output. Spare rows write position 0 again, with the same values.
 <%! from kernelwright.gen.expressions import Expr %>
 <%namespace name="output" file="../output.mako"/>
@@ -17,9 +17,22 @@ INLINE int first_output(SIZES_PARAMETER, struct tile tile, int n, int i, int j) 
 
 <%def name="parameters()">const int *outputs, ptrdiff_t offset, int channel, EPILOGUE_PARAMETERS</%def>
 
+## A group of vectors is written when the last of them is ready.
 <%def name="store(m, v)">
-<% at, channel = Expr("offset") + v * schedule.lanes, Expr("channel") + v * schedule.lanes %>
-write_vector(EPILOGUE, outputs[${m}] + ${at}, ${channel}, sum${m}_${v}, LANES);
+<% group = schedule.direct_groups.get((m, v), ()) %>
+% if len(group) == 4:
+    write_four(EPILOGUE, (struct finished[]){
+        % for row, vector in group:
+            {${_place(row, vector)}, sum${row}_${vector}},
+        % endfor
+    });
+% elif group:
+    write_vector(EPILOGUE, ${_place(m, v)}, sum${m}_${v}, ${schedule.direct_lanes(v)});
+% endif
+</%def>
+
+<%def name="_place(m, v)" filter="trim">
+outputs[${m}] + ${Expr("offset") + v * schedule.lanes}, ${Expr("channel") + v * schedule.lanes}
 </%def>
 
 ## In the task.

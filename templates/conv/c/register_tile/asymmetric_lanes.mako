@@ -4,7 +4,7 @@
 
 <%def name="start_sums()">
 ${parent.start_sums()}
-const vec weight_zeros = broadcast(four_times(weight_zero));
+const vec weight_zeros = broadcast(zero_weights(weight_zero));
 % for m in range(schedule.mr):
     vec excess${m} = {0};
 % endfor

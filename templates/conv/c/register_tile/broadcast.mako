@@ -31,7 +31,7 @@
     ${_load_weights(step, v)}
 % endfor
 % for m in range(schedule.mr):
-    ${_broadcast_input(row, step, m)}
+    ${self.broadcast_input(row, step, m)}
     % for v in range(schedule.vectors):
         sum${m}_${v} = multiply_add(sum${m}_${v}, x${m}, w${v});
     % endfor
@@ -40,7 +40,7 @@
 
 <%def name="_holding_inputs(row, step)">
 % for m in range(schedule.mr):
-    ${_broadcast_input(row, step, m)}
+    ${self.broadcast_input(row, step, m)}
 % endfor
 % for v in range(schedule.vectors):
     ${_load_weights(step, v)}
@@ -54,6 +54,6 @@
 const vec w${v} = load_vec(${Expr("weights") + (step * schedule.nr + v * schedule.lanes)});
 </%def>
 
-<%def name="_broadcast_input(row, step, m)">
+<%def name="broadcast_input(row, step, m)">
 const vec x${m} = broadcast(${row.format(m=m)}[${Expr("k") + step}]);
 </%def>

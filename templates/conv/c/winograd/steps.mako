@@ -135,11 +135,13 @@ NOINLINE void multiply(
 INLINE void transform_products(
     const scalar *restrict products, const int *restrict plane, vec block_sums[BLOCK_Y][BLOCK_X]) {
     vec line[POINTS_Y], half[BLOCK_Y][POINTS_X];
+    #pragma GCC unroll 8
     for (int j = 0; j < POINTS_X; j++) {
         #pragma GCC unroll 8
         for (int i = 0; i < POINTS_Y; i++) line[i] = load_vec(products + plane[i * POINTS_X + j]);
         output_transform_y(line, &half[0][0] + j, POINTS_X);
     }
+    #pragma GCC unroll 8
     for (int i = 0; i < BLOCK_Y; i++) output_transform_x(half[i], block_sums[i], 1);
 }
 
