@@ -62,6 +62,9 @@ class CVectors(Vectors):
     def nearest(self, value: str, low: int, high: int) -> str:
         return f"nearest_within({value}, {low}, {high})"
 
+    def look_up(self, table: str, indices: str) -> str:
+        return f"look_up({table}, {indices})"
+
     def truth(self, condition: str) -> str:
         compared = f"i{8 * DTYPES[self.dtype].itemsize}"  # a comparison's lanes are as wide as its operands'
         return f"({self.dialect.vectors(self.lanes, 'i32').convert(f'({condition})', compared)} & 1)"

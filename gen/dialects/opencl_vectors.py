@@ -120,6 +120,9 @@ class OpenCLVectors(Vectors):
     def nearest(self, value: str, low: int, high: int) -> str:
         return f"convert_{self.type}_rte(fmin(fmax({value}, {low}.0f), {high}.0f))"
 
+    def look_up(self, table: str, indices: str) -> str:
+        return self.join([self.element(table, indices + lane) for lane in self.selectors])
+
     def truth(self, condition: str) -> str:
         # True is -1 in a vector and 1 in a scalar. Oclgrind gets `& 1` and select() wrong here.
         return f"convert_{self._as('i32').type}(abs({condition}))"

@@ -12,7 +12,7 @@ from kernelwright.ops.formula import Formula
 
 
 class Code(NamedTuple):
-    """A formula as statements. Before them, a template declares `Vectors.variable(name)` for each of its operands."""
+    """A formula as statements. A template first declares `Vectors.variable(name)` for its inputs and constants."""
 
     statements: list[str]
     result: str
@@ -66,6 +66,10 @@ class Vectors(ABC):
         """Lanes of floats as the nearest of these integers within bounds below 2^22. See `Spelling.nearest`."""
 
     @abstractmethod
+    def look_up(self, table: str, indices: str) -> str:
+        """The elements of a buffer of 256 bytes at a variable's lanes, which are of i32 as these are."""
+
+    @abstractmethod
     def pick(self, condition: str, yes: str, no: str) -> str:
         """`yes` in the lanes where the comparison holds, and `no` in the others. Its lanes are as wide as these."""
 
@@ -84,8 +88,8 @@ class Vectors(ABC):
 
     @staticmethod
     def variable(operand: str) -> str:
-        """The variable for an operand of a formula. Its own name is taken by its buffer."""
-        return operand if operand.startswith("step") else f"{operand}_values"
+        """The variable for an operand of a formula. Its own name is taken by its buffer. A table has none."""
+        return operand if operand.startswith(("step", "table")) else f"{operand}_values"
 
     @abstractmethod
     def truth(self, condition: str) -> str:
@@ -182,6 +186,10 @@ class _StepWriter:
     def nearest(self, x: str, low: int, high: int) -> str:
         self.calls_functions = True
         return self._lanes_of("i32").nearest(x, low, high)
+
+    def look_up(self, table: str, x: str) -> str:
+        self.calls_functions = True
+        return self.vectors.look_up(table, x)
 
     def call(self, function: str, *arguments: str) -> str:
         self.calls_functions = True

@@ -75,6 +75,10 @@ class Sample:
         norms: Array = np.sqrt(self._sums((self._finite * self._weights) ** 2))
         return norms
 
+    def distance(self, other: "Sample") -> float:
+        """The relative L2 distance of a sample of the same windows."""
+        return float(np.linalg.norm(other._finite - self._finite) / (np.linalg.norm(self._finite) + 1e-30))
+
     def bounds(self, tolerance: float) -> Array:
         """How far each sum may be off, for a kernel with that tolerance."""
         if not tolerance:

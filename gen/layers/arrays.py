@@ -30,7 +30,7 @@ class ElementwiseSweep(Sweeping[Elementwise]):
     template = "layers/elementwise.mako"
 
     def sweep(self, problem: Elementwise) -> Sweep:
-        operands = problem.inputs + problem.constants
+        operands = problem.operands
         shape, strides = merge_axes(problem.output_shape, [broadcast_strides(tensor.shape) for tensor in operands])
         reads = {tensor.name: _read(shape, steps) for tensor, steps in zip(operands, strides, strict=True)}
         context = {"reads": reads, "integers": not problem.formula.suits_epilogue(problem.operand_dtypes)}

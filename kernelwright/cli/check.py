@@ -46,6 +46,7 @@ def check(
     pad_to: data_files.PadOption = 1,
 ) -> None:
     """Show whether an ONNX model runs, whether it agrees with ONNX Runtime, and how long each takes."""
+    from kernelwright.model.comparison import is_quantized, rounding_noise
     from kernelwright.model.onnx_file import read_file
 
     model, given = model.expanduser(), options.parse_shapes(shape)
@@ -73,8 +74,11 @@ def check(
     if not (peer := _onnx_runtime(model, arrays, threads)):
         return _show_times(calls)
     tolerance = _NARROW_TOLERANCE if DTYPES[dtype_name(dtype)].is_narrow else _TOLERANCE
-    agrees = _show_errors(results, peer(), tolerance)
-    _show_times(calls | {"ONNX Runtime": peer})
+    if is_quantized(proto):
+        tolerance = max(_NARROW_TOLERANCE, 2 * rounding_noise(peer, arrays))
+        terminal.say(f"It is quantized, so roundings alone may move its results by {tolerance:.1e}.")
+    agrees = _show_errors(results, peer(arrays), tolerance)
+    _show_times(calls | {"ONNX Runtime": partial(peer, arrays)})
     if not agrees:
         _show_departure(proto, lambda cut: load(cut, layout=network.layout)(arrays), arrays, threads, tolerance)
         raise typer.Exit(1)
@@ -87,20 +91,20 @@ def _made_up_inputs(network: "Model", wanted: Mapping[str, data_files.Wanted]) -
     return {name: made_up_input(rng, shape, wanted[name].dtype) for name, shape in network._footprint.inputs.items()}
 
 
-def _onnx_runtime(path: Path, arrays: Mapping[str, Array], threads: int | None) -> Callable[[], Any] | None:
-    """A call of the model in ONNX Runtime, if that is installed and runs it."""
+def _onnx_runtime(path: Path, arrays: Mapping[str, Array], threads: int | None) -> Callable[..., Any] | None:
+    """The model in ONNX Runtime, if that is installed and runs it."""
     from kernelwright.model import onnx_runtime
 
     if not onnx_runtime.is_installed():
         terminal.notice(f"to compare the results and the time, {onnx_runtime.ADVICE}")
         return None
     try:
-        call = partial(onnx_runtime.Session(path, threads, shares_cores=False), arrays)
-        call()
+        session = onnx_runtime.Session(path, threads, shares_cores=False)
+        session(arrays)
     except InputError as error:
         terminal.notice(f"there is nothing to compare with. {error}")
         return None
-    return call
+    return session
 
 
 def _show_errors(results: Mapping[str, Array], expected: Mapping[str, Array], tolerance: float) -> bool:

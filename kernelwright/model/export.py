@@ -1,5 +1,6 @@
 """A network as part of an exported C project: its sizes, its arena, its weights file and its self-test data."""
 
+import copy
 import hashlib
 import struct
 import zlib
@@ -14,6 +15,7 @@ from kernelwright.gen.export.library import Device, Library
 from kernelwright.gen.export.model_part import MARK, Layer, ModelPart, Place, Stage, title
 from kernelwright.gen.export.project import project_files
 from kernelwright.gen.export.reference import Operation
+from kernelwright.gen.export.samples import Sample
 from kernelwright.gen.export.seeded_arrays import Encoded, generated, integers, stored
 from kernelwright.gen.export.self_test import EXAMPLES, output_samples
 from kernelwright.gen.export.size_functions import Store, size_function
@@ -26,6 +28,7 @@ from kernelwright.ops.dtypes import DTYPES, FLOATS, Array, Rng, float_tolerance,
 from kernelwright.ops.formula import Formula
 from kernelwright.ops.grid_sample import GridSample
 from kernelwright.ops.requirements import Requirement
+from kernelwright.ops.scaled import Scaled
 from kernelwright.ops.sizes import MAX_SIZE, Size, is_measured, substituted, symbol, symbols, typical
 from kernelwright.ops.valid_sizes import values_that_meet
 from kernelwright.ops.windows import LazyArray
@@ -35,6 +38,7 @@ from kernelwright.runtime.sizing import symbol_sources
 _OPENCL_ALIGNMENT = 4096
 # So many random inputs are tried for each size, since those of a model that reads sizes from them may be refused.
 _ATTEMPTS = 4
+_NUDGE = 1 + 2**-11  # this factor moves a byte by an eighth of a step at most
 
 
 def model_project(
@@ -207,8 +211,9 @@ def _test_data(network: Network) -> bytes:
         for rng in map(np.random.default_rng, range(_ATTEMPTS)):
             inputs = {i: _input(rng, network, i, values) for i in network.inputs}
             if fixed := _fixed(network, values, inputs):
-                cases.append(_case_data(rng, fixed, inputs))
-                tolerance = max(tolerance, _tolerance(fixed))
+                again, samples = copy.deepcopy(rng), _samples(rng, fixed, inputs)
+                cases.append(_case_data(fixed, inputs, samples))
+                tolerance = max(tolerance, _tolerance(fixed), 2 * _rounding_noise(again, fixed, inputs, samples))
                 break
     return struct.pack("<dq", tolerance, len(cases)) + b"".join(cases)
 
@@ -228,18 +233,40 @@ def _input(rng: Rng, network: Network, buffer: int, values: Mapping[str, int]) -
     element = DTYPES[tensor.dtype].numpy
     if not network.readouts or tensor.dtype not in ("i32", "i64"):
         return generated(rng, tensor, random_input(rng, (EXAMPLES,), tensor.dtype))
-    for copy in (step.buffers[1] for step in network.steps if step.problem.op == Copy.op and buffer in step.buffers):
-        if len(names := network.readouts.get(copy, ())) == tensor.size:
+    for copied in (step.buffers[1] for step in network.steps if step.problem.op == Copy.op and buffer in step.buffers):
+        if len(names := network.readouts.get(copied, ())) == tensor.size:
             return stored(np.array([network.symbols[name] for name in names], element).reshape(tensor.shape))
     return generated(rng, tensor, np.array([1, 8], element))
 
 
-def _case_data(rng: Rng, network: Network, inputs: Mapping[int, Encoded]) -> bytes:
+def _samples(rng: Rng, network: Network, inputs: Mapping[int, Encoded]) -> dict[int, Sample]:
+    """Of the outputs that are not empty."""
     tensors, given = network.buffers, {buffer: array.values for buffer, array in inputs.items()}
     given |= {i: LazyArray(array.shape, array.take) for i, array in (network.constants | network.empty_arrays).items()}
     operations = [Operation(step.problem, step.constants, step.buffers) for step in network.steps]
     filled = {i: tensors[i] for i in network.outputs if tensors[i].size}
-    samples = dict(zip(filled, output_samples(rng, operations, given, filled, exact=False), strict=True))
+    return dict(zip(filled, output_samples(rng, operations, given, filled, exact=False), strict=True))
+
+
+def _rounding_noise(rng: Rng, network: Network, inputs: Mapping[int, Encoded], samples: Mapping[int, Sample]) -> float:
+    """How far a quantized network's outputs move if some values in each layer round the other way.
+
+    One such value turns many more in the next layer, so in a deep network a single tie moves them as far.
+    """
+    if not any(isinstance(problem, Scaled) for problem in network.problems):
+        return 0.0
+    steps = [
+        step._replace(operands={**step.operands, "scale": step.operands["scale"] * _NUDGE})
+        if isinstance(step.problem, Scaled)
+        else step
+        for step in network.steps
+    ]
+    nudged = _samples(rng, replace(network, steps=steps), inputs)
+    return max((sample.distance(nudged[i]) for i, sample in samples.items()), default=0.0)
+
+
+def _case_data(network: Network, inputs: Mapping[int, Encoded], samples: Mapping[int, Sample]) -> bytes:
+    tensors = network.buffers
     data = [integers(*tensors[i].shape) + array.data for i, array in inputs.items()]
     for i in network.outputs:
         data.append(integers(*tensors[i].shape) + (samples[i].encode(samples[i].norms()) if i in samples else b""))

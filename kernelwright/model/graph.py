@@ -75,6 +75,7 @@ class Chain(Node):
 
     formula: Formula = field(default_factory=Formula)
     constants: list[Array] = field(default_factory=list)
+    tables: list[Array] = field(default_factory=list)
 
 
 @dataclass(eq=False, kw_only=True)

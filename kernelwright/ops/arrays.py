@@ -21,7 +21,7 @@ from kernelwright.ops.dtypes import (
     random_array,
     tolerance_with_ties,
 )
-from kernelwright.ops.elementwise import ROUNDINGS
+from kernelwright.ops.elementwise import ROUNDINGS, TABLE_SIZE
 from kernelwright.ops.formula import Formula, checked_epilogue, checked_formula, sample_operand
 from kernelwright.ops.problem import Problem, Tensor
 from kernelwright.ops.requirements import assume
@@ -113,7 +113,7 @@ class Broadcasting(ArrayProblem):
             shapes = _sequence(field, getattr(self, field), count)
             checked = extents if field == "others" else integers
             self._set(**{field: tuple(checked(field, shape, len(self.input)) for shape in shapes)})
-        for tensor in self.inputs + self.constants:
+        for tensor in self.operands:
             if any(size not in (1, whole) for size, whole in zip(tensor.shape, self.output_shape, strict=True)):
                 raise InputError(f"the shape {tensor.shape} does not broadcast to {self.output_shape}")
 
@@ -124,6 +124,11 @@ class Broadcasting(ArrayProblem):
     @property
     def epilogue(self) -> Formula:
         return Formula(self.formula or ())
+
+    @property
+    def operands(self) -> tuple[Tensor, ...]:
+        """The inputs and the constants that broadcast, which are all but the tables."""
+        return self.inputs + self.constants[: len(self.constant_shapes)]
 
     @property
     def other_inputs(self) -> tuple[Tensor, ...]:
@@ -197,7 +202,7 @@ class Elementwise(Broadcasting):
 
     @property
     def constants(self) -> tuple[Tensor, ...]:
-        return self._typed(*super().constants)
+        return *self._typed(*super().constants), *(Tensor(name, (TABLE_SIZE,), "u8") for name in self.formula.tables)
 
     @property
     def tolerance(self) -> float:
@@ -219,7 +224,7 @@ class Elementwise(Broadcasting):
         def compute(_: int, window: Window) -> Array:
             arrays = [array[windows.broadcast_window(window, array.shape)] for array in inputs]
             parts = {name: array[windows.broadcast_window(window, array.shape)] for name, array in constants.items()}
-            return self.reference(arrays, parts)[0]
+            return self.reference(arrays, parts | {name: constants[name] for name in self.formula.tables})[0]
 
         return compute
 

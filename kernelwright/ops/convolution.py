@@ -320,7 +320,7 @@ class Convolution(ImageProblem):
     def _apply_epilogue(self, first: Array, residuals: Sequence[Array], constants: Mapping[str, Array]) -> Array:
         operands = dict(zip(self.epilogue.inputs, (first, *map(self.to_nchw, residuals)), strict=True))
         own = {name: self._broadcasting(constants[name]) for name in self.epilogue.constants}
-        return self.epilogue.evaluate(operands | own)
+        return self.epilogue.evaluate(operands | own | {name: constants[name] for name in self.epilogue.tables})
 
     def _sums(self, x: Array, weights: Array) -> Array:
         """The sums of products, NCHW in and out."""

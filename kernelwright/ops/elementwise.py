@@ -20,6 +20,7 @@ NUMBERS = FLOAT + INTEGERS
 ANY = NUMBERS + BOOL
 
 DEQUANTIZE = "dequantize"
+TABLE_SIZE = 256  # a table has a u8 for each u8
 
 
 @dataclass(frozen=True)
@@ -264,6 +265,7 @@ OPERATORS = {
         Operator("shift_left", 2, np.left_shift, integers.left_shift_code, dtypes=INTEGERS),
         Operator("shift_right", 2, np.right_shift, integers.right_shift_code, dtypes=INTEGERS),
         *map(_cast, ANY),
+        Operator("look_up", 2, lambda x, table: table[x], lambda v, x, table: v.look_up(table, x), dtypes=("u8",)),
         *map(_rounding, QUANTIZED),
         *map(_quantizing, QUANTIZED),
         Operator(

@@ -3,6 +3,7 @@
 A formula is a list of steps, and its value is that of the last. Tables store a step as a list: the operator,
 its operands, its numbers. An operand is "input<i>", "constant<i>" or "step<i>", the result of an earlier step.
 Operands are floats unless their problem gives other dtypes, from which those of the steps follow.
+The second operand of a look-up, and no other, is "table<i>".
 """
 
 import itertools
@@ -25,9 +26,9 @@ from kernelwright.ops.dtypes import (
     random_array,
     tolerance_with_ties,
 )
-from kernelwright.ops.elementwise import LARGEST, OPERATORS, Operator, rounding_operator
+from kernelwright.ops.elementwise import LARGEST, OPERATORS, TABLE_SIZE, Operator, rounding_operator
 
-_OPERAND = re.compile(r"(input|constant|step)(0|[1-9][0-9]{0,2})")
+_OPERAND = re.compile(r"(input|constant|table|step)(0|[1-9][0-9]{0,2})")
 _BYTE_MAGNITUDE = 128.0
 
 
@@ -68,6 +69,10 @@ class Formula(tuple[Step, ...]):
         return self._names("constant")
 
     @property
+    def tables(self) -> list[str]:
+        return self._names("table")
+
+    @property
     def result(self) -> str:
         return f"step{len(self) - 1}" if self else "input0"
 
@@ -75,6 +80,7 @@ class Formula(tuple[Step, ...]):
         """That of each operand and each step, with f32 for any float. `operands` are the inputs' and the constants'."""
         names = self.inputs + self.constants
         dtypes = dict(zip(names, map(operand_dtype, operands or ["f32"] * len(names)), strict=True))
+        dtypes |= dict.fromkeys(self.tables, "u8")
         for position, step in enumerate(self):
             operator, given = step.operator, [dtypes[name] for name in step.operands]
             wanted = ["bool"] * operator.conditions + given[-1:] * (operator.operands - operator.conditions)
@@ -126,7 +132,7 @@ def checked_formula(value: Any) -> Formula:
     if not fields.is_sequence(value) or not value or not all(fields.is_sequence(step) and step for step in value):
         raise InputError(f"a formula must be a list of steps, not {value!r}")
     formula = Formula(_checked_step(step, position) for position, step in enumerate(value))
-    for kind in ("input", "constant", "step"):
+    for kind in ("input", "constant", "table", "step"):
         used = formula._names(kind)
         expected = len(formula) - 1 if kind == "step" else max(len(used), kind == "input")
         if used != [f"{kind}{i}" for i in range(expected)]:
@@ -152,6 +158,8 @@ def _checked_step(given: Any, position: int) -> Step:
         match = _OPERAND.fullmatch(operand) if isinstance(operand, str) else None
         if not match or (match[1] == "step" and int(match[2]) >= position):
             raise InputError(f"{operand!r} is not an input, a constant or an earlier step")
+    if [i for i, operand in enumerate(step.operands) if operand.startswith("table")] != [1] * (name == "look_up"):
+        raise InputError(f"a table must be the second operand of look_up and nothing else, unlike in {given!r}")
     return Step([name, *step.operands, *(finite(f"{name}'s argument", number) for number in step.numbers)])
 
 
@@ -176,12 +184,13 @@ def sample_centres(formula: Formula, dtypes: tuple[str, ...] | None = None) -> M
     free, rng = [name for name in operands if name in reaching], np.random.default_rng(0)
     types = formula.dtypes(dtypes)
     probes = {name: rng.uniform(0.6, 1.4, 1024) for name in operands}
+    tables = {name: sample_table(rng) for name in formula.tables}
 
     def probe(name: str, centre: float) -> Array:
         return probes[name] * centre if types[name] == "f32" else np.ones(1, DTYPES[types[name]].numpy)
 
     def is_clear(centres: dict[str, float]) -> bool:
-        values = formula.values({name: probe(name, centres.get(name, 1)) for name in operands})
+        values = formula.values({name: probe(name, centres.get(name, 1)) for name in operands} | tables)
         negative = {name for name in nonzero - positive if (values[name] < 0).all()}
         return all((values[name] > 0).all() for name in (nonzero | positive) - negative)
 
@@ -207,12 +216,20 @@ def sample_magnitudes(formula: Formula, dtypes: tuple[str, ...] | None = None) -
                 magnitudes[x] = _BYTE_MAGNITUDE
             case ("to_f32", x) if types[x] in QUANTIZED:
                 magnitudes[x] = 2 * _BYTE_MAGNITUDE
+            case ("look_up", x, _):
+                magnitudes[x] = 2 * _BYTE_MAGNITUDE
             case ("mul" | "multiply_add", x, factor, *addend) if factor.startswith("constant"):
                 magnitudes[factor] = wanted / (2 * _BYTE_MAGNITUDE) if x in levels else wanted
                 magnitudes |= dict.fromkeys(addend, wanted)
             case ("add" | "sub" | "min" | "max" | "relu" | "leaky_relu", *_):
                 magnitudes |= dict.fromkeys(step.operands, wanted)
     return magnitudes
+
+
+def sample_table(rng: Rng) -> Array:
+    """Its values rise and fall by one, so a tie that rounds the other way moves the result by no more than that."""
+    places = (np.arange(TABLE_SIZE) + rng.integers(2 * 255)) % (2 * 255)
+    return np.abs(places - 255).astype(np.uint8)
 
 
 def sample_operand(
@@ -223,6 +240,8 @@ def sample_operand(
     Integers are small, as counts and positions are. For a formula that jumps, floats are multiples of 1/32: their sums
     and products are then exact, and some of them are equal.
     """
+    if name in formula.tables:
+        return sample_table(rng)
     centre, element = sample_centres(formula, dtypes).get(name), DTYPES[dtype]
     magnitude = sample_magnitudes(formula, dtypes).get(name, 1)
     if dtype in QUANTIZED and magnitude > 1 and not centre:

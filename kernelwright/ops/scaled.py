@@ -26,7 +26,15 @@ from kernelwright.ops.dtypes import (
     operand_dtype,
     random_array,
 )
-from kernelwright.ops.formula import Formula, checked_formula, sample_centres, sample_magnitudes, sample_operand
+from kernelwright.ops.elementwise import TABLE_SIZE
+from kernelwright.ops.formula import (
+    Formula,
+    checked_formula,
+    sample_centres,
+    sample_magnitudes,
+    sample_operand,
+    sample_table,
+)
 from kernelwright.ops.problem import SCALED, Tensor
 
 
@@ -82,7 +90,8 @@ class Scaled(Convolution):
     @property
     def constants(self) -> tuple[Tensor, ...]:
         per_channel = (Tensor(name, (self.out_channels + CHANNEL_OVERHANG,), "f32") for name in self._per_channel_names)
-        return super().constants[0], *per_channel, Tensor("quant", (2,), "i32")
+        tables = (Tensor(name, (TABLE_SIZE,), "u8") for name in self.epilogue.tables)
+        return super().constants[0], *per_channel, *tables, Tensor("quant", (2,), "i32")
 
     @property
     def tolerance(self) -> float:
@@ -94,6 +103,10 @@ class Scaled(Convolution):
             if np.shape(values := operands.pop(name, None)) != (self.out_channels,):
                 raise InputError(f"this {self.op} needs {name}: an array of shape ({self.out_channels},)")
             constants[name] = self._per_channel(np.asarray(values, np.float32))
+        for name in self.epilogue.tables:
+            if np.shape(values := operands.pop(name, None)) != (TABLE_SIZE,):
+                raise InputError(f"this {self.op} needs {name}: an array of shape ({TABLE_SIZE},)")
+            constants[name] = np.ascontiguousarray(values, np.uint8)
         zeros = np.asarray(operands.pop("quant", ()), np.int32)
         if zeros.shape != (2,) or (self.weight_symmetric and zeros[1]):
             raise InputError(f"this {self.op} needs quant: the input's zero point and the weights', 0 if symmetric")
@@ -108,6 +121,7 @@ class Scaled(Convolution):
         """Scales have few bits, so that a kernel's input0 is the reference's whether or not it fuses its arithmetic."""
         plain, channels = self._sample_quantized(rng), (self.out_channels,)
         operands = {name: self.sample_elements(rng, Tensor(name, channels, "f32")) for name in self.epilogue.constants}
+        operands |= {name: sample_table(rng) for name in self.epilogue.tables}
         bias = self.sample_elements(rng, Tensor("input0", channels, "f32"))
         centre = sample_centres(self.epilogue, self.epilogue_dtypes).get("input0")
         wanted = centre / 32 if centre else sample_magnitudes(self.epilogue, self.epilogue_dtypes).get("input0", 1)

@@ -35,6 +35,9 @@ class Spelling(Protocol):
     def nearest(self, x: str, low: int, high: int) -> str:
         """Floats as the nearest integers within the bounds. A tie goes to the even one, and NaN to `low`."""
 
+    def look_up(self, table: str, x: str) -> str:
+        """The elements at the indices x of a buffer of 256 bytes."""
+
     def clamp(self, x: str, low: float, high: float) -> str:
         """An infinite bound leaves that side open. NaN stays NaN."""
 

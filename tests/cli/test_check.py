@@ -10,6 +10,7 @@ from kernelwright.model import onnx_runtime
 from kernelwright.model.importer.operators import formulas
 from tests.support.cli import run, succeed
 from tests.support.models import Builder, saved
+from tests.support.quantized import QuantizedFile
 
 
 @pytest.fixture(autouse=True)
@@ -61,3 +62,12 @@ def test_a_mask_of_next_to_nothing_agrees(tmp_path):
     net = Builder()
     path = saved(net.model(net("Sigmoid", net("Sub", net.input([4, 50]), 16.0))), tmp_path)
     assert "agrees" in succeed("check", path).out
+
+
+def test_a_quantized_model_agrees_within_the_noise_of_its_roundings(tmp_path):
+    net = Builder()
+    x = net.input([1, 8, 8, 8])
+    for _ in range(12):
+        x = net.conv(x, 8, 8, 1)
+    out = succeed("check", QuantizedFile(net.model(x), tmp_path, reduce_range=True).path, "--layout", "NHWC").out
+    assert float(re.search(r"may move its results by (\S+)\.\n", out)[1]) > 3e-2 and "agrees with" in out

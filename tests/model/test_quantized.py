@@ -4,8 +4,13 @@ import numpy as np
 import pytest
 
 import kernelwright as kw
+from kernelwright.backends.compiler import FLAGS
+from kernelwright.gen.export.library import fallback
+from kernelwright.gen.export.project import write_project
+from kernelwright.model.export import model_project
 from kernelwright.model.workload import read_model
-from tests.support import quantized
+from kernelwright.ops.arrays import Elementwise
+from tests.support import exported, quantized
 from tests.support.models import Builder, expected, kernels, onnx, random_inputs, reference_outputs, saved
 from tests.support.quantized import I8, QOPERATOR, U8, QuantizedFile
 
@@ -199,3 +204,42 @@ def test_a_dynamically_quantized_file_is_right_in_any_dtype(model, tmp_path):
     assert {"DynamicQuantizeLinear", "ConvInteger", "MatMulInteger"} <= file.operators
     for dtype in ("f32", "f16"):
         file.assert_close(reference_outputs(read_model(file.path, dtype=dtype).network("NHWC"), file.inputs))
+
+
+@pytest.mark.parametrize("op", ["Sigmoid", "Tanh", "HardSigmoid", "Erf"])
+def test_a_gated_activation_is_one_look_up(op, tmp_path):
+    net = Builder()
+    x = rounded(net, net("Conv", rounded(net, net.input((1, 8, 6, 6))), weights(net, 8, 8, 1, 1)), 0.031)
+    y = net("Mul", x, rounded(net, net(op, net("Mul", x, 1.7)), 0.0083, np.uint8(128)))
+    (layer,) = convolutions(checked(net, net("QuantizeLinear", y, 0.019, np.uint8(20)), tmp_path, 2))
+    assert [step[0] for step in layer.epilogue] == ["round_to_u8", "look_up"]
+
+
+def test_a_kernel_looks_up_every_byte(device):
+    problem = Elementwise(input=(259,), formula=[["look_up", "input0", "table0"]], dtype="u8", operand_dtypes=["u8"])
+    table, x = np.random.default_rng(0).permutation(256).astype(np.uint8), np.arange(259).astype(np.uint8)
+    assert kw.Runtime(device).plan(problem, table0=table)(x).tolist() == table[x].tolist()
+
+
+def small_open_file(folder):
+    net = Builder()
+    x = net.conv(net.input((1, 3, "height", "width")), 3, 8, 3)
+    y = net("Add", x, net("Tanh", net.conv(x, 8, 8, 3)))
+    return QuantizedFile(net.model(y), folder, (1, 3, 24, 20))
+
+
+def test_it_runs_at_any_size_and_in_tiles(device, tmp_path):
+    file, runtime = small_open_file(tmp_path), kw.Runtime(device, threads=1 if device == "cpu" else None)
+    model = runtime.load_model(file.path, layout="NHWC")
+    for shape in ((1, 3, 9, 37), (1, 3, 40, 40)):
+        inputs = random_inputs({"x": shape})
+        file.assert_close(model(inputs), inputs)
+    limited = runtime.load_model(file.path, layout="NHWC", memory_limit=model.arena_bytes + 200_000)
+    inputs = random_inputs({"x": (1, 3, 300, 200)})
+    np.testing.assert_array_equal(*limited(inputs).values(), *model(inputs).values())
+
+
+def test_an_export_passes_its_self_test(tmp_path):
+    network = read_model(small_open_file(tmp_path).path, {"x": (1, 3, 12, 10)}).network("NHWC")
+    write_project(tmp_path / "out", model_project(network, [fallback("c")], "kw", FLAGS)[1])
+    assert "model on the CPU" in exported.make(tmp_path / "out", "check", flags="-O0")

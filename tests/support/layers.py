@@ -47,6 +47,7 @@ def quantized_epilogue(rng):
             ([[f"round_to_{result}", "input0"]], [], result),
             ([*rounded, *residual, [f"round_to_{result}", "step4"]], [other], result),
             ([*rounded, *swish, [f"round_to_{result}", "step5"]], [], result),
+            ([["round_to_u8", "input0"], ["look_up", "step0", "table0"]], [], "u8"),
             (None, [], rng.choice(["f32", "f16"])),
             ([["add", "input0", "input1"]], [rng.choice(["f32", "f16"])], "f32"),
         ]

@@ -115,7 +115,7 @@ def _formula_problem(
         constant_shapes=[constant.shape for constant in constants],
         **fields,
     )
-    return problem, {f"constant{i}": constant for i, constant in enumerate(constants)}
+    return problem, dict(zip(node.formula.constants + node.formula.tables, constants + node.tables, strict=True))
 
 
 def _split(shape: Shape, axis: int, groups: int) -> Shape:

@@ -152,6 +152,7 @@ def _into_scaled(graph: Graph, layer: Layer, chain: Chain) -> Layer | None:
     if factor is None or offset is None or any(constant_dtype(constant) != "f32" for constant in rest.constants):
         return None
     own = {"scale": layer.operands["scale"] * factor, "bias": layer.operands["bias"] * factor + offset}
+    own |= dict(zip(rest.formula.tables, rest.tables, strict=True))
     dtypes = {"output_dtype": graph.dtype_of(rest), "residual_dtypes": [graph.dtypes[x] for x in rest.inputs[1:]]}
     return _into_convolution(graph, replace(layer, operands=layer.operands | own), rest, dtypes)
 

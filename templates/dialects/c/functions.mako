@@ -95,6 +95,7 @@ INLINE vfloat sqrt_lanes(vfloat v) {
 INLINE vfloat nearest_quotient(vfloat a, vfloat b) { return a / b; }
 ${_roundings()}
 ${_nearest(reg)}
+${_look_up()}
 ${_logarithm()}
 ${_sines()}
 </%def>
@@ -140,6 +141,29 @@ INLINE vint nearest_within(vfloat v, float low, float high) {
         v = larger(v, splat(low));
         return (vint)(pick(v < high, v, splat(high)) + 0x1.8p23f) - 0x4b400000;
     % endif
+}
+</%def>
+
+<%def name="_look_up()">
+/* The bytes of a table of 256 at these indices. */
+INLINE vint look_up(const uint8_t *table, vint at) {
+    % if target.has("avx512f"):
+        if (LANES == 16) {
+            /* The table is 64 words. Each of two permutes chooses among half of them, and a rotation finds the byte. */
+            vint low = at >> 2, high = low;
+            __asm__("vpermi2d %2, %1, %0" : "+v"(low) : "v"(load(table)), "vm"(load(table + 64)));
+            __asm__("vpermi2d %2, %1, %0" : "+v"(high) : "v"(load(table + 128)), "vm"(load(table + 192)));
+            uint16_t is_high;
+            __asm__("vptestmd %2, %1, %0" : "=Yk"(is_high) : "v"(at), "v"(splat_int(128)));
+            __asm__("vprorvd %2, %0, %0\n\tvprorvd %2, %1, %0%{%3%}"
+                : "+&v"(low) : "v"(high), "v"(at << 3), "Yk"(is_high));
+            return low & 255;
+        }
+    % endif
+    vint v = at;
+    #pragma GCC unroll 16
+    for (int i = 0; i < LANES; i++) v[i] = table[at[i]];
+    return v;
 }
 </%def>
 

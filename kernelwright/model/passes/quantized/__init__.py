@@ -8,4 +8,5 @@ modules move those steps into their neighbours. What no neighbour takes is still
     convolutions    lets a convolution of a dequantized tensor multiply bytes
     averages        lets an average pooling or a mean of such a tensor read bytes
     formulas        merges the scales in a fused formula, and with them those of its convolution
+    tables          turns the parts of a formula that go from one byte to another into look-ups
 """

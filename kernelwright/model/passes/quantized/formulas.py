@@ -5,7 +5,7 @@ multiply-adds and a rounding. Scales become constants, so layers that differ onl
 """
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -14,6 +14,7 @@ import numpy as np
 
 from kernelwright.model.graph import Chain, Graph
 from kernelwright.model.passes.quantized.levels import QUANTIZERS, Levels
+from kernelwright.model.passes.quantized.tables import Tabulated, tabulate
 from kernelwright.ops.activation import clamp_bounds
 from kernelwright.ops.dtypes import DTYPES, Array
 from kernelwright.ops.elementwise import DEQUANTIZE, rounding_operator
@@ -30,8 +31,9 @@ _HOMOGENEOUS = ("relu", "leaky_relu", "prelu", "abs")
 def merge_scales(graph: Graph, chain: Chain) -> Chain:
     if not any(step[0] == DEQUANTIZE or step[0] in QUANTIZERS for step in chain.formula):
         return chain
-    given = {port.tensor for port in graph.inputs.values()}
-    return _Writer(chain, {f"input{i}" for i, name in enumerate(chain.inputs) if name in given}).rewritten()
+    inputs = dict(zip(chain.formula.inputs, chain.inputs, strict=True))
+    given = [operand for operand, x in inputs.items() if any(port.tensor == x for port in graph.inputs.values())]
+    return _Writer(chain, given, tabulate(chain, {name: graph.dtypes[x] for name, x in inputs.items()})).rewritten()
 
 
 def split_off_scaling(chain: Chain) -> tuple[Array, Array, Chain]:
@@ -40,7 +42,7 @@ def split_off_scaling(chain: Chain) -> tuple[Array, Array, Chain]:
     constants = dict(zip(chain.formula.constants, chain.constants, strict=True))
     match [chain.formula[position] for position in users]:
         case [("multiply_add", "input0", factor, offset)] if {factor, offset} <= set(constants):
-            writer = _Writer(chain)
+            writer = _Writer(chain, (), {})
             writer.written[f"step{users[0]}"] = "input0"
             return constants[factor], constants[offset], writer.rewritten()
     return np.ones(()), np.zeros(()), chain
@@ -52,18 +54,18 @@ class _Writer:
     `given` are the inputs that come from the caller. They may well hold ties, so they are quantized by a true division.
     """
 
-    def __init__(self, chain: Chain, given: Collection[str] = ()) -> None:
-        self.chain, self.given = chain, given
+    def __init__(self, chain: Chain, given: Collection[str], tabulated: Mapping[str, Tabulated]) -> None:
+        self.chain, self.given, self.tabulated, self.tables = chain, given, tabulated, list(chain.tables)
         self.old = {f"step{position}": step for position, step in enumerate(chain.formula)}
         self.old_constants = dict(zip(chain.formula.constants, chain.constants, strict=True))
         self.steps: list[Step] = []
         self.constants: list[Array] = []
-        self.written = {name: name for name in chain.formula.inputs}
+        self.written = {name: name for name in chain.formula.inputs + chain.formula.tables}
         self.scalar = cache(self.constant)  # for the numbers of a step, which may be written for several readers
 
     def rewritten(self) -> Chain:
         self.exact(self.chain.formula.result)
-        return replace(self.chain, formula=Formula(self.steps), constants=self.constants)
+        return replace(self.chain, formula=Formula(self.steps), constants=self.constants, tables=self.tables)
 
     def constant(self, value: Any) -> str:
         self.constants.append(np.asarray(value, np.float32))
@@ -84,6 +86,10 @@ class _Writer:
         if name in self.old_constants:
             self.constants.append(self.old_constants[name])
             return f"constant{len(self.constants) - 1}"
+        if table := self.tabulated.get(name):
+            index = self.exact(table.byte)
+            self.tables.append(table.values)
+            return self.step("look_up", index, f"table{len(self.tables) - 1}")
         operator, x, *numbers = step = self.old[name]
         if operator == DEQUANTIZE:
             return self.step("mul", self._centred(x, numbers[1]), self.scalar(numbers[0]))
