@@ -74,6 +74,10 @@ class Algorithm(Generic[P]):
         """Whether the problem has any legal variant here; if so, `guesses` gives at least one."""
         return True
 
+    def may_be_default(self, problem: P) -> bool:
+        """If not, only the tuner chooses it: for an algorithm whose estimates have not been checked on a device."""
+        return True
+
     def space(self, problem: P, target: Target) -> Space:
         """Each parameter's values. The first is the one that an entry without the parameter gets."""
         raise NotImplementedError

@@ -16,6 +16,7 @@ GATHERS = ("upsample", "batch_to_space", "space_to_batch", "depth_to_space", "sp
 # (class under kernelwright.gen, operators, languages). Modules load on first use, for a quick start.
 ALGORITHMS: list[tuple[str, tuple[str, ...], tuple[str, ...]]] = [
     ("conv.c.gemm.Gemm", CONVOLUTIONS, C),
+    ("conv.c.amx.Amx", CONVOLUTIONS, C),
     ("conv.c.depthwise.Depthwise", CONVOLUTIONS, C),
     ("conv.c.sliding.Sliding", CONVOLUTIONS, C),
     ("conv.c.stacked.Stacked", ("conv",), C),

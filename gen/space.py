@@ -32,14 +32,16 @@ class VariantSpace:
         return seconds
 
     def guesses(self) -> list[Variant]:
-        """Every algorithm's legal guesses, the cheapest first. Those whose scratch has no bound come last."""
+        """Every algorithm's legal guesses: the default, and then the cheapest first. Unbounded scratch comes last."""
         admitted = (
             algorithm.admit(self.problem, self.target, params)
             for algorithm in self.algorithms.values()
             for params in algorithm.guesses(self.problem, self.target)
         )
         cheapest_first = sorted(dict.fromkeys(variant for variant in admitted if variant), key=self.cost)
-        return sorted(cheapest_first, key=self.has_unbounded_scratch)
+        ranked = sorted(cheapest_first, key=self.has_unbounded_scratch)
+        eligible = [variant for variant in ranked if self.algorithms[variant.algorithm].may_be_default(self.problem)]
+        return list(dict.fromkeys(eligible[:1] + ranked))
 
     def has_unbounded_scratch(self, variant: Variant) -> bool:
         """Whether its scratch holds a whole image whose size is open."""

@@ -48,16 +48,16 @@ def offered_for_real_layers(path, target):
 def foreign_c_fault(problem, target, variant, folder):
     """For a processor that this is not: Arm's code runs under QEMU, and a better x86's is compiled.
 
-    If that uses an extension, it also runs on stand-ins.
+    If that uses an extension, it runs on stand-ins.
     """
     kernel = render(problem, target, variant)
     if target.is_arm:
         return standalone_fault(kernel, Case.draw(problem), folder, *arm_tools(target))
-    wrong = compile_fault(["gcc"], kernel, kernel.source, "-c", "-o", folder / "kernel.o")
-    if not wrong and target.used_by(kernel.body) & EXTENSIONS.keys():
-        device = StandInDevice(target.profile, target.cores)
-        return fault(device, device.target, problem, variant)
-    return wrong
+    if target.used_by(kernel.body).isdisjoint(EXTENSIONS):
+        return compile_fault(["gcc"], kernel, kernel.source, "-c", "-o", folder / "kernel.o")
+    device = StandInDevice(target.profile, target.cores)
+    warnings = compile_fault(["gcc"], kernel, kernel.source, "-fsyntax-only")
+    return warnings or fault(device, device.target, problem, variant)
 
 
 def foreign_opencl_fault(problem, target, variant, device, emulate):

@@ -14,6 +14,7 @@ from kernelwright.tuner.check import Case
 from tests.support.open_sizes import draw_open_pair, draw_open_problem, draw_sizes, open_fault
 from tests.support.problems import ops_for, registered
 from tests.support.ptx import emulated, parse_fault, wants_stand_ins
+from tests.support.stand_ins import stand_in_target, with_stand_ins
 from tests.support.standalone import compile_fault, require, runs_fault
 
 SIZES = 10
@@ -35,8 +36,11 @@ def test_c_is_right_at_many_sizes_under_the_sanitizers(path, seed, tmp_path, mon
     require("gcc")
     monkeypatch.setenv("ASAN_OPTIONS", "detect_leaks=0")
     rng, target = random.Random(f"{path} open {seed}"), host()[1]
+    if is_foreign := not load(path).suits(target):
+        target = next(filter(load(path).suits, (stand_in_target(PROFILES[name]) for name in ("avx2-vnni", "amx"))))
     problem, variant = draw_open_pair(rng, path, target)
     kernel = render(problem, target, variant)
+    kernel = with_stand_ins(kernel) if is_foreign else kernel
     assert not (wrong := compile_fault(["gcc"], kernel, kernel.source, "-fsyntax-only")), wrong
     runs = [(kernel.at(values), Case.draw(problem.at_sizes(values))) for values in draw_sizes(rng, problem, SIZES)]
     options = ["-O1", "-w", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]

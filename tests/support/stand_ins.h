@@ -77,13 +77,16 @@ STAND_IN void stand_in_round(void *to, const void *from, size_t bytes) {
 
 enum { STAND_IN_TILES = 8, STAND_IN_ROWS = 16, STAND_IN_ROW_BYTES = 64 };
 
+typedef float stand_in_floats __attribute__((vector_size(STAND_IN_ROW_BYTES)));
+typedef int32_t stand_in_ints __attribute__((vector_size(STAND_IN_ROW_BYTES)));
+typedef uint32_t stand_in_words __attribute__((vector_size(STAND_IN_ROW_BYTES), aligned(4)));
+
 static __thread struct {
     int is_configured, rows[STAND_IN_TILES], bytes[STAND_IN_TILES];
     union {
         uint8_t u8[64];
         uint16_t bf16[32];
-        uint32_t u32[16];
-        float f32[16];
+        stand_in_words words;
     } data[STAND_IN_TILES][STAND_IN_ROWS];
 } amx __attribute__((unused));
 
@@ -138,29 +141,33 @@ STAND_IN void stand_in_check_product(int sums, int a, int b) {
     REQUIRE(amx.rows[sums] == amx.rows[a] && amx.bytes[sums] == amx.bytes[b] && amx.bytes[a] / 4 == amx.rows[b]);
 }
 
-/* tdpbf16ps sums the even and the odd products of a row apart, and adds those two totals to the sum at the end. */
+/* The products take a row at a time, or the tests would spend most of their time here. */
+#define STAND_IN_FLUSHED(v) \
+    (stand_in_floats)((stand_in_ints)(v) & ((((stand_in_ints)(v) & 0x7f800000) != 0) | INT32_MIN))
+
+/* tdpbf16ps sums the even and the odd products of a row apart, and adds those two totals to the sum at the end.
+ * A product of two bf16 values is exact in a float, unless it leaves the range. */
 STAND_IN void tile_dot_bf16(int sums, int a, int b) {
     stand_in_check_product(sums, a, b);
     for (int m = 0; m < amx.rows[sums]; m++) {
-        float totals[32] = {0}, *sum = amx.data[sums][m].f32;
-        for (int k = 0; k < amx.rows[b]; k++)
-            for (int i = 0; i < 32; i++)
-                totals[i] = stand_in_multiply_add(totals[i], amx.data[a][m].bf16[2 * k + i % 2], amx.data[b][k].bf16[i]);
-        for (int n = 0; n < amx.bytes[sums] / 4; n++)
-            sum[n] = stand_in_flushed(stand_in_flushed(sum[n]) + stand_in_flushed(totals[2 * n] + totals[2 * n + 1]));
+        stand_in_floats even = {0}, odd = {0};
+        for (int k = 0; k < amx.rows[b]; k++) {
+            const stand_in_words pairs = amx.data[b][k].words;
+            even += stand_in_widened(amx.data[a][m].bf16[2 * k]) * STAND_IN_FLUSHED(pairs << 16);
+            odd += stand_in_widened(amx.data[a][m].bf16[2 * k + 1]) * STAND_IN_FLUSHED(pairs & 0xffff0000);
+            even = STAND_IN_FLUSHED(even), odd = STAND_IN_FLUSHED(odd);
+        }
+        const stand_in_floats sum = STAND_IN_FLUSHED(amx.data[sums][m].words) + STAND_IN_FLUSHED(even + odd);
+        amx.data[sums][m].words = (stand_in_words)STAND_IN_FLUSHED(sum);
     }
 }
 
-/* The sums wrap around. The types are those of a's bytes and of b's. */
-#define STAND_IN_BYTE_PRODUCT(name, A, B)                                                                       \
-    STAND_IN void name(int sums, int a, int b) {                                                                \
-        stand_in_check_product(sums, a, b);                                                                     \
-        for (int m = 0; m < amx.rows[sums]; m++)                                                                \
-            for (int k = 0; k < amx.rows[b]; k++)                                                               \
-                for (int i = 0; i < amx.bytes[b]; i++)                                                          \
-                    amx.data[sums][m].u32[i / 4] += (A)amx.data[a][m].u8[4 * k + i % 4] * (B)amx.data[b][k].u8[i]; \
-    }
-STAND_IN_BYTE_PRODUCT(tile_dot_u8_i8, uint8_t, int8_t)
-STAND_IN_BYTE_PRODUCT(tile_dot_i8_i8, int8_t, int8_t)
-STAND_IN_BYTE_PRODUCT(tile_dot_u8_u8, uint8_t, uint8_t)
-STAND_IN_BYTE_PRODUCT(tile_dot_i8_u8, int8_t, uint8_t)
+/* tdpbusd, whose sums wrap around. */
+STAND_IN void tile_dot_u8_i8(int sums, int a, int b) {
+    stand_in_check_product(sums, a, b);
+    for (int m = 0; m < amx.rows[sums]; m++)
+        for (int k = 0; k < 4 * amx.rows[b]; k++) {
+            const stand_in_ints weights = (stand_in_ints)(amx.data[b][k / 4].words << (24 - k % 4 * 8)) >> 24;
+            amx.data[sums][m].words += (stand_in_words)(weights * amx.data[a][m].u8[k]);
+        }
+}

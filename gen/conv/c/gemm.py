@@ -303,6 +303,12 @@ def folded_offsets(x: Axis, channels: int, nr: int) -> list[tuple[int, ...]]:
     return [tuple(sorted({tap.offset for phase in span for tap in phase})) for span in spans]
 
 
+def lookahead_space(problem: Convolution, least_bytes: int) -> Space:
+    """The parameter `lookahead`, which is offered for inputs of more than this size."""
+    large = expected(problem.inputs[0].nbytes) > least_bytes
+    return {"lookahead": switch(problem.layout == "NHWC" and problem.groups == 1 and large)}
+
+
 class Gemm(CConvolution):
     name = "gemm"
 
@@ -343,7 +349,7 @@ class Gemm(CConvolution):
             "in_place": switch(nhwc and holds_scalars and literal_taps and not reads_padding),
             "direct": switch(nhwc and all_phases_inside and (problem.quantized or shape.out_channels % 8 == 0)),
             **({"join": switch(nhwc and shape.groups == 1 and adjacent_taps)} if problem.quantized else {}),
-            "lookahead": switch(nhwc and shape.groups == 1 and expected(problem.inputs[0].nbytes) > 2 << 20),
+            **lookahead_space(problem, 2 << 20),
         }
 
     def _columns(self, problem: Convolution, fold: bool) -> int:

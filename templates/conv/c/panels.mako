@@ -57,10 +57,13 @@ INLINE scalar weight_scalar(const ${weight_type} *weights, int group, int output
         return value;
     % elif schedule.arithmetic.lane_channels == 2:
         (void)zero;
+        if (input >= GROUP_INPUTS) return 0;
         weights += (ptrdiff_t)input * WEIGHT_INPUT;
-        return (union { element pair[2]; scalar bits; }){{weights[0], weights[WEIGHT_INPUT]}}.bits;
+        const element second = input + 1 < GROUP_INPUTS ? weights[WEIGHT_INPUT] : 0;
+        return (union { element pair[2]; scalar bits; }){{weights[0], second}}.bits;
     % else:
         (void)zero;
+        if (input >= GROUP_INPUTS) return 0;
         return load_${problem.dtype}(weights + (ptrdiff_t)input * WEIGHT_INPUT, 1)[0];
     % endif
 }
@@ -76,7 +79,7 @@ static const int y_kernel[] = {${listed(schedule.y_kernel)}};
     ${_plain_columns()}
 % endif
 
-/* Packs one slice. Where a panel has a column or a tap that the kernel lacks, it gets zeros. */
+/* Packs one slice. Where a panel has a column, a tap or an input channel that the kernel lacks, it gets zeros. */
 ${dialect.begin("pack")}
     const int group = (int)(task / SLICES), slice = (int)(task % SLICES), py = slice % ROW_PHASES;
     scalar *to = packed + slice_at(group, slice);

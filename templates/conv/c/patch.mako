@@ -2,7 +2,8 @@
 ## The input and the patch can each be planar or hold whole pixels. If they differ, the copy transposes.
 <%! from kernelwright.gen.dialects.simd import even_lanes, listed %>
 
-<%def name="filling()">
+## If it `finishes` pixels, it passes each one to the algorithm's finish_pixel() while that is still in the cache.
+<%def name="filling(finishes=False)">
 <% patch = schedule.patch %>
 /* The patch holds PATCH_DEPTH scalars of each pixel. The others are its pitches, in scalars. */
 enum {
@@ -83,6 +84,9 @@ NOINLINE void fill_patch(
                 if (first) pad_pixels(to, 0, first, padding_scalar(zero));
                 if (first < end) copy_pixels(SIZES, to + PATCH_AT(first, 0), x, at, end - first, zero);
                 if (end < length) pad_pixels(to, end, length, padding_scalar(zero));
+                % if finishes:
+                    for (int i = first; i < end; i++) finish_pixel(to + PATCH_AT(i, 0));
+                % endif
             }
 }
 </%def>

@@ -1,0 +1,328 @@
+"""The implicit GEMM of gemm.py on AMX, Intel's matrix unit.
+
+AMX has eight registers, here called *matrices* because "tile" is taken, each of 16 rows of up to 16 scalars. One
+instruction adds the product of 16 positions × 16 scalars of inputs and 16 scalars × 16 output channels of weights to a
+matrix of sums. A scalar is two bf16 values or four bytes, as in gemm's patches and panels.
+
+A matrix is loaded from rows that lie equally far apart. So positions are taken in *strips*: 16 neighbouring pixels of
+the patch. A strip may run on into the patch's next row, and the pixels of the halo on its way yield sums that nobody
+reads. A *block* is the strips whose sums fill four matrices; the other four hold operands. A *step* adds the products
+of 16 scalars of depth to a block. With 2 × 2 matrices of sums it takes 64 cycles and loads 4 KiB, which is more than
+the second-level cache delivers. So the horizontal taps are the innermost loop: they read nearly the same inputs.
+
+The vector units would idle meanwhile. So each step also passes a *piece*, a few positions of the previous block,
+through the epilogue, and prefetches some of what comes next.
+
+With few input channels a step would be mostly empty. Then the inputs of several horizontal taps are first *gathered*
+side by side, so that one step takes them all.
+
+Other floats than bf16 are split into a high and a low bf16 part, and take three products; see arithmetic/split.mako.
+
+Parameters, besides `fold` and `lookahead` of gemm.py and those of base.py:
+
+    vectors  matrices of sums along the output channels: 2, 1 or 4. A block has 4 / vectors strips
+    hold     what is used again at once, and so stays in the first-level cache: a panel of "weights" for all blocks,
+             or a block's "inputs" for all panels
+    bypass   load weights with the hint that they are not needed again soon, so that they do not evict the inputs
+"""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence, Sized
+from functools import lru_cache
+from typing import NamedTuple
+
+from kernelwright.gen.algorithm import Space
+from kernelwright.gen.conv.c.arithmetic import BF16_PAIRS, BYTE_DOT, SCALAR_BYTES, Arithmetic
+from kernelwright.gen.conv.c.base import CConvolution, switch
+from kernelwright.gen.conv.c.gemm import Gemm, GemmSchedule, lookahead_space
+from kernelwright.gen.conv.c.schedule import CACHE_LINE, TapLists, TaskCost
+from kernelwright.gen.conv.c.tiling import Tile, most_positions, padded_pitch, values_up_to
+from kernelwright.gen.kernel import Params, ceil_div, even_share
+from kernelwright.gen.target import AMX, Target
+from kernelwright.ops.convolution import Convolution
+
+# AMX may be the default only for these dtypes. For the others no estimate has been checked on a real processor, and
+# the vector kernels are good, so only the tuner chooses it.
+DEFAULT_DTYPES = ("bf16",)
+
+SIDE = 16  # the rows of a matrix, and the most scalars in a row
+SUM_MATRICES = 4
+TILES = (16, 32, 64, 128, 256, 384, 768, 1536)
+WIDTHS = (16, 32, 64, 2048)
+ABSENT_TAP = -(1 << 30)  # the offset of a tap that only fills a step. Its inputs and weights are zeros
+
+SPLIT = Arithmetic("split", "f32", 1, effort=3.0, depth_unit=2 * SIDE, arranges_weights=True)
+# The parts of the inputs and of the weights that each product takes: 0 is the high one. In this order, each product
+# shares an operand with the one before.
+SPLIT_PRODUCTS = ((1, 0), (0, 0), (0, 1))
+
+# From Intel's optimization manual: the cycles of a product, of a load from each cache, and of `ldtilecfg`.
+PRODUCT_CYCLES, L1_LOAD_CYCLES, L2_LOAD_CYCLES, CONFIGURE_CYCLES = 16, 8, 24, 200
+LOAD_LATENCY = 45
+BLOCK_CYCLES = 120  # the last product's latency, and then the stores of the sums
+L1_BYTES = 48 << 10
+
+
+class Load(NamedTuple):
+    """Loads a matrix of the "inputs" of a strip, or of the "weights" of a vector of output channels."""
+
+    operand: str
+    register: int
+    number: int  # of the strip or the vector
+    part: int  # of split floats
+
+
+class Product(NamedTuple):
+    sums: int
+    inputs: int
+    weights: int
+
+
+@lru_cache
+def step_instructions(vectors: int, split: bool) -> list[Load | Product]:
+    """Matrices are not renamed, so a load waits for its register's last product. Each comes just before its use."""
+    strips = SUM_MATRICES // vectors
+    input_registers = min(strips, 3)
+    registers = {"inputs": range(4, 4 + input_registers), "weights": range(4 + input_registers, 8)}
+    held: dict[int, Load] = {}
+    instructions: list[Load | Product] = []
+
+    def loaded(operand: str, number: int, part: int) -> int:
+        load = Load(operand, registers[operand][number % len(registers[operand])], number, part)
+        if held.get(load.register) != load:
+            held[load.register] = load
+            instructions.append(load)
+        return load.register
+
+    for input_part, weight_part in SPLIT_PRODUCTS if split else ((0, 0),):
+        for strip, vector in itertools.product(range(strips), range(vectors)):
+            operands = loaded("inputs", strip, input_part), loaded("weights", vector, weight_part)
+            instructions.append(Product(strip * vectors + vector, *operands))
+    return instructions
+
+
+@lru_cache(maxsize=1024)
+def count_strips(tile: Tile, image_pixels: int, row_pixels: int) -> int:
+    """How many strips cover a tile, as the kernel lays them. A smaller tile in the same patch never needs more."""
+    strips = end = 0
+    for image, row in itertools.product(range(tile.images), range(tile.rows)):
+        first = image * image_pixels + row * row_pixels
+        start = max(first, end)
+        if (more := ceil_div(first + tile.columns - start, SIDE)) > 0:
+            strips, end = strips + more, start + more * SIDE
+    return strips
+
+
+class AmxSchedule(GemmSchedule):
+    template = "conv/c/amx.mako"
+    least_units = 64
+
+    def __init__(self, problem: Convolution, target: Target, params: Params) -> None:
+        self.strips: int = SUM_MATRICES // params["vectors"]  # of a block
+        self.holds_weights: bool = params["hold"] == "weights"
+        self.bypass: bool = params["bypass"]
+        shape = Gemm().geometry(problem, params["fold"])
+        super().__init__(problem, target, {**params, "lanes": SIDE, "cells": SIDE * self.strips}, shape)
+
+    def choose_arithmetic(self, params: Params, across_channels: bool) -> Arithmetic:
+        if not self.problem.quantized and self.problem.dtype != "bf16":
+            return SPLIT
+        arithmetic = BYTE_DOT if self.problem.quantized else BF16_PAIRS
+        # All steps have one depth, since the matrices' shapes are set only once.
+        return arithmetic._replace(depth_unit=SIDE if arithmetic.scalars(self.shape.in_channels) > SIDE else 1)
+
+    def lay_out_panels(self, nr: int, depth: int, y_taps: Sequence[Sized], x_taps: TapLists, split: int) -> None:
+        # A step takes `step_depth` scalars of each of `step_taps` horizontal taps.
+        self.step_depth = self.arithmetic.depth_unit if depth > SIDE else depth
+        self.step_taps = even_share(max(1, *map(len, x_taps)), max(1, SIDE // depth))
+        filled = [(*taps, *[ABSENT_TAP] * (-len(taps) % self.step_taps)) for taps in x_taps]
+        super().lay_out_panels(nr, depth, y_taps, filled, split)
+
+    def cut_into(self, units: Tile) -> None:
+        super().cut_into(units)
+        self.smallest = self.tile.size <= TILES[0]
+        patch = self.patch
+        # The buffer that matrices are loaded from, by its pixels: the patch, or the gathered one.
+        self.row_pixels = self.tile.columns if self.gathers else patch.x.length
+        self.image_pixels = self.row_pixels * patch.y.length
+        self.pitch = padded_pitch(SIDE * len(self.all_x_taps) // self.step_taps) if self.gathers else patch.pitch
+        if self.gathers:  # the last strip may pass the end
+            self.scratch["gathered"] = (patch.z.length * self.image_pixels + SIDE) * self.pitch
+        self.blocks = ceil_div(count_strips(self.tile, self.image_pixels, self.row_pixels), self.strips)
+
+    @property
+    def gathers(self) -> bool:
+        return self.step_taps > 1
+
+    @property
+    def splits(self) -> bool:
+        return self.arithmetic is SPLIT
+
+    @property
+    def input_file(self) -> str:
+        return "amx/input_gathered.mako" if self.gathers else "amx/input_patch.mako"
+
+    @property
+    def piece_file(self) -> str:
+        return "amx/piece_planar.mako" if self.planar_output else "amx/piece_pixels.mako"
+
+    @property
+    def instructions(self) -> list[Load | Product]:
+        return step_instructions(self.vectors, self.splits)
+
+    @property
+    def matrix_shapes(self) -> list[tuple[int, int]]:
+        """The rows of each of the eight matrices, and the bytes in a row."""
+        depth = min(SIDE, self.step_depth * self.step_taps)
+        shapes = {"inputs": (SIDE, SCALAR_BYTES * depth), "weights": (depth, SCALAR_BYTES * SIDE)}
+        operands = {load.register: shapes[load.operand] for load in self.instructions if isinstance(load, Load)}
+        return [operands.get(register, (SIDE, SCALAR_BYTES * SIDE)) for register in range(8)]
+
+    @property
+    def has_surplus(self) -> bool:
+        """Whether a pixel's scalars have room for more channels than there are, and that room must be cleared.
+
+        It holds the next pixel's values. Their weights are zeros, but a NaN times zero is NaN.
+        """
+        return not self.problem.quantized and self.depth * self.arithmetic.lane_channels > self.shape.in_channels
+
+    @property
+    def y_tap_at(self) -> list[int]:
+        z, y = self.patch.z.index, self.patch.y.index
+        return [(z[tap.dz] * self.image_pixels + y[tap.dy] * self.row_pixels) * self.pitch for tap in self.all_y_taps]
+
+    @property
+    def x_tap_at(self) -> list[int]:
+        if self.gathers:
+            return [tap // self.step_taps * SIDE + tap % self.step_taps * self.depth for tap in range(self.x_first[-1])]
+        return super().x_tap_at
+
+    @property
+    def gathered_from(self) -> list[int]:
+        """For each horizontal tap, where a position finds its input in the patch; -1 for an absent one."""
+        return [-1 if tap == ABSENT_TAP else self.patch.x.index[tap] * self.patch.pitch for tap in self.all_x_taps]
+
+    @property
+    def x_kernel(self) -> list[int]:
+        columns = [{tap.offset: tap.kernel_index for tap in phase} for phase in self.shape.x.phases]
+        return [phase.get(offset, -1) for phase, taps in zip(columns, self.x_taps, strict=True) for offset in taps]
+
+    @property
+    def block_steps(self) -> float:
+        """On average over the panels."""
+        panel_taps = self.taps / len(self.y_taps) / self.slice_panels
+        return panel_taps / self.step_taps * self.depth / self.step_depth
+
+    @property
+    def piece(self) -> int:
+        """The most positions in a piece: so many that a block's steps get through those of the previous block."""
+        return next((size for size in (1, 2, 4, 8) if size * self.block_steps >= self.mr), SIDE)
+
+    @property
+    def max_pieces(self) -> int:
+        """A row is cut into pieces, and the end of a strip may cut one more."""
+        uncut: int = self.tile.images * self.tile.rows * ceil_div(self.tile.columns, self.piece)
+        return uncut + self.blocks * self.strips
+
+    @property
+    def panel_uses(self) -> int:
+        """The steps for each panel, among which `lookahead` spreads its prefetches."""
+        return max(1, int(self.blocks * self.block_steps))
+
+    @property
+    def step_lines(self) -> int:
+        """The cache lines of weights that a step reads."""
+        return SCALAR_BYTES * self.step_depth * self.step_taps * self.nr // CACHE_LINE
+
+    @property
+    def prefetch_lines(self) -> int:
+        """Of the next panel, in each step. In a network even a small layer's weights have left the core's cache."""
+        has_next = self.task_slices * self.slice_panels > 1
+        lines = ceil_div(self.step_lines, ceil_div(self.blocks, 2) if self.open else self.blocks)
+        return min(SIDE, lines) if self.prefetch and self.holds_weights and has_next else 0
+
+    def step_cycles(self) -> float:
+        """Bound by the products, or by the loads from whichever cache holds each operand."""
+        panel_bytes = self.block_steps * self.step_lines * CACHE_LINE
+        row_taps = max(1, sum(map(len, self.shape.x.phases)) / len(self.shape.x.phases) / self.shape.x.step)
+        block_bytes = panel_bytes * self.mr / self.nr / (1 if self.gathers else row_taps)
+        # The share of each operand's loads that misses the first-level cache.
+        misses = {"inputs": 1.0 if self.gathers else 1 / row_taps, "weights": 1.0}
+        if self.holds_weights and not self.bypass and panel_bytes + block_bytes < L1_BYTES * 3 // 4:
+            misses["weights"] = 1 / self.blocks
+        elif not self.holds_weights and block_bytes + (0 if self.bypass else panel_bytes) < L1_BYTES * 3 // 4:
+            misses["inputs"] /= self.task_slices * self.slice_panels
+        loads = [misses[load.operand] for load in self.instructions if isinstance(load, Load)]
+        loading = sum(L1_LOAD_CYCLES + share * (L2_LOAD_CYCLES - L1_LOAD_CYCLES) for share in loads)
+        multiplying = PRODUCT_CYCLES * (len(self.instructions) - len(loads))
+        # Unless the sums are 2 × 2, all products of a step share one operand, whose next load must wait for them.
+        waiting = 0 if self.vectors == 2 else LOAD_LATENCY * multiplying / (SUM_MATRICES * PRODUCT_CYCLES)
+        return max(multiplying, loading) + 0.2 * min(multiplying, loading) + waiting
+
+    def task_cost(self) -> TaskCost:
+        panels = self.task_slices * self.slice_panels
+        copying = self.patch.vectors * ((7 if self.planar_input else 4) + 4 * self.splits + self.has_surplus)
+        gathering = self.gathers * self.patch.z.length * self.image_pixels * len(self.all_x_taps)
+        products = panels * self.blocks * (self.block_steps * self.step_cycles() + BLOCK_CYCLES)
+        outputs = self.output_cycles(self.tile.size * panels * self.vectors, self.planar_output)
+        weight_bytes = int(SCALAR_BYTES * self.task_taps * self.depth * self.nr)
+        return TaskCost(
+            inputs=copying + gathering + 4 * self.max_pieces + CONFIGURE_CYCLES,
+            products=products,
+            outputs=outputs if self.planar_output else max(outputs - products, outputs / 2),
+            weight_bytes=weight_bytes,
+            reused_bytes=SCALAR_BYTES * sum(self.scratch.values()) + (0 if self.holds_weights else weight_bytes),
+        )
+
+
+class Amx(CConvolution):
+    name = "amx"
+
+    def suits(self, target: Target) -> bool:
+        return target.features >= AMX
+
+    def applies(self, problem: Convolution, target: Target) -> bool:
+        if problem.quantized and not problem.weight_symmetric:
+            return False
+        # A split step is 32 channels deep. Small groups would leave most of any step empty.
+        least = SIDE if not problem.quantized and problem.dtype != "bf16" else 4 if problem.groups > 1 else 1
+        is_deep = problem.input[1] // problem.groups >= least
+        return is_deep and self.legal(problem, target, self.first_values(problem, target))
+
+    def may_be_default(self, problem: Convolution) -> bool:
+        return problem.dtype in DEFAULT_DTYPES
+
+    def schedule(self, problem: Convolution, target: Target, params: Params) -> AmxSchedule:
+        return AmxSchedule(problem, target, params)
+
+    def space(self, problem: Convolution, target: Target) -> Space:
+        shape, gemm = Gemm().geometry(problem), Gemm().space(problem, target)
+        shared = ("prefetch", "thickness", "split", "fold")
+        columns = shape.out_channels * len(shape.x.phases)
+        has_panels = shape.phases > 1 or shape.out_channels > SIDE
+        return {
+            **{name: gemm[name] for name in shared if name in gemm},
+            # Products this fast do not hide even the last-level cache, where the other cores left the input.
+            **lookahead_space(problem, 128 << 10),
+            "stream": gemm["stream"] if problem.layout == "NHWC" and shape.out_channels % SIDE == 0 else (False,),
+            "vectors": (1,) if columns <= SIDE else (2, 1) if columns <= 3 * SIDE else (2, 1, 4),
+            "tile": values_up_to(TILES, most_positions(shape)),
+            "width": values_up_to(WIDTHS, shape.x.positions if shape.y.positions != 1 else 1),
+            # A planar output is written when a slice is complete.
+            "hold": ("weights", "inputs") if has_panels and problem.layout == "NHWC" else ("weights",),
+            "bypass": switch(True),
+        }
+
+    def starting_points(self, problem: Convolution, target: Target) -> Iterable[Params]:
+        space = self.space(problem, target)
+        for fold, hold in itertools.product(space["fold"], space["hold"]):
+            start = {"fold": fold, "hold": hold, "width": space["width"][:3][-1], "lookahead": space["lookahead"][-1]}
+            middle = self.first_values(problem, target) | start | {"tile": space["tile"][:5][-1]}
+            options = [{"vectors": v, "bypass": bypass} for v in space["vectors"] for bypass in space["bypass"]]
+            yield start | min(options, key=lambda option: self.cost(problem, target, middle | option))
+
+    def guesses(self, problem: Convolution, target: Target) -> Iterator[Params]:
+        """Only a measurement can say whether the hint pays, so each guess also comes with its opposite."""
+        for guess in super().guesses(problem, target):
+            yield guess
+            yield {**guess, "bypass": not guess["bypass"]}

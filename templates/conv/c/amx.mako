@@ -1,0 +1,126 @@
+## Implicit GEMM on AMX. gen/conv/c/amx.py gives the idea and the terms, and `schedule` is its AmxSchedule.
+## It is laid out as gemm.mako is, which explains the shared parts. Start at `convolve`, at the end.
+<%!
+    from kernelwright.gen.conv.c.amx import Product
+    from kernelwright.gen.dialects.simd import listed
+    from kernelwright.gen.expressions import Expr
+%>
+<%namespace name="arithmetic" file="arithmetic.mako"/>
+<%namespace name="task" file="task.mako"/>
+<%namespace name="panels" file="panels.mako"/>
+<%namespace name="matrices" file="amx/matrices.mako"/>
+<%namespace name="strips" file="amx/strips.mako"/>
+
+## Where matrices of inputs are loaded from: the patch, or a copy in which several taps lie side by side.
+<%namespace name="source" file="${context['schedule'].input_file}"/>
+## How outputs are written: by one of gemm's strategies, to which `pieces` hands the sums.
+<%namespace name="output" file="${context['schedule'].output_file}"/>
+<%namespace name="pieces" file="${context['schedule'].piece_file}"/>
+<%namespace name="lookahead" file="${context['schedule'].lookahead_file}"/>
+
+${arithmetic.vocabulary()}
+${task.sizes()}
+${panels.layout()}
+${panels.packing()}
+${matrices.instructions()}
+${source.functions()}
+${output.functions()}
+${strips.types()}
+${pieces.functions()}
+${strips.listing()}
+${lookahead.functions()}
+
+/* For each vertical and each horizontal tap: how far its input lies from a position's own address. */
+static const int y_tap_at[] = {${listed(schedule.y_tap_at)}};
+static const int x_tap_at[] = {${listed(schedule.x_tap_at)}};
+
+/* A step takes STEP_DEPTH scalars of each of STEP_TAPS horizontal taps. Those of the strip s start at
+ * inputs + strip_at[s]. Its sums by the vector v of weights are the matrix s * NR / LANES + v. */
+enum { STEP_DEPTH = ${schedule.step_depth}, STEP_TAPS = ${schedule.step_taps} };
+INLINE void multiply_step(const scalar *inputs, const int *strip_at, const scalar *weights) {
+    % for one in schedule.instructions:
+        % if isinstance(one, Product):
+            ${matrices.product()}(${one.sums}, ${one.inputs}, ${one.weights});
+        % elif one.operand == "inputs":
+            <% at = Expr(f"inputs + strip_at[{one.number}]") + one.part * schedule.lanes %>
+            tile_load(${one.register}, ${at}, sizeof(scalar) * PITCH);
+        % else:
+            <% at = Expr("weights") + (one.part * schedule.nr + one.number) * schedule.lanes %>
+            ${"tile_load_once" if schedule.bypass else "tile_load"}(${one.register}, ${at}, sizeof(scalar) * NR);
+        % endif
+    % endfor
+}
+
+/* One task: some slices of one group, for one tile of positions. */
+${dialect.begin("convolve")}
+    const struct tile tile = tile_of(SIZES, task);
+    const int group = tile.part / PARTS, first_slice = tile.part % PARTS * TASK_SLICES;
+    ${lookahead.begin_task()}
+    ${source.begin_task()}
+
+    struct block blocks[MAX_BLOCKS + 1];
+    struct piece pieces[MAX_PIECES];
+    const int block_count = list_blocks(SIZES, tile, blocks, pieces);
+
+    /* The sums of the previous block, and those of its pieces that are not written yet. */
+    scalar block_sums[MR * NR + LANES] __attribute__((aligned(64)));
+    struct unwritten previous = {0};
+
+    /* Other libraries use the matrices on this thread too, so each task sets their shapes and releases them. */
+    tile_configure(&matrix_shapes);
+
+    /* Each panel is multiplied by BAND blocks before the next panel's turn. */
+    enum { BAND = ${"MAX_BLOCKS" if schedule.holds_weights else 1} };
+    for (int band = 0; band < block_count; band += BAND) {
+        const struct block *band_end = blocks + MIN(block_count, band + BAND);
+        const scalar *weights = packed + slice_at(group, first_slice);
+        for (int slice = first_slice; slice < MIN(SLICES, first_slice + TASK_SLICES); slice++) {
+            const int py = slice % ROW_PHASES;
+            for (int panel = 0; panel < SLICE_PANELS; weights += panel_size(py, panel++)) {
+                % if schedule.prefetch_lines:
+                    uintptr_t ahead = (uintptr_t)(weights + panel_size(py, panel));
+                    const uintptr_t far_enough = ahead + sizeof *weights * panel_size(py, panel);
+                % endif
+                for (const struct block *block = blocks + band; block < band_end; block++) {
+                    ${_multiply_block()}
+                }
+            }
+            ${pieces.end_slice()}
+        }
+    }
+    tile_release();
+    write_all(SIZES, ${pieces.destination()}, &previous, block_sums);
+    finish_stores();
+}
+
+<%def name="_multiply_block()">
+const struct unwritten current = {block[0].pieces, block[1].pieces, group, slice, panel};
+${pieces.begin_block()}
+${matrices.start_sums()}
+
+const int x_taps = x_first[panel + 1] - x_first[panel];
+for (int ty = y_first[py]; ty < y_first[py + 1]; ty++)
+    for (int k = 0; k < DEPTH; k += STEP_DEPTH)
+        for (int tx = 0; tx < x_taps; tx += STEP_TAPS) {
+            const ptrdiff_t tap = (ty - y_first[py]) * x_taps + tx;
+            multiply_step(
+                inputs + y_tap_at[ty] + x_tap_at[x_first[panel] + tx] + k, block->strip_at,
+                weights + (tap * DEPTH + k) * NR);
+
+            /* The vector units work while those products are under way. */
+            if (previous.next != previous.end) write_piece(SIZES, ${pieces.destination()}, &previous, block_sums);
+            ${pieces.prefetch()}
+            ${lookahead.prefetch()}
+            % if schedule.prefetch_lines:
+                if (ahead < far_enough) {
+                    #pragma GCC unroll 16
+                    for (int line = 0; line < ${schedule.prefetch_lines}; line++, ahead += CACHE_LINE)
+                        __builtin_prefetch((const void *)ahead, 0, 2);
+                }
+            % endif
+        }
+
+write_all(SIZES, ${pieces.destination()}, &previous, block_sums);
+${matrices.store_sums("block_sums")}
+previous = current;
+</%def>
