@@ -48,6 +48,7 @@ ALGORITHMS: list[tuple[str, tuple[str, ...], tuple[str, ...]]] = [
     ("layers.arrays.ConcatSweep", ("concat",), BOTH),
     ("layers.arrays.PadSweep", ("pad",), BOTH),
     ("layers.arrays.CopySweep", ("copy",), BOTH),
+    ("movement.c.interleave.Interleave", ("copy",), C),
     ("layers.generators.WriteRange", ("range",), BOTH),
     ("layers.generators.WriteSizes", ("sizes",), BOTH),
     ("layers.generators.Philox", ("random_bits",), BOTH),

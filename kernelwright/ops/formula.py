@@ -229,7 +229,7 @@ def sample_magnitudes(formula: Formula, dtypes: tuple[str, ...] | None = None) -
 def sample_table(rng: Rng) -> Array:
     """Its values rise and fall by one, so a tie that rounds the other way moves the result by no more than that."""
     places = (np.arange(TABLE_SIZE) + rng.integers(2 * 255)) % (2 * 255)
-    return np.abs(places - 255).astype(np.uint8)
+    return np.asarray(np.abs(places - 255), np.uint8)
 
 
 def sample_operand(

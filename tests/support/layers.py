@@ -106,7 +106,15 @@ def _pad(rng):
     return {"input": shape, "before": before, "after": after, "mode": rng.choice(PAD_MODES)}
 
 
+def _interleaving(rng):
+    """A copy between the layouts of an image with few channels."""
+    batch, (rows, columns) = rng.randint(1, 2), rng.sample([rng.randint(2, 8), rng.randint(2, 700)], 2)
+    return {"input": [batch, columns, rows], "shape": [batch, rows, columns], "strides": [rows * columns, 1, rows]}
+
+
 def _copy(rng):
+    if rng.random() < 0.2:
+        return _interleaving(rng)
     shape, axes, start, stride = _shape(rng), [], 0, 1
     for size in reversed(shape):
         kept = range(size)[
