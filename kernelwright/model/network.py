@@ -36,7 +36,8 @@ class Step(NamedTuple):
             with np.errstate(over="raise"):
                 operands = {name: np.asarray(value, dtypes[name]) for name, value in self.operands.items()}
         except FloatingPointError:
-            raise InputError(f"the weights of {self.problem.label} are too large for f16; use f32") from None
+            dtype = self.problem.inputs[0].dtype
+            raise InputError(f"the weights of {self.problem.label} are too large for {dtype}; use f32") from None
         return self.problem.prepare(**operands)
 
 

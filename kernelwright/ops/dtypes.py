@@ -61,6 +61,11 @@ class DType:
         return math.ldexp(2 - 2.0**-self.fraction_bits, self.max_exponent)
 
     @property
+    def has_short_range(self) -> bool:
+        """Whether it is a float that overflows and underflows sooner than f32."""
+        return self.is_float and self.max_exponent < DTYPES["f32"].max_exponent
+
+    @property
     def bits(self) -> str:
         """The unsigned dtype of the same size, for code that moves elements without reading them."""
         return f"u{8 * self.itemsize}"

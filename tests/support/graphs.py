@@ -12,6 +12,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from kernelwright.ops.dtypes import DTYPES
 from tests.support.models import Builder, onnx, session
 
 OPSETS = (11, 12, 13, 14, 17, 18, 19, 20, 21, 22, 23, 24)
@@ -44,6 +45,7 @@ class RandomGraph(Builder):
         self.draw = random.Random(f"{seed} {dtype} {wide}")
         super().__init__(self.draw.choice(OPSETS))
         self.rng, self.dtype, self.wide = np.random.default_rng(self.draw.getrandbits(32)), dtype, wide
+        self.narrow = DTYPES["f16" if dtype == "f32" else dtype]  # what the rounded runs are rounded to
         self.runs = {}  # for each tensor, its f32 value and then its rounded ones
         self.feeds, self.live, self._in_f32 = {}, [], False
         self.new_input(self._first_shape())
@@ -94,7 +96,7 @@ class RandomGraph(Builder):
         name = f"x{len(self.inputs)}"
         scale = self.pick(1, 300, 9000, 30000) if self.wide else 2
         value = self.rng.uniform(-scale, scale, shape).astype(np.float32)
-        half = self.dtype == "f16" and self.chance(0.2)
+        half = self.dtype == "f16" and self.chance(0.2)  # ONNX Runtime takes no NumPy array of bf16
         self.feeds[name] = value.astype(np.float16) if half else value
         declared = list(shape)
         for axis, size in enumerate(shape if self.open_sizes else ()):
@@ -149,10 +151,9 @@ class RandomGraph(Builder):
     def _rounded(self, value, dither):
         """Dither of half a unit in the last place makes the runs round differently, as two implementations would."""
         if dither:
-            value = value + np.spacing(value.astype(np.float16)) * self.rng.uniform(-0.5, 0.5, value.shape) * (
-                value != 0
-            )
-        return np.asarray(value, np.float16).astype(np.float32)
+            spacing = np.spacing(value.astype(self.narrow.numpy)).astype(np.float32)
+            value = value + spacing * self.rng.uniform(-0.5, 0.5, value.shape) * (value != 0)
+        return np.asarray(value, self.narrow.numpy).astype(np.float32)
 
     def other_feeds(self, shapes):
         """Inputs with other sizes where `shapes` has None. Sizes that were equal mostly stay so."""
@@ -171,13 +172,13 @@ class RandomGraph(Builder):
     def allowed_error(self, name):
         """The L2 distance from ONNX Runtime's result that an output may have.
 
-        In f16 that is five times the distance of the file's own nodes in f16, and a rounding. That distance also
-        shows how ill-conditioned the graph is, so a small share of it serves in f32.
+        In a narrow dtype that is five times the distance of the file's own nodes in it, and a rounding. That distance
+        also shows how ill-conditioned the graph is, so a small share of it serves in f32.
         """
         exact, *rounded = self.runs[name]
-        in_half = 5 * max(distance(value, exact) for value in rounded) + 1e-3 * distance(exact, 0)
+        in_half = 5 * max(distance(value, exact) for value in rounded) + self.narrow.precision * distance(exact, 0)
         # Approximations of erf, tanh and exp have an absolute error.
-        return in_half * (1 if self.dtype == "f16" else 2**-9) + 3e-7 * math.sqrt(exact.size)
+        return in_half * (2**-9 if self.dtype == "f32" else 1) + 3e-7 * math.sqrt(exact.size)
 
     def __str__(self):
         small = {t.name: self.value(t.name) for t in self.constants if self.value(t.name).size <= 8}

@@ -188,7 +188,7 @@ def _scale_weights(layer: Layer, problem: Convolution, scale: Array, dtype: str,
         scaled = rows * scale[:, None]
     if (np.isinf(scaled) & np.isfinite(rows)).any():
         return False
-    if DTYPES[dtype].is_narrow:
+    if DTYPES[dtype].has_short_range:
         allowed = np.maximum(DTYPES[dtype].precision / 2, _rounding_errors(rows, dtype))
         if (_rounding_errors(scaled, dtype) > allowed).any():
             return False
@@ -259,7 +259,7 @@ def _keep_only_activated(graph: Graph) -> None:
         sums = [node for node in others if isinstance(node, Pointwise) and node.operator in ("add", "sub")]
         fusable = is_convolution(producer) or isinstance(producer, Pointwise)
         dtype = graph.dtype_of(leaky)
-        least = _LEAST_INVERTIBLE_NARROW_SLOPE if DTYPES[dtype].is_narrow else _LEAST_INVERTIBLE_SLOPE
+        least = _LEAST_INVERTIBLE_NARROW_SLOPE if DTYPES[dtype].has_short_range else _LEAST_INVERTIBLE_SLOPE
         if not (producer and fusable and sums and sums == others and least <= leaky.numbers[0] <= 1):
             continue
         after[producer] = [leaky]

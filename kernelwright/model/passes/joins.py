@@ -11,8 +11,8 @@ from kernelwright.ops.dtypes import DTYPES, Array
 def split_over_joins(graph: Graph, layers: Iterable[Layer], gains: Callable[[Node | None, Layer], bool]) -> None:
     """Gives a part a convolution of its own, if the layer `gains` by directly following the node that writes it.
 
-    The layers are plain convolutions with one group. Those in a narrow dtype stay whole, because a partial sum could
-    leave its range.
+    The layers are plain convolutions with one group. Those in f16 stay whole, because a partial sum could leave its
+    range.
     """
     producers, readers, before = graph.producers(), graph.readers(), dict[Node, list[Node]]()
     for layer in layers:
@@ -20,7 +20,7 @@ def split_over_joins(graph: Graph, layers: Iterable[Layer], gains: Callable[[Nod
         if not (isinstance(join, Join) and join.axis == 1 and readers[join.outputs[0]] == [layer]):
             continue
         apart = [x for x in join.inputs if readers[x] == [join] and gains(producers.get(x), layer)]
-        if apart and not DTYPES[graph.dtype_of(layer)].is_narrow:
+        if apart and not DTYPES[graph.dtype_of(layer)].has_short_range:
             before[layer] = _summed(graph, layer, _terms(graph, layer, join, apart), join.labels)
             before[layer][-1].outputs, layer.outputs = layer.outputs, []  # which leaves the layer to be pruned
     graph.rearrange((), before, {})

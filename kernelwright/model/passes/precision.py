@@ -5,17 +5,27 @@ In an f32 network every float is f32. In a narrower one these stay in f32:
 - In a file that itself computes in float16, whatever it has in float.
 - In any other file, what follows a Cast to float, up to the next convolution or the next tensor that was not cast.
 - A mean of squares, and the arithmetic on it. Most such means are part of a norm, and `norms` has taken those away.
-- A Gemm that scales by alpha, or an input by beta, and a product whose first factor is a constant beyond f16's range.
 - The arithmetic that makes sampling coordinates, which in f16 would miss by a quarter of a pixel in 1,024.
 - What leads from the inputs to a sine, a comparison or a rounding before any convolution: timesteps and positions.
 - A mask on its way to a softmax. In f16 a row of -1e9 would be infinite, and its softmax NaN.
 - What is gathered from a constant table.
 - Everything in a file that quantizes dynamically, whose sums are too large for f16 and whose scales are too small.
+
+f16 has a short range, so there also:
+
+- A Gemm that scales by alpha, or an input by beta, and a product whose first factor is a constant beyond f16's range.
+
+bf16 has the range of f32, but from 256 on it counts in twos. So there also:
+
+- Running sums, such as phases, with the arithmetic on them.
+- Sums of rounded numbers, such as a speech model's durations, and all that they come from.
+- The arithmetic between the last products and the outputs, which makes the coordinates of boxes, say.
 """
 
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from typing import TypeAlias
 
 import numpy as np
 
@@ -42,14 +52,19 @@ from kernelwright.ops.convolution import Convolution
 from kernelwright.ops.dtypes import DTYPES, FLOATS, Array, is_floating
 from kernelwright.ops.elementwise import OPERATORS
 from kernelwright.ops.indexing import Gather
+from kernelwright.ops.scans import Scan
 from kernelwright.ops.sizes import Extent
+from kernelwright.ops.upsample import Upsample
 
 WIDE = "f32"
+
+_Rule: TypeAlias = Callable[[Graph], Iterable[Node]]
 
 
 def choose_dtypes(graph: Graph, dtype: str) -> None:
     """Replaces the file's dtypes by those to run in, and drops the casts that then change nothing."""
-    kinds = _kept_wide_by_file, _statistics, coordinate_nodes, _positions, _masks, _products, _lookups, _integer_sums
+    kinds: list[_Rule] = [_kept_wide_by_file, _statistics, coordinate_nodes, _positions, _masks, _lookups, _integer_sums]
+    kinds += [_products] if DTYPES[dtype].has_short_range else [_running_sums, _durations, _ending]
     wide = {node for kind in kinds for node in kind(graph)} if DTYPES[dtype].is_narrow else set()
     for node in graph.nodes:
         graph.dtypes |= dict.fromkeys(filter(graph.is_float, node.outputs), WIDE if node in wide else dtype)
@@ -178,6 +193,56 @@ def _lookups(graph: Graph) -> Iterator[Node]:
 
 def _integer_sums(graph: Graph) -> list[Node]:
     return graph.nodes if graph.sums_integers else []
+
+
+def _is_product(node: Node) -> bool:
+    return is_convolution(node) or isinstance(node, MatMul | Attention)
+
+
+def _is_running(node: Node) -> bool:
+    return isinstance(node, Operation) and isinstance(node.problem, Scan)
+
+
+def _running_sums(graph: Graph) -> Iterator[Node]:
+    """Each running sum, and the nodes that read no other floats than such results, up to the next product."""
+    sums = set[str]()
+    for node in graph.nodes:
+        floats = set(filter(graph.is_float, graph.live_inputs(node)))
+        if _is_running(node) or (floats and floats <= sums and not _is_product(node)):
+            sums.update(node.outputs)
+            yield node
+
+
+def _durations(graph: Graph) -> list[Node]:
+    """Each sum of rounded numbers, and all the nodes before it. One frame more would shift the rest of a sound."""
+
+    def is_rounding(node: Node) -> bool:
+        return isinstance(node, Pointwise) and node.operator in ("ceil", "floor", "rint")
+
+    sums = (node for node in graph.nodes if _is_running(node) or (isinstance(node, Reduce) and node.operation == "sum"))
+    totals = [node.outputs[0] for node in sums if any(map(is_rounding, _upstream(graph, node.inputs, _is_light)))]
+    return _upstream(graph, totals, lambda _: True)
+
+
+def _ending(graph: Graph) -> Iterator[Node]:
+    """After the last products, the nodes from the first on that computes in a kernel of its own.
+
+    The outputs are converted anyway, so this costs little. An output that the file has in a narrow type is left out.
+    """
+    narrow = {port.tensor for port in graph.outputs.values() if port.dtype in FLOATS and port.dtype != WIDE}
+    in_epilogue = {name for node in filter(_is_product, graph.nodes) for name in node.outputs}
+    earlier = set(_upstream(graph, narrow | in_epilogue, lambda _: True))
+    later, wide = set(in_epilogue), set[str]()
+    for node in graph.nodes:
+        if node in earlier or later.isdisjoint(node.inputs):
+            continue
+        later.update(node.outputs)
+        resizes = isinstance(node, Layer) and isinstance(node.problem, Upsample)  # before it, there is less to convert
+        if wide.isdisjoint(node.inputs) and isinstance(node, Pointwise) and not in_epilogue.isdisjoint(node.inputs):
+            in_epilogue.update(node.outputs)
+        elif resizes or isinstance(node, Pointwise | Chain | Reduce) or not wide.isdisjoint(node.inputs):
+            wide.update(node.outputs)
+            yield node
 
 
 def _dtype_taken(graph: Graph, reader: Node | None) -> str:

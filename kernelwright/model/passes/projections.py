@@ -25,9 +25,9 @@ def rearrange_projections(graph: Graph) -> None:
 
 
 def _projections(graph: Graph) -> list[Layer]:
-    """Not those in a narrow dtype, where partial sums and merged weights could leave its range."""
+    """Not those in f16, where partial sums and merged weights could leave its range."""
     layers = (node for node in graph.nodes if isinstance(node, Layer) and len(node.inputs) == 1)
-    return [layer for layer in layers if _projects(layer.problem) and not DTYPES[graph.dtype_of(layer)].is_narrow]
+    return [layer for layer in layers if _projects(layer.problem) and not DTYPES[graph.dtype_of(layer)].has_short_range]
 
 
 def _projects(problem: Problem) -> bool:
