@@ -13,7 +13,7 @@ from kernelwright.ops.custom import needs_baseline, sampled_arrays, tolerances
 from kernelwright.ops.dtypes import ALL_DTYPES, DTYPES, Array, Rng, dtype_name, is_floating
 
 GUARD_BYTES = 4096
-# Bytes of this value form a NaN in f16 and f32, so reading outside an input or from unwritten scratch shows too.
+# Bytes of this value form a NaN in every float, so reading outside an input or from unwritten scratch shows too.
 POISON = 0xFF
 
 # The inputs and the outputs after a call, on the host or still on a board; None if a guard was overwritten.
@@ -62,6 +62,11 @@ class Case:
         return self.tolerance[output] if isinstance(self.tolerance, list) else self.tolerance
 
 
+def _outlier_factor(expected: Array) -> int:
+    """By how many tolerances one value may be off. In bf16, a hundred would be as much as a typical value."""
+    return 25 if expected.dtype.name == "bfloat16" else 100
+
+
 def difference(got: Array, expected: Array, tolerance: float) -> str | None:
     """What is wrong with an output, or None. With no tolerance the bits must match, NaNs' payloads aside."""
     if tolerance == 0:
@@ -84,7 +89,8 @@ def difference(got: Array, expected: Array, tolerance: float) -> str | None:
         norm = max(math.sqrt(np.einsum("i,i", want, want)), 0.25)
         relative = math.sqrt(np.einsum("i,i", error, error)) / norm
         # The norm of a large output would hide a few wrong values.
-        bound = 100 * tolerance * max(norm / math.sqrt(want.size), float(want.max()) / 4, float(-want.min()) / 4)
+        scale = max(norm / math.sqrt(want.size), float(want.max()) / 4, float(-want.min()) / 4)
+        bound = _outlier_factor(expected) * tolerance * scale
         if relative <= tolerance and max(error.max(), -error.min()) <= bound:
             return None
         wrong = ~(np.abs(error) <= bound).reshape(got.shape)
@@ -101,7 +107,8 @@ def _is_surely_right(deviation: Deviation, expected: Array, tolerance: float) ->
     largest, error, norm = deviation
     if error == 0 or not is_floating(expected.dtype):
         return largest <= 1
-    return error <= tolerance * norm < math.inf and largest <= 100 * tolerance * norm / math.sqrt(expected.size)
+    bound = _outlier_factor(expected) * tolerance * norm / math.sqrt(expected.size)
+    return error <= tolerance * norm < math.inf and largest <= bound
 
 
 class Guarded:

@@ -11,7 +11,7 @@ from kernelwright.ops.source_file import NOT_CODE
 
 _ATTRIBUTE = r"__attribute__\s*\(\((?:[^()]|\([^()]*\))*\)\)"
 # A dtype has one spelling of ours. A pointer to one of these other types, or to rows, is passed unchecked.
-_OTHER_SPELLINGS = r"long\s+long|\b(char|_?[bB]ool|_Float16|__fp16)\b|\(\s*\*|\]\s*\["
+_OTHER_SPELLINGS = r"long\s+long|\b(char|_?[bB]ool|_Float16|__fp16|__bf16|bfloat16_t)\b|\(\s*\*|\]\s*\["
 
 
 class Call(NamedTuple):

@@ -68,7 +68,7 @@ class Runtime(KernelLoader):
         `path` may also be the file's bytes, or an `onnx.ModelProto`, which is not changed.
         `shapes` gives inputs' shapes, with None for an open dimension. Other inputs are as the file has them.
 
-        `dtype` ("f32" or "f16") and `layout` are those inside the network; by default the tables choose the layout.
+        `dtype` ("f32", "f16" or "bf16") and `layout` are those inside the network; the tables may choose the layout.
         An input that needs more than `memory_limit`, in bytes or as text such as "2GB", runs in overlapping tiles.
         With `fallback="onnxruntime"`, the nodes that kernelwright cannot run go to ONNX Runtime.
         """

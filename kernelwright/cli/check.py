@@ -13,15 +13,15 @@ import typer
 from kernelwright.api.runtime import Runtime
 from kernelwright.cli import data_files, formatting, options, terminal
 from kernelwright.errors import InputError
-from kernelwright.ops.dtypes import DTYPES, Array, dtype_name
+from kernelwright.ops.dtypes import Array, dtype_name
 
 if TYPE_CHECKING:
     import onnx
 
     from kernelwright.model.runner import Model
 
-# The relative error up to which two engines agree: in f32, and with tensors rounded to a narrower dtype.
-_TOLERANCE, _NARROW_TOLERANCE = 1e-3, 3e-2
+# The relative error up to which two engines agree, by the dtype that our tensors are rounded to.
+_TOLERANCES = {"f32": 1e-3, "f16": 3e-2, "bf16": 1e-1}
 _TIMING_SECONDS, _TURN_SECONDS, _LEAST_ROUNDS = 2.0, 0.1, 3
 _PAUSE_SECONDS = 0.1  # for the other engine's threads to stop spinning
 
@@ -73,9 +73,9 @@ def check(
     calls: dict[str, Callable[[], object]] = {"kernelwright": partial(network, arrays)}
     if not (peer := _onnx_runtime(model, arrays, threads)):
         return _show_times(calls)
-    tolerance = _NARROW_TOLERANCE if DTYPES[dtype_name(dtype)].is_narrow else _TOLERANCE
+    tolerance = _TOLERANCES[dtype_name(dtype)]
     if is_quantized(proto):
-        tolerance = max(_NARROW_TOLERANCE, 2 * rounding_noise(peer, arrays))
+        tolerance = max(tolerance, _TOLERANCES["f16"], 2 * rounding_noise(peer, arrays))
         terminal.say(f"It is quantized, so roundings alone may move its results by {tolerance:.1e}.")
     agrees = _show_errors(results, peer(arrays), tolerance)
     _show_times(calls | {"ONNX Runtime": partial(peer, arrays)})

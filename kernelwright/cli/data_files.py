@@ -207,4 +207,5 @@ def _write_archive(path: Path, arrays: Mapping[str, Array]) -> None:
     with atomic_file(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array)
+                # The format has no name for bfloat16, so NumPy would read it back as raw bytes.
+                np.lib.format.write_array(member, array.astype(np.float32) if array.dtype.name == "bfloat16" else array)

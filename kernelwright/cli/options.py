@@ -40,9 +40,9 @@ LayoutOption = Annotated[
     str | None, typer.Option("--layout", metavar="nchw|nhwc|both", help="In place of the workload's layouts.")
 ]
 DtypeOption = Annotated[
-    str | None, typer.Option("--dtype", metavar="T", help="In place of the workload's dtypes: f32, f16, u8, i8...")
+    str | None, typer.Option("--dtype", metavar="T", help="In place of the workload's dtypes: f32, f16, bf16, u8...")
 ]
-ModelDtypeOption = Annotated[str, typer.Option("--dtype", metavar="f32|f16", help="Inside the network.")]
+ModelDtypeOption = Annotated[str, typer.Option("--dtype", metavar="f32|f16|bf16", help="Inside the network.")]
 ModelLayoutOption = Annotated[
     str | None, typer.Option("--layout", metavar="nchw|nhwc", help="Inside the network; by default the faster.")
 ]

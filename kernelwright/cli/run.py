@@ -5,7 +5,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import numpy as np
 import typer
 
 from kernelwright.api.runtime import Runtime
@@ -218,13 +217,13 @@ def _load(
 
 
 def _note_non_finite(model: "Model", inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
-    """In a narrow dtype it looks even if the outputs are finite, because a layer such as Sigmoid hides an overflow."""
+    """In f16 it looks even if the outputs are finite, because a layer such as Sigmoid hides an overflow."""
     dtype, finite = DTYPES[model._network.dtype], all(map(is_finite, outputs.values()))
-    if (finite and not dtype.is_narrow) or not (layer := model._first_non_finite(inputs)):
+    if (finite and not dtype.has_short_range) or not (layer := model._first_non_finite(inputs)):
         return
     text = f"{layer.label} is the first layer whose output is not finite"
     if finite:
         text += "; later layers hide that, but the results may be wrong"
-    if dtype.is_narrow:
-        text += f". {dtype.name} holds no number above {np.finfo(dtype.numpy).max:.0f}; try --dtype {dtype.wide}"
+    if dtype.has_short_range:
+        text += f". {dtype.name} holds no number above {dtype.largest:.0f}; try --dtype {dtype.wide}"
     terminal.notice(text)

@@ -5,13 +5,16 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import onnx
 
 from kernelwright.backends.cores import available_cores
 from kernelwright.errors import InputError
 from kernelwright.model.onnx_file import ModelSource
+from kernelwright.ops.dtypes import DTYPES, Array
 
 ADVICE = "install ONNX Runtime: pip install onnxruntime"
 
@@ -32,6 +35,27 @@ def _shapes(ports: Iterable[Any]) -> dict[str, tuple[int | None, ...]]:
     return {port.name: tuple(size if isinstance(size, int) else None for size in port.shape or ()) for port in ports}
 
 
+def _is_bf16(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.name == "bfloat16"
+
+
+def _ort_value(array: Array) -> Any:
+    """ONNX Runtime knows no NumPy type for bfloat16, so such an array passes as its bits."""
+    from onnxruntime import OrtValue
+
+    array = np.asarray(array, order="C")
+    if _is_bf16(array):
+        return OrtValue.ortvalue_from_numpy_with_onnx_type(array.view(np.uint16), onnx.TensorProto.BFLOAT16)
+    return OrtValue.ortvalue_from_numpy(array)
+
+
+def _array(value: Any) -> Any:
+    if value.element_type() != onnx.TensorProto.BFLOAT16:
+        return value.numpy()
+    bits = {"data": (value.data_ptr(), True), "shape": tuple(value.shape()), "typestr": "<u2", "version": 3}
+    return np.array(SimpleNamespace(__array_interface__=bits)).view(DTYPES["bf16"].numpy)
+
+
 class Session:
     """If it `shares_cores`, its threads spin only within a call. After it they would take the cores from ours."""
 
@@ -48,7 +72,14 @@ class Session:
                 given = source.SerializeToString() if isinstance(source, onnx.ModelProto) else bytes(source)
             self._session = onnxruntime.InferenceSession(given, options, providers=["CPUExecutionProvider"])
         self.inputs, self.outputs = _shapes(self._session.get_inputs()), _shapes(self._session.get_outputs())
+        self._gives_bf16 = any(port.type == "tensor(bfloat16)" for port in self._session.get_outputs())
 
     def __call__(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         with _failing_as("run it"):
-            return dict(zip(self.outputs, self._session.run(list(self.outputs), inputs), strict=True))
+            if self._gives_bf16:
+                given = {name: _ort_value(value) for name, value in inputs.items()}
+                results = map(_array, self._session.run_with_ort_values(list(self.outputs), given))
+            else:
+                given = {name: _ort_value(value) if _is_bf16(value) else value for name, value in inputs.items()}
+                results = self._session.run(list(self.outputs), given)
+            return dict(zip(self.outputs, results, strict=True))

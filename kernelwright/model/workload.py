@@ -1,7 +1,7 @@
 """A model as the tuner, the exporter and the runtime take it: its network for a device, and the choice of a layout."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -122,10 +122,12 @@ def read_model(
     *,
     partial: bool = False,
     override: bool = False,
+    only: Set[str] | None = None,
 ) -> ModelWorkload:
     """Reads, folds and fuses an ONNX file. If `partial`, nodes that cannot run are listed instead of refused.
 
-    With `override`, `shapes` replaces the inputs' shapes in the file.
+    With `override`, `shapes` replaces the inputs' shapes in the file. With `only`, just the nodes of those names may
+    run in `dtype`.
     """
     dtype = model_dtype(dtype)
     graph, faults, blocked, open_inputs, left_out, *_ = import_model(source, shapes, override)
@@ -136,7 +138,7 @@ def read_model(
     recognize_norms(graph)
     recognize_attention(graph)
     recognize_unpooling(graph)
-    choose_dtypes(graph, dtype)
+    choose_dtypes(graph, dtype, only)
     fold(graph)
     fuse(graph)
     narrow_kernels(graph)

@@ -32,7 +32,7 @@ class Fused(Convolution):
         if not (self.fused or self.computed_weights):
             raise InputError("fused must be a formula, or computed_weights true; otherwise leave both out")
         if self.quantized or (self.fused and self.activation is not None):
-            raise InputError("a fused convolution takes f32 or f16 data, and no activation beside its formula")
+            raise InputError("a fused convolution takes floats, and no activation beside its formula")
 
     @property
     def epilogue(self) -> Formula:

@@ -66,7 +66,7 @@ class Resample(ArrayProblem):
         super()._validate()
         mode = fields.choice("mode", self.mode, list(RADII))
         if mode != "nearest" and self.dtype not in FLOATS:
-            raise InputError(f"{mode} resampling does not support dtype {self.dtype}; use {' or '.join(FLOATS)}")
+            raise InputError(f"{mode} resampling does not support dtype {self.dtype}; use one of {', '.join(FLOATS)}")
         self._set(
             axis=fields.integer("axis", self.axis, 0, len(self.input) - 1),
             size=fields.extent("the output's size", self.size),

@@ -128,7 +128,7 @@ class Upsample(Movement):
             align_corners=self.align_corners is not None and fields.flag("align_corners", self.align_corners),
         )
         if self.mode == "bilinear" and self.dtype not in FLOATS + QUANTIZED:
-            raise InputError(f"bilinear upsample does not support dtype {self.dtype}; use f32, f16, u8 or i8")
+            raise InputError(f"bilinear upsample does not support dtype {self.dtype}; use a float, u8 or i8")
         if (self.scale is None) == (self.size is None):
             raise InputError(f"upsample needs either scale or size, and has {'both' if self.size else 'neither'}")
         if self.size is None:

@@ -12,9 +12,10 @@ from kernelwright.errors import InputError
 from kernelwright.ops import ConvTranspose, DepthToSpace, MaxUnpool, Upsample
 from kernelwright.ops.dtypes import Array
 from kernelwright.ops.windows import dense_strides
+from kernelwright.torch.arrays import as_array
 from kernelwright.torch.plans import LayerPlans
 
-_DTYPES = {torch.float32: "f32", torch.float16: "f16", torch.uint8: "u8", torch.int8: "i8"}
+_DTYPES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16", torch.uint8: "u8", torch.int8: "i8"}
 RESIZE_MODES: dict[str, dict[str, str]] = {
     "nearest": {"mode": "nearest"},
     "nearest-exact": {"mode": "nearest", "coordinates": "tf_half_pixel_for_nn"},
@@ -60,7 +61,7 @@ def _layout(image: Any) -> str:
 
 def _array(image: Any, layout: str) -> Array:
     """The tensor's own memory."""
-    array: Array = image.detach().numpy()
+    array = as_array(image)
     return np.moveaxis(array, 1, -1) if layout == "NHWC" else array
 
 
@@ -69,13 +70,24 @@ def _per_axis(values: Any, axes: int, neutral: int) -> tuple[Any, ...]:
     return *(neutral,) * (2 - axes), *values
 
 
+def _autocast_dtype() -> Any:
+    """That of convolutions under `torch.autocast`, or None outside it."""
+    return torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
+
+
+def _as_autocast(x: Any, dtype: Any) -> Any:
+    """What autocast hands a layer that it runs in `dtype`. It leaves doubles alone."""
+    is_cast = _autocast_dtype() and x.is_cpu and x.is_floating_point() and x.dtype != torch.float64
+    return x.to(dtype) if is_cast else x
+
+
 def _require_served(x: Any, parameters: Sequence[Any]) -> None:
     for tensor in (x, *parameters):
         if not tensor.is_cpu or tensor.dtype not in _DTYPES:
             raise _NoKernelError(f"{tensor.dtype} on {tensor.device}")
         if tensor.layout != torch.strided or tensor.is_nested:
             raise _NoKernelError("a tensor that is not a dense array")
-    if parameters and parameters[0].dtype != x.dtype:
+    if parameters and parameters[0].dtype not in (x.dtype, *[torch.float32] * (x.dtype == _autocast_dtype())):
         raise _NoKernelError(f"{x.dtype} data with {parameters[0].dtype} weights")
 
 
@@ -161,7 +173,8 @@ class SwappedConvTranspose(Swapped):
         }
         if input.dim() > axes and input.shape[-axes - 1] != self.in_channels:
             raise InputError(f"{self} takes {self.in_channels} channels, not the shape {tuple(input.shape)}")
-        return self._run(input, axes, ConvTranspose, fields, [weight] if bias is None else [weight, bias])
+        x = _as_autocast(input, _autocast_dtype())
+        return self._run(x, axes, ConvTranspose, fields, [weight] if bias is None else [weight, bias])
 
 
 class SwappedMaxUnpool(Swapped):
@@ -173,7 +186,7 @@ class SwappedMaxUnpool(Swapped):
             "padding": _per_axis(self.padding, axes, 0),
             "size": None if output_size is None else _per_axis(output_size[-axes:], axes, 1),
         }
-        return self._run(input, axes, MaxUnpool, fields, indices=indices)
+        return self._run(_as_autocast(input, torch.float32), axes, MaxUnpool, fields, indices=indices)
 
 
 class SwappedUpsample(Swapped):

@@ -10,9 +10,10 @@ import numpy as np
 
 from kernelwright.api.any_size import AnySize
 from kernelwright.api.runtime import Runtime
-from kernelwright.ops.dtypes import Array
+from kernelwright.ops.dtypes import DTYPES, Array
 from kernelwright.ops.problem import ImageProblem
 from kernelwright.runtime import Plan
+from kernelwright.torch.arrays import as_array
 
 # A plan holds a packed copy of the weights, so a layer that meets ever new forms of input must let old ones go.
 _PLANS_KEPT = 8
@@ -69,7 +70,7 @@ class LayerPlans:
 
     def plan(self, key: Hashable, make: Callable[[], Any], parameters: Sequence[Any]) -> tuple[Any, Plan]:
         """The fixed problem that `make` gives and `key` identifies, and a plan that serves it."""
-        arrays = [parameter.detach().numpy() for parameter in parameters]
+        arrays = list(map(as_array, parameters))
         if len(self.packed) != len(arrays) or not all(map(_Snapshot.matches, self.packed, arrays)):
             self.plans, self.packed = {}, list(map(_Snapshot, arrays))
         problem, planned = self.sizes.get(key) or (make(), None)
@@ -80,7 +81,9 @@ class LayerPlans:
             if (plan := self.plans.get(kernels.problem)) is None:
                 operands = dict(zip(("weights", "bias"), arrays, strict=False))
                 if operands:
-                    operands["weights"] = arrays[0].reshape(problem.weights_shape)
+                    # Under autocast the parameters are float32.
+                    weights = arrays[0].astype(DTYPES[problem.dtype].numpy, copy=False)
+                    operands["weights"] = weights.reshape(problem.weights_shape)
                 plan = kernels.plan(problem.prepare(**operands))
                 self.plans = dict([*self.plans.items(), (kernels.problem, plan)][-_PLANS_KEPT:])
             self.sizes = dict([*self.sizes.items(), (key, (problem, kernels.problem))][-_SIZES_KEPT:])

@@ -11,6 +11,7 @@ import pytest
 import kernelwright as kw
 from kernelwright.gen.dialects.c_source import code_of, external_names
 from kernelwright.gen.target import PROFILES
+from kernelwright.ops.dtypes import DTYPES
 from kernelwright.tuned.lookup import Lookup
 from kernelwright.tuned.table import Hardware
 from kernelwright.tuner.search_space import GPU_GUESSES, TemplateSpace
@@ -181,6 +182,20 @@ def test_each_output_has_its_own_tolerance():
     options = {"language": "c", "expected": lambda: ([1], [1], [2**64 - 1])}
     assert kw.tune_kernel(text, "f", outputs, {"E": [1, 0]}, tolerance={"a": 0.1}, **options).failures == {"wrong": 1}
     assert kw.tune_kernel(text, "f", outputs, {"E": [2, 1]}, tolerance=0.1, **options).variant.params == {"E": 1}
+
+
+@pytest.mark.parametrize("language", ["c", "opencl"])
+def test_a_kernel_gets_bf16_as_its_bits(language, request):
+    head = {
+        "c": "void f(unsigned short a, const unsigned short *x, unsigned short *y)",
+        "opencl": "__kernel void f(ushort a, __global const ushort *x, __global ushort *y)",
+    }[language]
+    text, x = head + "{ for (int i = 0; i < 64; i++) y[i] = x[i] ^ (a & 0x8000); }", X.astype(DTYPES["bf16"].numpy)
+    arguments = {"a": x.dtype.type(-1), "x": x, "y": {"value": x, "role": "inout"}}
+    device = "cpu" if language == "c" else request.getfixturevalue("opencl")
+    launch = {} if language == "c" else {"launch": lambda p: (1, 1)}
+    result = kw.tune_kernel(text, "f", arguments, {}, language=language, device=device, **launch)
+    np.testing.assert_array_equal(kw.Runtime(device).plan(result.problem)(-2.0, x, x.copy()), -x)
 
 
 def test_a_float_is_not_passed_for_a_double():

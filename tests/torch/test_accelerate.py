@@ -207,7 +207,7 @@ def test_forward_works_outside_no_grad_but_backward_is_refused():
     ("layer", "x", "reason"),
     [
         (up().double(), torch.randn(IMAGE).double(), "float64"),
-        (nn.PixelShuffle(2), torch.randn(IMAGE).bfloat16(), "bfloat16"),
+        (nn.PixelShuffle(2), torch.randn(IMAGE).long(), "int64"),
         (nn.ConvTranspose1d(1, 1, 2, stride=5000), torch.randn(1, 1, 2), "too large"),
     ],
 )
@@ -217,6 +217,17 @@ def test_a_call_that_has_no_kernel_runs_on_pytorch_with_one_warning(layer, x, re
         for _ in range(2):
             assert_alike(layer, fast, x)
     assert len(caught) == 1
+
+
+@pytest.mark.filterwarnings("error")
+def test_bfloat16_runs_on_kernelwright_and_so_does_autocast():
+    net, x = nn.Sequential(up(), nn.PixelShuffle(2)), torch.randn(IMAGE)
+    fast = accelerate(copy.deepcopy(net))
+    with torch.no_grad():
+        with torch.autocast("cpu"):
+            torch.testing.assert_close(fast(x), net(x), rtol=2e-2, atol=2e-2)
+        torch.testing.assert_close(fast.bfloat16()(x.bfloat16()), net.bfloat16()(x.bfloat16()), rtol=2e-2, atol=2e-2)
+    assert [problem.dtype for layer in fast for problem in layer._kernels.plans] == ["bf16"] * 2
 
 
 def test_it_says_when_nothing_is_swapped_and_why():

@@ -200,6 +200,33 @@ def test_inputs_may_have_any_strides_and_be_float16(compiled):
     assert compiled.calls == 3
 
 
+@pytest.mark.parametrize("autocast", [False, True])
+def test_bfloat16_runs_in_bf16_and_what_is_float32_does_not(autocast, compiled, on_references, monkeypatch):
+    low, high, x = block(), block(), torch.randn(IMAGE)
+    wanted = high(low(x))
+    x, low = (x, low) if autocast else (x.bfloat16(), low.bfloat16())
+
+    def mixed(x):
+        with torch.autocast("cpu", enabled=autocast):
+            y = low(x)
+        return y, high(y.float())
+
+    networks, model = [], parts.Model
+    monkeypatch.setattr(parts, "Model", lambda runtime, network: networks.append(network) or model(runtime, network))
+    between, got = compiled(mixed)(x)
+    assert compiled.calls == 1 and between.dtype == torch.bfloat16
+    dtypes = [problem.dtype for problem in networks[0].problems if problem.op.startswith("conv")]
+    assert dtypes == ["bf16"] * (len(dtypes) // 2) + ["f32"] * (len(dtypes) // 2) and dtypes
+    torch.testing.assert_close(got, high(between.float()), rtol=1e-4, atol=1e-4)
+    assert (got - wanted).norm() <= 1.5 * (mixed(x)[1] - wanted).norm()
+
+
+def test_a_cast_to_bfloat16_and_back_rounds(compiled, on_references):
+    x = torch.randn(IMAGE)
+    assert torch.equal(compiled(lambda x: (x * 2).bfloat16().float() * 2)(x), (x * 2).bfloat16().float() * 2)
+    assert compiled.calls
+
+
 def test_training_mode_and_random_numbers_are_pytorchs(compiled, on_references):
     net, x = nn.Sequential(block(), nn.Dropout(), block()).train(), torch.randn(IMAGE)
     twin, results = copy.deepcopy(net), []
@@ -215,8 +242,6 @@ def test_training_mode_and_random_numbers_are_pytorchs(compiled, on_references):
 
 def test_other_dtypes_and_devices_stay_in_pytorch(compiled, on_references):
     net, x = nn.Sequential(block(), nn.Upsample(scale_factor=2)), torch.randn(IMAGE)
-    with torch.autocast("cpu"):
-        assert_alike(compiled(net), net, x)
     assert_alike(compiled(net.double()), net, x.double())
     assert compiled(net.to("meta"))(x.double().to("meta")).shape == (2, 16, 48, 40)
     assert not compiled.calls

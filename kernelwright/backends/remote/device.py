@@ -21,7 +21,7 @@ from kernelwright.ops.dtypes import DTYPES, Array
 # The same for all processes of one running Linux, in a container too.
 _BOOT_ID = "/proc/sys/kernel/random/boot_id"
 # The runner's `enum element`. Arrays of any other dtype are compared bit by bit.
-_ELEMENTS = {"int8": 1, "uint8": 2, "float16": 3, "float32": 4, "float64": 5}
+_ELEMENTS = {"int8": 1, "uint8": 2, "float16": 3, "float32": 4, "float64": 5, "bfloat16": 6}
 _connecting = threading.Lock()
 
 

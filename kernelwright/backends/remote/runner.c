@@ -234,7 +234,7 @@ static void copy_memory(void) {
 /* ---- Comparing ---- */
 
 /* How the bytes of two arrays are read, as in device.py. BITS only asks whether they are the same. */
-enum element { BITS, I8, U8, F16, F32, F64 };
+enum element { BITS, I8, U8, F16, F32, F64, BF16 };
 
 static inline double from_half(uint16_t half) {
     const union { uint32_t bits; float value; } scaled = {(uint32_t)(half & 0x7fff) << 13};
@@ -246,12 +246,13 @@ static inline double from_half(uint16_t half) {
 static inline double value_at(const union chunk *values, enum element element, size_t i) {
     if (element == F32) return values->f32[i];
     if (element == F16) return from_half(values->f16[i]);
+    if (element == BF16) return (union { uint32_t bits; float value; }){(uint32_t)values->f16[i] << 16}.value;
     return element == F64 ? values->f64[i] : element == I8 ? values->i8[i] : values->u8[i];
 }
 
 /* Replies with a Deviation of backends/device.py. An infinity or a NaN that differs makes its error one too. */
 static void compare_memory(void) {
-    static const size_t element_bytes[] = {[BITS] = 1, [I8] = 1, [U8] = 1, [F16] = 2, [F32] = 4, [F64] = 8};
+    static const size_t element_bytes[] = {[BITS] = 1, [I8] = 1, [U8] = 1, [F16] = 2, [BF16] = 2, [F32] = 4, [F64] = 8};
     const struct place got = next_place(), expected = next_place();
     const enum element element = next_word();
     double largest = 0, squared_errors = 0, squared_values = 0;

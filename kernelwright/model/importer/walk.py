@@ -5,6 +5,7 @@ on past a node at fault. ONNX's own inference checks each node and gives its out
 the shapes, which may hold open sizes.
 """
 
+import copy
 import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -34,6 +35,7 @@ from kernelwright.ops.valid_sizes import values_that_meet
 
 # Constants up to this size may be shapes, axes or scales, whose values shape inference needs.
 _SHAPE_SIZED = 64
+_FLOAT16, _BFLOAT16 = onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16
 
 
 class Imported(NamedTuple):
@@ -272,6 +274,9 @@ class _Importer(Tensors):
         if node.op_type == "Pad":  # its axes may be int32, which ONNX's inference fails to read
             values = {name: value for name, value in values.items() if value.data_type != onnx.TensorProto.INT32}
         schema, types = onnx.defs.get_schema(node.op_type, self.opset), {name: self.types[name] for name in names}
+        # Most operators took bfloat16 only in opset 22, but exporters and our expansions write it in earlier ones.
+        as_half = _BFLOAT16 in map(self._element, names) and _lacks_only_bfloat16(schema)
+        types = _retyped(types, _BFLOAT16, _FLOAT16) if as_half else types
         try:
             inferred = onnx.shape_inference.infer_node_outputs(
                 schema,
@@ -283,7 +288,7 @@ class _Importer(Tensors):
             )
         except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError, RuntimeError) as error:
             raise InputError(f"it is not valid ONNX: {error}") from None
-        for name, type_ in inferred.items():
+        for name, type_ in (_retyped(inferred, _FLOAT16, _BFLOAT16) if as_half else inferred).items():
             if name:
                 self._set_type(name, type_)
 
@@ -359,3 +364,17 @@ class _Importer(Tensors):
                 source.inputs[position] = source.cast(inside, INDEX_DTYPE)
             elif self._is_index(name) and not unpooled and node.op_type != "Identity":
                 source.inputs[position] = source.cast(tensor, "i64")
+
+
+def _lacks_only_bfloat16(schema: onnx.defs.OpSchema) -> bool:
+    allowed = {name for constraint in schema.type_constraints for name in constraint.allowed_type_strs}
+    return "tensor(float16)" in allowed and "tensor(bfloat16)" not in allowed
+
+
+def _retyped(types: Mapping[str, onnx.TypeProto], old: int, new: int) -> dict[str, onnx.TypeProto]:
+    """Copies, in which tensors of the element type `old` have `new`."""
+    copies = {name: copy.deepcopy(type_) for name, type_ in types.items()}
+    for type_ in copies.values():
+        if type_.tensor_type.elem_type == old:
+            type_.tensor_type.elem_type = new
+    return copies

@@ -2,7 +2,7 @@
 
 In an f32 network every float is f32. In a narrower one these stay in f32:
 
-- In a file that itself computes in float16, whatever it has in float.
+- In a file that itself computes in float16 or bfloat16, whatever it has in float.
 - In any other file, what follows a Cast to float, up to the next convolution or the next tensor that was not cast.
 - A mean of squares, and the arithmetic on it. Most such means are part of a norm, and `norms` has taken those away.
 - The arithmetic that makes sampling coordinates, which in f16 would miss by a quarter of a pixel in 1,024.
@@ -24,7 +24,8 @@ bf16 has the range of f32, but from 256 on it counts in twos. So there also:
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Set
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -61,14 +62,22 @@ WIDE = "f32"
 _Rule: TypeAlias = Callable[[Graph], Iterable[Node]]
 
 
-def choose_dtypes(graph: Graph, dtype: str) -> None:
-    """Replaces the file's dtypes by those to run in, and drops the casts that then change nothing."""
-    kinds: list[_Rule] = [_kept_wide_by_file, _statistics, coordinate_nodes, _positions, _masks, _lookups, _integer_sums]
+def choose_dtypes(graph: Graph, dtype: str, only: Set[str] | None = None) -> None:
+    """Replaces the file's dtypes by those to run in, and drops the casts that then change nothing.
+
+    `only` has the labels of the nodes that may be narrow. It takes the place of what the file's own types say.
+    """
+    given = _kept_wide_by_file if only is None else partial(_other_than, only)
+    kinds: list[_Rule] = [given, _statistics, coordinate_nodes, _positions, _masks, _lookups, _integer_sums]
     kinds += [_products] if DTYPES[dtype].has_short_range else [_running_sums, _durations, _ending]
     wide = {node for kind in kinds for node in kind(graph)} if DTYPES[dtype].is_narrow else set()
     for node in graph.nodes:
         graph.dtypes |= dict.fromkeys(filter(graph.is_float, node.outputs), WIDE if node in wide else dtype)
     narrow_kernels(graph)
+
+
+def _other_than(labels: Set[str], graph: Graph) -> list[Node]:
+    return [node for node in graph.nodes if not set(node.labels) <= labels]
 
 
 def _kept_wide_by_file(graph: Graph) -> list[Node]:

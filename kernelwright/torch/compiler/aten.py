@@ -138,7 +138,9 @@ for _name, _op in {"eq": "Equal", "lt": "Less", "le": "LessOrEqual", "gt": "Grea
 @_converts("_to_copy")
 def _to_copy(t: Translation, x: Any, **_: Any) -> str:
     source, target = traced(x).dtype, t.result.dtype
-    _require(target in (source, torch.float32), f"it rounds to {target}")
+    # The nodes that run in bf16 round their inputs themselves. A cast back would skip that rounding.
+    is_for_bf16 = target == torch.bfloat16 and all(user.target != t.node.target for user in t.node.users)
+    _require(is_for_bf16 or target in (source, torch.float32), f"it rounds to {target}")
     return t("Identity", t.typed(x))
 
 

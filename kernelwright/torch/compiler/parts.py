@@ -20,6 +20,7 @@ from kernelwright.model.network import Network
 from kernelwright.model.runner import Model
 from kernelwright.model.workload import ModelWorkload, read_model
 from kernelwright.ops.sizes import typical
+from kernelwright.torch.arrays import as_array
 from kernelwright.torch.compiler.translation import Translation
 from kernelwright.torch.compiler.values import hint, hints, memory_order, traced
 
@@ -89,10 +90,14 @@ class Part:
         self._checksum = Checksum(weight_bytes)
         self._packed: dict[tuple[int, ...], _Packed] = {}  # Dynamo runs one graph for all instances of a module
         self._new_in_a_row, self._kernels = 0, 0
-        self.workload: ModelWorkload | None = read_model(model, translation.shapes)  # until the first build
+        self.workload: ModelWorkload | None = self._read(model)  # until the first build
         network = self.workload.network("NHWC")
         self._check_shapes(network)
         _require_gain(network, sum(weight_bytes))
+
+    def _read(self, model: onnx.ModelProto) -> ModelWorkload:
+        in_bf16 = self._translation.in_bf16
+        return read_model(model, self._translation.shapes, "bf16" if in_bf16 else "f32", only=in_bf16)
 
     def _check_shapes(self, network: Network) -> None:
         for node, buffer, (_, _, axes) in zip(self.outputs, network.outputs, self._forms, strict=True):
@@ -121,14 +126,14 @@ class Part:
         return run_on_kernelwright
 
     def _run(self, model: Model, arguments: Sequence[Any]) -> list[Any]:
-        inputs = {name: arguments[i].numpy(force=True).transpose(order) for name, i, order in self._inputs}
+        inputs = {name: as_array(arguments[i]).transpose(order) for name, i, order in self._inputs}
         inputs |= {name: np.empty(max(0, arguments[i]), np.uint8) for name, i in self._lengths}
         ports = (model._fixed or model._sizer.for_arrays([inputs[name] for name in self._translation.shapes])).ports
         # PyTorch allocates the results, so that they are tensors like any other: they can be resized, say.
         results, out = [], {}
         for port, (dtype, order, axes) in zip(ports.outputs, self._forms, strict=True):
             results.append(torch.empty_permuted([port.shape[i] for i in axes], order, dtype=dtype, device="cpu"))
-            out[port.name] = results[-1].numpy().transpose(order)
+            out[port.name] = as_array(results[-1]).transpose(order)
         model(inputs, out=out)
         return results
 
@@ -153,7 +158,7 @@ class Part:
         workload, self.workload, runtime = self.workload, None, self._options.runtime(threads)
         if workload is None:
             with torch.no_grad():
-                workload = read_model(self._translation.model(self._fold(*weights)), self._translation.shapes)
+                workload = self._read(self._translation.model(self._fold(*weights)))
         model = Model(runtime, workload.network_for(runtime._lookup))
         self._kernels = len(model.problems)
         return model

@@ -1,7 +1,7 @@
 """Writes nodes of an ATen graph as an ONNX model, for the importer to read.
 
 Each tensor passes to and from the model with its axes in their order in memory, so a channels-last one is not copied.
-Inside the model, float16 is float.
+Inside the model, float16 and bfloat16 are float. The nodes that PyTorch has in bfloat16 are listed, and run in bf16.
 """
 
 import operator
@@ -34,6 +34,7 @@ _OPSET = 23
 _ELEMENTS = {
     torch.float32: TensorProto.FLOAT,
     torch.float16: TensorProto.FLOAT,
+    torch.bfloat16: TensorProto.FLOAT,
     torch.bool: TensorProto.BOOL,
     torch.uint8: TensorProto.UINT8,
     torch.int8: TensorProto.INT8,
@@ -41,6 +42,8 @@ _ELEMENTS = {
     torch.int32: TensorProto.INT32,
     torch.int64: TensorProto.INT64,
 }
+# The types that differ in the model's inputs and outputs.
+_PORT_ELEMENTS = {torch.float16: TensorProto.FLOAT16, torch.bfloat16: TensorProto.BFLOAT16}
 _SIZE_ARITHMETIC = {operator.add: "Add", operator.sub: "Sub", operator.mul: "Mul"}
 
 
@@ -71,6 +74,7 @@ class Translation:
         self.refused: dict[Any, str] = {}
         self.owners: dict[str, Any] = {}  # for each ONNX tensor, the node that it was written for
         self.names: dict[Any, Any] = {}
+        self.in_bf16: set[str] = set()  # the names of nodes
         self._graph, self._known = onnx.GraphProto(name="part"), constants
         self._axes: dict[Any, tuple[str, int]] = {}  # for each dynamic size, the latest tensor and axis that has it
         self._symbols: dict[Any, Any] = {}
@@ -116,6 +120,8 @@ class Translation:
     def several(self, op: str, count: int, *inputs: Any, **attributes: Any) -> list[str]:
         """Adds a node with `count` outputs."""
         names = list(map(self.name, inputs))
+        if getattr(self.result, "dtype", None) == torch.bfloat16:
+            self.in_bf16.add(self.node.name)
         outputs = [f"{self.node.name}.{len(self.owners) + i}" for i in range(count)]
         self.owners |= dict.fromkeys(outputs, self.node)
         self._graph.node.append(helper.make_node(op, names, outputs, self.node.name, **attributes))
@@ -145,7 +151,7 @@ class Translation:
         sizes = self._open(tensor.shape)
         self._add_input(node.name, tensor.dtype, [sizes[axis] for axis in order])
         name = self._transposed(node.name, np.argsort(order).tolist())
-        return self("Cast", name, to=TensorProto.FLOAT) if tensor.dtype == torch.float16 else name
+        return self("Cast", name, to=TensorProto.FLOAT) if tensor.dtype in _PORT_ELEMENTS else name
 
     def _open(self, shape: Sequence[Any]) -> list[Any]:
         """With a symbol of ours for each distinct dynamic size."""
@@ -158,7 +164,7 @@ class Translation:
         return [self._symbols.get(size, size) for size in sizes]
 
     def _add_input(self, name: str, dtype: Any, shape: Sequence[Any]) -> None:
-        element = TensorProto.FLOAT16 if dtype == torch.float16 else _ELEMENTS[dtype]
+        element = (_ELEMENTS | _PORT_ELEMENTS)[dtype]
         self._graph.input.append(helper.make_tensor_value_info(name, element, None))
         self.shapes[name] = tuple(shape)
 
@@ -206,7 +212,8 @@ class Translation:
     def add_output(self, node: Any) -> None:
         self.node, tensor = node, traced(node)
         name = self._transposed(self.names[node], memory_order(tensor))
-        name = self("Cast", name, to=TensorProto.FLOAT16) if tensor.dtype == torch.float16 else self("Identity", name)
+        element = _PORT_ELEMENTS.get(tensor.dtype)
+        name = self("Cast", name, to=element) if element else self("Identity", name)
         self._graph.output.append(helper.make_empty_tensor_value_info(name))
 
     def model(self, constants: Sequence[Any]) -> onnx.ModelProto:

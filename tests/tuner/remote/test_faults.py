@@ -6,11 +6,13 @@ import subprocess
 
 import numpy as np
 import pytest
+from ml_dtypes import bfloat16
 
 import kernelwright as kw
 from bench.loopback_sshd import free_port
 from kernelwright.backends import open_device
 from kernelwright.backends.remote.board import board_at
+from kernelwright.ops.dtypes import is_floating
 from kernelwright.tuner.check import Bench, Case, difference
 from kernelwright.tuner.process import Process
 from tests.support.cli import run
@@ -99,11 +101,11 @@ def test_every_kind_of_fault_is_recorded_and_a_right_kernel_wins(board, variants
     assert result.variant.params == {"how": 5}
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float16, np.int8, np.int32])
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, bfloat16, np.int8, np.int32])
 def test_the_board_judges_as_this_machine_does_and_sends_back_only_doubtful_arrays(board, dtype, monkeypatch):
     device, rng = open_device("cpu", threads=1, board=board_at(board.address)), np.random.default_rng(0)
-    expected, is_float = rng.uniform(-50, 50, 200_001).astype(dtype), np.dtype(dtype).kind == "f"
-    tolerance = {np.float32: 1e-4, np.float16: 2e-3, np.int8: 1e-3, np.int32: 0}[dtype]
+    expected, is_float = rng.uniform(-50, 50, 200_001).astype(dtype), is_floating(dtype)
+    tolerance = {np.float32: 1e-4, np.float16: 2e-3, bfloat16: 8e-3, np.int8: 1e-3, np.int32: 0}[dtype]
     if is_float:
         expected[:2] = np.inf, np.nan
     near = (expected * (1 + tolerance / 4) if is_float else expected + (dtype is np.int8)).astype(dtype)
