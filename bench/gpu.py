@@ -1,7 +1,8 @@
-"""A workload on an OpenCL device, beside PyTorch with cuDNN if it finds a CUDA device.
+"""A workload on an OpenCL or CUDA device, beside PyTorch with cuDNN if it finds a CUDA device.
 
-Data stays on the device and calls run back to back: ours from Python through their plans, PyTorch's from a CUDA
-graph. The contenders are timed in interleaved rounds, and each result is checked. PyTorch's better layout counts.
+Data stays on the device and calls run back to back: PyTorch's from a CUDA graph, and ours too on `cuda`; on OpenCL,
+from Python through their plans. The contenders are timed in interleaved rounds, and each result is checked. PyTorch's
+better layout counts.
 """
 
 import argparse
@@ -45,6 +46,9 @@ class Ours:
 
     def time(self, repeats: int) -> float:
         plan, inputs, out = self.plan, self._inputs, self._out
+        if self._runtime._device.target.language == "cuda":  # from a CUDA graph, as PyTorch is
+            plan._sequence.bind([*inputs, *(out if isinstance(out, tuple) else [out])])
+            return plan._sequence.time(repeats)
         self._runtime.finish()
         start = time.perf_counter()
         for _ in range(repeats):

@@ -1,4 +1,4 @@
-"""Checks OpenCL kernels against the reference on a real device, with poisoned outputs and guard bytes.
+"""Checks OpenCL or CUDA kernels against the reference on a real device, with poisoned outputs and guard bytes.
 
 With no workload it draws random problems and random legal variants, taking the algorithms in turn. With one it
 checks the variants of its problems, all of them unless --pairs asks for a sample. The exit status is 1 on any fault.

@@ -32,7 +32,7 @@ class Custom(Algorithm[CustomProblem]):
         self.version = version_of(self.text)
 
     def applies(self, problem: CustomProblem, target: Target) -> bool:
-        return problem.language == DIALECTS[target.language].family
+        return problem.language == DIALECTS[target.language].own_language
 
     def space(self, problem: CustomProblem, target: Target) -> Space:
         if (points := math.prod(map(len, problem.parameters.values()))) > MAX_POINTS:
@@ -81,6 +81,8 @@ def launch_of(problem: CustomProblem, function: str, arguments: Sequence[str], s
             if len(local) != len(grid):
                 raise InputError(f"{problem.op}: the global size {grid} and the local size {local} differ in length")
             grid = tuple(map(round_up, grid, local))
+        elif DIALECTS[problem.language].needs_local_size:
+            raise InputError(f"{problem.op}: a {problem.language} launch needs a local size, the threads of a block")
     written = names_with_role(problem, "output", "inout", *WORKSPACE_ROLES)
     return Launch(function, tuple(arguments), tuple(name for name in written if name in arguments), grid, local)
 
@@ -106,9 +108,10 @@ def workspace(problem: CustomProblem, values: Params) -> tuple[Buffer, ...]:
 
 def fits(target: Target, launches: Iterable[Launch], buffers: Sequence[Buffer]) -> bool:
     """Whether the device has room for each launch's work group and local arguments."""
+    items, local_bytes = DIALECTS[target.language].own_limits(target)
     return all(
-        (launch.local is None or math.prod(launch.local) <= target.max_work_group)
-        and sum(b.nbytes for b in buffers if b.role == "local" and b.name in launch.args) <= target.local_memory
+        (launch.local is None or launch.group_items <= items)
+        and sum(b.nbytes for b in buffers if b.role == "local" and b.name in launch.args) <= local_bytes
         for launch in launches
     )
 

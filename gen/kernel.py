@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias, overload
@@ -131,6 +132,11 @@ class Launch(NamedTuple):
     @property
     def is_repeated(self) -> bool:
         return self.local is not None and len(self.grid) > len(self.local)
+
+    @property
+    def group_items(self) -> int:
+        """The work items in a group."""
+        return math.prod(self.local or ())
 
     def repeated(self, count: Extent) -> "Launch":
         """The launch, to be run `count` times in a row. With no `local`, its groups have one task or work item."""

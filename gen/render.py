@@ -119,7 +119,7 @@ def _bind(
     launches = tuple(launch._replace(takes_sizes=problem.has_open_sizes) for launch in launches)
     dialect = language(target, buffers, setup + launches)
     dialect.images = {(launch.function, image.buffer) for launch in launches for image in blueprint.images}
-    dialect.scalars = names_with_role(problem, "scalar")
+    dialect.scalars, dialect.own = names_with_role(problem, "scalar"), isinstance(problem, CustomProblem)
     dialect.flushes_subnormals = problem.flushes_subnormals
     return dialect, setup, launches
 

@@ -32,6 +32,8 @@ EXTENSIONS = {
 }
 # Linux lets a process use these only once it has asked.
 AMX = frozenset(("amx-tile", "amx-bf16", "amx-int8"))
+# The compute capabilities at which NVIDIA's GPUs gained instructions that kernels use.
+PTX_LEVELS = (61, 75, 80, 90)
 
 # The families of mobile GPUs. Each is a profile, a feature, and a word in its devices' names.
 MOBILE_FAMILIES = ("mali", "adreno", "powervr")
@@ -47,16 +49,17 @@ MOBILE_EXTENSIONS = (HALF_ARITHMETIC, IMAGES, ARM_DOT_ACCUMULATE, ARM_DOT, QCOM_
 
 @dataclass(frozen=True)
 class Target:
-    """An instruction set (C) or a class of OpenCL device, with its limits.
+    """An instruction set (C) or a class of OpenCL or CUDA device, with its limits.
 
     Features in C are "sse2" and X86_FEATURES on x86-64, "neon" and AARCH64_FEATURES on AArch64, and "neon32" and
     "vfpv4" on 32-bit Arm. Of EXTENSIONS, "bf16" is AArch64's and the others are x86-64's.
     In OpenCL they are the device's kind ("gpu" or "cpu"), "local_memory" where that is real
     hardware, and "cl_khr_fp16". NVIDIA adds "nvidia" with each PTX level that the card reaches ("sm_61", "sm_75",
     "sm_80", "sm_90"). A mobile GPU adds one of MOBILE_FAMILIES, and those of MOBILE_EXTENSIONS that it has.
+    In CUDA they are those of the same GPU in OpenCL.
     """
 
-    language: str  # "c" or "opencl"
+    language: str  # "c", "opencl" or "cuda"
     profile: str  # the entry of PROFILES that this is, or is most like
     features: frozenset[str] = frozenset()
     cores: int = 4  # threads in C, compute units in OpenCL
@@ -131,6 +134,12 @@ def _opencl(profile: str, cores: int, work_group: int, local_kib: int, *features
     return Target("opencl", profile, frozenset(features), cores, work_group, local_kib * 1024)
 
 
+def _cuda(level: int, cores: int) -> Target:
+    """It has the limits of NVIDIA's OpenCL, so that a variant means the same in both languages."""
+    features = {"gpu", "local_memory", "nvidia", *(f"sm_{reached}" for reached in PTX_LEVELS if reached <= level)}
+    return Target("cuda", f"cuda-sm{level}", frozenset(features), cores, 256, 48 * 1024)
+
+
 # Within a language and an architecture, each profile comes after those that ask for less.
 PROFILES = {
     target.profile: target
@@ -157,6 +166,9 @@ PROFILES = {
         _opencl("powervr", 2, 256, 4, "gpu", "powervr", "local_memory", HALF_ARITHMETIC, IMAGES, KHR_DOT),
         _opencl("desktop-gpu", 48, 256, 32, "gpu", "local_memory"),
         _opencl("nvidia", 108, 256, 48, "gpu", "local_memory", "nvidia", "sm_61", "sm_75", "sm_80"),
+        _cuda(75, 40),
+        _cuda(80, 108),
+        _cuda(90, 132),
     )
 }
 

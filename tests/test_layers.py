@@ -23,7 +23,7 @@ LAYERS = re.findall(r"^\| `(\w+)`", SECTION, re.MULTILINE)
 BASICS = {"errors", "files"}
 # Top-level folders too, but to be imported only through the package.
 LINKED = {"gen", "templates", "tuned", "tuner"}
-DRIVERS = {"pyopencl", "ctypes", "_ctypes"}
+DRIVERS = {"pyopencl", "cuda", "ctypes", "_ctypes"}
 LANGUAGES = set(DIALECTS)
 # Folders and modules of these names may know a language. In `gen` and `templates`, "c" and "opencl" hold
 # the algorithms that are written for one.
@@ -71,7 +71,7 @@ def test_a_package_imports_none_above_it(layer):
 def test_only_backends_know_a_driver():
     def is_driver(name):
         return name.split(".")[0] in DRIVERS or re.match(
-            r"kernelwright\.backends\.(opencl|\w+_sequence|cpu\.Cpu)", name
+            r"kernelwright\.backends\.(opencl|cuda|\w+_sequence|cpu\.Cpu)", name
         )
 
     outside = {path: module for path, module in MODULES.items() if path.parts[0] != "backends"}
@@ -95,8 +95,8 @@ def names_a_language(node):
         case ast.Match(subject=subject):
             return bool(re.search("language|family", ast.unparse(subject)))
         case ast.Dict(keys=keys):
-            return constants(*keys) >= LANGUAGES
-        case ast.Attribute(attr="opencl") | ast.Name(id="CDialect" | "OpenCLDialect"):
+            return len(constants(*keys) & LANGUAGES) > 1
+        case ast.Attribute(attr="opencl") | ast.Name(id="CDialect" | "OpenCLDialect" | "CudaDialect"):
             return True
     return False
 

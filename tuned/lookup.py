@@ -85,7 +85,9 @@ def _device_distance(a: Hardware, b: Hardware) -> float:
     """On the scale of `distance`: 2 for another model of chip, and a half for each doubling of the cores."""
     if b.owns(a):
         return 0.0 if a.identity == b.identity else 0.01  # a table under a former name is the older one
-    return 2 * ((a.name, a.target.profile) != (b.name, b.target.profile)) + _apart(a.target.cores, b.target.cores) / 2
+    x, y = a.target, b.target
+    is_other_chip = a.name != b.name or (x.language == y.language and x.profile != y.profile)
+    return 2 * is_other_chip + _apart(x.cores, y.cores) / 2
 
 
 def distance(a: dict[str, Any], b: dict[str, Any]) -> float:
@@ -137,11 +139,13 @@ def _as_measured(space: VariantSpace, entry: Entry) -> Variant | None:
 
 
 def _similar(a: Hardware, b: Hardware) -> bool:
-    """Whether two devices have the same SIMD registers (C) or the same profile (OpenCL)."""
+    """Whether two devices have the same SIMD registers (C) or profile, or are NVIDIA GPUs of one generation."""
     x, y = a.target, b.target
-    if x.language == y.language and not x.max_work_group:
+    if x.language != y.language:
+        return x.has("nvidia") and x.features == y.features
+    if not x.max_work_group:
         return (x.vector_bytes, x.registers) == (y.vector_bytes, y.registers)
-    return (x.language, x.profile) == (y.language, y.profile)
+    return x.profile == y.profile
 
 
 class Lookup:

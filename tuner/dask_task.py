@@ -43,7 +43,7 @@ class TaskOutput(NamedTuple):
 
 def list_worker_devices(device: str | None, threads: int | None) -> list[WorkerDevice]:
     """This worker's devices that match `device`: all for None, and every OpenCL device for "opencl"."""
-    backends = [backend for backend in BACKENDS if device is None or device.strip().lower() == backend.name]
+    backends = [b for b in BACKENDS if (not b.only_by_name if device is None else device.strip().lower() == b.name)]
     opened = [one for backend in backends for one in present_devices(backend, threads)[0] if not one.emulated]
     if not backends:
         with suppress(DeviceError):

@@ -2,6 +2,7 @@
 
 from kernelwright.gen.dialects.base import Dialect
 from kernelwright.gen.dialects.c import CDialect
+from kernelwright.gen.dialects.cuda import CudaDialect
 from kernelwright.gen.dialects.opencl import OpenCLDialect
 from kernelwright.gen.dialects.vectors import Vectors
 from kernelwright.gen.target import Target
@@ -9,7 +10,7 @@ from kernelwright.gen.target import Target
 __all__ = ["DIALECTS", "Dialect", "Vectors", "compiler_flags"]
 
 # By a target's `language`.
-DIALECTS: dict[str, type[Dialect]] = {"c": CDialect, "opencl": OpenCLDialect}
+DIALECTS: dict[str, type[Dialect]] = {"c": CDialect, "opencl": OpenCLDialect, "cuda": CudaDialect}
 
 
 def compiler_flags(target: Target) -> tuple[str, ...]:

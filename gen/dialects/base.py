@@ -20,6 +20,7 @@ class Dialect(ABC):
     """Every template has one, as `dialect`. It knows the buffers and the launches of the kernel at hand."""
 
     family: ClassVar[str]  # the language, in the registry, of the algorithms that it can render
+    own_language: ClassVar[str]  # the `language` of the users' own kernels that it can render
     extension: ClassVar[str]  # of a source file
     unit: ClassVar[str]  # the template that makes a whole source file of a kernel's `body`
     vocabulary: ClassVar[str]  # the template that declares vfloat, and what `vectors` spells with it
@@ -27,6 +28,7 @@ class Dialect(ABC):
     plain_flags: ClassVar[tuple[str, ...]]  # what such a source is compiled with, besides its own flags
     local_role: ClassVar[Role]  # of an own kernel's "local" arguments
     work_groups: ClassVar[bool]  # whether a grid counts light work items in groups, rather than a thread's tasks
+    needs_local_size: ClassVar[bool] = False  # whether a launch must give the size of those groups
     grid_index: ClassVar[str]  # the number of this task or work item
     global_: ClassVar[str]  # what stands before the type in a pointer to a buffer
     infinity: ClassVar[str]
@@ -43,12 +45,13 @@ class Dialect(ABC):
         self.helpers: set[str] = set()
         self.images: set[tuple[str, str]] = set()  # (function, buffer), where the function gets an image of the buffer
         self.scalars: Collection[str] = ()  # the buffers that functions take by value
+        self.own = False  # whether the kernel is a user's
         self.flushes_subnormals = False  # whether the kernel may take them for zero
 
     @property
     def opencl(self) -> bool:
         """Only for users' own templates. Those of the project ask for a spelling instead."""
-        return self.family == "opencl"
+        return self.own_language == "opencl"
 
     @property
     def open_sizes(self) -> bool:
@@ -84,6 +87,11 @@ class Dialect(ABC):
     def source_flags(cls, target: Target, source: str) -> tuple[str, ...]:
         """The same, for one source."""
         return cls.flags(target)
+
+    @staticmethod
+    def own_limits(target: Target) -> tuple[int, int]:
+        """The work items and the bytes of local arguments that a work group of a user's kernel may have."""
+        return target.max_work_group, target.local_memory
 
     @staticmethod
     def for_plan(kernel: Kernel) -> Kernel:

@@ -94,7 +94,7 @@ def _address(buffer: str, at: Term) -> str:
 
 
 class CDialect(Dialect):
-    family = "c"
+    family = own_language = "c"
     extension = ".c"
     unit = "dialects/c/unit.mako"
     vocabulary = "/dialects/c/floats.mako"

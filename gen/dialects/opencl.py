@@ -23,7 +23,7 @@ def used_features(target: Target, source: str, own: bool) -> frozenset[str]:
 
 
 class OpenCLDialect(Dialect):
-    family = "opencl"
+    family = own_language = "opencl"
     extension = ".cl"
     unit = "dialects/opencl/unit.mako"
     vocabulary = "/dialects/opencl/floats.mako"
@@ -69,6 +69,11 @@ class OpenCLDialect(Dialect):
 
     def multiply_high(self, a: str, b: str) -> str:
         return f"mul_hi({a}, {b})"
+
+    @staticmethod
+    def local_address(pointer: str) -> str:
+        """A pointer to local memory, as the 32-bit address that PTX's instructions take."""
+        return f"(uint)(size_t){pointer}"
 
     def signature(self, function: str) -> str:
         launch, head = self.launches[function], "__kernel void"

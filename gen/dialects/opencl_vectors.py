@@ -62,7 +62,6 @@ _COMPOSED = {
     "nearest_quotient": (
         "(isnormal(fma({0} / {1}, -{1}, {0})) ? {0} / {1} + fma({0} / {1}, -{1}, {0}) / {1} : {0} / {1})"
     ),
-    "larger": "({0} > {1} ? {0} : {1})",
     "sigmoid": "1.0f / (1.0f + exp(-{0}))",
     "softplus": "fmax({0}, 0.0f) + log1p(exp(-fabs({0})))",
 }
@@ -131,6 +130,8 @@ class OpenCLVectors(Vectors):
         return f"{condition} ? {yes} : {no}"
 
     def call(self, function: str, *arguments: str) -> str:
+        if function == "larger":
+            return f"({self.pick('{} > {}'.format(*arguments), *arguments)})"
         if function in _COMPOSED:
             return _COMPOSED[function].format(*arguments)
         return f"{function}({', '.join(arguments)})"

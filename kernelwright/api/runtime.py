@@ -26,8 +26,9 @@ if TYPE_CHECKING:
 class Runtime(KernelLoader):
     """Makes plans and models for one device. It reads the tables once, and never tunes.
 
-    `device` is "cpu", "opencl", "opencl:N" or "opencl:name=TEXT". `tables` is a folder of tables, read
-    before the shipped ones. `queue` is the caller's own in-order OpenCL queue; `threads` is for "cpu".
+    `device` is "cpu", "opencl", "opencl:N", "opencl:name=TEXT", "cuda" or "cuda:N". `tables` is a folder of tables,
+    read before the shipped ones. `queue` is the caller's own in-order OpenCL queue, or CUDA stream; `threads` is for
+    "cpu".
     """
 
     def __init__(
@@ -87,7 +88,7 @@ class Runtime(KernelLoader):
         return Model(self, read_model(path, shapes, dtype).network_for(self._lookup, layout))
 
     def to_device(self, array: Array) -> DeviceArray:
-        """A copy that stays on the device: a pyopencl array on OpenCL, an aligned NumPy array on "cpu"."""
+        """A copy that stays on the device: a pyopencl array, a CUDA array with DLPack, or an aligned NumPy array."""
         if not isinstance(array, np.ndarray) or not array.size:
             raise InputError("to_device needs a NumPy array with at least one element")
         dtype_name(array.dtype, "the array's dtype", ALL_DTYPES)

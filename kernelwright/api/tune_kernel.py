@@ -20,7 +20,7 @@ def tune_kernel(
     parameters: Mapping[str, Sequence[int | str | bool]],
     **options: Any,
 ) -> Result:
-    """Tunes a plain C or OpenCL file, with no class. `Runtime.plan(result.problem)` then runs the winner.
+    """Tunes a plain C, OpenCL or CUDA file, with no class. `Runtime.plan(result.problem)` then runs the winner.
 
     `arguments` has the function's arguments in order: a number for a scalar, a NumPy array for an input, or a dict of
     `value`, `shape`, `dtype`, `role` and `range`. `options` are the other keys of a workload's [[kernel]] table, such

@@ -20,6 +20,7 @@ class Backend(NamedTuple):
     options: tuple[str, ...] = ()  # those keywords of `open_device` that its devices take
     profile: str | None = None  # what sources are generated for by default; None means this machine's device
     remote_class: str | None = None  # as `device_class`, for a board's device
+    only_by_name: bool = False  # whether it is passed over where all devices are used, and its absence not reported
 
     def load(self, remote: bool = False) -> type[Device]:
         if (path := self.remote_class if remote else self.device_class) is None:
@@ -47,6 +48,15 @@ BACKENDS = [
         profile="desktop-gpu",
         remote_class="kernelwright.backends.remote.opencl.RemoteOpenCLDevice",
     ),
+    Backend(
+        "cuda",
+        "cuda",
+        "kernelwright.backends.cuda.device.CudaDevice",
+        selectors=("N",),
+        options=("queue",),
+        profile="cuda-sm80",
+        only_by_name=True,
+    ),
 ]
 
 
@@ -73,7 +83,7 @@ def spec_forms() -> str:
 def open_device(
     spec: str | None = None, *, threads: int | None = None, queue: Any = None, board: "Board | None" = None
 ) -> Device:
-    """Opens "cpu", "opencl", "opencl:N" or "opencl:name=TEXT". The default is "cpu", or the device of `queue`."""
+    """Opens a device by one of the `spec_forms`. The default is "cpu", or the OpenCL device of `queue`."""
     if spec is None:
         spec = (BACKENDS[0] if queue is None else _taking("queue")).name
     backend = backend_of(spec)

@@ -21,7 +21,7 @@ from kernelwright.ops import Tensor
 from kernelwright.ops.dtypes import DTYPES, Array
 from kernelwright.tuned.table import Hardware
 
-# A NumPy array on the CPU, a pyopencl.array.Array on OpenCL.
+# A NumPy array on the CPU, a pyopencl.array.Array on OpenCL, a CudaArray on CUDA.
 DeviceArray: TypeAlias = Any
 
 
@@ -116,6 +116,10 @@ class Device(ABC):
     @abstractmethod
     def to_host(self, array: DeviceArray, out: Array | None = None) -> Array:
         """A copy of the array in NumPy, once the work that writes it is done."""
+
+    def copy(self, array: DeviceArray, out: DeviceArray) -> None:
+        """Copies one of its arrays to one that a sequence's `check_device_array` has passed."""
+        out[...] = array
 
     def keep(self, array: Array) -> Any:
         """What to give `to_device` in place of an array that it will copy many times. A board is sent it once."""

@@ -12,6 +12,7 @@ from kernelwright.gen.target import (
     KHR_DOT,
     MOBILE_EXTENSIONS,
     MOBILE_FAMILIES,
+    PTX_LEVELS,
     Target,
     usable_work_group,
 )
@@ -34,7 +35,6 @@ __all__ = [
     "shortfall",
 ]
 
-_PTX_LEVELS = (61, 75, 80, 90)
 # The driver gives 1024 as the device's limit, but this as every built kernel's.
 _NVIDIA_WORK_GROUP = 256
 _ADRENO = "Adreno(TM)"
@@ -138,7 +138,7 @@ def describe(device: Any, processor: Hardware | None = None) -> Hardware:
         features.add("local_memory")
     if "cl_nv_device_attribute_query" in extensions and "NVIDIA" in device.platform.name:
         level = 10 * device.compute_capability_major_nv + device.compute_capability_minor_nv
-        features |= {"nvidia", *(f"sm_{reached}" for reached in _PTX_LEVELS if reached <= level)}
+        features |= {"nvidia", *(f"sm_{reached}" for reached in PTX_LEVELS if reached <= level)}
     classes = {"cpu": "cpu-driver", "sm_80": "nvidia", "local_memory": "desktop-gpu", "gpu": "mobile-gpu"}
     profile = next(name for feature, name in classes.items() if feature in features)
     # Each side of a work group has a limit of its own. Built-in kernels use two, and either may be the long one.

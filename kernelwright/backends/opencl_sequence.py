@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from kernelwright.backends.device import Device, DeviceArray, Geometry, LaunchSequence, Step, grown_size
+from kernelwright.backends.device import Device, DeviceArray, Geometry, Step
 from kernelwright.backends.opencl_devices import cl, driver_errors
 from kernelwright.backends.opencl_launches import Launches
 from kernelwright.backends.ports import Ports
+from kernelwright.backends.staging import StagingSequence
 from kernelwright.errors import InputError
 from kernelwright.gen.kernel import ALIGNMENT
 from kernelwright.ops import Tensor
-from kernelwright.ops.dtypes import DTYPES
 
 # So many sizes can alternate without setting every kernel's arguments again.
 _KEPT_SIZES = 4
@@ -24,11 +24,7 @@ def _on_device(array: Any) -> bool:
     return hasattr(array, "base_data")
 
 
-class OpenCLSequence(LaunchSequence):
-    """If the first input is a NumPy array, `run` copies both ways and waits. With a device array it only enqueues."""
-
-    stages_ports = True
-
+class OpenCLSequence(StagingSequence):
     def __init__(self, device: Device, queue: Any, steps: Sequence[Step], ports: Ports) -> None:
         super().__init__(device, steps)
         self._queue = queue
@@ -37,20 +33,16 @@ class OpenCLSequence(LaunchSequence):
         self._kept = [self._launches]  # the least recently used first
         self._seen: weakref.WeakSet[Geometry] = weakref.WeakSet()
         self._read = set(range(len(ports.inputs)))  # a model's output may be a later layer's input too
-        # An own kernel may take inputs by value, and read outputs before it writes them.
-        self._scalars = {step.ports[name] for step in steps for name in step.program.kernel.scalars}
-        self._updated = {step.ports[name] for step in steps for name in step.program.kernel.updated}
         self._read |= self._updated
         for step in steps:
             self._read |= {step.ports[b.name] for b in step.program.kernel.with_role("input") if b.name in step.ports}
         self._bound: list[DeviceArray] = [None] * len(ports.tensors)
         self._bound_buffers: dict[int, list[Any]] = {}
         self._checked: list[Any] = []  # the caller's device arrays, while they are the bound ones
-        self._staging: dict[int, DeviceArray] = {}  # bytes, for each port that has been given a NumPy array
 
     def release(self) -> None:
         super().release()
-        self._staging, self._checked, self._bound, self._bound_buffers = {}, [], [None] * len(self._bound), {}
+        self._checked, self._bound, self._bound_buffers = [], [None] * len(self._bound), {}
 
     def _forget_arena(self) -> None:
         for launches in self._kept:
@@ -104,10 +96,7 @@ class OpenCLSequence(LaunchSequence):
         return None
 
     def run(self, geometry: Geometry, inputs: Sequence[Any], outputs: Sequence[Any] | None) -> Sequence[Any]:
-        first = inputs[0] if inputs else None
-        if outputs and (self._scalars or self._updated):
-            first = next(array for port, array in enumerate((*inputs, *outputs)) if port not in self._scalars)
-        if not _on_device(first):
+        if not _on_device(self._leading(inputs, outputs)):
             return self._run_from_host(geometry, inputs, outputs)
         outputs = self.new_outputs(geometry.ports) if outputs is None else outputs
         arrays = [*inputs, *outputs]
@@ -118,36 +107,6 @@ class OpenCLSequence(LaunchSequence):
                 self._check_and_bind(geometry.ports, arrays)
             self.launch()
         return outputs
-
-    def _run_from_host(self, geometry: Geometry, inputs: Sequence[Any], outputs: Sequence[Any] | None) -> Sequence[Any]:
-        ports = geometry.ports
-        arrays = [ports.host_input(tensor, value) for tensor, value in zip(ports.inputs, inputs, strict=True)]
-        if outputs is None:
-            outputs = [np.empty(tensor.shape, DTYPES[tensor.dtype].numpy) for tensor in ports.outputs]
-        for tensor, array in zip(ports.outputs, outputs, strict=True):
-            ports.check_host_output(tensor, array)
-        ports.refuse_overlap([array.ctypes.data for array in (*arrays, *outputs)])
-        if ports.check_values:
-            ports.check_values(arrays)
-        with self.lock:
-            if geometry is not self.geometry:
-                self.resize(geometry)
-            staged = [arrays[i] if i in self._scalars else self._staged(i, size) for i, size in enumerate(ports.sizes)]
-            self.bind(staged)
-            for port, (array, memory) in enumerate(zip((*arrays, *outputs), staged, strict=True)):
-                if (port < len(arrays) and port not in self._scalars) or port in self._updated:
-                    self.device.to_device(array, memory)
-            self.launch()
-            for memory, array in zip(staged[len(arrays) :], outputs, strict=True):
-                self.device.to_host(memory, array)
-        return outputs
-
-    def _staged(self, port: int, size: int) -> DeviceArray:
-        """At least `size` bytes on the device."""
-        held = self._staging[port].nbytes if port in self._staging else 0
-        if size > held:
-            self._staging[port] = self.device.empty((grown_size(self.device, held, size),), "u8")
-        return self._staging[port]
 
     def _check_and_bind(self, ports: Ports, given: list[Any]) -> None:
         arrays = list(given)

@@ -50,7 +50,7 @@ def _print_version(wanted: bool) -> None:
 def _options(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
-    """Generate C and OpenCL kernels, tune them on this device, and keep the winners for run time."""
+    """Generate C, OpenCL and CUDA kernels, tune them on this device, and keep the winners for run time."""
 
 
 def run_command(arguments: Sequence[str] | None) -> NoReturn:

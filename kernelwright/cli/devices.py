@@ -16,7 +16,7 @@ def devices() -> None:
         except DeviceError as error:
             chosen, errors = "", [*errors, error]
         rows += [_row(device, _remark(device, backend, chosen)) for device in found]
-        notices.extend([str(error) for error in errors])
+        notices.extend([str(error) for error in errors if found or not backend.only_by_name])
     terminal.table(["Device", "Name", "Profile", ">Cores", ">Memory", "Compiler or driver", ""], rows)
     for text in dict.fromkeys(notices):
         terminal.notice(text)

@@ -29,7 +29,7 @@ def generate(
     workload: options.WorkloadArgument,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")],
     target: Annotated[
-        str | None, typer.Option(metavar="c|opencl", help="The language; by default the profile's, or c.")
+        str | None, typer.Option(metavar="c|opencl|cuda", help="The language; by default the profile's, or c.")
     ] = None,
     profile: Annotated[
         str | None,

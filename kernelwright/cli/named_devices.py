@@ -43,7 +43,7 @@ def named_devices(specs: Sequence[str], folder: Path | None, threads: int | None
         if all(hardware.identity != other.hardware.identity for other in lookups.values()):
             lookups[spec] = Lookup(hardware, [*first, *own.values()], shipped=True)
     if threads is not None and not any(_takes_threads(lookup.hardware) for lookup in lookups.values()):
-        raise InputError("--threads is for C kernels; an OpenCL driver chooses its own")
+        raise InputError("--threads is for C kernels; a GPU or an OpenCL driver chooses its own")
     return lookups
 
 

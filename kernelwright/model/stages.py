@@ -139,7 +139,7 @@ class Relay:
             if tensor.size and on_host:
                 self._device.to_host(self.view(buffer), array)
             elif tensor.size:
-                array[...] = self.view(buffer)
+                self._device.copy(self.view(buffer), array)
         return outputs
 
 

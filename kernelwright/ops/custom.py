@@ -53,7 +53,7 @@ class CustomProblem(Problem):
 
     # Any public name may be a user's field, so this class can gain no member. See `setting`.
 
-    language: ClassVar[str]  # "c" or "opencl"
+    language: ClassVar[str]  # "c", "opencl" or "cuda"
     template: ClassVar[Path | str]  # a Mako file, or the text itself
     parameters: ClassVar[Mapping[str, Sequence[int | str | bool]]] = {}  # the first legal point is the default
 
@@ -80,7 +80,7 @@ class CustomProblem(Problem):
         return True
 
     def launch(self, p: Any) -> Any:
-        """In C, the number of tasks. In OpenCL, (global size, local size or None); the first is rounded up."""
+        """In C, the number of tasks. Else (global size, local size), which rounds it up; in OpenCL that may be None."""
         raise InputError(f"{type(self).__name__} must define launch(self, p)")
 
     def expected(self, *arrays: Any, **named: Any) -> Any:
@@ -95,8 +95,8 @@ class CustomProblem(Problem):
         if is_plain(self) and not isinstance(setting(self, "source"), Path | str):
             raise InputError(f"{kind} must set template, or source, to a Path or a text, and without an annotation")
         taken = () if is_plain(self) else _TAKEN
-        if self.language not in ("c", "opencl"):
-            raise InputError(f"{kind}.language must be 'c' or 'opencl', not {self.language!r}")
+        if self.language not in ("c", "opencl", "cuda"):
+            raise InputError(f"{kind}.language must be 'c', 'opencl' or 'cuda', not {self.language!r}")
         declared = [f for f in dataclasses.fields(self) if f.compare]
         for f in declared:
             is_member = hasattr(CustomProblem, f.name) and f.name not in _FREE

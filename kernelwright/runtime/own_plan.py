@@ -24,8 +24,9 @@ class OwnPlan(Plan):
     def __call__(self, *inputs: Any, out: Any = None) -> Any:
         arrays = call_arrays(self._own, inputs)
         for name in self._updated:
-            flags = getattr(arrays[name], "flags", None)
-            if flags is None or (isinstance(arrays[name], np.ndarray) and not (flags.carray and flags.writeable)):
+            array = arrays[name]
+            is_unfit = isinstance(array, np.ndarray) and not (array.flags.carray and array.flags.writeable)
+            if is_unfit or not hasattr(array, "shape"):
                 raise InputError(f"{name} is updated in place, so it must be a writable and C-contiguous array")
         if out is not None:
             given = out if isinstance(out, tuple | list) else (out,)

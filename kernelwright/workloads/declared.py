@@ -72,7 +72,7 @@ def kernel_class(table: Mapping[str, Any], folder: Path) -> type[CustomProblem]:
     if "launch" in table:
         members["launch"] = _launch(table["launch"], members["language"], [*members["parameters"], *values])
     elif DIALECTS[members["language"]].work_groups:
-        raise InputError("""an OpenCL kernel needs the key 'launch', as in {global = "n", local = "GROUP"}""")
+        raise InputError("""an OpenCL or CUDA kernel needs the key 'launch', as in {global = "n", local = "GROUP"}""")
     if callable(expected := table.get("expected")):
         members["expected"] = lambda self, *arrays: call_own(expected, *arrays)
     elif expected is not None:

@@ -83,7 +83,7 @@ for (int i = 0; i < OWN_KEYS; i++) {
     % endif
     % if causal:
         const int${lanes} own_queries = query + (int${lanes})(${", ".join(map(str, range(lanes)))});
-        scores[i] = own_queries < key - DIAGONAL ? ${words.splat("-INFINITY")} : scores[i];
+        scores[i] = ${words.pick("own_queries < key - DIAGONAL", words.splat("-INFINITY"), "scores[i]")};
     % endif
     if (key >= KEYS) scores[i] = -INFINITY;
 }
@@ -143,7 +143,8 @@ const vfloat share = 1 / total;
 ${unroll_runs}
 for (int i = 0; i < RUNS * RUN; i++) {
     const int column = first_column + i / RUN * TILE_COLUMNS + member * RUN + i % RUN;
-    const vfloat mean = ${"total > 0 ? sums[i] * share : 0" if problem.zero_masked_rows else "sums[i] * share"};
+    <% mean = "sums[i] * share" %>\
+    const vfloat mean = ${words.pick("total > 0", mean, "0") if problem.zero_masked_rows else mean};
     if (column < WIDTH) {
         % for lane, row in enumerate(["query"] + [f"query + {lane}" for lane in range(1, lanes)]):
             if (${row} < QUERIES) ${dialect.vectors(1).store("y", y.at(row, "column"), words.lane("mean", lane))}

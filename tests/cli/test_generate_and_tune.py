@@ -10,6 +10,7 @@ import kernelwright as kw
 from kernelwright.backends import open_device
 from kernelwright.cli.tune import parse_duration
 from kernelwright.gen import render
+from kernelwright.gen.dialects import DIALECTS
 from kernelwright.gen.space import VariantSpace
 from kernelwright.gen.target import PROFILES
 from kernelwright.tuned.table import read_folder
@@ -41,7 +42,7 @@ def test_generate_writes_the_default_and_a_spread_for_any_profile(workload, tmp_
     kernels = read_workload(out).kernels[LAYER]
     assert kernels[0] == render.render(LAYER, target, VariantSpace(LAYER, target).default())
     assert len({kernel.digest for kernel in kernels}) == 3
-    assert len(list(out.glob("*/*.c" if target.language == "c" else "*/*.cl"))) == 3
+    assert len(list(out.glob(f"*/*{DIALECTS[target.language].extension}"))) == 3
 
 
 def test_all_variants_are_every_distinct_source_of_the_legal_space(tmp_path):
@@ -207,7 +208,7 @@ def test_a_budget_is_read_as_people_type_it():
         ("tune demo --no-such-flag", "No such option"),
         ("generate demo", "--out"),
         ("generate demo --out g --variants 0", "positive whole number"),
-        ("generate demo --out g --target cuda", "choose from c, opencl"),
+        ("generate demo --out g --target metal", "choose from c, opencl, cuda"),
         ("generate demo --out g --target opencl --profile neon", "no opencl profile 'neon'"),
         ("show --tables nowhere", "not a folder"),
         (f"tune demo --tables {shlex.quote(__file__)}", "is a file"),

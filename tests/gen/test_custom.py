@@ -114,7 +114,7 @@ def test_work_groups_beyond_the_device_are_not_legal():
 @pytest.mark.parametrize(
     ("setting", "value", "message"),
     [
-        ("language", "cuda", "must be 'c' or 'opencl'"),
+        ("language", "metal", "must be 'c', 'opencl' or 'cuda'"),
         ("language", "opencl", "has no c kernel"),
         ("template", "scale.mako", "must be given as a Path"),
         ("template", Path("gone.mako"), r"cannot read.*gone\.mako"),

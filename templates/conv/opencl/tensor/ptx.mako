@@ -20,7 +20,7 @@ static inline uint4 load_matrices(__local const uint4 *row)
 {
     uint a, b, c, d;
     __asm__ volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-        : "=r"(a), "=r"(b), "=r"(c), "=r"(d) : "r"((uint)(size_t)row) : "memory");
+        : "=r"(a), "=r"(b), "=r"(c), "=r"(d) : "r"(${dialect.local_address("row")}) : "memory");
     return (uint4)(a, b, c, d);
 }
 #endif
@@ -30,7 +30,7 @@ static inline uint4 load_matrices(__local const uint4 *row)
 static inline void ${name}(__local uint4 *to, __global const void *from, bool wanted)
 {
     __asm__ volatile("cp.async.${cache}.shared.global [%0], [%1], 16, %2;"
-        :: "r"((uint)(size_t)to), "l"((ulong)from), "r"(wanted ? 16 : 0) : "memory");
+        :: "r"(${dialect.local_address("to")}), "l"((ulong)from), "r"(wanted ? 16 : 0) : "memory");
 }
 </%def>
 

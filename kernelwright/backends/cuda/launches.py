@@ -1,0 +1,139 @@
+"""A sequence's launches as prepared calls into the driver, and the CUDA graphs that are made of them."""
+
+import ctypes
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernelwright.backends.cuda import driver
+from kernelwright.backends.cuda.context import Context, Resource, call
+from kernelwright.backends.device import Geometry, Step
+from kernelwright.gen.kernel import Kernel, Launch
+from kernelwright.ops.dtypes import Array
+
+
+def shared_bytes(kernel: Kernel, launch: Launch) -> int:
+    """Its dynamic shared memory, which is an own kernel's local argument."""
+    return sum(buffer.nbytes for buffer in kernel.with_role("local") if buffer.name in launch.args)
+
+
+class Function:
+    """A launch with pointers to its arguments. The driver reads what they hold whenever it is given them."""
+
+    def __init__(
+        self, handle: Any, launch: Launch, cells: Sequence[Array], shared: int = 0, ports: Iterable[int] = ()
+    ) -> None:
+        self.handle, self.launch, self.shared, self.ports = handle, launch, shared, frozenset(ports)
+        self.repeat = np.zeros(1, np.int32)
+        self._cells = [*cells, *[self.repeat] * launch.is_repeated]
+        self._pointers = (ctypes.c_void_p * len(self._cells))(*(cell.ctypes.data for cell in self._cells))
+        self.arguments = ctypes.addressof(self._pointers)
+
+    def runs(self, grid: Sequence[int]) -> list["Run"]:
+        """`grid` counts threads, as a Launch's does."""
+        block = self.launch.local or ()
+        blocks = [threads // side for threads, side in zip(grid, block, strict=False)]
+        sizes = (*[*blocks, 1, 1][:3], *[*block, 1, 1][:3])
+        return [Run(self, sizes, repeat) for repeat in range(grid[-1] if self.launch.is_repeated else 1)]
+
+
+class Run(NamedTuple):
+    function: Function
+    sizes: tuple[int, ...]  # of the grid in blocks, and then of a block
+    repeat: int
+
+    def enqueue(self, stream: int) -> None:
+        function = self.function
+        function.repeat[0] = self.repeat
+        call(driver.cuLaunchKernel, function.handle, *self.sizes, function.shared, stream, function.arguments, 0)
+
+    def as_node(self) -> Any:
+        function, node = self.function, driver.CUDA_KERNEL_NODE_PARAMS()
+        node.func, node.kernelParams, node.sharedMemBytes = function.handle, function.arguments, function.shared
+        node.gridDimX, node.gridDimY, node.gridDimZ, node.blockDimX, node.blockDimY, node.blockDimZ = self.sizes
+        return node
+
+
+def cell_for(address: int) -> Array:
+    return np.array([address], np.uint64)
+
+
+class Launches:
+    """The steps' functions, whose arguments point into this object's numbers. Those are set to one size at a time."""
+
+    def __init__(self, steps: Sequence[Step], port_count: int) -> None:
+        kernels = [step.program.kernel for step in steps]
+        self.ports = np.zeros(port_count, np.uint64)  # an address, or in its low bytes a scalar
+        self._extents = np.zeros(sum(len(kernel.extents) for kernel in kernels), np.int32)
+        self._placed = np.zeros(sum(len(step.placed) for step in steps), np.uint64)
+        self._functions: list[list[tuple[Function, slice]]] = []  # for each step, with its part of a geometry's grids
+        extents, placed, grid_at = self._extents, self._placed, 0
+        for step, kernel in zip(steps, kernels, strict=True):
+            cells = {name: cell_for(array._address) for name, array in step.arrays.items()}
+            cells |= {name: placed[index:] for index, name in enumerate(step.placed)}
+            cells |= {name: self.ports[port:] for name, port in step.ports.items()}
+            self._functions.append([])
+            for launch in kernel.launches:
+                grid = slice(grid_at, grid_at := grid_at + len(launch.grid))
+                self._functions[-1].append((_function(step, launch, cells, extents), grid))
+            extents, placed = extents[len(kernel.extents) :], placed[len(step.placed) :]
+
+    def resize(self, geometry: Geometry, arena: int) -> None:
+        self._extents[:], self._placed[:] = geometry.extents, geometry.offsets
+        self._placed += np.uint64(arena)
+
+    def runs(self, geometry: Geometry, steps: Iterable[int]) -> list[Run]:
+        grids = geometry.grids.tolist()
+        return [run for step in steps for function, grid in self._functions[step] for run in function.runs(grids[grid])]
+
+
+def _function(step: Step, launch: Launch, cells: Mapping[str, Array], extents: Array) -> Function:
+    program: Any = step.program
+    local = {buffer.name for buffer in program.kernel.with_role("local")}
+    arguments = [cells[name] for name in launch.args if name not in local] + [extents] * launch.takes_sizes
+    ports = (step.ports[name] for name in launch.args if name in step.ports)
+    return Function(program.functions[launch.function], launch, arguments, shared_bytes(program.kernel, launch), ports)
+
+
+class Graph(Resource):
+    """Runs that follow one another, as one CUDA graph. It has its own copy of their arguments.
+
+    So it serves one size in one arena. Only the ports may change.
+    """
+
+    def __init__(self, context: Context, runs: Sequence[Run], ports: Array) -> None:
+        self.context, self._executable = context, None
+        self._ports, self._set_ports = ports, ports.tolist()
+        self._port_users: list[tuple[Run, Any, Any]] = []
+        with context.beside_captures():
+            self.handle, previous = call(driver.cuGraphCreate, 0), list[Any]()
+            for run in runs:
+                run.function.repeat[0], settings = run.repeat, run.as_node()
+                previous = [call(driver.cuGraphAddKernelNode, self.handle, previous, len(previous), settings)]
+                if run.function.ports:
+                    self._port_users.append((run, previous[0], settings))
+            self._executable = call(driver.cuGraphInstantiate, self.handle, 0)
+
+    def upload(self, stream: int) -> None:
+        """Does beforehand what would slow the first launch."""
+        call(driver.cuGraphUpload, self._executable, stream)
+
+    def enqueue(self, stream: int) -> None:
+        """A change to a node does not disturb the launches that are already enqueued."""
+        if (ports := self._ports.tolist()) != self._set_ports:
+            changed = {port for port, value in enumerate(ports) if value != self._set_ports[port]}
+            self._set_ports = [None] * len(ports)  # in case only some nodes are set
+            for run, node, settings in self._port_users:
+                if changed & run.function.ports:
+                    run.function.repeat[0] = run.repeat
+                    call(driver.cuGraphExecKernelNodeSetParams, self._executable, node, settings)
+            self._set_ports = ports
+        call(driver.cuGraphLaunch, self._executable, stream)
+
+    def release(self) -> None:
+        """The driver lets a launch that is under way end first."""
+        with self.context.beside_captures():
+            if self._executable is not None:
+                call(driver.cuGraphExecDestroy, self._executable)
+            call(driver.cuGraphDestroy, self.handle)

@@ -1,0 +1,3 @@
+from tests.support.cuda import driver_folder
+
+print(driver_folder())
