@@ -10,7 +10,7 @@ from kernelwright.ops import CustomProblem, Problem
 
 C, OPENCL, BOTH = ("c",), ("opencl",), ("c", "opencl")
 CONVOLUTIONS = ("conv", "conv_transpose")
-REDUCTIONS = ("reduce", "softmax", "log_softmax", "norm")
+REDUCTIONS = ("reduce", "softmax", "log_softmax", "norm", "moments")
 GATHERS = ("upsample", "batch_to_space", "space_to_batch", "depth_to_space", "space_to_depth")
 
 # (class under kernelwright.gen, operators, languages). Modules load on first use, for a quick start.

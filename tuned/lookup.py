@@ -39,7 +39,17 @@ MAX_SPEED_UP = 1.3
 
 # Fields that decide which code is generated at all, and fields that hardly bear on speed.
 _DECISIVE = ("op", "dtype", "layout", "mode", "precision", "operation", "axes")
-_MINOR = ("activation", "fused", "residual_dtypes", "output_dtype", "padding", "output_padding", "crop")
+_MINOR = (
+    "activation",
+    "fused",
+    "joined",
+    "prologue",
+    "residual_dtypes",
+    "output_dtype",
+    "padding",
+    "output_padding",
+    "crop",
+)
 
 
 class Choice(NamedTuple):

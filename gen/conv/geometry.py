@@ -171,6 +171,11 @@ def geometry(problem: Convolution, share_y: bool = False, share_x: bool = False)
     return replace(shape, z=_axis(problem, -3, transposed, False))
 
 
+def prologue_cycles(problem: Convolution) -> int:
+    """For estimates: the cycles of the prologue on one vector. A step with one operand may be a whole function."""
+    return sum(1 if step.operator.operands > 1 else 4 for step in problem.input_formula)
+
+
 def is_pointwise(axis: Axis) -> bool:
     """Whether each output comes from the input in its own place, and from no other."""
     return axis.phases == FLAT.phases and (axis.step, axis.origin, axis.outputs) == (1, 0, axis.inputs)

@@ -98,12 +98,13 @@ def assembled(
     local: tuple[int, ...] | None = None,
 ) -> Blueprint:
     """The launch `finish`, after `summarize` if there are buffers for the parts' summaries. `grids` are their sizes."""
-    written = ("y", *(buffer.name for buffer in scratch))
+    results = tuple(tensor.name for tensor in problem.outputs)
+    written = (*results, *(buffer.name for buffer in scratch))
     arrays = (*(tensor.name for tensor in problem.inputs + problem.constants), *written)
     stored = tuple(buffer.name for buffer in partials)
     normalizes = isinstance(problem, Normalization)
     merges_only = stored and not normalizes
-    launches = [Launch("finish", (*stored, "y") if merges_only else stored + arrays, written, (grids[1],), local)]
+    launches = [Launch("finish", stored + results if merges_only else stored + arrays, written, (grids[1],), local)]
     if stored:
         launches.insert(0, Launch("summarize", ("x", *stored), stored, (grids[0],), local))
     context = {
@@ -116,5 +117,6 @@ def assembled(
         "operands": operands(problem),
         "arrays": arrays,
         "written": written,
+        "results": results,
     }
     return Blueprint(template, context, tuple(launches), (), (*partials, *scratch))

@@ -87,6 +87,15 @@ class Reduce(Node):
 
 
 @dataclass(eq=False, kw_only=True)
+class Moments(Node):
+    """What a Norm with these fields subtracts, and what it then multiplies by: for each channel of each image."""
+
+    axes: Shape
+    groups: int | None
+    epsilon: float
+
+
+@dataclass(eq=False, kw_only=True)
 class Normalization(Chain):
     """Rescales its first input by a statistic over `axes`. That is input0 of the formula, if it has one."""
 

@@ -15,6 +15,7 @@ from kernelwright.model.importer.walk import import_model
 from kernelwright.model.lowering.nodes import lower
 from kernelwright.model.network import Network
 from kernelwright.model.onnx_file import ModelSource, source_name
+from kernelwright.model.passes.assembling import assemble_inputs
 from kernelwright.model.passes.attention import recognize_attention
 from kernelwright.model.passes.depthwise_blocks import join_depthwise_blocks
 from kernelwright.model.passes.folding import fold
@@ -30,7 +31,7 @@ from kernelwright.runtime.kernels import generator_digest
 from kernelwright.tuned.lookup import Lookup
 
 # The passes that depend on the device, in order. Each changes a copy of the fused graph, and asks before each change.
-REWRITES: list[Callable[[Graph, Choices], None]] = [join_depthwise_blocks]
+REWRITES: list[Callable[[Graph, Choices], None]] = [join_depthwise_blocks, assemble_inputs]
 
 # A few entries may be another model's. This much more of one layout's layers in the table is no accident.
 _DECISIVE_COVERAGE = 0.25

@@ -11,6 +11,7 @@ import numpy as np
 
 from kernelwright.errors import InputError
 from kernelwright.ops import fields
+from kernelwright.ops.assembling import Assembling
 from kernelwright.ops.convolution import Conv, Convolution, ConvTranspose
 from kernelwright.ops.dtypes import DTYPES, Array, Rng
 from kernelwright.ops.formula import Formula, checked_epilogue
@@ -29,8 +30,10 @@ class Fused(Convolution):
             computed_weights=fields.flag("computed_weights", self.computed_weights or False) or None,
         )
         super()._validate()
-        if not (self.fused or self.computed_weights):
+        if not (self.fused or self.computed_weights or self.assembles_input):
             raise InputError("fused must be a formula, or computed_weights true; otherwise leave both out")
+        if self.computed_weights and self.assembles_input:
+            raise InputError("computed_weights cannot be combined with joined or prologue")
         if self.quantized or (self.fused and self.activation is not None):
             raise InputError("a fused convolution takes floats, and no activation beside its formula")
 
@@ -60,7 +63,7 @@ class Fused(Convolution):
 
     def sample_operands(self, rng: Rng) -> dict[str, Any]:
         operands = super().sample_operands(rng)
-        return {tensor.name: operands[tensor.name] for tensor in self.constants}
+        return {name: value for name, value in operands.items() if not (name == "weights" and self.computed_weights)}
 
     def reference(self, inputs: Sequence[Array], constants: Mapping[str, Array]) -> list[Array]:
         if not self.computed_weights:
@@ -74,12 +77,12 @@ class Fused(Convolution):
 
 
 @dataclass(frozen=True, kw_only=True)
-class FusedConv(Fused, Conv):
+class FusedConv(Assembling, Fused, Conv):
     pass
 
 
 @dataclass(frozen=True, kw_only=True)
-class FusedConvTranspose(Fused, ConvTranspose):
+class FusedConvTranspose(Assembling, Fused, ConvTranspose):
     pass
 
 

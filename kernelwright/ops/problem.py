@@ -362,7 +362,7 @@ def problem_from_dict(data: Mapping[str, Any]) -> Problem:
                 raise InputError(f"a problem has no key {key!r}; did you mean 'op'?")
         raise InputError(f"the key 'op' is missing; choose from {', '.join(operators())}")
     op = values.pop("op")
-    is_fused = not values.keys().isdisjoint(("fused", "computed_weights", "output_dtype"))
+    is_fused = not values.keys().isdisjoint(("fused", "computed_weights", "joined", "prologue", "output_dtype"))
     classes = OPERATORS if op in list(OPERATORS) and not is_fused else operators()
     cls = classes[fields.choice("op", op, list(classes))]
     if is_fused:

@@ -161,6 +161,11 @@ class Reduction(ArrayProblem):
                 combined[at] = combine(combined[at], combine.reduce(terms, self.axes, keepdims=True))
         return combined
 
+    def _moments(self, x: LazyArray, window: Window, *, centred: bool = True) -> tuple[Any, Array]:
+        """The mean, or 0 unless `centred`, and the mean square about that, of each set that the window touches."""
+        mean = self._combined(x, window, np.add, np.positive) / self.sets.size if centred else 0.0
+        return mean, self._combined(x, window, np.add, np.square, mean) / self.sets.size
+
     def reference(self, inputs: Sequence[Any], constants: Mapping[str, Array]) -> list[Array]:
         return [self.windowed_reference(inputs, constants)(0, windows.whole(self.output_shape))]
 
@@ -257,6 +262,62 @@ class Reduce(Reduction):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Moments(Reduction):
+    """The first half of a Norm: each set's mean, in `y`, and its 1 / √(variance + epsilon), in `factors`.
+
+    Both are in f32, and hold each value `copies` times in a row: once for each channel of a group.
+    """
+
+    op: ClassVar[str] = "moments"
+
+    epsilon: float = 1e-5
+    copies: int = 1
+
+    def _validate(self) -> None:
+        super()._validate()
+        self._set(epsilon=_checked_epsilon(self.epsilon), copies=fields.integer("copies", self.copies))
+
+    @property
+    def statistic(self) -> str:
+        return "variance"
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return self.sets.outer * self.sets.across, self.copies
+
+    @property
+    def outputs(self) -> tuple[Tensor, ...]:
+        return Tensor("y", self.output_shape, "f32"), Tensor("factors", self.output_shape, "f32")
+
+    @property
+    def tolerance(self) -> float:
+        return float_tolerance("f32")
+
+    @property
+    def flushes_subnormals(self) -> bool:
+        return True
+
+    def sample_elements(self, rng: Rng, tensor: Tensor) -> Array:
+        return sample_terms(super().sample_elements(rng, tensor), "mean", self.sets.size)
+
+    def reference(self, inputs: Sequence[Any], constants: Mapping[str, Array]) -> list[Array]:
+        mean, variance = self._moments(inputs[0], windows.whole(self.input))
+        with np.errstate(all="ignore"):
+            results = mean, 1 / np.sqrt(variance + self.epsilon)
+            return [values.reshape(-1, 1).repeat(self.copies, 1).astype(np.float32) for values in results]
+
+    def windowed_reference(self, inputs: Sequence[LazyArray], constants: Mapping[str, Array]) -> WindowedReference:
+        results = self.reference(inputs, constants)  # which reads a piece at a time
+        return lambda output, window: results[output][window]
+
+
+def _checked_epsilon(value: object) -> float:
+    if not math.isfinite(epsilon := fields.number("epsilon", value)):
+        raise InputError(f"epsilon must be finite, not {epsilon}")
+    return epsilon
+
+
+@dataclass(frozen=True, kw_only=True)
 class Normalization(Reduction, Broadcasting):
     """Rescales each element by its set's statistic. The result is input0 of the `formula`, if there is one."""
 
@@ -341,15 +402,12 @@ class Norm(Normalization):
 
     def _validate(self) -> None:
         super()._validate()
-        self._set(epsilon=fields.number("epsilon", self.epsilon), centred=fields.flag("centred", self.centred))
-        if not math.isfinite(self.epsilon):
-            raise InputError(f"epsilon must be finite, not {self.epsilon}")
+        self._set(epsilon=_checked_epsilon(self.epsilon), centred=fields.flag("centred", self.centred))
 
     @property
     def statistic(self) -> str:
         return "variance" if self.centred else "mean_square"
 
     def _rescaling(self, x: LazyArray, window: Window) -> Callable[[Array], Array]:
-        mean = self._combined(x, window, np.add, np.positive) / self.sets.size if self.centred else 0.0
-        variance = self._combined(x, window, np.add, np.square, mean) / self.sets.size
+        mean, variance = self._moments(x, window, centred=self.centred)
         return lambda values: (values - mean) / np.sqrt(variance + self.epsilon)

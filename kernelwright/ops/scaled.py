@@ -14,6 +14,7 @@ import numpy as np
 
 from kernelwright.errors import InputError
 from kernelwright.ops import fields
+from kernelwright.ops.assembling import Assembling
 from kernelwright.ops.convolution import CHANNEL_OVERHANG, Conv, Convolution, ConvTranspose
 from kernelwright.ops.dtypes import (
     DTYPES,
@@ -141,12 +142,12 @@ class Scaled(Convolution):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ScaledConv(Scaled, Conv):
+class ScaledConv(Assembling, Scaled, Conv):
     pass
 
 
 @dataclass(frozen=True, kw_only=True)
-class ScaledConvTranspose(Scaled, ConvTranspose):
+class ScaledConvTranspose(Assembling, Scaled, ConvTranspose):
     pass
 
 

@@ -1,6 +1,7 @@
 """Random problems of the operators that only models use."""
 
 from kernelwright.ops.arrays import PAD_MODES
+from kernelwright.ops.assembling import channel_multiple, suits_prologue
 from kernelwright.ops.dtypes import DTYPES, operand_dtype
 from kernelwright.ops.elementwise import OPERATORS, cast_operator
 from kernelwright.ops.formula import checked_formula, sample_centres
@@ -34,6 +35,18 @@ def formula(rng):
             counts[kind] = counts.get(kind, 0) + 1
         steps.append([operator, *operands, *rng.choice(_NUMBERS.get(operator, [[]]))])
     return steps, counts["input"], counts["constant"]
+
+
+def assembling(rng, problem):
+    """The fields that make a convolution join its input, apply a prologue to it, or both."""
+    multiple, (batch, channels, *sides) = channel_multiple(problem.dtype), problem.input
+    count = rng.choice([2, 3] if problem.quantized else [1, 1, 2, 3])
+    joined = [multiple * rng.randint(1, max(2, 2 * channels // count // multiple)) for _ in range(count)]
+    fields = {"input": [batch, sum(joined), *sides], "groups": 1, "joined": joined if count > 1 else None}
+    while not problem.quantized and (count == 1 or rng.random() < 0.5):
+        if suits_prologue(checked_formula(steps := formula(rng)[0])):
+            return fields | {"prologue": steps}
+    return fields
 
 
 def quantized_epilogue(rng):
@@ -228,6 +241,7 @@ ARRAY_DRAWERS = {
     **indexing.DRAWERS,
     **generators.DRAWERS,
     "norm": lambda rng: _normalization(rng) | {"centred": rng.random() < 0.7, "epsilon": rng.choice([1e-5, 1e-3])},
+    "moments": lambda rng: _sets(rng) | {"copies": rng.choice([1, 1, 3, 16])},
     "matmul": _matmul,
     "recurrent": _recurrent,
 }

@@ -67,11 +67,12 @@ def lowered(model, folder, shapes=None):
 
 
 def with_option(workload, layout, kind, option, profile="avx512"):
-    """The network for a profile, with `option` for every choice of that kind which offers it."""
+    """The network for a profile, with `option` for every choice of that kind, or of those kinds, which offers it."""
+    kinds = [kind] if isinstance(kind, str) else kind
     lookup, given = Lookup(Hardware(profile, PROFILES[profile]), []), {}
     while True:  # one option may lead to further choices
         network = workload.rewritten(choices := Choices(lookup, layout, given))
-        wanted = {s: option for s, made in choices.made.items() if s.kind == kind and option in made.options}
+        wanted = {s: option for s, made in choices.made.items() if s.kind in kinds and option in made.options}
         if wanted.items() <= given.items():
             return network
         given |= wanted

@@ -254,7 +254,22 @@ def draw_variant(rng, algorithm, problem, target):
 
 
 def maybe_fused(rng, problem):
-    """Now and then, a convolution as only models have it: with a formula, with computed weights, or with both."""
+    """Now and then, a convolution as only models have it. It may also assemble its input."""
+    problem = _maybe_with_formula(rng, problem)
+    return (problem.op.startswith("conv") and rng.random() < 0.15 and assembling(rng, problem)) or problem
+
+
+def assembling(rng, problem):
+    """The convolution with a joined input or a prologue, or None if it can have neither."""
+    try:
+        changed = problem_from_dict(problem.to_dict() | layers.assembling(rng, problem))
+    except kw.InputError:
+        return None
+    return changed if changed.flops <= MAX_FLOPS and changed.bytes_moved <= MAX_BYTES else None
+
+
+def _maybe_with_formula(rng, problem):
+    """With a formula after it, with computed weights, or with both."""
     if problem.op.startswith("conv") and problem.quantized and rng.random() < 0.5:
         return problem_from_dict(problem.to_dict() | layers.quantized_epilogue(rng))
     if not (problem.op.startswith("conv") and problem.dtype in FLOATS and (chance := rng.random()) < 0.35):

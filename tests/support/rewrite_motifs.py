@@ -55,8 +55,8 @@ def cropped_transposed_convolution(net, x):
     return net("Slice", y, [net.pick(0, 1, 5)], [net.pick(-1, -2)], [net.pick(2, -1)])
 
 
-def _convolved(net, x, channels):
-    shape, taps = net.shape(x), net.pick(1, 2, 3, 3)
+def _convolved(net, x, channels, sizes=(1, 2, 3, 3)):
+    shape, taps = net.shape(x), net.pick(*sizes)
     weights = net.random(channels, shape[1], *[taps] * len(shape[2:]), spread=shape[1] ** -0.5 / taps)
     return net("Conv", x, weights, net.random(channels), pads=[taps // 2] * 2 * len(shape[2:]))
 
@@ -88,6 +88,45 @@ def depthwise_block(net, x):
     return net("Add", x, y) if net.shape(y) == shape and stride == 1 else y
 
 
+def _activated(net, x):
+    """By a formula, a squeeze-and-excite gate or a group norm, or not at all."""
+    shape = net.shape(x)
+    per_channel = shape[1], *[1] * len(shape[2:])
+    match net.pick("formula", "gate", "norm", "norm", None):
+        case "formula":
+            return net("Elu", net("Sub", net.random(*per_channel), x))
+        case "gate":
+            return net("Mul", net("Sigmoid", _projected(net, net("GlobalAveragePool", x), shape[1])), x)
+        case "norm":
+            groups = net.pick(1, 4, shape[1])
+            grouped = net("Reshape", x, np.int64([0, groups, -1]))
+            need(net.shape(grouped)[2] > 3)
+            y = net("InstanceNormalization", grouped, np.ones(groups), np.zeros(groups))
+            y = net("Add", net("Reshape", y, net("Shape", x)), net.random(*per_channel))
+            return net("Mul", y, net("Sigmoid", y))
+    return x
+
+
+def dense_block(net, x):
+    """Each convolution reads the results of all before it, through one Concat or through nested ones."""
+    x = net("Reshape", x, np.int64([0, 1, -1])) if len(net.shape(x)) == 2 else x
+    need(len(net.shape(x)) in (3, 4))
+    parts = [_projected(net, x, net.pick(8, 16))]
+    for _ in range(net.pick(1, 2, 3)):
+        joined = _shared(net, net("Concat", *parts, axis=1)) if parts[1:] else parts[0]
+        parts = [*net.pick(parts, [joined]), _convolved(net, _shared(net, _activated(net, joined)), 8, (1, 3))]
+    return parts[-1]
+
+
 MOTIFS = dict.fromkeys(
-    (gated_unit, pyramid_head, channels_last, cropped_transposed_convolution, upsampled_convolution, depthwise_block), 1
+    (
+        gated_unit,
+        pyramid_head,
+        channels_last,
+        cropped_transposed_convolution,
+        upsampled_convolution,
+        depthwise_block,
+        dense_block,
+    ),
+    1,
 )

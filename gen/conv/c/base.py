@@ -129,10 +129,10 @@ class CConvolution(Algorithm[Convolution]):
         zero_points = ("quant",) if problem.quantized else ()
         # The epilogue gets every tensor of the problem but the input and the weights.
         tensors = problem.inputs + problem.outputs + problem.constants
-        epilogue = tuple(tensor.name for tensor in tensors if tensor.name not in ("x", "weights"))
+        epilogue = tuple(tensor.name for tensor in tensors if tensor.name not in (*problem.input_names, "weights"))
         packed, scratch = tuple(schedule.packed), tuple(schedule.scratch)
         pack = Launch("pack", ("weights", *zero_points, *packed), packed, (schedule.pack_tasks,))
-        arguments = (schedule.shape.source, *packed, *scratch, *epilogue)
+        arguments = (*schedule.input_buffers, *packed, *scratch, *epilogue)
         convolve = Launch("convolve", arguments, ("y", *scratch), (schedule.division.tasks,))
         context: dict[str, Any] = {"schedule": schedule, "epilogue": epilogue}
         return Blueprint(schedule.template, context, (convolve,), (pack,), tuple(buffers))

@@ -71,7 +71,6 @@ from kernelwright.gen.conv.c.register_tile import (
 from kernelwright.gen.conv.c.schedule import CACHE_LINE, TaskCost
 from kernelwright.gen.conv.c.tiling import (
     JoinedPatch,
-    Patch,
     Tile,
     all_positions,
     inside_share,
@@ -141,7 +140,7 @@ class GemmSchedule(RegisterTileSchedule):
             row = self.arithmetic.scalars(self.shape.x.reach(self.tile.columns) * self.shape.in_channels)
             self.patch = JoinedPatch.of(self.shape, self.tile, row, self.lanes)
         else:
-            self.patch = Patch.of(self.shape, self.tile, self.input_depth, self.lanes)
+            self.patch = self.patch_for_tile(self.input_depth)
         if not self.in_place:
             self.scratch["patch"] = self.patch.size
         if self.planar_output:
@@ -277,7 +276,8 @@ class GemmSchedule(RegisterTileSchedule):
         """In rough cycles, only to rank variants. A step multiplies a register tile by one row of a panel."""
         taps, panels = self.task_taps, self.task_slices * self.slice_panels
         step = self.with_panel_fetch(self.step_cycles(), taps / panels)
-        copying = self.patch.vectors * (4 if self.planar_input else 2.5) * (0.5 if self.in_place else 1)
+        per_vector = (4 if self.planar_input else 2.5) + self.prologue_cycles
+        copying = self.patch.vectors * per_vector * (0.5 if self.in_place else 1)
         tap = self.depth * step + 4 + self._volume_stalls(taps / panels)
         multiplying = self.needed_share * taps * tap + panels * (20 + 4 * self.mr)
         outputs = self.output_cycles(self.tile.size * panels * self.vectors, self.planar_output)
@@ -306,7 +306,8 @@ def folded_offsets(x: Axis, channels: int, nr: int) -> list[tuple[int, ...]]:
 def lookahead_space(problem: Convolution, least_bytes: int) -> Space:
     """The parameter `lookahead`, which is offered for inputs of more than this size."""
     large = expected(problem.inputs[0].nbytes) > least_bytes
-    return {"lookahead": switch(problem.layout == "NHWC" and problem.groups == 1 and large)}
+    whole_pixels = problem.layout == "NHWC" and problem.groups == len(problem.source_channels) == 1
+    return {"lookahead": switch(whole_pixels and large)}
 
 
 class Gemm(CConvolution):
@@ -331,6 +332,7 @@ class Gemm(CConvolution):
         reads_padding = not (unpadded or all(map(stays_inside, shape.axes)))
         # In place, the distance to a tap in another image depends on the height, which must then be a literal.
         literal_taps = shape.z.offsets == (0,) or not isinstance(shape.y.inputs, Size)
+        stored_pixels = nhwc and not problem.assembles_input  # which the kernel can read without the usual patch
         all_phases_inside = all(axis.outputs % len(axis.phases) == 0 for axis in shape.axes)
         adjacent_taps = isinstance(problem, Conv) and problem.dilation[-1] == 1 and not shape.is_volume
         holds_scalars = problem.dtype == "f32" or holds_dot_inputs(problem, target)
@@ -346,9 +348,9 @@ class Gemm(CConvolution):
             **thickness_space(shape),
             "split": values_up_to(SPLITS, ceil_div(shape.out_channels, 16) * len(shape.row_phases)),
             "fold": switch(can_fold),
-            "in_place": switch(nhwc and holds_scalars and literal_taps and not reads_padding),
+            "in_place": switch(stored_pixels and holds_scalars and literal_taps and not reads_padding),
             "direct": switch(nhwc and all_phases_inside and (problem.quantized or shape.out_channels % 8 == 0)),
-            **({"join": switch(nhwc and shape.groups == 1 and adjacent_taps)} if problem.quantized else {}),
+            **({"join": switch(stored_pixels and shape.groups == 1 and adjacent_taps)} if problem.quantized else {}),
             **lookahead_space(problem, 2 << 20),
         }
 

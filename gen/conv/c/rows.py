@@ -27,7 +27,7 @@ from kernelwright.gen.conv.c.arithmetic import (
 from kernelwright.gen.conv.c.base import SPLITS, CConvolution, flat_geometry, switch, worthwhile_lanes
 from kernelwright.gen.conv.c.division import expected
 from kernelwright.gen.conv.c.schedule import Schedule, TaskCost, step_cycles
-from kernelwright.gen.conv.c.tiling import Patch, Tile, padded_pitch, phase_offsets, upper_bound, values_up_to
+from kernelwright.gen.conv.c.tiling import Tile, padded_pitch, phase_offsets, upper_bound, values_up_to
 from kernelwright.gen.kernel import Params, round_up
 from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import Convolution
@@ -89,7 +89,7 @@ class RowsSchedule(Schedule):
     def cut_into(self, units: Tile) -> None:
         super().cut_into(units)
         self.max_vectors = round_up(units.size, self.vectors)  # of a tile, in whole register tiles
-        self.patch = Patch.of(self.shape, self.tile, self.input_depth, self.lanes, planar=True)
+        self.patch = self.patch_for_tile(self.input_depth, planar=True)
         self.plane_pitch = padded_pitch(self.max_vectors * self.lanes)
         # NHWC is written in whole pixels, so the sums of all channels are kept.
         planes = self.nr * (1 if self.planar_output else self.channel_blocks) * self.slice_panels
@@ -168,7 +168,7 @@ class RowsSchedule(Schedule):
         if self.interleaved > 2:
             vectors = int(vectors * (2 + round_up(self.interleaved, self.lanes) / self.interleaved) / 2.5)
         interleaving = vectors * min(2, 2 * (self.interleaved - 1))
-        copying = self.patch.vectors * (2.5 if self.planar_input else 4.5)
+        copying = self.patch.vectors * ((2.5 if self.planar_input else 4.5) + self.prologue_cycles)
         if self.problem.quantized:  # transposes are as slow as with floats, and hide behind fewer products
             copying, interleaving = copying * (1 if self.planar_input else 1.5), interleaving * 2.5
         return TaskCost(

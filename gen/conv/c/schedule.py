@@ -28,8 +28,8 @@ from kernelwright.gen.conv.c.division import (
     slices_per_task,
     typical_share,
 )
-from kernelwright.gen.conv.c.tiling import Tile, all_units, fit_tile, volumes
-from kernelwright.gen.conv.geometry import Geometry, RowTap
+from kernelwright.gen.conv.c.tiling import Patch, Tile, all_units, fit_tile, volumes
+from kernelwright.gen.conv.geometry import Geometry, RowTap, prologue_cycles
 from kernelwright.gen.kernel import Params, ceil_div
 from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import Convolution
@@ -173,6 +173,26 @@ class Schedule:
         return f"start/{self.arithmetic.start}.mako"
 
     @property
+    def reading_file(self) -> str:
+        """The template for what the patch is filled from."""
+        return "patch/assembled.mako" if self.problem.assembles_input else "patch/whole.mako"
+
+    @property
+    def input_buffers(self) -> tuple[str, ...]:
+        """All that the input is read from."""
+        return self.shape.source, *self.problem.input_names[1:]
+
+    @property
+    def whole_input_vectors(self) -> bool:
+        """Whether each of the input's tensors fills whole vectors with a pixel's channels."""
+        return all(self.arithmetic.scalars(count) % self.lanes == 0 for count in self.problem.source_channels)
+
+    def patch_for_tile(self, depth: int, planar: bool = False) -> Patch:
+        """Where tensors are joined in the middle of a vector, the last one's last vector overhangs the pixel."""
+        overhangs = len(self.problem.source_channels) > 1 and not self.whole_input_vectors
+        return Patch.of(self.shape, self.tile, depth, self.lanes, planar)._replace(overhang=overhangs * self.lanes)
+
+    @property
     def arranges_weights(self) -> bool:
         return self.arithmetic.arranges_weights
 
@@ -266,6 +286,11 @@ class Schedule:
 
     def task_cost(self) -> TaskCost:
         raise NotImplementedError
+
+    @property
+    def prologue_cycles(self) -> float:
+        """The cycles to pass a vector of the patch through the prologue."""
+        return self.arithmetic.lane_channels * prologue_cycles(self.problem)
 
     def output_cycles(self, vectors: float, transposed: bool) -> float:
         """The cycles to pass this many vectors through the epilogue."""

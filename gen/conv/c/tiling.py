@@ -131,6 +131,7 @@ class Patch(NamedTuple):
     depth: int  # scalars of each pixel
     planar: bool
     lanes: int
+    overhang: int = 0  # scalars that may be written after a pixel's last vector
 
     @classmethod
     def of(cls, shape: Geometry, tile: Tile, depth: int, lanes: int, planar: bool = False) -> "Patch":
@@ -142,7 +143,8 @@ class Patch(NamedTuple):
     @property
     def pitch(self) -> int:
         """The length of the innermost axis, with room for the whole vectors that are stored along it."""
-        return padded_pitch(round_up(self.x.length + self.lanes - 1 if self.planar else self.depth, self.lanes))
+        length = self.x.length + self.lanes - 1 if self.planar else self.depth + self.overhang
+        return padded_pitch(round_up(length, self.lanes))
 
     @property
     def row_pitch(self) -> int:

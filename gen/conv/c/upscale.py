@@ -28,7 +28,11 @@ class Upscale(Gemm):
     scratch_grows = True
 
     def applies(self, problem: Convolution, target: Target) -> bool:
-        return problem.spatial_rank == 2 and typical(_scratch(problem).nbytes) <= MAX_SCRATCH
+        return (
+            problem.spatial_rank == 2
+            and not problem.assembles_input
+            and typical(_scratch(problem).nbytes) <= MAX_SCRATCH
+        )
 
     def geometry(self, problem: Convolution, fold: bool = False) -> Geometry:
         return upscaled_geometry(problem)

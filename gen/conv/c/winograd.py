@@ -52,7 +52,6 @@ from kernelwright.gen.conv.c.register_tile import (
 )
 from kernelwright.gen.conv.c.schedule import TaskCost
 from kernelwright.gen.conv.c.tiling import (
-    Patch,
     Tile,
     most_positions,
     padded_pitch,
@@ -173,7 +172,7 @@ class WinogradSchedule(RegisterTileSchedule):
     def cut_into(self, units: Tile) -> None:
         super().cut_into(units)
         chunk = round_up(even_share(self.input_depth, CHUNK), self.lanes)
-        self.patch = Patch.of(self.shape, self.tile, chunk, self.lanes)
+        self.patch = self.patch_for_tile(chunk)
         self.chunks = ceil_div(self.input_depth, chunk)
         # The blocks of the images that the patch has beyond the tile's own.
         self.halo_blocks = (self.patch.z.length - units.images) * units.rows * units.columns * self.unit_rows
@@ -267,7 +266,7 @@ class WinogradSchedule(RegisterTileSchedule):
 
     def task_cost(self) -> TaskCost:
         step = self.with_panel_fetch(self.step_cycles(), panel_taps=1)
-        copying = self.chunks * self.patch.vectors * (4 if self.planar_input else 2.5)
+        copying = self.chunks * self.patch.vectors * ((4 if self.planar_input else 2.5) + self.prologue_cycles)
         vectors = self.task_slices * self.slice_panels * self.vectors
         input_blocks = self.tile_blocks + self.halo_blocks
         depth = self.input_depth * self.shape.z.taps / len(self.shape.z.phases)  # on average

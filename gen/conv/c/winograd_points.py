@@ -8,6 +8,7 @@ The scratch holds the whole image, so with open sizes this is never the default.
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -95,7 +96,7 @@ class WinogradPoints(Winograd):
 
     def applies(self, problem: Convolution, target: Target) -> bool:
         usual = problem.at_typical_sizes
-        small = usual.inputs[0].size + usual.outputs[0].size < MAX_SHARED_SCRATCH // SCALAR_BYTES
+        small = math.prod(usual.input) + usual.outputs[0].size < MAX_SHARED_SCRATCH // SCALAR_BYTES
         return small and problem.groups == 1 and not geometry(problem).is_volume and super().applies(problem, target)
 
     def schedule(self, problem: Convolution, target: Target, params: Params) -> PointsSchedule:
@@ -124,7 +125,7 @@ class WinogradPoints(Winograd):
         sums = ("sums",) if schedule.planar_output else ()
         # Each function, what it only reads, and what it writes.
         functions = (
-            ("transform", ("x", "quant") if problem.quantized else ("x",), ("patch", "transformed", "products")),
+            ("transform", (*problem.input_names, *["quant"] * problem.quantized), ("patch", "transformed", "products")),
             ("multiply_point", ("packed", "transformed"), ("products",)),
             ("finish", ("products", *epilogue_inputs), ("y", *sums)),
         )

@@ -9,6 +9,7 @@ from kernelwright.gen.conv.geometry import geometry
 from kernelwright.gen.conv.opencl.gemm import Gemm, Pass, Tiling
 from kernelwright.gen.conv.opencl.launches import packed_dtype, weight_dtype
 from kernelwright.gen.conv.opencl.output import Stores
+from kernelwright.gen.conv.opencl.reading import Reading
 from kernelwright.gen.expressions import Expr, coordinates
 from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import QUANT_FIELDS, Convolution
@@ -142,19 +143,22 @@ def convolution_context(problem: Convolution, target: Target) -> dict[str, Any]:
         "minus_weight_zero": " - quant[WEIGHT_ZERO]" if problem.quantized else "",
         # A CPU driver gains little from unrolling some loops, and takes long to build them.
         "unroll_on_gpu": "#pragma unroll 1" if target.has("cpu") else "#pragma unroll",
+        "image_pixels": math.prod(problem.input[2:]),
         "listed": listed,
         "divisor": divisor,
         "each": EachAxis(len(geometry(problem).axes)),
     }
 
 
-def gemm_context(problem: Convolution, target: Target, tiling: Tiling, stores: Stores) -> dict[str, Any]:
+def gemm_context(reading: Reading, target: Target, tiling: Tiling, stores: Stores) -> dict[str, Any]:
     """For the implicit GEMMs."""
     gemm, shape = tiling.gemm, tiling.gemm.shape
-    return convolution_context(problem, target) | {
+    return convolution_context(reading.problem, target) | {
         "gemm": gemm,
         "tiling": tiling,
-        "source": gemm.input,
+        "reading": reading,
+        "source": reading.image._replace(counts_pixels=reading.assembles),
+        "source_buffer": reading.buffers[0],
         "lookups": [Lookup.of(gemm, name) for name in Pass._fields],
         "row_place": Place.of("row", shape.batch, "POSITIONS", [axis.positions for axis in shape.axes]),
         "tile_order": _tile_order(tiling, target.cores),

@@ -37,6 +37,7 @@ from kernelwright.gen.conv.opencl.launches import (
     weight_dtype,
 )
 from kernelwright.gen.conv.opencl.output import Stores
+from kernelwright.gen.conv.opencl.reading import Reading
 from kernelwright.gen.conv.opencl.weight_image import TEXEL_LANES, weight_image
 from kernelwright.gen.kernel import Buffer, BufferImage, Params, ceil_div, round_up
 from kernelwright.gen.target import IMAGES, Target
@@ -75,6 +76,11 @@ def _dot_context(problem: Convolution, gemm: Gemm, dot: DotProduct) -> dict[str,
         "weight_shift": lowest["i8"] - lowest[weight_dtype(problem)],
         "gathers": gemm.load_lanes(4) < 4,
     }
+
+
+def _reading(problem: Convolution, gemm: Gemm) -> Reading:
+    """A work item has few columns, so it would repeat a prologue very often."""
+    return Reading(problem, gemm.input, bool(problem.input_formula), gemm.shape.source)
 
 
 def _item_stores(tiling: Tiling, params: Params) -> float:
@@ -191,7 +197,7 @@ class Direct(Algorithm[Convolution]):
             group_cycles = _gpu_group_cycles(problem, target, tiling, params)
             # A work item waits for its own loads.
             waiting = tiling.most_steps * tiling.channels * (15 if dot_product(params) else 60)
-        seconds = 0.0
+        seconds = _reading(problem, tiling.gemm).seconds(target)
         for scale, weight in scales(problem).items():
             cycles = group_cycles * ceil_div(tiling.scaled(scale).work_groups, target.cores) + waiting
             seconds += weight * (rates.launch + cycles / rates.clock + bytes_moved(problem, scale) / rates.bandwidth)
@@ -211,12 +217,13 @@ class Direct(Algorithm[Convolution]):
                 flat_launch("find_corrections", ("packed", "quant"), "corrections", tiling.padded_columns, target)
             )
             buffers.append(Buffer("corrections", "i32", tiling.padded_columns, "packed"))
-        reads = tiling.gemm.shape.source, *(buffer.name for buffer in buffers)
+        reading = _reading(problem, tiling.gemm)
+        reads = *reading.buffers, *(buffer.name for buffer in buffers)
         launches, _ = gemm_launches(problem, target, tiling, reads, (sizes[0], sizes[1]))
 
         unrolled_channels = packing.channels * (1 if cpu else 8 if rows * columns <= 16 else 4)
         run = 8 if columns % 16 == 0 and not cpu else columns  # a GPU stores at most 8 lanes at once
-        context = gemm_context(problem, target, tiling, Stores.of(tiling, rows, columns, run)) | {
+        context = gemm_context(reading, target, tiling, Stores.of(tiling, rows, columns, run)) | {
             "row_dimension": row_dimension,
             "column_dimension": column_dimension,
             "load_lanes": packing.load_lanes,
@@ -229,4 +236,5 @@ class Direct(Algorithm[Convolution]):
         }
         context |= _dot_context(problem, tiling.gemm, dot) if dot else {"arithmetic_file": "direct/multiply_add.mako"}
         images = (packing.image,) if packing.image else ()
-        return Blueprint(self.template, context, launches, tuple(setup), tuple(buffers), images=images)
+        launches = *reading.launches(target), *launches
+        return Blueprint(self.template, context, launches, tuple(setup), (*buffers, *reading.scratch), images=images)

@@ -22,6 +22,7 @@ class Image(NamedTuple):
     layout: str
     channels: int  # of all groups
     sides: tuple[Extent, ...]  # (height, width), or (depth, height, width)
+    counts_pixels: bool = False  # whether all strides but that of the channels do, as for an input of several tensors
 
     @classmethod
     def input_of(cls, shape: Geometry, layout: str) -> "Image":
@@ -41,6 +42,8 @@ class Image(NamedTuple):
 
     @property
     def strides(self) -> Strides:
+        if self.counts_pixels:
+            return Strides(self.pixels, 1 if self.layout == "NHWC" else self.pixels, tuple(dense_strides(self.sides)))
         if self.layout == "NHWC":
             return Strides(self.size, 1, tuple(dense_strides((*self.sides, self.channels))[:-1]))
         return Strides(self.size, self.pixels, tuple(dense_strides(self.sides)))

@@ -29,8 +29,9 @@ def zero_points(problem: Convolution) -> tuple[str, ...]:
 
 
 def epilogue_reads(problem: Convolution) -> tuple[str, ...]:
-    """The buffers that the epilogue reads: all inputs and constants but the image and the weights."""
-    return tuple(tensor.name for tensor in problem.inputs + problem.constants if tensor.name not in ("x", "weights"))
+    """The buffers that the epilogue reads: all inputs and constants but the image's and the weights."""
+    others = *problem.input_names, "weights"
+    return tuple(tensor.name for tensor in problem.inputs + problem.constants if tensor.name not in others)
 
 
 def flat_launch(function: str, reads: Iterable[str], output: str, items: Extent, target: Target) -> Launch:

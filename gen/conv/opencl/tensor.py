@@ -35,6 +35,7 @@ The launches
     pack_weights        once, before the first call
     prepare_quant_data  likewise, for 8-bit data: what the zero points add to each column
     repack_input        unless the input is already NHWC, with each group's channels a multiple of 16 bytes
+    assemble_input      in its place, for joined tensors in NCHW and for a prologue; see reading.py
     convolve            the product, and the epilogue: bias, activation, and rounding to the output's dtype
     add_partial_sums    if `split` > 1; this then has the epilogue
 
@@ -101,8 +102,8 @@ class TensorCores(Algorithm[Convolution]):
 
     def blueprint(self, problem: Convolution, target: Target, params: Params) -> Blueprint:
         tiles = TensorTiles(problem, params)
-        source_buffer = "repacked" if tiles.repacks else "x"
-        reads = [source_buffer, "packed"]
+        reading = tiles.reading
+        reads = [*reading.buffers, "packed"]
         setup = [pack_launch(problem, target, tiles.tiling)]
         buffers = [Buffer("packed", weight_dtype(problem), tiles.tiling.packed_size, "packed")]
 
@@ -115,16 +116,17 @@ class TensorCores(Algorithm[Convolution]):
 
         (convolve, *after), scratch = gemm_launches(problem, target, tiles.tiling, tuple(reads), (WARP, tiles.warps))
         launches = [convolve._replace(args=tuple(name for name in convolve.args if name not in constant_spans)), *after]
-        if tiles.repacks:
+        if reading.ahead:
+            launches[:0] = reading.launches(target)
+            buffers += reading.scratch
+        elif tiles.repacks:
             items = problem.input[0] * tiles.repack_items
-            launches.insert(0, flat_launch("repack_input", ("x",), source_buffer, items, target))
-            buffers.append(Buffer(source_buffer, problem.dtype, tiles.source_size, "scratch"))
+            launches.insert(0, flat_launch("repack_input", ("x",), "repacked", items, target))
+            buffers.append(Buffer("repacked", problem.dtype, tiles.source_size, "scratch"))
 
         weights = "through_local_memory" if params["local_weights"] else "to_registers"
-        context = gemm_context(problem, target, tiles.tiling, tiles.stores) | {
+        context = gemm_context(reading, target, tiles.tiling, tiles.stores) | {
             "tiles": tiles,
-            "source": tiles.source,  # the shape and strides of source_buffer
-            "source_buffer": source_buffer,
             "packed_dtype": weight_dtype(problem),
             "constant_spans": constant_spans,
             "weights_file": f"tensor/weights/{weights}.mako",

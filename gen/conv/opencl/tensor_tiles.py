@@ -8,6 +8,7 @@ from kernelwright.gen.conv.opencl.gemm import Tiling, foldings
 from kernelwright.gen.conv.opencl.images import Image
 from kernelwright.gen.conv.opencl.launches import weight_dtype
 from kernelwright.gen.conv.opencl.output import Staging, Stores
+from kernelwright.gen.conv.opencl.reading import Reading
 from kernelwright.gen.kernel import Params, ceil_div, round_up
 from kernelwright.ops.convolution import Convolution
 from kernelwright.ops.dtypes import DTYPES
@@ -113,7 +114,15 @@ class TensorTiles:
 
     @property
     def repacks(self) -> bool:
-        return self.problem.layout != "NHWC" or self.stored_channels != self.gemm.shape.in_channels
+        """Asynchronous copies move whole vectors of an NHWC tensor, and cannot apply a prologue."""
+        unaligned = self.stored_channels != self.gemm.shape.in_channels
+        return self.problem.layout != "NHWC" or unaligned or bool(self.problem.input_formula)
+
+    @property
+    def reading(self) -> Reading:
+        """An input that is assembled ahead is thereby repacked."""
+        ahead = self.repacks and self.problem.assembles_input
+        return Reading(self.problem, self.source, ahead, "repacked" if self.repacks else "x")
 
     @property
     def last_vector_channels(self) -> int:

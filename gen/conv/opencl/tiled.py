@@ -10,17 +10,20 @@ value serves a whole line of work items. The next step's loads wait in registers
     buffers                     the steps that local memory holds. With two, a step needs one barrier instead of two
     split                       split-K: the work groups that share a tile's steps, so that a small image fills the GPU
     staged                      whether the sums leave through local memory, to coalesce stores
+    ahead                       whether a launch of its own applies the prologue, if there is one; see reading.py
 """
 
 from collections.abc import Iterable
 from itertools import product
 
 from kernelwright.gen.algorithm import Algorithm, Blueprint, Space
+from kernelwright.gen.conv.geometry import prologue_cycles
 from kernelwright.gen.conv.opencl.context import gemm_context
 from kernelwright.gen.conv.opencl.estimates import bytes_moved, occupancy_penalty, scales, scratch_penalty
 from kernelwright.gen.conv.opencl.gemm import Tiling, foldings
 from kernelwright.gen.conv.opencl.launches import gemm_launches, pack_launch, packed_weights
 from kernelwright.gen.conv.opencl.output import Staging, Stores
+from kernelwright.gen.conv.opencl.reading import Reading
 from kernelwright.gen.kernel import Params, ceil_div
 from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import Convolution
@@ -41,6 +44,14 @@ def _items(params: Params) -> int:
 
 def _staging(problem: Convolution, tiling: Tiling, params: Params) -> Staging | None:
     return Staging.of(tiling, _items(params), DTYPES[problem.dtype].itemsize) if params["staged"] else None
+
+
+def _reading(problem: Convolution, tiling: Tiling, params: Params) -> Reading:
+    return Reading(problem, tiling.gemm.input, params.get("ahead", False))
+
+
+def _ahead_space(problem: Convolution) -> Space:
+    return {"ahead": (False, True)} if problem.input_formula else {}
 
 
 def _local_bytes(problem: Convolution, tiling: Tiling, params: Params) -> int:
@@ -69,6 +80,7 @@ class Tiled(Algorithm[Convolution]):
             "buffers": (1, 2),
             "split": (1, 2, 4, 8),
             "staged": (False, True),
+            **_ahead_space(problem),
         }
 
     def legal(self, problem: Convolution, target: Target, params: Params) -> bool:
@@ -96,6 +108,7 @@ class Tiled(Algorithm[Convolution]):
                 params["staged"] = False
             if self.legal(problem, target, params):
                 yield params
+                yield from ({**params, name: True} for name in _ahead_space(problem))
 
     def guesses(self, problem: Convolution, target: Target) -> Iterable[Params]:
         return sorted(self._candidates(problem, target), key=lambda params: self.cost(problem, target, params))[:3]
@@ -106,14 +119,16 @@ class Tiled(Algorithm[Convolution]):
         # One work item's cycles, for a step and for its stores.
         arithmetic = rows * columns * (2 if problem.quantized else 1)
         loads = tiling.channels * (tiling.rows / tiling.gemm.load_lanes(4) + tiling.columns / 4) / items
-        step = tiling.channels * (arithmetic + 1.5 * (rows + columns)) + 12 * loads + 40
+        reading = _reading(problem, tiling, params)
+        prologue = 0 if reading.ahead else tiling.rows / items * prologue_cycles(problem)
+        step = tiling.channels * (arithmetic + 1.5 * (rows + columns) + prologue) + 12 * loads + 40
         lanes = tiling.gemm.store_lanes(4)
         stores = rows * columns / lanes * (16 if params["staged"] or lanes == 4 else 60)
         item_cycles = (tiling.mean_steps * step + stores + 200) * rates.barrier_cost
         item_cycles *= occupancy_penalty(target, rows * columns)
         if not target.has("local_memory"):
             item_cycles *= 8 if target.has("cpu") else 2  # local memory is only a detour through the same caches
-        seconds = 0.0
+        seconds = reading.seconds(target)
         for scale, weight in scales(problem).items():
             sized = tiling.scaled(scale)
             cycles = max(ceil_div(sized.work_groups, target.cores) * items / rates.lanes, 1.5) * item_cycles
@@ -125,10 +140,11 @@ class Tiled(Algorithm[Convolution]):
     def blueprint(self, problem: Convolution, target: Target, params: Params) -> Blueprint:
         tiling = _tiling(problem, params)
         local = params["local_columns"], params["local_rows"]
-        launches, scratch = gemm_launches(problem, target, tiling, ("x", "packed"), local)
+        reading = _reading(problem, tiling, params)
+        launches, scratch = gemm_launches(problem, target, tiling, (*reading.buffers, "packed"), local)
         stores = Stores.of(tiling, params["rows"], params["columns"], RUN, _staging(problem, tiling, params))
-        context = gemm_context(problem, target, tiling, stores)
+        context = gemm_context(reading, target, tiling, stores)
         context["local_vectors"] = _local_bytes(problem, tiling, params) // (4 * RUN)
         setup = (pack_launch(problem, target, tiling),)
-        buffers = packed_weights(problem, tiling.packed_size), *scratch
-        return Blueprint("conv/opencl/tiled.mako", context, launches, setup, buffers)
+        buffers = packed_weights(problem, tiling.packed_size), *scratch, *reading.scratch
+        return Blueprint("conv/opencl/tiled.mako", context, (*reading.launches(target), *launches), setup, buffers)

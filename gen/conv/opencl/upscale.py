@@ -38,7 +38,11 @@ class Upscale(Direct):
     scratch_grows = True
 
     def applies(self, problem: Convolution, target: Target) -> bool:
-        return problem.spatial_rank == 2 and typical(_scratch(problem).size) <= MAX_ELEMENTS
+        return (
+            problem.spatial_rank == 2
+            and not problem.assembles_input
+            and typical(_scratch(problem).size) <= MAX_ELEMENTS
+        )
 
     def forms(self, problem: Convolution) -> dict[str, Gemm]:
         return {"none": _upscaled(problem)}

@@ -228,7 +228,7 @@ class Winograd(Algorithm[Convolution]):
         prepare = flat_launch("transform_weights", ("weights", "zero_bias"), "transformed_weights", weights, target)
         setup = prepare._replace(writes=("zero_bias", "transformed_weights")), *_renamed(gemm.setup)
         launches = (
-            flat_launch("transform_input", ("x",), "transformed", input_items, target),
+            flat_launch("transform_input", problem.input_names, "transformed", input_items, target),
             *_renamed(gemm.launches),
             flat_launch("transform_output", ("products", *epilogue_reads(problem)), "y", output_items, target),
         )

@@ -10,6 +10,7 @@ from kernelwright.model.graph import (
     Chain,
     Join,
     LogSoftmax,
+    Moments,
     Node,
     Norm,
     Normalization,
@@ -66,6 +67,11 @@ def array_problem(
             stored = given if given in QUANTIZED and dtype in FLOATS else None
             fields: dict[str, Any] = {"axes": axes, "operation": node.operation, "input_dtype": stored}
             return reduction.Reduce(input=first, dtype=dtype, **fields), {}
+        case Moments():
+            shape, axes = _grouped(node, first, order), _grouped_axes(node, order)
+            copies = first[_positions([1], order)[0]] // node.groups if node.groups else 1
+            dtype = input_dtypes[0]
+            return reduction.Moments(input=shape, dtype=dtype, axes=axes, epsilon=node.epsilon, copies=copies), {}
         case Chain():
             return _formula_problem(node, shapes, order, dtype, input_dtypes)
     raise AssertionError(f"{type(node).__name__} nodes have no kernel")
@@ -97,14 +103,11 @@ def _formula_problem(
     operand_dtypes = [*input_dtypes, *map(constant_dtype, constants)]
     if isinstance(node, Normalization):
         kind = reduction.LogSoftmax if isinstance(node, LogSoftmax) else reduction.Softmax
-        fields = {"axes": _positions(node.axes, order)}
+        fields = {"axes": _grouped_axes(node, order)}
         if isinstance(node, Norm):
             kind, fields = reduction.Norm, fields | {"epsilon": node.epsilon, "centred": node.centred}
-        if node.groups:  # the channels become two axes, of which the first is kept and the second reduced
-            (channels,) = _positions([1], order)
-            shapes = [_split(shape, channels, node.groups) for shape in shapes]
-            constants = [constant.reshape(_split(constant.shape, channels, node.groups)) for constant in constants]
-            fields["axes"] = [axis + (axis >= channels) for axis in fields["axes"]]
+        shapes = [_grouped(node, shape, order) for shape in shapes]
+        constants = [constant.reshape(_grouped(node, constant.shape, order)) for constant in constants]
     elif set(node.formula.dtypes(operand_dtypes).values()) != {"f32"}:
         fields["operand_dtypes"] = operand_dtypes
     problem = kind(
@@ -118,6 +121,16 @@ def _formula_problem(
     return problem, dict(zip(node.formula.constants + node.formula.tables, constants + node.tables, strict=True))
 
 
-def _split(shape: Shape, axis: int, groups: int) -> Shape:
-    parts = (1, 1) if shape[axis] == 1 else (groups, shape[axis] // groups)
+def _grouped(node: Normalization | Moments, shape: Shape, order: Order) -> Shape:
+    """With groups the channels become two axes, of which the first is kept and the second reduced."""
+    if not node.groups:
+        return shape
+    (axis,) = _positions([1], order)
+    parts = (1, 1) if shape[axis] == 1 else (node.groups, shape[axis] // node.groups)
     return *shape[:axis], *parts, *shape[axis + 1 :]
+
+
+def _grouped_axes(node: Normalization | Moments, order: Order) -> list[int]:
+    """The reduced axes of such a shape."""
+    axes = _positions(node.axes, order)
+    return [axis + (axis >= _positions([1], order)[0]) for axis in axes] if node.groups else axes

@@ -160,7 +160,7 @@ class _Lowering:
         """The fields of its problem that say how its tensors are stored."""
         dtype, (first, *others) = self.graph.dtype_of(layer), self._input_dtypes(layer)
         if isinstance(layer.problem, Scaled):
-            return {"output_dtype": dtype, "residual_dtypes": others}
+            return {"output_dtype": dtype, "residual_dtypes": others[len(layer.problem.source_names) - 1 :]}
         return {"dtype": dtype if DTYPES[dtype].is_float else first}
 
     def _in_chosen_dtype(self, node: Operation) -> Problem:

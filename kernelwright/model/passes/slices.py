@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from kernelwright.model.graph import Graph, Layer, Node, Pointwise, Reshape, View, with_size
+from kernelwright.model.graph import Graph, Join, Layer, Node, Pointwise, Reshape, View, with_size
 from kernelwright.ops import Conv, ConvTranspose
 from kernelwright.ops.sizes import Size
 
@@ -60,7 +60,7 @@ def split_by_channels(graph: Graph) -> None:
             continue
         widths = [graph.shapes[part.outputs[0]][axis] for part in slices]
         # Other readers, such as attention, take a slice where it lies.
-        copied = all(isinstance(node, Pointwise | Layer) for part in slices for node in readers[part.outputs[0]])
+        copied = all(isinstance(node, Pointwise | Layer | Join) for part in slices for node in readers[part.outputs[0]])
         if copied and min(widths) >= _LEAST_CHANNELS and sum(widths) <= graph.shapes[x][axis]:
             after[layer] = [node for part in slices for node in _computing_only(graph, layer, part, axis)]
     graph.rearrange((), {}, after)

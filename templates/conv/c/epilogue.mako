@@ -39,7 +39,8 @@ INLINE void store_rounded(output_element *to, results v, int count) {
 ## A last step that rounds to 8 bits is left to the store, which can do that for several vectors at once.
 <%def name="_formula(vectors)">
 <% code = vectors.formula(schedule.unrounded_epilogue, problem.epilogue_dtypes) %>
-% if code.calls_functions or schedule.rounds_to_bytes:
+## A prologue has declared the functions already.
+% if (code.calls_functions or schedule.rounds_to_bytes) and not problem.input_formula:
     ${math.functions()}
 % endif
 

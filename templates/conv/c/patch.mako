@@ -1,6 +1,8 @@
 ## The first step of a task: fill_patch() copies the tile's inputs, with their padding, into the patch.
 ## The input and the patch can each be planar or hold whole pixels. If they differ, the copy transposes.
 <%! from kernelwright.gen.dialects.simd import even_lanes, listed %>
+## What is copied: one tensor as it is (patch/whole), or an input that is assembled on the way (patch/assembled).
+<%namespace name="reading" file="${context['schedule'].reading_file}"/>
 
 ## If it `finishes` pixels, it passes each one to the algorithm's finish_pixel() while that is still in the cache.
 <%def name="filling(finishes=False)">
@@ -16,15 +18,20 @@ enum {
     ${_pixel_patch()}
 % endif
 
-/* Loads are of whole vectors, whose surplus lanes no sum uses. Near the input's end they read a padded copy. */
-#define IN_ELEMENTS ((ptrdiff_t)BATCH * IN_CHANNELS * IN_DEPTH * IN_HEIGHT * IN_WIDTH)
+#define INPUT_PARAMETERS ${", ".join(dialect.parameters(schedule.input_buffers))}
+#define INPUT ${", ".join(schedule.input_buffers)}
+${reading.definitions()}
+
+/* Loads are of whole vectors, whose surplus lanes no sum uses. Near the tensor's end they read a padded copy. */
+#define IN_ELEMENTS ((ptrdiff_t)BATCH * source.channels * IN_DEPTH * IN_HEIGHT * IN_WIDTH)
 enum { LOAD_ELEMENTS = LANES * LANE_CHANNELS };
-NOINLINE const element *copy_end(SIZES_PARAMETER, const element *x, ptrdiff_t at, element *copy) {
-    for (int i = 0; i < LOAD_ELEMENTS; i++) copy[i] = at + i < IN_ELEMENTS ? x[at + i] : 0;
+NOINLINE const element *copy_end(const element *x, ptrdiff_t at, ptrdiff_t elements, element *copy) {
+    for (int i = 0; i < LOAD_ELEMENTS; i++) copy[i] = at + i < elements ? x[at + i] : 0;
     return copy;
 }
 #define FAR_FROM_END(at) __builtin_expect((at) + LOAD_ELEMENTS <= IN_ELEMENTS, 1)
-#define READABLE(at) (FAR_FROM_END(at) ? x + (at) : copy_end(SIZES, x, at, copy))
+#define READABLE(at, channel) AFTER_PROLOGUE(FAR_FROM_END(at) ? x + (at) : copy_end(x, at, IN_ELEMENTS, copy), channel)
+#define ADDRESS(at) ((const void *)((uintptr_t)x + sizeof *x * (at))) /* which may lie outside x */
 % if schedule.planar_input:
     ${_planar_input()}
 % else:
@@ -33,7 +40,8 @@ NOINLINE const element *copy_end(SIZES_PARAMETER, const element *x, ptrdiff_t at
 
 /* Copies `count` pixels, STEP_X apart from x[at] on. It may write past them, into entries that are filled later. */
 INLINE void copy_pixels(
-    SIZES_PARAMETER, scalar *restrict to, const element *restrict x, ptrdiff_t at, int count, int zero) {
+    SIZES_PARAMETER, scalar *restrict to, const element *restrict x, struct source source, ptrdiff_t at, int count,
+    int zero) {
     element copy[LOAD_ELEMENTS];
     % if schedule.planar_input and patch.planar:
         ${_planes_to_planes()}
@@ -65,7 +73,7 @@ static const int segment_at[] = {${listed(patch.x.segments, "{0.at}")}};
 
 /* Fills the patch with the tile's inputs, from `channel` on. */
 NOINLINE void fill_patch(
-    SIZES_PARAMETER, scalar *restrict patch, const element *restrict x, struct tile tile, int channel, int zero) {
+    SIZES_PARAMETER, scalar *restrict patch, INPUT_PARAMETERS, struct tile tile, int channel, int zero) {
     for (int image = 0; image < tile.images + HALO_IMAGES; image++)
         for (int row = 0; row < PATCH_HEIGHT; row++)
             for (int segment = 0; segment < NEEDED_SEGMENTS(row); segment++) {
@@ -80,9 +88,10 @@ NOINLINE void fill_patch(
                 int end = (int)MIN(length, (MAX(IN_WIDTH - left, 0) + STEP_X - 1) / STEP_X);
                 if (iz < 0 || iz >= IN_DEPTH || iy < 0 || iy >= IN_HEIGHT || end < first) end = first;
                 const ptrdiff_t pixel = (iz * IN_HEIGHT + iy) * IN_WIDTH + left + first * STEP_X;
-                const ptrdiff_t at = INPUT_AT(n, channel, pixel);
                 if (first) pad_pixels(to, 0, first, padding_scalar(zero));
-                if (first < end) copy_pixels(SIZES, to + PATCH_AT(first, 0), x, at, end - first, zero);
+                if (first < end) {
+                    ${reading.copy_run()}
+                }
                 if (end < length) pad_pixels(to, end, length, padding_scalar(zero));
                 % if finishes:
                     for (int i = first; i < end; i++) finish_pixel(to + PATCH_AT(i, 0));
@@ -144,53 +153,67 @@ NOINLINE void pad_pixels(scalar *to, int first, int end, scalar padding) {
 ## It runs along the pixels if the input is planar, and else along the scalars of one pixel.
 
 <%def name="_pixel_input()">
-#define INPUT_AT(n, channel, pixel) (((n) * IN_DEPTH * IN_HEIGHT * IN_WIDTH + (pixel)) * IN_CHANNELS + (channel))
-#define READ(i, k) load_channels(READABLE(at + (ptrdiff_t)(i) * STEP_X * IN_CHANNELS + (k) * LANE_CHANNELS), zero)
+#define INPUT_AT(n, channel, pixel) (((n) * IN_DEPTH * IN_HEIGHT * IN_WIDTH + (pixel)) * source.channels + (channel))
+#define READ_AT(i, k) (at + (ptrdiff_t)(i) * STEP_X * source.channels + (k) * LANE_CHANNELS)
+#define READ(i, k) load_channels(READABLE(READ_AT(i, k), (k) * LANE_CHANNELS), zero)
+
+/* Fetches what the patch's next row will read. In an image of one row, it fetches some pixels ahead. */
+#define BELOW ((ptrdiff_t)(IN_HEIGHT > 1 ? STEP_Y * IN_WIDTH : 16) * source.channels)
+#define PREFETCH_BELOW(i, k) __builtin_prefetch(ADDRESS(READ_AT(i, k) + BELOW), 0, 2)
 </%def>
 
 <%def name="_planar_input()">
 #define IN_PLANE ((ptrdiff_t)IN_DEPTH * IN_HEIGHT * IN_WIDTH)
-#define INPUT_AT(n, channel, pixel) (((n) * IN_CHANNELS + (channel)) * IN_PLANE + (pixel))
+#define INPUT_AT(n, channel, pixel) (((n) * source.channels + (channel)) * IN_PLANE + (pixel))
 
-/* One scalar of LANES adjacent pixels. Each of its channels comes from another plane. */
-INLINE vec adjacent_pixels(SIZES_PARAMETER, const element *x, ptrdiff_t at, int zero, element *copy) {
-    vec pixels = load_pixels(READABLE(at), 0, zero);
+/* The scalar k of LANES adjacent pixels. Each of its channels comes from another plane. */
+INLINE vec adjacent_pixels(
+    SIZES_PARAMETER, const element *x, struct source source, ptrdiff_t at, int k, int zero, element *copy) {
+    vec pixels = load_pixels(READABLE(at, k * LANE_CHANNELS), 0, zero);
     % for slot in range(1, schedule.arithmetic.lane_channels):
         at += IN_PLANE;
-        pixels = (vec)((vuint)pixels | (vuint)load_pixels(READABLE(at), ${slot}, zero));
+        pixels = (vec)((vuint)pixels | (vuint)load_pixels(READABLE(at, k * LANE_CHANNELS + ${slot}), ${slot}, zero));
     % endfor
     return pixels;
 }
 
 /* The same for pixels that are STEP_X apart. */
-INLINE vec strided_pixels(SIZES_PARAMETER, const element *x, ptrdiff_t at, int zero, element *copy) {
+INLINE vec strided_pixels(
+    SIZES_PARAMETER, const element *x, struct source source, ptrdiff_t at, int k, int zero, element *copy) {
     % if schedule.shape.x.step == 1:
-        return adjacent_pixels(SIZES, x, at, zero, copy);
+        return adjacent_pixels(SIZES, x, source, at, k, zero, copy);
     % elif schedule.shape.x.step == 2:
-        const vec left = adjacent_pixels(SIZES, x, at, zero, copy);
-        const vec right = adjacent_pixels(SIZES, x, at + LANES, zero, copy);
+        const vec left = adjacent_pixels(SIZES, x, source, at, k, zero, copy);
+        const vec right = adjacent_pixels(SIZES, x, source, at + LANES, k, zero, copy);
         return SHUFFLE(vint, left, right, ${listed(even_lanes(schedule.lanes))});
     % else:
         vec gathered = {0};
-        for (int i = 0; i < LANES; i++) gathered[i] = adjacent_pixels(SIZES, x, at + i * STEP_X, zero, copy)[0];
+        for (int i = 0; i < LANES; i++)
+            gathered[i] = adjacent_pixels(SIZES, x, source, at + i * STEP_X, k, zero, copy)[0];
         return gathered;
     % endif
 }
 
 #define READ_AT(i, k) (at + (k) * LANE_CHANNELS * IN_PLANE + (i) * STEP_X)
-#define READ(i, k) strided_pixels(SIZES, x, READ_AT(i, k), zero, copy)
-#define PREFETCH_BELOW(i, k) __builtin_prefetch((const void *)((uintptr_t)x + sizeof *x * (READ_AT(i, k) + IN_WIDTH)))
+#define READ(i, k) strided_pixels(SIZES, x, source, READ_AT(i, k), k, zero, copy)
+#define PREFETCH_BELOW(i, k) __builtin_prefetch(ADDRESS(READ_AT(i, k) + IN_WIDTH))
 </%def>
 
 ## The four ways to copy.
 
 <%def name="_pixels_to_pixels()">
 for (int i = 0; i < count; i++)
-    for (int k = 0; k < PATCH_DEPTH; k += LANES) store_vec(to + PATCH_AT(i, k), READ(i, k));
+    for (int k = 0; k < source.depth; k += LANES) {
+        % if problem.input_formula:
+            /* A prologue's instructions leave the core too little room to run ahead to later loads. */
+            PREFETCH_BELOW(i, k);
+        % endif
+        store_vec(to + PATCH_AT(i, k), READ(i, k));
+    }
 </%def>
 
 <%def name="_planes_to_planes()">
-for (int k = 0; k < PATCH_DEPTH; k++)
+for (int k = 0; k < source.depth; k++)
     for (int i = 0; i < count; i += LANES) {
         PREFETCH_BELOW(i, k);
         store_vec(to + PATCH_AT(i, k), READ(i, k));
@@ -198,13 +221,13 @@ for (int k = 0; k < PATCH_DEPTH; k++)
 </%def>
 
 <%def name="_planes_to_pixels()">
-for (int k = 0; k < PATCH_DEPTH; k += LANES)
+for (int k = 0; k < source.depth; k += LANES)
     for (int i = 0; i < count; i += LANES) {
         vfloat block[LANES];
         #pragma GCC unroll 16
         for (int j = 0; j < LANES; j++) {
             PREFETCH_BELOW(i, k + j);
-            block[j] = k + j < PATCH_DEPTH ? (vfloat)READ(i, k + j) : splat(0);
+            block[j] = k + j < source.depth ? (vfloat)READ(i, k + j) : splat(0);
         }
         transpose(block);
         #pragma GCC unroll 16
@@ -214,13 +237,13 @@ for (int k = 0; k < PATCH_DEPTH; k += LANES)
 
 <%def name="_pixels_to_planes()">
 for (int i = 0; i < count; i += LANES)
-    for (int k = 0; k < PATCH_DEPTH; k += LANES) {
+    for (int k = 0; k < source.depth; k += LANES) {
         vfloat block[LANES];
         #pragma GCC unroll 16
         for (int j = 0; j < LANES; j++) block[j] = (vfloat)READ(i + j, k);
         transpose(block);
         #pragma GCC unroll 16
         for (int j = 0; j < LANES; j++)
-            if (k + j < PATCH_DEPTH) store(to + PATCH_AT(i, k + j), block[j]);
+            if (k + j < source.depth) store(to + PATCH_AT(i, k + j), block[j]);
     }
 </%def>

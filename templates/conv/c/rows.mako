@@ -79,7 +79,7 @@ NOINLINE void multiply(
 ${dialect.begin("convolve")}
     const struct tile tile = tile_of(SIZES, task);
     const int group = tile.part / PARTS, first_slice = tile.part % PARTS * TASK_SLICES;
-    fill_patch(SIZES, patch, x, tile, group * GROUP_INPUTS, INPUT_ZERO_POINT);
+    fill_patch(SIZES, patch, INPUT, tile, group * GROUP_INPUTS, INPUT_ZERO_POINT);
 
     /* List where each vector of positions lies in the patch. Spare vectors of a register tile repeat the first. */
     int vector_at[MAX_VECTORS], vectors = 0;

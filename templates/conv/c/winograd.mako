@@ -16,7 +16,7 @@ ${dialect.begin("convolve")}
     /* Transform the inputs, a patch of channels at a time. The spare rows of the last register tile repeat the last
      * block: stale numbers there could be subnormal, which is slow. */
     for (int k = 0; k < INPUT_DEPTH; k += PATCH_DEPTH) {
-        fill_patch(SIZES, patch, x, tile, group * GROUP_INPUTS + k * LANE_CHANNELS, INPUT_ZERO_POINT);
+        fill_patch(SIZES, patch, INPUT, tile, group * GROUP_INPUTS + k * LANE_CHANNELS, INPUT_ZERO_POINT);
         for (int b = 0; b < listed || (b - halo) % MR; b++)
             transform_inputs(SIZES, patch, blocks[MIN(b, listed - 1)], transformed + b * INPUT_PITCH + k);
     }

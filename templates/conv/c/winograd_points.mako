@@ -14,7 +14,7 @@ ${dialect.begin("transform")}
     const int rows = task % TILES == TILES - 1 ? PLANE_BLOCKS - first : TILE_PITCH;
     struct block blocks[PATCH_BLOCKS];
     const int count = list_blocks(tile, blocks);
-    fill_patch(SIZES, patch, x, tile, k * LANE_CHANNELS, INPUT_ZERO_POINT);
+    fill_patch(SIZES, patch, INPUT, tile, k * LANE_CHANNELS, INPUT_ZERO_POINT);
 
     /* Spare rows repeat the last block: stale numbers there could be subnormal, which is slow. */
     for (int b = 0; b < rows; b++)

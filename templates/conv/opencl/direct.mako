@@ -42,12 +42,11 @@ ${dialect.begin("convolve")}
     uint weights_at = first_block(product, column_tile) * (${block_rows} * TILE_COLUMNS) + item_column;
     ${each("for (uint d{a} = 0; d{a} < product.taps_{a} * TAP_SPACING_{A}; d{a} += TAP_SPACING_{A})", between="\n")} {
         ${find_tap_inputs()}
-        #pragma unroll ${unroll}
-        for (uint channel = 0; channel < IN_CHANNELS; channel += LOAD_LANES, weights_at += LOAD_WEIGHTS) {
-            ${method.load_inputs()}
-            ${weights.locate()}
-            ${method.multiply()}
-        }
+        % if reading.assembles:
+            ${sum_over_sources()}
+        % else:
+            ${sum_over_one_tensor()}
+        % endif
     }
 
     // 4. Store the sums, through the epilogue.
@@ -61,6 +60,32 @@ ${dialect.begin("convolve")}
 % for i in range(rows):
     const bool inside${i} = in_input(SIZES, pixel${i}, ${each("d{a}")});
     const uint offset${i} = inside${i} ? pixel${i}.offset + ${implicit_gemm.tap_distance()} : 0;
-    __global const ${dialect.type(problem.dtype)} *from${i} = ${gemm.shape.source} + offset${i};
 % endfor
+</%def>
+
+<%def name="sum_over_one_tensor()" filter="trim">
+% for i in range(rows):
+    __global const ${dialect.type(problem.dtype)} *from${i} = ${source_buffer} + offset${i};
+% endfor
+${sum_over_channels("IN_CHANNELS")}
+</%def>
+
+<%def name="sum_over_sources()" filter="trim">
+for (uint first = 0; first < IN_CHANNELS;) {
+    const Source source = source_of(INPUT, first);
+    % for i in range(rows):
+        __global const ${dialect.type(problem.dtype)} *from${i} = element_at(SIZES, source, offset${i}, first);
+    % endfor
+    ${sum_over_channels("source.channels")}
+    first += source.channels;
+}
+</%def>
+
+<%def name="sum_over_channels(count)" filter="trim">
+#pragma unroll ${unroll}
+for (uint channel = 0; channel < ${count}; channel += LOAD_LANES, weights_at += LOAD_WEIGHTS) {
+    ${method.load_inputs()}
+    ${weights.locate()}
+    ${method.multiply()}
+}
 </%def>

@@ -2,6 +2,7 @@
 ## depth to addresses in the input, the packed weights and the output. gen/conv/opencl/gemm.py explains the terms.
 ## `each` repeats a pattern for y and x, and in a volume for z first. In it, {a} is the letter and {A} its capital.
 <%namespace name="sizes" file="sizes.mako"/>
+<%namespace name="assembling" file="assembling.mako"/>
 
 ## The constants, types and functions. They come first in the source.
 <%def name="definitions()" filter="trim">
@@ -14,6 +15,16 @@ ${products()}
 ${input_addresses()}
 
 ${output_addresses()}
+% if reading.ahead:
+
+    ${assembling.definitions()}
+
+    ${assembling.kernel()}
+% elif reading.assembles:
+
+    // The input has no one tensor, so its strides and a Pixel's offset count pixels.
+    ${assembling.definitions()}
+% endif
 </%def>
 
 <%def name="constants()" filter="trim">

@@ -195,7 +195,12 @@ ${output.kernels()}
 <%def name="prepare_copies(stage)" filter="trim">
 __local uint4 *stage = memory + ${stage} * STAGE_VECTORS;
 const uint channel = chunk * CHUNK_CHANNELS + item % ROW_VECTORS * VECTOR_CHANNELS;
-const uint tap_offset = ${implicit_gemm.tap_distance()} + channel;
+% if reading.assembles:
+    const uint tap_offset = ${implicit_gemm.tap_distance()};
+    const Source source = source_of(INPUT, channel);
+% else:
+    const uint tap_offset = ${implicit_gemm.tap_distance()} + channel;
+% endif
 ${weights.prepare_copies()}
 </%def>
 
@@ -207,7 +212,12 @@ ${weights.prepare_copies()}
 #pragma unroll
 for (int c = 0; c < INPUT_COPIES; ++c) {
     __local uint4 *to = stage + swizzled(item / ROW_VECTORS + c * ROWS_PER_COPY, item % ROW_VECTORS);
-    __global const ${dialect.type(problem.dtype)} *from = ${source_buffer} + (pixels[c].offset + tap_offset);
+    % if reading.assembles:
+        __global const ${dialect.type(problem.dtype)} *from =
+            element_at(SIZES, source, pixels[c].offset + tap_offset, channel);
+    % else:
+        __global const ${dialect.type(problem.dtype)} *from = ${source_buffer} + (pixels[c].offset + tap_offset);
+    % endif
     const bool inside = in_input(SIZES, pixels[c], ${each("d{a}")}) & HAS_CHANNEL(channel);
     if (${due}(c, INPUT_COPIES) && HAS_VECTOR(item, INPUT_VECTORS))
         ${arithmetic.copy_input("copy_cached" if cached else "copy_streamed")}

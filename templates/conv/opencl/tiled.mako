@@ -1,6 +1,7 @@
 ## The implicit GEMM through local memory. gen/conv/opencl/tiled.py explains the method and the parameters.
 <%! from kernelwright.gen.expressions import Expr %>
 <%namespace name="implicit_gemm" file="gemm.mako"/>
+<%namespace name="assembling" file="assembling.mako"/>
 <%namespace name="pack_weights" file="pack_weights.mako"/>
 <%namespace name="output" file="${context['output_file']}"/>
 <%namespace name="epilogue" file="${context['epilogue_file']}"/>
@@ -35,6 +36,10 @@ enum { WEIGHTS_START = CHUNK_CHANNELS * INPUT_PITCH / 4, BUFFER_SIZE = WEIGHTS_S
 
 // Whether a work item has any of `count` vectors to load: a small tile has fewer than there are work items.
 #define HAS_VECTOR(item, count) ((count) >= ITEMS || (item) < (count))
+
+% if reading.assembles:
+    ${assembling.reader(input_vector)}
+% endif
 
 ${epilogue.definitions()}
 
@@ -92,10 +97,15 @@ ${output.kernels()}
 #pragma unroll
 for (int i = 0; i < INPUT_LOADS; ++i) {
     const uint channel = chunk * CHUNK_CHANNELS + vector_channel(item + i * ITEMS);
-    const uint offset = pixels[i].offset + ${implicit_gemm.tap_distance()} + channel * IN_STRIDE_C;
+    const uint pixel = pixels[i].offset + ${implicit_gemm.tap_distance()};
     next_inputs[i] = 0;
     if (in_input(SIZES, pixels[i], ${each("d{a}")}) && HAS_CHANNEL(channel) && HAS_VECTOR(item, INPUT_VECTORS))
-        next_inputs[i] = ${input_vector.load_aligned(problem.dtype, "x + offset")}${minus_input_zero};
+        % if reading.assembles:
+            next_inputs[i] = read_input(SIZES, INPUT, pixel, channel)${minus_input_zero};
+        % else:
+            <% pointer = f"{source_buffer} + (pixel + channel * IN_STRIDE_C)" %>\
+            next_inputs[i] = ${input_vector.load_aligned(problem.dtype, pointer)}${minus_input_zero};
+        % endif
 }
 #pragma unroll
 for (int i = 0; i < WEIGHT_LOADS; ++i) {

@@ -4,6 +4,7 @@
 ## for its own 1 x 1 convolution, so the names of the real convolution start with CONV_.
 <%! from kernelwright.gen.expressions import Expr, offset %>
 <%namespace name="sizes" file="sizes.mako"/>
+<%namespace name="assembling" file="assembling.mako"/>
 <%namespace name="epilogue" file="${context['epilogue_file']}"/>
 
 // The Winograd transforms. Above is the product between them: a grouped 1 x 1 convolution whose pixels are the tiles.
@@ -70,6 +71,12 @@ ${dialect.begin("transform_weights")}
 
 <%def name="transform_input()" filter="trim">
 <% vector = dialect.vectors(in_lanes) %>
+% if problem.assembles_input:
+    ${assembling.definitions()}
+
+    ${assembling.reader(vector)}
+
+% endif
 // B^T d B. A work item transforms one tile for LANES channels.
 ${dialect.begin("transform_input")}
     enum { LANES = ${vector.lanes}, VECTORS = POINT_INPUTS / LANES };
@@ -86,14 +93,7 @@ ${dialect.begin("transform_input")}
         for (int j = 0; j < POINTS_X; ++j) {
             const uint row = position_y * CONV_WINDOW_STEP_Y + CONV_ORIGIN_Y + offsets_y[i];
             const uint column = position_x * CONV_WINDOW_STEP_X + CONV_ORIGIN_X + offsets_x[j];
-            const uint plane = ${image_start("CONV_IN", shape.z.inputs)} + channel * CONV_IN_STRIDE_C;
-            const uint offset = plane + row * CONV_IN_STRIDE_H + column * CONV_IN_STRIDE_W;
-            if (row < CONV_IN_HEIGHT && column < CONV_IN_WIDTH)
-                % if problem.layout == "NHWC":
-                    inputs[j] = ${vector.load_aligned(problem.dtype, "x + offset")};
-                % else:
-                    inputs[j] = ${vector.gather(problem.dtype, "x + offset", stride="CONV_IN_STRIDE_C")};
-                % endif
+            ${read_assembled() if problem.assembles_input else read_plain(vector)}
         }
         % for j, factors in enumerate(x.transform.input_matrix):
             rows[i][${j}] = ${weighted_sum(enumerate(factors), "inputs[{}]", dialect.number)};
@@ -111,6 +111,22 @@ ${dialect.begin("transform_input")}
         % endfor
     }
 }
+</%def>
+
+<%def name="read_plain(vector)" filter="trim">
+const uint plane = ${image_start("CONV_IN", shape.z.inputs)} + channel * CONV_IN_STRIDE_C;
+const uint offset = plane + row * CONV_IN_STRIDE_H + column * CONV_IN_STRIDE_W;
+if (row < CONV_IN_HEIGHT && column < CONV_IN_WIDTH)
+    % if problem.layout == "NHWC":
+        inputs[j] = ${vector.load_aligned(problem.dtype, "x + offset")};
+    % else:
+        inputs[j] = ${vector.gather(problem.dtype, "x + offset", stride="CONV_IN_STRIDE_C")};
+    % endif
+</%def>
+
+<%def name="read_assembled()" filter="trim">
+if (row < CONV_IN_HEIGHT && column < CONV_IN_WIDTH)
+    inputs[j] = read_input(SIZES, INPUT, (image * CONV_IN_HEIGHT + row) * CONV_IN_WIDTH + column, channel);
 </%def>
 
 <%def name="transform_output()" filter="trim">

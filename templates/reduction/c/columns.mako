@@ -36,6 +36,8 @@ ${summarize_piece()}
 % if normalizes:
     ${output.emit()}
     ${normalize_piece()}
+% elif problem.op == "moments":
+    ${output.store_moments()}
 % endif
 % if split:
     ${two_launches()}
@@ -125,16 +127,16 @@ INLINE void normalize_piece(ARRAY_PARAMETERS, piece p, int width, const vfloat *
         normalize_piece(ARRAYS, p, width, centre, factor);
     }
 % else:
-    <% result_type = dialect.type(problem.outputs[0].dtype) %>\
-    INLINE void finish_piece(SIZES_PARAMETER, const element *x, ${result_type} *y, piece p, int width) {
+    INLINE void finish_piece(
+        SIZES_PARAMETER, const element *x, ${", ".join(dialect.parameters(results, results))}, piece p, int width) {
         summary s[VECTORS];
         summarize_piece(SIZES, x, p, width, NULL, s);
-        EACH_VECTOR ${output.store_results("y + p.matrix * SETS + p.column + v * LANES", "s[v]", "width - v * LANES")}
+        EACH_VECTOR ${output.store_results("p.matrix * SETS + p.column + v * LANES", "s[v]", "width - v * LANES")}
     }
 % endif
 
 ${dialect.begin("finish")}
-${each_piece("finish_piece", "ARRAYS" if normalizes else "SIZES, x, y")}
+${each_piece("finish_piece", "ARRAYS" if normalizes else ", ".join(["SIZES", "x", *results]))}
 }
 </%def>
 
@@ -205,7 +207,7 @@ ${ignored_centres("const float")}\
 % else:
         for (int set = 0; set < SETS; set += LANES) {
             const summary s = merge_parts(SIZES, centres, totals, task, set, SETS - set);
-            ${output.store_results("y + task * SETS + set", "s", "SETS - set")}
+            ${output.store_results("task * SETS + set", "s", "SETS - set")}
         }
 % endif
 }

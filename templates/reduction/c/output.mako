@@ -6,14 +6,28 @@
 ${dialect.vectors(lanes).convert(f"load_{stored}({pointer}, {count})", dialect.vectors_for(lanes, stored).dtype)}
 </%def>
 
-## The statement that stores the first `count` results of the summary `s`, from `to` on.
-<%def name="store_results(to, s, count)" filter="trim">
+## The statement that stores the first `count` results of the summary `s`, for the sets from `first` on.
+<%def name="store_results(first, s, count)" filter="trim">
 <% wanted = dialect.vectors_for(lanes, problem.outputs[0].dtype) %>\
 % if search:
-    store_i64(${to}, ${wanted.convert(dialect.vectors(lanes, "i32").convert(f"result({s})", "f32"), "i32")}, ${count});
+    <% places = wanted.convert(dialect.vectors(lanes, "i32").convert(f"result({s})", "f32"), "i32") %>\
+    store_i64(y + ${first}, ${places}, ${count});
+% elif problem.op == "moments":
+    store_moments(y, factors, ${first}, ${s}, ${count});
 % else:
-    store_${problem.dtype}(${to}, result(${s}), ${count});
+    store_${problem.dtype}(y + ${first}, result(${s}), ${count});
 % endif
+</%def>
+
+<%def name="store_moments()">
+/* Stores COPIES copies of each mean and of each factor. */
+enum { COPIES = ${problem.copies} };
+INLINE void store_moments(float *y, float *factors, ptrdiff_t first, summary s, int count) {
+    const vfloat factor = result(s);
+    for (int set = 0; set < MIN(count, LANES); set++)
+        for (ptrdiff_t at = (first + set) * COPIES; at < (first + set + 1) * COPIES; at++)
+            y[at] = s.centre[set], factors[at] = factor[set];
+}
 </%def>
 
 <%def name="emit()">

@@ -19,6 +19,8 @@ ${summarize_part()}
 % if normalizes:
     ${output.emit()}
     ${normalize_part()}
+% elif problem.op == "moments":
+    ${output.store_moments()}
 % endif
 % if split:
     ${two_launches()}
@@ -127,7 +129,7 @@ ${dialect.begin("finish")}
         % if normalizes:
             normalize_part(ARRAYS, set, 0, LENGTH, s);
         % else:
-            ${output.store_results("y + set", "s", 1)}
+            ${output.store_results("set", "s", 1)}
         % endif
     }
 }
@@ -171,7 +173,7 @@ ${dialect.begin("finish")}
             normalize_part(ARRAYS, set, begin, begin + part_length(SIZES, piece), whole);
         }
     % else:
-        ${output.store_results("y + task", "merge_parts(SIZES, centres, totals, task)", 1)}
+        ${output.store_results("task", "merge_parts(SIZES, centres, totals, task)", 1)}
     % endif
 }
 </%def>

@@ -40,6 +40,8 @@ ${locate()}
 
 % if normalizes:
     ${normalize_share()}
+% elif problem.op == "moments":
+    ${store_moments()}
 % else:
     ${store_result()}
 % endif
@@ -132,6 +134,19 @@ INLINE summary merge_team(summary own, __local summary *members, uint member) {
             ${statement}
         % endfor
         ${vectors.store_aligned(problem.dtype, "y + at", code.result)}
+    }\
+</%def>
+
+<%def name="store_moments()">\
+<% vectors = dialect.vectors(lanes) %>\
+    /* The team shares the stores: COPIES copies of the mean and the factor, for each of the slot's sets. */
+    enum { SLOT_SETS = ${1 if tiling.lanes_share_a_set else lanes}, COPIES = ${problem.copies} };
+    float set_means[${lanes}], set_factors[${lanes}];
+    ${vectors.to_array("set_means", 0, "s.centre")}
+    ${vectors.to_array("set_factors", 0, "result(s)")}
+    for (uint i = member; i < SLOT_SETS * COPIES; i += TEAM) {
+        y[slot * (SLOT_SETS * COPIES) + i] = set_means[i / COPIES];
+        factors[slot * (SLOT_SETS * COPIES) + i] = set_factors[i / COPIES];
     }\
 </%def>
 

@@ -14,6 +14,6 @@ INLINE int position_at(SIZES_PARAMETER, struct tile tile, int n, int i, int j) {
 <%def name="position(at)">inputs + ${at}</%def>
 
 <%def name="begin_task()">
-fill_patch(SIZES, patch, ${schedule.shape.source}, tile, group * GROUP_INPUTS, INPUT_ZERO_POINT);
+fill_patch(SIZES, patch, INPUT, tile, group * GROUP_INPUTS, INPUT_ZERO_POINT);
 const scalar *inputs = patch;
 </%def>

@@ -14,7 +14,7 @@ ${pack_weights.kernel(
 
 ${arithmetic.setup_kernels()}
 
-% if tiles.repacks:
+% if tiles.repacks and not reading.ahead:
     ${repack_input()}
 % endif
 </%def>

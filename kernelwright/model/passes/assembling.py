@@ -1,0 +1,161 @@
+"""Lets a convolution assemble its input as it reads it, which spares storing that tensor and reading it again.
+
+A formula before it becomes its prologue. So does a group or instance norm, of which only a pass that reads the input
+for its moments is left. The parts of a Concat become inputs of their own. Each of these may lose, so it is a choice.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, TypeGuard
+
+from kernelwright.model.choices import Choices
+from kernelwright.model.graph import Chain, Graph, Join, Layer, Moments, Node, Norm, Normalization, Shape, per_channel
+from kernelwright.model.lowering.array_problems import array_problem
+from kernelwright.model.lowering.views import order_of, permuted
+from kernelwright.ops import Problem, problem_from_dict
+from kernelwright.ops.assembling import MAX_JOINED, channel_multiple, suits_prologue
+from kernelwright.ops.convolution import Convolution
+from kernelwright.ops.dtypes import QUANTIZED, constant_dtype
+from kernelwright.ops.formula import Formula, Step
+
+_RESCALING = Formula([Step(["sub", "input0", "input1"]), Step(["mul", "step0", "input2"])])
+
+
+def assemble_inputs(graph: Graph, choices: Choices) -> None:
+    _take_prologues(graph, choices)
+    _take_joins(graph, choices)
+
+
+def _can_assemble(node: Node | None, graph: Graph) -> TypeGuard[Layer]:
+    if not (isinstance(node, Layer) and isinstance(problem := node.problem, Convolution)):
+        return False
+    whole_vectors = problem.input[1] % channel_multiple(_dtype(graph, node)) == 0
+    return whole_vectors and problem.groups == 1 and "weights" in node.operands and not problem.requantizes
+
+
+def _dtype(graph: Graph, layer: Layer) -> str:
+    """That of the input, as the layer reads it."""
+    return layer.problem.dtype if layer.problem.dtype in QUANTIZED else graph.dtype_of(layer)
+
+
+def _with_fields(layer: Layer, **fields: Any) -> Any:
+    return problem_from_dict(layer.problem.to_dict() | fields)
+
+
+def _prefers(graph: Graph, choices: Choices, kind: str, apart: list[Node], fused: list[Node]) -> bool:
+    def kernel(node: Node) -> Problem:
+        name = " + ".join(dict.fromkeys(node.labels))
+        if isinstance(node, Layer):
+            return node.problem.replace(name=name, layout=choices.layout, dtype=_dtype(graph, node))
+        rank = len(graph.shapes[node.outputs[0]])
+        order = order_of(choices.layout, rank)
+        shapes = [permuted(graph.sizes.simplest_shape(graph.shapes[x]), order) for x in node.inputs]
+        dtypes = [graph.dtypes[x] for x in node.inputs]
+        problem, _ = array_problem(node, shapes, order, graph.dtype_of(node), dtypes)
+        return problem.replace(name=name)
+
+    return choices.choose(kind, {"apart": list(map(kernel, apart)), "fused": list(map(kernel, fused))}) == "fused"
+
+
+def _take_prologues(graph: Graph, choices: Choices) -> None:
+    producers, readers = graph.producers(), graph.readers()
+
+    def with_prologue(layer: Node) -> list[Node] | None:
+        if not (_can_assemble(layer, graph) and isinstance(chain := producers.get(layer.inputs[0]), Chain)):
+            return None
+        fused = _with_prologue(graph, layer, chain) if readers[layer.inputs[0]] == [layer] else None
+        return fused if fused and _prefers(graph, choices, "prologue", [chain, layer], fused) else None
+
+    graph.substitute(with_prologue)
+
+
+def _with_prologue(graph: Graph, layer: Layer, chain: Chain) -> list[Node] | None:
+    """The nodes that do the work of both, if the chain reads one image and otherwise only values for each channel."""
+    shape, dtype = graph.shapes[chain.outputs[0]], graph.dtype_of(layer)
+    channel_shape = layer.problem.input[0], shape[1], *[1] * (len(shape) - 2)
+    image = next((x for x in chain.inputs if graph.same_shape(x, chain.outputs[0])), None)
+    others = [x for x in chain.inputs if x != image]
+    constants = [values for constant in chain.constants if (values := per_channel(constant, shape)) is not None]
+    if image is None or not all(graph.sizes.agree(graph.shapes[x], channel_shape) for x in others):
+        return None
+    operand_dtypes = [*(graph.dtypes[x] for x in chain.inputs), *map(constant_dtype, chain.constants)]
+    if not (chain.formula.suits_epilogue(operand_dtypes) and suits_prologue(chain.formula)):
+        return None
+    # The image is converted to the layer's dtype first, where a wider one could overflow.
+    if len(constants) < len(chain.constants) or {graph.dtypes[image], graph.dtype_of(chain)} != {dtype}:
+        return None
+    nodes: list[Node] = []
+    if isinstance(chain, Normalization):
+        if not (image == chain.inputs[0] and (moments := _moments(graph, chain, channel_shape))):
+            return None
+        nodes.append(moments)
+    inputs = [image, *(x for node in nodes for x in node.outputs), *others]
+    names = {f"input{chain.inputs.index(x)}": f"input{inputs.index(x)}" for x in chain.inputs}
+    prologue = _followed(_RESCALING if nodes else Formula(), chain.formula, names)
+    problem = _with_fields(layer, prologue=prologue)
+    operands = {problem.prologue_operands[f"constant{i}"]: values for i, values in enumerate(constants)}
+    changes: dict[str, Any] = {"inputs": inputs + layer.inputs[1:], "labels": chain.labels + layer.labels}
+    return [*nodes, replace(layer, problem=problem, operands=layer.operands | operands, **changes)]
+
+
+def _moments(graph: Graph, norm: Normalization, channel_shape: Shape) -> Moments | None:
+    """For a norm whose sets are whole channels of an image, or groups of them."""
+    rank = len(graph.shapes[norm.inputs[0]])
+    if not (isinstance(norm, Norm) and norm.centred and rank > 2):
+        return None
+    if norm.axes not in (tuple(range(1, rank)), tuple(range(2, rank))):
+        return None
+    return Moments(
+        axes=norm.axes,
+        groups=norm.groups or (1 if 1 in norm.axes else None),
+        epsilon=norm.epsilon,
+        inputs=norm.inputs[:1],
+        outputs=[graph.new_tensor(norm.outputs[0], channel_shape, "f32") for _ in range(2)],
+        labels=list(norm.labels),
+    )
+
+
+def _followed(first: Formula, second: Formula, inputs: Mapping[str, str]) -> Formula:
+    """The steps of both. The second's `inputs` get new names, and in place of input0 it reads the first's result."""
+    names = {old: first.result if new == "input0" else new for old, new in inputs.items()}
+    names |= {f"step{i}": f"step{len(first) + i}" for i in range(len(second))}
+    return Formula([*first, *(Step([s[0], *(names.get(x, x) for x in s.operands), *s.numbers]) for s in second)])
+
+
+def _take_joins(graph: Graph, choices: Choices) -> None:
+    """The last join comes first, since a join within it may then have only convolutions left to read it."""
+    producers, readers, known = graph.producers(), graph.readers(), dict[str, list[str]]()
+    for node in graph.nodes:
+        if isinstance(node, Join) and (parts := _parts(graph, node, known)):
+            known[node.outputs[0]] = parts
+    for joined, parts in reversed(known.items()):
+        join = producers[joined]
+        layers = [node for node in readers[joined] if _can_assemble(node, graph) and _reads_as_image(node, joined)]
+        if not layers or len(layers) < len(readers[joined]):
+            continue
+        fused = [_with_parts(graph, layer, join, parts) for layer in layers]
+        if _prefers(graph, choices, "join", [join, *layers], fused):
+            for layer, changed in zip(layers, fused, strict=True):
+                vars(layer).update(vars(changed))
+            for x in join.inputs:
+                readers[x].remove(join)
+    graph.prune()
+
+
+def _parts(graph: Graph, join: Join, known: Mapping[str, list[str]]) -> list[str] | None:
+    """The tensors that it joins, if a convolution can read those. `known` has the parts of the joins before it."""
+    multiple = channel_multiple(graph.dtype_of(join))
+    if join.axis != 1 or any(graph.shapes[x][1] % multiple != 0 or graph.shapes[x][1] == 0 for x in join.inputs):
+        return None
+    flat = [part for x in join.inputs for part in known.get(x, [x])]
+    return next((parts for parts in (flat, join.inputs) if 1 < len(parts) <= MAX_JOINED), None)
+
+
+def _reads_as_image(layer: Layer, x: str) -> bool:
+    """Whether it reads the tensor only as its whole image."""
+    return x not in layer.inputs[1:] and not getattr(layer.problem, "joined", None)
+
+
+def _with_parts(graph: Graph, layer: Layer, join: Node, parts: list[str]) -> Node:
+    problem = _with_fields(layer, joined=[graph.shapes[x][1] for x in parts])
+    return replace(layer, problem=problem, inputs=parts + layer.inputs[1:], labels=join.labels + layer.labels)
