@@ -10,11 +10,11 @@ reads. A *block* is the strips whose sums fill four matrices; the other four hol
 of 16 scalars of depth to a block. With 2 × 2 matrices of sums it takes 64 cycles and loads 4 KiB, which is more than
 the second-level cache delivers. So the horizontal taps are the innermost loop: they read nearly the same inputs.
 
-The vector units would idle meanwhile. So each step also passes a *piece*, a few positions of the previous block,
-through the epilogue, and prefetches some of what comes next.
+The vector units would idle meanwhile. So after every few steps, a *piece* of the previous block passes through the
+epilogue, and some of what comes next is prefetched.
 
-With few input channels a step would be mostly empty. Then the inputs of several horizontal taps are first *gathered*
-side by side, so that one step takes them all.
+With few input channels a step would be mostly empty. Then the inputs of several horizontal taps can first be
+*gathered* side by side, so that one step takes them all. Taps that read only padding are skipped as in gemm.
 
 Other floats than bf16 are split into a high and a low bf16 part, and take three products; see arithmetic/split.mako.
 
@@ -24,6 +24,8 @@ Parameters, besides `fold` and `lookahead` of gemm.py and those of base.py:
     hold     what is used again at once, and so stays in the first-level cache: a panel of "weights" for all blocks,
              or a block's "inputs" for all panels
     bypass   load weights with the hint that they are not needed again soon, so that they do not evict the inputs
+    piece    the most positions in a piece. Larger ones take fewer instructions, but may leave AMX waiting
+    gather   gather the horizontal taps
 """
 
 import itertools
@@ -113,6 +115,10 @@ def count_strips(tile: Tile, image_pixels: int, row_pixels: int) -> int:
     return strips
 
 
+def _arithmetic(problem: Convolution) -> Arithmetic:
+    return BYTE_DOT if problem.quantized else BF16_PAIRS if problem.dtype == "bf16" else SPLIT
+
+
 class AmxSchedule(GemmSchedule):
     template = "conv/c/amx.mako"
     least_units = 64
@@ -121,20 +127,21 @@ class AmxSchedule(GemmSchedule):
         self.strips: int = SUM_MATRICES // params["vectors"]  # of a block
         self.holds_weights: bool = params["hold"] == "weights"
         self.bypass: bool = params["bypass"]
+        self.piece: int = params["piece"]
+        self.gathers: bool = params["gather"]
         shape = Gemm().geometry(problem, params["fold"])
         super().__init__(problem, target, {**params, "lanes": SIDE, "cells": SIDE * self.strips}, shape)
 
     def choose_arithmetic(self, params: Params, across_channels: bool) -> Arithmetic:
-        if not self.problem.quantized and self.problem.dtype != "bf16":
+        if (arithmetic := _arithmetic(self.problem)) is SPLIT:
             return SPLIT
-        arithmetic = BYTE_DOT if self.problem.quantized else BF16_PAIRS
         # All steps have one depth, since the matrices' shapes are set only once.
         return arithmetic._replace(depth_unit=SIDE if arithmetic.scalars(self.shape.in_channels) > SIDE else 1)
 
     def lay_out_panels(self, nr: int, depth: int, y_taps: Sequence[Sized], x_taps: TapLists, split: int) -> None:
         # A step takes `step_depth` scalars of each of `step_taps` horizontal taps.
         self.step_depth = self.arithmetic.depth_unit if depth > SIDE else depth
-        self.step_taps = even_share(max(1, *map(len, x_taps)), max(1, SIDE // depth))
+        self.step_taps = even_share(max(1, *map(len, x_taps)), SIDE // depth) if self.gathers else 1
         filled = [(*taps, *[ABSENT_TAP] * (-len(taps) % self.step_taps)) for taps in x_taps]
         super().lay_out_panels(nr, depth, y_taps, filled, split)
 
@@ -151,8 +158,8 @@ class AmxSchedule(GemmSchedule):
         self.blocks = ceil_div(count_strips(self.tile, self.image_pixels, self.row_pixels), self.strips)
 
     @property
-    def gathers(self) -> bool:
-        return self.step_taps > 1
+    def skips(self) -> bool:
+        return self.needed_share < 1
 
     @property
     def splits(self) -> bool:
@@ -214,9 +221,9 @@ class AmxSchedule(GemmSchedule):
         return panel_taps / self.step_taps * self.depth / self.step_depth
 
     @property
-    def piece(self) -> int:
-        """The most positions in a piece: so many that a block's steps get through those of the previous block."""
-        return next((size for size in (1, 2, 4, 8) if size * self.block_steps >= self.mr), SIDE)
+    def piece_steps(self) -> int:
+        """The steps for each piece, so that a block gets through those of the previous one. Prefetches need a few."""
+        return max(1, min(4, int(self.needed_share * self.block_steps * self.piece / self.mr)))
 
     @property
     def max_pieces(self) -> int:
@@ -226,8 +233,8 @@ class AmxSchedule(GemmSchedule):
 
     @property
     def panel_uses(self) -> int:
-        """The steps for each panel, among which `lookahead` spreads its prefetches."""
-        return max(1, int(self.blocks * self.block_steps))
+        """The turns that `lookahead` gets during each panel."""
+        return self.blocks * max(1, int(self.needed_share * self.block_steps / self.piece_steps))
 
     @property
     def step_lines(self) -> int:
@@ -241,6 +248,11 @@ class AmxSchedule(GemmSchedule):
         lines = ceil_div(self.step_lines, ceil_div(self.blocks, 2) if self.open else self.blocks)
         return min(SIDE, lines) if self.prefetch and self.holds_weights and has_next else 0
 
+    @property
+    def fits_l1(self) -> bool:
+        """Whether a task's copies of its inputs stay in the first-level cache."""
+        return SCALAR_BYTES * sum(self.scratch.values()) < L1_BYTES * 3 // 4
+
     def step_cycles(self) -> float:
         """Bound by the products, or by the loads from whichever cache holds each operand."""
         panel_bytes = self.block_steps * self.step_lines * CACHE_LINE
@@ -252,6 +264,8 @@ class AmxSchedule(GemmSchedule):
             misses["weights"] = 1 / self.blocks
         elif not self.holds_weights and block_bytes + (0 if self.bypass else panel_bytes) < L1_BYTES * 3 // 4:
             misses["inputs"] /= self.task_slices * self.slice_panels
+        if self.fits_l1:
+            misses["inputs"] = 0
         loads = [misses[load.operand] for load in self.instructions if isinstance(load, Load)]
         loading = sum(L1_LOAD_CYCLES + share * (L2_LOAD_CYCLES - L1_LOAD_CYCLES) for share in loads)
         multiplying = PRODUCT_CYCLES * (len(self.instructions) - len(loads))
@@ -261,13 +275,14 @@ class AmxSchedule(GemmSchedule):
 
     def task_cost(self) -> TaskCost:
         panels = self.task_slices * self.slice_panels
-        copying = self.patch.vectors * ((7 if self.planar_input else 4) + 4 * self.splits + self.has_surplus)
-        gathering = self.gathers * self.patch.z.length * self.image_pixels * len(self.all_x_taps)
-        products = panels * self.blocks * (self.block_steps * self.step_cycles() + BLOCK_CYCLES)
+        store = 1 if self.fits_l1 else 3
+        copying = self.patch.vectors * ((6 if self.planar_input else 3) + store + 4 * self.splits + self.has_surplus)
+        gathering = self.gathers * self.patch.z.length * self.image_pixels * len(self.all_x_taps) * store
+        products = panels * self.blocks * (self.needed_share * self.block_steps * self.step_cycles() + BLOCK_CYCLES)
         outputs = self.output_cycles(self.tile.size * panels * self.vectors, self.planar_output)
         weight_bytes = int(SCALAR_BYTES * self.task_taps * self.depth * self.nr)
         return TaskCost(
-            inputs=copying + gathering + 4 * self.max_pieces + CONFIGURE_CYCLES,
+            inputs=copying + gathering + 10 * self.max_pieces + CONFIGURE_CYCLES,
             products=products,
             outputs=outputs if self.planar_output else max(outputs - products, outputs / 2),
             weight_bytes=weight_bytes,
@@ -285,7 +300,7 @@ class Amx(CConvolution):
         if problem.quantized and not problem.weight_symmetric:
             return False
         # A split step is 32 channels deep. Small groups would leave most of any step empty.
-        least = SIDE if not problem.quantized and problem.dtype != "bf16" else 4 if problem.groups > 1 else 1
+        least = SIDE if _arithmetic(problem) is SPLIT else 4 if problem.groups > 1 else 1
         is_deep = problem.input[1] // problem.groups >= least
         return is_deep and self.legal(problem, target, self.first_values(problem, target))
 
@@ -300,6 +315,7 @@ class Amx(CConvolution):
         shared = ("prefetch", "thickness", "split", "fold")
         columns = shape.out_channels * len(shape.x.phases)
         has_panels = shape.phases > 1 or shape.out_channels > SIDE
+        is_shallow = 2 * _arithmetic(problem).scalars(shape.in_channels) <= SIDE
         return {
             **{name: gemm[name] for name in shared if name in gemm},
             # Products this fast do not hide even the last-level cache, where the other cores left the input.
@@ -311,12 +327,15 @@ class Amx(CConvolution):
             # A planar output is written when a slice is complete.
             "hold": ("weights", "inputs") if has_panels and problem.layout == "NHWC" else ("weights",),
             "bypass": switch(True),
+            "piece": (8, 4, 16),
+            "gather": switch(is_shallow and len(shape.x.offsets) > 1),
         }
 
     def starting_points(self, problem: Convolution, target: Target) -> Iterable[Params]:
         space = self.space(problem, target)
-        for fold, hold in itertools.product(space["fold"], space["hold"]):
-            start = {"fold": fold, "hold": hold, "width": space["width"][:3][-1], "lookahead": space["lookahead"][-1]}
+        for fold, hold, gather in itertools.product(space["fold"], space["hold"], space["gather"]):
+            start = {"fold": fold, "hold": hold, "gather": gather}
+            start |= {"width": space["width"][:3][-1], "lookahead": space["lookahead"][-1]}
             middle = self.first_values(problem, target) | start | {"tile": space["tile"][:5][-1]}
             options = [{"vectors": v, "bypass": bypass} for v in space["vectors"] for bypass in space["bypass"]]
             yield start | min(options, key=lambda option: self.cost(problem, target, middle | option))
@@ -324,5 +343,7 @@ class Amx(CConvolution):
     def guesses(self, problem: Convolution, target: Target) -> Iterator[Params]:
         """Only a measurement can say whether the hint pays, so each guess also comes with its opposite."""
         for guess in super().guesses(problem, target):
+            # A block of few steps has little to overlap with.
+            guess = {**guess, "piece": SIDE if self.schedule(problem, target, guess).block_steps < 4 else 8}
             yield guess
             yield {**guess, "bypass": not guess["bypass"]}

@@ -16,6 +16,7 @@
 ## How outputs are written: by one of gemm's strategies, to which `pieces` hands the sums.
 <%namespace name="output" file="${context['schedule'].output_file}"/>
 <%namespace name="pieces" file="${context['schedule'].piece_file}"/>
+<%namespace name="skipping" file="${context['schedule'].skipping_file}"/>
 <%namespace name="lookahead" file="${context['schedule'].lookahead_file}"/>
 
 ${arithmetic.vocabulary()}
@@ -25,6 +26,7 @@ ${panels.packing()}
 ${matrices.instructions()}
 ${source.functions()}
 ${output.functions()}
+${skipping.functions()}
 ${strips.types()}
 ${pieces.functions()}
 ${strips.listing()}
@@ -99,18 +101,17 @@ ${pieces.begin_block()}
 ${matrices.start_sums()}
 
 const int x_taps = x_first[panel + 1] - x_first[panel];
+int countdown = PIECE_STEPS;
 for (int ty = y_first[py]; ty < y_first[py + 1]; ty++)
     for (int k = 0; k < DEPTH; k += STEP_DEPTH)
         for (int tx = 0; tx < x_taps; tx += STEP_TAPS) {
+            % if schedule.skips:
+                if (!(block->needed.y >> ty & block->needed.x >> (x_first[panel] + tx) & 1)) continue;
+            % endif
             const ptrdiff_t tap = (ty - y_first[py]) * x_taps + tx;
             multiply_step(
                 inputs + y_tap_at[ty] + x_tap_at[x_first[panel] + tx] + k, block->strip_at,
                 weights + (tap * DEPTH + k) * NR);
-
-            /* The vector units work while those products are under way. */
-            if (previous.next != previous.end) write_piece(SIZES, ${pieces.destination()}, &previous, block_sums);
-            ${pieces.prefetch()}
-            ${lookahead.prefetch()}
             % if schedule.prefetch_lines:
                 if (ahead < far_enough) {
                     #pragma GCC unroll 16
@@ -118,6 +119,13 @@ for (int ty = y_first[py]; ty < y_first[py + 1]; ty++)
                         __builtin_prefetch((const void *)ahead, 0, 2);
                 }
             % endif
+
+            /* After every PIECE_STEPS steps, the vector units work while those products are under way. */
+            if (--countdown) continue;
+            countdown = PIECE_STEPS;
+            if (previous.next != previous.end) write_piece(SIZES, ${pieces.destination()}, &previous, block_sums);
+            ${pieces.prefetch()}
+            ${lookahead.prefetch()}
         }
 
 write_all(SIZES, ${pieces.destination()}, &previous, block_sums);

@@ -13,6 +13,7 @@ import kernelwright as kw
 from kernelwright.backends.cache import Cache
 from kernelwright.backends.cpu import CpuDevice, host
 from kernelwright.gen.export.library import fallback
+from kernelwright.gen.kernel import Variant
 from kernelwright.gen.registry import load
 from kernelwright.gen.render import render
 from kernelwright.gen.space import VariantSpace
@@ -63,6 +64,13 @@ def test_random_variants_give_the_references_results(device, dtypes, sizes, seed
     assert not (wrong := open_fault(rng, *drawn, 3) if sizes == "open" else fault(*drawn)), wrong
 
 
+def test_taps_that_read_only_padding_are_skipped(device):
+    problem = LAYER.replace(input=(2, 32, 13, 19), out_channels=40, dilation=12, padding=12)
+    variant = best_guess(problem, device.target)
+    assert load(PATH).schedule(problem, device.target, variant.params).skips
+    assert not (wrong := fault(device, device.target, problem, variant)), wrong
+
+
 @pytest.mark.seeds(1)
 def test_no_load_or_store_of_a_matrix_leaves_its_buffer(seed, tmp_path, monkeypatch):
     require("gcc")
@@ -85,7 +93,8 @@ def test_an_infinity_or_a_nan_reaches_only_the_windows_that_hold_it(device, dtyp
         (expected,) = problem.reference([x], case.constants)
     assert np.isinf(expected).sum() == 2 * np.isnan(expected).sum() == 2 * 9 * 8
     case = Case([x], case.constants, [expected], case.tolerance)
-    assert not (wrong := fault(device, device.target, problem, best_guess(problem, device.target), case)), wrong
+    variant = Variant("amx", {"tile": 64, "gather": channels < 16})
+    assert not (wrong := fault(device, device.target, problem, variant, case)), wrong
 
 
 @pytest.mark.parametrize("size", [1e-30, 1, float(np.finfo(np.float32).max)])

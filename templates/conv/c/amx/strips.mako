@@ -4,14 +4,20 @@
 <%def name="types()">
 /* A block is STRIPS strips of STRIP pixels, which make MR rows of sums. */
 enum { STRIP = 16, STRIPS = ${schedule.strips}, MR = STRIPS * STRIP, MAX_BLOCKS = ${schedule.blocks} };
-enum { PIECE = ${schedule.piece}, MAX_PIECES = ${schedule.max_pieces} };
+enum { PIECE = ${schedule.piece}, PIECE_STEPS = ${schedule.piece_steps}, MAX_PIECES = ${schedule.max_pieces} };
 
 /* A piece is at most PIECE neighbouring positions of one strip. Their sums are the block's rows from `first` up to
  * `end`. The other members say where the first one's outputs go. */
 struct piece { ptrdiff_t at; int oz, oy, ox; short first, end; };
 
 /* Where each strip's inputs start, and the first piece. The next block's first piece ends the list. */
-struct block { int strip_at[STRIPS]; const struct piece *pieces; };
+struct block {
+    int strip_at[STRIPS];
+    const struct piece *pieces;
+    % if schedule.skips:
+        struct tap_mask needed; /* the taps that read more than padding for some position */
+    % endif
+};
 
 /* Some pieces of a block, and the panel that it was multiplied by. */
 struct unwritten { const struct piece *next, *end; int group, slice, panel; };
@@ -31,7 +37,7 @@ NOINLINE int list_blocks(SIZES_PARAMETER, struct tile tile, struct block *blocks
                 const int pixel = n * IMAGE_PIXELS + i * ROW_PIXELS + j;
                 if (pixel >= strip_end) {
                     struct block *block = &blocks[strips / STRIPS];
-                    if (strips % STRIPS == 0) block->pieces = piece;
+                    if (strips % STRIPS == 0) *block = (struct block){.pieces = piece};
                     /* The last block's spare strips repeat its last one. */
                     for (int s = strips++ % STRIPS; s < STRIPS; s++) block->strip_at[s] = pixel * PITCH;
                     strip_end = pixel + STRIP;
@@ -40,6 +46,10 @@ NOINLINE int list_blocks(SIZES_PARAMETER, struct tile tile, struct block *blocks
                 *piece = piece_at(SIZES, tile, n, i, j);
                 piece->first = (short)(((strips - 1) % STRIPS + 1) * STRIP - (strip_end - pixel));
                 piece->end = (short)(piece->first + count);
+                % if schedule.skips:
+                    struct tap_mask *needed = &blocks[(strips - 1) / STRIPS].needed;
+                    for (int p = j; p < j + count; p++) add_needed(SIZES, needed, tile, n, i, p);
+                % endif
             }
     const int block_count = (strips + STRIPS - 1) / STRIPS;
     blocks[block_count].pieces = piece;

@@ -16,14 +16,15 @@ INLINE uintptr_t first_input(SIZES_PARAMETER, const element *x, ptrdiff_t task) 
 /* Prefetches a few more cache lines of a tile's inputs, after the `done` first ones. Returns the new count. */
 INLINE size_t look_ahead(SIZES_PARAMETER, uintptr_t first, size_t done) {
     enum { ROW_LINES = ${size.row_lines}, LINES = ${size.lines}, PER_CALL = ${size.per_call} };
-    for (int i = 0; i < PER_CALL && done < LINES; i++, done++) {
+    for (const size_t end = MIN(done + PER_CALL, LINES); done < end;) {
         % if shape.is_volume:
             const size_t below = done / ROW_LINES / ${size.rows} * IN_HEIGHT + done / ROW_LINES % ${size.rows};
         % else:
             const size_t below = done / ROW_LINES;
         % endif
         const uintptr_t row = first + below * IN_WIDTH * IN_CHANNELS * sizeof(element);
-        __builtin_prefetch((const void *)(row + done % ROW_LINES * CACHE_LINE), 0, 2);
+        for (size_t line = done % ROW_LINES; line < ROW_LINES && done < end; line++, done++)
+            __builtin_prefetch((const void *)(row + line * CACHE_LINE), 0, 2);
     }
     return done;
 }

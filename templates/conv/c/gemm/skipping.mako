@@ -19,6 +19,18 @@ INLINE uint32_t taps_inside(const int *offsets, int taps, ptrdiff_t from, ptrdif
         bits |= (uint32_t)(from + offsets[tap] >= 0 && from + offsets[tap] < inputs) << tap;
     return bits;
 }
+
+/* Adds the taps that the tile's position (n, i, j) needs. */
+INLINE void add_needed(SIZES_PARAMETER, struct tap_mask *needed, struct tile tile, int n, int i, int j) {
+    uint32_t rows = taps_inside(y_offset, y_first[ROW_PHASES], INPUT_Y(tile.row + i), IN_HEIGHT);
+    % if schedule.shape.is_volume:
+        rows &= taps_inside(z_offset, y_first[ROW_PHASES], INPUT_Z(n), IN_DEPTH);
+    % else:
+        (void)n;
+    % endif
+    needed->y |= rows;
+    needed->x |= taps_inside(x_offset, x_first[SLICE_PANELS], INPUT_X(tile.column + j), IN_WIDTH);
+}
 </%def>
 
 ## In the microkernel.
@@ -39,15 +51,7 @@ if (!(needed.y >> ty & needed.x >> tx & 1)) {
 struct tap_mask needed[MAX_POSITIONS / MR] = {{0, 0}};
 for (int n = 0, p = 0; n < tile.images; n++)
     for (int i = 0; i < tile.rows; i++)
-        for (int j = 0; j < tile.columns; j++, p++) {
-            const ptrdiff_t iy = INPUT_Y(tile.row + i), ix = INPUT_X(tile.column + j);
-            uint32_t rows = taps_inside(y_offset, y_first[ROW_PHASES], iy, IN_HEIGHT);
-            % if schedule.shape.is_volume:
-                rows &= taps_inside(z_offset, y_first[ROW_PHASES], INPUT_Z(n), IN_DEPTH);
-            % endif
-            needed[p / MR].y |= rows;
-            needed[p / MR].x |= taps_inside(x_offset, x_first[SLICE_PANELS], ix, IN_WIDTH);
-        }
+        for (int j = 0; j < tile.columns; j++, p++) add_needed(SIZES, &needed[p / MR], tile, n, i, j);
 % if schedule.direct:
 
     /* The spare rows write the outputs of position 0 again, so they need its taps too. */
