@@ -110,6 +110,11 @@ class Entry(NamedTuple):
         return cls(variant=variant, **values)
 
 
+def rounded(seconds: float) -> float:
+    """To the digits that an entry keeps."""
+    return float(f"{seconds:.4g}")
+
+
 def _typed(data: Any, types: dict[str, Any]) -> dict[str, Any]:
     for key, expected in types.items():
         if not isinstance(data[key], expected):

@@ -16,6 +16,8 @@ from kernelwright.tuned.table import Hardware
 
 # The size of the copied array, which must be far larger than the caches.
 COPY_BYTES = 2**27
+# Only a run longer than this spends a second on measuring the device's ceilings.
+LEAST_SECONDS_FOR_CEILINGS = 45
 
 
 class Ceilings(NamedTuple):

@@ -22,7 +22,7 @@ from typing import NamedTuple, TypeVar
 from kernelwright.errors import Error
 from kernelwright.gen.kernel import Kernel, Variant
 from kernelwright.tuned.layers import problem_key
-from kernelwright.tuned.table import Entry, Hardware, own_entries, store
+from kernelwright.tuned.table import Entry, Hardware, own_entries, rounded, store
 from kernelwright.tuner.finals_record import Finalist, FinalsRecord, finals_path, write_finals
 from kernelwright.tuner.neighbours import Likeness, like_neighbours, neighbours
 from kernelwright.tuner.pool import WorkerPool
@@ -275,7 +275,7 @@ class Finals:
         if stored.toolchain != entry.toolchain:
             return self._store(entry, stored)
         if gain and stored.default_time is None:  # the default failed then, but works now
-            return self._store(stored._replace(default_time=_rounded(gain * stored.time)), stored)
+            return self._store(stored._replace(default_time=rounded(gain * stored.time)), stored)
         return self._store(entry, None)
 
     def _without_a_race(self) -> Winner | None:
@@ -295,9 +295,9 @@ class Finals:
             name=self._space.problem.name,
             variant=variant,
             version=self._kernels[variant].version,
-            time=_rounded(seconds),
+            time=rounded(seconds),
             spread=round(spread, 4),
-            default_time=default_time and _rounded(default_time),
+            default_time=default_time and rounded(default_time),
             toolchain=self._pool.device.toolchain,
         )
 
@@ -319,7 +319,3 @@ class Finals:
         if kept[0].variant == entry.variant and entry.variant in self._kernels:
             self._space.cache_source(entry.variant)
         return Winner(kept[0], table)
-
-
-def _rounded(seconds: float) -> float:
-    return float(f"{seconds:.4g}")

@@ -26,6 +26,7 @@ from kernelwright.tuned.typical_sizes import awkward_size
 from kernelwright.tuner.check import Case
 from kernelwright.tuner.locks import DeviceLock, temporary_files
 from kernelwright.tuner.process import Failure, Process
+from kernelwright.tuner.worker import Service
 
 T = TypeVar("T")
 
@@ -86,6 +87,7 @@ class Worker:
         self._opened, self._case = False, Path()
         self._built: set[str] = set()
         self.checked: set[str] = set()
+        self.service = Service  # what the process runs
         self.timeout_factor = 1.0  # multiplies each time limit
         self.deadline: Callable[[], float] = lambda: math.inf
 
@@ -101,12 +103,12 @@ class Worker:
             self._process.kill()
         self._opened, self._case, self._built, self.checked = False, Path(), set(), set()
 
-    def _call(self, step: str, *arguments: Any) -> Any:
+    def _call(self, step: str, *arguments: Any, limit: float | None = None) -> Any:
         timeouts, start = self._pool.timeouts, time.monotonic()
         assert self._process
         try:
             answer = self._process.call(
-                step, *arguments, limit=lambda: self.timeout_factor * timeouts.of(step), deadline=self.deadline
+                step, *arguments, limit=lambda: limit or self.timeout_factor * timeouts.of(step), deadline=self.deadline
             )
             if step == "compare" and answer:
                 raise Failure("wrong", answer)
@@ -127,7 +129,7 @@ class Worker:
             try:
                 self.start()
                 if not self._opened:
-                    self._call("open", device if device.board else device.spec, pool.threads)
+                    self._call("open", self.service, device if device.board else device.spec, pool.threads)
                     self._opened = True
                 if load and self._case != pool.case:
                     self._built, self.checked = set(), set()
@@ -140,8 +142,13 @@ class Worker:
                     raise DeviceError(f"a worker cannot use {device.hardware.name}: {failure}{advice}") from None
                 time.sleep(pause)
 
+    def request(self, step: str, *arguments: Any, limit: float) -> Any:
+        """For a method that `service` adds. After a Failure, the next request may go to a new process."""
+        self._prepare(load=False)
+        return self._call(step, *arguments, limit=limit)
+
     def compile(self, kernel: Kernel) -> None:
-        """Caches the kernel's binary for the board's worker, which builds it itself if this fails by chance."""
+        """Caches the kernel's binary for the worker that times it, which builds it itself if this fails by chance."""
         self._prepare(load=False)
         try:
             self._call("compile", kernel)

@@ -1,11 +1,11 @@
 """A tuning run on one device, of this host or of a board."""
 
-import dataclasses
 import math
 import time
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
+from pathlib import Path
 
 from kernelwright.backends import open_device
 from kernelwright.backends.device import Device
@@ -17,12 +17,12 @@ from kernelwright.tuned.lookup import Lookup
 from kernelwright.tuned.table import store
 from kernelwright.tuner.baseline import BaselineFailed, baseline_outputs
 from kernelwright.tuner.budget import TimeSlice
-from kernelwright.tuner.ceilings import record_ceilings, stored_ceilings
+from kernelwright.tuner.ceilings import LEAST_SECONDS_FOR_CEILINGS, record_ceilings, stored_ceilings
 from kernelwright.tuner.finals import Finals, Winner
 from kernelwright.tuner.neighbours import neighbours
 from kernelwright.tuner.pool import Timeouts, WorkerPool, require_room_to_check
 from kernelwright.tuner.process import OutOfTime
-from kernelwright.tuner.results import OUT_OF_BUDGET, Progress, Result, comparable_times, with_entry
+from kernelwright.tuner.results import OUT_OF_BUDGET, Progress, Result
 from kernelwright.tuner.search_space import Item, TemplateSpace, problem_of, search_space_of
 from kernelwright.tuner.search_state import SearchState
 from kernelwright.tuner.settings import Settings
@@ -32,10 +32,17 @@ from kernelwright.tuner.trial_loop import TrialLoop
 _FINALS_SHARE, _FINALS_LEAST, _FINALS_MOST = 0.1, 0.2, 2.0
 # The most seconds for further races on a disturbed machine: in a time slice, in a run, and as a share of the budget.
 RETRY_SECONDS_PER_SLICE, _RETRY_SECONDS_PER_RUN, _RETRY_SHARE = 5.0, 60.0, 0.1
-# Only a run longer than this spends a second on measuring the device's ceilings.
-_LEAST_SECONDS_FOR_CEILINGS = 45
 # With open sizes, this share of a budget is kept for racing the winners of neighbouring sizes.
 _NEIGHBOURS_SHARE = 0.05
+
+
+def measure_ceilings_once(tables: Path, pool: WorkerPool) -> None:
+    """Measures the ceilings unless they are stored. Nothing depends on them, so a failure is ignored."""
+    if not stored_ceilings(tables, pool.device.hardware):
+        until = time.monotonic() + 3
+        with suppress(Error, OutOfTime), pool.lock.held(lambda: until):
+            record_ceilings(tables, pool.device)
+        pool.device.disconnect()
 
 
 class _Task:
@@ -83,7 +90,7 @@ class Run:
         self._device.require_compiler()
         store(self._tables, self._device.hardware, [])  # finds a damaged or read-only table before any work
         with WorkerPool(self._device, self._settings.effort.trials) as pool:
-            if _LEAST_SECONDS_FOR_CEILINGS < self._budget.seconds < math.inf:
+            if LEAST_SECONDS_FOR_CEILINGS < self._budget.seconds < math.inf:
                 self._record_ceilings(pool)
             tasks = list(self._tasks.values())
             kept = _NEIGHBOURS_SHARE if len(tasks) > 1 and any(task.problem.has_open_sizes for task in tasks) else 0
@@ -98,18 +105,13 @@ class Run:
                 self._report(task, self._result(task))
             with suppress(OutOfTime):
                 self._race_neighbours(pool)
-            if math.isinf(self._budget.seconds) and time.monotonic() - self._budget.start > _LEAST_SECONDS_FOR_CEILINGS:
+            if math.isinf(self._budget.seconds) and time.monotonic() - self._budget.start > LEAST_SECONDS_FOR_CEILINGS:
                 self._record_ceilings(pool)
         return {key: self._result(task) for key, task in self._tasks.items()}
 
     def _record_ceilings(self, pool: WorkerPool) -> None:
-        """Measures the ceilings unless they are stored. Only the report needs them, so a failure is ignored."""
-        has_templates = any(isinstance(task.space, TemplateSpace) for task in self._tasks.values())
-        if has_templates and not stored_ceilings(self._tables, self._device.hardware):
-            until = time.monotonic() + 3
-            with suppress(Error, OutOfTime), pool.lock.held(lambda: until):
-                record_ceilings(self._tables, self._device)
-            self._device.disconnect()
+        if any(isinstance(task.space, TemplateSpace) for task in self._tasks.values()):
+            measure_ceilings_once(self._tables, pool)
 
     def _run_slice(self, task: _Task, time_slice: TimeSlice, pool: WorkerPool) -> None:
         start, hard_deadline = time.monotonic(), self._budget.hard_deadline
@@ -156,18 +158,9 @@ class Run:
         return task.state
 
     def _result(self, task: _Task) -> Result:
-        trials, failures = (task.state.trials, task.state.failures) if task.state else ({}, {})
-        result = Result(task.problem, task.space.hardware, trials=len(trials), failures=failures)
-        if task.state:
-            result = dataclasses.replace(result, measurements=task.state.objective.measurements(trials.values()))
-        if task.winner:
-            times = comparable_times(trials.values(), task.space.default, task.winner.entry)
-            return with_entry(dataclasses.replace(result, _search_times=times), *task.winner)
-        error = task.error or OUT_OF_BUDGET
-        if first := next((trial for trial in trials.values() if trial.failure), None):
-            error = f"none of the {len(trials)} variants that were tried works; {first.variant} "
-            error += f"failed ({first.failure}): {first.message}"
-        return dataclasses.replace(result, error=error)
+        if task.state and not task.error:
+            return task.state.result(task.winner)
+        return Result(task.problem, task.space.hardware, error=task.error or OUT_OF_BUDGET)
 
     def _report(self, task: _Task, result: Result | None = None) -> None:
         if not self._settings.progress:

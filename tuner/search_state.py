@@ -3,15 +3,26 @@
 import math
 import time
 from collections import Counter
+from dataclasses import replace
+from pathlib import Path
 
 from kernelwright.backends.device import Device
 from kernelwright.errors import Error
 from kernelwright.gen.kernel import Kernel, Variant
 from kernelwright.tuned.lookup import Lookup
+from kernelwright.tuned.table import Entry
 from kernelwright.tuner.features import Config
 from kernelwright.tuner.journal import Journal, journal_path
 from kernelwright.tuner.objective import Objective
-from kernelwright.tuner.results import FailureKind, Trial, was_killed
+from kernelwright.tuner.results import (
+    OUT_OF_BUDGET,
+    FailureKind,
+    Result,
+    Trial,
+    comparable_times,
+    was_killed,
+    with_entry,
+)
 from kernelwright.tuner.sampler import Search
 from kernelwright.tuner.search_space import SearchSpace
 from kernelwright.tuner.settings import Settings
@@ -32,7 +43,7 @@ class SearchState:
         self.trials: dict[Variant, Trial] = {}
         self.exhausted = False
         self._pending: dict[Variant, Kernel] = {}
-        self._duplicates: set[Variant] = set()
+        self._passed_over: set[Variant] = set()
         self._queue: list[Variant] = []
         self._search: Search | None = None
         self._index: dict[Variant, int] = {}
@@ -72,7 +83,7 @@ class SearchState:
     @property
     def planned(self) -> int | None:
         """How many trials the problem will get, as far as is known. None means that only the budget limits them."""
-        most, size = self._effort.trials, len(self._index) - len(self._duplicates)
+        most, size = self._effort.trials, len(self._index) - len(self._passed_over)
         if self._index and self.space.all_listed and (most is None or size <= max(most, self._effort.exhaustive_up_to)):
             return size if most or math.isinf(self._effort.budget) else None
         return most
@@ -98,28 +109,51 @@ class SearchState:
     def propose(self, deadline: float) -> Kernel | None:
         """The next kernel to try, whose source no earlier trial had. The caller must `record` or `withdraw` it."""
         while (variant := self._next(deadline)) is not None:
-            try:
-                kernel = self.space.kernel(variant)
-            except Error as error:
-                self.record(Trial(variant, None, "build", str(error)))
-            else:
-                if self._sources.setdefault(kernel.digest, variant) == variant:
-                    self._pending[variant] = kernel
-                    return kernel
-                self._duplicates.add(variant)
-                self._tell(variant, None)
+            if kernel := self._new_kernel(variant):
+                return kernel
             if time.monotonic() > deadline:
                 break
         return None
 
+    def offer(self, variant: Variant) -> Kernel | None:
+        """As `propose`, for a variant that the caller has chosen. None if it is not new, or no trials are left."""
+        if self._is_known(variant) or self._is_full:
+            return None
+        self._claim(variant)
+        return self._new_kernel(variant)
+
+    def _is_known(self, variant: Variant) -> bool:
+        return any(variant in known for known in (self.trials, self._pending, self._passed_over))
+
+    @property
+    def _is_full(self) -> bool:
+        return self.planned is not None and len(self.trials) + len(self._pending) >= self.planned
+
+    def _new_kernel(self, variant: Variant) -> Kernel | None:
+        try:
+            kernel = self._pending[variant] = self.space.kernel(variant)
+        except Error as error:
+            self.record(Trial(variant, None, "build", str(error)))
+            return None
+        if self._sources.setdefault(kernel.digest, variant) != variant:
+            self.pass_over(kernel)
+            return None
+        return kernel
+
+    def pass_over(self, kernel: Kernel) -> None:
+        """Takes back a kernel that is not worth a trial, for good."""
+        del self._pending[kernel.variant]
+        self._passed_over.add(kernel.variant)
+        self._tell(kernel.variant, None)
+
     def _next(self, deadline: float) -> Variant | None:
         if self._effort.exhaustive_up_to and len(self.trials) + len(self._pending) >= (self.planned or 0):
             self._current_search()  # the space may be small enough to be measured whole
-        if self.planned is not None and len(self.trials) + len(self._pending) >= self.planned:
+        if self._is_full:
             return None
         while self._queue:
             variant = self._queue.pop(0)
-            if not any(variant in known for known in (self.trials, self._pending, self._duplicates)):
+            if not self._is_known(variant):
                 self._claim(variant)
                 return variant
         while (index := self._current_search().ask()) is None and not self.space.all_listed:
@@ -148,7 +182,7 @@ class SearchState:
             self._search = Search(configs, self._sampler, len(self.trials), list(known.values()))
             for variant, trial in self.trials.items():
                 self._tell(variant, self._score(trial))
-            for variant in self._duplicates:
+            for variant in self._passed_over:
                 self._tell(variant, None)
             for variant in self._pending:
                 self._claim(variant)
@@ -167,7 +201,21 @@ class SearchState:
         self._pending.pop(trial.variant, None)
         self._tell(trial.variant, self._score(trial))
         self.trials[trial.variant] = trial
+        self._sources.setdefault(trial.digest, trial.variant)
         self._journal.add(trial)
+
+    def result(self, winner: tuple[Entry, Path] | None) -> Result:
+        """`winner` is the problem's entry and its table."""
+        trials = self.trials.values()
+        result = Result(self.space.problem, self.space.hardware, trials=len(trials), failures=self.failures)
+        result = replace(result, measurements=self.objective.measurements(trials))
+        if winner:
+            times = comparable_times(trials, self.space.default, winner[0])
+            return with_entry(replace(result, _search_times=times), *winner)
+        if first := next((trial for trial in trials if trial.failure), None):
+            error = f"none of the {len(trials)} variants that were tried works; {first.variant} "
+            return replace(result, error=f"{error}failed ({first.failure}): {first.message}")
+        return replace(result, error=OUT_OF_BUDGET)
 
     def withdraw(self, kernel: Kernel) -> None:
         """Takes back a kernel for which the time ran out. It is proposed again in a later time slice."""

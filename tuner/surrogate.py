@@ -7,6 +7,7 @@ model learns where configurations fail. The choice is the best expected improvem
 
 import math
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
 
@@ -34,13 +35,18 @@ def _blas() -> Any:
     return ThreadpoolController()
 
 
+def one_blas_thread() -> AbstractContextManager[object]:
+    limit: AbstractContextManager[object] = _blas().limit(limits=1)
+    return limit
+
+
 def _distances(a: Array, b: Array) -> Array:
     squares = np.einsum("ij,ij->i", a, a)[:, None] + np.einsum("ij,ij->i", b, b) - 2 * a @ b.T
     distances: Array = np.sqrt(np.maximum(squares, 0))
     return distances
 
 
-def _expected_excess(mean: Array, deviation: Array) -> Array:
+def expected_excess(mean: Array, deviation: Array) -> Array:
     """E[max(x, 0)] for a normal x."""
     z = mean.astype(np.float64) / deviation
     # NumPy has no erf. This bound on the Mills ratio is within 6%, and keeps the order far out in the tail.
@@ -94,7 +100,7 @@ class Surrogate:
             best = np.argsort(times)[: MAX_FITTED // 2]
             kept = np.append(best, np.setdiff1d(np.arange(len(times)), best)[-MAX_FITTED // 2 :])
             measured, times = measured[kept], times[kept]
-        with _blas().limit(limits=1):
+        with one_blas_thread():
             self.fit(measured, times, steps=3 if self._steps or len(times) < 2 * RANDOM_TRIALS else 12)
             pool = self._pool(measured[times.argmin()], free)
             gain = self._expected_gain(measured, times, pending, pool) * self._chance(measured, times, pool) ** 2
@@ -149,7 +155,7 @@ class Surrogate:
         variance = 2 + 2 * self._trend[pool] ** 2 - np.einsum("ij,ij->i", overlap, overlap)
         deviation = np.sqrt((evidence @ evidence / n + 1e-12) * np.maximum(variance, 1e-6))
         record = (residuals + self._trend[measured] / 2).max()
-        return _expected_excess(overlap[:, :n] @ evidence + self._trend[pool] / 2 - record, _EXPLORATION * deviation)
+        return expected_excess(overlap[:, :n] @ evidence + self._trend[pool] / 2 - record, _EXPLORATION * deviation)
 
     def _chance(self, measured: Array, times: Array, pool: Array) -> Array:
         """For each configuration of the pool, the probability that it works."""
@@ -163,7 +169,7 @@ class Surrogate:
 
     def effects(self, measured: Array, times: Array, groups: Sequence[Array]) -> list[float]:
         """For each group of columns, the mean squared change in predicted speed when it is shuffled."""
-        with _blas().limit(limits=1):
+        with one_blas_thread():
             self.fit(measured, times, steps=40)
             x = self._points[measured] * np.sqrt(3 * self.weights)
 

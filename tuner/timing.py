@@ -60,6 +60,13 @@ class Race(Generic[K]):
         self.samples: dict[K, list[float]] = {key: [] for key in timers}
         self._running = list(timers)
 
+    @classmethod
+    def of(cls, samples: dict[K, list[float]]) -> "Race[K]":
+        """One whose rounds the caller has run."""
+        race = cls({})
+        race.samples, race._running = samples, list(samples)
+        return race
+
     def run(self, until: float, latest: float = math.inf) -> None:
         """Runs rounds and drops clear losers, until one finalist is left or time.monotonic passes `until`.
 

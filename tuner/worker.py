@@ -13,7 +13,7 @@ import shutil
 import signal
 import sys
 import threading
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -48,7 +48,9 @@ class _TemporaryCache(Cache):
         return content
 
 
-class _Service:
+class Service:
+    """Its methods are the requests that a worker answers."""
+
     def __init__(self, folder: Path, device: Device | str, threads: int | None) -> None:
         """`device` is a board's, or the spec of one of this machine's."""
         self._device = open_device(device, threads=threads) if isinstance(device, str) else device
@@ -72,13 +74,20 @@ class _Service:
         self._device.compile(kernel, self._cache)
 
     def build(self, key: str, kernel: Kernel) -> None:
-        self._cache.used = self._files[key] = set()
+        self._cache.used = set()
+        first, *others = self._sizes
+        self._programs[key] = [self._build_at(kernel, first)]
+        self._programs[key] += [self._device.build(kernel.at(values), self._cache) for values in others]
+        self._files[key] = set(self._cache.used)
+
+    def _build_at(self, kernel: Kernel, values: Mapping[str, int]) -> Program:
         try:
-            SizeProgram(list(self._sizes[0]), kernel.requirements, ())(self._sizes[0])
+            SizeProgram(list(values), kernel.requirements, ())(values)
         except InputError as error:
             raise BuildError(str(error)) from None
-        self._programs[key] = [self._device.build(kernel.at(values), self._cache) for values in self._sizes]
-        self._first_files = self._first_files or self._files[key]
+        program = self._device.build(kernel.at(values), self._cache)
+        self._first_files = self._first_files or set(self._cache.used)
+        return program
 
     def check(self, key: str) -> None:
         runs = [bench.first_results(program) for bench, program in zip(self._benches, self._programs[key], strict=True)]
@@ -156,7 +165,7 @@ def main() -> None:
             signal.alarm(math.ceil(limit) + 5)
             try:
                 if method == "open":
-                    service, answer = _Service(folder, *arguments), None
+                    service, answer = arguments[0](folder, *arguments[1:]), None
                 else:
                     answer = getattr(service, method)(*arguments)
                 reply = None, answer

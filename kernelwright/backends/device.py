@@ -295,6 +295,12 @@ class LaunchSequence(ABC):
         self.device.finish()
         return (time.perf_counter() - start) / repeats
 
+    def time_steps(self, steps: Iterable[int]) -> list[float]:
+        """The seconds of each of these steps, run in turn."""
+        # On a GPU, one launch and wait take longer than many a kernel, so each is timed over several launches.
+        repeats = 10 if self.device.target.has("gpu") else 1
+        return [self.time(repeats, step) for step in steps]
+
     def new_outputs(self, ports: Ports) -> list[DeviceArray]:
         return [self.device.empty(tensor.shape, tensor.dtype) for tensor in ports.outputs]
 

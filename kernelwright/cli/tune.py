@@ -1,7 +1,8 @@
 """kernelwright tune"""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,7 +11,7 @@ import rich.progress
 import typer
 
 from kernelwright.backends import backend_for, open_device
-from kernelwright.cli import INTERRUPTED, formatting, models, options, terminal
+from kernelwright.cli import INTERRUPTED, formatting, options, terminal
 from kernelwright.cli.summary import summarize
 from kernelwright.errors import InputError, printable
 from kernelwright.files import tables_folder
@@ -18,8 +19,9 @@ from kernelwright.ops import Problem
 from kernelwright.tuned.layers import problem_key
 from kernelwright.tuned.lookup import Lookup
 from kernelwright.tuned.typical_sizes import at_each_size
+from kernelwright.tuner.budget import Budget
 from kernelwright.tuner.presets import Effort
-from kernelwright.tuner.results import Progress
+from kernelwright.tuner.results import Progress, Result
 from kernelwright.workloads import Workload
 from kernelwright.workloads.typical import tuning_sizes
 
@@ -60,15 +62,17 @@ def tune(
 ) -> None:
     """Find each problem's fastest variant and store it. The same command resumes an interrupted run."""
     seconds = None if budget is None else parse_duration(budget)
-    Effort.of(seconds, trials, preset)  # refuses bad options before a model is built
+    effort = Effort.of(seconds, trials, preset)  # refuses bad options before a model is built
+    clock = Budget(effort.budget)
     t4 = t4 and options.output_folder(t4)
     work = options.open_workload(workload, layout, dtype, only, shape, fallback)
     sizes = tuning_sizes(work, options.parse_typical(typical))
     from kernelwright.cli import generated_folder
+    from kernelwright.tuner.sampler import sampler_choice
     from kernelwright.tuner.search_space import problem_of
+    from kernelwright.tuner.settings import Settings
     from kernelwright.tuner.tune import board_to_tune
     from kernelwright.tuner.tune import tune as tune_problems
-    from kernelwright.workloads.generated import file_stem
 
     device = device or _implied_device(work)
     board = board_to_tune(remote, remote_prefix, cluster)
@@ -78,13 +82,17 @@ def tune(
     tune_on_device = partial(
         tune_problems, device=device, threads=threads, cluster=cluster, remote=remote, remote_prefix=remote_prefix
     )
-    whole = None
-    if work.model and opened:
-        whole = models.ModelTuning(opened, tables_folder(tables), sizes[len(sizes) // 2] if sizes else {})
-    if whole and not layout:
-        work, seconds = whole.choose_layout(work, only, seconds)
+    if opened and work.model and not only and (not layout or len(work.layouts) == 1):
+        from kernelwright.cli.tune_model import tune_model
+
+        settings = Settings(device, threads, tables_folder(tables), effort, clock, sampler_choice(sampler), None, board)
+        with _interruptible():
+            results = tune_model(work.model, work.layouts[0] if layout else None, sizes, opened, settings)
+        if results is not None:
+            return _close(results, board is not None, t4)
+        seconds = seconds and max(clock.left, seconds / 4)
     if opened:
-        work = work.for_device(Lookup.open(opened.hardware, tables_folder(tables)), bool(work.parts and not layout))
+        work = work.for_device(Lookup.open(opened.hardware, tables_folder(tables)), best_layout=not layout)
         opened.disconnect()  # the tuner's workers have their own connections
     problems: Sequence[Any] = work.problems
     if work.target:
@@ -94,29 +102,19 @@ def tune(
     names = {name for item in problems for name in problem_of(item).size_symbols}
     sizes = [{name: n for name, n in values.items() if name in names} for values in sizes]
     searches = {problem_key(one.to_dict()) for problem in set(work.problems) for one in at_each_size(problem, sizes)}
-    try:
-        with terminal.progress_bars() as bars:
-            results = tune_on_device(
-                problems,
-                tables=tables_folder(tables),
-                budget=seconds * (1 - edits_share) if seconds and problems else None,
-                trials=trials,
-                preset=preset,
-                sampler=sampler,
-                progress=_Display(bars, len(searches)),
-                sizes=sizes or None,
-            )
-    except KeyboardInterrupt:
-        terminal.notice("interrupted. The winners so far are stored, and the same command resumes")
-        raise typer.Exit(INTERRUPTED) from None
-    summarize(results)
-    if board and (table := next((result.table for result in results if result.table), None)):
-        terminal.say(f"To export for this board, add --device {table.stem}")
-    for number, result in enumerate(results if t4 else (), 1):
-        result.write_t4(
-            path := Path(t4 or "", f"{number:02}-{file_stem(result.problem.name) or result.problem.op}.json")
+    with _interruptible(), terminal.progress_bars() as bars:
+        results = tune_on_device(
+            problems,
+            tables=tables_folder(tables),
+            budget=seconds * (1 - edits_share) if seconds and problems else None,
+            trials=trials,
+            preset=preset,
+            sampler=sampler,
+            progress=_Display(bars, len(searches)),
+            sizes=sizes or None,
         )
-        terminal.say(f"Wrote {path}")
+    summarize(results)
+    _close(results, board is not None, t4)
     succeeded = all(result.variant is not None for result in results)
     if has_edits:
         tune_edits = partial(tune_on_device, budget=seconds and seconds * edits_share, sizes=[{}])
@@ -124,8 +122,27 @@ def tune(
         succeeded &= {result.problem for result in results} | working >= set(work.problems)
     if not succeeded:
         raise typer.Exit(1)
-    if whole and not only:
-        whole.show_result(work.model)
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        terminal.notice("interrupted. The winners so far are stored, and the same command resumes")
+        raise typer.Exit(INTERRUPTED) from None
+
+
+def _close(results: Sequence[Result], on_board: bool, t4: Path | None) -> None:
+    from kernelwright.workloads.generated import file_stem
+
+    if on_board and (table := next((result.table for result in results if result.table), None)):
+        terminal.say(f"To export for this board, add --device {table.stem}")
+    for number, result in enumerate(results if t4 else (), 1):
+        result.write_t4(
+            path := Path(t4 or "", f"{number:02}-{file_stem(result.problem.name) or result.problem.op}.json")
+        )
+        terminal.say(f"Wrote {path}")
 
 
 def parse_duration(text: str) -> float:

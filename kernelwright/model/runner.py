@@ -17,7 +17,7 @@ from kernelwright.model.graph import INDEX_DTYPE
 from kernelwright.model.network import Network
 from kernelwright.model.stages import Relay, Stage
 from kernelwright.ops import MaxUnpool, Problem, Tensor, fields
-from kernelwright.ops.dtypes import DTYPES, Array, converted, is_finite, random_input
+from kernelwright.ops.dtypes import DTYPES, Array, converted, is_finite
 from kernelwright.runtime import KernelLoader
 from kernelwright.runtime.sizer import open_shape
 
@@ -199,15 +199,11 @@ class Model:
 
 def _profile(stage: Stage, repeats: int) -> list[LayerTime]:
     sequence, geometry, steps = stage.sequence, stage.geometry, stage.running
-    device, rng = sequence.device, np.random.default_rng(0)
-    # On a GPU, one launch and wait take longer than many a kernel, so each is timed over several launches.
-    launches = 10 if device.target.has("gpu") else 1
-    arrays = [device.to_device(random_input(rng, (max(1, t.size),), t.dtype)) for t in geometry.ports.inputs]
-    arrays += [device.empty((max(1, t.size),), t.dtype) for t in geometry.ports.outputs]
+    arrays = stage.random_ports()
     sequence.resize(geometry)
     sequence.bind(arrays)
     sequence.launch()
-    runs = [[sequence.time(launches, index) for index in range(len(steps))] for _ in range(repeats)]
+    runs = [sequence.time_steps(range(len(steps))) for _ in range(repeats)]
     choices = [stage.sizer.choices[step] for step in geometry.running.tolist()]
     times = map(statistics.median, zip(*runs, strict=True))
     return [

@@ -10,7 +10,7 @@ from kernelwright.backends.ports import Ports
 from kernelwright.model.arena import plan_arena
 from kernelwright.model.network import Network, Step, measurements
 from kernelwright.ops import Problem, Tensor
-from kernelwright.ops.dtypes import DTYPES, Array
+from kernelwright.ops.dtypes import DTYPES, Array, random_input
 from kernelwright.ops.sizes import substituted
 from kernelwright.runtime.layers import Built, InArena, Layer, Port
 from kernelwright.runtime.sizer import Sizer
@@ -30,15 +30,15 @@ class Stage:
             **{i: device.to_device(array) for i, array in network.constants.items()},
             **{i: Port(number) for number, i in enumerate(self.port_buffers)},
         }
-        layers = []
-        for step in network.steps:
-            layer = Layer.pack(step.problem, built[step.problem], step.constants(), [places[i] for i in step.buffers])
-            layers.append(layer._replace(when=step.when))
+        layers = [self._layer(step, built[step.problem], [places[i] for i in step.buffers]) for step in network.steps]
         block_bytes = [network.buffers[i].nbytes for i in arena.buffers]
         self.sizer = Sizer(device, layers, ports, arena.stack, block_bytes, network.symbols, network.requirements)
         self.sequence = device.record(self.sizer.steps, ports)
         if self.sizer.fixed:
             self.sequence.resize(self.sizer.fixed)
+
+    def _layer(self, step: Step, variants: Sequence[Built], places: Sequence[Any]) -> Layer:
+        return Layer.pack(step.problem, variants, step.constants(), places)._replace(when=step.when)
 
     @property
     def geometry(self) -> Geometry:
@@ -54,6 +54,12 @@ class Stage:
     def peak_bytes(self) -> int:
         """The most that is alive at once in the arena at that size."""
         return self.arena.peak(self.sizer.block_bytes(self.geometry.symbols))
+
+    def random_ports(self) -> list[DeviceArray]:
+        """Arrays to time it on, at that size."""
+        device, ports, rng = self.sequence.device, self.geometry.ports, np.random.default_rng(0)
+        inputs = [device.to_device(random_input(rng, (max(1, t.size),), t.dtype)) for t in ports.inputs]
+        return inputs + [device.empty((max(1, t.size),), t.dtype) for t in ports.outputs]
 
     def arena_views(self) -> dict[int, DeviceArray]:
         """Each intermediate buffer as an array."""

@@ -1,14 +1,11 @@
 """ONNX files on the command line."""
 
-import itertools
 import json
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import kernelwright as kw
-from kernelwright.cli.models import race_layouts
 from tests.support import exported
 from tests.support.cli import run, succeed
 from tests.support.models import Builder, assert_agree, expected, networks, random_inputs, saved
@@ -104,16 +101,3 @@ def test_exported_model_with_a_constant_runs_clean_on_both_back_ends(opencl, tmp
     exported.make(folder, "build/check/model", flags=exported.SANITIZERS)
     output = exported.succeed(folder / "build/check/model", cwd=folder, ASAN_OPTIONS="detect_leaks=0")
     assert output.count("model on the CPU") == output.count("model on OpenCL") == 2
-
-
-def test_a_slow_spell_does_not_decide_the_layout():
-    calls = itertools.count()
-
-    def model(*seconds):
-        def profile(repeats):
-            slowed = 3 if next(calls) % 5 else 1
-            return [SimpleNamespace(seconds=layer * slowed) for layer in seconds]
-
-        return SimpleNamespace(profile=profile)
-
-    assert race_layouts({"NCHW": model(2, 3), "NHWC": model(3, 1)}) == {"NCHW": 5, "NHWC": 4}

@@ -1,0 +1,171 @@
+"""Tunes a model on one device: first its choices, then its layers' variants, and last a race against how it began."""
+
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from kernelwright.backends.device import Device
+from kernelwright.errors import BuildError
+from kernelwright.model.tuning.bench import Lineup
+from kernelwright.model.tuning.layers import TunedLayer, store_incumbents
+from kernelwright.model.tuning.options import OptionTuner, Settled
+from kernelwright.model.tuning.rounds import Rounds
+from kernelwright.model.tuning.session import STANDARD_ERRORS, Session
+from kernelwright.model.workload import ModelWorkload
+from kernelwright.ops.sizes import substituted
+from kernelwright.tuned.table import store
+from kernelwright.tuner.ceilings import LEAST_SECONDS_FOR_CEILINGS, Ceilings, stored_ceilings
+from kernelwright.tuner.pool import WorkerPool
+from kernelwright.tuner.process import Failure, OutOfTime
+from kernelwright.tuner.results import Result
+from kernelwright.tuner.run import measure_ceilings_once
+from kernelwright.tuner.settings import Settings
+from kernelwright.tuner.timing import MIN_ROUNDS
+
+# Of a budget: for the size that is nearest to the model's typical one, and for checking the kernels that it began with.
+_MAIN_SIZE_SHARE, _CHECKS_SHARE = 0.6, 0.04
+_PROFILE_SECONDS, _CLOSING_SECONDS = 0.1, 0.5
+
+
+class Broken(Exception):
+    """The network fails with the kernels that it has now, so nothing can be timed in it."""
+
+
+class Standing(NamedTuple):
+    """After a round."""
+
+    tried: int  # candidates, in this run at this size
+    improved: int  # layers
+    layers: int
+
+
+class Outcome(NamedTuple):
+    """Of one size. `before` and `after` are the seconds of a call, or None if there was no time to measure them."""
+
+    size: Mapping[str, int]
+    layout: str
+    settled: Sequence[Settled]
+    results: Sequence[Result]  # for each distinct layer
+    disturbed: bool  # whether other work spoiled some measurements
+    before: float | None
+    after: float | None
+    spread: float | None
+
+
+def tune_network(
+    workload: ModelWorkload,
+    layout: str | None,
+    sizes: Sequence[Mapping[str, int]],
+    device: Device,
+    settings: Settings,
+    progress: Callable[[Standing], None],
+) -> list[Outcome]:
+    """Returns an outcome for each of the sizes, in their order, as far as the budget allowed one."""
+    device.require_compiler()
+    store(settings.tables, device.hardware, [])  # finds a damaged or read-only table before any work
+    budget, trials, outcomes = settings.budget, settings.effort.trials, dict[int, Outcome]()
+    sizes = sizes or [{}]
+    # A model keeps the weights as its typical size's winner packs them, so that size goes first.
+    order = sorted(range(len(sizes)), key=lambda number: _distance_from_typical(workload, sizes[number]))
+    with WorkerPool(device, trials and trials * len(workload.graph.nodes)) as pool:
+        for worker in pool.builders + pool.workers:
+            worker.start()  # Python loads while the network is built
+        if LEAST_SECONDS_FOR_CEILINGS < budget.seconds < math.inf:
+            measure_ceilings_once(settings.tables, pool)
+        for done, number in enumerate(order):
+            share = max(1 / (len(order) - done), 0 if done else _MAIN_SIZE_SHARE)
+            session = Session(workload, sizes[number], pool, settings, time.monotonic() + share * budget.left)
+            with suppress(OutOfTime):
+                outcomes[number] = _Run(session, layout, not done, progress).outcome()
+                layout = outcomes[number].layout
+    return [outcomes[number] for number in sorted(outcomes)]
+
+
+def _distance_from_typical(workload: ModelWorkload, size: Mapping[str, int]) -> float:
+    network = workload.network("NCHW")
+    own, usual = (
+        1 + sum(substituted(network.buffers[i].size, values) for i in network.inputs)
+        for values in (size, network.symbols)
+    )
+    return abs(math.log(own / usual))
+
+
+class _Run:
+    def __init__(self, session: Session, layout: str | None, is_main: bool, progress: Callable[[Standing], None]):
+        self._session, self._layout, self._is_main, self._progress = session, layout, is_main, progress
+        try:
+            with session.device_lock():
+                (first,) = session.lineups([(layout or session.workload.best_layout(session.loader._lookup), {})])
+                self._profile(first)
+        except (BuildError, Failure) as failure:
+            raise Broken(str(failure)) from None
+        self._first = first._replace(challengers={layer: layer.kernel for layer in first.steps})
+        self._options = OptionTuner(session, first)
+
+    def _profile(self, lineup: Lineup) -> None:
+        (samples,) = self._session.bench.passes([(lineup, set(lineup.steps))], 2, _PROFILE_SECONDS)
+        lineup.note_times(samples)
+
+    def outcome(self) -> Outcome:
+        session, options = self._session, self._options
+        with suppress(OutOfTime), session.device_lock():
+            if self._is_main and self._layout is None:
+                options.settle_layout()
+            if self._is_main:
+                options.settle_rewrites()
+            self._check_incumbents(options.lineup)
+        lineup = options.lineup
+        store_incumbents(list(lineup.counts))
+        earlier = {layer: layer.stored for layer in lineup.counts}
+        with suppress(OutOfTime):
+            self._run_rounds(lineup)
+        before = after = spread = None
+        with suppress(OutOfTime, Failure), session.device_lock():
+            before, after, spread, has_lost = self._race(lineup)
+            if has_lost:
+                for settled in options.settled:
+                    options.store(settled._replace(winner=settled.decision.option))
+                for layer, stored in earlier.items():
+                    if stored and stored is not layer.stored:
+                        layer.store(stored.entry)
+                return self._outcome(self._first.layout, [], lineup, before, before, spread)
+        return self._outcome(lineup.layout, options.settled, lineup, before, after, spread)
+
+    def _outcome(self, layout: str, settled: Sequence[Settled], lineup: Lineup, *times: float | None) -> Outcome:
+        results = [layer.state.result(layer.stored) for layer in lineup.counts]
+        return Outcome(self._session.size, layout, settled, results, self._session.bench.ever_disturbed, *times)
+
+    def _check_incumbents(self, lineup: Lineup) -> None:
+        """A driver may get even a default wrong. Those that no run has seen come first, and then the longest."""
+        until = time.monotonic() + _CHECKS_SHARE * self._session.seconds
+
+        def urgency(layer: TunedLayer) -> tuple[bool, float]:
+            return layer.variant in layer.state.trials, -layer.seconds
+
+        for layer in sorted(lineup.counts, key=urgency):
+            if time.monotonic() < until and not self._session.passes_check(layer, layer.kernel):
+                raise Broken(f"{layer.problem.label}: {layer.state.trials[layer.variant].message}")
+
+    def _run_rounds(self, lineup: Lineup) -> None:
+        session, rates = self._session, self._session.device.target.rates
+        ceilings = stored_ceilings(session.settings.tables, session.device.hardware)
+        ceilings = ceilings or Ceilings(2 * rates.lanes * rates.clock * rates.units, rates.bandwidth)
+        rounds, first = Rounds(session, lineup, ceilings, not self._is_main), {x: x.variant for x in lineup.counts}
+        while True:
+            closing = max(_CLOSING_SECONDS, 2 * MIN_ROUNDS * lineup.seconds)
+            with session.device_lock():
+                if not rounds.run_one(session.left - closing):
+                    return
+            improved = sum(layer.variant != variant for layer, variant in first.items())
+            self._progress(Standing(rounds.tried, improved, len(first)))
+
+    def _race(self, lineup: Lineup) -> tuple[float, float, float, bool]:
+        """Returns the seconds of a call before and after, their spread, and whether the network became slower."""
+        if [layer.kernel for layer in lineup.steps] == [self._first.challengers[x] for x in self._first.steps]:
+            race = self._session.bench.race([lineup], 0)
+            return race.time(0), race.time(0), race.spread(0), False
+        race = self._session.bench.race([self._first, lineup], min(max(self._session.left, _CLOSING_SECONDS), 2))
+        has_lost = race.beats(0, 1, STANDARD_ERRORS) and not self._session.bench.disturbed
+        return race.time(0), race.time(0) * race.ratio(1, 0), race.spread(1), has_lost
