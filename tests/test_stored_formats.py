@@ -6,6 +6,7 @@ import kernelwright as kw
 from kernelwright.backends import open_device
 from kernelwright.backends.cache import Cache
 from kernelwright.model.choices import Subject, stored_option
+from kernelwright.model.precisions import stored_precisions
 from kernelwright.model.profiles import read_profiles
 from kernelwright.ops import problem_from_dict
 from kernelwright.tuned.lookup import Lookup
@@ -67,6 +68,12 @@ def test_a_stored_choice_still_decides():
     lookup = Lookup(table.hardware, [table])
     subject = Subject.of("example", [UP, SHUFFLE])
     assert stored_option(lookup, subject, ["apart", "fused"]) == "fused" and not table.entries
+
+
+def test_a_model_still_finds_its_precisions():
+    (table,) = read_folder(FIXTURES / "precisions").values()
+    found = stored_precisions(FIXTURES.parent / "segnet/fixed.onnx", 0.01, Lookup(table.hardware, [table]))
+    assert found.layers == {"node_conv2d": "f16"}
 
 
 def test_ceilings_and_a_models_profile_are_still_read():

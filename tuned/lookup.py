@@ -242,6 +242,11 @@ class Lookup:
         nearest = min(tables, key=lambda table: _device_distance(table.hardware, self.hardware), default=None)
         return nearest.choices[key] if nearest else None
 
+    def own_choices(self) -> list[Entry]:
+        """The entries of all choices that were measured on this very device, those that take precedence first."""
+        own = (table for table, _ in self._layers if self.hardware.owns(table.hardware))
+        return [entry for table in own for entry in table.choices.values()]
+
     def has_entry(self, problem: Problem) -> bool:
         """Whether the problem's layer was measured on this device or a twin, so that its own entry decides."""
         key = layer_key(problem.to_dict())

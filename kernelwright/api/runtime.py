@@ -63,6 +63,8 @@ class Runtime(KernelLoader):
         layout: str | None = None,
         memory_limit: int | str | None = None,
         fallback: str | None = None,
+        precision: str | None = None,
+        tolerance: float | None = None,
     ) -> "Model":
         """Builds the network in an ONNX file. The model serves every size of the dimensions that are open.
 
@@ -72,11 +74,19 @@ class Runtime(KernelLoader):
         `dtype` ("f32", "f16" or "bf16") and `layout` are those inside the network; the tables may choose the layout.
         An input that needs more than `memory_limit`, in bytes or as text such as "2GB", runs in overlapping tiles.
         With `fallback="onnxruntime"`, the nodes that kernelwright cannot run go to ONNX Runtime.
+
+        `precision` allows the convolutions "tf32" products of f32 data, or "half" sums of f16 data. `tolerance` gives
+        each layer the precision that `kernelwright tune --tolerance` chose for these weights on this device.
         """
+        from kernelwright.model.precisions import checked_tolerance, named_precisions, stored_precisions
         from kernelwright.model.runner import Model
         from kernelwright.model.tiling.load import load_tiled
         from kernelwright.model.workload import read_model
 
+        if tolerance is None:
+            dtype = named_precisions(dtype, precision)
+        else:
+            dtype = stored_precisions(path, checked_tolerance(tolerance, dtype, precision, fallback), self._lookup)
         if fallback is not None:
             from kernelwright.model.fallback.runner import check_options, load_with_fallback
 

@@ -13,15 +13,15 @@ import typer
 from kernelwright.api.runtime import Runtime
 from kernelwright.cli import data_files, formatting, options, terminal
 from kernelwright.errors import InputError
-from kernelwright.ops.dtypes import Array, dtype_name
+from kernelwright.ops.dtypes import Array
 
 if TYPE_CHECKING:
     import onnx
 
     from kernelwright.model.runner import Model
 
-# The relative error up to which two engines agree, by the dtype that our tensors are rounded to.
-_TOLERANCES = {"f32": 1e-3, "f16": 3e-2, "bf16": 1e-1}
+# The relative error up to which two engines agree, by our precision.
+_TOLERANCES = {"f32": 1e-3, "tf32": 3e-2, "f16": 3e-2, "half": 1e-1, "bf16": 1e-1}
 _TIMING_SECONDS, _TURN_SECONDS, _LEAST_ROUNDS = 2.0, 0.1, 3
 _PAUSE_SECONDS = 0.1  # for the other engine's threads to stop spinning
 
@@ -37,6 +37,8 @@ def check(
     threads: options.ThreadsOption = None,
     shape: options.ShapeOption = None,
     dtype: options.ModelDtypeOption = "f32",
+    precision: options.PrecisionOption = None,
+    tolerance: options.ToleranceOption = None,
     layout: options.ModelLayoutOption = None,
     fallback: options.FallbackOption = None,
     scale: data_files.RangeOption = "0,1",
@@ -48,6 +50,7 @@ def check(
     """Show whether an ONNX model runs, whether it agrees with ONNX Runtime, and how long each takes."""
     from kernelwright.model.comparison import is_quantized, rounding_noise
     from kernelwright.model.onnx_file import read_file
+    from kernelwright.model.precisions import named_precisions
 
     model, given = model.expanduser(), options.parse_shapes(shape)
     proto = read_file(model)
@@ -58,7 +61,10 @@ def check(
         given = {name: array.shape for name, array in arrays.items()} | given
     options.existing_tables(tables)
     runtime = Runtime(device, tables=tables, threads=threads)
-    load = partial(runtime.load_model, shapes=given, dtype=dtype, fallback=fallback)
+    chosen = named_precisions(
+        options.precisions(model, dtype, precision, tolerance, lambda: [runtime._lookup], fallback)
+    )
+    load = partial(runtime.load_model, shapes=given, dtype=chosen, fallback=fallback)
     with terminal.err.status("Building the kernels"):
         network = load(model, layout=layout)
     arrays = arrays or _made_up_inputs(network, wanted)
@@ -73,7 +79,7 @@ def check(
     calls: dict[str, Callable[[], object]] = {"kernelwright": partial(network, arrays)}
     if not (peer := _onnx_runtime(model, arrays, threads)):
         return _show_times(calls)
-    tolerance = _TOLERANCES[dtype_name(dtype)]
+    tolerance = _TOLERANCES[chosen.usual] + (tolerance or 0)
     if is_quantized(proto):
         tolerance = max(tolerance, _TOLERANCES["f16"], 2 * rounding_noise(peer, arrays))
         terminal.say(f"It is quantized, so roundings alone may move its results by {tolerance:.1e}.")

@@ -2,6 +2,7 @@
 
 import math
 import zipfile
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from kernelwright.cli.pictures import Pictures
 
 PICTURES = (".png", ".jpg", ".jpeg", ".webp", ".bmp", ".tif", ".tiff")
+ARCHIVE = ".npz"
 SOUNDS = (".wav", ".flac", ".ogg", ".mp3")
 
 PICTURE_PANEL = "Pictures"
@@ -164,13 +166,30 @@ def read(files: Mapping[str, Path], wanted: Mapping[str, Wanted], pictures: "Pic
 
             array, sample.rate = sounds.read(path, shape or (1, None), dtype)
         else:
-            array = _read_array(path)
+            array = _read_member(path, name, len(wanted) == 1) if path.suffix.lower() == ARCHIVE else _read_array(path)
             if is_floating(array.dtype) and is_floating(dtype):  # NumPy saves doubles unless told
                 array = array.astype(dtype, copy=False)
         if is_given and shape and not fits(array.shape, shape):
             raise InputError(f"--shape gives {name!r} the shape {shape}, but {path} has {array.shape}")
         sample.arrays[name] = array
     return sample
+
+
+def _read_member(path: Path, name: str, is_only_input: bool) -> Array:
+    """The array of that name in a file of numpy.savez. For a model's only input, a lone array may have any name."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = {member.removesuffix(".npy"): member for member in archive.namelist()}
+            if name not in members and not (is_only_input and len(members) == 1):
+                raise InputError(f"{path} has no array {name!r}; it has {', '.join(members) or 'none'}")
+            with archive.open(members.get(name) or archive.namelist()[0]) as file:
+                return np.lib.format.read_array(file, allow_pickle=False)
+    except InputError:
+        raise
+    except OSError as error:
+        raise InputError(f"cannot read the input {path}: {error.strerror}") from None
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"{path} is not a file of arrays as numpy.savez writes it: {error}") from None
 
 
 def _read_array(path: Path) -> Array:

@@ -38,6 +38,8 @@ def export(
     dtype: options.DtypeOption = None,
     only: options.OnlyOption = None,
     shape: options.ShapeOption = None,
+    precision: options.PrecisionOption = None,
+    tolerance: options.ToleranceOption = None,
 ) -> None:
     """Write a C project with the tuned kernels, which needs no Python. `make check` builds and tests it."""
     from kernelwright.gen.export.library import Library, by_name
@@ -45,7 +47,10 @@ def export(
     from kernelwright.runtime.baseline import with_reference
 
     prefix, out = checked_prefix(prefix), options.output_folder(out)
-    work = options.open_workload(workload, layout, dtype, only, shape)
+    chosen = options.precisions(
+        workload, dtype, precision, tolerance, lambda: named_devices(device or ["cpu"], tables, threads).values()
+    )
+    work = options.open_workload(workload, layout, chosen, only, shape)
     devices = export_devices(device or [usual_device(work)], tables, threads, not no_fallback)
     whole = work.model and not (work.model.skipped or only)
     # The first device's choices shape the network, of which there is one for all devices.

@@ -44,13 +44,14 @@ def generate(
     only: options.OnlyOption = None,
     shape: options.ShapeOption = None,
     typical: options.TypicalOption = None,
+    precision: options.PrecisionOption = None,
 ) -> None:
     """Write readable .c or .cl sources and a manifest, with no device. `tune` takes that folder on the target."""
     from kernelwright.workloads.generated import write_generated
     from kernelwright.workloads.typical import tuning_sizes
 
     count, out = _count(variants), options.output_folder(out)
-    work = options.open_workload(workload, layout, dtype, only, shape)
+    work = options.open_workload(workload, layout, options.precisions(workload, dtype, precision), only, shape)
     chosen = _target(target if target or profile else work.language, profile)
     work = work.for_device(Lookup(Hardware(chosen.profile, chosen), []))
     if sizes := tuning_sizes(work, options.parse_typical(typical)):

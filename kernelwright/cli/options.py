@@ -1,9 +1,9 @@
 """Arguments that several commands take."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -11,6 +11,7 @@ from kernelwright.backends import BACKENDS, spec_forms
 from kernelwright.cli import terminal
 from kernelwright.errors import InputError
 from kernelwright.files import tables_folder
+from kernelwright.tuned.lookup import Lookup
 from kernelwright.tuned.table import Table, read_folder
 from kernelwright.workloads import BUILT_IN, Workload, read_workload
 from kernelwright.workloads.toml_file import read_toml, run_script
@@ -43,6 +44,14 @@ DtypeOption = Annotated[
     str | None, typer.Option("--dtype", metavar="T", help="In place of the workload's dtypes: f32, f16, bf16, u8...")
 ]
 ModelDtypeOption = Annotated[str, typer.Option("--dtype", metavar="f32|f16|bf16", help="Inside the network.")]
+PrecisionOption = Annotated[
+    str | None,
+    typer.Option("--precision", metavar="tf32|half", help="Allows a model TF32 products in f32, or f16 sums in f16."),
+]
+ToleranceOption = Annotated[
+    float | None,
+    typer.Option("--tolerance", metavar="E", help="Use the precisions that `tune --tolerance E` chose for a model."),
+]
 ModelLayoutOption = Annotated[
     str | None, typer.Option("--layout", metavar="nchw|nhwc", help="Inside the network; by default the faster.")
 ]
@@ -111,10 +120,40 @@ def parse_typical(given: Sequence[str] | None) -> dict[str, list[tuple[int, ...]
     return shapes
 
 
+def model_file(source: str | Path, flag: str) -> Path:
+    path = Path(source).expanduser()
+    if path.suffix.lower() != ".onnx" or path.is_dir():
+        raise InputError(f"{flag} is for ONNX models, and {source} is none")
+    return path
+
+
+def precisions(
+    source: str | Path,
+    dtype: str | None,
+    precision: str | None,
+    tolerance: float | None = None,
+    lookups: Callable[[], Iterable[Lookup]] = tuple,
+    fallback: str | None = None,
+) -> Any:
+    """What loaders take as a `dtype`: that itself, or a model's Precisions. `lookups` gives the devices' tables."""
+    if precision is None and tolerance is None:
+        return dtype
+    from kernelwright.model.precisions import checked_tolerance, named_precisions, stored_precisions
+
+    path = source if isinstance(source, Path) else model_file(source, "--precision" if precision else "--tolerance")
+    if tolerance is None:
+        return named_precisions(dtype, precision)
+    tolerance = checked_tolerance(tolerance, dtype, precision, fallback)
+    first, *others = (stored_precisions(path, tolerance, lookup) for lookup in lookups())
+    if any(other != first for other in others):
+        raise InputError(f"the devices have different precisions for --tolerance {tolerance:g}; name one at a time")
+    return first
+
+
 def open_workload(
     source: str,
     layout: str | None = None,
-    dtype: str | None = None,
+    dtype: Any = None,
     only: Sequence[str] | None = None,
     shape: Sequence[str] | None = None,
     fallback: str | None = None,

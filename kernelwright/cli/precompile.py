@@ -25,11 +25,16 @@ def precompile(
     dtype: options.DtypeOption = None,
     only: options.OnlyOption = None,
     shape: options.ShapeOption = None,
+    precision: options.PrecisionOption = None,
+    tolerance: options.ToleranceOption = None,
 ) -> None:
     """Fill a cache with a workload's binaries, for a quick first start or a machine that has no compiler."""
     cache = Cache(out and options.output_folder(out), pin=True)
     cache.folder.mkdir(parents=True, exist_ok=True)
-    work = options.open_workload(workload, layout, dtype, only, shape)
+    chosen = options.precisions(
+        workload, dtype, precision, tolerance, lambda: named_devices(device or ["cpu"], tables, threads).values()
+    )
+    work = options.open_workload(workload, layout, chosen, only, shape)
     for spec, lookup in named_devices(device or [usual_device(work)], tables, threads).items():
         target, problems = lookup.hardware.target, dict.fromkeys(work.for_device(lookup).problems)
         backend = backend_for(target.language)

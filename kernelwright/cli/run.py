@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -40,6 +40,8 @@ def run(
     threads: options.ThreadsOption = None,
     shape: options.ShapeOption = None,
     dtype: options.ModelDtypeOption = "f32",
+    precision: options.PrecisionOption = None,
+    tolerance: options.ToleranceOption = None,
     layout: options.ModelLayoutOption = None,
     memory_limit: Annotated[
         str | None, typer.Option(metavar="SIZE", help="Such as 2GB. An input that needs more runs in tiles.")
@@ -87,7 +89,9 @@ def run(
             )
     options.existing_tables(tables)
     limit = None if memory_limit is None else parse_bytes("--memory-limit", memory_limit)
-    model_for = _loader(Runtime(device, tables=tables, threads=threads), model, given, dtype, layout, limit, fallback)
+    runtime = Runtime(device, tables=tables, threads=threads)
+    chosen = options.precisions(model, dtype, precision, tolerance, lambda: [runtime._lookup], fallback)
+    model_for = _loader(runtime, model, given, chosen, layout, limit, fallback)
     one_file = not any(path.is_dir() for path in files.values())
 
     def call(path: Path) -> "Model":
@@ -155,7 +159,7 @@ def _loader(
     runtime: Runtime,
     path: Path,
     given: Mapping[str, Sequence[int | None]],
-    dtype: str,
+    dtype: Any,
     layout: str | None,
     limit: int | None,
     fallback: str | None,
@@ -187,7 +191,7 @@ def _load(
     path: Path,
     given: Mapping[str, Sequence[int | None]],
     actual: Mapping[str, tuple[int, ...]],
-    dtype: str,
+    dtype: Any,
     layout: str | None,
 ) -> "Model":
     """The model for arrays of the `actual` shapes. Open dimensions stay open, so that another size needs no build.

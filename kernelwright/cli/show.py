@@ -65,7 +65,10 @@ def _stale(table: Table) -> list[str]:
 
 def _choice_row(entry: Entry) -> list[str]:
     speedup = formatting.speedup(entry.default_time, entry.time, entry.spread)
-    return [str(entry.problem.get("kind")), entry.name, entry.variant.algorithm, speedup]
+    option, tolerance = entry.variant.algorithm, entry.problem.get("tolerance")
+    if tolerance:
+        option += f", with an error of {entry.variant.params.get('error')} within {tolerance}"
+    return [str(entry.problem.get("kind")), entry.name, option, speedup]
 
 
 def _row(entry: Entry) -> list[str]:

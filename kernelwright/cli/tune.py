@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,7 +11,7 @@ import rich.progress
 import typer
 
 from kernelwright.backends import backend_for, open_device
-from kernelwright.cli import INTERRUPTED, formatting, options, terminal
+from kernelwright.cli import INTERRUPTED, data_files, formatting, options, terminal
 from kernelwright.cli.summary import summarize
 from kernelwright.errors import InputError, printable
 from kernelwright.files import tables_folder
@@ -21,6 +21,7 @@ from kernelwright.tuned.lookup import Lookup
 from kernelwright.tuned.typical_sizes import at_each_size
 from kernelwright.tuner.budget import Budget
 from kernelwright.tuner.presets import Effort
+from kernelwright.tuner.process import OutOfTime
 from kernelwright.tuner.results import Progress, Result
 from kernelwright.workloads import Workload
 from kernelwright.workloads.typical import tuning_sizes
@@ -34,6 +35,10 @@ _SPAN = r"(\d+\.?\d*|\.\d+)\s*(?:(h)(?:ours?|rs?)?|(m)(?:in(?:ute)?s?)?|(s)(?:ec
 
 def tune(
     workload: options.WorkloadArgument,
+    samples: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[SAMPLE...]", help="For --tolerance: inputs as `run` takes them, or .npz files."),
+    ] = None,
     device: options.DeviceOption = None,
     layout: options.LayoutOption = None,
     dtype: options.DtypeOption = None,
@@ -59,13 +64,38 @@ def tune(
     t4: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write each problem's trials there, as T4 JSON.")
     ] = None,
+    precision: options.PrecisionOption = None,
+    tolerance: Annotated[
+        float | None,
+        typer.Option(metavar="E", help="Choose the fastest precisions that keep a model's outputs within E of f32."),
+    ] = None,
+    scale: data_files.RangeOption = "0,1",
+    mean: data_files.MeanOption = "0",
+    std: data_files.StdOption = "1",
+    bgr: data_files.BgrOption = False,
+    pad_to: data_files.PadOption = 1,
 ) -> None:
     """Find each problem's fastest variant and store it. The same command resumes an interrupted run."""
     seconds = None if budget is None else parse_duration(budget)
     effort = Effort.of(seconds, trials, preset)  # refuses bad options before a model is built
     clock = Budget(effort.budget)
     t4 = t4 and options.output_folder(t4)
-    work = options.open_workload(workload, layout, dtype, only, shape, fallback)
+    if tolerance is not None:
+        from kernelwright.cli.tune_precisions import PrecisionTuning, read_samples
+        from kernelwright.model.precisions import checked_tolerance
+
+        model, shapes = options.model_file(workload, "--tolerance"), options.parse_shapes(shape)
+        tolerance = checked_tolerance(tolerance, dtype, precision, fallback)
+        if only or cluster or (layout or "").lower() == "both":
+            raise InputError(
+                "--tolerance measures one whole network, so it excludes --only, --cluster and both layouts"
+            )
+        inputs = read_samples(model, samples or (), shapes, data_files.picture_settings(scale, mean, std, bgr, pad_to))
+    elif samples:
+        raise InputError(f"tune takes one workload, and {samples[0]} would be a sample for --tolerance; give that too")
+    work = options.open_workload(
+        workload, layout, options.precisions(workload, dtype, precision), only, shape, fallback
+    )
     sizes = tuning_sizes(work, options.parse_typical(typical))
     from kernelwright.cli import generated_folder
     from kernelwright.tuner.sampler import sampler_choice
@@ -86,8 +116,14 @@ def tune(
         from kernelwright.cli.tune_model import tune_model
 
         settings = Settings(device, threads, tables_folder(tables), effort, clock, sampler_choice(sampler), None, board)
-        with _interruptible():
-            results = tune_model(work.model, work.layouts[0] if layout else None, sizes, opened, settings)
+        given = work.layouts[0] if layout else None
+        with _ending_early(), ExitStack() as stack:
+            stack.callback(opened.disconnect)
+            if tolerance is None:
+                results = tune_model(work.model, given, sizes, opened, settings)
+            else:
+                tuning = PrecisionTuning(model, shapes, given, inputs, tolerance, opened, settings)
+                results = tuning.run(sizes)
         if results is not None:
             return _close(results, board is not None, t4)
         seconds = seconds and max(clock.left, seconds / 4)
@@ -102,7 +138,7 @@ def tune(
     names = {name for item in problems for name in problem_of(item).size_symbols}
     sizes = [{name: n for name, n in values.items() if name in names} for values in sizes]
     searches = {problem_key(one.to_dict()) for problem in set(work.problems) for one in at_each_size(problem, sizes)}
-    with _interruptible(), terminal.progress_bars() as bars:
+    with _ending_early(), terminal.progress_bars() as bars:
         results = tune_on_device(
             problems,
             tables=tables_folder(tables),
@@ -125,12 +161,15 @@ def tune(
 
 
 @contextmanager
-def _interruptible() -> Iterator[None]:
+def _ending_early() -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
         terminal.notice("interrupted. The winners so far are stored, and the same command resumes")
         raise typer.Exit(INTERRUPTED) from None
+    except OutOfTime:
+        terminal.error("the budget ran out while the network was being built; the same command goes on from there")
+        raise typer.Exit(1) from None
 
 
 def _close(results: Sequence[Result], on_board: bool, t4: Path | None) -> None:

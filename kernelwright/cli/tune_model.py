@@ -3,8 +3,6 @@
 import math
 from collections.abc import Mapping, Sequence
 
-import typer
-
 from kernelwright.backends.device import Device
 from kernelwright.cli import formatting, models, terminal
 from kernelwright.cli.summary import summarize
@@ -13,6 +11,7 @@ from kernelwright.model.runner import Model
 from kernelwright.model.tuning.run import Broken, Outcome, Standing, tune_network
 from kernelwright.model.workload import ModelWorkload
 from kernelwright.runtime import KernelLoader
+from kernelwright.tuner.process import OutOfTime
 from kernelwright.tuner.results import Result
 from kernelwright.tuner.settings import Settings
 
@@ -20,7 +19,10 @@ from kernelwright.tuner.settings import Settings
 def tune_model(
     workload: ModelWorkload, layout: str | None, sizes: Sequence[Mapping[str, int]], device: Device, settings: Settings
 ) -> list[Result] | None:
-    """Returns each layer's result, or None if the network does not run, so that its layers must be tuned alone."""
+    """Returns each layer's result, or None if the network does not run, so that its layers must be tuned alone.
+
+    It raises OutOfTime if the budget ends before the network has run.
+    """
     budget = settings.budget
     with terminal.progress_bars() as bars:
         task = bars.add_task("Tuning", total=1 if budget.seconds < math.inf else None, status="building the network")
@@ -38,8 +40,7 @@ def tune_model(
             terminal.notice(f"{workload.name} fails with its present kernels, so its layers are tuned alone: {cause}")
             return None
     if not outcomes:
-        terminal.error(f"the budget ran out while {workload.name} was being built; the same command goes on from there")
-        raise typer.Exit(1)
+        raise OutOfTime
     summarize(results := [result for outcome in outcomes for result in outcome.results])
     middle = outcomes[len(outcomes) // 2]
     runtime = KernelLoader(device, settings.tables)

@@ -276,6 +276,7 @@ def _case_data(network: Network, inputs: Mapping[int, Encoded], samples: Mapping
 def _tolerance(network: Network) -> float:
     """The relative L2 error allowed: ten times a convolution's, in the coarsest of the network's dtypes."""
     rounding = 10 * max(float_tolerance(tensor.dtype, roundings=2) for tensor in network.buffers)
+    rounding = max([rounding, *(10 * p.tolerance for p in network.problems if getattr(p, "precision", None))])
     if any(map(_decides, network.problems)):
         return tolerance_with_ties(rounding)
     # A grid's rounding error moves its samples by a share of the whole image, and the test's pixels are noise.

@@ -184,6 +184,7 @@ class Graph:
     nodes: list[Node] = field(default_factory=list)  # each after those that it reads from
     shapes: dict[str, Shape] = field(default_factory=dict)
     dtypes: dict[str, str] = field(default_factory=dict)  # the file's, until `precision` chooses those to run in
+    precisions: dict[str, str] = field(default_factory=dict)  # of the convolutions and products, by their labels
     constants: dict[str, Any] = field(default_factory=dict)
     inputs: dict[str, Port] = field(default_factory=dict)
     outputs: dict[str, Port] = field(default_factory=dict)

@@ -21,11 +21,11 @@ from kernelwright.model.passes.depthwise_blocks import join_depthwise_blocks
 from kernelwright.model.passes.folding import fold
 from kernelwright.model.passes.fusion import fuse
 from kernelwright.model.passes.norms import recognize_norms
-from kernelwright.model.passes.precision import choose_dtypes, narrow_kernels
+from kernelwright.model.passes.precision import adjustable_labels, choose_dtypes, narrow_kernels
 from kernelwright.model.passes.resized_argmax import merge_resizes_with_argmax
 from kernelwright.model.passes.unpooling import recognize_unpooling
+from kernelwright.model.precisions import named_precisions
 from kernelwright.ops import Problem, fields
-from kernelwright.ops.dtypes import FLOATS, dtype_name
 from kernelwright.ops.problem import LAYOUTS
 from kernelwright.runtime.kernels import generator_digest
 from kernelwright.tuned.lookup import Lookup
@@ -41,8 +41,10 @@ _DECISIVE_COVERAGE = 0.25
 class ModelWorkload:
     name: str
     graph: Graph  # as it is for every device: before the REWRITES
-    dtype: str
+    dtype: str  # the coarsest that any tensor is stored in
     skipped: list[str]  # the nodes that are left out: a line for each cause
+    adjustable: list[str]  # the labels of the layers that can have a precision of their own
+    rewrites: Sequence[Callable[[Graph, Choices], None]] = field(default_factory=lambda: REWRITES)
     _networks: dict[str, Network] = field(default_factory=dict)
 
     def network(self, layout: str) -> Network:
@@ -63,7 +65,7 @@ class ModelWorkload:
 
     def rewritten(self, choices: Choices) -> Network:
         graph = self.graph.copy()
-        for rewrite in REWRITES:
+        for rewrite in self.rewrites:
             rewrite(graph, choices)
         return lower(graph, choices.layout, self.dtype) if choices.made else self.network(choices.layout)
 
@@ -112,10 +114,6 @@ def _unshared(problems: Mapping[str, Sequence[Problem]]) -> dict[str, Counter[Pr
     return {layout: own - (counts["NCHW"] & counts["NHWC"]) for layout, own in counts.items()}
 
 
-def model_dtype(given: Any) -> str:
-    return fields.choice("a model's dtype", dtype_name("f32" if given is None else given), FLOATS)
-
-
 def read_model(
     source: ModelSource,
     shapes: Any = None,
@@ -127,10 +125,10 @@ def read_model(
 ) -> ModelWorkload:
     """Reads, folds and fuses an ONNX file. If `partial`, nodes that cannot run are listed instead of refused.
 
-    With `override`, `shapes` replaces the inputs' shapes in the file. With `only`, just the nodes of those names may
-    run in `dtype`.
+    `dtype` may be Precisions. With `only`, just the nodes of those names may run in a narrow one.
+    With `override`, `shapes` replaces the inputs' shapes in the file.
     """
-    dtype = model_dtype(dtype)
+    precisions = named_precisions(dtype)
     graph, faults, blocked, open_inputs, left_out, *_ = import_model(source, shapes, override)
     if partial and open_inputs:
         raise refusal(source, open_inputs)
@@ -139,9 +137,10 @@ def read_model(
     recognize_norms(graph)
     recognize_attention(graph)
     recognize_unpooling(graph)
-    choose_dtypes(graph, dtype, only)
+    adjustable = adjustable_labels(graph)
+    choose_dtypes(graph, precisions, only)
     fold(graph)
     fuse(graph)
     narrow_kernels(graph)
     merge_resizes_with_argmax(graph)
-    return ModelWorkload(Path(source_name(source)).name, graph, dtype, faults + blocked)
+    return ModelWorkload(Path(source_name(source)).name, graph, precisions.dtype, faults + blocked, adjustable)

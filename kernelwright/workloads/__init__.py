@@ -22,15 +22,18 @@ def read_workload(
     source: str | os.PathLike[str],
     *,
     layout: str | None = None,
-    dtype: str | None = None,
+    dtype: Any = None,
     only: Sequence[str] = (),
     shapes: Mapping[str, tuple[int | None, ...]] | None = None,
     fallback: str | None = None,
 ) -> Workload:
-    """`layout` (NCHW, NHWC or "both") and `dtype` replace the source's own; `shapes` and `fallback` are a model's."""
+    """`layout` (NCHW, NHWC or "both") and `dtype` replace the source's own; `shapes` and `fallback` are a model's.
+
+    For a model, `dtype` may also be its Precisions.
+    """
     layout = None if layout is None else fields.choice("layout", layout, (*LAYOUTS, "both"))
     layouts = LAYOUTS if layout == "both" else (layout,) if layout else ()
-    dtype = None if dtype is None else dtype_name(dtype)
+    dtype = dtype_name(dtype) if isinstance(dtype, str) else dtype
     path = _locate(os.fspath(source))
     if path.suffix.lower() == ".onnx" and not path.is_dir():
         from kernelwright.model.workload import read_model
@@ -53,7 +56,7 @@ def read_workload(
     return read_toml(path).only(only).recast(layouts, dtype)
 
 
-def _parts_of_ours(path: Path, shapes: Any, dtype: str | None, fallback: str) -> list[Any]:
+def _parts_of_ours(path: Path, shapes: Any, dtype: Any, fallback: str) -> list[Any]:
     """As a load with that fallback cuts the model. There are none if it needs no cut."""
     from kernelwright.model import onnx_file
     from kernelwright.model.fallback.cutting import cut, workload_of

@@ -60,9 +60,9 @@ def test_run_refuses_bad_files_and_keeps_the_users(twins, tmp_path):
 
 
 def test_tune_measures_both_layouts_and_equal_layers_once(twins):
-    outcome = succeed("tune", twins, *SHAPE, "--trials", 1)
-    model = kw.Runtime().load_model(twins, {"x": (1, 4, 6, 6)})
-    assert f"in NHWC; tuning it in {model.layout}" in outcome.out and "The arena is" in outcome.out
+    outcome = succeed("tune", twins, *SHAPE, "--trials", 1, "--threads", 1)
+    model = kw.Runtime(threads=1).load_model(twins, {"x": (1, 4, 6, 6)})
+    assert f"in NHWC; it was tuned in {model.layout}" in outcome.out and "The arena is" in outcome.out
     assert {layer.origin for layer in model.profile(1)} == {"tuned"}
     assert len(json.loads(succeed("show", "--json").out)) >= len(set(model.problems)) == len(model.problems) - 1
 

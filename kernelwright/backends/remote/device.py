@@ -169,6 +169,8 @@ class RemoteProgram(Program):
 class RemoteSequence(LaunchSequence):
     """The runner records it anew when its size or its arrays have changed, and times it on the board's own clock."""
 
+    stages_ports = True
+
     def __init__(self, device: RemoteDevice, steps: Sequence[Step]) -> None:
         super().__init__(device, steps)
         self._connection = device.connection
@@ -183,7 +185,15 @@ class RemoteSequence(LaunchSequence):
             self._ports, self._recorded = list(arrays), None
 
     def run(self, geometry: Geometry, inputs: Sequence[Any], outputs: Sequence[Any] | None) -> Sequence[Any]:
-        raise NotImplementedError("a board only checks and times kernels")
+        """It takes and gives NumPy arrays."""
+        device, ports = self.device, geometry.ports
+        given = [device.to_device(ports.host_input(*pair)) for pair in zip(ports.inputs, inputs, strict=True)]
+        results = self.new_outputs(ports)
+        with self.lock:
+            self.resize(geometry)
+            self.bind([*given, *results])
+            self.launch()
+            return list(map(device.to_host, results, outputs or [None] * len(results)))
 
     def _steps(self, geometry: Geometry) -> Iterator[list[Argument]]:
         extents, grids, offsets = geometry.extents.astype("<i4"), geometry.grids.tolist(), geometry.offsets.tolist()

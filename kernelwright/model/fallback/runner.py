@@ -21,8 +21,8 @@ from kernelwright.model.fallback.cutting import Part, cut
 from kernelwright.model.fallback.survey import made_up_inputs
 from kernelwright.model.onnx_file import ModelSource
 from kernelwright.model.onnx_runtime import Session
+from kernelwright.model.precisions import named_precisions
 from kernelwright.model.runner import Footprint, LayerTime, Model, in_order
-from kernelwright.model.workload import model_dtype
 from kernelwright.ops import Problem, fields
 from kernelwright.ops.problem import LAYOUTS
 
@@ -34,7 +34,7 @@ Shapes = Mapping[str, tuple[int | None, ...]]
 def check_options(engine: object, dtype: Any, layout: object = None, memory_limit: object = None) -> None:
     """A mistake in them must not pass for a refusal of the model, which ONNX Runtime would then run."""
     fields.choice("fallback", engine, [ENGINE])
-    model_dtype(dtype)
+    named_precisions(dtype)
     if layout is not None:
         fields.choice("layout", layout, LAYOUTS)
     if memory_limit is not None:

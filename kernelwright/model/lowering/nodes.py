@@ -26,6 +26,7 @@ from kernelwright.model.network import Network, Step
 from kernelwright.model.passes.coordinates import coordinate_nodes
 from kernelwright.ops import Problem, Tensor, matmul
 from kernelwright.ops.arrays import Copy, Elementwise
+from kernelwright.ops.convolution import REDUCED_PRECISIONS
 from kernelwright.ops.depthwise_block import DepthwiseBlock
 from kernelwright.ops.dtypes import DTYPES, constant_dtype, converted
 from kernelwright.ops.grid_sample import GridSample
@@ -198,5 +199,8 @@ class _Lowering:
         for name, given in zip(node.outputs, problem.outputs, strict=True):
             self.values[name] = self.buffers.new(name, self.graph.shapes[name], order, given.dtype)
             buffers.append(self.values[name].buffer)
+        for precision in filter(None, map(self.graph.precisions.get, node.labels)):
+            if hasattr(problem, "precision") and REDUCED_PRECISIONS.get(precision) == problem.to_dict()["dtype"]:
+                problem = problem.replace(precision=precision)
         named = problem.replace(name=" + ".join(dict.fromkeys(node.labels)))
         self.buffers.add_step(Step(named, operands, tuple(buffers)))

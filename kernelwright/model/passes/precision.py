@@ -1,6 +1,7 @@
 """Chooses the dtype that each tensor is stored in. Kernels compute in f32 whatever they store.
 
-In an f32 network every float is f32. In a narrower one these stay in f32:
+Convolutions, products and attention may each have a precision of their own. Every other node then follows the last
+of those before it. In an f32 network every float is f32. In a narrower one these stay in f32:
 
 - In a file that itself computes in float16 or bfloat16, whatever it has in float.
 - In any other file, what follows a Cast to float, up to the next convolution or the next tensor that was not cast.
@@ -49,6 +50,7 @@ from kernelwright.model.graph import (
     is_convolution,
 )
 from kernelwright.model.passes.coordinates import coordinate_nodes
+from kernelwright.model.precisions import STORED_AS, Precisions
 from kernelwright.ops.convolution import Convolution
 from kernelwright.ops.dtypes import DTYPES, FLOATS, Array, is_floating
 from kernelwright.ops.elementwise import OPERATORS
@@ -62,17 +64,37 @@ WIDE = "f32"
 _Rule: TypeAlias = Callable[[Graph], Iterable[Node]]
 
 
-def choose_dtypes(graph: Graph, dtype: str, only: Set[str] | None = None) -> None:
+def adjustable_labels(graph: Graph) -> list[str]:
+    """Of the nodes that can be given a precision of their own, in order."""
+    return list(dict.fromkeys(node.labels[0] for node in graph.nodes if _multiplies(graph, node) and node.labels))
+
+
+def _multiplies(graph: Graph, node: Node) -> bool:
+    return (is_convolution(node) or isinstance(node, MatMul | Attention)) and graph.is_float(node.outputs[0])
+
+
+def choose_dtypes(graph: Graph, precisions: Precisions, only: Set[str] | None = None) -> None:
     """Replaces the file's dtypes by those to run in, and drops the casts that then change nothing.
 
     `only` has the labels of the nodes that may be narrow. It takes the place of what the file's own types say.
     """
     given = _kept_wide_by_file if only is None else partial(_other_than, only)
     kinds: list[_Rule] = [given, _statistics, coordinate_nodes, _positions, _masks, _lookups, _integer_sums]
-    kinds += [_products] if DTYPES[dtype].has_short_range else [_running_sums, _durations, _ending]
-    wide = {node for kind in kinds for node in kind(graph)} if DTYPES[dtype].is_narrow else set()
-    for node in graph.nodes:
-        graph.dtypes |= dict.fromkeys(filter(graph.is_float, node.outputs), WIDE if node in wide else dtype)
+    wide: dict[str, set[Node]] = {}  # the nodes that stay in f32, by the dtype that they would otherwise have
+    for dtype in {STORED_AS[name] for name in (precisions.usual, *precisions.layers.values())}:
+        own: list[_Rule] = [_products] if DTYPES[dtype].has_short_range else [_running_sums, _durations, _ending]
+        wide[dtype] = {node for kind in kinds + own for node in kind(graph)} if DTYPES[dtype].is_narrow else set()
+    # For each tensor, the place and the precision of the last node before it that has one of its own.
+    origins: dict[str, tuple[int, str]] = {}
+    for place, node in enumerate(graph.nodes):
+        if _multiplies(graph, node) and node.labels:
+            origin = place, precisions.layers.get(node.labels[0], precisions.usual)
+            graph.precisions[node.labels[0]] = origin[1]
+        else:  # it follows that node, so that the two can fuse
+            origin = max((origins[name] for name in node.inputs if name in origins), default=(-1, precisions.usual))
+        origins |= dict.fromkeys(node.outputs, origin)
+        dtype = STORED_AS[origin[1]]
+        graph.dtypes |= dict.fromkeys(filter(graph.is_float, node.outputs), WIDE if node in wide[dtype] else dtype)
     narrow_kernels(graph)
 
 

@@ -76,7 +76,7 @@ class Advisor:
         process = _Process(features, owners, self._similarity, prior.clip(max=_SLOWEST), logs)
         mean = process.mean + (prior - prior.clip(max=_SLOWEST))[len(observed) :]
 
-        at_stake = np.array([stakes[layer] for layer, _ in candidates])
+        at_stake = np.array([stakes[layer] for layer, _ in candidates], float)
         samplers = {layer: stakes[layer] * self._sampler_value(layer) for layer in self._layers}
         taken = Counter[TunedLayer]()
         while True:

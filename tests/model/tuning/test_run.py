@@ -1,0 +1,103 @@
+"""Tuning inside a network, on toy kernels whose times differ a hundredfold, so that no noise decides a test."""
+
+import json
+from functools import partial
+
+import numpy as np
+import pytest
+
+import kernelwright as kw
+from kernelwright.cli.evidence import Evidence
+from kernelwright.files import tables_folder
+from kernelwright.model import workload
+from kernelwright.model.tuning import bench, rounds
+from kernelwright.tuned.table import read_folder
+from kernelwright.tuner.timing import Race
+from tests.support import rewrites
+from tests.support.cli import run, succeed
+from tests.support.models import Builder, saved
+from tests.tuner import toy
+
+COPYING = toy.TEMPLATE.replace('"wrong" else 2', '"wrong" else 1')
+OPTIONS = "--layout", "nchw", "--threads", 1
+
+
+@pytest.fixture(autouse=True)
+def one_worker(monkeypatch):
+    monkeypatch.setattr("kernelwright.tuner.pool.MAX_WORKERS", 1)
+
+
+@pytest.fixture
+def kernels(monkeypatch, tmp_path):
+    """Installs these toy kernels for a pooling that copies. They stay out of the cache that other tests share."""
+    monkeypatch.setenv("KERNELWRIGHT_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(kw.MaxPool, "size", property(lambda problem: problem.inputs[0].size), raising=False)
+    return partial(toy.install, patch=monkeypatch.setattr, template=COPYING)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return saved(rewrites.idempotent(size=4), tmp_path)
+
+
+def stored():
+    return [entry.variant.params["how"] for entry in toy.entries(tables_folder(None))]
+
+
+def test_the_fastest_right_candidate_wins_whatever_the_others_do(kernels, path):
+    kernels(900, "segfault", "wrong", "misbuild", 1)
+    outcome = succeed("tune", path, *OPTIONS)
+    assert stored() == [1] and "before this run, and now takes" in outcome.out
+    assert all(f"1 {kind}" in outcome.out for kind in ("crash", "wrong", "build"))
+    x = np.arange(64, dtype=np.float32).reshape(1, 4, 4, 4)
+    (y,) = kw.Runtime(threads=1).load_model(path, layout="NCHW")({"x": x}).values()
+    assert np.array_equal(y, x)
+    ((entry,), hardware) = toy.entries(tables_folder(None)), kw.Runtime(threads=1)._device.hardware
+    assert "fastest of 2 finalists" in Evidence(tables_folder(None), hardware, entry).explanation()[0]
+
+
+def test_a_change_is_undone_if_whole_calls_become_slower(kernels, path, monkeypatch):
+    kernels(900, 1)
+    monkeypatch.setattr(bench.Bench, "race", lambda *_: Race.of({0: [1.0] * 9, 1: [1.2] * 9}))
+    assert "no change made the network faster" in succeed("tune", path, *OPTIONS).out
+    assert stored() == [900]
+
+
+def test_an_interrupted_run_keeps_its_trials_and_the_next_holds_their_finals(kernels, path, monkeypatch):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    kernels(900, 1)
+    with monkeypatch.context() as patch:
+        patch.setattr(rounds.Rounds, "_finals", interrupt)
+        assert run("tune", path, *OPTIONS).status == 130 and stored() == [900]
+    monkeypatch.delattr(rounds.Rounds, "_heats")
+    succeed("tune", path, *OPTIONS)
+    assert stored() == [1]
+
+
+def test_a_network_that_crashes_has_its_layers_tuned_alone(kernels, path):
+    kernels("segfault", 1)
+    assert "tuned alone" in succeed("tune", path, *OPTIONS).err and stored() == [1]
+
+
+def test_a_budget_that_ends_during_the_first_build_says_so(kernels, path):
+    kernels(1)
+    outcome = run("tune", path, *OPTIONS, "--budget", "0.001")
+    assert outcome.status == 1 and "the budget ran out" in outcome.err and not stored()
+
+
+def test_a_rewrite_that_loses_in_the_network_is_turned_off(kernels, path, monkeypatch):
+    kernels(900)
+    monkeypatch.setattr(workload, "REWRITES", [partial(rewrites.repeat_layers, default="twice")])
+    assert len(kw.Runtime(threads=1).load_model(path, layout="NCHW").problems) == 2
+    assert "is now once" in succeed("tune", path, *OPTIONS).out
+    assert len(kw.Runtime(threads=1).load_model(path, layout="NCHW").problems) == 1
+
+
+def test_opencl_is_tuned_in_the_network_too(opencl, tmp_path):
+    net = Builder()
+    path = saved(net.model(net("Relu", net.input((64,)))), tmp_path)
+    assert "The arena is" in succeed("tune", path, "--device", opencl, "--trials", 2, "--layout", "nchw").out
+    (table,) = read_folder(tables_folder(None)).values()
+    assert table.hardware.target.language == "opencl" and len(json.loads(succeed("show", "--json").out)) >= 1
