@@ -243,3 +243,14 @@ def test_an_export_passes_its_self_test(tmp_path):
     network = read_model(small_open_file(tmp_path).path, {"x": (1, 3, 12, 10)}).network("NHWC")
     write_project(tmp_path / "out", model_project(network, [fallback("c")], "kw", FLAGS)[1])
     assert "model on the CPU" in exported.make(tmp_path / "out", "check", flags="-O0")
+
+
+def test_pytorchs_seven_bits_and_float_weights_are_one_kernel(tmp_path):
+    def fake_quantized(x, scale, zero, *bounds):
+        return net("DequantizeLinear", net("Clip", net("QuantizeLinear", x, scale, zero), *bounds), scale, zero)
+
+    net = Builder()
+    matrix = net("Transpose", fake_quantized(net.random(6, 8), 0.02, np.int8(0), np.int8(-127)))
+    y = net("MatMul", fake_quantized(net.input((2, 5, 8)), 0.03, np.uint8(60), "", np.uint8(127)), matrix)
+    network = checked(net, fake_quantized(y, 0.04, np.int8(-3), np.int8(-64), np.int8(63)), tmp_path, 0.04)
+    assert kernels(network) == ["elementwise", "conv"] and network.problems[-1].dtype == "u8"

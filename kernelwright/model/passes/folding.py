@@ -10,6 +10,7 @@ from kernelwright.model.passes.gelus import recognize_gelus
 from kernelwright.model.passes.hoisting import hoist_before_enlarging, hoist_before_reshaping
 from kernelwright.model.passes.projections import rearrange_projections
 from kernelwright.model.passes.quantized.averages import average_bytes
+from kernelwright.model.passes.quantized.clamps import clamp_before_rounding
 from kernelwright.model.passes.quantized.convolutions import multiply_bytes
 from kernelwright.model.passes.quantized.movement import dequantize_late, quantize_early
 from kernelwright.model.passes.quantized.signs import store_unsigned
@@ -45,6 +46,7 @@ def fold(graph: Graph) -> None:
         hoist_before_enlarging,
         fold_upsampling,
         _multiply_by_reciprocals,
+        clamp_before_rounding,
         store_unsigned,
         quantize_early,
         dequantize_late,

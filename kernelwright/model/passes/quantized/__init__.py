@@ -3,6 +3,7 @@
 The importer writes every such file in one form: steps that quantize and dequantize, around operators on floats. These
 modules move those steps into their neighbours. What no neighbour takes is still right, as arithmetic on floats.
 
+    clamps          clamps floats instead of the bytes that they are rounded to
     signs           stores signed tensors as unsigned ones
     movement        moves the steps past operators that only move or choose elements, which then run on bytes
     convolutions    lets a convolution of a dequantized tensor multiply bytes
