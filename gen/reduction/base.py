@@ -36,7 +36,7 @@ class Operand(NamedTuple):
 def operands(problem: Reduction) -> list[Operand]:
     if not isinstance(problem, Normalization):
         return []
-    tensors = problem.other_inputs + problem.constants
+    tensors = problem.operands[1:]
     last_axis = max((axis for axis, size in enumerate(problem.input) if size != 1), default=0)
     return [
         Operand(name, broadcast_index("at", problem.input, shape), int(shape[last_axis] != 1))
@@ -46,7 +46,7 @@ def operands(problem: Reduction) -> list[Operand]:
 
 def line_length(problem: Reduction) -> Any:
     """A line is a stretch of a row along which every operand is contiguous or constant. No vector crosses its end."""
-    shapes = [tensor.shape for tensor in problem.inputs + problem.constants]
+    shapes = [tensor.shape for tensor in (problem.operands if isinstance(problem, Normalization) else problem.inputs)]
     sizes, _ = merge_axes(problem.input, [broadcast_strides(shape) for shape in shapes])
     # Both are products of the last axes, so the shorter divides the longer.
     return problem.sets.row if sizes[-1] % problem.sets.row == 0 else sizes[-1]

@@ -136,7 +136,8 @@ class Broadcasting(ArrayProblem):
 
     @property
     def constants(self) -> tuple[Tensor, ...]:
-        return tuple(Tensor(f"constant{i}", shape, "f32") for i, shape in enumerate(self.constant_shapes))
+        broadcasting = (Tensor(f"constant{i}", shape, "f32") for i, shape in enumerate(self.constant_shapes))
+        return *broadcasting, *(Tensor(name, (TABLE_SIZE,), "u8") for name in self.epilogue.tables)
 
     @property
     def tolerance(self) -> float:
@@ -159,10 +160,17 @@ class Broadcasting(ArrayProblem):
     def sample_operands(self, rng: Rng) -> dict[str, Any]:
         return {tensor.name: self._sample(rng, tensor) for tensor in self.constants}
 
+    def _constants_in(self, window: Window, constants: Mapping[str, Array]) -> dict[str, Array]:
+        """What that window of the output reads of each."""
+        return {
+            name: array if name in self.epilogue.tables else array[windows.broadcast_window(window, array.shape)]
+            for name, array in constants.items()
+        }
+
     def _evaluate(self, inputs: Sequence[Array], constants: Mapping[str, Array]) -> list[Array]:
         operands = dict(zip(self.epilogue.inputs, inputs, strict=True))
         with np.errstate(over="ignore"):
-            return [self.epilogue.evaluate({**operands, **constants}).astype(DTYPES[self.dtype].numpy)]
+            return [self.epilogue.evaluate({**operands, **constants}).astype(DTYPES[self.outputs[0].dtype].numpy)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -202,7 +210,7 @@ class Elementwise(Broadcasting):
 
     @property
     def constants(self) -> tuple[Tensor, ...]:
-        return *self._typed(*super().constants), *(Tensor(name, (TABLE_SIZE,), "u8") for name in self.formula.tables)
+        return self._typed(*super().constants)
 
     @property
     def tolerance(self) -> float:
@@ -223,8 +231,7 @@ class Elementwise(Broadcasting):
     def windowed_reference(self, inputs: Sequence[LazyArray], constants: Mapping[str, Array]) -> WindowedReference:
         def compute(_: int, window: Window) -> Array:
             arrays = [array[windows.broadcast_window(window, array.shape)] for array in inputs]
-            parts = {name: array[windows.broadcast_window(window, array.shape)] for name, array in constants.items()}
-            return self.reference(arrays, parts | {name: constants[name] for name in self.formula.tables})[0]
+            return self.reference(arrays, self._constants_in(window, constants))[0]
 
         return compute
 

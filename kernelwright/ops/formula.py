@@ -8,6 +8,7 @@ The second operand of a look-up, and no other, is "table<i>".
 
 import itertools
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
@@ -29,7 +30,8 @@ from kernelwright.ops.dtypes import (
 from kernelwright.ops.elementwise import LARGEST, OPERATORS, TABLE_SIZE, Operator, rounding_operator
 
 _OPERAND = re.compile(r"(input|constant|table|step)(0|[1-9][0-9]{0,2})")
-_BYTE_MAGNITUDE = 128.0
+_BYTE_MAGNITUDE = 256.0
+_KEEP_MAGNITUDE = ("add", "sub", "min", "max", "abs", "relu", "leaky_relu", "prelu")
 
 
 class Step(tuple[Any, ...]):
@@ -140,9 +142,9 @@ def checked_formula(value: Any) -> Formula:
     return formula
 
 
-def checked_epilogue(value: Any) -> Formula:
+def checked_epilogue(value: Any, integers: Sequence[str] = ()) -> Formula:
     formula = checked_formula(value)
-    if not formula.suits_epilogue():
+    if not formula.suits_epilogue(integers=integers):
         raise InputError(
             f"the formula {value!r} must give a float and compute on no integer, as it follows an operator"
         )
@@ -208,21 +210,28 @@ def sample_magnitudes(formula: Formula, dtypes: tuple[str, ...] | None = None) -
     do not vanish, and a tie that rounds the other way in the middle moves the end by less than one step.
     """
     types, magnitudes = formula.dtypes(dtypes), dict[str, float]()
-    levels = {f"step{i}" for i, step in enumerate(formula) if step[0] == "to_f32" and types[step[1]] in QUANTIZED}
+    sizes = defaultdict[str, float](lambda: 1.0)  # of the values that are still counted in steps
+    for position, step in enumerate(formula):
+        if step[0] == "to_f32" and types[step[1]] in QUANTIZED:
+            sizes[f"step{position}"] = _BYTE_MAGNITUDE
+        elif step[0] in _KEEP_MAGNITUDE:
+            sizes[f"step{position}"] = max(sizes[name] for name in step.operands)
+        elif step[0] == "mul" and not step[2].startswith("constant"):
+            sizes[f"step{position}"] = sizes[step[1]] * sizes[step[2]]
     for position, step in reversed(list(enumerate(formula))):
         wanted = magnitudes.get(f"step{position}", 1.0)
         match step:
             case (name, x) if name in map(rounding_operator, QUANTIZED):
-                magnitudes[x] = _BYTE_MAGNITUDE
+                magnitudes[x] = (DTYPES[types[f"step{position}"]].limits[1] + 1) / 2
             case ("to_f32", x) if types[x] in QUANTIZED:
-                magnitudes[x] = 2 * _BYTE_MAGNITUDE
+                magnitudes[x] = _BYTE_MAGNITUDE
             case ("look_up", x, _):
-                magnitudes[x] = 2 * _BYTE_MAGNITUDE
+                magnitudes[x] = _BYTE_MAGNITUDE
             case ("mul" | "multiply_add", x, factor, *addend) if factor.startswith("constant"):
-                magnitudes[factor] = wanted / (2 * _BYTE_MAGNITUDE) if x in levels else wanted
+                magnitudes[factor] = wanted / sizes[x]
                 magnitudes |= dict.fromkeys(addend, wanted)
-            case ("add" | "sub" | "min" | "max" | "relu" | "leaky_relu", *_):
-                magnitudes |= dict.fromkeys(step.operands, wanted)
+            case (name, *_) if name in _KEEP_MAGNITUDE:
+                magnitudes |= dict.fromkeys(step.operands[: 1 if name == "prelu" else 2], wanted)
     return magnitudes
 
 
@@ -251,4 +260,6 @@ def sample_operand(
         return rng.integers(1 if centre else max(low, -8), min(high, 8), shape, element.numpy, endpoint=True)
     values = random_array(rng, shape, dtype)
     values = np.round(values * 32) / 32 if formula.jumps else values
-    return (values / 4 + 1) * centre if centre else values * magnitude
+    if centre:
+        return (values / 4 + 1) * centre
+    return values if magnitude == 1 else (values + 3) / 4 * magnitude  # a negative scale would saturate every result

@@ -14,7 +14,17 @@ import numpy as np
 from kernelwright.errors import InputError
 from kernelwright.ops import fields, windows
 from kernelwright.ops.arrays import ArrayProblem, Broadcasting, integers
-from kernelwright.ops.dtypes import DTYPES, QUANTIZED, Array, Rng, dtype_name, float_tolerance, is_floating
+from kernelwright.ops.dtypes import (
+    DTYPES,
+    QUANTIZED,
+    Array,
+    Rng,
+    dtype_name,
+    float_tolerance,
+    is_floating,
+    random_array,
+)
+from kernelwright.ops.formula import checked_epilogue
 from kernelwright.ops.problem import Tensor
 from kernelwright.ops.requirements import assume
 from kernelwright.ops.sizes import typical
@@ -119,7 +129,10 @@ class Sets(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Reduction(ArrayProblem):
+    """With `input_dtype`, the input of a mean or a variance has that 8-bit dtype, and is read as floats."""
+
     axes: Any
+    input_dtype: str | None = None
 
     def _validate(self) -> None:
         self._set(axes=tuple(sorted(integers("axes", self.axes, least=0))))
@@ -128,6 +141,14 @@ class Reduction(ArrayProblem):
             raise InputError(f"the axes {self.axes} are not distinct axes of the shape {self.input}")
         if Sets.of(self.input, self.axes) is None:
             raise InputError(f"the axes {self.axes} of the shape {self.input} lie too far apart; transpose it first")
+        if self.input_dtype is not None:
+            self._set(input_dtype=dtype_name(self.input_dtype, "input_dtype", QUANTIZED))
+            if self.statistic not in ("mean", "variance") or not DTYPES[self.dtype].is_float:
+                raise InputError(f"input_dtype is for a mean or a centred norm in floats, not for this {self.op}")
+
+    @property
+    def inputs(self) -> tuple[Tensor, ...]:
+        return (Tensor("x", self.input, self.input_dtype or self.dtype),)
 
     @property
     def sets(self) -> Sets:
@@ -174,23 +195,17 @@ class Reduction(ArrayProblem):
 class Reduce(Reduction):
     """One value for each set, or with one of the `SEARCHES` an index. The reduced axes stay, with the size 1.
 
-    Integers wrap round, and their mean is rounded towards zero. But with `input_dtype` the input has that 8-bit dtype,
-    and its mean is a float of `dtype`.
+    Integers wrap round, and their mean is rounded towards zero.
     """
 
     op: ClassVar[str] = "reduce"
     dtypes: ClassVar[tuple[str, ...]] = tuple(DTYPES)
 
     operation: str
-    input_dtype: str | None = None
 
     def _validate(self) -> None:
-        super()._validate()
         self._set(operation=fields.choice("operation", self.operation, OPERATIONS))
-        if self.input_dtype is not None:
-            self._set(input_dtype=dtype_name(self.input_dtype, "input_dtype", QUANTIZED))
-            if self.operation != "mean" or not DTYPES[self.dtype].is_float:
-                raise InputError(f"input_dtype is for a mean in floats, not for a {self.operation} in {self.dtype}")
+        super()._validate()
         if self.operation in FLOAT_OPERATIONS and not DTYPES[self.dtype].is_float:
             raise InputError(f"the operation {self.operation} needs floats, not {self.dtype}")
         if self.operation in SEARCHES and len(self.axes) != 1:
@@ -205,10 +220,6 @@ class Reduce(Reduction):
     @property
     def output_shape(self) -> tuple[int, ...]:
         return tuple(1 if axis in self.axes else size for axis, size in enumerate(self.input))
-
-    @property
-    def inputs(self) -> tuple[Tensor, ...]:
-        return (Tensor("x", self.input, self.input_dtype or self.dtype),)
 
     @property
     def outputs(self) -> tuple[Tensor, ...]:
@@ -319,7 +330,24 @@ def _checked_epsilon(value: object) -> float:
 
 @dataclass(frozen=True, kw_only=True)
 class Normalization(Reduction, Broadcasting):
-    """Rescales each element by its set's statistic. The result is input0 of the `formula`, if there is one."""
+    """Rescales each element by its set's statistic. The result is input0 of the `formula`, if there is one.
+
+    The formula's operands are floats. It may round them to 8 bits, and if it ends so, that is the output's dtype.
+    """
+
+    def _validate_formula(self) -> None:
+        if self.formula is not None:
+            self._set(formula=checked_epilogue(self.formula, QUANTIZED))
+
+    @property
+    def outputs(self) -> tuple[Tensor, ...]:
+        result = self.epilogue.dtypes()[self.epilogue.result]
+        return (Tensor("y", self.output_shape, result if result in QUANTIZED else self.dtype),)
+
+    def sample_elements(self, rng: Rng, tensor: Tensor) -> Array:
+        if tensor.dtype in QUANTIZED:
+            return random_array(rng, tensor.shape, tensor.dtype)
+        return super().sample_elements(rng, tensor)
 
     @property
     def tolerance(self) -> float:
@@ -331,7 +359,7 @@ class Normalization(Reduction, Broadcasting):
 
     @property
     def inputs(self) -> tuple[Tensor, ...]:
-        return Tensor("x", self.input, self.dtype), *self.other_inputs
+        return *super().inputs, *self.other_inputs
 
     @property
     def flushes_subnormals(self) -> bool:
@@ -346,7 +374,7 @@ class Normalization(Reduction, Broadcasting):
         def compute(_: int, window: Window) -> Array:
             sets = repr(self._whole_sets(window))
             x, *others = (array[windows.broadcast_window(window, array.shape)] for array in inputs)
-            parts = {name: array[windows.broadcast_window(window, array.shape)] for name, array in constants.items()}
+            parts = self._constants_in(window, constants)
             with np.errstate(all="ignore"):
                 if sets not in rescalings:
                     rescalings[sets] = self._rescaling(inputs[0], window)

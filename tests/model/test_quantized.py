@@ -15,7 +15,7 @@ from tests.support.models import Builder, expected, kernels, onnx, random_inputs
 from tests.support.quantized import I8, QOPERATOR, U8, QuantizedFile
 
 ZERO, WEIGHT_ZERO = np.uint8(100), np.int8(0)
-NETWORKS = [quantized.segmenter, quantized.classifier, quantized.vocoder, quantized.volumes]
+NETWORKS = [quantized.segmenter, quantized.classifier, quantized.vocoder, quantized.volumes, quantized.decoder]
 FORMS = {
     "unsigned": {},
     "signed": {"activation_type": I8, "per_channel": False},
@@ -245,7 +245,7 @@ def test_an_export_passes_its_self_test(tmp_path):
     assert "model on the CPU" in exported.make(tmp_path / "out", "check", flags="-O0")
 
 
-def test_pytorchs_seven_bits_and_float_weights_are_one_kernel(tmp_path):
+def test_pytorchs_seven_bits_and_float_weights_stay_in_8_bits(tmp_path):
     def fake_quantized(x, scale, zero, *bounds):
         return net("DequantizeLinear", net("Clip", net("QuantizeLinear", x, scale, zero), *bounds), scale, zero)
 
@@ -253,4 +253,10 @@ def test_pytorchs_seven_bits_and_float_weights_are_one_kernel(tmp_path):
     matrix = net("Transpose", fake_quantized(net.random(6, 8), 0.02, np.int8(0), np.int8(-127)))
     y = net("MatMul", fake_quantized(net.input((2, 5, 8)), 0.03, np.uint8(60), "", np.uint8(127)), matrix)
     network = checked(net, fake_quantized(y, 0.04, np.int8(-3), np.int8(-64), np.int8(63)), tmp_path, 0.04)
-    assert kernels(network) == ["elementwise", "conv"] and network.problems[-1].dtype == "u8"
+    assert [problem.dtype for problem in network.problems] == ["u8", "u8", "f32"]
+
+
+def test_a_group_norm_and_its_activation_are_one_kernel_on_bytes(tmp_path):
+    network = read_model(QuantizedFile(quantized.decoder(), tmp_path).path).network("NHWC")
+    assert [problem.op for problem in network.problems] == ["elementwise", "copy", "conv", "norm", "conv", "copy"]
+    assert {tensor.dtype for tensor in network.problems[3].inputs + network.problems[3].outputs} == {"u8"}

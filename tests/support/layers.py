@@ -195,6 +195,16 @@ def _normalization(rng):
     return fields | {"formula": steps, "others": shapes[constants:], "constant_shapes": shapes[:constants]}
 
 
+def _norm(rng):
+    """Some are as in a quantized model, with a scale for each element of the last axis and an activation."""
+    if rng.random() < 0.8:
+        return _normalization(rng) | {"centred": rng.random() < 0.7, "epsilon": rng.choice([1e-5, 1e-3])}
+    fields = _sets(rng) | {"input_dtype": rng.choice(["u8", "i8"])}
+    steps = [["multiply_add", "input0", "constant0", "constant1"], ["round_to_u8", "step0"]]
+    shapes = [[*[1] * len(fields["input"][:-1]), size] for size in (fields["input"][-1], 1)]
+    return fields | {"formula": [*steps, ["look_up", "step1", "table0"]], "constant_shapes": shapes}
+
+
 def _views(rng, shapes):
     return [attention.view(rng, rng.choice(["f32", "f32", "f16"]), shape, ()) for shape in shapes.values()]
 
@@ -240,8 +250,8 @@ ARRAY_DRAWERS = {
     "log_softmax": _normalization,
     **indexing.DRAWERS,
     **generators.DRAWERS,
-    "norm": lambda rng: _normalization(rng) | {"centred": rng.random() < 0.7, "epsilon": rng.choice([1e-5, 1e-3])},
     "moments": lambda rng: _sets(rng) | {"copies": rng.choice([1, 1, 3, 16])},
+    "norm": _norm,
     "matmul": _matmul,
     "recurrent": _recurrent,
 }

@@ -86,6 +86,15 @@ def volumes():
     return net.model(net("ConvTranspose", x, net.random(4, 3, 2, 2, 2), net.random(3), strides=[2] * 3))
 
 
+def decoder():
+    """A group norm as PyTorch exports it, and a SiLU."""
+    net = Builder()
+    x = net("Reshape", net.conv(net.input((1, 3, 8, 8)), 3, 8, 3), [0, 2, -1])
+    x = net("Reshape", net("InstanceNormalization", x, np.ones(2), np.zeros(2)), [1, 8, 8, 8])
+    x = net("Add", net("Mul", x, net.random(8, 1, 1)), net.random(8, 1, 1))
+    return net.model(net.conv(net("Mul", x, net("Sigmoid", x)), 8, 3, 3))
+
+
 def quantized_block(net, x):
     """A few layers in 8 bits on an input of their own, which no rounding precedes, so that every engine agrees.
 

@@ -104,6 +104,10 @@ def _formula_problem(
     if isinstance(node, Normalization):
         kind = reduction.LogSoftmax if isinstance(node, LogSoftmax) else reduction.Softmax
         fields = {"axes": _grouped_axes(node, order)}
+        if input_dtypes[0] in QUANTIZED:
+            fields["input_dtype"] = input_dtypes[0]
+        if dtype in QUANTIZED:  # the problem's is that of the floats that it reads
+            dtype = next((given for given in input_dtypes if given in FLOATS), "f32")
         if isinstance(node, Norm):
             kind, fields = reduction.Norm, fields | {"epsilon": node.epsilon, "centred": node.centred}
         shapes = [_grouped(node, shape, order) for shape in shapes]

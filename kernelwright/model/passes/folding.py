@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from kernelwright.model.passes.projections import rearrange_projections
 from kernelwright.model.passes.quantized.averages import average_bytes
 from kernelwright.model.passes.quantized.clamps import clamp_before_rounding
 from kernelwright.model.passes.quantized.convolutions import multiply_bytes
+from kernelwright.model.passes.quantized.levels import rescales
 from kernelwright.model.passes.quantized.movement import dequantize_late, quantize_early
 from kernelwright.model.passes.quantized.signs import store_unsigned
 from kernelwright.model.passes.slices import crop_by_padding, split_by_channels
@@ -85,9 +87,14 @@ def _merge_reshapes(graph: Graph) -> None:
 
 def _normalize_groups_in_place(graph: Graph) -> None:
     """PyTorch writes a group norm as a norm of the reshaped image, which in NHWC would take two copies."""
-    producers, after = graph.producers(), dict[Node, list[Node]]()
+    producers, before, after = graph.producers(), dict[Node, list[Node]](), dict[Node, list[Node]]()
     for norm in graph.nodes:
-        if not (isinstance(norm, Norm) and isinstance(reshape := producers.get(norm.inputs[0]), Reshape)):
+        if not isinstance(norm, Norm):
+            continue
+        roundings, reshape = list[Node](), producers.get(norm.inputs[0])
+        while reshape and rescales(reshape):  # a quantized file has them after the reshape
+            roundings, reshape = [reshape, *roundings], producers.get(reshape.inputs[0])
+        if not isinstance(reshape, Reshape):
             continue
         grouped, image = graph.shapes[norm.inputs[0]], graph.shapes[reshape.inputs[0]]
         if norm.groups or norm.axes != tuple(range(2, len(grouped))) or len(image) < 3 or len(grouped) < 3:
@@ -99,9 +106,14 @@ def _normalize_groups_in_place(graph: Graph) -> None:
         ):
             result = graph.new_tensor(norm.outputs[0], image, graph.dtype_of(norm))
             after[norm] = [Reshape(inputs=[result], outputs=norm.outputs)]
-            norm.inputs, norm.outputs = list(reshape.inputs), [result]
+            x, before[norm] = reshape.inputs[0], []
+            for step in roundings:
+                rounded = graph.new_tensor(x, image, graph.dtype_of(step))
+                before[norm].append(replace(step, inputs=[x], outputs=[rounded]))
+                x = rounded
+            norm.inputs, norm.outputs = [x], [result]
             norm.axes, norm.groups = tuple(range(1, len(image))), grouped[1]
-    graph.rearrange((), {}, after)
+    graph.rearrange((), before, after)
 
 
 def _fold_padding(graph: Graph) -> None:

@@ -7,10 +7,10 @@ from typing import Any
 
 from kernelwright.model.graph import Chain, Graph, Layer, Node, Normalization, Pointwise, is_convolution, per_channel
 from kernelwright.model.passes.quantized.formulas import merge_scales, split_off_scaling
-from kernelwright.model.passes.quantized.levels import written_levels
+from kernelwright.model.passes.quantized.levels import rescales, written_levels
 from kernelwright.ops import problem_from_dict
 from kernelwright.ops.activation import as_activation
-from kernelwright.ops.dtypes import QUANTIZED, constant_dtype
+from kernelwright.ops.dtypes import FLOATS, QUANTIZED, constant_dtype
 from kernelwright.ops.formula import Formula, Step, sample_centres
 from kernelwright.ops.scaled import Scaled
 
@@ -41,7 +41,7 @@ def fuse(graph: Graph) -> None:
                 head = None
             chain = merge_scales(graph, _chain(graph, group.nodes, head.outputs if head else []))
             fused = head and _absorb(graph, head, chain)
-            if _multiplies_bytes(head) and not fused:  # it may take a part, and then write bytes instead of floats
+            if _may_write_bytes(head) and not fused:  # it may take a part, and then write bytes instead of floats
                 ends.update(filter(written_levels, group.nodes[:-1]))
             replacements |= dict.fromkeys([*group.nodes, *([head] if head and fused else [])])
             replacements[group.nodes[-1]] = fused or chain
@@ -50,8 +50,8 @@ def fuse(graph: Graph) -> None:
     graph.nodes = [kept for node in graph.nodes if (kept := replacements.get(node, node))]
 
 
-def _multiplies_bytes(node: Node | None) -> bool:
-    return isinstance(node, Layer) and isinstance(node.problem, Scaled)
+def _may_write_bytes(head: Node | None) -> bool:
+    return isinstance(head, Normalization) or (isinstance(head, Layer) and isinstance(head.problem, Scaled))
 
 
 def _groups(graph: Graph, ends: Collection[Node]) -> list[_Group]:
@@ -83,11 +83,12 @@ def _groups(graph: Graph, ends: Collection[Node]) -> list[_Group]:
         if written_levels(node) and (node in ends or (group.head and head_before(node) not in (None, group.head))):
             return False
         limit = MAX_STEPS_WITHIN_OPERATOR if written_levels(group.nodes[-1]) and not written_levels(node) else MAX_STEPS
+        length = sum(not rescales(step) for step in group.nodes)  # roundings mostly merge, or become a look-up
         if node.labels and all(reader and reader.labels == node.labels for reader in readers[node.outputs[0]]):
-            return len(group.nodes) < MAX_STEPS_WITHIN_OPERATOR
+            return length < MAX_STEPS_WITHIN_OPERATOR
         # A step on integers or booleans alone has no wide input that a narrow chain could round.
         matches = alike if any(map(graph.is_float, graph.live_inputs(node))) else graph.same_shape
-        fits = len(group.nodes) < limit and matches(node.outputs[0], group.nodes[-1].outputs[0])
+        fits = length < limit and matches(node.outputs[0], group.nodes[-1].outputs[0])
         return fits and (head is None or group.head in (None, head))
 
     group_of: dict[Node | None, _Group] = {}
@@ -126,12 +127,14 @@ def _chain(graph: Graph, nodes: list[Pointwise], first_inputs: list[str]) -> Cha
 def _absorb(graph: Graph, head: Node, chain: Chain) -> Node | None:
     """The head with the chain as its epilogue, if it can take it."""
     operand_dtypes = [*(graph.dtypes[name] for name in chain.inputs), *map(constant_dtype, chain.constants)]
-    if isinstance(head, Layer) and _multiplies_bytes(head):
-        return _into_scaled(graph, head, chain) if chain.formula.suits_epilogue(operand_dtypes, QUANTIZED) else None
-    if not chain.formula.suits_epilogue(operand_dtypes):
+    if not chain.formula.suits_epilogue(operand_dtypes, QUANTIZED if _may_write_bytes(head) else ()):
+        return None
+    if isinstance(head, Layer) and _may_write_bytes(head):
+        return _into_scaled(graph, head, chain)
+    if not set(operand_dtypes) <= set(FLOATS):
         return None
     # An epilogue's tensors all get one dtype, and rounding one of them could turn a comparison.
-    if chain.formula.jumps and len({graph.dtypes[name] for name in chain.inputs + chain.outputs}) > 1:
+    if chain.formula.jumps and len({graph.dtypes[name] for name in chain.inputs + chain.outputs} & set(FLOATS)) > 1:
         return None
     if isinstance(head, Layer):
         return _into_convolution(graph, head, chain)
@@ -140,9 +143,8 @@ def _absorb(graph: Graph, head: Node, chain: Chain) -> Node | None:
     if "input0" in sample_centres(chain.formula):
         return None
     inputs, labels = head.inputs + chain.inputs[1:], head.labels + chain.labels
-    return replace(
-        head, formula=chain.formula, constants=chain.constants, inputs=inputs, outputs=chain.outputs, labels=labels
-    )
+    head = replace(head, formula=chain.formula, constants=chain.constants, tables=chain.tables)
+    return replace(head, inputs=inputs, outputs=chain.outputs, labels=labels)
 
 
 def _into_scaled(graph: Graph, layer: Layer, chain: Chain) -> Layer | None:

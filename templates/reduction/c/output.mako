@@ -52,6 +52,6 @@ INLINE void emit(ARRAY_PARAMETERS, uint32_t at, int along, vfloat ${vectors.vari
     % for statement in code.statements:
         ${statement}
     % endfor
-    store_${problem.dtype}(y + at + along, ${code.result}, count);
+    store_${problem.outputs[0].dtype}(y + at + along, ${code.result}, count);
 }
 </%def>

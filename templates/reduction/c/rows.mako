@@ -9,7 +9,7 @@ ${dialect.constants(PIECES=tiling.pieces, BATCH=tiling.batch, ACCUMULATORS=tilin
 typedef ${dialect.type(problem.inputs[0].dtype)} element;
 
 /* For a softmax that keeps its exponentials: where they go, and where the set's output will. */
-typedef struct { float *terms; element *output; } extras;
+typedef struct { float *terms; ${dialect.type(problem.outputs[0].dtype)} *output; } extras;
 
 % if has_centre:
     ${fold("centre", keeps=False)}
@@ -119,7 +119,7 @@ INLINE void normalize_part(ARRAY_PARAMETERS, ptrdiff_t set, int begin, int end, 
 % endif
 </%def>
 
-<%def name="recomputed(count)">deviation(load_${problem.dtype}(x + at + along, ${count}), s.centre)</%def>
+<%def name="recomputed(count)">deviation(${output.load("x + at + along", count)}, s.centre)</%def>
 
 <%def name="one_launch()">
 ${dialect.begin("finish")}

@@ -115,7 +115,7 @@ INLINE summary merge_team(summary own, __local summary *members, uint member) {
 
 <%def name="normalize_share()">\
 <% vectors = dialect.vectors(lanes) %>\
-<% code = vectors.formula(problem.epilogue) %>\
+<% code, stored = vectors.formula(problem.epilogue), problem.outputs[0].dtype %>\
     const vfloat factor = result(s);
     #pragma unroll ${"4" if target.has("gpu") else "1"}
     for (uint position = begin; position < end; position += TEAM) {
@@ -133,7 +133,7 @@ INLINE summary merge_team(summary own, __local summary *members, uint member) {
         % for statement in code.statements:
             ${statement}
         % endfor
-        ${vectors.store_aligned(problem.dtype, "y + at", code.result)}
+        ${dialect.vectors_for(lanes, stored).store_aligned(stored, "y + at", code.result)}
     }\
 </%def>
 

@@ -1,8 +1,8 @@
-"""Lets an average of a dequantized tensor read the bytes."""
+"""Lets an average or a norm of a dequantized tensor read the bytes."""
 
 import numpy as np
 
-from kernelwright.model.graph import Graph, Layer, Node, Pointwise, Reduce
+from kernelwright.model.graph import Graph, Layer, Node, Norm, Pointwise, Reduce
 from kernelwright.model.passes.quantized.levels import Levels, read_levels, written_levels
 from kernelwright.ops.averaging import AveragePool
 
@@ -15,6 +15,8 @@ def average_bytes(graph: Graph) -> None:
             continue
         if isinstance(node, Reduce) and node.operation == "mean":
             node.inputs, after[node] = list(source.inputs), _dequantized_after(graph, node, levels)
+        elif isinstance(node, Norm) and node.centred:  # only its epsilon tells a scale or a zero point
+            node.inputs, node.epsilon = list(source.inputs), node.epsilon / levels.scale**2
         elif isinstance(node, Layer) and isinstance(node.problem, AveragePool) and not node.problem.sums:
             last, *others = readers[node.outputs[0]]
             if last and not others and (result := written_levels(last)) and result.dtype == levels.dtype:

@@ -46,3 +46,8 @@ def read_levels(graph: Graph, node: Node | None) -> Levels | None:
     if isinstance(node, Pointwise) and node.operator == DEQUANTIZE:
         return Levels(graph.dtypes[node.inputs[0]], *node.numbers)
     return None
+
+
+def rescales(node: Node | None) -> bool:
+    """Whether it quantizes or dequantizes."""
+    return isinstance(node, Pointwise) and node.operator in (DEQUANTIZE, *QUANTIZERS)

@@ -3,8 +3,8 @@
 The byte products of x86 take unsigned data, and zero then stands for 0 after a ReLU, as unpooling needs.
 """
 
-from kernelwright.model.graph import Graph, Node, Padding, Pointwise
-from kernelwright.model.passes.quantized.levels import read_levels, written_levels
+from kernelwright.model.graph import Graph, Padding, Pointwise
+from kernelwright.model.passes.quantized.levels import rescales, written_levels
 from kernelwright.model.passes.quantized.movement import blends, moved_inputs, unpools
 from kernelwright.ops.elementwise import quantizing_operator
 
@@ -18,7 +18,7 @@ def store_unsigned(graph: Graph) -> None:
     for node in graph.nodes:
         if (moved_inputs(node) or blends(node)) and not unpools(node):
             moves.append({*node.inputs, node.outputs[0]})
-        elif not _rescales(graph, node):
+        elif not rescales(node):
             shown.update(node.inputs, node.outputs)
     while linked := [move for move in moves if move & shown and move - shown]:
         shown.update(*linked)
@@ -34,7 +34,3 @@ def store_unsigned(graph: Graph) -> None:
             node.operator = quantizing_operator("u8") if written_levels(node) else node.operator
             node.numbers = scale, zero + _SHIFT
     graph.dtypes |= dict.fromkeys(signed, "u8")
-
-
-def _rescales(graph: Graph, node: Node) -> bool:
-    return bool(written_levels(node) or read_levels(graph, node))
