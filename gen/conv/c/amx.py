@@ -276,7 +276,8 @@ class AmxSchedule(GemmSchedule):
     def task_cost(self) -> TaskCost:
         panels = self.task_slices * self.slice_panels
         store = 1 if self.fits_l1 else 3
-        copying = self.patch.vectors * ((6 if self.planar_input else 3) + store + 4 * self.splits + self.has_surplus)
+        finishing = self.prologue_cycles + 4 * self.splits + self.has_surplus
+        copying = self.patch.vectors * ((6 if self.planar_input else 3) + store + finishing)
         gathering = self.gathers * self.patch.z.length * self.image_pixels * len(self.all_x_taps) * store
         products = panels * self.blocks * (self.needed_share * self.block_steps * self.step_cycles() + BLOCK_CYCLES)
         outputs = self.output_cycles(self.tile.size * panels * self.vectors, self.planar_output)

@@ -98,8 +98,9 @@ MASK_BITS = 32  # a mask of the needed taps has a bit for each tap of an axis
 
 
 class Lookahead(NamedTuple):
-    """The cache lines of the next task's inputs."""
+    """The cache lines of the next task's inputs, in one tensor."""
 
+    channels: int
     row_lines: int  # in one input row
     rows: int  # in one image
     lines: int  # in all
@@ -238,13 +239,17 @@ class GemmSchedule(RegisterTileSchedule):
         return share if share <= SKIPPING_SHARE else 1.0
 
     @property
-    def lookahead(self) -> Lookahead:
-        row_bytes = self.shape.x.reach(self.tile.columns) * self.problem.input[1] * self.element_bytes
+    def lookaheads(self) -> dict[str, Lookahead]:
+        """For each of the tensors that the input is joined from."""
+        return dict(zip(self.problem.source_names, map(self._lookahead, self.problem.source_channels), strict=True))
+
+    def _lookahead(self, channels: int) -> Lookahead:
+        row_bytes = self.shape.x.reach(self.tile.columns) * channels * self.element_bytes
         row_lines = ceil_div(row_bytes, CACHE_LINE) + 1  # a row need not start on a line
         rows = self.shape.y.reach(self.tile.rows)
         lines = (self.shape.z.reach(self.tile.images) if self.shape.is_volume else 1) * rows * row_lines
         calls = self.task_slices * self.slice_panels * self.panel_uses
-        return Lookahead(row_lines, rows, lines, min(16, ceil_div(lines, calls)))
+        return Lookahead(channels, row_lines, rows, lines, min(16, ceil_div(lines, calls)))
 
     @property
     def panel_phases(self) -> int:
@@ -305,9 +310,8 @@ def folded_offsets(x: Axis, channels: int, nr: int) -> list[tuple[int, ...]]:
 
 def lookahead_space(problem: Convolution, least_bytes: int) -> Space:
     """The parameter `lookahead`, which is offered for inputs of more than this size."""
-    large = expected(problem.inputs[0].nbytes) > least_bytes
-    whole_pixels = problem.layout == "NHWC" and problem.groups == len(problem.source_channels) == 1
-    return {"lookahead": switch(whole_pixels and large)}
+    large = sum(expected(x.nbytes) for x in problem.inputs[: len(problem.source_names)]) > least_bytes
+    return {"lookahead": switch(problem.layout == "NHWC" and problem.groups == 1 and large)}
 
 
 class Gemm(CConvolution):
