@@ -260,3 +260,10 @@ def test_a_group_norm_and_its_activation_are_one_kernel_on_bytes(tmp_path):
     network = read_model(QuantizedFile(quantized.decoder(), tmp_path).path).network("NHWC")
     assert [problem.op for problem in network.problems] == ["elementwise", "copy", "conv", "norm", "conv", "copy"]
     assert {tensor.dtype for tensor in network.problems[3].inputs + network.problems[3].outputs} == {"u8"}
+
+
+@pytest.mark.parametrize("model", [quantized.decoder, quantized.segmenter])
+def test_a_devices_rewrites_keep_it_right(model, tmp_path):
+    file = QuantizedFile(model(), tmp_path)
+    network = read_model(file.path).network_for(kw.Runtime("cpu")._lookup, "NHWC")
+    file.assert_close(reference_outputs(network, file.inputs))

@@ -78,6 +78,8 @@ def _with_prologue(graph: Graph, layer: Layer, chain: Chain) -> list[Node] | Non
     constants = [values for constant in chain.constants if (values := per_channel(constant, shape)) is not None]
     if image is None or not all(graph.sizes.agree(graph.shapes[x], channel_shape) for x in others):
         return None
+    if not all(map(graph.is_float, chain.inputs)):
+        return None
     operand_dtypes = [*(graph.dtypes[x] for x in chain.inputs), *map(constant_dtype, chain.constants)]
     if not (chain.formula.suits_epilogue(operand_dtypes) and suits_prologue(chain.formula)):
         return None
