@@ -38,6 +38,9 @@ class Rates:
     barrier_cost: float = 1  # a factor on the time of a kernel that works through local memory
     flush_period: int = 0  # launches between flushes, for a driver that would not start before the last is enqueued
 
+    # The time of a processor's dot product of bf16 pairs, over that of its multiply-add of floats. 0 if it has none.
+    pair_effort: float = 0
+
     units: int = 1
 
     @property
@@ -76,10 +79,15 @@ CPU_128 = Rates(
 )
 CPU_256 = replace(CPU_128, lanes=16)
 CPU_512 = replace(CPU_128, lanes=32, l2_bytes=MIB)
+# Zen 4 and 5 issue vdpbf16ps as often as a multiply-add of floats, so it does twice the work. On Intel's cores with
+# AMX it is several micro-operations, and slower than two of those.
+CPU_512_BF16 = replace(CPU_512, pair_effort=1)
+CPU_AMX = replace(CPU_512, pair_effort=3)
 # A board or a phone.
 CPU_ARM = replace(
     CPU_128, clock=2e9, launch=5000 / 2e9, unit_bandwidth=4e9, cache_bandwidth=1.2e10, last_cache_bytes=2 * MIB
 )
+CPU_ARM_BF16 = replace(CPU_ARM, pair_effort=1)
 CPU_DRIVER = replace(CPU_256, launch=1e-5, unit_bandwidth=1e10)
 
 DESKTOP_GPU = Rates(
@@ -140,8 +148,11 @@ def _of_class(features: Set[str], units: int) -> Rates:
         "powervr": POWERVR,
         "local_memory": DESKTOP_GPU,
         "gpu": MOBILE_GPU,
+        "amx-tile": CPU_AMX,
+        "avx512bf16": CPU_512_BF16,
         "avx512f": CPU_512,
         "avx2": CPU_256,
+        "bf16": CPU_ARM_BF16,
         "neon": CPU_ARM,
         "neon32": CPU_ARM,
     }

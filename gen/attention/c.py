@@ -4,6 +4,8 @@ A task takes a few *panels* of one head's queries, each `vectors` vectors wide, 
 each block of keys it copies k and v to scratch too. Both products then have one form: numbers from the block, each
 times a row of a panel, summed in a register tile of `rows` rows. The first gives a panel of scores with a row for
 each key, and the second a panel of results with a row for each column of v.
+
+With the parameter `pairs` (see gen/pairs.py), the weights are rounded to bf16 for the second product.
 """
 
 import math
@@ -13,6 +15,7 @@ from typing import NamedTuple
 from kernelwright.gen.algorithm import Algorithm, Blueprint, Space
 from kernelwright.gen.attention import shared_context
 from kernelwright.gen.kernel import Buffer, Launch, Params, ceil_div, even_share, round_up
+from kernelwright.gen.pairs import PAIRING_CYCLES, pairs_space, step_shares
 from kernelwright.gen.strides import Matrix
 from kernelwright.gen.target import Target
 from kernelwright.ops.attention import Attention
@@ -49,6 +52,7 @@ class Schedule:
     def __init__(self, problem: Attention, target: Target, params: Params) -> None:
         self.lanes, self.vectors, self.rows = target.vector_bytes // 4, params["vectors"], params["rows"]
         self.panel = self.lanes * self.vectors
+        self.pairs, self._shares = params.get("pairs", False), step_shares(target, params)
         # Rows that fill no whole tile go in short ones, which have just enough sums to hide the latency.
         self.short_rows = min(self.rows, ceil_div(8, self.vectors))
         self.block = int(min(params["block"], bounds(problem.keys)[1]))
@@ -65,11 +69,12 @@ class Schedule:
         """For that many rows of a panel, each summed over `steps` steps."""
 
         def tile(height: int) -> float:
-            products = height * self.panel / target.rates.lanes
+            products, others = self._shares
+            products *= height * self.panel / target.rates.lanes
             # With no register to spare, the compiler reads the panel again for each row.
             is_full = (height + 1) * self.vectors + 1 == target.registers
             loads = height + self.vectors + height * is_full
-            step = max(products, loads * 0.6, target.rates.sum_latency) + loads * 0.3
+            step = max(products, others * max(loads * 0.6, target.rates.sum_latency)) + others * loads * 0.3
             return float(steps * step + height * self.vectors + 10)
 
         whole, rest = divmod(rows, self.rows)
@@ -91,7 +96,9 @@ class Panels(Algorithm[Attention]):
     open_sizes = True
 
     def space(self, problem: Attention, target: Target) -> Space:
-        return {"vectors": (2, 1, 3, 4), "rows": (6, 4, 8, 12), "block": (96, 48, 192), "panels": (4, 1, 2, 8)}
+        dtypes = problem.dtype, *(operand.dtype for operand in problem.operands[:3])
+        space: Space = {"vectors": (2, 1, 3, 4), "rows": (6, 4, 8, 12), "block": (96, 48, 192), "panels": (4, 1, 2, 8)}
+        return {**space, **pairs_space(target, dtypes)}
 
     def legal(self, problem: Attention, target: Target, params: Params) -> bool:
         """The sums, one row of the panel and one number of the block fit in registers."""
@@ -108,6 +115,8 @@ class Panels(Algorithm[Attention]):
         block = plan.tiles_cycles(plan.block, problem.depth, target)
         block += plan.tiles_cycles(problem.width, plan.block, target)
         block += plan.block * plan.vectors * cycle * (SOFTMAX_COST + 2 * len(problem.score_formula))
+        if plan.pairs:  # the weights, and the panel's share of k and v
+            block += PAIRING_CYCLES * plan.block * (plan.vectors + head / plan.lanes / plan.most_panels)
         if 4 * head * (plan.most_panels * plan.panel + plan.block) > rates.l2_bytes:
             block += rates.cache_cycles(4 * head * plan.panel)
         panel = blocks * block + head * plan.vectors * cycle * TRANSPOSE_COST
@@ -139,4 +148,7 @@ class Panels(Algorithm[Attention]):
         written = tuple(buffer.name for buffer in scratch)
         launch = Launch("attend", (*context["matrices"], *written), ("y", *written), (plan.tasks,))
         context |= {"plan": plan, "blocks": blocks, "heights": heights, "staged": staged, "piece_bytes": PIECE_BYTES}
+        # Scaled queries would no longer be bf16 values, so with pairs the scores take that factor.
+        context["score_scale"] = context["query_scale"] if plan.pairs else 1
+        context["query_scale"] = 1 if plan.pairs else context["query_scale"]
         return Blueprint("attention/c.mako", context, (launch,), buffers=scratch)

@@ -6,6 +6,7 @@ A task takes some rows of `a` and some columns of `b`. For each block of the dep
     rows, vectors  the register tile
     tiles, panels  register tiles down and across a task
     in_place       read `a` where it lies, rather than copy each strip
+    pairs          multiply bf16 in pairs; see gen/pairs.py
 """
 
 import math
@@ -15,6 +16,7 @@ from typing import Any
 from kernelwright.gen.algorithm import Algorithm, Blueprint, Space
 from kernelwright.gen.kernel import Buffer, Launch, Params, ceil_div, round_up
 from kernelwright.gen.matmul import DEPTH_BLOCK, matrices, runs_down
+from kernelwright.gen.pairs import PAIRING_CYCLES, pairs_space, step_shares
 from kernelwright.gen.target import Target
 from kernelwright.ops.matmul import MatMul
 from kernelwright.ops.sizes import bounds
@@ -42,6 +44,7 @@ class Blocked(Algorithm[MatMul]):
             "tiles": (16, 4, 64),
             "panels": (1, 4, 8),
             "in_place": (False, True) if problem.operands[0].dtype == "f32" else (False,),
+            **pairs_space(target, (operand.dtype for operand in problem.operands)),
         }
 
     def legal(self, problem: MatMul, target: Target, params: Params) -> bool:
@@ -61,10 +64,12 @@ class Blocked(Algorithm[MatMul]):
 
         # Cycles for one step of the depth.
         streaming = 4 * width / _L2_BYTES_A_CYCLE if 4 * block * width * panels > rates.l1_bytes else 0
-        tile = max(height * width / rates.lanes, (height + vectors) * 0.6, rates.sum_latency, streaming)
-        tile += 0.5 + height / 8 + (20 + 2 * height * vectors) / block
-        panel = vectors * (_TRANSPOSE_CYCLES if runs_down(b) else 2) + rates.cache_cycles(4 * width)
-        fetching = rates.cache_cycles(4 * height)
+        (products, others), pairing = step_shares(target, params), PAIRING_CYCLES * params.get("pairs", False)
+        waiting = max((height + vectors) * 0.6, rates.sum_latency, streaming)
+        tile = max(products * height * width / rates.lanes, others * waiting)
+        tile += others * (0.5 + height / 8) + (20 + 2 * height * vectors) / block
+        panel = vectors * (pairing + (_TRANSPOSE_CYCLES if runs_down(b) else 2)) + rates.cache_cycles(4 * width)
+        fetching = rates.cache_cycles(4 * height) + pairing * (1 if runs_down(a) else height / lanes)
         if not params["in_place"]:
             strip = fetching + (4 if runs_down(a) else 2 * height / lanes)
         else:  # the fetch overlaps the products, unless each step is another cache line
@@ -93,6 +98,7 @@ class Blocked(Algorithm[MatMul]):
         context = {
             **matrices(problem),
             "lanes": lanes,
+            "pairs": params.get("pairs", False),
             "block": block,
             "pitch": pitch,
             "several_blocks": longest > block,

@@ -124,7 +124,7 @@ class Attention(ArrayProblem):
 
     @property
     def tolerance(self) -> float:
-        return float_tolerance(self.dtype)
+        return float_tolerance(self.dtype, roundings=2 if self.dtype == "bf16" else 1)  # there, of the weights too
 
     def sample_elements(self, rng: Rng, tensor: Tensor) -> Array:
         return sample_operand(rng, self.score_formula, *tensor, self.formula_dtypes)

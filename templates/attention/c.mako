@@ -1,5 +1,6 @@
 ## softmax(q k^T) v in one pass over the keys. See gen/attention/c.py.
 <%namespace name="vector" file="/dialects/c/vector.mako"/>
+<%namespace name="arithmetic" file="/dialects/c/pairs.mako"/>
 <%namespace name="shared" file="shared.mako"/>
 <%namespace name="prefetch" file="c_prefetch.mako"/>
 <%namespace name="copies" file="c_copies.mako"/>
@@ -9,6 +10,7 @@
 %>\
 <%include file="${dialect.vocabulary}" args="lanes=plan.lanes, functions=True"/>
 ${vector.transposition(plan.lanes)}
+${arithmetic.products(plan.lanes, plan.pairs)}
 
 ${shared.sizes()}
 enum { VECTORS = ${vectors}, PANEL = VECTORS * LANES, TILE_ROWS = ${rows}, SHORT_ROWS = ${plan.short_rows} };
@@ -27,7 +29,7 @@ ${copies.from_panel(matrices["y"])}
 INLINE void add_products(vfloat *tile, int rows, const float *block, int across, const float *row) {
     #pragma GCC unroll 32
     for (int i = 0; i < rows * VECTORS; i++) {
-        tile[i] += block[i / VECTORS * across] * load(row + i % VECTORS * LANES);
+        tile[i] = multiply_add(tile[i], block[i / VECTORS * across], load(row + i % VECTORS * LANES));
         % if target.has("neon"):
             /* Without this, GCC moves so many loads ahead that it spills the sums. */
             if (i % (2 * VECTORS) == 0) __asm__ volatile("");
@@ -79,8 +81,8 @@ static __attribute__((noinline)) void score(
     float *scores, int keys, const float *block, const float *queries, queue *ahead
 ) {
     enum { ACROSS = ${blocks["k"].key_step}, ALONG = ${blocks["k"].column_step} };
-    for (int at = 0; at < DEPTH; at += PART) {
-        const int steps = MIN(PART, DEPTH - at);
+    for (int at = 0; at < STEPS(DEPTH); at += PART) {
+        const int steps = MIN(PART, STEPS(DEPTH) - at);
         multiply(scores, keys, block + at * ALONG, ACROSS, ALONG, queries + at * PANEL, steps, at > 0, NULL, ahead);
     }
 }
@@ -89,7 +91,7 @@ static __attribute__((noinline, nonnull)) void gather_values(
     float *sums, const float *block, const float *weights, int keys, int adds, const vfloat *kept, queue *ahead
 ) {
     enum { ACROSS = ${blocks["v"].column_step}, ALONG = ${blocks["v"].key_step} };
-    multiply(sums, WIDTH, block, ACROSS, ALONG, weights, keys, adds, kept, ahead);
+    multiply(sums, WIDTH, block, ACROSS, ALONG, weights, STEPS(keys), adds, kept, ahead);
 }
 
 /* What a panel's queries have met so far: the highest score, and the total of the weights relative to it. */
@@ -146,6 +148,9 @@ ${dialect.begin("attend")}
         queue ahead = {pieces, pieces};
         k_to_block(SIZES, k_block, k + own.k, first_key, keys);
         v_to_block(SIZES, v_block, v + own.v, first_key, keys);
+        % if plan.pairs:
+            ${copies.pair_blocks(blocks["k"], blocks["v"])}
+        % endif
         for (ptrdiff_t panel = 0, query = own.first_query; query < own.end_query; panel++, query += PANEL) {
             const int count = (int)MIN(PANEL, own.end_query - query);
             const ptrdiff_t keys_left = ${end_key("query + count")} - first_key;
@@ -156,6 +161,9 @@ ${dialect.begin("attend")}
             % endif
             if (first_key == 0) {
                 q_to_panel(SIZES, own_queries, q + own.q, query, count, 0, DEPTH);
+                % if plan.pairs:
+                    pair_rows(own_queries, DEPTH, PANEL, PANEL);
+                % endif
                 so_far[panel] = no_keys();
             }
             ${prefetch.look_ahead()}
@@ -164,6 +172,9 @@ ${dialect.begin("attend")}
             score(scores, keys, k_block, own_queries, &ahead);
             ${finish_scores(words, code, causal)}
             weigh(scores, keys, highest, &so_far[panel], kept);
+            % if plan.pairs:
+                pair_rows(scores, keys, PANEL, PANEL);
+            % endif
             gather_values(own_sums, v_block, scores, keys, first_key > 0, kept, &ahead);
             if (keys_left <= BLOCK) panel_to_y(SIZES, y + own.y, own_sums, so_far[panel].total, query, count);
         }
@@ -190,7 +201,7 @@ for (ptrdiff_t key = 0; key < keys; key++) {
     #pragma GCC unroll 4
     for (int i = 0; i < VECTORS; i++) {
         const ptrdiff_t at = key * PANEL + i * LANES;
-        vfloat value = load(scores + at);
+        vfloat value = load(scores + at)${"" if score_scale == 1 else f" * {dialect.number(score_scale)}"};
         % if code.statements:
             const vfloat ${words.variable("input0")} = value;
             % for matrix in others:
@@ -209,7 +220,7 @@ for (ptrdiff_t key = 0; key < keys; key++) {
             const vint lane = {${", ".join(map(str, range(plan.lanes)))}};
             value = pick(lane < hidden_lanes, splat(-${dialect.infinity}), value);
         % endif
-        % if code.statements or causal:
+        % if code.statements or causal or score_scale != 1:
             store(scores + at, value);
         % endif
         highest[i] = larger(value, highest[i]);

@@ -61,6 +61,20 @@ static void ${name}_to_block(
 }
 </%def>
 
+## Pairs each block along the sum that it is in: k along the depth, and v along the keys.
+<%def name="pair_blocks(k, v)">
+% if k.key_step == 1:
+    pair_rows(k_block, DEPTH, keys, ${k.column_step});
+% else:
+    pair_columns(k_block, keys, DEPTH, ${k.key_step});
+% endif
+% if v.key_step == 1:
+    pair_columns(v_block, WIDTH, keys, ${v.column_step});
+% else:
+    pair_rows(v_block, keys, WIDTH, ${v.key_step});
+% endif
+</%def>
+
 <%def name="from_panel(y)">
 /* Divides a panel of sums by the totals of their weights, and stores it. */
 static void panel_to_y(

@@ -1,6 +1,8 @@
 ## y = a b, for each matrix of a batch. See gen/matmul/c.py.
 <%namespace name="vector" file="/dialects/c/vector.mako"/>
+<%namespace name="arithmetic" file="/dialects/c/pairs.mako"/>
 <%include file="${dialect.vocabulary}" args="lanes=lanes"/>
+${arithmetic.products(lanes, pairs)}
 % if b_runs_down:
     ${vector.transposition(lanes)}
 % endif
@@ -19,6 +21,9 @@ typedef ${dialect.type(problem.dtype)} element;
 INLINE void pack_panels(SIZES_PARAMETER, float *packed, const ${dialect.type(b.dtype)} *b, int depth, int columns) {
     const int padded = (columns + WIDTH - 1) / WIDTH * WIDTH;
     ${pack_transposed() if b_runs_down else pack_rows()}
+    % if pairs:
+        for (int column = 0; column < padded; column += WIDTH) pair_rows(PACKED(0, column), depth, WIDTH, WIDTH);
+    % endif
 }
 
 % if in_place:
@@ -43,16 +48,19 @@ INLINE void pack_panels(SIZES_PARAMETER, float *packed, const ${dialect.type(b.d
                     store(&FACTOR(i, k), values);
                 }
         % endif
+        % if pairs:
+            ${"pair_rows(strip, depth, rows, PITCH)" if a_runs_down else "pair_columns(strip, rows, depth, PITCH)"};
+        % endif
     }
 % endif
 
-INLINE void multiply_tile(SIZES_PARAMETER, vfloat *tile, strip_of_a strip, const float *panel, int depth) {
+INLINE void multiply_tile(SIZES_PARAMETER, vfloat *tile, strip_of_a strip, const float *panel, int steps) {
 #pragma GCC unroll 32
     for (int i = 0; i < TILE_ROWS * VECTORS; i++) tile[i] = splat(0);
-    for (ptrdiff_t k = 0; k < depth; k++) {
+    for (ptrdiff_t k = 0; k < steps; k++) {
 #pragma GCC unroll 32
         for (int i = 0; i < TILE_ROWS * VECTORS; i++)
-            tile[i] += FACTOR(i / VECTORS, k) * load(panel + k * WIDTH + i % VECTORS * LANES);
+            tile[i] = multiply_add(tile[i], FACTOR(i / VECTORS, k), load(panel + k * WIDTH + i % VECTORS * LANES));
     }
 }
 
@@ -94,7 +102,7 @@ ${dialect.begin("multiply")}
             % endif
             for (int column = 0; column < columns; column += WIDTH) {
                 vfloat tile[TILE_ROWS * VECTORS];
-                multiply_tile(SIZES, tile, strip, PACKED(0, column), depth);
+                multiply_tile(SIZES, tile, strip, PACKED(0, column), STEPS(depth));
                 % if several_blocks:
                     ${add_earlier_blocks()}
                 % endif

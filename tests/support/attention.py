@@ -2,6 +2,7 @@
 
 import math
 
+from kernelwright.ops.dtypes import FLOATS
 from kernelwright.ops.sizes import symbol
 from kernelwright.ops.windows import dense_strides
 
@@ -46,7 +47,8 @@ def draw(rng):
     queries, keys = (rng.choice([1, 49, 64, rng.randint(1, 70), rng.randint(70, 300)]) for _ in range(2))
     depth, width = (rng.choice([8, 15, 32, 64, rng.randint(1, 70), rng.randint(70, 520)]) for _ in range(2))
     formula, others = rng.choice(FORMULAS)
-    dtypes = [dtype or rng.choice(["f32", "f16"]) for dtype in [None] * 3 + others]
+    floats = rng.choice([FLOATS, FLOATS, ["bf16"]])  # only bf16 alone is multiplied in pairs
+    dtypes = [dtype or rng.choice(floats) for dtype in [None] * 3 + others]
     return {
         "input": (shape := [*batch, queries, depth]),
         "keys": keys,

@@ -206,7 +206,8 @@ def _norm(rng):
 
 
 def _views(rng, shapes):
-    return [attention.view(rng, rng.choice(["f32", "f32", "f16"]), shape, ()) for shape in shapes.values()]
+    floats = rng.choice([["f32", "f32", "f16", "bf16"]] * 2 + [["bf16"]])  # only bf16 alone is multiplied in pairs
+    return [attention.view(rng, rng.choice(floats), shape, ()) for shape in shapes.values()]
 
 
 def _matmul(rng):

@@ -69,10 +69,7 @@ INT32 = Arithmetic("int32", "u32", 1, effort=2.0, spare_registers=1)
 INT16_PAIRS = Arithmetic("int16_pairs", "u32", 2, effort=1.1, spare_registers=1)
 BYTE_DOT = Arithmetic("byte_dot", "u32", 4, effort=1.0, start="compensated")
 ASYMMETRIC_VNNI = BYTE_DOT._replace(effort=1.3, start="asymmetric", steps="asymmetric")
-# Zen 4 and 5 issue vdpbf16ps as often as a multiply-add of floats, so it does twice the work. On Intel's cores with
-# AMX it is several micro-operations, and slower than widening.
 BF16_PAIRS = Arithmetic("bf16_pairs", "f32", 2, effort=1.0)
-INTEL_BF16_PAIRS = BF16_PAIRS._replace(effort=3.0)
 
 # Most Arm cores multiply integers in only one of their two pipes, and 32-bit ones at half of its rate.
 ARM_INT32 = INT32._replace(effort=4.0)
@@ -108,7 +105,7 @@ def _narrow_float_arithmetics(problem: Convolution, target: Target) -> dict[str,
     if problem.dtype == "bf16" and target.has("bf16"):
         return {"pairs": BF16_LANES, "matrix": BF16_MATRIX}
     if problem.dtype == "bf16" and target.has("avx512bf16"):
-        return {"pairs": INTEL_BF16_PAIRS if target.has("amx-tile") else BF16_PAIRS}
+        return {"pairs": BF16_PAIRS._replace(effort=target.rates.pair_effort)}
     return {}
 
 

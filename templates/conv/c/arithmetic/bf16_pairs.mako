@@ -2,6 +2,7 @@
 ## instructions multiply both, and add them to a real float. They take subnormal numbers for zero.
 <%namespace name="by_lane" file="by_lane.mako"/>
 <%namespace name="matrices" file="matrices.mako"/>
+<%namespace name="pairs" file="/dialects/c/pairs.mako"/>
 
 % if schedule.arithmetic.steps == "matrix":
     ${matrices.functions("bfmmla %0.4s, %1.8h, %2.8h")}
@@ -10,9 +11,7 @@
         ${by_lane.function(lane, f"bfdot %0.4s, %1.8h, %2.2h[{lane}]")}
     % endfor
 % else:
-    #ifndef KW_STAND_INS
-    #define DOT_BF16(sum, a, b) __asm__("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
-    #endif
+    ${pairs.on_x86()}
     INLINE vec multiply_add(vec sum, vec inputs, vec weights) { DOT_BF16(sum, inputs, weights); return sum; }
 % endif
 
