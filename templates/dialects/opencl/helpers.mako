@@ -14,9 +14,9 @@ static inline ${halves.type} ${ROUND_TO_BF16}${lanes}(${floats.type} v)
 </%def>
 
 % for helper in sorted(dialect.helpers):
-% if helper.startswith(ROUND_TO_BF16):
+    % if helper.startswith(ROUND_TO_BF16):
 ${round_to_bf16(int(helper.removeprefix(ROUND_TO_BF16)))}
-% else:
+    % else:
 ${getattr(ptx, helper)()}
-% endif
+    % endif
 % endfor
