@@ -157,7 +157,7 @@ def _polynomial(roots: list[float]) -> tuple[float, ...]:
     return tuple(coefficients)
 
 
-def weighted_sum(factors: Iterable[tuple[int, float]], term: str, number: Callable[[float], str]) -> str:
+def weighted_sum(factors: Iterable[tuple[int | str, float]], term: str, number: Callable[[float], str]) -> str:
     """A row of a transform as a C expression, from its numbered factors. `term` has {} for a factor's number."""
     text = ""
     for index, factor in factors:

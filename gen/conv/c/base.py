@@ -106,14 +106,18 @@ class CConvolution(Algorithm[Convolution]):
         first, points = self.first_values(problem, target), self.starting_points(problem, target)
         return any(self.legal(problem, target, first | dict(point)) for point in points)
 
+    def improvements(self, problem: Convolution) -> list[tuple[str, ...]]:
+        """The parameters that `guesses` varies together, in turn."""
+        task_size = ("tile",) if problem.has_open_sizes else ("tile", "split")  # an open kernel splits at run time
+        return [task_size, ("thickness", "width"), ("stream",)]
+
     def guesses(self, problem: Convolution, target: Target) -> Iterator[Params]:
         """Each starting point, with the size and shape of task that has the lowest estimated cost."""
         space = self.space(problem, target)
         first = {name: values[0] for name, values in space.items()}
-        task_size = ("tile",) if problem.has_open_sizes else ("tile", "split")  # an open kernel splits at run time
         for start in self.starting_points(problem, target):
             best = first | dict(start)
-            for together in (task_size, ("thickness", "width"), ("stream",)):
+            for together in self.improvements(problem):
                 names = [name for name in together if name in space]
                 options = itertools.product(*(_thinned(space[name]) for name in names))
                 points = [best | dict(zip(names, values, strict=True)) for values in options]

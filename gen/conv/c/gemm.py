@@ -24,7 +24,7 @@ Parameters (the first seven are common to the C convolutions; see base.py):
     split      the number of tasks that share a tile's slices. Each of them fills its own patch
     lanes      32-bit lanes in a vector
     stream     write the output with non-temporal stores
-    prefetch   prefetch the next panel of *weights* while multiplying, if the weights are too many for the cache
+    prefetch   prefetch the next panel of *weights* while multiplying, if the weights are many
     multiply   the instruction that multiplies, where there are several; see arithmetic.py
     cells      MR
     vectors    NR / lanes
@@ -284,9 +284,10 @@ class GemmSchedule(RegisterTileSchedule):
         per_vector = (4 if self.planar_input else 2.5) + self.prologue_cycles
         copying = self.patch.vectors * per_vector * (0.5 if self.in_place else 1)
         tap = self.depth * step + 4 + self._volume_stalls(taps / panels)
-        multiplying = self.needed_share * taps * tap + panels * (20 + 4 * self.mr)
+        call = 25 if self.narrowing and self.direct else 20 + 4 * self.mr
+        multiplying = self.needed_share * taps * tap + panels * call
         outputs = self.output_cycles(self.tile.size * panels * self.vectors, self.planar_output)
-        if self.packs_outputs and not self.direct and not self.planar_output:
+        if self.narrowing and not self.direct and not self.planar_output:
             outputs *= 2.5  # vectors are tested and narrowed one by one
         return TaskCost(
             inputs=copying + 4 * self.tile.size,
@@ -355,7 +356,7 @@ class Gemm(CConvolution):
             "in_place": switch(stored_pixels and holds_scalars and literal_taps and not reads_padding),
             "direct": switch(nhwc and all_phases_inside and (problem.quantized or shape.out_channels % 8 == 0)),
             **({"join": switch(stored_pixels and shape.groups == 1 and adjacent_taps)} if problem.quantized else {}),
-            **lookahead_space(problem, 2 << 20),
+            **lookahead_space(problem, 512 << 10 if problem.quantized else 2 << 20),
         }
 
     def _columns(self, problem: Convolution, fold: bool) -> int:

@@ -149,14 +149,20 @@ class RegisterTileSchedule(Schedule):
         return list(itertools.product(range(self.mr), range(self.vectors)))
 
     @property
+    def weights_are_late(self) -> bool:
+        """Whether they are worth prefetching. In a network even few are not in a core's cache, and 8-bit products are
+        so quick that the wait shows."""
+        return self.weights_exceed_cache or (self.problem.quantized and self.packed_bytes > self.target.rates.l1_bytes)
+
+    @property
     def depth_loops(self) -> list[DepthLoop]:
         """An unrolled loop over the depth and a loop over the remainder, or just one of them."""
         depth, unit = self.input_depth, self.arithmetic.depth_unit
         if depth < (8 if self.arithmetic.broadcasts else UNROLL):
             return [DepthLoop(0, depth, unit)]
         end = depth - depth % UNROLL
-        # Only weights that are too many for a core's cache are prefetched. The panel's uses share that work evenly.
-        share = SCALAR_BYTES * self.panel_share if self.prefetch and self.weights_exceed_cache else 0
+        # The panel's uses share the prefetching evenly.
+        share = SCALAR_BYTES * self.panel_share if self.prefetch and self.weights_are_late else 0
         lines = ceil_div(typical(share), CACHE_LINE)
         if self.open and lines:  # enough for a small image, which uses a panel only three times
             lines = max(lines, ceil_div(SCALAR_BYTES * UNROLL * self.nr, 3 * CACHE_LINE))

@@ -28,14 +28,13 @@ from kernelwright.gen.conv.c.division import (
     slices_per_task,
     typical_share,
 )
+from kernelwright.gen.conv.c.narrowing import Narrowing, narrowing
 from kernelwright.gen.conv.c.tiling import Patch, Tile, all_units, fit_tile, volumes
 from kernelwright.gen.conv.geometry import Geometry, RowTap, prologue_cycles
 from kernelwright.gen.kernel import Params, ceil_div
 from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import Convolution
 from kernelwright.ops.dtypes import DTYPES
-from kernelwright.ops.elementwise import rounding_operator
-from kernelwright.ops.formula import Formula
 from kernelwright.ops.sizes import Extent
 
 CACHE_LINE = 64  # bytes
@@ -213,34 +212,19 @@ class Schedule:
         return self.problem.outputs[0].dtype
 
     @property
-    def output_limits(self) -> tuple[int, int]:
-        return DTYPES[self.output_dtype].limits
-
-    @property
     def other_dtypes(self) -> list[str]:
         """Those that the epilogue loads or stores, besides the input's."""
         residuals = self.problem.epilogue_dtypes[1 : len(self.problem.epilogue.inputs)]
         return sorted({self.output_dtype, *residuals} - {self.problem.dtype})
 
     @property
-    def rounds_to_bytes(self) -> bool:
-        """Whether the epilogue's last step rounds the value before it to 8 bits."""
-        steps = self.problem.epilogue
-        return steps[-1:] == ((rounding_operator(self.output_dtype), Formula(steps[:-1]).result),)
-
-    @property
-    def packs_outputs(self) -> bool:
-        """Whether four vectors of outputs are narrowed to bytes together."""
-        return self.rounds_to_bytes and self.target.has("avx2") and self.lanes >= 8
+    def narrowing(self) -> Narrowing | None:
+        return narrowing(self.problem, self.target, self.lanes)
 
     def write_groups(self, vectors: Sequence[T]) -> list[Sequence[T]]:
         """Whole vectors of outputs, in the groups that are written together: fours where that pays, and single ones."""
-        grouped = len(vectors) // 4 * 4 if self.packs_outputs else 0
+        grouped = len(vectors) // 4 * 4 if self.narrowing else 0
         return [*(vectors[i : i + 4] for i in range(0, grouped, 4)), *([one] for one in vectors[grouped:])]
-
-    @property
-    def unrounded_epilogue(self) -> Formula:
-        return Formula(self.problem.epilogue[:-1]) if self.rounds_to_bytes else self.problem.epilogue
 
     @property
     def writes_whole_lines(self) -> bool:
@@ -308,6 +292,8 @@ class Schedule:
         fetching = 0.0 if weights < cache else rates.fetch_cycles(cost.weight_bytes, weights)
         crowding = 1 + (0.12 if self.target.has("avx512f") else 0.04) * math.log2(max(1, cost.reused_bytes / cache * 2))
         products = cost.products * crowding
+        if self.problem.quantized:  # a task's first use of each weight waits for the second level
+            products += cost.weight_bytes / 128
         task = cost.inputs + max(products, fetching) + self.unhidden * min(products, fetching) + cost.outputs + 300
         shape, tasks = self.shape, int(self.division.tasks)
         pixels: int = shape.batch * math.prod(axis.outputs for axis in shape.axes)

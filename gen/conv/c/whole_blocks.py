@@ -13,10 +13,14 @@ import math
 from functools import lru_cache
 from typing import NamedTuple
 
+import numpy as np
+
 from kernelwright.gen.conv.geometry import Geometry
-from kernelwright.gen.conv.transforms import Matrix, Transform, whole_transform
+from kernelwright.gen.conv.transforms import Matrix, Transform, weighted_sum, whole_transform
 
 BYTE_RANGE = 255  # the most that two bytes differ by
+# The polynomials whose roots are the points other than 0, from the constant up. Those that more rows share come first.
+FACTORS = ((-1, 0, 1), (-2, 1), (1, 2), (-1, 2), (2, 1), (-1, 1), (1, 1))
 
 
 class WholeBlocks(NamedTuple):
@@ -61,3 +65,30 @@ def _largest_point(y: Matrix, x: Matrix, centred: bool) -> float:
         # At worst the zero point is at one end of the range, and the bytes that count have factors of one sign.
         largest = max(largest, 128 * total if centred else BYTE_RANGE * (total + abs(sum(factors))) / 2)
     return largest
+
+
+def factored(input_matrix: Matrix) -> tuple[dict[str, str], list[str]]:
+    """An input transform as partial sums of in[i] in C, by their names, and the name of each row's result.
+
+    Integers have no fused multiply-add, so the plain sums take twice the instructions of floats. But a row holds the
+    coefficients of a product of FACTORS. Applied one after the other, those give partial sums that the rows share.
+    """
+    names: dict[str, str] = {}  # by their code
+
+    def applied(factors: list[tuple[int, ...]], first: int) -> str:
+        if not factors:
+            return f"in[{first}]"
+        terms = [(applied(factors[:-1], first + i), n) for i, n in reversed(list(enumerate(factors[-1]))) if n]
+        return names.setdefault(weighted_sum(terms, "{}", str), f"part{len(names)}")
+
+    results = []
+    for row in input_matrix:
+        first = next(i for i, n in enumerate(row) if n)
+        rest, factors = np.array(row[first:], float), list[tuple[int, ...]]()
+        for factor in FACTORS:
+            quotient, remainder = np.polynomial.polynomial.polydiv(rest, factor)
+            if not remainder.any():
+                rest, factors = np.asarray(quotient), [*factors, factor]
+        assert not any(rest[1:]) and rest[0] == 1, row
+        results.append(applied(factors, first))
+    return {name: code for code, name in names.items()}, results

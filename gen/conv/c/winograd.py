@@ -291,8 +291,8 @@ class WinogradSchedule(RegisterTileSchedule):
         first_use = min(1, self.target.cores / self.panel_passes)  # the share of the tasks
         first_fetch = first_use * self.target.rates.cache_cycles(cost.weight_bytes)
         return cost._replace(
-            inputs=1.45 * cost.inputs + (first_fetch if self.packed_bytes < cache else 0),
-            weight_bytes=2 * cost.weight_bytes,
+            inputs=1.25 * cost.inputs + (first_fetch if self.packed_bytes < cache else 0),
+            weight_bytes=int(2.5 * cost.weight_bytes),
             reused_bytes=SCALAR_BYTES * sum(self.scratch.values()) + min(self.packed_bytes, cache) // 2,
         )
 
@@ -370,6 +370,10 @@ class Winograd(CConvolution):
 
     def cost(self, problem: Convolution, target: Target, params: Params) -> float:
         return super().cost(problem, target, params) * (GAIN_OVER_HALF if "half" in arithmetics(problem, target) else 1)
+
+    def improvements(self, problem: Convolution) -> list[tuple[str, ...]]:
+        # On 8-bit data the gain is often no more than what a register tile's spare rows can waste.
+        return super().improvements(problem) + [("cells", "tile")] * problem.quantized
 
     def starting_points(self, problem: Convolution, target: Target) -> Iterable[Params]:
         """The blocks that save most among those of up to 16, 9 and 4 positions. Smaller ones have fewer weights."""

@@ -83,6 +83,7 @@ class PointsSchedule(WinogradSchedule):
         rates = self.target.rates
         inputs, products = (rates.cache_cycles(SCALAR_BYTES * size) for size in self.shared.values())
         fetching = rates.fetch_cycles(self.packed_bytes, self.packed_bytes)
+        fetching *= 5 if self.whole else 1  # there the products are too quick to hide it
         multiplying = 1.1 * cost.products * parts * self.plane_blocks / self.tile_blocks + 0.3 * fetching
         totals = cost.inputs * tiles + inputs, multiplying + inputs + products, cost.outputs * parts * tiles + products
         busiest_shares = (ceil_div(tasks, self.target.cores) / tasks for tasks in self.launch_tasks)

@@ -1,5 +1,4 @@
 ## The epilogue turns sums into outputs. It adds the bias, and applies a formula of floats or requantizes.
-## apply_epilogue() gives `results`, and store_rounded() stores those in the output's dtype.
 ## `epilogue` names the tensors that it uses, y among them. The macro EPILOGUE passes them all on.
 <%! from kernelwright.gen.dialects.simd import alternating_lanes, listed, x86_register %>
 <%namespace name="vector" file="/dialects/c/vector.mako"/>
@@ -26,49 +25,53 @@ INLINE void prefetch_residuals(EPILOGUE_PARAMETERS, ptrdiff_t at) {
 % else:
     ${_formula(dialect.vectors(schedule.lanes))}
 % endif
-
-INLINE void store_rounded(output_element *to, results v, int count) {
-    % if schedule.rounds_to_bytes:
-        store_${schedule.output_dtype}(to, nearest_within(v, ${listed(schedule.output_limits)}), count);
-    % else:
-        store_${schedule.output_dtype}(to, v, count);
-    % endif
-}
 </%def>
 
-## A last step that rounds to 8 bits is left to the store, which can do that for several vectors at once.
 <%def name="_formula(vectors)">
-<% code = vectors.formula(schedule.unrounded_epilogue, problem.epilogue_dtypes) %>
+<% code = vectors.formula(problem.epilogue, problem.epilogue_dtypes) %>
 ## A prologue has declared the functions already.
-% if (code.calls_functions or schedule.rounds_to_bytes) and not problem.input_formula:
+% if code.calls_functions and not problem.input_formula:
     ${math.functions()}
 % endif
 
-<% result_dtype = "f32" if schedule.rounds_to_bytes else schedule.output_dtype %>
-typedef ${dialect.vectors_for(schedule.lanes, result_dtype).type} results;
+typedef ${dialect.vectors_for(schedule.lanes, schedule.output_dtype).type} results;
 
 /* The `count` outputs from y[at] on, given their sums. */
 INLINE results apply_epilogue(EPILOGUE_PARAMETERS, ptrdiff_t at, int channel, vec sums, int count) {
-    (void)y, (void)at, (void)count;
-    % if problem.quantized:
-        (void)quant;
-        const vfloat ${vectors.variable("input0")} =
-            __builtin_convertvector((vint)sums, vfloat) * PER_CHANNEL(scale) + PER_CHANNEL(bias);
-    % else:
-        const vfloat ${vectors.variable("input0")} = sums + PER_CHANNEL(bias);
-    % endif
-    % for name, dtype in zip(problem.epilogue.other_inputs, problem.epilogue_dtypes[1:]):
-        <% held = dialect.vectors_for(schedule.lanes, dtype) %>
-        const ${held.type} ${held.variable(name)} = load_${dtype}(${name} + at, count);
-    % endfor
-    % for name in problem.epilogue.constants:
-        const vfloat ${vectors.variable(name)} = PER_CHANNEL(${name});
-    % endfor
-    % for statement in code.statements:
-        ${statement}
-    % endfor
+    ${_steps(vectors, code)}
     return ${code.result};
 }
+% if schedule.narrowing:
+
+    /* The same up to the steps that write_four() does itself. */
+    INLINE ${"vfloat" if schedule.narrowing.rounds else "vint"} before_narrowing(
+        EPILOGUE_PARAMETERS, ptrdiff_t at, int channel, vec sums, int count) {
+        ${_steps(vectors, code)}
+        (void)${code.result};
+        return ${vectors.variable(schedule.narrowing.value)};
+    }
+% endif
+</%def>
+
+<%def name="_steps(vectors, code)">
+(void)y, (void)at, (void)count;
+% if problem.quantized:
+    (void)quant;
+    const vfloat ${vectors.variable("input0")} =
+        __builtin_convertvector((vint)sums, vfloat) * PER_CHANNEL(scale) + PER_CHANNEL(bias);
+% else:
+    const vfloat ${vectors.variable("input0")} = sums + PER_CHANNEL(bias);
+% endif
+% for name, dtype in zip(problem.epilogue.other_inputs, problem.epilogue_dtypes[1:]):
+    <% held = dialect.vectors_for(schedule.lanes, dtype) %>
+    const ${held.type} ${held.variable(name)} = load_${dtype}(${name} + at, count);
+% endfor
+% for name in problem.epilogue.constants:
+    const vfloat ${vectors.variable(name)} = PER_CHANNEL(${name});
+% endfor
+% for statement in code.statements:
+    ${statement}
+% endfor
 </%def>
 
 <%def name="_requantization(reg)">

@@ -62,7 +62,7 @@ static const int y_tap_at[] = {${listed(schedule.y_tap_at)}};
 static const int x_tap_at[] = {${listed(schedule.x_tap_at)}};
 
 /* The microkernel: multiplies the inputs of MR positions by one panel. It also prefetches part of the next panel,
- * from the address `ahead` on, if the weights are too many for the cache. Returns where that prefetching stopped. */
+ * from the address `ahead` on, if the weights are many. Returns where that prefetching stopped. */
 NOINLINE uintptr_t multiply(
     SIZES_PARAMETER, const scalar *inputs, const int *input_at,
     ${skipping.parameters()}

@@ -1,6 +1,6 @@
 ## The last step of a task: passing sums through the epilogue, into their places in the output.
-<%! from kernelwright.gen.dialects.simd import listed, packed_lanes, x86_register %>
 <%namespace name="vector" file="/dialects/c/vector.mako"/>
+<%namespace name="narrowing" file="narrowing.mako"/>
 <%namespace name="finishing" file="epilogue.mako"/>
 
 ## Defines output_at(), write_vector(), write_four() and write_run().
@@ -28,8 +28,8 @@ INLINE void write_vector(EPILOGUE_PARAMETERS, ptrdiff_t at, int channel, vec sum
 /* The same for four whole vectors. Outputs of 8 bits are narrowed together, which is cheaper. */
 struct finished { ptrdiff_t at; int channel; vec sums; };
 INLINE void write_four(EPILOGUE_PARAMETERS, const struct finished four[4]) {
-    % if schedule.packs_outputs:
-        ${_packing_four(x86_register(target))}
+    % if schedule.narrowing:
+        ${narrowing.write_four()}
     % else:
         #pragma GCC unroll 4
         for (int i = 0; i < 4; i++) write_vector(EPILOGUE, four[i].at, four[i].channel, four[i].sums, LANES);
@@ -44,7 +44,7 @@ NOINLINE void write_run(EPILOGUE_PARAMETERS, ptrdiff_t at, int channel, const sc
         write_vector(EPILOGUE, at, channel, load_vec(sums), head);
         at += head, sums += head, count -= head, channel = channel_after(channel, head);
     }
-    % if schedule.packs_outputs:
+    % if schedule.narrowing:
         for (; count >= 4 * LANES; count -= 4 * LANES) {
             struct finished four[4];
             #pragma GCC unroll 4
@@ -59,34 +59,6 @@ NOINLINE void write_run(EPILOGUE_PARAMETERS, ptrdiff_t at, int channel, const sc
     }
     if (count > 0) write_vector(EPILOGUE, at, channel, load_vec(sums), count);
 }
-</%def>
-
-<%def name="_packing_four(reg)">
-/* The packs saturate. But the conversion gives the least integer for all that is out of its range, which is right only
- * for NaN and for negative values. */
-vint whole[4];
-#pragma GCC unroll 4
-for (int i = 0; i < 4; i++) {
-    const results v = apply_epilogue(EPILOGUE, four[i].at, four[i].channel, four[i].sums, LANES);
-    __asm__("vminps %2, %1, %0\n\tvcvtps2dq %0, %0" : "=${reg}"(whole[i]) : "${reg}"(splat(255)), "${reg}"(v));
-}
-vint low, high, mixed;
-__asm__("vpackssdw %2, %1, %0" : "=${reg}"(low) : "${reg}"(whole[0]), "${reg}"(whole[1]));
-__asm__("vpackssdw %2, %1, %0" : "=${reg}"(high) : "${reg}"(whole[2]), "${reg}"(whole[3]));
-__asm__("vpack${"us" if schedule.output_dtype == "u8" else "ss"}wb %2, %1, %0"
-    : "=${reg}"(mixed) : "${reg}"(low), "${reg}"(high));
-
-/* They work within each 128 bits, so a shuffle must bring each vector's bytes together. */
-const vint bytes = SHUFFLE(vint, mixed, mixed, ${listed(packed_lanes(schedule.lanes))});
-% if schedule.lanes == 16:
-    % for i in range(4):
-        __asm__("vextracti32x4 $${i}, %1, %0" : "=m"(*(output_element(*)[LANES])(y + four[${i}].at)) : "v"(bytes));
-    % endfor
-% else:
-    typedef uint64_t quarters __attribute__((vector_size(sizeof bytes)));
-    #pragma GCC unroll 4
-    for (int i = 0; i < 4; i++) memcpy(y + four[i].at, &(uint64_t){((quarters)bytes)[i]}, LANES);
-% endif
 </%def>
 
 ## The two layouts.
@@ -123,7 +95,7 @@ INLINE ptrdiff_t output_at(SIZES_PARAMETER, int image, int channel, ptrdiff_t oz
 <%def name="_cached_stores()">
 /* Ordinary stores, which need no alignment and no fence. */
 enum { PREFETCH_OUTPUTS = 1 };
-INLINE void store_results(output_element *to, results v, int count) { store_rounded(to, v, count); }
+INLINE void store_results(output_element *to, results v, int count) { store_${schedule.output_dtype}(to, v, count); }
 INLINE int unaligned_head(const output_element *to) { (void)to; return 0; }
 INLINE void finish_stores(void) {}
 </%def>
@@ -138,7 +110,7 @@ INLINE void store_results(output_element *to, results v, int count) {
         stream(to, v);
         return;
     }
-    store_rounded(to, v, count);
+    store_${schedule.output_dtype}(to, v, count);
 }
 INLINE int unaligned_head(const output_element *to) { return (int)(-(uintptr_t)to % sizeof(results) / sizeof *to); }
 INLINE void finish_stores(void) { stream_fence(); }

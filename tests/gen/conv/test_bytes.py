@@ -8,7 +8,7 @@ import pytest
 
 import kernelwright as kw
 from kernelwright.backends.cpu import CpuDevice, host
-from kernelwright.gen.conv.c.whole_blocks import whole_blocks
+from kernelwright.gen.conv.c.whole_blocks import factored, whole_blocks
 from kernelwright.gen.conv.geometry import geometry
 from kernelwright.gen.conv.transforms import MAX_POINTS, transform, whole_transform
 from kernelwright.gen.kernel import Variant
@@ -62,6 +62,12 @@ def test_whole_transforms_give_the_convolution_times_their_gain(small_weights):
             assert got.dtype.kind == "i"
             np.testing.assert_array_equal(got, one.gain * np.correlate(x, w))
 
+            parts, results = factored(one.input_matrix)
+            values = {"x": x}
+            for name, code in parts.items():
+                values[name] = eval(code.replace("in[", "x["), values)
+            assert [eval(name.replace("in[", "x["), values) for name in results] == list(one.input_matrix @ x)
+
 
 @pytest.mark.parametrize(("symmetric", "most"), [(True, 1827), (False, 917)])
 def test_winograd_is_exact_on_the_largest_sums_and_points_that_it_accepts(symmetric, most):
@@ -110,6 +116,16 @@ def test_layers_of_a_mobile_network_are_right_at_ragged_edges(profile):
     check(layer(20, 103, (3, 5), kernel=1, padding=0), "gemm", device, direct=True)  # the last panel overlaps
     check(layer(21, 21, (6, 23), kernel=5, padding=2, groups=21, dtype="i8"), "stacked", device, cells=7)
     check(layer(24, 20, (9, 10)), "winograd", device, block_y=4, block_x=4)
+
+
+@needs_avx2
+def test_packed_bytes_are_looked_up_in_every_row_of_a_table():
+    fused = [["round_to_u8", "input0"], ["look_up", "step0", "table0"]]
+    problem = layer(1, 32, (1, 256), kernel=1, padding=0, fused=fused)
+    x, ones = np.arange(256, dtype=np.uint8).reshape(problem.input_shape), np.ones(32)
+    operands = {"weights": np.ones(problem.weights_shape, np.int8), "scale": ones, "bias": np.arange(-16, 16)}
+    case = with_data(problem, x, **operands, table0=np.random.default_rng(0).permutation(256), quant=(0, 0))
+    check(problem, "gemm", CpuDevice(2, PROFILES["avx2"]), case, direct=True)
 
 
 @needs_avx2

@@ -14,7 +14,7 @@ const ptrdiff_t oz = OUTPUT_Z(blocks[b].image, py);
 if (oz >= OUT_DEPTH) continue;
 const ptrdiff_t top = (ptrdiff_t)(tile.row + blocks[b].row) * PHASES_Y + PHASE_Y(py) - SHIFT_Y;
 const ptrdiff_t left = (ptrdiff_t)(tile.column + blocks[b].column) * PHASES_X + px - SHIFT_X;
-% if schedule.packs_outputs:
+% if schedule.narrowing:
     ${_store_whole_block()}
 % endif
 for (int i = 0; i < BLOCK_Y; i++)

@@ -188,13 +188,17 @@ static const ${'int' if schedule.whole else 'float'} ${a}_weighting[][OFFSETS_${
         {${listed(map(number, row))}},
     % endfor
 };
-${matrix_function(f"input_transform_{a}", "terms", axis.transform.input_matrix)}
-${matrix_function(f"output_transform_{a}", "vec", axis.transform.output_matrix)}
+% if schedule.whole:
+    ${numbers.input_transform(f"input_transform_{a}", axis.transform.input_matrix)}
+% else:
+    ${matrix_function(f"input_transform_{a}", axis.transform.input_matrix)}
+% endif
+${matrix_function(f"output_transform_{a}", axis.transform.output_matrix)}
 </%def>
 
-<%def name="matrix_function(name, vector, matrix)">
+<%def name="matrix_function(name, matrix)">
 <% number = str if schedule.whole else dialect.number %>
-INLINE void ${name}(const ${vector} *restrict in, ${vector} *restrict out, int stride) {
+INLINE void ${name}(const vec *restrict in, vec *restrict out, int stride) {
     (void)stride;
     % for i, row in enumerate(matrix):
         out[${Expr(i) * "stride"}] = ${linear_combination(row, number)};
