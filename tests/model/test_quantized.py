@@ -33,10 +33,15 @@ def convolutions(network):
 
 
 @pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("model", NETWORKS)
-def test_each_form_is_right_and_multiplies_bytes(model, form, tmp_path):
-    file = QuantizedFile(model(), tmp_path, **FORMS[form])
-    for layout, dtype in (("NHWC", "f32"), ("NCHW", "f16")):
+def test_each_form_is_right_and_multiplies_bytes(form, tmp_path, pytestconfig):
+    """Without --long, each form gets two of the networks."""
+    chosen = (NETWORKS * 4)[2 * list(FORMS).index(form) :][:2]
+    for model in NETWORKS if pytestconfig.getoption("long") > 1 else chosen:
+        assert_multiplies_bytes(QuantizedFile(model(), tmp_path, **FORMS[form]), form)
+
+
+def assert_multiplies_bytes(file, form):
+    for layout, dtype in (("NHWC", "f32"), ("NCHW", "f16"), ("NHWC", "bf16")):
         network = read_model(file.path, dtype=dtype).network(layout)
         file.assert_close(reference_outputs(network, file.inputs))
         # There is no QLinearConvTranspose.
@@ -203,7 +208,28 @@ def test_a_dynamically_quantized_file_is_right_in_any_dtype(model, tmp_path):
     file = QuantizedFile(model(), tmp_path, dynamic=True, weight_type=U8)
     assert {"DynamicQuantizeLinear", "ConvInteger", "MatMulInteger"} <= file.operators
     for dtype in ("f32", "f16"):
-        file.assert_close(reference_outputs(read_model(file.path, dtype=dtype).network("NHWC"), file.inputs))
+        network = read_model(file.path, dtype=dtype).network("NHWC")
+        file.assert_close(reference_outputs(network, file.inputs))
+        assert convolutions(network)[-1].dtype == "u8"
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_a_product_with_a_computed_zero_point_is_exact(dtype):
+    net, element = Builder(), onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    matrix, x = net.rng.integers(-128, 128, (300, 5), np.int8), net.rng.integers(0, 256, (2, 3, 300)).astype(dtype)
+    y = net("MatMulInteger", net.input(x.shape, element=element), matrix, net.input((), "zero", element), np.int8(-7))
+    result = reference_outputs(read_model(net.model(y)).network("NHWC"), {"x": x, "zero": np.array(99, dtype)})[y]
+    np.testing.assert_array_equal(result, (x.astype(int) - 99) @ (matrix.astype(int) + 7))
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_a_dynamically_quantized_lstm_is_right(per_channel, tmp_path):
+    net = Builder()
+    operands = net.random(2, 32, 6, spread=0.4), net.random(2, 32, 8, spread=0.3), net.random(2, 64)
+    y = net("LSTM", net.input((5, 2, 6)), *operands, hidden_size=8, direction="bidirectional")
+    file = QuantizedFile(net.model(y), tmp_path, dynamic=True, per_channel=per_channel, reduce_range=True)
+    assert "DynamicQuantizeLSTM" in file.operators
+    file.assert_close(reference_outputs(read_model(file.path).network("NHWC"), file.inputs))
 
 
 @pytest.mark.parametrize("op", ["Sigmoid", "Tanh", "HardSigmoid", "Erf"])

@@ -5,7 +5,6 @@ then treat these files as they treat those in that form, and the kernels multipl
 """
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -96,16 +95,44 @@ def gemm(node: Expansion) -> str:
     return _output(node, y, 7) if node.has_input(7) else y
 
 
-def _integer_product(op: str, *axes: int) -> Expander:
-    """`axes` are those along which each factor's zero points may run."""
+def _whole(node: Expansion, x: str) -> str:
+    """The integers that these floats stand for."""
+    node.graph.sums_integers = True
+    return node("Cast", node("Round", x), to=onnx.TensorProto.INT32)
 
-    def expand(node: Expansion) -> str:
-        node.graph.sums_integers = True
-        one = node.tensors.new_value(1.0)
-        factors = [_real(node, node.inputs[i], one, _given(node, i + 2), axis) for i, axis in enumerate(axes)]
-        return node("Cast", node("Round", node(op, *factors, **_attributes(node))), to=onnx.TensorProto.INT32)
 
-    return expand
+def _centred(node: Expansion, position: int, zero: str, axis: int) -> str:
+    return _real(node, node.inputs[position], node.tensors.new_value(1.0), zero, axis)
+
+
+def conv_integer(node: Expansion) -> str:
+    factors = _centred(node, 0, _given(node, 2), 1), _centred(node, 1, _given(node, 3), 0)
+    return _whole(node, node("Conv", *factors, **_attributes(node)))
+
+
+def matmul_integer(node: Expansion) -> str:
+    """A kernel multiplies bytes only with a constant zero point. A computed one is thus taken off afterwards."""
+    zero, weights = _given(node, 2), _centred(node, 1, _given(node, 3), -1)
+    is_computed = zero and node.value(zero) is None and math.prod(node.shape(zero)) == 1
+    if not is_computed or node.value(weights) is None or len(node.shape(1)) != 2:
+        return _whole(node, node("MatMul", _centred(node, 0, zero, -2), weights))
+    middle = node.tensors.new_value(np.uint8(128) if node.dtype == "u8" else np.int8(0))  # which keeps the sums small
+    sums = _whole(node, node("MatMul", _centred(node, 0, middle, -2), weights))
+    excess = node("Sub", *(node("Cast", x, to=onnx.TensorProto.INT32) for x in (_scalar(node, zero), middle)))
+    return node("Sub", sums, node("Mul", excess, _whole(node, node("ReduceSum", weights, [0], keepdims=0))))
+
+
+def lstm(node: Expansion) -> list[str]:
+    """Its weights are transposed. Its input and its state stay floats, which ONNX Runtime rounds at each step."""
+
+    def weights(position: int, scale: int) -> str:
+        stored = _needed(node, position)
+        shape = [*node.shape(stored)[:1], 1, -1]
+        scales, zeros = (node("Reshape", _needed(node, i), shape) for i in (scale, scale + 1))
+        return node("Transpose", _real(node, stored, scales, zeros), perm=[0, 2, 1])
+
+    operands = _needed(node, 0), weights(1, 8), weights(2, 10), *node.inputs[3:8]
+    return node.several("LSTM", len(node.outputs), *operands, **_attributes(node))
 
 
 def _elementwise(op: str, operands: int) -> Expander:
@@ -144,14 +171,14 @@ def where(node: Expansion) -> str:
     return _output(node, node("Where", _needed(node, 0), _input(node, 1), _input(node, 4)), 7, like=1)
 
 
-def _standard(op: str) -> Callable[[Expansion], str]:
+def _standard(op: str) -> Expander:
     """These brought 16-bit types to opsets that lacked them."""
     return lambda node: node(op, *node.inputs, **_attributes(node))
 
 
 EXPANDERS: dict[str, Expander] = {
-    "ConvInteger": _integer_product("Conv", 1, 0),
-    "MatMulInteger": _integer_product("MatMul", -2, -1),
+    "ConvInteger": conv_integer,
+    "MatMulInteger": matmul_integer,
     "QLinearConv": conv,
     "QLinearMatMul": matmul,
 }
@@ -160,6 +187,7 @@ MICROSOFT_EXPANDERS: dict[str, Expander] = {
     **{f"QLinear{op}": _elementwise(op, 2) for op in ("Add", "Mul")},
     **{f"QLinear{op}": _elementwise(op, 1) for op in ("LeakyRelu", "Sigmoid")},
     **{f"QLinear{op}": _pooling(op) for op in ("AveragePool", "GlobalAveragePool")},
+    "DynamicQuantizeLSTM": lstm,
     "QGemm": gemm,
     "QLinearConcat": concat,
     "QLinearSoftmax": softmax,
