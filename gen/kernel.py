@@ -143,6 +143,14 @@ class Launch(NamedTuple):
         return self._replace(grid=(*self.grid, count), local=self.local or (1,) * len(self.grid))
 
 
+class CompiledCode(NamedTuple):
+    """A kernel as an export holds it, where no compiler can be expected at run time."""
+
+    machine_code: bytes
+    assembly: str  # for the driver to compile, on a device that the machine code is not for
+    symbols: Mapping[str, str]  # each launched function's name in both
+
+
 @dataclass(frozen=True)
 class Kernel:
     """A variant rendered for a problem and a target. Its fixed sizes are literals, and its open ones arguments.

@@ -15,7 +15,7 @@ import numpy as np
 from kernelwright.backends.cache import Cache
 from kernelwright.backends.ports import Ports
 from kernelwright.errors import BuildError, InputError
-from kernelwright.gen.kernel import Kernel
+from kernelwright.gen.kernel import CompiledCode, Kernel
 from kernelwright.gen.target import Target
 from kernelwright.ops import Tensor
 from kernelwright.ops.dtypes import DTYPES, Array
@@ -77,6 +77,11 @@ class Device(ABC):
         """Caches all the binaries that a device of this target, which may be absent, needs to run the kernels."""
         raise NotImplementedError
 
+    @classmethod
+    def exported_code(cls, target: Target, kernel: Kernel, cache: Cache) -> CompiledCode:
+        """The kernel compiled for a device of this target, which may be absent."""
+        raise NotImplementedError
+
     @property
     def target(self) -> Target:
         return self.hardware.target
@@ -127,6 +132,10 @@ class Device(ABC):
 
     def deviation(self, array: DeviceArray, kept: Any, exact: bool) -> Deviation:
         """For a board: compares its array with one that it keeps. If `exact`, any other bit is an infinite error."""
+        raise NotImplementedError
+
+    def checksum(self, lengths: Sequence[int]) -> Callable[[Sequence[int], Any], bytes]:
+        """For a GPU that shares memory with other libraries: hashes blocks of these lengths, given their addresses."""
         raise NotImplementedError
 
     def disconnect(self) -> None:  # noqa: B027

@@ -280,9 +280,9 @@ def test_kernels_use_pytorchs_number_of_threads(compiled, models):
 def test_a_budget_tunes_the_kernels_that_have_no_entry(compiled, models, tmp_path, monkeypatch):
     budgets, tune = [], kw.tune
 
-    def briefly(problems, budget, **options):
+    def briefly(problems, device, budget, **options):
         budgets.append(budget)
-        tune(problems, trials=1, **options)
+        tune(problems, device, trials=1, **options)
 
     monkeypatch.setattr("kernelwright.tuner.tune.tune", briefly)
     for _ in range(2):
@@ -297,6 +297,7 @@ def test_a_budget_tunes_the_kernels_that_have_no_entry(compiled, models, tmp_pat
     [
         ({"options": {"tabels": "."}}, "no option 'tabels'; did you mean 'tables'"),
         ({"options": {"threads": 0}}, "threads must"),
+        ({"options": {"device": "opencl"}}, "device must be 'cpu', 'cuda'"),
         ({"options": {"budget": -1}}, "budget must"),
         ({"mode": "max-autotune"}, "no mode 'max-autotune'"),
     ],

@@ -9,6 +9,7 @@ import numpy as np
 from kernelwright.backends.cache import Cache
 from kernelwright.backends.cuda import compiler, driver
 from kernelwright.backends.cuda.arrays import CudaArray, callers_stream, download, operand, upload
+from kernelwright.backends.cuda.checksum import GpuChecksum
 from kernelwright.backends.cuda.context import (
     DEFAULT_STREAM,
     Context,
@@ -25,8 +26,8 @@ from kernelwright.backends.cuda.sequence import CudaSequence
 from kernelwright.backends.device import Device, DeviceArray, LaunchSequence, Program, Step, WorkGroupError
 from kernelwright.backends.ports import Ports
 from kernelwright.errors import BuildError, DeviceError, InputError
-from kernelwright.gen.kernel import Kernel, Launch
-from kernelwright.gen.target import PROFILES
+from kernelwright.gen.kernel import CompiledCode, Kernel, Launch
+from kernelwright.gen.target import PROFILES, Target
 from kernelwright.ops.dtypes import DTYPES, Array
 from kernelwright.tuned.table import Hardware
 
@@ -77,6 +78,15 @@ class CudaDevice(Device):
     def open(cls, selector: str, **options: Any) -> Self:
         return cls(selector, **options)
 
+    @classmethod
+    def exported_code(cls, target: Target, kernel: Kernel, cache: Cache) -> CompiledCode:
+        """Machine code for the profile's own generation of GPUs, and PTX for the later ones."""
+        for launch in kernel.setup + kernel.launches:
+            _check_sides(launch)
+        level = target.profile.removeprefix("cuda-sm")
+        machine, portable = (compiler.binary_of(kernel, f"{kind}_{level}", cache) for kind in ("sm", "compute"))
+        return CompiledCode(machine.image, portable.image.rstrip(b"\0").decode(), portable.symbols)
+
     @property
     def toolchain(self) -> str:
         return "NVRTC {}.{}, driver for CUDA {}.{}".format(*compiler.version(), *self._driver_version)
@@ -84,7 +94,7 @@ class CudaDevice(Device):
     def require_compiler(self) -> None:
         """Without one the device does not open."""
 
-    def build(self, kernel: Kernel, cache: Cache) -> Program:
+    def build(self, kernel: Kernel, cache: Cache) -> "CudaProgram":
         return CudaProgram(self, kernel, cache)
 
     def record(self, steps: Sequence[Step], ports: Ports) -> LaunchSequence:
@@ -118,6 +128,9 @@ class CudaDevice(Device):
                 call(driver.cuMemcpyDtoDAsync, to.address, array._address, array.nbytes, stream)
             assert array._memory.last
             to.hand_back(array._memory.last)
+
+    def checksum(self, lengths: Sequence[int]) -> GpuChecksum:
+        return GpuChecksum(self, lengths)
 
     def finish(self) -> None:
         self.context.finish()

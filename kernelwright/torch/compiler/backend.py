@@ -24,7 +24,7 @@ from kernelwright.torch.compiler.parts import Options
 from kernelwright.torch.compiler.values import as_function
 
 _log = logging.getLogger("kernelwright.torch")
-_OPTIONS = "tables", "threads", "budget"
+_OPTIONS = "tables", "threads", "budget", "device"
 
 
 def compile_graph(

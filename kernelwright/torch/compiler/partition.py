@@ -65,7 +65,8 @@ class _Cutter:
         self.module, self.options, self.nodes = module, options, list(module.graph.nodes)
         inputs = [node for node in self.nodes if node.op == "placeholder"]
         self.arguments = dict(zip(inputs, arguments, strict=True))
-        self.weights = {node for node in (inputs[i] for i in weights) if _is_fixed_tensor(node) and traced(node).is_cpu}
+        fixed = (inputs[i] for i in weights if _is_fixed_tensor(inputs[i]))
+        self.weights = {node for node in fixed if traced(node).device == options.place.device}
         self.constants = set(self.weights)
         self.causes: dict[Any, str] = {}  # why each of PyTorch's nodes is that
         for node in self.nodes:
@@ -125,7 +126,7 @@ class _Cutter:
     def _translated(self, members: set[Any], outputs: list[Any]) -> Part | None:
         inside = members | {node for node in self.shared - self.constants if not is_size(node)}
         nodes = [node for node in ancestors(outputs, inside) if node in inside]
-        translation = Translation(nodes, self.constants, CONVERTERS)
+        translation = Translation(nodes, self.constants, CONVERTERS, self.options.place.device)
         if refused := translation.refused:
             self.causes |= refused
             return None

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,15 +13,13 @@ import onnx
 import torch
 
 from kernelwright.api.runtime import Runtime
-from kernelwright.backends.checksum import Checksum
-from kernelwright.backends.threads import taking_turns_with
 from kernelwright.errors import Error, InputError
 from kernelwright.model.gain import PER_BYTE, PYTORCH, TOO_SMALL, gain
 from kernelwright.model.network import Network
 from kernelwright.model.runner import Model
 from kernelwright.model.workload import ModelWorkload, read_model
 from kernelwright.ops.sizes import typical
-from kernelwright.torch.arrays import as_array
+from kernelwright.torch.compiler.places import Host, place_for
 from kernelwright.torch.compiler.translation import Translation
 from kernelwright.torch.compiler.values import hint, hints, memory_order, traced
 
@@ -36,26 +35,30 @@ class Options:
     tables: str | os.PathLike[str] | None = None
     threads: int | None = None
     budget: float | None = None
-    _runtimes: dict[int, Runtime] = field(default_factory=dict, init=False)
+    device: str = "cpu"
+    place: Host = field(init=False)
+    _runtimes: dict[int | None, Runtime] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         if self.budget is not None:
             from kernelwright.tuner.presets import Effort
 
             Effort.of(self.budget, None, None)
-        self.runtime(self.thread_count())  # it refuses bad tables or threads
+        if not isinstance(self.device, str) or not re.fullmatch(r"cpu|cuda(:\d+)?", self.device):
+            raise InputError(f"the option device must be 'cpu', 'cuda' or 'cuda:N', not {self.device!r}")
+        self.place = place_for(self.runtime(self.threads))  # the runtime refuses bad tables or threads
 
-    def thread_count(self) -> int:
-        return int(torch.get_num_threads()) if self.threads is None else self.threads
+    def thread_count(self) -> int | None:
+        return self.place.default_threads() if self.threads is None else self.threads
 
-    def runtime(self, threads: int) -> Runtime:
+    def runtime(self, threads: int | None) -> Runtime:
         if threads not in self._runtimes:
-            self._runtimes[threads] = Runtime("cpu", tables=self.tables, threads=threads)
+            self._runtimes[threads] = Runtime(self.device, tables=self.tables, threads=threads)
         return self._runtimes[threads]
 
 
 class _Packed(NamedTuple):
-    state: tuple[bytes, int]  # the weights' checksum, and the number of threads
+    state: tuple[bytes, int | None]  # the weights' checksum, and the number of threads
     model: Model | None  # None until the weights come again
     watchers: list[Any]  # weak references, which drop this when one of the weights is freed
 
@@ -87,17 +90,19 @@ class Part:
         orders = {node: memory_order(traced(node)) for node in outputs}
         self._forms = [(traced(node).dtype, order, np.argsort(order).tolist()) for node, order in orders.items()]
         weight_bytes = [_span(traced(node)) for node in weights]
-        self._checksum = Checksum(weight_bytes)
+        self._place = options.place
+        self._dtype = self._place.model_dtype(map(traced, [*translation.inputs, *outputs]))
         self._packed: dict[tuple[int, ...], _Packed] = {}  # Dynamo runs one graph for all instances of a module
         self._new_in_a_row, self._kernels = 0, 0
         self.workload: ModelWorkload | None = self._read(model)  # until the first build
         network = self.workload.network("NHWC")
         self._check_shapes(network)
         _require_gain(network, sum(weight_bytes))
+        self._checksum = self._place.checksum(options.runtime(options.thread_count()), weight_bytes)
 
     def _read(self, model: onnx.ModelProto) -> ModelWorkload:
         in_bf16 = self._translation.in_bf16
-        return read_model(model, self._translation.shapes, "bf16" if in_bf16 else "f32", only=in_bf16)
+        return read_model(model, self._translation.shapes, "bf16" if in_bf16 else self._dtype, only=in_bf16)
 
     def _check_shapes(self, network: Network) -> None:
         for node, buffer, (_, _, axes) in zip(self.outputs, network.outputs, self._forms, strict=True):
@@ -114,7 +119,7 @@ class Part:
 
         def run_on_kernelwright(*arguments: Any) -> Any:
             try:
-                with taking_turns_with(torch._C.__file__):
+                with self._place.running():
                     if model := self.model_for([arguments[i] for i in self._weights]):
                         return self._run(model, arguments)
                 cause: object = "its weights change at every call"
@@ -126,22 +131,26 @@ class Part:
         return run_on_kernelwright
 
     def _run(self, model: Model, arguments: Sequence[Any]) -> list[Any]:
-        inputs = {name: as_array(arguments[i]).transpose(order) for name, i, order in self._inputs}
-        inputs |= {name: np.empty(max(0, arguments[i]), np.uint8) for name, i in self._lengths}
+        array, device = self._place.array, self._place.device
+        inputs = {name: array(arguments[i], order) for name, i, order in self._inputs}
+        for name, i in self._lengths:
+            inputs[name] = array(torch.empty(max(0, arguments[i]), dtype=torch.uint8, device=device), (0,))
         ports = (model._fixed or model._sizer.for_arrays([inputs[name] for name in self._translation.shapes])).ports
         # PyTorch allocates the results, so that they are tensors like any other: they can be resized, say.
         results, out = [], {}
         for port, (dtype, order, axes) in zip(ports.outputs, self._forms, strict=True):
-            results.append(torch.empty_permuted([port.shape[i] for i in axes], order, dtype=dtype, device="cpu"))
-            out[port.name] = as_array(results[-1]).transpose(order)
+            results.append(torch.empty_permuted([port.shape[i] for i in axes], order, dtype=dtype, device=device))
+            out[port.name] = array(results[-1], order)
         model(inputs, out=out)
         return results
 
     def model_for(self, weights: Sequence[Any]) -> Model | None:
         """Only their content shows every change of weights: a write through `.data` leaves no other trace."""
         key, threads = tuple(map(id, weights)), self._options.thread_count()
-        state = self._checksum([tensor.data_ptr() for tensor in weights], threads), threads
         packed = self._packed.get(key)
+        if self._place.is_capturing():  # nothing may wait for the GPU, so the weights count as they last were
+            return packed.model if packed else None
+        state = self._checksum(weights, threads or 1), threads
         is_known = packed is not None and packed.state == state
         self._new_in_a_row = 0 if is_known else self._new_in_a_row + 1
         if packed and is_known and packed.model:
@@ -154,7 +163,7 @@ class Part:
         table[key] = _Packed(state, model := self._build(weights, threads), watchers)
         return model
 
-    def _build(self, weights: Sequence[Any], threads: int) -> Model:
+    def _build(self, weights: Sequence[Any], threads: int | None) -> Model:
         workload, self.workload, runtime = self.workload, None, self._options.runtime(threads)
         if workload is None:
             with torch.no_grad():
@@ -173,7 +182,7 @@ def prepare(parts: Sequence[Part], arguments: Mapping[Any, Any], options: Option
         lookup, workloads = options.runtime(threads)._lookup, [part.workload for part in parts if part.workload]
         problems = [problem for each in workloads for problem in each.network_for(lookup).problems]
         if untuned := [problem for problem in problems if not lookup.measured(problem)]:
-            tune(untuned, tables=options.tables, budget=options.budget, threads=threads)
+            tune(untuned, options.device, tables=options.tables, budget=options.budget, threads=threads)
             options._runtimes.clear()  # a new runtime reads the new tables
     for part in parts:
         part.model_for([arguments[node] for node in part.weights])

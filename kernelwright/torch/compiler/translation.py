@@ -47,10 +47,10 @@ _PORT_ELEMENTS = {torch.float16: TensorProto.FLOAT16, torch.bfloat16: TensorProt
 _SIZE_ARITHMETIC = {operator.add: "Add", operator.sub: "Sub", operator.mul: "Mul"}
 
 
-def require_served(tensor: Any) -> None:
+def require_served(tensor: Any, device: Any) -> None:
     if not isinstance(tensor, torch.Tensor):
         raise UnsupportedError("an operand is computed from a dynamic size or from the data")
-    if not tensor.is_cpu or tensor.dtype not in _ELEMENTS:
+    if tensor.device != device or tensor.dtype not in _ELEMENTS:
         raise UnsupportedError(f"it has {tensor.dtype} on {tensor.device}")
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_neg():
         raise UnsupportedError("it has a tensor that is no plain array")
@@ -65,8 +65,13 @@ class Translation:
     """
 
     def __init__(
-        self, nodes: Sequence[Any], constants: Collection[Any], converters: Mapping[Any, Callable[..., Any]]
+        self,
+        nodes: Sequence[Any],
+        constants: Collection[Any],
+        converters: Mapping[Any, Callable[..., Any]],
+        device: Any,
     ) -> None:
+        self._device = device  # tensors on any other are refused
         self.inputs: dict[Any, tuple[int, ...]] = {}  # the tensors, each with its memory order
         self.lengths: list[Any] = []  # nodes of sizes that no tensor has. Each is passed as the length of an array
         self.constants: list[Any] = []
@@ -98,7 +103,7 @@ class Translation:
                     self._note_sizes(source, self.name(source))
             self.names[node] = converters[node.target](self, *node.args, **node.kwargs)
         if isinstance(name := self.names[node], str):
-            require_served(traced(node))
+            require_served(traced(node), self._device)
             if not is_view(node) and not is_dense(traced(node)):
                 raise UnsupportedError("its result has gaps in memory")
             # With its shape, the importer can go on past a node that it refuses.
@@ -137,7 +142,7 @@ class Translation:
             self._graph.initializer.append(numpy_helper.from_array(array, name))
             return name
         if value not in self.names:
-            require_served(traced(value))
+            require_served(traced(value), self._device)
             self.names[value] = self._constant(value) if value in self._known else self._input(value)
         return self.names[value] or ""
 
