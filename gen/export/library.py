@@ -12,7 +12,7 @@ from kernelwright.gen.dialects import DIALECTS
 from kernelwright.gen.dialects.opencl import used_features
 from kernelwright.gen.export.problem_text import Field, problem_fields
 from kernelwright.gen.export.size_functions import SizeFunction, Store, size_function
-from kernelwright.gen.kernel import BufferImage, Kernel, Launch, Variant
+from kernelwright.gen.kernel import BufferImage, CompiledCode, Kernel, Launch, Variant
 from kernelwright.gen.registry import algorithms
 from kernelwright.gen.render import render
 from kernelwright.gen.space import VariantSpace
@@ -28,12 +28,16 @@ from kernelwright.ops.sizes import Size
 
 @dataclass(frozen=True, eq=False)
 class Device:
-    """A device to export for. `choose` gives a problem's variant there, and where that came from."""
+    """A device to export for. `choose` gives a problem's variant there, and where that came from.
+
+    `compile` gives a kernel's code where the export holds that, and None where it holds the source.
+    """
 
     name: str
     target: Target
     choose: Callable[[Problem], tuple[Variant, str]]
     fallback: bool = False
+    compile: Callable[[Target, Kernel], CompiledCode | None] = lambda target, kernel: None
 
     @property
     def is_opencl(self) -> bool:
@@ -50,8 +54,9 @@ def _feature_names(features: Iterable[str]) -> list[str]:
 
 
 def fallback(language: str) -> Device:
-    """The defaults for a device of which nothing is known: no instruction set, or small work groups."""
-    target = PROFILES["portable"] if language == "c" else replace(PROFILES["mobile-gpu"], max_work_group=64)
+    """The defaults for a device of which nothing is known: no instruction set, small work groups, or an old GPU."""
+    small = replace(PROFILES["mobile-gpu"], max_work_group=64)
+    target = {"c": PROFILES["portable"], "opencl": small, "cuda": PROFILES["cuda-sm75"]}[language]
     return replace(_untuned(target), fallback=True)
 
 
@@ -84,7 +89,7 @@ class Geometry(NamedTuple):
     @classmethod
     def of(cls, kernel: Kernel) -> "Geometry":
         sizes = [b.thread_stride if b.role == "thread_scratch" else b.nbytes for b in kernel.buffers]
-        launches = kernel.setup + kernel.launches if kernel.language == "opencl" else ()  # C has its grids in its code
+        launches = kernel.setup + kernel.launches if kernel.language != "c" else ()  # C has its grids in its code
         return cls(sizes, [tuple(launch.grid) for launch in launches], kernel.extents)
 
 
@@ -107,6 +112,7 @@ class Unit(NamedTuple):
     kernel: Kernel
     architecture: str
     axes: Mapping[str, int]  # as the Library has them
+    compiled: CompiledCode | None = None
 
     @property
     def path(self) -> str:
@@ -114,7 +120,7 @@ class Unit(NamedTuple):
 
     @property
     def compiler_flags(self) -> tuple[str, ...]:
-        """For its file. An OpenCL kernel's file is only a string, and its flags are the driver's."""
+        """For its file. Any other kernel's file is only strings, and its flags are another compiler's."""
         return self.kernel.flags if self.kernel.language == "c" else ()
 
     def driver_flags(self, on_cpu: bool) -> str:
@@ -143,6 +149,9 @@ class Unit(NamedTuple):
         stores += [Store(f"geometry->extents[{i}]", extent, "int32_t") for i, extent in enumerate(extents)]
         varying = [store for store in stores if isinstance(store.value, Size)]
         return size_function(list(self.axes), self.kernel.requirements, varying)
+
+    def symbol(self, launch: Launch) -> str:
+        return self.compiled.symbols[launch.function] if self.compiled else launch.function
 
     def arguments(self, launch: Launch) -> list[int]:
         """The indices of the buffers that a launch takes, and then of those whose offsets it takes."""
@@ -243,7 +252,7 @@ class Library:
         # Of variants that suit a processor equally, the C runtime takes the first.
         self.devices = sorted(devices, key=lambda d: (d.target.language, d.fallback, -len(d.target.features)))
         named = list(self.devices)  # which _without_amx may add to
-        self._units: dict[tuple[str, str], Unit] = {}
+        self._units: dict[tuple[str, str, bytes | None], Unit] = {}
         builds: dict[Problem, list[Build]] = {}
         for name, problem in problems.items():
             if "\0" in name:
@@ -290,8 +299,9 @@ class Library:
         kernel = DIALECTS[target.language].for_plan(render(problem, target, variant))
         architecture = architecture_of(target)
         name_parts = re.findall("[a-z0-9]+", f"{target.profile} {name[:40]}".lower())
-        unit = Unit("_".join([*name_parts, str(len(self._units))]), kernel, architecture, self.axes)
-        unit = self._units.setdefault((kernel.digest, architecture), unit)
+        compiled = device.compile(target, kernel)
+        unit = Unit("_".join([*name_parts, str(len(self._units))]), kernel, architecture, self.axes, compiled)
+        unit = self._units.setdefault((kernel.digest, architecture, compiled.machine_code if compiled else None), unit)
         own = isinstance(problem, CustomProblem)
         needs = used_features(target, kernel.body, own) if device.is_opencl else target.used_by(kernel.body)
         return Build(device, unit, kernel.variant, origin, _feature_names(needs))

@@ -6,9 +6,13 @@ from typing import Any
 
 
 def text(value: str) -> str:
-    """A string of the text's UTF-8 bytes. Octal escapes end by themselves, and "??" would start a trigraph."""
+    return data(value.encode())
+
+
+def data(content: bytes) -> str:
+    """A string of these bytes. Octal escapes end by themselves, and "??" would start a trigraph."""
     named = {"\\": r"\\", '"': r"\"", "\n": r"\n"}
-    characters = (named.get(chr(b), chr(b) if 32 <= b < 127 else f"\\{b:03o}") for b in value.encode())
+    characters = (named.get(chr(b), chr(b) if 32 <= b < 127 else f"\\{b:03o}") for b in content)
     return '"' + re.sub(r"(?<=\?)\?", r"\\?", "".join(characters)) + '"'
 
 

@@ -38,9 +38,11 @@ _FILES = {
     (): _Files((*_RUNTIME, *_SELF_TEST, "bench/timing.h"), ("src/config.h", "src/table.c")),
     ("cpu",): _Files(("src/cpu.c", "src/threads.c", "src/thread_pool.c", "src/sequence.c")),
     ("opencl",): _Files(_OPENCL),
+    ("cuda",): _Files(("src/cuda.c", "src/cuda_plan.h", "src/cuda_api.c", "src/cuda_api.h")),
     ("model",): _Files(_MODEL, ("src/model_table.c",)),
     ("model", "cpu"): _Files(("src/model_cpu.c", "examples/model.c")),
     ("model", "opencl"): _Files(("src/model_opencl.c",)),
+    ("model", "cuda"): _Files(("src/model_cuda.c",)),
 }
 _EXAMPLES = {"c": "examples/cpu.c", "opencl": "examples/opencl.c"}
 
@@ -133,6 +135,7 @@ def _context(library: Library, prefix: str, model: ModelPart | None) -> dict[str
         "KW": prefix.upper(),
         "cpu": library.has("c"),
         "opencl": library.has("opencl"),
+        "cuda": library.has("cuda"),
         "model": model,
         "devices": library.devices,
         "units": library.units,
@@ -144,6 +147,7 @@ def _context(library: Library, prefix: str, model: ModelPart | None) -> dict[str
         "max_extents": max(1, *(len(kernel.extents) for kernel in kernels)),
         "max_launches": max(len(kernel.setup + kernel.launches) for kernel in kernels),
         "text": literals.text,
+        "data": literals.data,
         "braces": literals.braces,
         "flag": literals.flag,
         "real": literals.real,

@@ -21,6 +21,7 @@ class Backend(NamedTuple):
     profile: str | None = None  # what sources are generated for by default; None means this machine's device
     remote_class: str | None = None  # as `device_class`, for a board's device
     only_by_name: bool = False  # whether it is passed over where all devices are used, and its absence not reported
+    compiles_exports: bool = False  # whether an export holds its device's `exported_code` in place of the source
 
     def load(self, remote: bool = False) -> type[Device]:
         if (path := self.remote_class if remote else self.device_class) is None:
@@ -56,6 +57,7 @@ BACKENDS = [
         options=("queue",),
         profile="cuda-sm80",
         only_by_name=True,
+        compiles_exports=True,
     ),
 ]
 

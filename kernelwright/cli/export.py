@@ -2,14 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from kernelwright.backends import backend_for
+from kernelwright.backends.cache import Cache
 from kernelwright.backends.compiler import FLAGS
 from kernelwright.cli import formatting, options, terminal
 from kernelwright.cli.named_devices import DevicesOption, named_devices, usual_device
+from kernelwright.gen.kernel import CompiledCode, Kernel
+from kernelwright.gen.target import Target
 from kernelwright.ops import Problem
 from kernelwright.tuned.table import Hardware
 
@@ -94,7 +99,12 @@ def export_devices(specs: Sequence[str], folder: Path | None, threads: int | Non
     profiles = {device.target.profile for device in devices}
     languages = dict.fromkeys(device.target.language for device in devices)
     wanted = [name for name in languages if fallback and not (name == "c" and "portable" in profiles)]
-    return [*devices, *map(library.fallback, wanted)]
+    return [replace(device, compile=_exported_code) for device in (*devices, *map(library.fallback, wanted))]
+
+
+def _exported_code(target: Target, kernel: Kernel) -> CompiledCode | None:
+    backend = backend_for(target.language)
+    return backend.load().exported_code(target, kernel, Cache()) if backend.compiles_exports else None
 
 
 def _summarize(library: "Library") -> None:

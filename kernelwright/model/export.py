@@ -35,7 +35,7 @@ from kernelwright.ops.windows import LazyArray
 from kernelwright.runtime.sizing import symbol_sources
 
 # Scratch must start on a multiple of the device's base alignment, and no known device asks for more.
-_OPENCL_ALIGNMENT = 4096
+_GPU_ALIGNMENT = 4096
 # So many random inputs are tried for each size, since those of a model that reads sizes from them may be refused.
 _ATTEMPTS = 4
 _NUDGE = 1 + 2**-11  # this factor moves a byte by an eighth of a step at most
@@ -145,7 +145,7 @@ def _declared(tensor: Tensor) -> Tensor:
 
 
 def _model_part(network: Network, library: Library, rules: Sequence[Requirement], test_data: bytes) -> ModelPart:
-    alignment = _OPENCL_ALIGNMENT if library.has("opencl") else ALIGNMENT
+    alignment = _GPU_ALIGNMENT if library.has("opencl") or library.has("cuda") else ALIGNMENT
     # The graph's own constants come first in the file. Then come each layer's.
     payload = bytearray()
     resident = {buffer: _append(payload, array, alignment) for buffer, array in network.constants.items()}

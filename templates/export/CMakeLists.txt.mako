@@ -36,6 +36,13 @@ endif()
 % if cpu:
 ${threads(library)}\
 % endif
+% if opencl or cuda:
+
+# The library loads the driver at run time. In an older glibc a weak reference to dlopen needs --no-as-needed.
+if(${KW}_ON_GLIBC)
+    target_link_libraries(${library} PRIVATE -Wl,--push-state,--no-as-needed,-ldl,--pop-state)
+endif()
+% endif
 % if opencl:
 ${opencl_libraries(library)}\
 % endif
@@ -101,11 +108,6 @@ endif()
 </%def>
 
 <%def name="opencl_libraries(library)">\
-
-# The library loads OpenCL at run time. In an older glibc its references to dlopen are weak, and need --no-as-needed.
-if(${KW}_ON_GLIBC)
-    target_link_libraries(${library} PRIVATE -Wl,--push-state,--no-as-needed,-ldl,--pop-state)
-endif()
 # Your program gets OpenCL's headers and library if they are there, and depends on that only if it calls OpenCL itself.
 if(NOT CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)
     find_package(OpenCL QUIET)

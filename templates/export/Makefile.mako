@@ -37,7 +37,7 @@ EXE =
 SHARED = $(BUILD)/lib${kw}_kernels.so
 SHARED_FLAGS =
 FLAGS += -fPIC -fvisibility=hidden
-% if opencl:
+% if opencl or cuda:
 # For dlopen in an older glibc. The references to it are weak there, so --as-needed would drop it.
 LIBDL = -Wl,--push-state,--no-as-needed,-ldl,--pop-state
 LIBS += $(if $(call defines,__GLIBC__),$(LIBDL))

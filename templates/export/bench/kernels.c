@@ -46,6 +46,22 @@ static const kw_variant *time_on_opencl(struct test *test, double *times) {
 }
 #endif
 
+#if KW_HAS_CUDA
+static const kw_variant *time_on_cuda(struct test *test, double *times) {
+    struct gpu_test on;
+    const kw_status status = start_gpu_test(test, NULL, &on);
+    if (status == KW_ERROR_DEVICE) return NULL;
+    succeed(status);
+    for (int run = -WARM_UP_RUNS; run < runs; run++) {
+        double *time = &times[run < 0 ? 0 : run];
+        start_gpu_clock(time);
+        succeed(run_gpu_test(&on));
+        stop_gpu_clock(time);
+    }
+    return end_gpu_test(test, &on);
+}
+#endif
+
 static void time_all(const char *device, timer *time_one) {
     FILE *file = open_data("check/kernels.bin");
     print_heading(device);
@@ -76,6 +92,9 @@ int main(int count, char **arguments) {
 #if KW_HAS_OPENCL
     if (on_opencl && open_timed_queue()) time_all("OpenCL", time_on_opencl);
     close_queue();
+#endif
+#if KW_HAS_CUDA
+    if (on_cuda && open_timed_gpu()) time_all("CUDA", time_on_cuda);
 #endif
     return 0;
 }

@@ -68,7 +68,7 @@ static void *new_input(int index, size_t bytes) {
     return array;
 }
 
-/* ---- Timing, on either back end ---- */
+/* ---- Timing, on any back end ---- */
 
 static struct back_end {
     const char *name;
@@ -176,6 +176,32 @@ static void time_on_opencl(void) {
 }
 #endif
 
+#if KW_HAS_CUDA
+static kw_cuda_model *cuda_model;
+static void *gpu_arrays[PORT_COUNT];
+
+static kw_status run_on_cuda(void) {
+    TRY(kw_cuda_model_run(cuda_model, (const void *const *)gpu_arrays, gpu_arrays + KW_MODEL_INPUTS, NULL));
+    return kw_internal_cuda_status(gpu.StreamSynchronize(NULL));
+}
+
+static void time_on_cuda(void) {
+    const kw_status status = kw_cuda_model_create(weights_path, NULL, &cuda_model);
+    require_of(weights_path, !status, kw_status_text(status));
+    require(!kw_cuda_model_reshape(cuda_model, shapes, message, sizeof message), message);
+    back_end = (struct back_end){"CUDA", (struct core *)cuda_model, run_on_cuda, start_gpu_clock, stop_gpu_clock};
+    for (int i = 0; i < PORT_COUNT; i++) {
+        const size_t bytes = back_end.core->ports[i].bytes;
+        void *array = i < KW_MODEL_INPUTS ? new_input(i, bytes) : NULL;
+        gpu_arrays[i] = to_gpu(array, bytes);
+        free(array);
+    }
+    time_model();
+    for (int i = 0; i < PORT_COUNT; i++) from_gpu(gpu_arrays[i], NULL, 0);
+    kw_cuda_model_destroy(cuda_model);
+}
+#endif
+
 int main(int count, char **arguments) {
     parse_options(count, arguments);
 #if KW_HAS_CPU
@@ -184,6 +210,9 @@ int main(int count, char **arguments) {
 #if KW_HAS_OPENCL
     if (on_opencl && open_timed_queue()) time_on_opencl();
     close_queue();
+#endif
+#if KW_HAS_CUDA
+    if (on_cuda && open_timed_gpu()) time_on_cuda();
 #endif
     return 0;
 }

@@ -13,9 +13,9 @@
 enum { WARM_UP_RUNS = 2 };
 
 static int runs = 20, threads;
-static bool on_cpu = KW_HAS_CPU, on_opencl = KW_HAS_OPENCL;
+static bool on_cpu = KW_HAS_CPU, on_opencl = KW_HAS_OPENCL, on_cuda = KW_HAS_CUDA;
 
-#define COMMON_OPTIONS "[--device cpu|opencl] [--threads N] [--runs N]"
+#define COMMON_OPTIONS "[--device cpu|opencl|cuda] [--threads N] [--runs N]"
 
 static inline int parse_count(const char *option, const char *text, int most) {
     char *end;
@@ -34,7 +34,9 @@ static inline bool take_common_option(const char *option, const char *value) {
     } else if (!strcmp(option, "--device")) {
         on_cpu = KW_HAS_CPU && !strcmp(value, "cpu");
         on_opencl = KW_HAS_OPENCL && !strcmp(value, "opencl");
-        require(on_cpu || on_opencl, "--device must be cpu or opencl, and the library must have been exported for it");
+        on_cuda = KW_HAS_CUDA && !strcmp(value, "cuda");
+        require(on_cpu || on_opencl || on_cuda,
+                "--device must be cpu, opencl or cuda, and the library must have been exported for it");
     } else {
         return false;
     }
@@ -96,11 +98,33 @@ static inline void finish(void) {
 /* False on a machine without OpenCL, unless nothing else was to be timed. */
 static inline bool open_timed_queue(void) {
     open_queue(CL_QUEUE_PROFILING_ENABLE);
-    require(queue || on_cpu, "nothing was timed");
+    require(queue || on_cpu || on_cuda, "nothing was timed");
     /* The name is a member of the library's table of functions, so the library's launches now pass through ours. */
     drivers_enqueue = clEnqueueNDRangeKernel;
     clEnqueueNDRangeKernel = enqueue_timed;
     return queue;
+}
+#endif
+
+#if KW_HAS_CUDA
+/* On CUDA a time is the GPU's own too, between two events. */
+static void *events[2];
+
+static inline bool open_timed_gpu(void) {
+    const bool found = open_gpu();
+    require(found || on_cpu || on_opencl, "nothing was timed");
+    if (found) require(!gpu.EventCreate(&events[0], 0) && !gpu.EventCreate(&events[1], 0), "the CUDA device failed");
+    return found;
+}
+
+static inline void start_gpu_clock(double *time) { *time = 0, gpu.EventRecord(events[0], NULL); }
+
+static inline void stop_gpu_clock(double *time) {
+    float elapsed = 0;
+    require(!gpu.EventRecord(events[1], NULL) && !gpu.EventSynchronize(events[1]) &&
+                !gpu.EventElapsedTime(&elapsed, events[0], events[1]),
+            "the CUDA device failed");
+    *time = elapsed;
 }
 #endif
 

@@ -3,6 +3,9 @@
 #define KW_CHECK_KERNEL_TEST_H
 
 #include "samples.h"
+#if KW_HAS_CUDA
+#include "../src/internal.h"
+#endif
 
 struct test {
     const kw_kernel *kernel;
@@ -72,6 +75,45 @@ static inline void release_test_buffers(const struct test_buffers *buffers) {
         if (buffers->outputs[i]) clReleaseMemObject(buffers->outputs[i]);
     }
     if (buffers->scratch) clReleaseMemObject(buffers->scratch);
+}
+#endif
+
+#if KW_HAS_CUDA
+struct gpu_test {
+    kw_cuda_plan *plan;
+    void *inputs[MAX_BUFFERS], *outputs[MAX_BUFFERS], *scratch;
+};
+
+/* Creates the plan, and copies all but the scalars to the GPU. */
+static inline kw_status start_gpu_test(const struct test *test, const kw_variant *variant, struct gpu_test *on) {
+    const kw_kernel *kernel = test->kernel;
+    TRY(kw_cuda_create(kernel, &test->operands, &(kw_cuda_options){.variant = variant}, &on->plan));
+    const struct build *build = &kernel->details->builds[kw_cuda_plan_variant(on->plan) - kernel->variants];
+    const struct buffer *buffers = build->code->buffers;
+    for (size_t i = 0; i < kernel->input_count; i++)
+        on->inputs[i] = buffers[i].role == SCALAR ? test->inputs[i] : to_gpu(test->inputs[i], kernel->inputs[i].bytes);
+    for (size_t i = 0; i < kernel->output_count; i++)
+        on->outputs[i] = to_gpu(test->outputs[i], kernel->outputs[i].bytes);
+    on->scratch = to_gpu(NULL, kw_cuda_scratch_bytes(on->plan));
+    return KW_OK;
+}
+
+static inline kw_status run_gpu_test(const struct gpu_test *on) {
+    const size_t scratch_bytes = kw_cuda_scratch_bytes(on->plan);
+    return kw_cuda_run(on->plan, (const void *const *)on->inputs, on->outputs, on->scratch, scratch_bytes, NULL);
+}
+
+/* Copies the outputs back, and returns the plan's variant. */
+static inline const kw_variant *end_gpu_test(struct test *test, struct gpu_test *on) {
+    const kw_kernel *kernel = test->kernel;
+    const kw_variant *variant = kw_cuda_plan_variant(on->plan);
+    for (size_t i = 0; i < kernel->output_count; i++)
+        from_gpu(on->outputs[i], test->outputs[i], kernel->outputs[i].bytes);
+    for (size_t i = 0; i < kernel->input_count; i++)
+        if (on->inputs[i] != test->inputs[i]) from_gpu(on->inputs[i], NULL, 0);
+    from_gpu(on->scratch, NULL, 0);
+    kw_cuda_destroy(on->plan);
+    return variant;
 }
 #endif
 

@@ -51,6 +51,16 @@ static kw_status run_on_opencl(struct test *test, const kw_variant **variant) {
 }
 #endif
 
+#if KW_HAS_CUDA
+static kw_status run_on_cuda(struct test *test, const kw_variant **variant) {
+    struct gpu_test on;
+    TRY(start_gpu_test(test, *variant, &on));
+    const kw_status status = run_gpu_test(&on);
+    *variant = end_gpu_test(test, &on);
+    return status;
+}
+#endif
+
 static int passed, failed;
 
 /* Runs, compares and reports one variant, or with NULL the one that the library chooses. Returns the one that ran. */
@@ -90,6 +100,9 @@ int main(void) {
 #if KW_HAS_OPENCL
     open_queue(0);
 #endif
+#if KW_HAS_CUDA
+    const bool has_gpu = open_gpu();
+#endif
     for (size_t i = 0; i < kw_kernel_count(); i++) {
         struct test test = {.kernel = kw_kernel_at(i)};
         read_test(file, &test);
@@ -98,6 +111,9 @@ int main(void) {
 #endif
 #if KW_HAS_OPENCL
         if (queue) check_language(&test, run_on_opencl, "opencl");
+#endif
+#if KW_HAS_CUDA
+        if (has_gpu) check_language(&test, run_on_cuda, "cuda");
 #endif
         free_test(&test);
     }

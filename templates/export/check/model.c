@@ -71,6 +71,25 @@ static void run_on_opencl(kw_cl_model *model) {
 }
 #endif
 
+#if KW_HAS_CUDA
+static void run_on_cuda(kw_cuda_model *model) {
+    require(!kw_cuda_model_reshape(model, shapes, message, sizeof message), message);
+    void *sources[KW_MODEL_INPUTS], *results[KW_MODEL_OUTPUTS];
+    for (int i = 0; i < KW_MODEL_INPUTS; i++) sources[i] = to_gpu(inputs[i], kw_cuda_model_input(model, i)->bytes);
+    for (int i = 0; i < KW_MODEL_OUTPUTS; i++) results[i] = to_gpu(NULL, kw_cuda_model_output(model, i)->bytes);
+    const kw_status status = kw_cuda_model_run(model, (const void *const *)sources, results, NULL);
+    require(!*kw_cuda_model_message(model), kw_cuda_model_message(model));
+    succeed(status);
+    for (int i = 0; i < KW_MODEL_OUTPUTS; i++) {
+        const kw_tensor *output = kw_cuda_model_output(model, i);
+        if (!results[i]) succeed(kw_cuda_model_read_output(model, i, results[i] = to_gpu(NULL, output->bytes), NULL));
+        from_gpu(results[i], outputs[i] = allocate(output->bytes), output->bytes);
+        compare("CUDA", i, output);
+    }
+    for (int i = 0; i < KW_MODEL_INPUTS; i++) from_gpu(sources[i], NULL, 0);
+}
+#endif
+
 static size_t *read_shape(FILE *file, size_t rank) {
     size_t *shape = allocate(rank * sizeof *shape);
     for (size_t axis = 0; axis < rank; axis++) {
@@ -113,6 +132,10 @@ int main(void) {
     open_queue(0);
     if (queue) succeed(kw_cl_model_create("model.weights", queue, NULL, &cl_model));
 #endif
+#if KW_HAS_CUDA
+    kw_cuda_model *cuda_model = NULL;
+    if (open_gpu()) succeed(kw_cuda_model_create("model.weights", NULL, &cuda_model));
+#endif
     while (cases--) {
         read_case(file);
 #if KW_HAS_CPU
@@ -120,6 +143,9 @@ int main(void) {
 #endif
 #if KW_HAS_OPENCL
         if (queue) run_on_opencl(cl_model);
+#endif
+#if KW_HAS_CUDA
+        if (cuda_model) run_on_cuda(cuda_model);
 #endif
         free_case();
     }
@@ -129,6 +155,9 @@ int main(void) {
 #if KW_HAS_OPENCL
     kw_cl_model_destroy(cl_model);
     close_queue();
+#endif
+#if KW_HAS_CUDA
+    kw_cuda_model_destroy(cuda_model);
 #endif
     fclose(file);
     return 0;

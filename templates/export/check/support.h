@@ -1,4 +1,4 @@
-/* What the self-test and the benchmark share: errors, memory, printing and an OpenCL queue. */
+/* What the self-test and the benchmark share: errors, memory, printing, an OpenCL queue and a CUDA device. */
 #ifndef KW_CHECK_SUPPORT_H
 #define KW_CHECK_SUPPORT_H
 
@@ -10,6 +10,9 @@
 #include "kw_kernels.h"
 #if KW_HAS_OPENCL
 #include "../src/opencl_api.h"
+#endif
+#if KW_HAS_CUDA
+#include "../src/cuda_api.h"
 #endif
 
 /* Fills outputs and scratch before a run. In any float type, it makes a NaN. */
@@ -90,6 +93,42 @@ static inline cl_mem upload(void *array, size_t bytes) {
 
 static inline kw_status download(cl_mem buffer, void *array, size_t bytes) {
     return clEnqueueReadBuffer(queue, buffer, CL_TRUE, 0, bytes, array, 0, NULL, NULL) ? KW_ERROR_OPENCL : KW_OK;
+}
+#endif
+
+#if KW_HAS_CUDA
+static struct cuda gpu;
+
+/* Makes the first GPU current; CUDA_VISIBLE_DEVICES says which that is. Without one, a library that also runs
+ * elsewhere goes on. */
+static inline bool open_gpu(void) {
+    char name[256] = "";
+    if (kw_internal_open_cuda(&gpu, 0)) {
+        require(KW_HAS_CPU || KW_HAS_OPENCL, "there is no CUDA device");
+        puts("CUDA is left out: there is no CUDA device");
+        return false;
+    }
+    succeed(enter(&gpu));
+    gpu.DeviceGetName(name, sizeof name, gpu.device);
+    printf("CUDA device: %s\n", name);
+    return true;
+}
+
+/* A copy of the array, or without one poison. NULL for no bytes. */
+static inline void *to_gpu(const void *array, size_t bytes) {
+    void *poison = array ? NULL : allocate(bytes);
+    cuda_address address = 0;
+    if (bytes) succeed(allocate_on_gpu(&gpu, array ? array : poison, bytes, &address));
+    free(poison);
+    return (void *)(uintptr_t)address;
+}
+
+/* Waits for the GPU and frees its memory. Before that it copies the content to `array`, unless that is NULL. */
+static inline void from_gpu(void *memory, void *array, size_t bytes) {
+    if (!memory) return;
+    if (array) succeed(kw_internal_cuda_status(gpu.MemcpyDtoHAsync(array, (uintptr_t)memory, bytes, NULL)));
+    succeed(kw_internal_cuda_status(gpu.StreamSynchronize(NULL)));
+    gpu.MemFree((uintptr_t)memory);
 }
 #endif
 

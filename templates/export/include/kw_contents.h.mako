@@ -2,6 +2,7 @@
 /* Which parts of this header the library has. */
 #define ${KW}_HAS_CPU ${int(cpu)}
 #define ${KW}_HAS_OPENCL ${int(opencl)}
+#define ${KW}_HAS_CUDA ${int(cuda)}
 #define ${KW}_HAS_MODEL ${int(bool(model))}
 % if model:
 

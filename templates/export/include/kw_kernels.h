@@ -50,6 +50,7 @@ typedef enum kw_status {
     KW_ERROR_WEIGHTS = 10,       /* the model's weights file is missing, damaged or for another network */
     KW_ERROR_SHAPE = 11,         /* the model cannot take inputs of these shapes */
     KW_ERROR_NO_SHAPE = 12,      /* the model has open sizes, and needs a reshape before its first run */
+    KW_ERROR_CUDA = 13,          /* a CUDA call failed */
 } kw_status;
 
 const char *kw_status_text(kw_status status);
@@ -67,7 +68,7 @@ typedef struct kw_tensor {
 
 /* A kernel's code for one kind of device. */
 typedef struct kw_variant {
-    const char *language;   /* "c" or "opencl" */
+    const char *language;   /* "c", "opencl" or "cuda" */
     const char *profile;    /* the instruction set or class of device, such as "avx2" */
     const char *device;     /* what it was chosen for */
     const char *origin;     /* "tuned", "nearest", "similar" or "default" */
@@ -177,6 +178,39 @@ cl_int kw_cl_last_error(const kw_cl_plan *plan);
 void kw_cl_destroy(kw_cl_plan *plan);
 #endif
 
+#if KW_HAS_CUDA
+/* ---- On CUDA ---- */
+
+/* A cudaStream_t or a CUstream. NULL is the legacy default stream. */
+typedef struct CUstream_st *kw_cuda_stream;
+
+typedef struct kw_cuda_options {
+    int gpu;                   /* its number, as in cudaSetDevice */
+    const kw_variant *variant; /* one of the kernel's; NULL for the best that the GPU runs */
+} kw_cuda_options;
+
+typedef struct kw_cuda_plan kw_cuda_plan;
+
+/* The plan works in the GPU's primary context, which CUDA's runtime uses too. No call changes the thread's current one.
+ * `options` may be NULL, and so may `operands` if the kernel has no weights. After a failure *plan is NULL. */
+kw_status kw_cuda_create(const kw_kernel *kernel, const kw_operands *operands, const kw_cuda_options *options,
+                         kw_cuda_plan **plan);
+
+const kw_variant *kw_cuda_plan_variant(const kw_cuda_plan *plan);
+size_t kw_cuda_scratch_bytes(const kw_cuda_plan *plan);
+
+/* Enqueues the kernel, and neither allocates nor waits. The arrays and the scratch are the GPU's memory, and start on
+ * multiples of 16 bytes; only an own kernel's scalars are the host's. Runs that may overlap need their own scratch. */
+kw_status kw_cuda_run(const kw_cuda_plan *plan, const void *const *inputs, void *const *outputs, void *scratch,
+                      size_t scratch_bytes, kw_cuda_stream stream);
+
+/* The CUresult behind this thread's last KW_ERROR_CUDA. */
+int kw_cuda_last_error(void);
+
+/* Waits for the GPU first. */
+void kw_cuda_destroy(kw_cuda_plan *plan);
+#endif
+
 #if KW_HAS_MODEL
 /* ---- The whole model ---- */
 
@@ -241,6 +275,31 @@ kw_status kw_cl_model_read_output(kw_cl_model *model, size_t index, cl_mem buffe
 const char *kw_cl_model_message(const kw_cl_model *model);
 
 void kw_cl_model_destroy(kw_cl_model *model);
+#endif
+
+#if KW_HAS_CUDA
+/* For one thread at a time. Its runs share one arena, so those on different streams must not overlap. */
+typedef struct kw_cuda_model kw_cuda_model;
+
+/* As kw_cuda_create, for every layer, with the weights in the file (model.weights); options->variant must be NULL. */
+kw_status kw_cuda_model_create(const char *weights_path, const kw_cuda_options *options, kw_cuda_model **model);
+kw_status kw_cuda_model_create_from_memory(const void *weights, size_t bytes, const kw_cuda_options *options,
+                                           kw_cuda_model **model);
+
+/* As on the CPU. Runs that are already enqueued keep their shapes. If the arena must grow, it waits for the GPU. */
+kw_status kw_cuda_model_reshape(kw_cuda_model *model, const size_t *const *shapes, char *message, size_t message_size);
+
+const kw_tensor *kw_cuda_model_input(const kw_cuda_model *model, size_t index);
+const kw_tensor *kw_cuda_model_output(const kw_cuda_model *model, size_t index);
+
+/* Enqueues the network as one CUDA graph, on arrays as kw_cuda_run takes them. It waits only to read sizes that depend
+ * on the data. Those are as on the CPU; kw_cuda_model_read_output enqueues a copy to the GPU's memory. */
+kw_status kw_cuda_model_run(kw_cuda_model *model, const void *const *inputs, void *const *outputs,
+                            kw_cuda_stream stream);
+kw_status kw_cuda_model_read_output(kw_cuda_model *model, size_t index, void *array, kw_cuda_stream stream);
+const char *kw_cuda_model_message(const kw_cuda_model *model);
+
+void kw_cuda_model_destroy(kw_cuda_model *model);
 #endif
 #endif
 

@@ -37,7 +37,7 @@ enum feature {
     HAS_BF16 = 1 << 21,
 };
 
-/* The same for an OpenCL device. */
+/* The same for an OpenCL or CUDA device. */
 enum opencl_feature {
     HAS_CPU = 1 << 0,
     HAS_GPU = 1 << 1,
@@ -82,7 +82,7 @@ struct buffer {
     const struct image *image; /* or NULL */
 };
 
-/* Of an OpenCL kernel. A local size of zero leaves the choice to the driver. */
+/* Of an OpenCL or CUDA kernel. A local size of zero leaves the choice to the driver. */
 struct launch {
     const char *function;
     unsigned dimensions;
@@ -95,7 +95,7 @@ struct launch {
 /* The numbers that a kernel's sizes decide. */
 struct geometry {
     size_t bytes[MAX_BUFFERS];     /* of each buffer; for thread scratch, from one thread's copy to the next */
-    size_t grids[MAX_LAUNCHES][3]; /* the global size of each OpenCL launch */
+    size_t grids[MAX_LAUNCHES][3]; /* the global size of each OpenCL or CUDA launch */
     int32_t extents[MAX_EXTENTS];  /* the arguments of a kernel with open sizes */
 };
 
@@ -109,9 +109,10 @@ struct code {
     bool (*resize)(struct sizing *sizing, struct geometry *geometry);
     kw_entry *setup, *run;      /* C; NULL in a build for another architecture */
     bool flushes_subnormals;    /* C */
-    const char *source;         /* OpenCL, as are the members below */
-    const char *flags, *cpu_driver_flags;
-    size_t setup_count, launch_count;
+    const char *source;         /* OpenCL C, or for CUDA its PTX */
+    const char *machine_code;   /* CUDA */
+    const char *flags, *cpu_driver_flags; /* OpenCL */
+    size_t setup_count, launch_count;     /* these three are for both */
     const struct launch *launches; /* those of the setup first */
 };
 
@@ -165,6 +166,23 @@ static inline bool offers(const kw_kernel *kernel, const kw_variant *variant) {
     for (size_t i = 0; i < kernel->variant_count; i++)
         if (variant == &kernel->variants[i]) return true;
     return !variant;
+}
+
+/* Chooses the variant with the highest score, and sets that score to 0. False if all are 0. */
+static inline bool take_best(double *scores, const kw_kernel *kernel, const kw_variant **variant,
+                             const struct code **code) {
+    size_t best = 0;
+    for (size_t i = 1; i < MAX_VARIANTS; i++)
+        if (scores[i] > scores[best]) best = i;
+    if (scores[best] == 0) return false;
+    scores[best] = 0, *variant = &kernel->variants[best], *code = kernel->details->builds[best].code;
+    return true;
+}
+
+/* For a compute capability such as 86. */
+static inline unsigned nvidia_features(int level) {
+    return HAS_NVIDIA | (level >= 61) * HAS_SM_61 | (level >= 75) * HAS_SM_75 | (level >= 80) * HAS_SM_80 |
+           (level >= 90) * HAS_SM_90;
 }
 
 /* The ratio of two counts of cores, the larger over the smaller. */

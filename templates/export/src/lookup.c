@@ -19,6 +19,7 @@ const char *kw_status_text(kw_status status) {
     case KW_ERROR_WEIGHTS: return "the model's weights file is missing, damaged or for another network";
     case KW_ERROR_SHAPE: return "the model cannot take inputs of these shapes";
     case KW_ERROR_NO_SHAPE: return "the model has open sizes, and needs a reshape before its first run";
+    case KW_ERROR_CUDA: return "a CUDA call failed";
     }
     return "an unknown status";
 }

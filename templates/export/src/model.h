@@ -88,7 +88,7 @@ struct layout {
     size_t skipped[KERNEL_COUNT]; /* 1 if the layer's outputs are empty */
 };
 
-/* What a model has on either back end. It is the model's first member. */
+/* What a model has on any back end. It is the model's first member. */
 struct core {
     /* The back end sets these six. `grow` replaces an allocation with one of that size, or fails and keeps it.
      * `launch` runs layers of one stage on the caller's arrays. `read` waits for that, and copies the start of an

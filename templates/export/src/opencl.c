@@ -109,12 +109,7 @@ static unsigned device_features(const kw_cl_plan *plan) {
         clGetPlatformInfo(platform, CL_PLATFORM_NAME, sizeof name, name, NULL) || !strstr(name, "NVIDIA") ||
         DEVICE_INFO(COMPUTE_CAPABILITY_MAJOR_NV, major) || DEVICE_INFO(COMPUTE_CAPABILITY_MINOR_NV, minor))
         return found;
-    const cl_uint level = 10 * major + minor;
-    if (level >= 61) found |= HAS_SM_61;
-    if (level >= 75) found |= HAS_SM_75;
-    if (level >= 80) found |= HAS_SM_80;
-    if (level >= 90) found |= HAS_SM_90;
-    return found | HAS_NVIDIA;
+    return found | nvidia_features((int)(10 * major + minor));
 }
 
 /* A table's name counts as whole words, and a longer one counts more: "Mali-G71" is not in "Mali-G710". */
@@ -239,16 +234,7 @@ static kw_status build_best(kw_cl_plan *plan, const kw_cl_options *options) {
     double scores[MAX_VARIANTS] = {0};
     rank_variants(plan, options->variant, scores);
     kw_status status = KW_ERROR_DEVICE;
-    while (status) {
-        size_t best = 0;
-        for (size_t i = 1; i < MAX_VARIANTS; i++)
-            if (scores[i] > scores[best]) best = i;
-        if (scores[best] == 0) break;
-        scores[best] = 0;
-        plan->variant = &plan->kernel->variants[best];
-        plan->code = plan->kernel->details->builds[best].code;
-        status = build(plan, options);
-    }
+    while (status && take_best(scores, plan->kernel, &plan->variant, &plan->code)) status = build(plan, options);
     return status;
 }
 

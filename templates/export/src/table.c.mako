@@ -30,7 +30,7 @@ ${resize_function(unit)}\
     % if unit.kernel.language == "c":
 ${c_code(unit)}\
     % else:
-${opencl_code(unit)}\
+${gpu_code(unit)}\
     % endif
 % endfor
 
@@ -69,7 +69,7 @@ ${statements(unit.resize)}\
 }
 </%def>
 
-## The members of a `struct code` that both languages have.
+## The members of a `struct code` that all languages have.
 <%def name="buffers_and_sizes(unit)">\
     .buffer_count = ${len(unit.buffers)},
     .buffers = buffers_${unit.name},
@@ -101,12 +101,15 @@ ${buffers_and_sizes(unit)}\
 };
 </%def>
 
-<%def name="opencl_code(unit)">\
+<%def name="gpu_code(unit)">\
 extern const char ${kw}_${unit.name}_source[];
+% if unit.compiled:
+extern const char ${kw}_${unit.name}_machine_code[];
+% endif
 static const struct launch launches_${unit.name}[] = {
 % for launch in unit.kernel.setup + unit.kernel.launches:
     {
-        .function = ${text(launch.function)},
+        .function = ${text(unit.symbol(launch))},
     % if launch.is_repeated:
         .dimensions = ${len(launch.grid)}, .local = ${braces((*launch.local, 1))}, .repeated = true,
     % else:
@@ -120,8 +123,12 @@ static const struct launch launches_${unit.name}[] = {
 static const struct code code_${unit.name} = {
 ${buffers_and_sizes(unit)}\
     .source = ${kw}_${unit.name}_source,
+% if unit.compiled:
+    .machine_code = ${kw}_${unit.name}_machine_code,
+% else:
     .flags = ${text(unit.driver_flags(on_cpu=False))},
     .cpu_driver_flags = ${text(unit.driver_flags(on_cpu=True))},
+% endif
     .setup_count = ${len(unit.kernel.setup)},
     .launch_count = ${len(unit.kernel.launches)},
     .launches = launches_${unit.name},

@@ -81,7 +81,7 @@ def test_with_no_opencl_library_it_times_the_cpu_unless_opencl_was_asked_for(sta
         ("--shape 5", "a length for each"),
         ("--shape 5,3", "must be 4, not 3"),
         ("--shape 5,4 --runs 0", "--runs must be a number from 1"),
-        ("--shape 5,4 --device gpu", "must be cpu or opencl"),
+        ("--shape 5,4 --device gpu", "must be cpu, opencl or cuda"),
         ("--shape 5,4 --weights x.raw", "x.raw: the"),
         ("--shape 5,4 --input x.raw", "does not have the input's size"),
         ("--shape 500,4 --input x.raw --input negative.raw", "give other values with --input"),

@@ -27,7 +27,10 @@ def test_our_opencl_declarations_are_those_of_its_headers(tmp_path):
 
 
 def test_the_runtime_detects_every_feature_of_every_profile():
-    detected = set(re.findall(r"HAS_\w+", (FOLDER / "src/cpu.c").read_text() + (FOLDER / "src/opencl.c").read_text()))
+    detected = set(
+        re.findall(r"HAS_\w+", "".join((FOLDER / "src" / name).read_text() for name in ("cpu.c", "opencl.c")))
+    )
+    detected |= set(re.findall(r"HAS_\w+", (FOLDER / "src/internal.h").read_text().partition("nvidia_features")[2]))
     assert {name for target in PROFILES.values() for name in untuned(target).feature_names} <= detected
 
 

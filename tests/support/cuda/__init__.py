@@ -35,7 +35,16 @@ def driver_folder():
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / "lock"):
         if not (folder / "libcuda.so.1").exists():
-            flags = ["-O1", "-shared", "-fPIC", "-frounding-math", "-Wl,-soname,libcuda.so.1,-Bsymbolic", "-lm", "-ldl"]
+            flags = [
+                "-O1",
+                "-shared",
+                "-fPIC",
+                "-frounding-math",
+                "-Wl,-Bsymbolic-functions",
+                "-Wl,-soname,libcuda.so.1",
+                "-lm",
+                "-ldl",
+            ]
             sources = [path for path in SOURCES if path.suffix == ".c"]
             subprocess.run(["gcc", "-o", folder / "libcuda.so.1", *sources, *flags], check=True)
     return folder

@@ -19,7 +19,8 @@ enum {
     INVALID_CONTEXT = 201, NO_BINARY_FOR_GPU = 209, INVALID_PTX = 218, INVALID_HANDLE = 400, NOT_FOUND = 500,
     NOT_READY = 600, CAPTURE_UNSUPPORTED = 900, CAPTURE_INVALIDATED = 901, CAPTURE_ISOLATION = 905,
 };
-enum { GPUS = 2, MEMORY = 1 << 28, STATIC_SHARED = 48 << 10, MOST_SHARED = 227 << 10, RELAXED = 2, MAX_BLOCKS = 1 << 14 };
+enum { GPUS = 2, MEMORY = 1 << 28, STATIC_SHARED = 48 << 10, MOST_SHARED = 227 << 10 };
+enum { RELAXED = 2, MAX_BLOCKS = 1 << 14 };
 static const int CAPABILITIES[GPUS] = {91, 76};
 
 struct node_settings { /* a CUDA_KERNEL_NODE_PARAMS_v2 */
@@ -70,7 +71,10 @@ static void unlock(const int *unused) { pthread_mutex_unlock(&lock); }
     REQUIRE(owner == getpid(), NOT_INITIALIZED); \
     __attribute__((cleanup(unlock))) const int locked = pthread_mutex_lock(&lock)
 #define IN_CONTEXT STARTED; REQUIRE(depth, INVALID_CONTEXT); const int gpu = *stack[depth - 1]; TRY(faults[gpu])
-#define ON_STREAM(handle) IN_CONTEXT; struct stream *stream = resolved(handle, gpu); REQUIRE(stream->gpu == gpu, INVALID_HANDLE)
+#define ON_STREAM(handle) \
+    IN_CONTEXT; \
+    struct stream *stream = resolved(handle, gpu); \
+    REQUIRE(stream->gpu == gpu, INVALID_HANDLE)
 
 static void defined(bool condition, const char *otherwise) {
     if (!condition) fprintf(stderr, "stand-in: %s\n", otherwise), abort();
@@ -111,7 +115,10 @@ int cuInit(unsigned flags) {
 int cuDriverGetVersion(int *version) { return *version = atoi(getenv("STAND_IN_VERSION") ?: "13000"), 0; }
 int cuDeviceGetCount(int *count) { STARTED; return *count = GPUS, 0; }
 int cuDeviceGet(int *device, int index) { STARTED; return *device = index, index < GPUS ? 0 : INVALID_DEVICE; }
-int cuDeviceGetName(char *name, int size, int device) { STARTED; return snprintf(name, size, "Stand-in %d", device), 0; }
+int cuDeviceGetName(char *name, int size, int device) {
+    STARTED;
+    return snprintf(name, size, "Stand-in %d", device), 0;
+}
 int cuDeviceTotalMem_v2(size_t *bytes, int device) { STARTED; return *bytes = MEMORY, 0; }
 
 int cuDeviceGetAttribute(int *value, int attribute, int device) {
@@ -214,7 +221,10 @@ static struct stream *new_stream(int gpu) {
     return stream->gpu = gpu, stream;
 }
 
-int cuStreamCreate(struct stream **stream, unsigned flags) { IN_CONTEXT; return *stream = streams[stream_count++] = new_stream(gpu), 0; }
+int cuStreamCreate(struct stream **stream, unsigned flags) {
+    IN_CONTEXT;
+    return *stream = streams[stream_count++] = new_stream(gpu), 0;
+}
 int cuStreamDestroy_v2(struct stream *handle) { ON_STREAM(handle); return stream->destroyed = true, 0; }
 int cuStreamGetCtx(struct stream *handle, int **context) {
     STARTED;
@@ -236,7 +246,10 @@ int cuCtxSynchronize(void) {
     return run_stream(&defaults[gpu], defaults[gpu].count);
 }
 
-int cuStreamIsCapturing(struct stream *handle, int *status) { ON_STREAM(handle); return *status = !!stream->capture + stream->invalidated, 0; }
+int cuStreamIsCapturing(struct stream *handle, int *status) {
+    ON_STREAM(handle);
+    return *status = !!stream->capture + stream->invalidated, 0;
+}
 
 int cuStreamBeginCapture_v2(struct stream *handle, int capture_mode) {
     ON_STREAM(handle);
@@ -247,10 +260,14 @@ int cuStreamBeginCapture_v2(struct stream *handle, int capture_mode) {
 int cuStreamEndCapture(struct stream *handle, struct stream **graph) {
     ON_STREAM(handle);
     const bool spoiled = stream->invalidated;
-    return *graph = stream->capture, stream->capture = NULL, stream->invalidated = false, spoiled ? CAPTURE_INVALIDATED : 0;
+    *graph = stream->capture, stream->capture = NULL, stream->invalidated = false;
+    return spoiled ? CAPTURE_INVALIDATED : 0;
 }
 
-int cuEventCreate(struct event **event, unsigned flags) { IN_CONTEXT; return events++, *event = calloc(1, sizeof **event), 0; }
+int cuEventCreate(struct event **event, unsigned flags) {
+    IN_CONTEXT;
+    return events++, *event = calloc(1, sizeof **event), 0;
+}
 int cuEventDestroy_v2(struct event *event) { IN_CONTEXT; return events--, free(event), 0; }
 
 int cuEventRecord(struct event *event, struct stream *handle) {
@@ -271,7 +288,7 @@ int cuEventSynchronize(struct event *event) {
     return event->stream ? run_stream(event->stream, event->count) : 0;
 }
 
-int cuEventElapsedTime(float *milliseconds, struct event *start, struct event *end) {
+int cuEventElapsedTime_v2(float *milliseconds, struct event *start, struct event *end) {
     IN_CONTEXT;
     REQUIRE(start->stream->done >= start->count && end->stream->done >= end->count, NOT_READY);
     return *milliseconds = end->count - start->count, 0;
@@ -334,7 +351,8 @@ static size_t allowed_bytes(const struct function *function) {
 int cuFuncGetAttribute(int *value, int attribute, struct function *function) {
     IN_CONTEXT;
     REQUIRE(attribute <= 1 || attribute == 8, INVALID_VALUE);
-    return *value = attribute == 0 ? function->most_threads : attribute == 1 ? function->shared_bytes : allowed_bytes(function), 0;
+    if (attribute == 8) return *value = allowed_bytes(function), 0;
+    return *value = attribute ? function->shared_bytes : function->most_threads, 0;
 }
 
 int cuFuncSetAttribute(struct function *function, int attribute, int value) {
@@ -397,7 +415,10 @@ int cuGraphExecKernelNodeSetParams_v2(struct stream *handle, size_t node, const 
     return nodes_changed++, prepare(launch, gpu, &stream->work[node - 1]);
 }
 
-int cuGraphUpload(struct stream *executable, struct stream *handle) { ON_STREAM(handle); return unsafe_call(!stream->capture); }
+int cuGraphUpload(struct stream *executable, struct stream *handle) {
+    ON_STREAM(handle);
+    return unsafe_call(!stream->capture);
+}
 
 int cuGraphLaunch(struct stream *executable, struct stream *handle) {
     ON_STREAM(handle);

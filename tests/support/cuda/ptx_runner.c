@@ -34,8 +34,8 @@ static jmp_buf on_fault;
 
 static _Noreturn void fault(int code, const char *what) {
     const uint64_t *r = thread->registers;
-    fprintf(stderr, "stand-in: %s in `%.*s`, thread (%d, %d) of block %d\n", what, (int)strcspn(in->text, ";"), in->text,
-            (int)r[TID], (int)r[TID + 1], (int)r[CTAID]);
+    fprintf(stderr, "stand-in: %s in `%.*s`, thread (%d, %d) of block %d\n", what, (int)strcspn(in->text, ";"),
+            in->text, (int)r[TID], (int)r[TID + 1], (int)r[CTAID]);
     longjmp(on_fault, code);
 }
 
@@ -71,7 +71,8 @@ static double real_of(struct type type, uint64_t bits) {
     const union { uint64_t bits; double d; float f; } u = {type.kind == 'g' ? bits << 16 : bits};
     if (type.kind != 'h') return type.bits == 64 ? u.d : u.f;
     const int exponent = bits >> 10 & 31, fraction = bits & 1023;
-    const double size = exponent == 31 ? (fraction ? NAN : INFINITY) : ldexp(fraction + 1024 * !!exponent, (exponent ?: 1) - 25);
+    const double finite = ldexp(fraction + 1024 * !!exponent, (exponent ?: 1) - 25);
+    const double size = exponent < 31 ? finite : fraction ? NAN : INFINITY;
     return bits & 0x8000 ? -size : size;
 }
 
@@ -97,7 +98,8 @@ static char *memory(int i, size_t bytes, bool is_shared) {
     const bool is_generic = !is_shared && !HAS(global) && !HAS(const) && !HAS(local) && !HAS(param);
     const uint64_t in_shared = address - (uintptr_t)shared, in_frame = address - (uintptr_t)thread->frame;
     if (address % bytes) fault(MISALIGNED_ADDRESS, "a misaligned address");
-    if ((is_shared || is_generic) && in_shared < shared_bytes && in_shared + bytes <= shared_bytes) return (char *)address;
+    if ((is_shared || is_generic) && in_shared < shared_bytes && in_shared + bytes <= shared_bytes)
+        return (char *)address;
     if (!is_shared && !HAS(global) && in_frame < module->frame_bytes) return (char *)address;
     if (is_shared || !is_allocated(module->gpu, address, bytes)) fault(ILLEGAL_ADDRESS, "an illegal address");
     return (char *)address;
