@@ -63,11 +63,11 @@ def test_boxes_keep_their_fractions_of_a_pixel():
     np.testing.assert_allclose(*results(net.model(net("Concat", corners, offsets, axis=1))), atol=0.1)
 
 
-def test_what_follows_the_last_convolution_directly_is_still_its_epilogue():
+def test_the_last_convolution_keeps_its_epilogue():
     net = Builder()
-    file = net.model(net("Tanh", net("Mul", net("Relu", net.conv(net.input(IMAGE), 8, 8, 3)), 1e5)))
-    network = read_model(file, dtype="bf16").network("NHWC")
-    assert kernels(network) == ["conv"] and network.problems[1].dtype == "bf16"
+    y = net("Mul", net("Relu", net.conv(net.input(IMAGE), 8, 8, 3)), 1e5)
+    network = read_model(net.model(net("Tanh", net("DepthToSpace", y, blocksize=2))), dtype="bf16").network("NHWC")
+    assert kernels(network) == ["conv", "depth_to_space"] and network.problems[1].dtype == "bf16"
 
 
 def bfloat16_file():

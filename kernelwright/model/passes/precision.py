@@ -255,6 +255,13 @@ def _durations(graph: Graph) -> list[Node]:
     return _upstream(graph, totals, lambda _: True)
 
 
+def _starts_ending(node: Node) -> bool:
+    """An activation does not, so that it can still move into an epilogue. Before a resize there is less to convert."""
+    if isinstance(node, Pointwise):
+        return len(node.inputs) > 1
+    return isinstance(node, Chain | Reduce) or (isinstance(node, Layer) and isinstance(node.problem, Upsample))
+
+
 def _ending(graph: Graph) -> Iterator[Node]:
     """After the last products, the nodes from the first on that computes in a kernel of its own.
 
@@ -268,10 +275,9 @@ def _ending(graph: Graph) -> Iterator[Node]:
         if node in earlier or later.isdisjoint(node.inputs):
             continue
         later.update(node.outputs)
-        resizes = isinstance(node, Layer) and isinstance(node.problem, Upsample)  # before it, there is less to convert
         if wide.isdisjoint(node.inputs) and isinstance(node, Pointwise) and not in_epilogue.isdisjoint(node.inputs):
             in_epilogue.update(node.outputs)
-        elif resizes or isinstance(node, Pointwise | Chain | Reduce) or not wide.isdisjoint(node.inputs):
+        elif _starts_ending(node) or not wide.isdisjoint(node.inputs):
             wide.update(node.outputs)
             yield node
 
