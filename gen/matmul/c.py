@@ -26,7 +26,7 @@ _TRANSPOSE_CYCLES = 5  # for each vector
 _ROW_POINTERS = 8  # so many fit in integer registers beside the loop's own
 
 
-def _task_counts(problem: MatMul, target: Target, params: Params) -> tuple[Any, Any]:
+def task_counts(problem: MatMul, target: Target, params: Params) -> tuple[Any, Any]:
     """Down and across one product."""
     rows, _, columns = problem.sizes
     task_columns = params["panels"] * params["vectors"] * target.vector_bytes // 4
@@ -58,7 +58,7 @@ class Blocked(Algorithm[MatMul]):
     def cost(self, problem: MatMul, target: Target, params: Params) -> float:
         problem, rates, lanes = problem.at_typical_sizes, target.rates, target.vector_bytes // 4
         (a, b), (rows, depth, columns) = problem.operands, problem.sizes
-        height, vectors, (down, across) = params["rows"], params["vectors"], _task_counts(problem, target, params)
+        height, vectors, (down, across) = params["rows"], params["vectors"], task_counts(problem, target, params)
         tiles, panels = ceil_div(rows, height) / down, ceil_div(columns, vectors * lanes) / across  # of a mean task
         block, width = min(depth, DEPTH_BLOCK), vectors * lanes
 
@@ -83,7 +83,7 @@ class Blocked(Algorithm[MatMul]):
     def blueprint(self, problem: MatMul, target: Target, params: Params) -> Blueprint:
         lanes, longest = target.vector_bytes // 4, bounds(problem.sizes[1])[1]
         block, task_columns = int(min(DEPTH_BLOCK, longest)), params["panels"] * params["vectors"] * lanes
-        down, across = _task_counts(problem, target, params)
+        down, across = task_counts(problem, target, params)
         # A strip keeps the order that its elements have in `a`.
         strip_runs_down = runs_down(problem.operands[0])
         lines, pitch = (block, round_up(params["rows"], lanes)) if strip_runs_down else (params["rows"], block + lanes)

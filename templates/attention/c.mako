@@ -22,9 +22,12 @@ ${copies.to_panel(matrices["q"], factor=query_scale)}
 % for matrix in staged:
     ${copies.to_panel(matrix)}
 % endfor
+${copies.from_panel(matrices["y"])}
+
+## amx.mako replaces the blocks of this file.
+<%block name="products">
 ${copies.to_block(matrices["k"], blocks["k"], "DEPTH")}
 ${copies.to_block(matrices["v"], blocks["v"], "WIDTH")}
-${copies.from_panel(matrices["y"])}
 
 INLINE void add_products(vfloat *tile, int rows, const float *block, int across, const float *row) {
     #pragma GCC unroll 32
@@ -93,6 +96,7 @@ static __attribute__((noinline, nonnull)) void gather_values(
     enum { ACROSS = ${blocks["v"].column_step}, ALONG = ${blocks["v"].key_step} };
     multiply(sums, WIDTH, block, ACROSS, ALONG, weights, STEPS(keys), adds, kept, ahead);
 }
+</%block>
 
 /* What a panel's queries have met so far: the highest score, and the total of the weights relative to it. */
 typedef struct { vfloat highest[VECTORS], total[VECTORS]; } statistics;
@@ -143,14 +147,17 @@ INLINE place place_of(SIZES_PARAMETER, ptrdiff_t task) {
 ${dialect.begin("attend")}
     const place own = place_of(SIZES, task), next = place_of(SIZES, MIN(task + 1, TASKS - 1));
     statistics so_far[MOST_PANELS];
+    <%block name="begin_task"/>
     for (ptrdiff_t first_key = 0; first_key < own.end_key; first_key += BLOCK) {
         const int keys = (int)MIN(BLOCK, own.end_key - first_key);
         queue ahead = {pieces, pieces};
-        k_to_block(SIZES, k_block, k + own.k, first_key, keys);
-        v_to_block(SIZES, v_block, v + own.v, first_key, keys);
-        % if plan.pairs:
-            ${copies.pair_blocks(blocks["k"], blocks["v"])}
-        % endif
+        <%block name="copy_block">
+            k_to_block(SIZES, k_block, k + own.k, first_key, keys);
+            v_to_block(SIZES, v_block, v + own.v, first_key, keys);
+            % if plan.pairs:
+                ${copies.pair_blocks(blocks["k"], blocks["v"])}
+            % endif
+        </%block>
         for (ptrdiff_t panel = 0, query = own.first_query; query < own.end_query; panel++, query += PANEL) {
             const int count = (int)MIN(PANEL, own.end_query - query);
             const ptrdiff_t keys_left = ${end_key("query + count")} - first_key;
@@ -179,6 +186,7 @@ ${dialect.begin("attend")}
             if (keys_left <= BLOCK) panel_to_y(SIZES, y + own.y, own_sums, so_far[panel].total, query, count);
         }
     }
+    <%block name="end_task"/>
 }
 
 <%def name="end_key(end_query)">\

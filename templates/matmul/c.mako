@@ -54,6 +54,8 @@ INLINE void pack_panels(SIZES_PARAMETER, float *packed, const ${dialect.type(b.d
     }
 % endif
 
+## amx.mako replaces the blocks of this file.
+<%block name="register_tile">
 INLINE void multiply_tile(SIZES_PARAMETER, vfloat *tile, strip_of_a strip, const float *panel, int steps) {
 #pragma GCC unroll 32
     for (int i = 0; i < TILE_ROWS * VECTORS; i++) tile[i] = splat(0);
@@ -63,6 +65,7 @@ INLINE void multiply_tile(SIZES_PARAMETER, vfloat *tile, strip_of_a strip, const
             tile[i] = multiply_add(tile[i], FACTOR(i / VECTORS, k), load(panel + k * WIDTH + i % VECTORS * LANES));
     }
 }
+</%block>
 
 /* `rows` and `columns` are what the task has left from the tile's corner on. */
 INLINE void store_tile(SIZES_PARAMETER, element *y, const vfloat *tile, int rows, int columns) {
@@ -90,6 +93,7 @@ ${dialect.begin("multiply")}
     b += ${b.start + "first_column * B_COLUMN"};
     y += ${y.start + "first_row * COLUMNS + first_column"};
 
+    <%block name="begin_task"/>
     for (ptrdiff_t start = 0; start < DEPTH; start += BLOCK) {
         const int depth = (int)MIN(BLOCK, DEPTH - start);
         pack_panels(SIZES, packed, b + start * B_ROW, depth, columns);
@@ -110,6 +114,7 @@ ${dialect.begin("multiply")}
             }
         }
     }
+    <%block name="end_task"/>
 }
 
 ## Declares `values`: up to LANES elements along a row of the matrix, and then zeros.

@@ -32,7 +32,7 @@ def with_stand_ins(kernel):
     extensions = {f"-m{feature}" for feature in EXTENSIONS}
     flags = [flag for flag in kernel.flags if flag not in extensions]
     flags = flags or [*compiler_flags(host().target.without(EXTENSIONS)), "-Wno-psabi"]
-    return dataclasses.replace(kernel, body=HEADER + kernel.body, flags=tuple(flags))
+    return dataclasses.replace(kernel, body=HEADER + kernel.body, flags=(*flags, "-O1"))  # which builds sooner
 
 
 class StandInDevice(CpuDevice):

@@ -34,6 +34,17 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from kernelwright.gen.algorithm import Space
+from kernelwright.gen.amx import (
+    CONFIGURE_CYCLES,
+    DEFAULT_DTYPES,
+    L1_BYTES,
+    L1_LOAD_CYCLES,
+    L2_LOAD_CYCLES,
+    LOAD_LATENCY,
+    PRODUCT_CYCLES,
+    SIDE,
+    STORING_CYCLES,
+)
 from kernelwright.gen.conv.c.arithmetic import BF16_PAIRS, BYTE_DOT, SCALAR_BYTES, Arithmetic
 from kernelwright.gen.conv.c.base import CConvolution, switch
 from kernelwright.gen.conv.c.gemm import Gemm, GemmSchedule, lookahead_space
@@ -43,11 +54,6 @@ from kernelwright.gen.kernel import Params, ceil_div, even_share
 from kernelwright.gen.target import AMX, Target
 from kernelwright.ops.convolution import Convolution
 
-# AMX may be the default only for these dtypes. For the others no estimate has been checked on a real processor, and
-# the vector kernels are good, so only the tuner chooses it.
-DEFAULT_DTYPES = ("bf16",)
-
-SIDE = 16  # the rows of a matrix, and the most scalars in a row
 SUM_MATRICES = 4
 TILES = (16, 32, 64, 128, 256, 384, 768, 1536)
 WIDTHS = (16, 32, 64, 2048)
@@ -57,12 +63,6 @@ SPLIT = Arithmetic("split", "f32", 1, effort=3.0, depth_unit=2 * SIDE, arranges_
 # The parts of the inputs and of the weights that each product takes: 0 is the high one. In this order, each product
 # shares an operand with the one before.
 SPLIT_PRODUCTS = ((1, 0), (0, 0), (0, 1))
-
-# From Intel's optimization manual: the cycles of a product, of a load from each cache, and of `ldtilecfg`.
-PRODUCT_CYCLES, L1_LOAD_CYCLES, L2_LOAD_CYCLES, CONFIGURE_CYCLES = 16, 8, 24, 200
-LOAD_LATENCY = 45
-BLOCK_CYCLES = 120  # the last product's latency, and then the stores of the sums
-L1_BYTES = 48 << 10
 
 
 class Load(NamedTuple):
@@ -279,7 +279,7 @@ class AmxSchedule(GemmSchedule):
         finishing = self.prologue_cycles + 4 * self.splits + self.has_surplus
         copying = self.patch.vectors * ((6 if self.planar_input else 3) + store + finishing)
         gathering = self.gathers * self.patch.z.length * self.image_pixels * len(self.all_x_taps) * store
-        products = panels * self.blocks * (self.needed_share * self.block_steps * self.step_cycles() + BLOCK_CYCLES)
+        products = panels * self.blocks * (self.needed_share * self.block_steps * self.step_cycles() + STORING_CYCLES)
         outputs = self.output_cycles(self.tile.size * panels * self.vectors, self.planar_output)
         weight_bytes = int(SCALAR_BYTES * self.task_taps * self.depth * self.nr)
         return TaskCost(

@@ -8,7 +8,8 @@
 <%namespace name="arithmetic" file="arithmetic.mako"/>
 <%namespace name="task" file="task.mako"/>
 <%namespace name="panels" file="panels.mako"/>
-<%namespace name="matrices" file="amx/matrices.mako"/>
+<%namespace name="amx" file="/dialects/c/amx.mako"/>
+<%namespace name="sums" file="amx/sums.mako"/>
 <%namespace name="strips" file="amx/strips.mako"/>
 
 ## Where matrices of inputs are loaded from: the patch, or a copy in which several taps lie side by side.
@@ -23,7 +24,7 @@ ${arithmetic.vocabulary()}
 ${task.sizes()}
 ${panels.layout()}
 ${panels.packing()}
-${matrices.instructions()}
+${amx.instructions(schedule.matrix_shapes, of_bytes=problem.quantized)}
 ${source.functions()}
 ${output.functions()}
 ${skipping.functions()}
@@ -42,7 +43,7 @@ enum { STEP_DEPTH = ${schedule.step_depth}, STEP_TAPS = ${schedule.step_taps} };
 INLINE void multiply_step(const scalar *inputs, const int *strip_at, const scalar *weights) {
     % for one in schedule.instructions:
         % if isinstance(one, Product):
-            ${matrices.product()}(${one.sums}, ${one.inputs}, ${one.weights});
+            tile_dot(${one.sums}, ${one.inputs}, ${one.weights});
         % elif one.operand == "inputs":
             <% at = Expr(f"inputs + strip_at[{one.number}]") + one.part * schedule.lanes %>
             tile_load(${one.register}, ${at}, sizeof(scalar) * PITCH);
@@ -98,7 +99,7 @@ ${dialect.begin("convolve")}
 <%def name="_multiply_block()">
 const struct unwritten current = {block[0].pieces, block[1].pieces, group, slice, panel};
 ${pieces.begin_block()}
-${matrices.start_sums()}
+${sums.start()}
 
 const int x_taps = x_first[panel + 1] - x_first[panel];
 int countdown = PIECE_STEPS;
@@ -129,6 +130,6 @@ for (int ty = y_first[py]; ty < y_first[py + 1]; ty++)
         }
 
 write_all(SIZES, ${pieces.destination()}, &previous, block_sums);
-${matrices.store_sums("block_sums")}
+${sums.store("block_sums")}
 previous = current;
 </%def>

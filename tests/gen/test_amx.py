@@ -1,4 +1,4 @@
-"""The AMX convolution: on the real instructions where this processor has them, and else on stand-ins.
+"""The algorithms for AMX: on the real instructions where this processor has them, and else on stand-ins.
 
 `--long 50` draws fifty times as many problems.
 """
@@ -18,7 +18,6 @@ from kernelwright.gen.registry import load
 from kernelwright.gen.render import render
 from kernelwright.gen.space import VariantSpace
 from kernelwright.gen.target import PROFILES
-from kernelwright.ops.dtypes import DTYPES
 from kernelwright.tuned.lookup import Lookup
 from kernelwright.tuned.table import Hardware
 from kernelwright.tuner.check import Bench, Case
@@ -33,6 +32,13 @@ from tests.support.standalone import compile_fault, require, standalone_fault
 
 PATH, TARGET = "conv.c.amx.Amx", PROFILES["amx"]
 LAYER = kw.Conv(input=(1, 64, 28, 28), out_channels=64, kernel=3, padding=1, dtype="bf16", layout="NHWC")
+KINDS = {
+    "bf16": (PATH, ["bf16"]),
+    "bytes": (PATH, ["u8", "i8"]),
+    "split": (PATH, ["f32", "f16"]),
+    "attention": ("attention.amx.Amx", ["bf16"]),
+    "matmul": ("matmul.amx.Amx", ["bf16"]),
+}
 
 
 @pytest.fixture(scope="module")
@@ -40,15 +46,16 @@ def device():
     return CpuDevice(3) if host().target.runs(TARGET) else StandInDevice("amx")
 
 
-def draw(rng, target, dtypes, is_open=False):
-    """A problem and a variant. Half of the problems are enlarged, so that they have many blocks and steps."""
+def draw(rng, target, kind, is_open=False):
+    """A problem and a variant. Half of the convolutions are enlarged, so that they have many blocks and steps."""
+    path, dtypes = KINDS[kind]
     while True:
-        problem = draw_applicable(rng, PATH, target)
-        problem = enlarged(rng, problem) if rng.random() < 0.5 else problem
+        problem = draw_applicable(rng, path, target)
+        problem = enlarged(rng, problem) if path == PATH and rng.random() < 0.5 else problem
         if problem and problem.dtype in dtypes and size_class(problem) <= (0 if is_open else 2):
             problem = try_opening(rng, problem) if is_open else problem
-            if problem and load(PATH).applies(problem, target):
-                return problem, draw_variant(rng, load(PATH), problem, target)
+            if problem and load(path).applies(problem, target):
+                return problem, draw_variant(rng, load(path), problem, target)
 
 
 def best_guess(problem, target):
@@ -56,12 +63,12 @@ def best_guess(problem, target):
 
 
 @pytest.mark.seeds(1)
-@pytest.mark.parametrize("sizes", ["fixed", "open"])
-@pytest.mark.parametrize("dtypes", [("bf16",), ("u8", "i8"), ("f32", "f16")], ids=["bf16", "bytes", "split"])
-def test_random_variants_give_the_references_results(device, dtypes, sizes, seed):
-    rng = random.Random(f"{dtypes} {sizes} {seed}")
-    drawn = device, device.target, *draw(rng, device.target, dtypes, sizes == "open")
-    assert not (wrong := open_fault(rng, *drawn, 3) if sizes == "open" else fault(*drawn)), wrong
+@pytest.mark.parametrize("kind", KINDS)
+def test_random_variants_give_the_references_results(device, kind, seed):
+    rng = random.Random(f"{kind} {seed}")
+    is_open = rng.random() < 0.4
+    drawn = device, device.target, *draw(rng, device.target, kind, is_open)
+    assert not (wrong := open_fault(rng, *drawn, 3) if is_open else fault(*drawn)), wrong
 
 
 def test_taps_that_read_only_padding_are_skipped(device):
@@ -75,8 +82,8 @@ def test_taps_that_read_only_padding_are_skipped(device):
 def test_no_load_or_store_of_a_matrix_leaves_its_buffer(seed, tmp_path, monkeypatch):
     require("gcc")
     monkeypatch.setenv("ASAN_OPTIONS", "detect_leaks=0")
-    target = stand_in_target(TARGET)
-    problem, variant = draw(random.Random(f"sanitized {seed}"), target, DTYPES)
+    rng, target = random.Random(f"sanitized {seed}"), stand_in_target(TARGET)
+    problem, variant = draw(rng, target, rng.choice(list(KINDS)))
     kernel = with_stand_ins(render(problem, target, variant))
     options = ["-O1", "-w", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
     assert not (wrong := standalone_fault(kernel, Case.draw(problem), tmp_path, ["gcc"], options)), wrong
@@ -126,6 +133,12 @@ def test_it_is_the_default_only_for_bf16_but_the_tuner_tries_it_first(dtype):
     default, second, *_ = TemplateSpace(problem, hardware).warm_starts(Lookup(hardware, []))
     assert (default.algorithm == "amx") == (dtype == "bf16")
     assert "amx" in (default.algorithm, second.algorithm)
+
+
+def test_a_process_that_is_refused_amx_gets_an_error_rather_than_a_signal(monkeypatch):
+    monkeypatch.setattr("kernelwright.backends.cpu_sequence.request_amx", lambda: False)
+    with pytest.raises(kw.DeviceError, match="uses AMX, which the system does not allow"):
+        CpuDevice(1, TARGET).build(render(LAYER, TARGET, best_guess(LAYER, TARGET)), Cache())
 
 
 def test_an_export_needs_amx_only_for_the_kernels_that_use_it(tmp_path):
