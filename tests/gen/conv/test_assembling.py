@@ -6,9 +6,12 @@ import numpy as np
 import pytest
 
 import kernelwright as kw
+from kernelwright.backends import open_device
 from kernelwright.gen.registry import algorithms
+from kernelwright.gen.space import VariantSpace
 from kernelwright.ops import problem_from_dict
 from kernelwright.ops.windows import LazyArray
+from tests.support.cuda import on_stand_in
 from tests.support.draws import fault, places
 from tests.support.problems import draw_variant
 
@@ -27,6 +30,25 @@ def test_every_algorithm_that_applies_assembles_the_input(language, seed, reques
         problem = problem_from_dict(ASSEMBLED | {"layout": ("NHWC", "NCHW")[(seed + number) % 2]})
         variant = draw_variant(rng, algorithms(problem, target)[name], problem, target)
         assert not (wrong := fault(device, target, problem, variant)), wrong
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"dtype": "f16", "layout": "NHWC", "joined": [8, 16]},
+        {"dtype": "u8", "layout": "NHWC", "joined": [16, 32], "output_dtype": "f32"},
+        {"dtype": "f32", "layout": "NCHW", "joined": [16, 8], "prologue": PROLOGUE},
+    ],
+    ids=["f16", "u8", "ahead"],
+)
+@on_stand_in
+def test_the_tensor_cores_assemble_the_input(fields):
+    device, problem = (
+        open_device("cuda"),
+        problem_from_dict(LAYER | fields | {"input": [2, sum(fields["joined"]), 3, 4]}),
+    )
+    variant = next(guess for guess in VariantSpace(problem, device.target).guesses() if guess.algorithm == "tensor")
+    assert not (wrong := fault(device, device.target, problem, variant)), wrong
 
 
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
