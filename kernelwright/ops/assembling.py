@@ -27,9 +27,9 @@ def channel_multiple(dtype: str) -> int:
     return max(8, 16 // DTYPES[dtype].itemsize)
 
 
-def suits_prologue(formula: Formula) -> bool:
+def suits_prologue(formula: Formula, operand_dtypes: Sequence[str] | None = None) -> bool:
     """No test data could check a convolution of values that jump or have poles."""
-    return formula.suits_epilogue() and not formula.jumps and not sample_centres(formula)
+    return formula.suits_epilogue(operand_dtypes) and not formula.jumps and not sample_centres(formula)
 
 
 @dataclass(frozen=True, kw_only=True)

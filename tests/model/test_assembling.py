@@ -75,6 +75,16 @@ def test_only_the_moments_are_left_of_a_norm(sides, groups, tmp_path):
     assert kernels(lowered(net.model(net("Add", y, x[0])), tmp_path, (2, 16, *sides))) == ["moments", "conv"]
 
 
+@pytest.mark.parametrize(
+    ("mode", "wanted"), [("reflect", ["moments", "pad", "conv"]), ("constant", ["norm", "pad", "conv"])]
+)
+def test_a_norm_passes_padding_that_repeats_pixels(mode, wanted, tmp_path):
+    net = Builder()
+    y = net("Relu", net("InstanceNormalization", net.input(SHAPE), net.random(16), net.random(16)))
+    y = net("Pad", y, np.int64([0, 0, 1, 2, 0, 0, 2, 1]), 0.5, mode=mode)
+    assert kernels(lowered(net.model(net.conv(y, 16, 8, 3)), tmp_path)) == wanted
+
+
 def test_a_gate_for_each_channel_runs_in_the_next_convolution(tmp_path):
     net = Builder()
     x = net.input(SHAPE)
@@ -88,6 +98,7 @@ def test_a_gate_for_each_channel_runs_in_the_next_convolution(tmp_path):
     [
         (lambda net, x: net("Mul", x, net.random(5, 1)), "elementwise"),
         (lambda net, x: net("Mul", x, net("Softmax", x, axis=2)), "softmax"),
+        (lambda net, x: net("Mul", x, net("InstanceNormalization", x, np.ones(16), np.zeros(16))), "norm"),
         (lambda net, x: net("Floor", x), "elementwise"),
         (lambda net, x: net("LayerNormalization", x, np.ones(6), axis=3), "norm"),
     ],

@@ -9,7 +9,19 @@ from dataclasses import replace
 from typing import Any, TypeGuard
 
 from kernelwright.model.choices import Choices
-from kernelwright.model.graph import Chain, Graph, Join, Layer, Moments, Node, Norm, Normalization, Shape, per_channel
+from kernelwright.model.graph import (
+    Chain,
+    Graph,
+    Join,
+    Layer,
+    Moments,
+    Node,
+    Norm,
+    Normalization,
+    Padding,
+    Shape,
+    per_channel,
+)
 from kernelwright.model.lowering.array_problems import array_problem
 from kernelwright.model.lowering.views import order_of, permuted
 from kernelwright.ops import Problem, problem_from_dict
@@ -58,46 +70,61 @@ def _prefers(graph: Graph, choices: Choices, kind: str, apart: list[Node], fused
 
 
 def _take_prologues(graph: Graph, choices: Choices) -> None:
-    producers, readers = graph.producers(), graph.readers()
+    readers = graph.readers()
+    sources = {name: node for name, node in graph.producers().items() if len(readers[name]) == 1}
 
     def with_prologue(layer: Node) -> list[Node] | None:
-        if not (_can_assemble(layer, graph) and isinstance(chain := producers.get(layer.inputs[0]), Chain)):
+        if not _can_assemble(layer, graph):
             return None
-        fused = _with_prologue(graph, layer, chain) if readers[layer.inputs[0]] == [layer] else None
-        return fused if fused and _prefers(graph, choices, "prologue", [chain, layer], fused) else None
+        pad = _repeating_padding(sources.get(layer.inputs[0]))
+        chain = sources.get((pad or layer).inputs[0])
+        fused = _with_prologue(graph, layer, chain) if isinstance(chain, Chain) else None
+        if not (chain and fused and _prefers(graph, choices, "prologue", [chain, layer], fused)):
+            return None
+        if pad:  # it now pads the formula's input
+            image, *others = fused[-1].inputs
+            padded = graph.new_tensor(image, graph.shapes[pad.outputs[0]], graph.dtypes[image])
+            fused[-1].inputs = [padded, *others]
+            fused.insert(-1, replace(pad, inputs=[image], outputs=[padded]))
+        return fused
 
     graph.substitute(with_prologue)
+
+
+def _repeating_padding(node: Node | None) -> Padding | None:
+    """The node, if it only adds copies of pixels. A formula may then run after it just as well as before."""
+    if isinstance(node, Padding) and node.mode != "constant" and set(node.before[:2] + node.after[:2]) == {0}:
+        return node
+    return None
 
 
 def _with_prologue(graph: Graph, layer: Layer, chain: Chain) -> list[Node] | None:
     """The nodes that do the work of both, if the chain reads one image and otherwise only values for each channel."""
     shape, dtype = graph.shapes[chain.outputs[0]], graph.dtype_of(layer)
     channel_shape = layer.problem.input[0], shape[1], *[1] * (len(shape) - 2)
-    image = next((x for x in chain.inputs if graph.same_shape(x, chain.outputs[0])), None)
-    others = [x for x in chain.inputs if x != image]
+    # The chain's inputs by their numbers, with the image first. One tensor may have several numbers.
+    order = sorted(range(len(chain.inputs)), key=lambda i: not graph.same_shape(chain.inputs[i], chain.outputs[0]))
+    image, *others = (chain.inputs[i] for i in order)
     constants = [values for constant in chain.constants if (values := per_channel(constant, shape)) is not None]
-    if image is None or not all(graph.sizes.agree(graph.shapes[x], channel_shape) for x in others):
+    if not graph.same_shape(image, chain.outputs[0]) or len(constants) < len(chain.constants):
         return None
-    if not all(map(graph.is_float, chain.inputs)):
-        return None
-    operand_dtypes = [*(graph.dtypes[x] for x in chain.inputs), *map(constant_dtype, chain.constants)]
-    if not (chain.formula.suits_epilogue(operand_dtypes) and suits_prologue(chain.formula)):
+    if not all(graph.is_float(x) and graph.sizes.agree(graph.shapes[x], channel_shape) for x in others):
         return None
     # The image is converted to the layer's dtype first, where a wider one could overflow.
-    if len(constants) < len(chain.constants) or {graph.dtypes[image], graph.dtype_of(chain)} != {dtype}:
+    if not graph.is_float(image) or {graph.dtypes[image], graph.dtype_of(chain)} != {dtype}:
         return None
-    nodes: list[Node] = []
+    operand_dtypes = [*(graph.dtypes[x] for x in chain.inputs), *map(constant_dtype, chain.constants)]
+    if not suits_prologue(chain.formula, operand_dtypes):
+        return None
+    nodes, first = list[Node](), Formula()
     if isinstance(chain, Normalization):
-        if not (image == chain.inputs[0] and (moments := _moments(graph, chain, channel_shape))):
+        if not (moments := _moments(graph, chain, channel_shape)):
             return None
-        nodes.append(moments)
-    inputs = [image, *(x for node in nodes for x in node.outputs), *others]
-    names = {f"input{chain.inputs.index(x)}": f"input{inputs.index(x)}" for x in chain.inputs}
-    prologue = _followed(_RESCALING if nodes else Formula(), chain.formula, names)
-    problem = _with_fields(layer, prologue=prologue)
+        nodes, first, others = [moments], _RESCALING, moments.outputs + others
+    problem = _with_fields(layer, prologue=_followed(first, chain.formula, order))
     operands = {problem.prologue_operands[f"constant{i}"]: values for i, values in enumerate(constants)}
-    changes: dict[str, Any] = {"inputs": inputs + layer.inputs[1:], "labels": chain.labels + layer.labels}
-    return [*nodes, replace(layer, problem=problem, operands=layer.operands | operands, **changes)]
+    inputs, labels = [image, *others, *layer.inputs[1:]], chain.labels + layer.labels
+    return [*nodes, replace(layer, problem=problem, operands=layer.operands | operands, inputs=inputs, labels=labels)]
 
 
 def _moments(graph: Graph, norm: Normalization, channel_shape: Shape) -> Moments | None:
@@ -117,9 +144,10 @@ def _moments(graph: Graph, norm: Normalization, channel_shape: Shape) -> Moments
     )
 
 
-def _followed(first: Formula, second: Formula, inputs: Mapping[str, str]) -> Formula:
-    """The steps of both. The second's `inputs` get new names, and in place of input0 it reads the first's result."""
-    names = {old: first.result if new == "input0" else new for old, new in inputs.items()}
+def _followed(first: Formula, second: Formula, order: list[int]) -> Formula:
+    """The steps of both. The second's inputs, in this order, become the first's result and then further inputs."""
+    names = {f"input{order[0]}": first.result}
+    names |= {f"input{old}": f"input{new}" for new, old in enumerate(order[1:], len(first.inputs))}
     names |= {f"step{i}": f"step{len(first) + i}" for i in range(len(second))}
     return Formula([*first, *(Step([s[0], *(names.get(x, x) for x in s.operands), *s.numbers]) for s in second)])
 
