@@ -20,6 +20,7 @@ ALGORITHMS: list[tuple[str, tuple[str, ...], tuple[str, ...]]] = [
     ("conv.c.depthwise.Depthwise", CONVOLUTIONS, C),
     ("conv.c.sliding.Sliding", CONVOLUTIONS, C),
     ("conv.c.stacked.Stacked", ("conv",), C),
+    ("conv.c.streamed.Streamed", ("conv",), C),
     ("conv.c.rows.Rows", CONVOLUTIONS, C),
     ("conv.c.winograd.Winograd", CONVOLUTIONS, C),
     ("conv.c.winograd_points.WinogradPoints", CONVOLUTIONS, C),

@@ -20,7 +20,7 @@ from kernelwright.ops.convolution import Conv
 from kernelwright.ops.dtypes import FLOATS, Array, Rng
 from kernelwright.ops.formula import checked_epilogue, sample_centres
 from kernelwright.ops.fused import FusedConv
-from kernelwright.ops.problem import ImageProblem, Tensor
+from kernelwright.ops.problem import ImageProblem, Tensor, field_values
 from kernelwright.ops.windows import Period, Window
 
 STAGES = ("expand", "depthwise", "project")
@@ -53,6 +53,7 @@ class DepthwiseBlock(ImageProblem):
 
     projected: int | None = None
     project_formula: Any = None
+    adds_expanded: bool | None = None  # to the projected sums, as the residual of MobileNetV3's first block
 
     def _validate(self) -> None:
         super()._validate()
@@ -61,6 +62,7 @@ class DepthwiseBlock(ImageProblem):
         formulas = {name: getattr(self, name) for name in (f"{stage}_formula" for stage in STAGES)}
         self._set(
             planar_input=fields.flag("planar_input", self.planar_input or False) or None,
+            adds_expanded=fields.flag("adds_expanded", self.adds_expanded or False) or None,
             expanded=None if self.expanded is None else fields.integer("expanded", self.expanded),
             expand_kernel=fields.pair("expand_kernel", self.expand_kernel),
             expand_stride=fields.pair("expand_stride", self.expand_stride),
@@ -78,6 +80,10 @@ class DepthwiseBlock(ImageProblem):
             raise InputError("expand_formula, planar_input and a window to expand with need expanded channels")
         if not self.projected and self.project_formula:
             raise InputError("project_formula needs projected channels")
+        if self.adds_expanded and not self.can_add_expanded:
+            raise InputError(
+                "adds_expanded needs an output of the expanded tensor's shape, stride 1 and no project_formula"
+            )
         for stage, layer in self.stages.items():
             if not (layer is self.last or self.can_be_inner(layer)):
                 raise InputError(f"{stage}_formula may not read another tensor, jump, or take a root or a quotient")
@@ -88,6 +94,11 @@ class DepthwiseBlock(ImageProblem):
         if the stage's sums had to stay clear of zero, which no test data ensures."""
         formula = layer.epilogue
         return not (formula.other_inputs or formula.jumps or "input0" in sample_centres(formula))
+
+    @property
+    def can_add_expanded(self) -> bool:
+        same_shape = self.expanded and self.projected and self.stages["expand"].output == self.output
+        return bool(same_shape and self.stride == (1, 1) and not self.project_formula)
 
     @property
     def has_expand_window(self) -> bool:
@@ -187,9 +198,9 @@ class DepthwiseBlock(ImageProblem):
     def reference(self, inputs: Sequence[Array], constants: Mapping[str, Array]) -> list[Array]:
         x, *residuals = inputs
         x = self.from_nchw(x) if self.planar_input else x
-        for stage, layer in self.stages.items():
-            if layer is self.last:
-                (x,) = layer.reference([x, *residuals], self._of_stage(stage, constants))
-            else:
-                (x,) = layer.replace(dtype="f32").reference([x], self._of_stage(stage, constants))
-        return [x]
+        *inner, (name, last) = self.stages.items()
+        for stage, layer in inner:
+            (x,) = layer.replace(dtype="f32").reference([x], self._of_stage(stage, constants))
+            if stage == "expand" and self.adds_expanded:
+                residuals, last = [x], FusedConv(**field_values(last), fused=[["add", "input0", "input1"]])
+        return last.reference([x, *residuals], self._of_stage(name, constants))

@@ -72,6 +72,16 @@ def test_a_first_layer_joins_too_and_reads_the_callers_array_as_it_is(tmp_path):
     assert [problem.op for problem in network.problems] == ["depthwise_block"] * 2 + ["copy"]
 
 
+@pytest.mark.parametrize(("combine", "expected_stages"), [("Add", [3]), ("Sub", [1, 2])])
+def test_the_expanded_tensor_may_be_the_residual_of_a_plain_sum(combine, expected_stages, tmp_path):
+    net = Builder()
+    x = net("HardSwish", net.conv(net.input((1, 3, 9, 12)), 3, 8, 3, stride=2))
+    model = net.model(net(combine, x, net.conv(net("Relu", net.conv(x, 8, 8, 3, groups=8)), 8, 8, 1)))
+    option = "both" if combine == "Add" else "project"
+    assert [len(found) for found in stages(joined(model, tmp_path, option, (1, 3, 9, 12)))] == expected_stages
+    assert OPTIONS["expand"] not in stages(joined(model, tmp_path, "expand", (1, 3, 9, 12)))
+
+
 def test_a_pointwise_layer_between_two_depthwise_ones_joins_only_one(tmp_path):
     net = Builder()
     x = net.input((1, 8, 6, 6))

@@ -150,6 +150,9 @@ def _depthwise_block(rng):
         shape[1] = channels
     for stage in ["expand"] * expands + ["depthwise"] + ["project"] * projects:
         fields[f"{stage}_formula"] = rng.choice([None, [["clip", "input0", 0, 6]], layers.formula(rng)[0]])
+    if expands and projects and channels < 100 and rng.random() < 0.25:
+        same_size = {"stride": 1, "padding": rng.choice(["same_upper", "same_lower"]), "projected": channels}
+        return fields | same_size | {"input": shape, "project_formula": None, "adds_expanded": True}
     return fields | {"input": shape, "projected": _channels(rng) if projects else None}
 
 

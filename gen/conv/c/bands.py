@@ -43,7 +43,7 @@ WIDTHS = (16, 32, 64, 128, 256)
 BANDS = (1, 2, 4, 8, 16)
 
 # The parameters that a guess varies together, in this order.
-_ROUNDS = (("height", "split"), ("vectors", "panels"), ("width", "band"), ("project_vectors",))
+_ROUNDS = (("height", "split"), ("vectors", "panels"), ("width", "band"), ("project_vectors", "band"))
 
 
 class Bands(Algorithm[DepthwiseBlock]):

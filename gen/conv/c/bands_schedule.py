@@ -64,7 +64,17 @@ class Product(RegisterTileSchedule):
     def __init__(self, layer: Conv, target: Target, vectors: int, positions: int, depth: int) -> None:
         layer = _in_f32(layer)
         super().__init__(layer, target, _register_tile(target, vectors, positions), geometry(layer))
-        self.input_depth = depth
+        self.input_depth = self.depth = depth
+        self.from_memory = vectors == 1 and target.has("avx512f")
+
+    @property
+    def steps_file(self) -> str:
+        return "register_tile/from_memory.mako" if self.from_memory else super().steps_file
+
+    def step_cycles(self) -> float:
+        """A core that runs another thread as well issues about three instructions a cycle for this one."""
+        instructions = len(self.sums) + self.vectors + self.mr * self.arithmetic.broadcasts
+        return self.with_panel_fetch(max(super().step_cycles(), instructions / 2.9), 1)
 
     @property
     def depth_loops(self) -> list[DepthLoop]:
@@ -268,7 +278,7 @@ class BandsSchedule(Schedule):
         vectors = self._region * self.chunk / self.lanes
         if not (self.expand and self.window):
             return 2 * vectors
-        call = self.window.rows * (self.window.depth * self.expand.step_cycles() + 2) + 12 + self.expand.mr
+        call = self.window.rows * (self.window.depth * self.expand.step_cycles() + 2) + 20 + self.expand.mr
         return self._calls(self.expand) * call + vectors * self._vector_cycles(
             1 + _instructions(self.expand.problem.epilogue)
         )
@@ -283,7 +293,7 @@ class BandsSchedule(Schedule):
     def _projecting(self) -> float:
         if not self.project:
             return 0
-        return self._calls(self.project) * (self.chunk * self.project.step_cycles() + 12 + len(self.project.sums))
+        return self._calls(self.project) * (self.chunk * self.project.step_cycles() + 20 + len(self.project.sums))
 
     def _cache_misses(self) -> float:
         """What a band uses should stay in the first-level cache, and what a tile uses in the second."""
@@ -292,9 +302,11 @@ class BandsSchedule(Schedule):
         weights = SCALAR_BYTES * self.chunk_scalars
         inputs: float = SCALAR_BYTES * self._region * (self.block.input[1] if self.window else 0)
         sums = SCALAR_BYTES * int(self.tile.size) * self.project_rows
-        missing = min(1, max(0, (band + weights + (inputs + sums) / self.bands) / rates.l1_bytes - 1))
+        missing = math.log2(max(1, (band + weights + (inputs + sums) / self.bands) / rates.l1_bytes)) / 2
         written = (self._region + int(self.tile.size) * bool(self.project)) * self.chunk / self.lanes
-        cycles = missing * (written * self.lanes / 6 + self.bands * weights / 64) + (inputs + 2 * sums) / 96
+        cycles = (
+            missing * written * self.lanes / 6 + min(1, missing) * self.bands * weights / 96 + (inputs + 2 * sums) / 96
+        )
         spilled = max(0, 2 * weights + inputs + sums + band - 0.75 * rates.l2_bytes)
         return float(cycles + rates.cache_cycles(min(spilled, inputs + sums)) * (self.task_slices > 1))
 
@@ -306,10 +318,12 @@ class BandsSchedule(Schedule):
         inputs = self._region * (block.input[1] if self.window else self.task_slices * self.chunk)
         copying = 3 * self.scratch.get("patch", 0) / self.lanes
         moving = copying + 2 * outputs / self.lanes + rates.cache_cycles(element * (inputs + outputs)) / 2
+        if division.tiles.images * division.tiles.rows < cores:  # other cores wrote its inputs, or read its outputs
+            moving *= 1.5
         task = self.task_slices * chunk + moving + 4 * self._region + 500
         # A core fetches the weights of its chunks once, and only the first of them in the open.
         fetching = rates.cache_cycles(SCALAR_BYTES * self.chunk_scalars)
-        fetching += (self.task_slices - 1) * max(0.3 * fetching, fetching - chunk)
+        fetching += (self.task_slices - 1) * max(0.15 * fetching, fetching - chunk)
         cycles = task * (ceil_div(division.tasks, cores) + 0.05) + fetching + rates.launch_cycles * (division.tasks > 1)
         if self.sums_parts:
             cycles += rates.launch_cycles + rates.cache_cycles(SCALAR_BYTES * self.partial_sums) / cores

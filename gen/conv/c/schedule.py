@@ -29,7 +29,7 @@ from kernelwright.gen.conv.c.division import (
     typical_share,
 )
 from kernelwright.gen.conv.c.narrowing import Narrowing, narrowing
-from kernelwright.gen.conv.c.tiling import Patch, Tile, all_units, fit_tile, volumes
+from kernelwright.gen.conv.c.tiling import Patch, Tile, all_units, fit_tile, most_positions, volumes
 from kernelwright.gen.conv.geometry import Geometry, RowTap, prologue_cycles
 from kernelwright.gen.kernel import Params, ceil_div
 from kernelwright.gen.target import Target
@@ -38,6 +38,8 @@ from kernelwright.ops.dtypes import DTYPES
 from kernelwright.ops.sizes import Extent
 
 CACHE_LINE = 64  # bytes
+# A layer with so few positions takes as long as fetching its weights, which other layers have pushed out of the cache.
+FEW_POSITIONS = 8
 
 T = TypeVar("T")
 
@@ -289,7 +291,8 @@ class Schedule:
     def seconds(self) -> float:
         cost, cores, rates = self.task_cost(), self.target.cores, self.target.rates
         cache, weights = rates.l2_bytes, self.packed_bytes
-        fetching = 0.0 if weights < cache else rates.fetch_cycles(cost.weight_bytes, weights)
+        cached = weights < cache and most_positions(self.shape) > FEW_POSITIONS
+        fetching = 0.0 if cached else rates.fetch_cycles(cost.weight_bytes, weights)
         crowding = 1 + (0.12 if self.target.has("avx512f") else 0.04) * math.log2(max(1, cost.reused_bytes / cache * 2))
         products = cost.products * crowding
         if self.problem.quantized:  # a task's first use of each weight waits for the second level

@@ -1,10 +1,12 @@
 """Joins a depthwise convolution with the layer that expands its input, the one that projects its result, or both."""
 
+import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from kernelwright.model.choices import Choices
+from kernelwright.gen.target import Target
+from kernelwright.model.choices import Choices, estimate
 from kernelwright.model.graph import Graph, Layer, Node, Readers
 from kernelwright.ops import Conv, Problem
 from kernelwright.ops.depthwise_block import DepthwiseBlock
@@ -21,6 +23,9 @@ OPTIONS = {
 # A layer with a larger window is better off with its own algorithms. A network's first has 3 × 3 × 3 inputs.
 MAX_WINDOW_INPUTS = 64
 
+# The formulas that only add a residual.
+_SUMS = (("add", "input0", "input1"),), (("add", "input1", "input0"),)
+
 # The fields of a convolution that a block can stand for.
 _WINDOW = ("kernel", "stride", "padding", "dilation")
 _FIELDS = {"op", "input", "dtype", "layout", "out_channels", "groups", "activation", "fused", "precision", *_WINDOW}
@@ -35,19 +40,30 @@ def join_depthwise_blocks(graph: Graph, choices: Choices) -> None:
     for node in graph.nodes:
         around = _around(graph, node, producers, readers)
         layers = {stage: layer for stage, layer in around.items() if layer not in replacements}
-        offered = {name: stages for name, stages in OPTIONS.items() if layers.keys() >= set(stages)}
-        if not offered:
+        parts = {name: [layers[s] for s in stages] for name, stages in OPTIONS.items() if layers.keys() >= {*stages}}
+        blocks = {
+            name: block
+            for name, joined in parts.items()
+            if (block := _joined(graph, dict(zip(OPTIONS[name], joined, strict=True)), readers))
+        }
+        if not blocks:
             continue
-        alone = {stage: _as_run(graph, layer) for stage, layer in layers.items()}
-        blocks = {name: _joined(graph, {stage: layers[stage] for stage in stages}) for name, stages in offered.items()}
-        options: dict[str, list[Problem]] = {"apart": list(alone.values())}
-        for name, block in blocks.items():
-            options[name] = [_as_run(graph, block), *(alone[stage] for stage in layers if stage not in offered[name])]
-        if (option := choices.choose(KIND, options)) in blocks:
+        options = {"apart": list(layers.values())}
+        options |= {name: [blocks[name], *(x for x in layers.values() if x not in parts[name])] for name in blocks}
+        kernels = {name: [_as_run(graph, layer) for layer in option] for name, option in options.items()}
+        default = min(kernels, key=lambda name: _seconds(kernels[name], choices.target))
+        if (option := choices.choose(KIND, kernels, default)) in blocks:
             # The block takes the place of its last layer, whose residuals are ready only there.
-            *earlier, last = (layers[stage] for stage in offered[option])
+            *earlier, last = parts[option]
             replacements |= {**dict.fromkeys(earlier), last: blocks[option]}
     graph.nodes = [kept for node in graph.nodes if (kept := replacements.get(node, node))]
+
+
+def _seconds(problems: Sequence[Problem], target: Target) -> float:
+    """The estimate of a single layer is for warm caches. In a network, it first fetches its input and its weights."""
+    layers = [problem.at_typical_sizes for problem in problems if isinstance(problem, Conv)]
+    fetched = sum(layer.inputs[0].nbytes + layer.constants[0].nbytes for layer in layers)
+    return estimate(problems, target) + float(fetched) / (target.rates.cache_bandwidth * target.cores)
 
 
 def _as_run(graph: Graph, layer: Layer) -> Problem:
@@ -69,16 +85,15 @@ def _around(graph: Graph, node: Node, producers: Mapping[str, Node], readers: Re
     if not (own and isinstance(node, Layer) and 1 < own.groups == own.input[1] == own.out_channels):
         return {}
 
-    def feeds_only(first: Layer, second: Layer) -> bool:
-        (between,), problem = first.outputs, _convolution(graph, first)
-        passes_on = readers[between] == [second] and second.inputs[0] == between
+    def feeds(first: Layer, second: Layer) -> bool:
+        problem = _convolution(graph, first)
         alike = graph.dtype_of(first) == graph.dtype_of(second) and first.problem.output == second.problem.input
-        return bool(problem and passes_on and alike and DepthwiseBlock.can_be_inner(problem))
+        return bool(problem and second.inputs[0] in first.outputs and alike and DepthwiseBlock.can_be_inner(problem))
 
     before, after, layers = producers.get(node.inputs[0]), readers[node.outputs[0]][0], {"depthwise": node}
-    if isinstance(before, Layer) and _can_expand(_convolution(graph, before)) and feeds_only(before, node):
+    if isinstance(before, Layer) and _can_expand(_convolution(graph, before)) and feeds(before, node):
         layers = {"expand": before, **layers}
-    if isinstance(after, Layer) and _is_pointwise(_convolution(graph, after)) and feeds_only(node, after):
+    if isinstance(after, Layer) and _is_pointwise(_convolution(graph, after)) and feeds(node, after):
         layers["project"] = after
     return layers
 
@@ -95,7 +110,8 @@ def _can_expand(problem: Conv | None) -> bool:
     return _is_pointwise(problem) or problem.input[1] * math.prod(problem.kernel) <= MAX_WINDOW_INPUTS
 
 
-def _joined(graph: Graph, layers: Mapping[str, Layer]) -> Layer:
+def _joined(graph: Graph, layers: Mapping[str, Layer], readers: Readers) -> Layer | None:
+    """The layers as one, unless a tensor between them is needed elsewhere."""
     first, *_, last = layers.values()
     given: dict[str, Any] = {"input": first.problem.input}
     for stage, layer in layers.items():
@@ -112,7 +128,14 @@ def _joined(graph: Graph, layers: Mapping[str, Layer]) -> Layer:
                 given |= {f"expand_{name}": getattr(problem, name) for name in ("kernel", "stride", "padding")}
                 # The caller's array is then read as it is, with no copy into the network's layout.
                 given["planar_input"] = any(port.tensor == first.inputs[0] for port in graph.inputs.values())
-    block = DepthwiseBlock(**given)
+    block, residuals = DepthwiseBlock(**given), last.inputs[1:]
+    expected: dict[str, list[Node]] = {a.outputs[0]: [b] for a, b in itertools.pairwise(layers.values())}
+    is_plain_sum = block.project_formula in _SUMS and block.replace(project_formula=None).can_add_expanded
+    if is_plain_sum and residuals == first.outputs:
+        block, residuals = block.replace(project_formula=None, adds_expanded=True), []
+        expected[first.outputs[0]].append(last)
+    if any(readers[name] != nodes for name, nodes in expected.items()):
+        return None
     return Layer(
         problem=block,
         operands={
@@ -120,7 +143,7 @@ def _joined(graph: Graph, layers: Mapping[str, Layer]) -> Layer:
             for stage, layer in layers.items()
             for name, value in layer.operands.items()
         },
-        inputs=[first.inputs[0], *last.inputs[1:]],
+        inputs=[first.inputs[0], *residuals],
         outputs=last.outputs,
         labels=[label for layer in layers.values() for label in layer.labels],
     )

@@ -71,12 +71,27 @@ for (int c = 0; c < PROJECT_ROWS; c += PROJECT_NR) {
     for (int p = 0; p < rows * tile.columns; p += PROJECT_MR)
         ahead = project(band_sums + p * SUMS_PITCH + c, filtered + p * CHUNK, panel, chunk == first_chunk, ahead);
 }
+% if problem.adds_expanded:
+    ${_add_expanded()}
+% endif
 if (chunk == end_chunk - 1)
     for (int i = 0; i < rows; i++) {
         const ptrdiff_t pixel = ((ptrdiff_t)tile.image * OUT_HEIGHT + row + i) * OUT_WIDTH + tile.column;
         for (int j = 0; j < tile.columns; j++, band_sums += SUMS_PITCH)
             write_pixel(SIZES, RESULTS, pixel + j, tile.part, band_sums);
     }
+</%def>
+
+<%def name="_add_expanded()">
+/* The residual is the expanded pixel in each position's own place, which is still in the ring. */
+for (int i = 0; i < rows; i++) {
+    const scalar *from = ring + (row + i - region.row) % RING_ROWS * RING_PITCH;
+    from += (tile.column - region.column + region.margin) * CHUNK;
+    scalar *to = band_sums + i * tile.columns * SUMS_PITCH + channel;
+    for (int j = 0; j < tile.columns; j++, from += CHUNK, to += SUMS_PITCH)
+        for (int c = 0; c < CHUNK && channel + c < OUT_CHANNELS; c += LANES)
+            store_vec(to + c, load_vec(to + c) + load_vec(from + c));
+}
 </%def>
 
 <%def name="launches()">
