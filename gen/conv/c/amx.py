@@ -158,6 +158,10 @@ class AmxSchedule(GemmSchedule):
         self.blocks = ceil_div(count_strips(self.tile, self.image_pixels, self.row_pixels), self.strips)
 
     @property
+    def may_skip(self) -> bool:
+        return not self.arithmetic.compensates
+
+    @property
     def skips(self) -> bool:
         return self.needed_share < 1
 

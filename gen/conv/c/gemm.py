@@ -124,7 +124,7 @@ class GemmSchedule(RegisterTileSchedule):
             x_taps, self.joined_taps = [shape.x.offsets[:1]], shape.x.taps
             self.input_depth = self.arithmetic.scalars(shape.x.taps * shape.in_channels)
         self.unaligned_inputs = problem.quantized and (self.join or self.in_place)
-        if self.direct and shape.out_channels > self.nr and shape.out_channels % self.nr:
+        if self.direct and _overlap(shape.out_channels, self.nr):
             # Outputs that are written twice must belong to one task.
             self.overlapping_panels, self.shares_slices = True, False
         # The rows of weights for each tap: one for each scalar (32-bit lane) of input channels.
@@ -225,14 +225,18 @@ class GemmSchedule(RegisterTileSchedule):
         return self.max_positions // self.mr
 
     @property
+    def may_skip(self) -> bool:
+        """Compensated 8-bit sums start from a value that cancels the padding's bytes, so a tap may be left out only if
+        those are 0. The kernel tests that. With VNNI's unsigned inputs it holds after every ReLU."""
+        return not self.arithmetic.compensates or self.target.has_vnni
+
+    @property
     def needed_share(self) -> float:
         """The estimated share of the products that are computed. It is 1 unless taps are skipped."""
         shape = rated_shape(self.shape) if self.open else self.shape
         y, x = shape.y, shape.x
         too_many_taps = max(len(self.all_y_taps), sum(map(len, self.x_taps))) > MASK_BITS
-        # Compensated 8-bit sums start from a value that cancels the input's zero point for all taps, those in the
-        # padding too. So none may be left out.
-        if self.arithmetic.compensates or self.join or self.depth < SKIPPING_DEPTH or too_many_taps:
+        if not self.may_skip or self.join or self.depth < SKIPPING_DEPTH or too_many_taps:
             return 1.0
         rows = ceil_div(self.mr, self.tile.columns)
         share = inside_share(shape.z, ceil_div(rows, self.tile.rows)) * inside_share(y, rows) * inside_share(x, self.mr)
@@ -296,6 +300,11 @@ class GemmSchedule(RegisterTileSchedule):
             weight_bytes=int(SCALAR_BYTES * taps * self.depth * self.nr),
             reused_bytes=SCALAR_BYTES * self.patch.size,
         )
+
+
+def _overlap(channels: int, nr: int) -> bool:
+    """Whether direct stores need the last panel to overlap the one before it."""
+    return channels > nr and channels % nr > 0
 
 
 @lru_cache(maxsize=256)
@@ -399,9 +408,11 @@ class Gemm(CConvolution):
             in_place = space["in_place"][-1] and not fold and problem.input[1] % 256 > 0
             start = {**way, **register_tile, "fold": fold, "in_place": in_place, "width": space["width"][-1]}
             if problem.quantized:
-                start["direct"] = space["direct"][-1] and not fold
                 small_pixels = arithmetic.scalars(problem.input[1]) <= JOINED_DEPTH
                 start["join"] = space["join"][-1] and small_pixels and not in_place
+                start["direct"] = space["direct"][-1] and not fold
+                if start["direct"] and _overlap(columns, register_tile["vectors"] * widest_lanes(target)):
+                    yield start | {"direct": False}  # overlapping panels cannot be split among tasks
             yield start
 
     def guesses(self, problem: Convolution, target: Target) -> Iterator[Params]:

@@ -8,6 +8,7 @@ import pytest
 
 import kernelwright as kw
 from kernelwright.backends.cpu import CpuDevice, host
+from kernelwright.gen.conv.c.gemm import Gemm
 from kernelwright.gen.conv.c.whole_blocks import factored, whole_blocks
 from kernelwright.gen.conv.geometry import geometry
 from kernelwright.gen.conv.transforms import MAX_POINTS, transform, whole_transform
@@ -129,11 +130,26 @@ def test_packed_bytes_are_looked_up_in_every_row_of_a_table():
 
 
 @needs_avx2
+@pytest.mark.parametrize("zero_point", [0, 9])
+def test_an_atrous_layer_skips_padding_only_where_that_adds_nothing(zero_point):
+    device, problem = StandInDevice("avx2-vnni"), layer(64, 16, (6, 7), dilation=5, padding=5, weight_dtype="u8")
+    variant = variant_of(problem, device.target, "gemm", {"multiply": "dot", "cells": 4, "vectors": 2, "join": False})
+    assert Gemm().schedule(problem, device.target, variant.params).needed_share < 1
+    (x,) = problem.sample_inputs(np.random.default_rng(0))
+    assert not fault(device, device.target, problem, variant, with_data(problem, x, quant=(zero_point, 120)))
+
+
+@needs_avx2
 def test_avx_vnni_takes_the_same_ways_as_avx_512():
     device = StandInDevice("avx2-vnni")
     check(layer(6, 16, (4, 5), weight_dtype="u8"), "gemm", device, multiply="dot", cells=4, vectors=2)
     check(layer(9, 9, (5, 9), groups=9), "stacked", device)
     check(layer(8, 8, (6, 6)), "winograd", device)
+
+
+def test_a_classifier_whose_classes_fill_no_whole_panels_still_uses_every_core():
+    problem, target = layer(1280, 1000, (1, 1), kernel=1, padding=0), PROFILES["avx512-vnni"]
+    assert VariantSpace(problem, target).default().params["split"] >= target.cores
 
 
 @pytest.mark.parametrize(

@@ -57,6 +57,11 @@ for (int n = 0, p = 0; n < tile.images; n++)
     /* The spare rows write the outputs of position 0 again, so they need its taps too. */
     if (positions % MR) needed[positions / MR].y |= needed[0].y, needed[positions / MR].x |= needed[0].x;
 % endif
+% if schedule.arithmetic.compensates:
+
+    /* The sums' first values count on the products of all padding, unless its bytes are 0. */
+    if (padding_scalar(INPUT_ZERO_POINT)) memset(needed, 0xff, sizeof needed);
+% endif
 </%def>
 
 <%def name="arguments()">needed[first / MR],</%def>
