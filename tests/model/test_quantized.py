@@ -293,3 +293,14 @@ def test_a_devices_rewrites_keep_it_right(model, tmp_path):
     file = QuantizedFile(model(), tmp_path)
     network = read_model(file.path).network_for(kw.Runtime("cpu")._lookup, "NHWC")
     file.assert_close(reference_outputs(network, file.inputs))
+
+
+def test_a_long_run_of_steps_and_roundings_is_cut_at_bytes(tmp_path):
+    net = Builder()
+    x = net.input((40,))
+    for _ in range(80):
+        x = rounded(net, rounded(net, x, 0.25), 0.125)
+    for _ in range(30):
+        x = rounded(net, net("Mul", -1.0, x), 0.125)
+    *inner, _ = checked(net, x, tmp_path).problems
+    assert inner and {problem.dtype for problem in inner} == {"u8"}

@@ -19,6 +19,8 @@ MAX_STEPS = 16
 # A chain that is full or has its head still takes the rest of an operator that it has begun, up to this length.
 # What passes between one operator's steps is no tensor of the file's, and may be out of f16's range.
 MAX_STEPS_WITHIN_OPERATOR = 40
+# What a step that quantizes or dequantizes counts for. Most merge with their neighbours, or become part of a look-up.
+_ROUNDING_STEPS = 1 / 8
 
 
 @dataclass(eq=False)
@@ -43,6 +45,7 @@ def fuse(graph: Graph) -> None:
             fused = head and _absorb(graph, head, chain)
             if _may_write_bytes(head) and not fused:  # it may take a part, and then write bytes instead of floats
                 ends.update(filter(written_levels, group.nodes[:-1]))
+            chain.labels = chain.labels or group.nodes[-1].labels
             replacements |= dict.fromkeys([*group.nodes, *([head] if head and fused else [])])
             replacements[group.nodes[-1]] = fused or chain
         if len(ends) == count:
@@ -56,7 +59,7 @@ def _may_write_bytes(head: Node | None) -> bool:
 
 def _groups(graph: Graph, ends: Collection[Node]) -> list[_Group]:
     """From the outputs backwards, a node joins the group that all its readers are in, unless that would bring
-    a second head to it."""
+    a second head to it. The `ends` join none."""
     producers, readers = graph.producers(), graph.readers()
 
     @cache
@@ -71,19 +74,19 @@ def _groups(graph: Graph, ends: Collection[Node]) -> list[_Group]:
     def head_of(node: Pointwise) -> Node | None:
         return next((producers[name] for name in node.inputs if is_head(name) and alike(name, node.outputs[0])), None)
 
-    @cache
-    def head_before(node: Pointwise) -> Node | None:
-        """The head from which the node's operands come by steps on floats."""
-        steps = (producers.get(name) for name in node.inputs if graph.is_float(name))
-        heads = (head_before(step) for step in steps if isinstance(step, Pointwise))
-        return head_of(node) or next(filter(None, heads), None)
+    heads_before: dict[Node | None, Node | None] = {}  # from which each node's operands come by steps on floats
+    for node in graph.nodes:
+        if isinstance(node, Pointwise):
+            earlier = (heads_before.get(producers.get(name)) for name in node.inputs if graph.is_float(name))
+            heads_before[node] = head_of(node) or next(filter(None, earlier), None)
 
     def joins(node: Pointwise, head: Node | None, group: _Group) -> bool:
         # If a formula must be cut, the place for that is a quantized tensor.
-        if written_levels(node) and (node in ends or (group.head and head_before(node) not in (None, group.head))):
+        if written_levels(node) and (node in ends or (group.head and heads_before[node] not in (None, group.head))):
             return False
-        limit = MAX_STEPS_WITHIN_OPERATOR if written_levels(group.nodes[-1]) and not written_levels(node) else MAX_STEPS
-        length = sum(not rescales(step) for step in group.nodes)  # roundings mostly merge, or become a look-up
+        within_roundings = not written_levels(node) and any(map(written_levels, group.nodes))
+        limit = MAX_STEPS_WITHIN_OPERATOR if within_roundings else MAX_STEPS
+        length = sum(_ROUNDING_STEPS if rescales(step) else 1 for step in group.nodes)
         if node.labels and all(reader and reader.labels == node.labels for reader in readers[node.outputs[0]]):
             return length < MAX_STEPS_WITHIN_OPERATOR
         # A step on integers or booleans alone has no wide input that a narrow chain could round.
@@ -119,7 +122,7 @@ def _chain(graph: Graph, nodes: list[Pointwise], first_inputs: list[str]) -> Cha
                 chain.inputs.append(name)
         step = Step([node.operator, *(operand_of[name] for name in node.inputs), *node.numbers])
         chain.formula = Formula([*chain.formula, step])
-        chain.labels += node.labels
+        chain.labels += [] if rescales(node) else node.labels  # those would make a kernel's name three times as long
         operand_of[node.outputs[0]] = f"step{position}"
     return chain
 

@@ -125,7 +125,8 @@ class _Writer:
             case ("add" | "sub" as operator, a, b):
                 sign = 1 if operator == "add" else -1
                 return self._add_terms(a, factor, terms) + self._add_terms(b, sign * factor, terms)
-            case ("mul", a, b) | ("mul", b, a) if self._is_moderate(b):
+            case ("mul", a, b) if self._is_moderate(a) or self._is_moderate(b):
+                a, b = (a, b) if self._is_moderate(b) else (b, a)
                 return self._add_terms(a, factor * self.old_constants[b].astype(np.float64), terms)
             case ("div", a, b) if self._is_moderate(b):
                 return self._add_terms(a, factor / self.old_constants[b].astype(np.float64), terms)
