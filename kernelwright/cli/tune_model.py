@@ -61,18 +61,19 @@ def tune_model(
 
 
 def _summarize_network(name: str, outcome: Outcome) -> None:
-    for subject, decision, winner, seconds in outcome.settled:
+    for subject, decision, winner, seconds, _ in outcome.settled:
         times = " and ".join(f"{formatting.duration(seconds[option])} in {option}" for option in sorted(seconds))
         if subject.kind == "layout" and seconds:
             terminal.say(f"Untuned, the layers that differ take {times}; it was tuned in {winner}.")
         elif winner != decision.option:
             terminal.say(f"{subject.kind} of {decision.name} is now {winner}.")
     at = f" at {', '.join(f'{symbol} {value}' for symbol, value in outcome.size.items())}" if outcome.size else ""
-    before, after = map(formatting.duration, (outcome.before, outcome.after))
-    if outcome.before is None:
-        terminal.say(f"No time was left to measure what {name} gained{at}.")
-    elif outcome.before == outcome.after:
+    if outcome.times is None:
+        return terminal.say(f"No time was left to measure what {name} gained{at}.")
+    before, after = map(formatting.duration, outcome.times[:2])
+    if outcome.times.before == outcome.times.after:
         terminal.say(f"{name} takes {after}{at}, as before: no change made the network faster.")
     else:
-        gain = formatting.speedup(outcome.before, outcome.after, outcome.spread)
-        terminal.say(f"{name} took {before}{at} before this run, and now takes {after}: {gain}.")
+        terminal.say(
+            f"{name} took {before}{at} before this run, and now takes {after}: {formatting.speedup(*outcome.times)}."
+        )

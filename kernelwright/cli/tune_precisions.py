@@ -15,7 +15,7 @@ from kernelwright.cli import data_files, formatting, terminal
 from kernelwright.cli.tune_model import tune_model
 from kernelwright.errors import InputError
 from kernelwright.model.onnx_file import read_file
-from kernelwright.model.precisions import subject_of
+from kernelwright.model.precisions import stored_precisions, subject_of
 from kernelwright.model.tuning.precisions import Found, PrecisionSearch, Sample
 from kernelwright.runtime import KernelLoader
 from kernelwright.tuned.table import store
@@ -82,6 +82,9 @@ class PrecisionTuning:
         self._device, self._settings, self._subject = device, settings, subject_of(model, tolerance)
         store(settings.tables, device.hardware, [])  # finds a damaged or read-only table before any work
         loader = partial(KernelLoader, device, settings.tables)
+        self._earlier = None
+        with suppress(InputError):
+            self._earlier = stored_precisions(model, tolerance, loader()._lookup)
         with terminal.err.status("Running the samples in f32"):
             self._search = PrecisionSearch(model, shapes, layout, samples, tolerance, loader)
 
@@ -90,7 +93,7 @@ class PrecisionTuning:
         budget, search, results = self._settings.budget, self._search, None
         try:
             with terminal.err.status("Choosing the precisions"), self._device_lock():
-                search.run(budget.start + _SEARCH_SHARE * budget.seconds)
+                search.run(budget.start + _SEARCH_SHARE * budget.seconds, self._earlier)
             start, found = time.monotonic(), self._confirm()
             rest = budget.left - (time.monotonic() - start)
             if rest > _LEAST_FOR_KERNELS:

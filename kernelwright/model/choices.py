@@ -5,7 +5,7 @@ A choice is known by its kind and by the layers that it is about, so every model
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kernelwright.backends.cache import Cache, digest
@@ -37,7 +37,7 @@ class Subject(NamedTuple):
 
 class Decision(NamedTuple):
     option: str
-    options: Sequence[str]  # those that the device has kernels for
+    options: Mapping[str, float]  # those that the device has kernels for, with their estimated seconds
     default: str
     is_stored: bool
     name: str = ""  # a label for its entry
@@ -67,7 +67,7 @@ class Choices:
         subject = Subject.of(kind, layers)
         if subject not in self.made:
             seconds = {name: estimate(problems, self.target) for name, problems in options.items()}
-            offered = [name for name in options if name == first or self._all_can_run(options[name])]
+            offered = {name: seconds[name] for name in options if name == first or self._all_can_run(options[name])}
             default = default if default in offered else min(offered, key=seconds.__getitem__)
             stored = stored_option(self._lookup, subject, offered)
             option = self._given.get(subject, stored or default)
@@ -79,7 +79,7 @@ class Choices:
         return all(estimate(problems, target) < math.inf for target in (self.target, *self._others))
 
 
-def stored_option(lookup: Lookup, subject: Subject, options: Sequence[str]) -> str | None:
+def stored_option(lookup: Lookup, subject: Subject, options: Container[str]) -> str | None:
     """An entry that names none of the options, as one of a later release may, is ignored."""
     entry = lookup.model_choice(subject.to_dict())
     return entry.variant.algorithm if entry and entry.variant.algorithm in options else None

@@ -21,7 +21,7 @@ from kernelwright.tuner.surrogate import expected_excess, one_blas_thread
 
 # Standard deviations of log time: for another algorithm, another value of a parameter, a size that is √2 times as
 # large, what is peculiar to one variant of one layer, and a measurement.
-_ALGORITHM, _VALUE, _SIZE_STEP, _PECULIAR, _NOISE = 0.15, 0.045, 0.035, 0.025, 0.025
+_ALGORITHM, _VALUE, _SIZE_STEP, _PECULIAR, _NOISE = 0.15, 0.045, 0.035, 0.025, 0.035
 # How much of an estimated difference is believed, and how much slower a change is expected to be: defaults are good.
 _TRUST, _HANDICAP = 0.5, 0.02
 # Layers of one operator share this much of an effect. The rest fades over so many doublings of their fields.

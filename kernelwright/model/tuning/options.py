@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -10,19 +10,20 @@ from kernelwright.errors import BuildError
 from kernelwright.gen.kernel import Variant
 from kernelwright.model.choices import Decision, Subject, estimate, stored_option
 from kernelwright.model.tuning.bench import Lineup, contest, saving
-from kernelwright.model.tuning.session import STANDARD_ERRORS, Session
+from kernelwright.model.tuning.session import STANDARD_ERRORS, Form, Session
 from kernelwright.ops.problem import LAYOUTS
+from kernelwright.tuned.lookup import Lookup
 from kernelwright.tuned.table import Entry, rounded, store
 from kernelwright.tuner.process import Failure
 from kernelwright.tuner.timing import MIN_ROUNDS
 
-# The most that building the other layout, and that all choices, may take of a budget.
-_LAYOUT_SHARE, _CHOICES_SHARE = 0.15, 0.4
-# With a budget, a layout that is estimated at this many times the other's time is not built.
+# The most that building the other layout, and that all choices together, may take of a budget.
+_LAYOUT_SHARE, _CHOICES_SHARE = 0.15, 0.35
+# With a budget, an option is not built if it is estimated at this many times the time of the present one.
 _HOPELESS = 1.3
-_RACE_SECONDS = 0.2
-# The kernels of so many options are built at once.
-_BATCH = 4
+_RACE_SECONDS = 0.15
+# The kernels of so many choices are built at once.
+_BATCH = 2
 
 
 class Settled(NamedTuple):
@@ -30,75 +31,94 @@ class Settled(NamedTuple):
     decision: Decision  # as it was before
     winner: str
     seconds: Mapping[str, float]  # of the layers that differ, for each option that worked
+    spread: float = 0.0
 
 
 class OptionTuner:
+    """`lineup` is the network with the winners so far."""
+
     def __init__(self, session: Session, lineup: Lineup) -> None:
         self._session, self.lineup = session, lineup
         self.settled: list[Settled] = []
-        self._postponed: set[Subject] = set()
+        self._seen: set[Subject] = set()
 
     def settle_layout(self) -> None:
         session, workload, own = self._session, self._session.workload, self.lineup.layout
-        lookup, subject, (other,) = session.loader._lookup, workload.layout_subject, set(LAYOUTS) - {own}
+        lookup, subject = session.loader._lookup, workload.layout_subject
         if stored_option(lookup, subject, LAYOUTS):
             return
-        if session.seconds < math.inf:
-            ours, theirs = (workload.network_for(lookup, layout).problems for layout in (own, other))
-            building = len(set(theirs) - set(ours)) * session.device.build_seconds
-            if building > _LAYOUT_SHARE * session.seconds:
-                return
-            if estimate(theirs, session.device.target) > _HOPELESS * estimate(ours, session.device.target):
-                return
-        self._settle(subject, Decision(own, LAYOUTS, own, False, workload.name))
+        problems = {layout: workload.network_for(lookup, layout).problems for layout in LAYOUTS}
+        new = {problem for layout in LAYOUTS for problem in problems[layout]}.difference(problems[own])
+        if len(new) * session.device.build_seconds <= _LAYOUT_SHARE * session.seconds:
+            estimates = {layout: estimate(problems[layout], session.device.target) for layout in LAYOUTS}
+            self._settle(subject, Decision(own, estimates, own, False, workload.name))
+
+    def hold_layout(self, layout: str) -> None:
+        """Stores it without a race, if the entries of this run would make a load guess the other."""
+        session, workload = self._session, self._session.workload
+        if workload.best_layout(Lookup.open(session.device.hardware, session.settings.tables)) != layout:
+            self.store(Settled(workload.layout_subject, Decision(layout, {}, layout, False, workload.name), layout, {}))
 
     def settle_rewrites(self) -> None:
-        """Those that have no entry, in the network's order. One option may bring up further choices."""
+        """Those that have no entry, the most promising first. One option may bring up further choices."""
         session = self._session
         until = session.end - (1 - _CHOICES_SHARE) * session.seconds if session.seconds < math.inf else math.inf
-        while (waiting := list(self._unsettled())[:_BATCH]) and time.monotonic() < until:
+        while (waiting := self._unsettled()[:_BATCH]) and time.monotonic() < until:
+            decisions = self.lineup.decisions
             with suppress(BuildError):  # it is met again below, for its own option
-                session.lineups(self._form(subject, option) for subject, made in waiting for option in made.options)
-            for subject, _ in waiting:
-                if subject in self.lineup.decisions and time.monotonic() < until:
+                session.lineups([self._form(s, option) for s in waiting for option in self._rivals(decisions[s])])
+            for subject in waiting:
+                if subject in self.lineup.decisions:
                     self._settle(subject, self.lineup.decisions[subject])
 
-    def _unsettled(self) -> Iterator[tuple[Subject, Decision]]:
-        done = {each.subject for each in self.settled} | self._postponed
-        for subject, decision in self.lineup.decisions.items():
-            if len(decision.options) > 1 and not decision.is_stored and subject not in done:
-                yield subject, decision
+    def _rivals(self, decision: Decision) -> list[str]:
+        estimates, leeway = decision.options, _HOPELESS if self._session.seconds < math.inf else math.inf
+        others = (option for option in estimates if option != decision.option)
+        return [option for option in others if estimates[option] <= leeway * estimates[decision.option]]
 
-    def _form(self, subject: Subject, option: str) -> tuple[str, dict[Subject, str]]:
+    def _unsettled(self) -> list[Subject]:
+        decisions = self.lineup.decisions
+
+        def promise(subject: Subject) -> float:
+            """The seconds that are saved if the best rival's estimate is too high by the factor _HOPELESS."""
+            decision = decisions[subject]
+            rival = min(decision.options[option] for option in self._rivals(decision))
+            return decision.options[decision.option] - rival / _HOPELESS
+
+        waiting = (s for s, made in decisions.items() if not made.is_stored and self._rivals(made))
+        return sorted((subject for subject in waiting if subject not in self._seen), key=promise, reverse=True)
+
+    def _form(self, subject: Subject, option: str) -> Form:
         if subject.kind == "layout":
-            return option, {}
-        return self.lineup.layout, {each.subject: each.winner for each in self.settled} | {subject: option}
+            return Form(option)
+        changes = {each.subject: each.winner for each in self.settled if each.winner != each.decision.option}
+        return Form(self.lineup.layout, frozenset((changes | {subject: option}).items()))
 
     def _settle(self, subject: Subject, decision: Decision) -> None:
-        first = self.lineup
-        winner, seconds, spread = decision.option, dict[str, float](), 0.0
-        for option in (option for option in decision.options if option != decision.option):
+        """A choice whose timing was disturbed, or that had no rival worth building, is left to a later run."""
+        self._seen.add(subject)
+        best, settled = self.lineup, Settled(subject, decision, decision.option, {})
+        for option in self._rivals(decision):
             try:
                 (rival,) = self._session.lineups([self._form(subject, option)])
-                times, spread, wins = self._compare(rival)
+                own_seconds, ratio, spread, wins = self._compare(best, rival)
             except (BuildError, Failure):
                 continue
-            if self._session.bench.disturbed:  # a later run settles it
-                self._postponed.add(subject)
-                self.lineup = first
+            if self._session.bench.disturbed:
                 return
-            seconds |= {winner: times[0], option: times[1]}
-            if wins:
-                winner, self.lineup = option, rival
-        self.settled.append(settled := Settled(subject, decision, winner, seconds))
-        self.store(settled, spread)
+            own_seconds = settled.seconds.get(settled.winner, own_seconds)
+            seconds = {**settled.seconds, settled.winner: own_seconds, option: own_seconds * ratio}
+            settled = Settled(subject, decision, option if wins else settled.winner, seconds, spread)
+            best = rival if wins else best
+        if self._rivals(decision):
+            self.lineup = best
+            self.settled.append(settled)
+            self.store(settled)
 
-    def _compare(self, rival: Lineup) -> tuple[tuple[float, float], float, bool]:
-        """Returns the times of the layers that the two lineups differ in, their spread, and whether the rival wins."""
-        session, own = self._session, self.lineup
-        differing = {*(own.counts - rival.counts), *(rival.counts - own.counts)}
-        # Where one only lacks some layers of the other, their neighbours give it a time.
-        if not all(differing.intersection(each.steps) for each in (own, rival)):
+    def _compare(self, own: Lineup, rival: Lineup) -> tuple[float, float, float, bool]:
+        """Of the layers that differ: the own seconds, the rival's ratio to them, its spread, and whether it wins."""
+        session, differing = self._session, {*(own.counts - rival.counts), *(rival.counts - own.counts)}
+        if not all(differing.intersection(each.steps) for each in (own, rival)):  # one only lacks some of the other's
             differing = {*own.steps, *rival.steps}
         layers = own.around(differing) | rival.around(differing)
         before, after = session.bench.passes([(own, layers), (rival, layers)], MIN_ROUNDS, _RACE_SECONDS)
@@ -108,10 +128,10 @@ class OptionTuner:
         # A layout's kernels are as ordinary as those that it replaces, and too many to check now.
         if wins and rival.layout == own.layout:
             wins = all(session.passes_check(layer, layer.kernel) for layer in new)
-        return (race.time("before"), race.time("before") * race.ratio("after", "before")), race.spread("after"), wins
+        return race.time("before"), race.ratio("after", "before"), race.spread("after"), wins
 
-    def store(self, settled: Settled, spread: float = 0.0) -> None:
-        subject, decision, winner, seconds = settled
+    def store(self, settled: Settled) -> None:
+        subject, decision, winner, seconds, spread = settled
         taken, default_time = seconds.get(winner, self.lineup.seconds), seconds.get(decision.default)
         times = rounded(taken), round(spread, 4), default_time and rounded(default_time)
         device = self._session.device

@@ -125,8 +125,11 @@ class PrecisionSearch:
         offered.sort(key=lambda name: (seconds[name], DTYPES[STORED_AS[name]].precision))
         return [(name, networks[name]) for name in offered]
 
-    def run(self, until: float) -> None:
-        """Adds each better choice to `accepted`, until there is no move left or time.monotonic passes `until`."""
+    def run(self, until: float, earlier: Precisions | None = None) -> None:
+        """Adds each better choice to `accepted`, until there is no move left or time.monotonic passes `until`.
+
+        The choice of an `earlier` run is the first move, so that a shorter run does not lose it.
+        """
         models, start = {"f32": self._f32}, time.monotonic()
         for name, network in self._offered() if self.labels else ():
             if len(models) == 1 or time.monotonic() < (start + until) / 2:
@@ -138,6 +141,9 @@ class PrecisionSearch:
         runs, least = [(name, 0, len(self.labels)) for name in list(models)[1:]], _LEAST_SAVING * times["f32"].sum()
         conversions, start = self._conversion_times(), time.monotonic()
         del models
+        if earlier and earlier.layers and (better := self._if_better(earlier, best)):
+            best = better
+            self.accepted.append(earlier)
         while runs and (time.monotonic() < until or time.monotonic() - start < 1):
             layers = self.accepted[-1].layers
             present = np.array([times[layers.get(label, "f32")][i] for i, label in enumerate(self.labels)])

@@ -12,11 +12,12 @@ from kernelwright.model.tuning.bench import Lineup
 from kernelwright.model.tuning.layers import TunedLayer, store_incumbents
 from kernelwright.model.tuning.options import OptionTuner, Settled
 from kernelwright.model.tuning.rounds import Rounds
-from kernelwright.model.tuning.session import STANDARD_ERRORS, Session
+from kernelwright.model.tuning.session import STANDARD_ERRORS, Form, Session
 from kernelwright.model.workload import ModelWorkload
 from kernelwright.ops.sizes import substituted
 from kernelwright.tuned.table import store
 from kernelwright.tuner.ceilings import LEAST_SECONDS_FOR_CEILINGS, Ceilings, stored_ceilings
+from kernelwright.tuner.finals import Winner
 from kernelwright.tuner.pool import WorkerPool
 from kernelwright.tuner.process import Failure, OutOfTime
 from kernelwright.tuner.results import Result
@@ -26,7 +27,9 @@ from kernelwright.tuner.timing import MIN_ROUNDS
 
 # Of a budget: for the size that is nearest to the model's typical one, and for checking the kernels that it began with.
 _MAIN_SIZE_SHARE, _CHECKS_SHARE = 0.6, 0.04
-_PROFILE_SECONDS, _CLOSING_SECONDS = 0.1, 0.5
+_PROFILE_SECONDS = 0.1
+# What is kept of a budget for the last race and the caller's profile.
+_CLOSING_SECONDS, _CLOSING_CALLS = 0.6, 2 * MIN_ROUNDS + 4
 
 
 class Broken(Exception):
@@ -41,17 +44,23 @@ class Standing(NamedTuple):
     layers: int
 
 
+class CallTimes(NamedTuple):
+    """In seconds, before the run and after it."""
+
+    before: float
+    after: float
+    spread: float
+
+
 class Outcome(NamedTuple):
-    """Of one size. `before` and `after` are the seconds of a call, or None if there was no time to measure them."""
+    """Of one size."""
 
     size: Mapping[str, int]
     layout: str
     settled: Sequence[Settled]
     results: Sequence[Result]  # for each distinct layer
+    times: CallTimes | None  # None if there was no time to measure them
     disturbed: bool  # whether other work spoiled some measurements
-    before: float | None
-    after: float | None
-    spread: float | None
 
 
 def tune_network(
@@ -97,7 +106,7 @@ class _Run:
         self._session, self._layout, self._is_main, self._progress = session, layout, is_main, progress
         try:
             with session.device_lock():
-                (first,) = session.lineups([(layout or session.workload.best_layout(session.loader._lookup), {})])
+                (first,) = session.lineups([Form(layout or session.workload.best_layout(session.loader._lookup))])
                 self._profile(first)
         except (BuildError, Failure) as failure:
             raise Broken(str(failure)) from None
@@ -121,21 +130,23 @@ class _Run:
         earlier = {layer: layer.stored for layer in lineup.counts}
         with suppress(OutOfTime):
             self._run_rounds(lineup)
-        before = after = spread = None
+        layout, settled, times = lineup.layout, options.settled, None
         with suppress(OutOfTime, Failure), session.device_lock():
-            before, after, spread, has_lost = self._race(lineup)
+            times, has_lost = self._race(lineup)
             if has_lost:
-                for settled in options.settled:
-                    options.store(settled._replace(winner=settled.decision.option))
-                for layer, stored in earlier.items():
-                    if stored and stored is not layer.stored:
-                        layer.store(stored.entry)
-                return self._outcome(self._first.layout, [], lineup, before, before, spread)
-        return self._outcome(lineup.layout, options.settled, lineup, before, after, spread)
-
-    def _outcome(self, layout: str, settled: Sequence[Settled], lineup: Lineup, *times: float | None) -> Outcome:
+                self._undo(earlier)
+                layout, settled, times = self._first.layout, [], times._replace(after=times.before)
+        if self._layout is None:
+            options.hold_layout(layout)
         results = [layer.state.result(layer.stored) for layer in lineup.counts]
-        return Outcome(self._session.size, layout, settled, results, self._session.bench.ever_disturbed, *times)
+        return Outcome(session.size, layout, settled, results, times, session.bench.ever_disturbed)
+
+    def _undo(self, earlier: Mapping[TunedLayer, Winner | None]) -> None:
+        for settled in self._options.settled:
+            self._options.store(settled._replace(winner=settled.decision.option))
+        for layer, stored in earlier.items():
+            if stored and stored is not layer.stored:
+                layer.store(stored.entry)
 
     def _check_incumbents(self, lineup: Lineup) -> None:
         """A driver may get even a default wrong. Those that no run has seen come first, and then the longest."""
@@ -154,18 +165,19 @@ class _Run:
         ceilings = ceilings or Ceilings(2 * rates.lanes * rates.clock * rates.units, rates.bandwidth)
         rounds, first = Rounds(session, lineup, ceilings, not self._is_main), {x: x.variant for x in lineup.counts}
         while True:
-            closing = max(_CLOSING_SECONDS, 2 * MIN_ROUNDS * lineup.seconds)
+            closing = _CLOSING_SECONDS + _CLOSING_CALLS * lineup.seconds
             with session.device_lock():
                 if not rounds.run_one(session.left - closing):
                     return
             improved = sum(layer.variant != variant for layer, variant in first.items())
             self._progress(Standing(rounds.tried, improved, len(first)))
 
-    def _race(self, lineup: Lineup) -> tuple[float, float, float, bool]:
-        """Returns the seconds of a call before and after, their spread, and whether the network became slower."""
-        if [layer.kernel for layer in lineup.steps] == [self._first.challengers[x] for x in self._first.steps]:
-            race = self._session.bench.race([lineup], 0)
-            return race.time(0), race.time(0), race.spread(0), False
-        race = self._session.bench.race([self._first, lineup], min(max(self._session.left, _CLOSING_SECONDS), 2))
-        has_lost = race.beats(0, 1, STANDARD_ERRORS) and not self._session.bench.disturbed
-        return race.time(0), race.time(0) * race.ratio(1, 0), race.spread(1), has_lost
+    def _race(self, lineup: Lineup) -> tuple[CallTimes, bool]:
+        """Also returns whether the network has become slower."""
+        bench, first = self._session.bench, self._first
+        if [layer.kernel for layer in lineup.steps] == [first.challengers[layer] for layer in first.steps]:
+            race = bench.race([lineup], 0)
+            return CallTimes(race.time(0), race.time(0), race.spread(0)), False
+        race = bench.race([first, lineup], min(max(self._session.left, _CLOSING_SECONDS) / 2, 2))
+        times = CallTimes(race.time(0), race.time(0) * race.ratio(1, 0), race.spread(1))
+        return times, race.beats(0, 1, STANDARD_ERRORS) and not bench.disturbed

@@ -3,9 +3,10 @@
 import math
 import queue
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
+from typing import NamedTuple
 
 from kernelwright.backends.cores import available_cores
 from kernelwright.backends.device import Device
@@ -31,6 +32,11 @@ STANDARD_ERRORS = 1.5
 _PATIENCE = 0.1
 
 
+class Form(NamedTuple):
+    layout: str
+    options: frozenset[tuple[Subject, str]] = frozenset()  # those that differ from what a load would take
+
+
 class Session:
     """The tuning of one model at one size, which should be over at `end`, a reading of time.monotonic."""
 
@@ -43,6 +49,7 @@ class Session:
         self.loader = KernelLoader(self.device, settings.tables)
         self.bench = Bench(pool, workload, size, _PATIENCE * (self.seconds if self.seconds < math.inf else 30))
         self._layers: dict[str, TunedLayer] = {}
+        self._lineups: dict[Form, Lineup] = {}
         self._idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
         self.builders = pool.builders or pool.workers
         for worker in self.builders:
@@ -60,17 +67,17 @@ class Session:
     def device_lock(self) -> AbstractContextManager[None]:
         return self.pool.lock.held(self._hard_deadline)
 
-    def lineups(self, forms: Iterable[tuple[str, Mapping[Subject, str]]]) -> list[Lineup]:
-        """For each layout with options, the network as a load would build it. The binaries enter the user's cache."""
-        planned, new = [], dict[str, tuple[Problem, Problem]]()
-        for layout, options in forms:
-            choices, keys = Choices(self.loader._lookup, layout, options), []
+    def lineups(self, forms: Sequence[Form]) -> list[Lineup]:
+        """The network in each form, as a load would build it. The binaries enter the user's cache."""
+        planned, new = {}, dict[str, tuple[Problem, Problem]]()
+        for form in set(forms) - self._lineups.keys():
+            choices, keys = Choices(self.loader._lookup, form.layout, dict(form.options)), []
             for step in self.workload.rewritten(choices).steps:
                 if substituted(step.when, self.size):
                     (sized,) = at_each_size(step.problem, [self.size])
                     keys.append(key := problem_key(sized.to_dict()))
                     new.setdefault(key, (step.problem, sized))
-            planned.append((layout, choices.made, keys))
+            planned[form] = choices.made, keys
         with ThreadPoolExecutor(available_cores()) as threads:  # compilers run outside the GIL
             building = {key: threads.submit(self._new_layer, *new[key]) for key in new if key not in self._layers}
             try:
@@ -79,7 +86,9 @@ class Session:
                 threads.shutdown(cancel_futures=True)
                 self.device.disconnect()  # the workers have their own connections
         self.pool.timeouts = next(iter(self._layers.values())).timeouts  # for compiling, until a check loads a layer
-        return [Lineup(layout, made, [self._layers[key] for key in keys]) for layout, made, keys in planned]
+        for form, (made, keys) in planned.items():
+            self._lineups[form] = Lineup(form.layout, made, [self._layers[key] for key in keys])
+        return [self._lineups[form] for form in forms]
 
     def _new_layer(self, problem: Problem, sized: Problem) -> TunedLayer:
         if time.monotonic() > self.settings.budget.end:
