@@ -1,16 +1,17 @@
 """kernelwright tune"""
 
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import rich.progress
 import typer
 
 from kernelwright.backends import backend_for, open_device
+from kernelwright.backends.device import Device
 from kernelwright.cli import INTERRUPTED, data_files, formatting, options, terminal
 from kernelwright.cli.summary import summarize
 from kernelwright.errors import InputError, printable
@@ -25,6 +26,10 @@ from kernelwright.tuner.process import OutOfTime
 from kernelwright.tuner.results import Progress, Result
 from kernelwright.workloads import Workload
 from kernelwright.workloads.typical import tuning_sizes
+
+if TYPE_CHECKING:
+    from kernelwright.cli.tune_precisions import Goal
+    from kernelwright.tuner.settings import Settings
 
 # The share of a budget for timing a generated folder's edited sources, if it has any.
 _EDITS_SHARE = 0.25
@@ -80,22 +85,21 @@ def tune(
     effort = Effort.of(seconds, trials, preset)  # refuses bad options before a model is built
     clock = Budget(effort.budget)
     t4 = t4 and options.output_folder(t4)
+    goal = None
     if tolerance is not None:
-        from kernelwright.cli.tune_precisions import PrecisionTuning, read_samples
+        from kernelwright.cli.tune_precisions import Goal, read_samples
         from kernelwright.model.precisions import checked_tolerance
 
         model, shapes = options.model_file(workload, "--tolerance"), options.parse_shapes(shape)
         tolerance = checked_tolerance(tolerance, dtype, precision, fallback)
         if only or cluster or (layout or "").lower() == "both":
-            raise InputError(
-                "--tolerance measures one whole network, so it excludes --only, --cluster and both layouts"
-            )
-        inputs = read_samples(model, samples or (), shapes, data_files.picture_settings(scale, mean, std, bgr, pad_to))
+            raise InputError("--tolerance measures a whole network, so it excludes --only, --cluster and --layout both")
+        pictures = data_files.picture_settings(scale, mean, std, bgr, pad_to)
+        goal = Goal(model, shapes, read_samples(model, samples or (), shapes, pictures), tolerance)
     elif samples:
         raise InputError(f"tune takes one workload, and {samples[0]} would be a sample for --tolerance; give that too")
-    work = options.open_workload(
-        workload, layout, options.precisions(workload, dtype, precision), only, shape, fallback
-    )
+    chosen = options.precisions(workload, dtype, precision)
+    work = options.open_workload(workload, layout, chosen, only, shape, fallback)
     sizes = tuning_sizes(work, options.parse_typical(typical))
     from kernelwright.cli import generated_folder
     from kernelwright.tuner.sampler import sampler_choice
@@ -113,17 +117,8 @@ def tune(
         tune_problems, device=device, threads=threads, cluster=cluster, remote=remote, remote_prefix=remote_prefix
     )
     if opened and work.model and not only and (not layout or len(work.layouts) == 1):
-        from kernelwright.cli.tune_model import tune_model
-
         settings = Settings(device, threads, tables_folder(tables), effort, clock, sampler_choice(sampler), None, board)
-        given = work.layouts[0] if layout else None
-        with _ending_early(), ExitStack() as stack:
-            stack.callback(opened.disconnect)
-            if tolerance is None:
-                results = tune_model(work.model, given, sizes, opened, settings)
-            else:
-                tuning = PrecisionTuning(model, shapes, given, inputs, tolerance, opened, settings)
-                results = tuning.run(sizes)
+        results = _tune_in_network(work, work.layouts[0] if layout else None, sizes, goal, opened, settings)
         if results is not None:
             return _close(results, board is not None, t4)
         seconds = seconds and max(clock.left, seconds / 4)
@@ -158,6 +153,26 @@ def tune(
         succeeded &= {result.problem for result in results} | working >= set(work.problems)
     if not succeeded:
         raise typer.Exit(1)
+
+
+def _tune_in_network(
+    work: Workload,
+    layout: str | None,
+    sizes: Sequence[Mapping[str, int]],
+    goal: "Goal | None",
+    device: Device,
+    settings: "Settings",
+) -> list[Result] | None:
+    from kernelwright.cli.tune_model import tune_model
+    from kernelwright.cli.tune_precisions import PrecisionTuning
+
+    try:
+        with _ending_early():
+            if goal:
+                return PrecisionTuning(goal, layout, device, settings).run(sizes)
+            return tune_model(work.model, layout, sizes, device, settings)
+    finally:
+        device.disconnect()
 
 
 @contextmanager

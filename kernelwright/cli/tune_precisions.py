@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from kernelwright.backends.device import Device
 from kernelwright.cli import data_files, formatting, terminal
@@ -32,6 +32,13 @@ MOST_SAMPLES = 32
 # Of a budget. The rest goes to the kernels of the precisions that were chosen.
 _SEARCH_SHARE = 0.5
 _LEAST_FOR_KERNELS = 3.0  # seconds
+
+
+class Goal(NamedTuple):
+    model: Path
+    shapes: Mapping[str, Sequence[int | None]]
+    samples: Sequence[Sample]
+    tolerance: float
 
 
 def read_samples(
@@ -68,16 +75,8 @@ def _archives(text: str) -> list[Path]:
 
 
 class PrecisionTuning:
-    def __init__(
-        self,
-        model: Path,
-        shapes: Mapping[str, Sequence[int | None]],
-        layout: str | None,
-        samples: Sequence[Sample],
-        tolerance: float,
-        device: Device,
-        settings: Settings,
-    ) -> None:
+    def __init__(self, goal: Goal, layout: str | None, device: Device, settings: Settings) -> None:
+        model, shapes, samples, tolerance = goal
         self._name, self._layout, self._tolerance, self._count = model.name, layout, tolerance, len(samples)
         self._device, self._settings, self._subject = device, settings, subject_of(model, tolerance)
         store(settings.tables, device.hardware, [])  # finds a damaged or read-only table before any work

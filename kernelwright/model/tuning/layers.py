@@ -5,13 +5,14 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from pathlib import Path
 
 from kernelwright.backends.device import Device
 from kernelwright.gen.kernel import Kernel, Params, Value, Variant
 from kernelwright.gen.space import VariantSpace
 from kernelwright.ops import Problem
 from kernelwright.runtime.layers import OWN_BYTES
-from kernelwright.tuned.table import Entry, own_entries, rounded, store
+from kernelwright.tuned.table import Entry, Hardware, own_entries, rounded, store
 from kernelwright.tuner.finals import Winner
 from kernelwright.tuner.pool import Timeouts
 from kernelwright.tuner.results import Trial
@@ -88,8 +89,10 @@ class TunedLayer:
         A step changes one parameter, a size by a factor of up to 3 or to its next value. Or it trades two neighbouring
         sizes against each other, as a register tile's sides: with one alone changed, it would spill or be too small.
         """
-        algorithm, params = self.variants.algorithms[self.variant.algorithm], self.variant.params
+        algorithm, own = self.variants.algorithms[self.variant.algorithm], self.variant.params
         space = algorithm.space(self.problem, self.variants.target)
+        # Another size's winner may have a value that this size's space lacks.
+        params = {name: own[name] if own[name] in values else values[0] for name, values in space.items()}
         steps: list[Params] = []
         for name, values in space.items():
             steps += [{name: value} for value in _near_values(params[name], list(values))]
@@ -103,15 +106,18 @@ class TunedLayer:
                 yield Variant(algorithm.name, changed)
 
 
-def store_incumbents(layers: Sequence[TunedLayer]) -> None:
-    """Gives an entry to each layer that has none in force. Else it might borrow another layer's winner, untimed."""
-    entries = [layer.entry(0, layer.seconds) for layer in layers]
-    by_key = {entry.key: layer for entry, layer in zip(entries, layers, strict=True)}
-    tables, hardware = layers[0]._settings.tables, layers[0]._device.hardware
-    table = store(tables, hardware, entries, lambda _, old: by_key[old.key].state.space.is_stale(old))
+def store_incumbents(layers: Sequence[TunedLayer], tables: Path, hardware: Hardware) -> None:
+    """Gives an entry to each layer that has none in force. Else it might borrow another layer's winner, untimed.
+
+    Another size's winner may be no variant of this size. It then goes on serving this size through its own entry.
+    """
+    entries = {layer: layer.entry(0, layer.seconds) for layer in layers}
+    spaces = {entry.key: layer.state.space for layer, entry in entries.items()}
+    legal = [entry for layer, entry in entries.items() if layer.variants.admit(layer.variant)]
+    table = store(tables, hardware, legal, lambda _, old: spaces[old.key].is_stale(old))
     held = own_entries(tables, hardware)
-    for key, layer in by_key.items():
-        layer.stored, known = Winner(held[key], table), layer.state.trials.get(layer.variant)
+    for layer, entry in entries.items():
+        layer.stored, known = Winner(held.get(entry.key, entry), table), layer.state.trials.get(layer.variant)
         if not (known and known.time):
             layer.state.record(Trial(layer.variant, layer.seconds, digest=layer.kernel.digest))
 
@@ -121,8 +127,8 @@ def is_size(value: Value) -> bool:
 
 
 def _near_values(own: Value, values: list[Value]) -> list[Value]:
-    if not all(map(is_size, (own, *values))):
+    if not all(map(is_size, values)):
         return values
-    sizes = sorted({int(own), *map(int, values)})
+    sizes = sorted(map(int, values))
     at = sizes.index(int(own))
     return [size for index, size in enumerate(sizes) if abs(index - at) == 1 or 1 / 3 <= size / int(own) <= 3]

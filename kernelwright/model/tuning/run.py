@@ -126,7 +126,7 @@ class _Run:
                 options.settle_rewrites()
             self._check_incumbents(options.lineup)
         lineup = options.lineup
-        store_incumbents(list(lineup.counts))
+        store_incumbents(list(lineup.counts), session.settings.tables, session.device.hardware)
         earlier = {layer: layer.stored for layer in lineup.counts}
         with suppress(OutOfTime):
             self._run_rounds(lineup)

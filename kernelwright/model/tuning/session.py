@@ -97,7 +97,7 @@ class Session:
         size = typical(elements(sized))
         kernel = [built for built in self.loader._programs(problem) if built.start <= size][-1].program.kernel
         if sized != problem and not VariantSpace(sized, self.device.target).admit(kernel.variant):
-            return self._new_layer(sized, sized)  # no entry at this size could hold that variant
+            return self._new_layer(sized, sized)  # a default for the typical size, which no entry here could hold
         return TunedLayer(sized, kernel, self.device, self.settings)
 
     def compile(self, kernel: Kernel) -> "Future[None]":

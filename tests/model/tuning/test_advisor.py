@@ -1,5 +1,6 @@
 """Which candidates are built, and how the passes through a network are read. Nothing is compiled."""
 
+import dataclasses
 import itertools
 
 import pytest
@@ -13,6 +14,7 @@ from kernelwright.gen.target import PROFILES
 from kernelwright.model.tuning.advisor import Advisor
 from kernelwright.model.tuning.bench import Lineup, contest, saving
 from kernelwright.model.tuning.layers import TunedLayer, store_incumbents
+from kernelwright.tuned.table import own_entries
 from kernelwright.tuner.budget import Budget
 from kernelwright.tuner.presets import Effort
 from kernelwright.tuner.results import Trial
@@ -29,7 +31,7 @@ def layers(tmp_path):
         kernel = render(problem, device.target, VariantSpace(problem, device.target).default())
         found.append(layer := TunedLayer(problem, kernel, device, settings))
         layer.seconds = 0.03
-    store_incumbents(found)
+    store_incumbents(found, tmp_path, device.hardware)
     return found
 
 
@@ -53,6 +55,15 @@ def test_a_change_is_tried_next_in_similar_layers_just_if_it_paid(layers, ratio,
         layer.state.record(Trial(toggled(layer), ratio * layer.seconds))
     (advice,) = first(Advisor(layers), dict.fromkeys(layers[:3], 0) | {layers[3]: 1}, 1)
     assert (advice.variant == toggled(layers[3])) == is_first
+
+
+def test_another_sizes_winner_that_is_illegal_here_gets_no_entry_and_has_legal_neighbours(layers, tmp_path):
+    layer, hardware = layers[0], layers[0].state.space.hardware
+    foreign = Variant(layer.variant.algorithm, {**layer.variant.params, "stream": True})
+    layer.kernel = dataclasses.replace(layer.kernel, variant=foreign)
+    store_incumbents([layer], tmp_path / "other", hardware)
+    assert not layer.variants.admit(foreign) and not own_entries(tmp_path / "other", hardware)
+    assert (nearby := list(layer.nearby())) and all(map(layer.variants.admit, nearby))
 
 
 def test_a_long_network_runs_only_around_the_layers_that_are_compared(layers):

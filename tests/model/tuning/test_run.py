@@ -23,8 +23,9 @@ OPTIONS = "--layout", "nchw", "--threads", 1
 
 
 @pytest.fixture(autouse=True)
-def one_worker(monkeypatch):
+def frugal(monkeypatch):
     monkeypatch.setattr("kernelwright.tuner.pool.MAX_WORKERS", 1)
+    monkeypatch.setattr(bench, "MAX_ROUNDS", 9)
 
 
 @pytest.fixture
@@ -44,8 +45,15 @@ def stored():
     return [entry.variant.params["how"] for entry in toy.entries(tables_folder(None))]
 
 
-def test_the_fastest_right_candidate_wins_whatever_the_others_do(kernels, path):
-    kernels(900, "segfault", "wrong", "misbuild", 1)
+def test_the_fastest_right_candidate_wins_despite_faulty_ones_and_an_interruption(kernels, path, monkeypatch):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    kernels(300, "segfault", "wrong", "misbuild", 1)
+    with monkeypatch.context() as patch:
+        patch.setattr(rounds.Rounds, "_finals", interrupt)
+        assert run("tune", path, *OPTIONS).status == 130 and stored() == [300]
+    monkeypatch.delattr(rounds.Rounds, "_heats")  # all four have had theirs
     outcome = succeed("tune", path, *OPTIONS)
     assert stored() == [1] and "before this run, and now takes" in outcome.out
     assert all(f"1 {kind}" in outcome.out for kind in ("crash", "wrong", "build"))
@@ -57,23 +65,10 @@ def test_the_fastest_right_candidate_wins_whatever_the_others_do(kernels, path):
 
 
 def test_a_change_is_undone_if_whole_calls_become_slower(kernels, path, monkeypatch):
-    kernels(900, 1)
+    kernels(300, 1)
     monkeypatch.setattr(bench.Bench, "race", lambda *_: Race.of({0: [1.0] * 9, 1: [1.2] * 9}))
     assert "no change made the network faster" in succeed("tune", path, *OPTIONS).out
-    assert stored() == [900]
-
-
-def test_an_interrupted_run_keeps_its_trials_and_the_next_holds_their_finals(kernels, path, monkeypatch):
-    def interrupt(_):
-        raise KeyboardInterrupt
-
-    kernels(900, 1)
-    with monkeypatch.context() as patch:
-        patch.setattr(rounds.Rounds, "_finals", interrupt)
-        assert run("tune", path, *OPTIONS).status == 130 and stored() == [900]
-    monkeypatch.delattr(rounds.Rounds, "_heats")
-    succeed("tune", path, *OPTIONS)
-    assert stored() == [1]
+    assert stored() == [300]
 
 
 def test_a_network_that_crashes_has_its_layers_tuned_alone(kernels, path):
@@ -88,7 +83,7 @@ def test_a_budget_that_ends_during_the_first_build_says_so(kernels, path):
 
 
 def test_a_rewrite_that_loses_in_the_network_is_turned_off(kernels, path, monkeypatch):
-    kernels(900)
+    kernels(300)
     monkeypatch.setattr(workload, "REWRITES", [partial(rewrites.repeat_layers, default="twice")])
     assert len(kw.Runtime(threads=1).load_model(path, layout="NCHW").problems) == 2
     assert "is now once" in succeed("tune", path, *OPTIONS).out
