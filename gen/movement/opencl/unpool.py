@@ -5,6 +5,7 @@
 `unpool_select` is for windows that tile the output, and writes each output once. A work item loads a vector of values
 with their indices, and writes their whole windows: a tap gets the value if the index names that tap, and zero if not.
 An index may also point outside its own window. That sets the vector's flag, and a second launch scatters its values.
+A "window" index cannot, so there one launch does it all. A model has those where its indices come from a MaxPool.
 """
 
 import math
@@ -130,13 +131,14 @@ class Select(OpenCLMovement[MaxUnpool]):
         wide = Lanes.of(problem, params["width"], 0 if isinstance(result.width, Size) else result.width)
         misfit = larger(source.row % wide.width, result.row % wide.store_lanes)
         groups = self.groups(problem, params)._replace(misfit=misfit)
-        flags = Buffer("flags", "u8", groups.rows * groups.vectors, "scratch")
-        readers, local = ceil_div(flags.size, FLAGS_AT_ONCE), min(64, target.max_work_group)
-        launches = (
-            whole_launch("select_taps", problem, groups.grid, groups.local, [flags]),
-            _launch("scatter_flagged", ("x", "indices", "flags"), readers, local),
-        )
+        may_stray, vectors = problem.index_mode != "window", groups.rows * groups.vectors
+        scratch = (Buffer("flags", "u8", vectors, "scratch"),) * may_stray
+        launches = [whole_launch("select_taps", problem, groups.grid, groups.local, scratch)]
+        if may_stray:
+            readers, local = ceil_div(vectors, FLAGS_AT_ONCE), min(64, target.max_work_group)
+            launches.append(_launch("scatter_flagged", ("x", "indices", "flags"), readers, local))
         context = {
+            "may_stray": may_stray,
             "flags_at_once": FLAGS_AT_ONCE,
             "misfit": misfit,
             "wide": wide,
@@ -148,4 +150,4 @@ class Select(OpenCLMovement[MaxUnpool]):
             "most_extra": [int(bounds(extra)[1]) for extra in (result.height % down, result.width % across)],
         }
         context |= groups.context() | unpool_context(problem)
-        return Blueprint("movement/opencl/unpool_select.mako", context, launches, buffers=(flags,))
+        return Blueprint("movement/opencl/unpool_select.mako", context, tuple(launches), buffers=scratch)

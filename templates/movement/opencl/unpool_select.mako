@@ -6,18 +6,23 @@
 ${items.places()}
 ${windows.geometry()}
 ${windows.index_origin(IN_SLICES)}
-${windows.scatter_one()}
 
 /* The rows and columns beyond all windows. */
 ${dialect.constants(EXTRA_ROWS=extra_rows, EXTRA_COLUMNS=extra_columns)}
 enum { MOST_EXTRA_ROWS = ${most_extra[0]}, MOST_EXTRA_COLUMNS = ${most_extra[1]} };
 
-/* Each flag stands for FLAG_LANES inputs. */
-${dialect.constants(FLAGS=groups.rows * groups.vectors, FLAG_LANES=flag_lanes, FLAGS_AT_ONCE=flags_at_once)}
-
 ${dialect.begin("select_taps")}
     ${items.either_width(select_taps)}
 }
+% if may_stray:
+    ${scatter_flagged()}
+% endif
+
+<%def name="scatter_flagged()">
+${windows.scatter_one()}
+
+/* Each flag stands for FLAG_LANES inputs. */
+${dialect.constants(FLAGS=groups.rows * groups.vectors, FLAG_LANES=flag_lanes, FLAGS_AT_ONCE=flags_at_once)}
 
 /* Scatters the values of the flagged vectors. */
 ${dialect.begin("scatter_flagged")}
@@ -29,6 +34,7 @@ ${dialect.begin("scatter_flagged")}
             scatter_one(SIZES, (__global const element *)x, indices, (__global element *)y, flag * FLAG_LANES + lane);
     }
 }
+</%def>
 
 <%def name="select_taps(lanes)">
 <% bits, index = dialect.vectors(lanes.width, dtype.bits), dialect.vectors(lanes.width, "u32") %>
@@ -68,7 +74,11 @@ ${dialect.begin("scatter_flagged")}
         % else:
             ${write_rows(lanes, "plane")}
         % endif
-        flags[row * ROW_VECTORS + item_vector(SIZES)] = placed != VECTOR;
+        % if may_stray:
+            flags[row * ROW_VECTORS + item_vector(SIZES)] = placed != VECTOR;
+        % else:
+            (void)placed;
+        % endif
     }
 </%def>
 

@@ -11,6 +11,7 @@ from kernelwright.backends.cache import Cache
 from kernelwright.gen.movement.c.shuffles import plan_shuffles
 from kernelwright.gen.render import render
 from kernelwright.gen.space import VariantSpace
+from kernelwright.gen.target import PROFILES
 from kernelwright.ops.dtypes import DTYPES
 from kernelwright.ops.pooling import INDEX_MODES
 from kernelwright.tuner.check import Bench, Case
@@ -110,3 +111,9 @@ def test_shuffles_give_the_wanted_elements_from_loads_within_them():
             assert all(min(offsets) <= start <= max(offsets) - 7 for start in shuffles.loads.values())
             planned += 1
     assert planned > 100
+
+
+def test_window_indices_unpool_in_one_launch_on_a_gpu():
+    target, problem = PROFILES["desktop-gpu"], kw.MaxUnpool(input=(1, 8, 6, 8), kernel=2, index_mode="window")
+    kernel = render(problem, target, VariantSpace(problem, target).default())
+    assert [launch.function for launch in kernel.launches] == ["select_taps"]
