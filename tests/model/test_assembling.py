@@ -18,6 +18,7 @@ from tests.support.models import (
     saved,
     with_option,
 )
+from tests.support.quantized import QuantizedFile
 from tests.support.rewrite_motifs import dense_block
 
 SHAPE = 2, 16, 5, 6
@@ -52,6 +53,16 @@ def test_halves_of_a_result_that_are_joined_again_need_no_copies(tmp_path):
     first, second = net.several("Split", 2, net.conv(net.input(SHAPE), 16, 32, 1), axis=1)
     y = net.conv(net("Concat", first, second, net.conv(second, 16, 16, 3), axis=1), 48, 8, 1)
     assert [p.op for p in lowered(net.model(y), tmp_path).problems] == ["copy", *["conv"] * 4, "copy"]
+
+
+def test_an_8_bit_join_with_a_residual_gives_the_same_bytes(tmp_path):
+    net = Builder()
+    x = net("Relu", net.conv(net.input(SHAPE), 16, 16, 3))
+    y = net("Add", net.conv(net("Concat", x, net.conv(x, 16, 32, 1), axis=1), 48, 16, 3), x)
+    file = QuantizedFile(net.model(y), tmp_path)
+    workload = read_model(file.path)
+    assert "concat" not in kernels(network := fused(workload, "NHWC"))
+    assert_agree(reference_outputs(network, file.inputs), reference_outputs(workload.network("NHWC"), file.inputs), 0)
 
 
 @pytest.mark.parametrize("case", ["returned", "residual", "grouped", "narrow", "rows"])
