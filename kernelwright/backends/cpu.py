@@ -17,7 +17,14 @@ from kernelwright.backends.cores import available_cores, usable_cores
 from kernelwright.backends.cpu_sequence import CpuProgram, CpuSequence, address, request_amx
 from kernelwright.backends.device import Device, LaunchSequence, Program, Step
 from kernelwright.backends.ports import Ports
-from kernelwright.backends.processor import APPLE_HWCAP, HWCAP_BITS, Processor, identify, within_compiler
+from kernelwright.backends.processor import (
+    APPLE_HWCAP,
+    HWCAP_BITS,
+    Processor,
+    extension_probe,
+    identify,
+    within_compiler,
+)
 from kernelwright.backends.threads import Threads, precompile_runtime
 from kernelwright.errors import DeviceError, InputError
 from kernelwright.gen.kernel import ALIGNMENT, Kernel
@@ -101,6 +108,8 @@ class CpuDevice(Device):
         for kernel in kernels:
             compiler.precompile(kernel.body, kernel.flags, cache, machine)
         precompile_runtime(cache, machine)
+        if probe := extension_probe(target):
+            compiler.precompile(*probe, cache, machine)
 
     @cached_property
     def toolchain(self) -> str:

@@ -108,17 +108,21 @@ def within_compiler(hardware: Hardware) -> Hardware:
 
 
 def _compiler_knows(target: Target) -> bool:
-    """With no compiler, the kernels come from a cache that was filled for the processor's own profile."""
-    features = sorted(target.features & EXTENSIONS.keys())
-    if not features or not compiler.find_compiler():
+    """With no compiler, whether the cache was filled for the target's extensions, and so holds their probe."""
+    probe = extension_probe(target)
+    try:
+        return not probe or compiler.optional_library(*probe, Cache()) is not None
+    except BuildError:  # it builds nothing at all, which the first kernel will report
         return True
+
+
+def extension_probe(target: Target) -> tuple[str, tuple[str, ...]] | None:
+    """A source and flags that build only if the compiler knows the target's extensions; None if it has none."""
+    features = sorted(target.features & EXTENSIONS.keys())
     statements = "".join(f'__asm__("{EXTENSIONS[feature].sample}");' for feature in features)
     flags = [f"-march=armv8.2-a+{feature}" if target.is_arm else f"-m{feature}" for feature in features]
     source = f"void tried(void) {{\n#ifdef TRIED\n{statements}\n#endif\n}}\n"
-    try:
-        return compiler.optional_library(source, (*flags, "-DTRIED"), Cache()) is not None
-    except BuildError:  # it builds nothing at all, which the first kernel will report
-        return True
+    return (source, (*flags, "-DTRIED")) if features else None
 
 
 def cache_sizes(processor: Processor) -> list[str]:

@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 import kernelwright as kw
+from kernelwright.backends.cache import Cache
+from kernelwright.backends.cpu import CpuDevice
 from kernelwright.backends.processor import APPLE_HWCAP, Processor, identify, within_compiler
 from kernelwright.gen.render import render
 from kernelwright.gen.space import VariantSpace
@@ -150,6 +152,16 @@ def test_an_old_compiler_gets_a_lesser_profile_and_is_asked_once(unknown, profil
     hardware, asked = within_compiler(xeon()), calls.read_text()
     assert (hardware.target.profile, hardware.target.cores, hardware.former) == (profile, 16, xeon().former)
     assert (within_compiler(xeon()), calls.read_text()) == (hardware, asked)
+
+
+@pytest.mark.parametrize("profile", ["avx512-vnni", "amx"])
+def test_with_no_compiler_a_device_gets_the_profile_that_its_cache_was_filled_for(profile, tmp_path, monkeypatch):
+    if platform.machine() != "x86_64":
+        pytest.skip("this is not an x86 machine")
+    monkeypatch.setenv("KERNELWRIGHT_CACHE", str(tmp_path))
+    CpuDevice.precompile(PROFILES[profile], [], Cache())
+    monkeypatch.setenv("CC", "no-such-compiler")
+    assert within_compiler(xeon()).target.profile == profile
 
 
 def test_a_kernel_that_uses_no_extension_is_that_of_the_profile_without_them():
