@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from kernelwright.backends import compiler
 from kernelwright.backends.cache import Cache
-from kernelwright.errors import BuildError
+from kernelwright.errors import BuildError, DeviceError
 from kernelwright.gen.target import AMX, EXTENSIONS, PROFILES, Target, best_profile
 from kernelwright.tuned.table import Hardware
 
@@ -112,7 +112,7 @@ def _compiler_knows(target: Target) -> bool:
     probe = extension_probe(target)
     try:
         return not probe or compiler.optional_library(*probe, Cache()) is not None
-    except BuildError:  # it builds nothing at all, which the first kernel will report
+    except (BuildError, DeviceError):  # it builds nothing now. If that lasts, the first kernel will report it
         return True
 
 

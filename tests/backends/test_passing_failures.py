@@ -60,7 +60,7 @@ def test_a_compiler_that_builds_nothing_says_nothing_about_openmp(sabotage):
 
 
 def test_a_killed_compiler_costs_the_tuner_one_trial_and_is_not_the_variants_fault(sabotage):
-    sabotage.write_text(f'case "$*" in *kernel.c*) rm {sabotage} && kill -KILL $$;; esac')
+    sabotage.write_text(f'case "$*" in *-DTRIED*) ;; *kernel.c*) rm {sabotage} && kill -KILL $$;; esac')
     (result,) = kw.tune([kw.Upsample(input=(1, 2, 8, 40), scale=2)], trials=2)
     assert not sabotage.exists() and result.variant and "build" not in result.failures
 
