@@ -43,7 +43,7 @@ def test_a_stopped_run_leaves_no_process_and_resumes(variants, tmp_path, tables,
 
 def test_a_hung_compiler_dies_with_the_tuner(tmp_path, scratch, monkeypatch):
     compiler = tmp_path / "cc"
-    compiler.write_text('#!/bin/sh\n[ "$1" = --version ] || sleep 100\n')
+    compiler.write_text('#!/bin/sh\ncase "$*" in --version) ;; *-DTRIED*) exec cc "$@";; *) sleep 100;; esac\n')
     compiler.chmod(0o755)
     monkeypatch.setenv("CC", str(compiler))
     run = script(tmp_path, WAYS, "kw.tune([Toy()])")

@@ -73,8 +73,10 @@ def test_each_problem_gets_a_sampler_that_has_seen_no_other_study(variants, tabl
 def test_only_the_winner_enters_the_cache_and_needs_no_compiler_there(variants, tables, tmp_path, monkeypatch):
     monkeypatch.setenv("KERNELWRIGHT_CACHE", str(tmp_path / "cache"))
     variants(200, 5, 100, 300, 400)
+    kw.Runtime(tables=tables)  # which builds a probe, if the processor has extensions
+    probes = set(tmp_path.glob("cache/binaries/*"))
     kw.tune([Toy()], tables=tables)
-    assert len(list(tmp_path.glob("cache/binaries/*"))) <= 3  # with the library of threads, and the first build
+    assert len({*tmp_path.glob("cache/binaries/*")} - probes) <= 3  # with the library of threads, and the first build
     monkeypatch.setenv("CC", "no-such-compiler")
     assert kw.Runtime(tables=tables).plan(Toy()).variant.params == {"how": 5}
 
