@@ -61,7 +61,8 @@ def test_an_8_bit_join_with_a_residual_gives_the_same_bytes(tmp_path):
     y = net("Add", net.conv(net("Concat", x, net.conv(x, 16, 32, 1), axis=1), 48, 16, 3), x)
     file = QuantizedFile(net.model(y), tmp_path)
     workload = read_model(file.path)
-    assert "concat" not in kernels(network := fused(workload, "NHWC"))
+    network = fused(workload, "NHWC")
+    assert "concat" not in kernels(network)
     assert_agree(reference_outputs(network, file.inputs), reference_outputs(workload.network("NHWC"), file.inputs), 0)
 
 
