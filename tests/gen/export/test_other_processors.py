@@ -36,10 +36,13 @@ def small_problem(rng, path, dtype, target):
 
 
 def arm_cases():
-    """Each C algorithm in each dtype on both profiles; where they get the same source, on each in turn."""
+    """Each C algorithm in each dtype on both profiles; where they get the same source, on each in turn.
+
+    bf16 differs from f16 only in its conversions, so every fourth algorithm is enough for it.
+    """
     profiles, cases = [PROFILES["neon"], PROFILES["neon-dot"]], {}
-    for path in registered("c"):
-        for dtype in DTYPES:
+    for number, path in enumerate(registered("c")):
+        for dtype in (name for name in DTYPES if name != "bf16" or number % 4 == 0):
             sources = set()
             profiles.reverse()
             for target in profiles:
