@@ -69,8 +69,12 @@ def adjustable_labels(graph: Graph) -> list[str]:
     return list(dict.fromkeys(node.labels[0] for node in graph.nodes if _multiplies(graph, node) and node.labels))
 
 
+def _is_product(node: Node) -> bool:
+    return is_convolution(node) or isinstance(node, MatMul | Attention)
+
+
 def _multiplies(graph: Graph, node: Node) -> bool:
-    return (is_convolution(node) or isinstance(node, MatMul | Attention)) and graph.is_float(node.outputs[0])
+    return _is_product(node) and graph.is_float(node.outputs[0])
 
 
 def choose_dtypes(graph: Graph, precisions: Precisions, only: Set[str] | None = None) -> None:
@@ -224,10 +228,6 @@ def _lookups(graph: Graph) -> Iterator[Node]:
 
 def _integer_sums(graph: Graph) -> list[Node]:
     return graph.nodes if graph.sums_integers else []
-
-
-def _is_product(node: Node) -> bool:
-    return is_convolution(node) or isinstance(node, MatMul | Attention)
 
 
 def _is_running(node: Node) -> bool:

@@ -25,7 +25,7 @@ from kernelwright.model.onnx_file import ModelSource
 from kernelwright.model.precisions import STORED_AS, Precisions
 from kernelwright.model.runner import Model
 from kernelwright.model.workload import read_model
-from kernelwright.ops.dtypes import DTYPES, Array
+from kernelwright.ops.dtypes import DTYPES, Array, is_floating
 from kernelwright.runtime import KernelLoader
 from kernelwright.tuned.table import Entry, rounded
 from kernelwright.tuner.timing import Race
@@ -90,7 +90,7 @@ class PrecisionSearch:
         except InputError as error:
             raise InputError(f"the sample {sample.name} does not fit the model: {error}") from None
         for name, array in outputs.items():
-            if array.dtype.kind == "f" and (np.isnan(array).any() or (array.size and np.isinf(array).all())):
+            if is_floating(array.dtype) and (np.isnan(array).any() or (array.size and np.isinf(array).all())):
                 raise InputError(
                     f"on the sample {sample.name}, the output {name!r} is not finite even in f32, so no error can be "
                     "measured; give inputs such as the model will meet"
