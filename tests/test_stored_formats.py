@@ -6,8 +6,8 @@ import kernelwright as kw
 from kernelwright.backends import open_device
 from kernelwright.backends.cache import Cache
 from kernelwright.model.choices import Subject, stored_option
-from kernelwright.model.precisions import stored_precisions
 from kernelwright.model.profiles import read_profiles
+from kernelwright.model.tolerance import stored_precisions
 from kernelwright.ops import problem_from_dict
 from kernelwright.tuned.lookup import Lookup
 from kernelwright.tuned.table import read_folder

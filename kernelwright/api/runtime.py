@@ -78,9 +78,10 @@ class Runtime(KernelLoader):
         `precision` allows the convolutions "tf32" products of f32 data, or "half" sums of f16 data. `tolerance` gives
         each layer the precision that `kernelwright tune --tolerance` chose for these weights on this device.
         """
-        from kernelwright.model.precisions import checked_tolerance, named_precisions, stored_precisions
+        from kernelwright.model.precisions import named_precisions
         from kernelwright.model.runner import Model
         from kernelwright.model.tiling.load import load_tiled
+        from kernelwright.model.tolerance import checked_tolerance, stored_precisions
         from kernelwright.model.workload import read_model
 
         if tolerance is None:

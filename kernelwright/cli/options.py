@@ -138,7 +138,8 @@ def precisions(
     """What loaders take as a `dtype`: that itself, or a model's Precisions. `lookups` gives the devices' tables."""
     if precision is None and tolerance is None:
         return dtype
-    from kernelwright.model.precisions import checked_tolerance, named_precisions, stored_precisions
+    from kernelwright.model.precisions import named_precisions
+    from kernelwright.model.tolerance import checked_tolerance, stored_precisions
 
     path = source if isinstance(source, Path) else model_file(source, "--precision" if precision else "--tolerance")
     if tolerance is None:

@@ -88,7 +88,7 @@ def tune(
     goal = None
     if tolerance is not None:
         from kernelwright.cli.tune_precisions import Goal, read_samples
-        from kernelwright.model.precisions import checked_tolerance
+        from kernelwright.model.tolerance import checked_tolerance
 
         model, shapes = options.model_file(workload, "--tolerance"), options.parse_shapes(shape)
         tolerance = checked_tolerance(tolerance, dtype, precision, fallback)

@@ -15,7 +15,7 @@ from kernelwright.cli import data_files, formatting, terminal
 from kernelwright.cli.tune_model import tune_model
 from kernelwright.errors import InputError
 from kernelwright.model.onnx_file import read_file
-from kernelwright.model.precisions import stored_precisions, subject_of
+from kernelwright.model.tolerance import stored_precisions, subject_of
 from kernelwright.model.tuning.precisions import Found, PrecisionSearch, Sample
 from kernelwright.runtime import KernelLoader
 from kernelwright.tuned.table import store

@@ -1,24 +1,15 @@
-"""The precisions that a model's layers run in: those that the caller names, or those stored for a tolerance."""
+"""The precisions that a model's layers run in."""
 
-import hashlib
-import math
-import shlex
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from kernelwright.errors import InputError
-from kernelwright.model import onnx_file
-from kernelwright.model.onnx_file import ModelSource
 from kernelwright.ops import fields
 from kernelwright.ops.convolution import REDUCED_PRECISIONS
 from kernelwright.ops.dtypes import DTYPES, FLOATS, dtype_name
-from kernelwright.tuned.lookup import Lookup
-from kernelwright.tuned.table import CHOICE, Entry
 
 # The dtype that each precision stores its tensors in. A dtype stands for itself, with sums in f32.
 STORED_AS = {**{name: name for name in FLOATS}, **REDUCED_PRECISIONS}
-KIND = "precisions"
-_LAYER = "layer "  # before a layer's label, among an entry's parameters
 
 
 class Precisions(NamedTuple):
@@ -33,9 +24,6 @@ class Precisions(NamedTuple):
         dtypes = (STORED_AS[name] for name in (self.usual, *self.layers.values()))
         return max(dtypes, key=lambda name: DTYPES[name].precision)
 
-    def to_params(self) -> dict[str, str]:
-        return {_LAYER + label: name for label, name in self.layers.items()}
-
 
 def named_precisions(dtype: Any, precision: Any = None) -> Precisions:
     """`dtype` may be Precisions already."""
@@ -47,54 +35,3 @@ def named_precisions(dtype: Any, precision: Any = None) -> Precisions:
     if (wanted := REDUCED_PRECISIONS[precision]) != dtype:
         raise InputError(f"precision {precision!r} is for a model in {wanted}, not in {dtype}; give the dtype {wanted}")
     return Precisions(precision)
-
-
-def checked_tolerance(tolerance: Any, dtype: Any = None, precision: Any = None, fallback: Any = None) -> float:
-    """Refuses it together with the options that it excludes."""
-    if not 0 < (value := fields.number("tolerance", tolerance)) < math.inf:
-        raise InputError(f"tolerance must be a positive relative error, such as 1e-2, not {tolerance!r}")
-    if (named := named_precisions(dtype, precision).usual) != "f32":
-        raise InputError(f"a tolerance chooses each layer's precision, so it excludes {named}; give only one of them")
-    if fallback is not None:
-        raise InputError("a tolerance is measured on a model that kernelwright runs whole, so it excludes a fallback")
-    return float(f"{value:.6g}")  # so that NumPy's float32 of it finds the same entry
-
-
-def subject_of(source: ModelSource, tolerance: float) -> dict[str, Any]:
-    """The `problem` of its entry. The digest covers the nodes and the weights, wherever the file keeps those."""
-    graph, checksum = onnx_file.read_file(source).graph, hashlib.sha256()
-    for part in (*graph.node, *graph.output):
-        checksum.update(part.SerializeToString(deterministic=True))
-    for name, tensor in sorted(onnx_file.initializers(graph).items()):
-        array = onnx_file.array(tensor)
-        checksum.update(repr((name, array.shape, array.dtype.name)).encode())
-        checksum.update(repr(array.tolist()).encode() if array.dtype.hasobject else array.tobytes())
-    return {"op": CHOICE, "kind": KIND, "model": checksum.hexdigest()[:32], "tolerance": tolerance}
-
-
-def stored_precisions(source: ModelSource, tolerance: float, lookup: Lookup) -> Precisions:
-    """What `tune --tolerance` chose for these weights on this very device. Without that, it says what to run."""
-    subject, name = subject_of(source, tolerance), onnx_file.source_name(source)
-    entries = [entry for entry in lookup.own_choices() if entry.problem.get("kind") == KIND]
-    entry = next((entry for entry in entries if entry.problem == subject), None)
-    if entry:
-        params = entry.variant.params.items()
-        layers = {key.removeprefix(_LAYER): str(value) for key, value in params if key.startswith(_LAYER)}
-        if STORED_AS.keys() >= set(layers.values()):
-            return Precisions(layers=layers)
-    cause = "its precisions were chosen by a later release" if entry else _why_missing(subject, name, entries)
-    file = shlex.quote(name) if name != onnx_file.source_name(b"") else "MODEL.onnx"
-    raise InputError(
-        f"{name} has no precisions for the tolerance {tolerance:g} on {lookup.hardware}: {cause}. Run "
-        f"`kernelwright tune {file} SAMPLE... --tolerance {tolerance:g}` with the same device, threads and tables"
-    )
-
-
-def _why_missing(subject: Mapping[str, Any], name: str, entries: list[Entry]) -> str:
-    if others := [
-        entry.problem.get("tolerance") for entry in entries if entry.problem.get("model") == subject["model"]
-    ]:
-        return f"it was tuned only for {', '.join(map(str, others))}"
-    if any(entry.name == name.rpartition("/")[2] for entry in entries):
-        return "the file has changed since it was tuned"
-    return "it was not tuned for any there"

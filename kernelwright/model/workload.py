@@ -4,17 +4,14 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kernelwright.backends.cache import Cache, digest
 from kernelwright.gen.target import Target
 from kernelwright.model.choices import Choices, Subject, estimate, stored_option
 from kernelwright.model.graph import Graph
-from kernelwright.model.importer.refusals import refusal
-from kernelwright.model.importer.walk import import_model
 from kernelwright.model.lowering.nodes import lower
 from kernelwright.model.network import Network
-from kernelwright.model.onnx_file import ModelSource, source_name
 from kernelwright.model.passes.assembling import assemble_inputs
 from kernelwright.model.passes.attention import recognize_attention
 from kernelwright.model.passes.depthwise_blocks import join_depthwise_blocks
@@ -29,6 +26,9 @@ from kernelwright.ops import Problem, fields
 from kernelwright.ops.problem import LAYOUTS
 from kernelwright.runtime.kernels import generator_digest
 from kernelwright.tuned.lookup import Lookup
+
+if TYPE_CHECKING:
+    from kernelwright.model.onnx_file import ModelSource
 
 # The passes that depend on the device, in order. Each changes a copy of the fused graph, and asks before each change.
 REWRITES: list[Callable[[Graph, Choices], None]] = [join_depthwise_blocks, assemble_inputs]
@@ -115,7 +115,7 @@ def _unshared(problems: Mapping[str, Sequence[Problem]]) -> dict[str, Counter[Pr
 
 
 def read_model(
-    source: ModelSource,
+    source: "ModelSource",
     shapes: Any = None,
     dtype: Any = None,
     *,
@@ -128,6 +128,11 @@ def read_model(
     `dtype` may be Precisions. With `only`, just the nodes of those names may run in a narrow one.
     With `override`, `shapes` replaces the inputs' shapes in the file.
     """
+    # The tuner's worker loads a ModelWorkload, and starts far sooner without ONNX.
+    from kernelwright.model.importer.refusals import refusal
+    from kernelwright.model.importer.walk import import_model
+    from kernelwright.model.onnx_file import source_name
+
     precisions = named_precisions(dtype)
     graph, faults, blocked, open_inputs, left_out, *_ = import_model(source, shapes, override)
     if partial and open_inputs:

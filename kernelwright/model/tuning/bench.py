@@ -122,8 +122,11 @@ class Bench:
     def _rounds(
         self, lineups: Sequence[Lineup], request: str, arguments: Sequence[object], least: int, seconds: float
     ) -> list[dict[int, list[float]]]:
-        """Each round has the times of each lineup. A disturbed one is repeated, while there is patience left."""
-        limit, order = self._arrange(lineups), list(range(len(lineups)))
+        """Each round has the times of each lineup. A disturbed one is repeated, while there is patience left.
+
+        The order never changes: a lineup that ran twice in a row would find its own weights in the cache.
+        """
+        limit, order = self._arrange(lineups), range(len(lineups))
         until, rounds, disturbed = time.monotonic() + seconds, list[dict[int, list[float]]](), 0
         while len(rounds) < (MAX_ROUNDS if time.monotonic() < until else least):
             start = time.monotonic()
@@ -134,7 +137,6 @@ class Bench:
                 continue
             rounds.append({version: times for version, (times, _) in answers.items()})
             disturbed += is_disturbed
-            order.reverse()  # so that none always follows the same other, and a steady drift cancels out
         self.disturbed = disturbed > len(rounds) / 2
         self.ever_disturbed |= self.disturbed
         return rounds

@@ -20,7 +20,8 @@ from kernelwright.tuner.timing import MIN_ROUNDS
 # The most that building the other layout, and that all choices together, may take of a budget.
 _LAYOUT_SHARE, _CHOICES_SHARE = 0.15, 0.35
 # With a budget, an option is not built if it is estimated at this many times the time of the present one.
-_HOPELESS = 1.3
+# A layout's estimate is a sum over many layers, and so less often far off.
+_HOPELESS, _HOPELESS_LAYOUT = 1.3, 1.15
 _RACE_SECONDS = 0.15
 # The kernels of so many choices are built at once.
 _BATCH = 2
@@ -49,8 +50,9 @@ class OptionTuner:
             return
         problems = {layout: workload.network_for(lookup, layout).problems for layout in LAYOUTS}
         new = {problem for layout in LAYOUTS for problem in problems[layout]}.difference(problems[own])
-        if len(new) * session.device.build_seconds <= _LAYOUT_SHARE * session.seconds:
-            estimates = {layout: estimate(problems[layout], session.device.target) for layout in LAYOUTS}
+        estimates = {layout: estimate(problems[layout], session.device.target) for layout in LAYOUTS}
+        is_hopeless = session.seconds < math.inf and max(estimates.values()) > _HOPELESS_LAYOUT * estimates[own]
+        if not is_hopeless and len(new) * session.device.build_seconds <= _LAYOUT_SHARE * session.seconds:
             self._settle(subject, Decision(own, estimates, own, False, workload.name))
 
     def hold_layout(self, layout: str) -> None:

@@ -27,7 +27,7 @@ _LEAST_HEAT_PASSES = 3
 # A short network gets more passes than the least, for about this long.
 _HEAT_SECONDS, _FINALS_SECONDS = 0.3, 0.4
 # A round builds for about this many times as long as it times, within these bounds on its candidates for each builder.
-_BUILDING_RATIO, _LEAST_BATCH, _MOST_BATCH = 2.0, 6, 24
+_BUILDING_RATIO, _LEAST_BATCH, _MOST_BATCH = 2.5, 6, 24
 # Even a layer that runs at the device's ceiling counts with this share of its time, since ceilings are rough.
 _LEAST_HEADROOM = 0.25
 

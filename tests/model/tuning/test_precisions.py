@@ -10,8 +10,9 @@ import kernelwright as kw
 from kernelwright.cli.tune_precisions import read_samples
 from kernelwright.files import tables_folder
 from kernelwright.model.comparison import relative_error
-from kernelwright.model.precisions import Precisions, named_precisions, subject_of
+from kernelwright.model.precisions import Precisions, named_precisions
 from kernelwright.model.runner import LayerTime
+from kernelwright.model.tolerance import subject_of
 from kernelwright.model.tuning import precisions
 from kernelwright.model.tuning.precisions import Found, PrecisionSearch, Sample
 from kernelwright.model.workload import read_model
