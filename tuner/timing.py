@@ -5,10 +5,11 @@ that were taken side by side, never through times from different moments.
 """
 
 import math
+import resource
 import statistics
 import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 K = TypeVar("K", bound=Hashable)
 Timer = Callable[[], float]  # takes one sample, in seconds
@@ -20,6 +21,32 @@ _DROP_RATIOS = (2.0, 1.3, 1.15, 1.08)
 MIN_ROUNDS, MAX_ROUNDS = 5, 41
 # A difference below this share is no reason to prefer a kernel.
 MARGIN = 0.01
+# Linux preempts a thread that shares its core over a hundred times a second, and the tuner's own waiting 20 times.
+_STRAY_PREEMPTIONS, _MOST_PREEMPTIONS_A_SECOND = 3, 80
+_LEAST_SHARE_OF_CORES = 0.75
+
+
+class Usage(NamedTuple):
+    """Of the processor, by this process."""
+
+    wall: float
+    cpu: float
+    preemptions: int
+
+    @classmethod
+    def now(cls) -> "Usage":
+        return cls(time.monotonic(), time.process_time(), resource.getrusage(resource.RUSAGE_SELF).ru_nivcsw)
+
+    def shows_contention(self, start: "Usage", threads: int) -> bool:
+        """Whether other work has taken so much from a team of threads, since `start`, that its times mean nothing.
+
+        One thread that shares its core is only slower. Several wait for each other at the end of each launch, and
+        then the kernel with the fewest launches wins, however slow it is. Neither sign is enough alone: threads
+        with no work sleep, and brief preemptions do no harm.
+        """
+        wall = self.wall - start.wall
+        is_preempted = self.preemptions - start.preemptions > _STRAY_PREEMPTIONS + _MOST_PREEMPTIONS_A_SECOND * wall
+        return threads > 1 and is_preempted and self.cpu - start.cpu < _LEAST_SHARE_OF_CORES * threads * wall
 
 
 def _typical(samples: Sequence[float]) -> float:

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from kernelwright.tuner.timing import Race, measure
+from kernelwright.tuner.timing import Race, Usage, measure
 
 
 class Machine:
@@ -53,3 +53,10 @@ def test_noise_seldom_passes_for_a_win():
 def test_a_finalist_that_fails_leaves_the_race():
     assert race(0, broken=math.inf, slow=2).ranking() == ["slow"]
     assert race(0, broken=math.inf).ranking() == []
+
+
+def test_contention_needs_several_threads_that_are_both_preempted_and_short_of_cores():
+    start = Usage(0, 0, 0)
+    assert Usage(wall=1, cpu=1, preemptions=200).shows_contention(start, threads=2)
+    assert not Usage(1, 0.5, 200).shows_contention(start, 1)
+    assert not Usage(1, 1.9, 200).shows_contention(start, 2) and not Usage(1, 1, 20).shows_contention(start, 2)

@@ -26,7 +26,7 @@ from kernelwright.tuner.settings import Settings
 from kernelwright.tuner.timing import MIN_ROUNDS
 
 # Of a budget: for the size that is nearest to the model's typical one, and for checking the kernels that it began with.
-_MAIN_SIZE_SHARE, _CHECKS_SHARE = 0.6, 0.04
+_MAIN_SIZE_SHARE, _CHECKS_SHARE = 0.6, 0.02
 _PROFILE_SECONDS = 0.1
 # What is kept of a budget for the last race and the caller's profile.
 _CLOSING_SECONDS, _CLOSING_CALLS = 0.6, 2 * MIN_ROUNDS + 4

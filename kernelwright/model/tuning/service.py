@@ -1,7 +1,6 @@
 """The worker's side of the bench: a few versions of one network, which share an arena and their packed weights."""
 
 import pickle
-import resource
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,10 +16,8 @@ from kernelwright.model.workload import ModelWorkload
 from kernelwright.ops import Problem
 from kernelwright.runtime.layers import Built, Layer
 from kernelwright.tuned.lookup import Choice, Lookup
+from kernelwright.tuner.timing import Usage
 from kernelwright.tuner.worker import Service
-
-# Linux preempts a thread that shares its core over a hundred times a second. The tuner's own waiting does so 20 times.
-_STRAY_PREEMPTIONS, _MOST_PREEMPTIONS_A_SECOND = 3, 80
 
 
 class Recipe(NamedTuple):
@@ -109,19 +106,12 @@ class NetworkService(Service):
 
     def time_steps(self, version: int, steps: Sequence[int]) -> tuple[list[float], bool]:
         """Also returns whether other work has disturbed them."""
-        preemptions, times = _preemptions(), self._sequences[version].time_steps(steps)
-        return times, self._is_disturbed(_preemptions() - preemptions, sum(times))
+        start = Usage.now()
+        return self._sequences[version].time_steps(steps), self._is_disturbed(start)
 
     def time_call(self, version: int, repeats: int) -> tuple[list[float], bool]:
-        preemptions, seconds = _preemptions(), self._sequences[version].time(repeats)
-        return [seconds], self._is_disturbed(_preemptions() - preemptions, seconds * repeats)
+        start = Usage.now()
+        return [self._sequences[version].time(repeats)], self._is_disturbed(start)
 
-    def _is_disturbed(self, preemptions: int, seconds: float) -> bool:
-        """One thread that shares its core is only slower. Several wait for each other at the end of each launch, and
-        then the kernel with the fewest launches wins, however slow it is."""
-        is_team = self._device.on_host and (self._device.threads or 1) > 1
-        return is_team and preemptions > _STRAY_PREEMPTIONS + _MOST_PREEMPTIONS_A_SECOND * seconds
-
-
-def _preemptions() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_nivcsw
+    def _is_disturbed(self, start: Usage) -> bool:
+        return self._device.on_host and Usage.now().shows_contention(start, self._device.threads or 1)

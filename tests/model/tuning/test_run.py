@@ -12,6 +12,7 @@ from kernelwright.files import tables_folder
 from kernelwright.model import workload
 from kernelwright.model.tuning import bench, rounds
 from kernelwright.tuned.table import read_folder
+from kernelwright.tuner.pool import Worker
 from kernelwright.tuner.timing import Race
 from tests.support import rewrites
 from tests.support.cli import run, succeed
@@ -69,6 +70,17 @@ def test_a_change_is_undone_if_whole_calls_become_slower(kernels, path, monkeypa
     monkeypatch.setattr(bench.Bench, "race", lambda *_: Race.of({0: [1.0] * 9, 1: [1.2] * 9}))
     assert "no change made the network faster" in succeed("tune", path, *OPTIONS).out
     assert stored() == [300]
+
+
+def test_what_other_work_has_disturbed_changes_nothing(kernels, path, monkeypatch):
+    def disturbed(worker, step, *arguments, request=Worker.request, **options):
+        answer = request(worker, step, *arguments, **options)
+        return answer if step == "arrange" else (answer[0], True)
+
+    kernels(300, 1)
+    monkeypatch.setattr(Worker, "request", disturbed)
+    monkeypatch.setattr("kernelwright.model.tuning.session._PATIENCE", 1e-3)
+    assert "tune on an idle machine" in succeed("tune", path, *OPTIONS).err and stored() == [300]
 
 
 def test_a_network_that_crashes_has_its_layers_tuned_alone(kernels, path):
