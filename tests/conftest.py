@@ -18,6 +18,9 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     # A background job ignores SIGINT. The processes that tests interrupt would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    # Building kernels is most of the tests' time, and PoCL builds a quarter faster if it optimizes less.
+    if config.getoption("long") == 1:
+        os.environ.setdefault("POCL_EXTRA_BUILD_FLAGS", "-cl-opt-disable")
     config.addinivalue_line("markers", "seeds(count): run the test for each `seed` below count; see --long and --seed")
 
 
