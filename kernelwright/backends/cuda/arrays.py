@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernelwright.backends.cuda import dlpack, driver
-from kernelwright.backends.cuda.context import DEFAULT_STREAM, Context, Event, call, is_capturing
-from kernelwright.backends.cuda.memory import Memory, in_turn
+from kernelwright.backends.cuda.context import DEFAULT_STREAM, Context, call, is_capturing
+from kernelwright.backends.cuda.memory import Memory, Turn, in_turn
 from kernelwright.errors import InputError
 from kernelwright.ops.dtypes import Array
 
@@ -20,7 +20,7 @@ class CudaArray:
     """A C-contiguous array on a GPU. `get` copies it to NumPy, and other libraries take it with `from_dlpack`."""
 
     def __init__(self, memory: Memory, shape: Sequence[int], dtype: np.dtype[Any], offset: int = 0) -> None:
-        self._memory, self._address = memory, memory.handle + offset
+        self._memory, self._address = memory, memory.address + offset
         self.shape, self.dtype = tuple(shape), dtype
         self.size = math.prod(shape)
         self.nbytes = self.size * dtype.itemsize
@@ -32,7 +32,7 @@ class CudaArray:
         if not isinstance(rows, slice) or rows.step not in (None, 1) or not self.shape:
             raise InputError(f"a CudaArray takes only a range of rows as an index, not {rows!r}; use get() first")
         taken, row_bytes = range(self.shape[0])[rows], math.prod(self.shape[1:]) * self.dtype.itemsize
-        offset = self._address - self._memory.handle + taken.start * row_bytes
+        offset = self._address - self._memory.address + taken.start * row_bytes
         return CudaArray(self._memory, (len(taken), *self.shape[1:]), self.dtype, offset)
 
     def get(self) -> Array:
@@ -51,8 +51,8 @@ class CudaArray:
         memory, stream = self._memory, stream or DEFAULT_STREAM
         memory.borrowers.add(stream)
         with memory.context:
-            if memory.last and stream != dlpack.NO_WAIT and not is_capturing(stream):
-                memory.last.precede(stream)
+            if stream != dlpack.NO_WAIT and not is_capturing(stream):
+                memory.turn.precede(stream)
         return dlpack.capsule_for(self, self._address, self.shape, self.dtype, memory.context.index)
 
 
@@ -72,10 +72,10 @@ def _copy_and_wait(function: Any, arguments: tuple[int, int, int], memory: Memor
     with memory.context:
         if is_capturing(stream):
             raise InputError("a CUDA graph is being captured, and cannot hold a copy of a NumPy array; use GPU arrays")
-        with in_turn(memory.context, stream, [memory]):
+        memory.turn.wait()  # the copy would block too, but with other threads' calls locked out
+        with in_turn(memory.context, stream, [memory.turn]):
             call(function, *arguments, stream)
-    assert memory.last
-    memory.last.wait()
+    memory.turn.wait()
 
 
 def is_on_gpu(array: Any) -> bool:
@@ -106,9 +106,10 @@ class Operand(NamedTuple):
     capsule: object = None  # if its library might free it before the call has run
     home: int | None = None  # that library's stream, if it is known and is not the call's
 
-    def hand_back(self, end: Event) -> None:
+    def hand_back(self, turn: Turn) -> None:
+        """Makes its library's later work wait for the call."""
         if self.home is not None:
-            end.precede(self.home)
+            turn.precede(self.home)
 
 
 def operand(context: Context, name: str, array: Any, stream: int) -> Operand:

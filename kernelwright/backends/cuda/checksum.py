@@ -47,6 +47,6 @@ class GpuChecksum:
             self._addresses = list(addresses)
         with device.context:
             stream = device.stream_for([like])
-            with in_turn(device.context, stream, [self._table._memory, self._sums._memory]):
+            with in_turn(device.context, stream, [self._table._memory.turn, self._sums._memory.turn]):
                 self._run.enqueue(stream)
         return download(self._sums, np.empty(self._sums.shape, np.uint64), stream).tobytes()

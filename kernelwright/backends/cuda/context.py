@@ -1,8 +1,8 @@
 """Calls into the CUDA driver: its errors, a GPU's context, and the streams and events that order work."""
 
 import os
-import sys
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -92,6 +92,11 @@ class Context:
             finally:
                 driver.cuThreadExchangeStreamCaptureMode(mode)
 
+    def destroy(self, function: Callable[..., tuple[Any, ...]], handle: Any) -> None:
+        """It may be called on any thread, and at any time."""
+        with self.beside_captures():
+            call(function, handle)
+
     def attribute(self, name: str) -> int:
         key = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(call(driver.cuDeviceGetAttribute, key, self.device))
@@ -114,6 +119,7 @@ class Context:
 
 
 _RELAXED = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+_WITHOUT_TIMING = int(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING)
 _contexts_lock, _cached_context = threading.Lock(), cache(Context)
 
 
@@ -122,28 +128,26 @@ def context_of(index: int) -> Context:
         return _cached_context(index)
 
 
-class Resource:
-    """Something of the driver's, which is released when its last reference goes."""
+def on_release(owner: object, release: Callable[..., None], *arguments: Any) -> None:
+    """Calls `release` once the owner has gone. At the process's end the driver frees everything itself.
 
-    context: Context
-    handle: Any = None
-
-    def release(self) -> None:
-        raise NotImplementedError
-
-    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
-        # After a fork or a kernel's fault there is nothing left to release, and at the end the driver does it.
-        if self.handle is not None and not is_finalizing():
-            with suppress(DeviceError):
-                self.release()
+    The arguments stay whole until then. With `__del__`, the collector would finalize a cycle's members in any order.
+    """
+    weakref.finalize(owner, _quietly, release, *arguments).atexit = False
 
 
-class Event(Resource):
+def _quietly(release: Callable[..., None], *arguments: Any) -> None:
+    with suppress(DeviceError):  # after a fork or a kernel's fault there is nothing left to release
+        release(*arguments)
+
+
+class Event:
     """The present end of a stream. It outlasts the stream, which its owner may destroy after any call of ours."""
 
     def __init__(self, context: Context, stream: int) -> None:
         self.context, self.stream = context, stream
-        self.handle = call(driver.cuEventCreate, int(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+        self.handle = call(driver.cuEventCreate, _WITHOUT_TIMING)
+        on_release(self, _destroy_event, context, self.handle)
         call(driver.cuEventRecord, self.handle, stream)
 
     def precede(self, stream: int) -> None:
@@ -159,9 +163,11 @@ class Event(Resource):
         with self.context.beside_captures():
             call(driver.cuEventSynchronize, self.handle)
 
-    def release(self) -> None:
-        with self.context:
-            call(driver.cuEventDestroy, self.handle)
+
+def _destroy_event(context: Context, handle: Any) -> None:
+    """Each call makes an event. Destroying one is safe beside a capture, so this spares `Context.destroy`'s time."""
+    with context:
+        call(driver.cuEventDestroy, handle)
 
 
 def is_capturing(stream: int) -> bool:

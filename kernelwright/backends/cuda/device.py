@@ -12,16 +12,15 @@ from kernelwright.backends.cuda.arrays import CudaArray, callers_stream, downloa
 from kernelwright.backends.cuda.checksum import GpuChecksum
 from kernelwright.backends.cuda.context import (
     DEFAULT_STREAM,
-    Context,
     CudaError,
-    Resource,
     call,
     context_of,
     gpu_count,
+    on_release,
     stream_handle,
 )
 from kernelwright.backends.cuda.launches import Function, cell_for, shared_bytes
-from kernelwright.backends.cuda.memory import Memory, Ordered, in_turn
+from kernelwright.backends.cuda.memory import Memory, Turn, in_turn
 from kernelwright.backends.cuda.sequence import CudaSequence
 from kernelwright.backends.device import Device, DeviceArray, LaunchSequence, Program, Step, WorkGroupError
 from kernelwright.backends.ports import Ports
@@ -124,33 +123,17 @@ class CudaDevice(Device):
     def copy(self, array: CudaArray, out: DeviceArray) -> None:
         with self.context:
             to = operand(self.context, "out", out, stream := self.stream_for([out]))
-            with in_turn(self.context, stream, [array._memory, *filter(None, [to.memory])], to.capsule):
+            with in_turn(
+                self.context, stream, [array._memory.turn, *([to.memory.turn] if to.memory else [])], to.capsule
+            ):
                 call(driver.cuMemcpyDtoDAsync, to.address, array._address, array.nbytes, stream)
-            assert array._memory.last
-            to.hand_back(array._memory.last)
+            to.hand_back(array._memory.turn)
 
     def checksum(self, lengths: Sequence[int]) -> GpuChecksum:
         return GpuChecksum(self, lengths)
 
     def finish(self) -> None:
         self.context.finish()
-
-
-class _Module(Resource):
-    def __init__(self, context: Context, image: bytes) -> None:
-        self.context = context
-        try:
-            self.handle = call(driver.cuModuleLoadData, image)
-        except CudaError as error:
-            if error.name != "CUDA_ERROR_UNSUPPORTED_PTX_VERSION":
-                raise
-            raise DeviceError(
-                "NVRTC is too old to know this GPU, and the driver too old for NVRTC's PTX; update either of them"
-            ) from error
-
-    def release(self) -> None:
-        with self.context.beside_captures():
-            call(driver.cuModuleUnload, self.handle)
 
 
 class CudaProgram(Program):
@@ -163,14 +146,15 @@ class CudaProgram(Program):
             _check_sides(launch)
         image, symbols = compiler.binary_of(kernel, device.architecture, cache)
         with device.context.beside_captures():
-            self._module = _Module(device.context, image)
+            self._module = _loaded(image)
+            on_release(self, device.context.destroy, driver.cuModuleUnload, self._module)
             self.functions = {name: self._function(name, symbol) for name, symbol in symbols.items()}
             for launch in launches:
                 self._make_room(launch)
 
     def _function(self, name: str, symbol: str) -> Any:
         try:
-            return call(driver.cuModuleGetFunction, self._module.handle, symbol.encode())
+            return call(driver.cuModuleGetFunction, self._module, symbol.encode())
         except CudaError as error:
             if error.name != "CUDA_ERROR_NOT_FOUND":
                 raise
@@ -198,14 +182,24 @@ class CudaProgram(Program):
     def _set_up(self, arrays: Mapping[str, CudaArray]) -> None:
         if not self.kernel.setup:
             return
-        context, stream, turn = self.device.context, self.device.stream, Ordered()
+        context, stream, turn = self.device.context, self.device.stream, Turn()
         with context, in_turn(context, stream, [turn]):
             for launch in self.kernel.setup:
                 cells = [cell_for(arrays[name]._address) for name in launch.args]
                 for run in Function(self.functions[launch.function], launch, cells).runs(launch.grid):
                     run.enqueue(stream)
-        assert turn.last
-        turn.last.wait()
+        turn.wait()
+
+
+def _loaded(image: bytes) -> Any:
+    try:
+        return call(driver.cuModuleLoadData, image)
+    except CudaError as error:
+        if error.name != "CUDA_ERROR_UNSUPPORTED_PTX_VERSION":
+            raise
+        raise DeviceError(
+            "NVRTC is too old to know this GPU, and the driver too old for NVRTC's PTX; update either of them"
+        ) from error
 
 
 def _check_sides(launch: Launch) -> None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernelwright.backends.cuda import driver
-from kernelwright.backends.cuda.context import Context, Resource, call
+from kernelwright.backends.cuda.context import Context, call, on_release
 from kernelwright.backends.device import Geometry, Step
 from kernelwright.gen.kernel import Kernel, Launch
 from kernelwright.ops.dtypes import Array
@@ -96,24 +96,26 @@ def _function(step: Step, launch: Launch, cells: Mapping[str, Array], extents: A
     return Function(program.functions[launch.function], launch, arguments, shared_bytes(program.kernel, launch), ports)
 
 
-class Graph(Resource):
+class Graph:
     """Runs that follow one another, as one CUDA graph. It has its own copy of their arguments.
 
     So it serves one size in one arena. Only the ports may change.
     """
 
     def __init__(self, context: Context, runs: Sequence[Run], ports: Array) -> None:
-        self.context, self._executable = context, None
         self._ports, self._set_ports = ports, ports.tolist()
         self._port_users: list[tuple[Run, Any, Any]] = []
         with context.beside_captures():
-            self.handle, previous = call(driver.cuGraphCreate, 0), list[Any]()
+            # The nodes belong to the graph, so it lasts as long as its executable form.
+            graph, previous = call(driver.cuGraphCreate, 0), list[Any]()
+            on_release(self, context.destroy, driver.cuGraphDestroy, graph)
             for run in runs:
                 run.function.repeat[0], settings = run.repeat, run.as_node()
-                previous = [call(driver.cuGraphAddKernelNode, self.handle, previous, len(previous), settings)]
+                previous = [call(driver.cuGraphAddKernelNode, graph, previous, len(previous), settings)]
                 if run.function.ports:
                     self._port_users.append((run, previous[0], settings))
-            self._executable = call(driver.cuGraphInstantiate, self.handle, 0)
+            self._executable = call(driver.cuGraphInstantiate, graph, 0)
+            on_release(self, context.destroy, driver.cuGraphExecDestroy, self._executable)  # after any launch under way
 
     def upload(self, stream: int) -> None:
         """Does beforehand what would slow the first launch."""
@@ -130,10 +132,3 @@ class Graph(Resource):
                     call(driver.cuGraphExecKernelNodeSetParams, self._executable, node, settings)
             self._set_ports = ports
         call(driver.cuGraphLaunch, self._executable, stream)
-
-    def release(self) -> None:
-        """The driver lets a launch that is under way end first."""
-        with self.context.beside_captures():
-            if self._executable is not None:
-                call(driver.cuGraphExecDestroy, self._executable)
-            call(driver.cuGraphDestroy, self.handle)

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kernelwright.backends.cuda.arrays import CudaArray, Operand, is_on_gpu, operand
-from kernelwright.backends.cuda.context import Context, Resource, is_capturing
+from kernelwright.backends.cuda.context import is_capturing, on_release
 from kernelwright.backends.cuda.launches import Graph, Launches, Run
-from kernelwright.backends.cuda.memory import Memory, Ordered, in_turn
+from kernelwright.backends.cuda.memory import Memory, Turn, in_turn
 from kernelwright.backends.device import DeviceArray, Geometry, Step
 from kernelwright.backends.ports import Ports
 from kernelwright.backends.staging import StagingSequence
@@ -26,17 +26,6 @@ _KEPT_SIZES = 8
 _TIMED_LAUNCHES = 200
 
 
-class _Turn(Resource, Ordered):
-    """Orders a sequence's calls, which share its packed arrays. It keeps those and its code until the last has run."""
-
-    def __init__(self, context: Context, steps: Sequence[Step]) -> None:
-        self.context, self.handle = context, steps
-
-    def release(self) -> None:
-        if self.last:
-            self.last.wait()
-
-
 class CudaSequence(StagingSequence):
     device: "CudaDevice"
 
@@ -48,7 +37,9 @@ class CudaSequence(StagingSequence):
         self._runs: list[Run] | None = None  # those of the present size, once they are needed
         self._operands: dict[int, Operand] = {}  # of the bound ports, but for scalars
         self._stream = device.stream  # the one that they were bound for
-        self._turn = _Turn(self._context, steps)
+        # Calls share the packed arrays. Those and the code must last until the last call has run.
+        self._turn = Turn()
+        on_release(self, lambda turn, _kept: turn.wait(), self._turn, steps)
         self._captured: set[Memory] = set()  # the callers' own graphs use these for as long as they like
 
     def release(self) -> None:
@@ -186,11 +177,9 @@ class CudaSequence(StagingSequence):
                 run.enqueue(stream)
             return
         work = self._whole() if work is None else work
-        with in_turn(
-            self._context, stream, [self._turn, *memories], [each.capsule for each in operands if each.capsule]
-        ):
+        turns = [self._turn, *(memory.turn for memory in memories)]
+        with in_turn(self._context, stream, turns, [each.capsule for each in operands if each.capsule]):
             for part in work:
                 part.enqueue(stream)
-        assert self._turn.last
         for each in operands:
-            each.hand_back(self._turn.last)
+            each.hand_back(self._turn)

@@ -79,15 +79,22 @@ def test_a_full_gpu_is_an_error_that_passes():
 
 @on_stand_in
 def test_nothing_of_the_drivers_outlives_a_runtime_and_its_work():
+    from kernelwright.backends.cuda import memory
+
     def held():
         gc.collect()
+        memory._free_spares(keep=0)
         return counted("allocations") - counted("frees"), counted("modules"), counted("events")
 
     before, runtime = held(), kw.Runtime("cuda")
     problem = kw.Conv(input=UPSAMPLE.input, out_channels=2, kernel=1)
     plan, out = runtime.plan(problem, np.eye(2, dtype=np.float32)[..., None, None]), runtime.to_device(0 * X)
     plan(runtime.to_device(X), out=out)
-    del plan, runtime  # while the call has not run
+    # The call has not run. In a cycle, all that it uses becomes garbage at once.
+    cycle = [plan, runtime, plan(out)]
+    cycle.append(cycle)
+    del plan, runtime, cycle
+    gc.collect()
     assert (out.get() == X).all()
     del out
     assert held() == before

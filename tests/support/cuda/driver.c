@@ -268,7 +268,8 @@ int cuEventCreate(struct event **event, unsigned flags) {
     IN_CONTEXT;
     return events++, *event = calloc(1, sizeof **event), 0;
 }
-int cuEventDestroy_v2(struct event *event) { IN_CONTEXT; return events--, free(event), 0; }
+/* A later use of it crashes. */
+int cuEventDestroy_v2(struct event *event) { IN_CONTEXT; return events--, event->stream = (void *)-1, 0; }
 
 int cuEventRecord(struct event *event, struct stream *handle) {
     ON_STREAM(handle);
