@@ -75,7 +75,7 @@ class Memory:
 def _spare(context: Context, nbytes: int, stream: int) -> _Block | None:
     for key, block in _spares.copy().items():
         fits = (block.context, block.nbytes) == (context, nbytes) and block.borrowers <= {stream} - {PER_THREAD_STREAM}
-        if fits and _spares.pop(key, None):
+        if fits and _spares.pop(key, None) is not None:
             return block
     return None
 
@@ -108,5 +108,5 @@ def _free_spares(keep: int) -> None:
         if count <= keep and nbytes <= _SPARE_BYTES:
             return
         count, nbytes = count - 1, nbytes - block.nbytes
-        if _spares.pop(key, None):
+        if _spares.pop(key, None) is not None:
             block.free()
