@@ -2,13 +2,18 @@
 
 import ast
 import inspect
+import random
 import re
 
 import pytest
 
 import kernelwright as kw
+from kernelwright.gen.target import PROFILES
 from kernelwright.model.importer.operators import CONVERTERS
+from kernelwright.model.precisions import Precisions
 from kernelwright.model.workload import read_model
+from kernelwright.tuned.lookup import Lookup
+from kernelwright.tuned.table import Hardware
 from tests.support.graphs import OPSETS, RandomGraph, distance
 from tests.support.models import expected, onnx, reference_outputs, saved
 from tests.support.motifs import MOTIFS, OPEN_MOTIFS
@@ -39,6 +44,15 @@ def test_lowered_graph_agrees_with_onnx_runtime(mode, seed, tmp_path):
     workload = read_model(path, dtype=graph.dtype)
     for layout in ("NCHW", "NHWC"):
         assert_close(graph, reference_outputs(workload.network(layout), graph.feeds), wanted, layout)
+
+
+@pytest.mark.seeds(20)
+def test_graph_with_a_precision_for_each_layer_is_no_worse_than_in_f16(seed, tmp_path):
+    graph, path, wanted = drawn(seed, "f16", tmp_path)
+    rng, lookup = random.Random(seed), Lookup(Hardware("", PROFILES["avx512"]), [])
+    layers = {label: rng.choice(("f32", "f16")) for label in read_model(path).adjustable}
+    network = read_model(path, dtype=Precisions(layers=layers)).network_for(lookup, "NHWC")
+    assert_close(graph, reference_outputs(network, graph.feeds), wanted, "NHWC")
 
 
 def test_motifs_name_every_operator_that_is_converted():
