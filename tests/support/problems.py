@@ -281,12 +281,21 @@ def _maybe_with_formula(rng, problem):
     return problem_from_dict(problem.to_dict() | formula | {"computed_weights": chance > 0.15})
 
 
+def _deep_pixels(rng):
+    shape = rng.choice([1, 1, 2]), rng.choice([32, 48, 80, 144, 272]), rng.randint(1, 12), rng.randint(1, 20)
+    return {"input": shape, "groups": 1, "layout": "NHWC", "dtype": rng.choice(["f32", *FLOATS])}
+
+
+# Fields for an algorithm that few problems suit, and that would take long to find one for.
+_LIKELY = {"conv.c.streamed.Streamed": _deep_pixels}
+
+
 def draw_applicable(rng, path, target, **fixed):
     """A problem for the algorithm registered as `path`, or None if it never applies on the target."""
     ops = [op for listed, ops, _ in ALGORITHMS if listed == path for op in ops if op in OPS]
     algorithm = load(path)
     for _ in range(1000 if ops and algorithm.suits(target) else 0):
-        problem = draw_problem(rng, rng.choice(ops), **fixed)
+        problem = draw_problem(rng, rng.choice(ops), **(_LIKELY.get(path, lambda _: {})(rng) | fixed))
         problem = problem if fixed else maybe_fused(rng, problem)
         if algorithm.applies(problem, target):
             return problem

@@ -138,7 +138,8 @@ def _includes(schedule: BandsSchedule, epilogue: tuple[str, ...]) -> tuple[Inclu
     lacks_functions = any(inner) and not last  # the epilogue defines the math functions only if it calls one
     parts = [part("vocabulary", block.last, schedule=schedule, epilogue=epilogue, lacks_functions=lacks_functions)]
     if expand := schedule.expand:
-        parts += [part("expand", expand.problem, schedule=expand, window=schedule.window, pitch=schedule.patch_pitch)]
+        inputs = {"window": schedule.window, "pitch": schedule.patch_pitch, "prefetched_lines": schedule.input_lines}
+        parts += [part("expand", expand.problem, schedule=expand, **inputs)]
     if project := schedule.project:
         parts += [part("project", project.problem, schedule=project, sums_pitch=schedule.sums_pitch)]
     return tuple(parts)

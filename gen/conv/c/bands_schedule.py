@@ -37,14 +37,16 @@ def _in_f32(layer: Conv) -> Conv:
 
 
 @lru_cache(maxsize=1024)
-def _register_tile(target: Target, vectors: int, positions: int) -> Params:
+def _register_tile(target: Target, vectors: int, positions: int, evenly_spaced: bool) -> Params:
     """Of those with this width, the one that takes the fewest cycles for so many positions."""
     arithmetic = _arithmetic(target)
 
     def cycles(mr: int) -> float:
-        return ceil_div(positions, mr) * (step_cycles(arithmetic, target, mr, vectors, mr * vectors) + 0.5)
+        return ceil_div(positions, mr) * (step_cycles(arithmetic, target, mr, vectors, mr * vectors) + 1)
 
-    cells = min((mr for mr, width in register_tiles(target, arithmetic) if width == vectors), key=cycles)
+    # Rows that are evenly spaced need no register for each one's address, so a tile may be taller.
+    taller = [(14, 2), (14, 1), (16, 1)] if evenly_spaced and target.has("avx512f") else []
+    cells = min((mr for mr, width in register_tiles(target, arithmetic) + taller if width == vectors), key=cycles)
     way = "lane" if target.is_arm else "broadcast"
     return {"cells": cells, "vectors": vectors, "lanes": widest_lanes(target), "stream": False, "multiply": way}
 
@@ -61,15 +63,10 @@ class Product(RegisterTileSchedule):
 
     share = 0  # the scalars of the next chunk to prefetch in each iteration
 
-    def __init__(self, layer: Conv, target: Target, vectors: int, positions: int, depth: int) -> None:
+    def __init__(self, layer: Conv, target: Target, vectors: int, positions: int, depth: int, spaced: bool) -> None:
         layer = _in_f32(layer)
-        super().__init__(layer, target, _register_tile(target, vectors, positions), geometry(layer))
+        super().__init__(layer, target, _register_tile(target, vectors, positions, spaced), geometry(layer))
         self.input_depth = self.depth = depth
-        self.from_memory = vectors == 1 and target.has("avx512f")
-
-    @property
-    def steps_file(self) -> str:
-        return "register_tile/from_memory.mako" if self.from_memory else super().steps_file
 
     def step_cycles(self) -> float:
         """A core that runs another thread as well issues about three instructions a cycle for this one."""
@@ -151,13 +148,14 @@ class BandsSchedule(Schedule):
         self.expand: Product | None = None
         self.project: Product | None = None
         if window := self.window:
-            self.expand = Product(block.stages["expand"], self.target, self.params["vectors"], region, window.depth)
+            layer, vectors = block.stages["expand"], self.params["vectors"]
+            self.expand = Product(layer, self.target, vectors, region, window.depth, spaced=False)
             if not window.in_place:
                 self.scratch["patch"] = window.y.reach(self.region_rows) * window.planes * self.patch_pitch
         self.scratch["input_at"] = self.scratch["ring_at"] = region + self.bands * self.places_at_once
         if block.projected:
             positions, vectors = self.band * min(tile.columns, upper_bound(x.positions)), self.params["project_vectors"]
-            self.project = Product(block.last, self.target, vectors, positions, self.chunk)
+            self.project = Product(block.last, self.target, vectors, positions, self.chunk, spaced=True)
             self.band_positions: int = round_up(positions, self.project.mr)
             self.project_panels = ceil_div(block.projected, self.project.nr)
             self.sums_pitch = padded_pitch(self.project_panels * self.project.nr)
@@ -229,6 +227,12 @@ class BandsSchedule(Schedule):
         assert self.window
         columns: int = self.window.x.reach(self.region_columns)
         return round_up(columns * self.window.pixel + self.lanes, self.lanes)
+
+    @property
+    def input_lines(self) -> int:
+        """The cache lines of a pixel that the expand stage prefetches. Products hide the misses of a deeper one."""
+        lines = ceil_div(SCALAR_BYTES * self.block.input[1], CACHE_LINE)
+        return lines if lines <= 2 and self.bands > 1 and "patch" not in self.scratch else 0
 
     @property
     def sums_parts(self) -> bool:

@@ -14,13 +14,12 @@
 <%namespace name="output" file="${context['schedule'].output_file}"/>
 <% run, shape = schedule.run, schedule.shape %>
 
-/* A filter has TAPS_Y by TAPS_X taps. A run is RUN neighbouring positions, and a band is BAND rows of a tile. */
+/* A filter has TAPS_Y by TAPS_X taps. A run is RUN neighbouring positions. */
 enum {
     TAPS_Y = ${shape.y.taps}, FIRST_DY = ${shape.y.offsets[0]}, LAST_DY = ${shape.y.offsets[-1]},
     TAPS_X = ${shape.x.taps}, FIRST_DX = ${shape.x.offsets[0]}, LAST_DX = ${shape.x.offsets[-1]},
     DILATION_Y = ${problem.dilation[0]}, X_CHANNELS = ${problem.input[1]},
     RUN = ${run.positions}, WHOLE_RUNS = ${int(schedule.whole_runs)},
-    BAND = ${schedule.band}, BANDS = ${schedule.bands},
 };
 ${packing.layout()}
 ${packing.packing()}

@@ -7,13 +7,21 @@ ${activation.function("after_expanding", problem.epilogue, schedule.nr)}
 /* A pixel's inputs are WINDOW_ROWS rows of WINDOW_DEPTH adjacent scalars. A panel has EXPAND_NR channels. */
 enum { WINDOW_ROWS = ${window.rows}, WINDOW_DEPTH = ${window.depth}, EXPAND_NR = ${schedule.nr} };
 
+/* Prefetches what lies at this address's place in the next band, if x is read in place. */
+INLINE void prefetch_below(SIZES_PARAMETER, uintptr_t address) {
+    __builtin_prefetch((const void *)(address + sizeof(scalar) * BAND * STEP_Y * IN_WIDTH * WINDOW_DEPTH));
+}
+
 /* Expands ${schedule.mr} pixels by one panel, into the ring. Returns where it stopped prefetching the next chunk. */
 NOINLINE uintptr_t expand(
-    scalar *restrict ring, const int *ring_at, const scalar *inputs, const int *input_at,
+    SIZES_PARAMETER, scalar *restrict ring, const int *ring_at, const scalar *inputs, const int *input_at,
     const scalar *panel, uintptr_t ahead) {
     enum { NR = EXPAND_NR, ROW_PITCH = ${pitch} };
     % for m in range(schedule.mr):
         const scalar *position${m} = inputs + input_at[${m}];
+        % for line in range(prefetched_lines):
+            prefetch_below(SIZES, ${Expr(f"(uintptr_t)position{m}") + 64 * line});
+        % endfor
     % endfor
 
     /* The sums start from the bias. */

@@ -29,10 +29,10 @@ NOINLINE void fill_patch(SIZES_PARAMETER, scalar *restrict patch, const element 
             const int first = (int)MIN(length, MAX(-left, 0) * X_PIXEL);
             const int end = iy < 0 || iy >= X_HEIGHT ? first : (int)MAX(first, MIN(length, (X_WIDTH - left) * X_PIXEL));
             const ptrdiff_t row = ((ptrdiff_t)region.image * X_PLANES + plane) * X_HEIGHT + iy;
-            const ptrdiff_t at = (row * X_WIDTH + left) * X_PIXEL;
+            const ptrdiff_t at = (row * X_WIDTH + left) * X_PIXEL, below = at + (ptrdiff_t)6 * X_WIDTH * X_PIXEL;
             for (int k = 0; k < first; k += LANES) store_vec(patch + k, (vec){0});
             for (int k = first; k < end; k += LANES) {
-                __builtin_prefetch((const void *)((uintptr_t)x + sizeof *x * (at + k + 2 * X_WIDTH * X_PIXEL)));
+                __builtin_prefetch((const void *)((uintptr_t)x + sizeof *x * (below + k)));
                 store_vec(patch + k, load_${problem.dtype}(x + (at + k), end - k));
             }
             for (int k = end; k < length; k += LANES) store_vec(patch + k, (vec){0});

@@ -25,8 +25,11 @@ enum { BAND_POSITIONS = ${schedule.band_positions} };
 INLINE void write_pixel(SIZES_PARAMETER, EPILOGUE_PARAMETERS, ptrdiff_t pixel, int part, const scalar *sums) {
     (void)part;
     #pragma GCC unroll 4
-    for (int c = 0; c < OUT_CHANNELS; c += LANES)
-        write_vector(EPILOGUE, pixel * OUT_CHANNELS + c, c, load_vec(sums + c), ${_lanes_from_c()});
+    for (int c = 0; c < OUT_CHANNELS; c += LANES) {
+        const ptrdiff_t at = pixel * OUT_CHANNELS + c, next_band = at + (ptrdiff_t)BAND * OUT_WIDTH * OUT_CHANNELS;
+        if (BANDS > 1) __builtin_prefetch((const void *)((uintptr_t)y + sizeof *y * next_band), 1, 2);
+        write_vector(EPILOGUE, at, c, load_vec(sums + c), ${_lanes_from_c()});
+    }
 }
 </%def>
 

@@ -17,3 +17,6 @@ enum {
     CHUNK = ${schedule.chunk}, CHUNKS = ${schedule.slices},
     TASK_CHUNKS = ${schedule.task_slices}, PARTS = ${schedule.parts},
 };
+
+/* A band is BAND rows of a tile. */
+enum { BAND = ${schedule.band}, BANDS = ${schedule.bands} };
