@@ -16,7 +16,7 @@ only its own weights. Each then has partial sums, which a second launch adds up.
 
 Parameters:
 
-    vectors          the columns of step 1's register tile, in vectors
+    vectors          the columns of step 1's register tile, in vectors. With no expand stage it only sizes a chunk
     panels           a chunk's channels, as a multiple of those columns
     project_vectors  the columns of step 3's register tile
     height, width    the most rows and columns in a tile
@@ -61,7 +61,7 @@ class Bands(Algorithm[DepthwiseBlock]):
         vectors = ceil_div(channels, widest_lanes(target))
         project = {"project_vectors": offered_vectors(target, problem.projected)} if problem.projected else {}
         return {
-            "vectors": offered_vectors(target, channels) if problem.expanded else (1,),
+            "vectors": offered_vectors(target, channels) if problem.expanded else values_up_to((1, 3, 5), vectors),
             "panels": values_up_to((1, 2, 4, 8), vectors),
             **project,
             "height": values_up_to(HEIGHTS, height),

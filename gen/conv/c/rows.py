@@ -168,7 +168,8 @@ class RowsSchedule(Schedule):
         if self.interleaved > 2:
             vectors = int(vectors * (2 + round_up(self.interleaved, self.lanes) / self.interleaved) / 2.5)
         interleaving = vectors * min(2, 2 * (self.interleaved - 1))
-        copying = self.patch.vectors * ((2.5 if self.planar_input else 4.5) + self.prologue_cycles)
+        transposing = 4.5 if self.problem.quantized else 9
+        copying = self.patch.vectors * ((2.5 if self.planar_input else transposing) + self.prologue_cycles)
         if self.problem.quantized:  # transposes are as slow as with floats, and hide behind fewer products
             copying, interleaving = copying * (1 if self.planar_input else 1.5), interleaving * 2.5
         return TaskCost(
