@@ -21,6 +21,7 @@ from kernelwright.ops.dtypes import FLOATS, Array, Rng
 from kernelwright.ops.formula import checked_epilogue, sample_centres
 from kernelwright.ops.fused import FusedConv
 from kernelwright.ops.problem import ImageProblem, Tensor, field_values
+from kernelwright.ops.requirements import assume
 from kernelwright.ops.windows import Period, Window
 
 STAGES = ("expand", "depthwise", "project")
@@ -85,6 +86,8 @@ class DepthwiseBlock(ImageProblem):
                 "adds_expanded needs an output of the expanded tensor's shape, stride 1 and no project_formula"
             )
         for stage, layer in self.stages.items():
+            for rule in layer.size_requirements:
+                assume(rule.value, rule.relation, rule.limit, rule.subject)
             if not (layer is self.last or self.can_be_inner(layer)):
                 raise InputError(f"{stage}_formula may not read another tensor, jump, or take a root or a quotient")
 
