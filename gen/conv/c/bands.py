@@ -21,7 +21,7 @@ Parameters:
     project_vectors  the columns of step 3's register tile
     height, width    the most rows and columns in a tile
     band             the most rows in a band
-    split            the number of tasks that share a tile's chunks
+    split            the number of tasks that share a tile's chunks; with open sizes, the least number
 """
 
 import itertools
@@ -29,6 +29,7 @@ from collections.abc import Iterator
 
 from kernelwright.gen.algorithm import Algorithm, Blueprint, Include, Space
 from kernelwright.gen.conv.c.arithmetic import SCALAR_BYTES, widest_lanes
+from kernelwright.gen.conv.c.bands_cost import RatedBands
 from kernelwright.gen.conv.c.bands_schedule import BandsSchedule, offered_vectors
 from kernelwright.gen.conv.c.base import MAX_THREAD_SCRATCH, SPLITS
 from kernelwright.gen.conv.c.tiling import values_up_to
@@ -41,6 +42,7 @@ from kernelwright.ops.problem import MAX_ELEMENTS, Problem
 HEIGHTS = (1, 4, 8, 16, 32, 64)
 WIDTHS = (16, 32, 64, 128, 256)
 BANDS = (1, 2, 4, 8, 16)
+MAX_ROW_TAPS = 64  # they are unrolled
 
 # The parameters that a guess varies together, in this order.
 _ROUNDS = (("height", "split"), ("vectors", "panels"), ("width", "band"), ("project_vectors", "band"))
@@ -71,7 +73,7 @@ class Bands(Algorithm[DepthwiseBlock]):
         }
 
     def legal(self, problem: DepthwiseBlock, target: Target, params: Params) -> bool:
-        if params["band"] > params["height"]:
+        if params["band"] > params["height"] or problem.kernel[1] > MAX_ROW_TAPS:
             return False
         schedule = BandsSchedule(problem, target, params)
         # Partial sums may not take much more memory than the tensor that the block spares.
@@ -84,7 +86,7 @@ class Bands(Algorithm[DepthwiseBlock]):
         )
 
     def cost(self, problem: DepthwiseBlock, target: Target, params: Params) -> float:
-        return BandsSchedule(problem, target, params).typical_seconds()
+        return RatedBands(problem, target, params).typical_seconds()
 
     def guesses(self, problem: DepthwiseBlock, target: Target) -> Iterator[Params]:
         """From a middling point, it improves a few parameters at a time, twice over."""
@@ -116,13 +118,13 @@ class Bands(Algorithm[DepthwiseBlock]):
         epilogue = tuple(tensor.name for tensor in tensors if tensor.name not in ("x", "weights"))
         sources = tuple(tensor.name for tensor in problem.constants if tensor.name not in epilogue)
         pack = Launch("pack", (*sources, "packed"), ("packed",), (schedule.slices,))
-        results = ("partial_sums",) if schedule.sums_parts else epilogue
-        arguments = ("x", "packed", *schedule.scratch, *results)
-        launches = [Launch("convolve", arguments, ("y", "partial_sums", *schedule.scratch), (schedule.division.tasks,))]
+        scratch = (*schedule.scratch, *["partial_sums"] * schedule.sums_parts)
+        launches = [
+            Launch("convolve", ("x", "packed", *scratch, *epilogue), ("y", *scratch), (schedule.division.tasks,))
+        ]
         if schedule.sums_parts:
             buffers += [Buffer("partial_sums", "f32", schedule.partial_sums, "scratch")]
             launches += [Launch("add_parts", ("partial_sums", *epilogue), ("y",), (schedule.adding_tasks,))]
-        launches = [one._replace(writes=tuple(name for name in one.writes if name in one.args)) for one in launches]
         context, includes = {"schedule": schedule}, _includes(schedule, epilogue)
         return Blueprint(schedule.template, context, tuple(launches), (pack,), tuple(buffers), includes=includes)
 

@@ -1,12 +1,18 @@
-"""The numbers of one variant of `bands`, and its estimated time. bands.py gives the idea and the terms."""
+"""The numbers of one variant of `bands`. bands.py gives the idea and the terms."""
 
 import math
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from kernelwright.gen.conv.c.arithmetic import FLOAT, FLOAT_LANES, SCALAR_BYTES, Arithmetic, widest_lanes
-from kernelwright.gen.conv.c.division import Division, count_tiles, fit
-from kernelwright.gen.conv.c.register_tile import UNROLL, DepthLoop, RegisterTileSchedule, register_tiles
+from kernelwright.gen.conv.c.division import Division, count_tiles, fit, slices_per_task
+from kernelwright.gen.conv.c.register_tile import (
+    MAX_PREFETCHED,
+    UNROLL,
+    DepthLoop,
+    RegisterTileSchedule,
+    register_tiles,
+)
 from kernelwright.gen.conv.c.schedule import CACHE_LINE, Schedule, step_cycles
 from kernelwright.gen.conv.c.tiling import Tile, all_units, padded_pitch, upper_bound
 from kernelwright.gen.conv.geometry import Axis, Geometry, Span, geometry
@@ -14,15 +20,19 @@ from kernelwright.gen.kernel import Params, ceil_div, even_share, round_up
 from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import Conv
 from kernelwright.ops.depthwise_block import DepthwiseBlock
-from kernelwright.ops.dtypes import DTYPES
-from kernelwright.ops.formula import Formula
-from kernelwright.ops.sizes import Extent, Size
+from kernelwright.ops.sizes import Extent, Size, larger, smaller
 
 ADDED_PIXELS = 16  # in a task of the launch that adds partial sums
+LEAST_PIXELS = 96  # an open kernel does not cut smaller tiles for the sake of idle cores
 
 
 def _arithmetic(target: Target) -> Arithmetic:
     return FLOAT_LANES if target.is_arm else FLOAT
+
+
+def _common_parameters(target: Target) -> Params:
+    """Those of the other C convolutions, which have one value here."""
+    return {"lanes": widest_lanes(target), "stream": False, "multiply": "lane" if target.is_arm else "broadcast"}
 
 
 def offered_vectors(target: Target, channels: int) -> list[int]:
@@ -47,15 +57,7 @@ def _register_tile(target: Target, vectors: int, positions: int, evenly_spaced: 
     # Rows that are evenly spaced need no register for each one's address, so a tile may be taller.
     taller = [(14, 2), (14, 1), (16, 1)] if evenly_spaced and target.has("avx512f") else []
     cells = min((mr for mr, width in register_tiles(target, arithmetic) + taller if width == vectors), key=cycles)
-    way = "lane" if target.is_arm else "broadcast"
-    return {"cells": cells, "vectors": vectors, "lanes": widest_lanes(target), "stream": False, "multiply": way}
-
-
-@lru_cache(maxsize=256)
-def _instructions(formula: Formula) -> int:
-    """Roughly, for one vector."""
-    slow = ("sigmoid", "tanh", "erf", "exp", "gelu", "softplus")
-    return sum(20 if step.operator.name in slow else 1 + len(step.numbers) // 2 for step in formula)
+    return {**_common_parameters(target), "cells": cells, "vectors": vectors}
 
 
 class Product(RegisterTileSchedule):
@@ -116,20 +118,18 @@ class BandsSchedule(Schedule):
 
     def __init__(self, block: DepthwiseBlock, target: Target, params: Params) -> None:
         layer, lanes = block.stages["depthwise"], widest_lanes(target)
-        basics = {"lanes": lanes, "stream": False, "multiply": "lane" if target.is_arm else "broadcast"}
-        super().__init__(block.last, target, basics, geometry(layer))
+        super().__init__(block.last, target, _common_parameters(target), geometry(layer))
         self.block, self.params, self.channels = block, params, layer.groups
         self.window = Window.of(block) if block.expanded else None
         self.chunk: int = params["panels"] * params["vectors"] * lanes
         self.slices = ceil_div(self.channels, self.chunk)
         self.task_slices = ceil_div(self.slices, params["split"])
-        self.parts = ceil_div(self.slices, self.task_slices)
 
         y, x = self.shape.y, self.shape.x
         columns = fit(x.positions, params["width"])
         longest = max(4, min(8 if isinstance(x.positions, Size) else 16, target.registers - x.taps - 3))
         self.run = Span(x, even_share(columns, longest))
-        self.unit, self.least_units = Tile(1, 1, self.run.positions), ceil_div(96, self.run.positions)
+        self.unit = Tile(1, 1, self.run.positions)
         self.cut_into(Tile(1, fit(y.positions, params["height"]), ceil_div(columns, self.run.positions)))
 
     def cut_into(self, units: Tile) -> None:
@@ -164,10 +164,25 @@ class BandsSchedule(Schedule):
         self.packed = {"packed": self.slices * self.chunk_scalars}
         self._share_prefetching()
 
+    @property
+    def parts(self) -> int:
+        """The tasks that share a tile's chunks; with open sizes, the least number."""
+        return ceil_div(self.slices, self.task_slices)
+
     def divide(self, shape: Geometry) -> Division:
-        cores = self.target.cores if self.open else 1
-        tiles = count_tiles(all_units(shape, self.unit), self.tile_units, self.least_units, self.parts, cores, 1)
-        return Division(tiles, self.task_slices, self.parts, self.parts * tiles.size)
+        """An open kernel gives each core rows of its own, as the layers around it do. If the image is small for that,
+        or the weights are many, the cores share the chunks instead."""
+        whole, largest, cores = all_units(shape, self.unit), self.tile_units, self.target.cores if self.open else 1
+        sharers = self.slices if self.packed_bytes > self.target.rates.l2_bytes // 4 else 1
+        if largest.rows > 1:
+            strips = whole._replace(columns=1), largest._replace(columns=1)
+            tiles = count_tiles(*strips, ceil_div(LEAST_PIXELS, self.tile.columns), self.parts, cores, sharers)
+            tiles = tiles._replace(columns=largest.counted_in(whole).columns)
+        else:
+            tiles = count_tiles(whole, largest, ceil_div(LEAST_PIXELS, self.unit.columns), self.parts, cores, sharers)
+        task_slices = slices_per_task(self.slices, self.task_slices, tiles.size, cores)
+        parts = (self.slices - 1) // task_slices + 1
+        return Division(tiles, task_slices, parts, parts * tiles.size)
 
     # The packed weights of a chunk. A stage that is not the last has its bias and other constants before its weights.
 
@@ -197,10 +212,10 @@ class BandsSchedule(Schedule):
         prefetch the next chunk's, at an even pace."""
         products, iterations = [product for product in (self.expand, self.project) if product], 0.0
         for product in products:
-            iterations += self._calls(product) * (product.input_depth // UNROLL)
+            iterations += self.calls(product) * (product.input_depth // UNROLL)
         if self.task_slices > 1 and self.chunk_scalars > iterations >= 1:
             for product in products:
-                product.share = round_up(min(math.ceil(self.chunk_scalars / iterations), 4 * CACHE_LINE // 4), 4)
+                product.share = round_up(min(math.ceil(self.chunk_scalars / iterations), MAX_PREFETCHED), 4)
 
     # The strategies, and what the templates need besides.
 
@@ -236,8 +251,13 @@ class BandsSchedule(Schedule):
 
     @property
     def sums_parts(self) -> bool:
-        """Whether tasks give partial sums."""
-        return self.parts > 1 and bool(self.project)
+        """Whether tasks give partial sums, at any size."""
+        return bool(self.project) and upper_bound(self.division.parts) > 1
+
+    @property
+    def _is_split(self) -> Any:
+        """1 at the sizes where they do, and else 0."""
+        return smaller(1, self.division.parts - 1)
 
     @property
     def pixels(self) -> Any:
@@ -245,28 +265,31 @@ class BandsSchedule(Schedule):
 
     @property
     def partial_sums(self) -> Any:
-        return self.parts * self.pixels * round_up(self.problem.out_channels, self.lanes)
+        pixels = self._is_split * self.division.parts * self.pixels
+        return larger(1, pixels * round_up(self.problem.out_channels, self.lanes))
 
     @property
     def adding_tasks(self) -> Extent:
-        tasks: Extent = ceil_div(self.pixels, ADDED_PIXELS)
+        tasks: Extent = larger(1, self._is_split * ceil_div(self.pixels, ADDED_PIXELS))
         return tasks
 
     @property
     def whole_runs(self) -> bool:
         return bool(self.shape.x.positions % self.run.positions == 0)
 
-    # The estimate, in rough cycles for one chunk of one tile.
+    # Averages, for the pace of prefetching and for the estimate.
 
-    def _calls(self, product: Product) -> float:
-        """Of a microkernel."""
+    def calls(self, product: Product) -> float:
+        """Of a microkernel, for one chunk of one tile."""
         if product is self.project:
-            return self.project_panels * int(self.tile.rows) / self.band * self.band_positions / product.mr
-        return self.chunk / product.nr * math.ceil(self._region / product.mr)
+            # An open width may end anywhere in a register tile, however round its typical value is.
+            spare = 0.5 * isinstance(self.block.input[3], Size)
+            return self.project_panels * int(self.tile.rows) / self.band * (self.band_positions / product.mr + spare)
+        return self.chunk / product.nr * math.ceil(self.region_pixels / product.mr)
 
     @property
-    def _region(self) -> float:
-        """The pixels of an average one. Tiles at the image's sides have padding where others have neighbours."""
+    def region_pixels(self) -> float:
+        """Of an average region. Tiles at the image's sides have padding where others have neighbours."""
         if self.open:
             return self.region_rows * self.region_columns
         lengths: list[float] = []
@@ -274,61 +297,3 @@ class BandsSchedule(Schedule):
             overlap, tiles = max(0, axis.reach(1) - axis.step), ceil_div(axis.positions, length)
             lengths.append(min(axis.inputs, axis.reach(length) - overlap / tiles))
         return math.prod(lengths)
-
-    def _vector_cycles(self, instructions: float) -> float:
-        return instructions * self.arithmetic.cycles(self.target)
-
-    def _expanding(self) -> float:
-        vectors = self._region * self.chunk / self.lanes
-        if not (self.expand and self.window):
-            return 2 * vectors
-        call = self.window.rows * (self.window.depth * self.expand.step_cycles() + 2) + 20 + self.expand.mr
-        return self._calls(self.expand) * call + vectors * self._vector_cycles(
-            1 + _instructions(self.expand.problem.epilogue)
-        )
-
-    def _filtering(self) -> float:
-        run, y, x = self.run.positions, self.shape.y, self.shape.x
-        row = max(self._vector_cycles(run * x.taps), 0.6 * (int(x.reach(run)) + x.taps), 4 * x.taps)
-        finishing = self._vector_cycles(run * (2 + _instructions(self.block.stages["depthwise"].epilogue)))
-        runs: float = self.tile_units.size * self.chunk / self.lanes
-        return runs * (y.taps * (row + 2) + finishing + 8) + 30 * int(self.tile.rows)
-
-    def _projecting(self) -> float:
-        if not self.project:
-            return 0
-        return self._calls(self.project) * (self.chunk * self.project.step_cycles() + 20 + len(self.project.sums))
-
-    def _cache_misses(self) -> float:
-        """What a band uses should stay in the first-level cache, and what a tile uses in the second."""
-        rates, scratch = self.target.rates, self.scratch
-        band = SCALAR_BYTES * (scratch["ring"] + scratch.get("filtered", 0))
-        weights = SCALAR_BYTES * self.chunk_scalars
-        inputs: float = SCALAR_BYTES * self._region * (self.block.input[1] if self.window else 0)
-        sums = SCALAR_BYTES * int(self.tile.size) * self.project_rows
-        missing = math.log2(max(1, (band + weights + (inputs + sums) / self.bands) / rates.l1_bytes)) / 2
-        written = (self._region + int(self.tile.size) * bool(self.project)) * self.chunk / self.lanes
-        cycles = (
-            missing * written * self.lanes / 6 + min(1, missing) * self.bands * weights / 96 + (inputs + 2 * sums) / 96
-        )
-        spilled = max(0, 2 * weights + inputs + sums + band - 0.75 * rates.l2_bytes)
-        return float(cycles + rates.cache_cycles(min(spilled, inputs + sums)) * (self.task_slices > 1))
-
-    def seconds(self) -> float:
-        rates, cores, block = self.target.rates, self.target.cores, self.block
-        division, element = self.division, DTYPES[block.dtype].itemsize
-        chunk = self._expanding() + self._filtering() + self._projecting() + self._cache_misses()
-        outputs = self.tile.size * (block.projected or self.task_slices * self.chunk)
-        inputs = self._region * (block.input[1] if self.window else self.task_slices * self.chunk)
-        copying = 3 * self.scratch.get("patch", 0) / self.lanes
-        moving = copying + 2 * outputs / self.lanes + rates.cache_cycles(element * (inputs + outputs)) / 2
-        if division.tiles.images * division.tiles.rows < cores:  # other cores wrote its inputs, or read its outputs
-            moving *= 1.5
-        task = self.task_slices * chunk + moving + 4 * self._region + 500
-        # A core fetches the weights of its chunks once, and only the first of them in the open.
-        fetching = rates.cache_cycles(SCALAR_BYTES * self.chunk_scalars)
-        fetching += (self.task_slices - 1) * max(0.15 * fetching, fetching - chunk)
-        cycles = task * (ceil_div(division.tasks, cores) + 0.05) + fetching + rates.launch_cycles * (division.tasks > 1)
-        if self.sums_parts:
-            cycles += rates.launch_cycles + rates.cache_cycles(SCALAR_BYTES * self.partial_sums) / cores
-        return float(cycles / rates.clock)

@@ -20,6 +20,7 @@ from kernelwright.ops.convolution import Convolution
 from kernelwright.ops.sizes import Extent, smaller, typical
 
 UNROLL = 4  # rows of weights in one iteration of the innermost loop
+MAX_PREFETCHED = 64  # scalars of weights, in such an iteration
 
 
 def register_tiles(target: Target, arithmetic: Arithmetic) -> list[tuple[int, int]]:

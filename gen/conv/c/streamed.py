@@ -21,6 +21,7 @@ from kernelwright.gen.conv.c.arithmetic import SCALAR_BYTES, chosen_arithmetic, 
 from kernelwright.gen.conv.c.base import SPLITS, CConvolution, flat_geometry
 from kernelwright.gen.conv.c.division import expected
 from kernelwright.gen.conv.c.register_tile import (
+    MAX_PREFETCHED,
     UNROLL,
     DepthLoop,
     RegisterTileSchedule,
@@ -38,7 +39,6 @@ from kernelwright.ops.sizes import typical
 
 LINE = CACHE_LINE // SCALAR_BYTES  # the input channels in a cache line. A chunk has whole lines
 MAX_TAPS = 25  # their lists lie on the stack, in up to 80 KB
-MAX_PREFETCHED = 4 * LINE  # scalars, in one iteration
 # It is offered where a pixel has at least this many input channels, and the image at most this many pixels for each.
 LEAST_CHANNELS, PIXELS_PER_CHANNEL = 32, 8
 

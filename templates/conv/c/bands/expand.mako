@@ -7,7 +7,7 @@ ${activation.function("after_expanding", problem.epilogue, schedule.nr)}
 /* A pixel's inputs are WINDOW_ROWS rows of WINDOW_DEPTH adjacent scalars. A panel has EXPAND_NR channels. */
 enum { WINDOW_ROWS = ${window.rows}, WINDOW_DEPTH = ${window.depth}, EXPAND_NR = ${schedule.nr} };
 
-/* Prefetches what lies at this address's place in the next band, if x is read in place. */
+/* Prefetches the inputs that lie in this address's place in the next band. It is only for reading x in place. */
 INLINE void prefetch_below(SIZES_PARAMETER, uintptr_t address) {
     __builtin_prefetch((const void *)(address + sizeof(scalar) * BAND * STEP_Y * IN_WIDTH * WINDOW_DEPTH));
 }

@@ -11,19 +11,9 @@ ${activation.function("after_filtering", problem.stages["depthwise"].epilogue, s
 
 /* The sums of a band are [BAND_POSITIONS][SUMS_PITCH], with room for whole register tiles. */
 enum { BAND_POSITIONS = ${schedule.band_positions} };
-% if schedule.sums_parts:
-    ${_partial_sums()}
-% else:
-    ${_whole_sums()}
-% endif
-</%def>
 
-## What becomes of a task's finished sums: write_pixel(RESULTS, ...) takes those of one pixel.
-
-<%def name="_whole_sums()">
-#define RESULTS EPILOGUE
-INLINE void write_pixel(SIZES_PARAMETER, EPILOGUE_PARAMETERS, ptrdiff_t pixel, int part, const scalar *sums) {
-    (void)part;
+/* Passes one pixel's sums through the epilogue. */
+INLINE void write_pixel(SIZES_PARAMETER, EPILOGUE_PARAMETERS, ptrdiff_t pixel, const scalar *sums) {
     #pragma GCC unroll 4
     for (int c = 0; c < OUT_CHANNELS; c += LANES) {
         const ptrdiff_t at = pixel * OUT_CHANNELS + c, next_band = at + (ptrdiff_t)BAND * OUT_WIDTH * OUT_CHANNELS;
@@ -31,18 +21,17 @@ INLINE void write_pixel(SIZES_PARAMETER, EPILOGUE_PARAMETERS, ptrdiff_t pixel, i
         write_vector(EPILOGUE, at, c, load_vec(sums + c), ${_lanes_from_c()});
     }
 }
-</%def>
+% if schedule.sums_parts:
 
-<%def name="_partial_sums()">
-/* The partial sums are [PARTS][PIXELS][PARTIAL_PITCH]. */
-#define RESULTS partial_sums
-#define PIXELS ((ptrdiff_t)BATCH * OUT_HEIGHT * OUT_WIDTH)
-enum { PARTIAL_PITCH = (OUT_CHANNELS + LANES - 1) / LANES * LANES };
-INLINE void write_pixel(SIZES_PARAMETER, scalar *restrict partial_sums, ptrdiff_t pixel, int part, const scalar *sums) {
-    scalar *to = partial_sums + (part * PIXELS + pixel) * PARTIAL_PITCH;
-    #pragma GCC unroll 4
-    for (int c = 0; c < OUT_CHANNELS; c += LANES) store_vec(to + c, load_vec(sums + c));
-}
+    /* Where PARTS is more than 1, a task's sums are only partial ones. Those are [PARTS][PIXELS][PARTIAL_PITCH]. */
+    #define PIXELS ((ptrdiff_t)BATCH * OUT_HEIGHT * OUT_WIDTH)
+    enum { PARTIAL_PITCH = (OUT_CHANNELS + LANES - 1) / LANES * LANES };
+    INLINE void keep_pixel(SIZES_PARAMETER, scalar *partial_sums, int part, ptrdiff_t pixel, const scalar *sums) {
+        scalar *to = partial_sums + (part * PIXELS + pixel) * PARTIAL_PITCH;
+        #pragma GCC unroll 4
+        for (int c = 0; c < OUT_CHANNELS; c += LANES) store_vec(to + c, load_vec(sums + c));
+    }
+% endif
 </%def>
 
 <%def name="_lanes_from_c()">OUT_CHANNELS % LANES ? OUT_CHANNELS - c : LANES</%def>
@@ -81,7 +70,12 @@ if (chunk == end_chunk - 1)
     for (int i = 0; i < rows; i++) {
         const ptrdiff_t pixel = ((ptrdiff_t)tile.image * OUT_HEIGHT + row + i) * OUT_WIDTH + tile.column;
         for (int j = 0; j < tile.columns; j++, band_sums += SUMS_PITCH)
-            write_pixel(SIZES, RESULTS, pixel + j, tile.part, band_sums);
+            % if schedule.sums_parts:
+                if (PARTS > 1) keep_pixel(SIZES, partial_sums, tile.part, pixel + j, band_sums);
+                else write_pixel(SIZES, EPILOGUE, pixel + j, band_sums);
+            % else:
+                write_pixel(SIZES, EPILOGUE, pixel + j, band_sums);
+            % endif
     }
 </%def>
 
@@ -102,6 +96,7 @@ for (int i = 0; i < rows; i++) {
     /* Adds up the partial sums of a few pixels, and passes them through the epilogue. */
     ${dialect.begin("add_parts")}
         enum { TASK_PIXELS = ${ADDED_PIXELS} };
+        if (PARTS == 1) return;
         for (ptrdiff_t pixel = task * TASK_PIXELS; pixel < MIN(PIXELS, (task + 1) * TASK_PIXELS); pixel++)
             for (int c = 0; c < OUT_CHANNELS; c += LANES) {
                 vec sum = {0};

@@ -13,10 +13,8 @@ ${output.writing()}
 % endif
 
 /* A chunk is CHUNK of the depthwise stage's IN_CHANNELS. Each of the PARTS tasks of a tile takes TASK_CHUNKS. */
-enum {
-    CHUNK = ${schedule.chunk}, CHUNKS = ${schedule.slices},
-    TASK_CHUNKS = ${schedule.task_slices}, PARTS = ${schedule.parts},
-};
+enum { CHUNK = ${schedule.chunk}, CHUNKS = ${schedule.slices} };
+${dialect.constants(TASK_CHUNKS=schedule.division.task_slices, PARTS=schedule.division.parts)}
 
 /* A band is BAND rows of a tile. */
 enum { BAND = ${schedule.band}, BANDS = ${schedule.bands} };
