@@ -99,6 +99,16 @@ def test_a_convolution_writes_bytes_where_it_cannot_take_in_all_that_follows(tmp
     assert layer.output_dtype == "u8"
 
 
+def test_a_norm_keeps_its_activation_where_it_cannot_take_in_a_residual(tmp_path):
+    net = Builder()
+    x = rounded(net, net.input((1, 4, 6, 6)))
+    y = rounded(net, net("InstanceNormalization", x, np.ones(4), np.zeros(4)), 0.031)
+    y = rounded(net, net("PRelu", y, np.full((4, 1, 1), 0.23)), 0.017)
+    network = checked(net, net("QuantizeLinear", net("Add", y, x), 0.071, ZERO), tmp_path, 1)
+    (norm,) = (problem for problem in network.problems if problem.op == "norm")
+    assert "prelu" in [step[0] for step in norm.epilogue] and kernels(network) == ["elementwise", "norm", "elementwise"]
+
+
 @pytest.mark.parametrize(
     ("options", "dtype"),
     [

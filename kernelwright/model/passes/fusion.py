@@ -43,8 +43,8 @@ def fuse(graph: Graph) -> None:
                 head = None
             chain = merge_scales(graph, _chain(graph, group.nodes, head.outputs if head else []))
             fused = head and _absorb(graph, head, chain)
-            if _may_write_bytes(head) and not fused:  # it may take a part, and then write bytes instead of floats
-                ends.update(filter(written_levels, group.nodes[:-1]))
+            if _may_write_bytes(head) and not fused:  # it may take the steps up to a quantization, the last if it can
+                ends.update(list(filter(written_levels, group.nodes[:-1]))[-1:])
             chain.labels = chain.labels or group.nodes[-1].labels
             replacements |= dict.fromkeys([*group.nodes, *([head] if head and fused else [])])
             replacements[group.nodes[-1]] = fused or chain
