@@ -211,9 +211,10 @@ def _test_data(network: Network) -> bytes:
         for rng in map(np.random.default_rng, range(_ATTEMPTS)):
             inputs = {i: _input(rng, network, i, values) for i in network.inputs}
             if fixed := _fixed(network, values, inputs):
-                again, samples = copy.deepcopy(rng), _samples(rng, fixed, inputs)
+                same_draws = copy.deepcopy(rng)  # so that the noise is measured in the same windows
+                samples = _samples(rng, fixed, inputs)
                 cases.append(_case_data(fixed, inputs, samples))
-                tolerance = max(tolerance, _tolerance(fixed), 2 * _rounding_noise(again, fixed, inputs, samples))
+                tolerance = max(tolerance, _tolerance(fixed), 2 * _rounding_noise(same_draws, fixed, inputs, samples))
                 break
     return struct.pack("<dq", tolerance, len(cases)) + b"".join(cases)
 
@@ -240,7 +241,7 @@ def _input(rng: Rng, network: Network, buffer: int, values: Mapping[str, int]) -
 
 
 def _samples(rng: Rng, network: Network, inputs: Mapping[int, Encoded]) -> dict[int, Sample]:
-    """Of the outputs that are not empty."""
+    """The reference's result in some windows of each output that is not empty."""
     tensors, given = network.buffers, {buffer: array.values for buffer, array in inputs.items()}
     given |= {i: LazyArray(array.shape, array.take) for i, array in (network.constants | network.empty_arrays).items()}
     operations = [Operation(step.problem, step.constants, step.buffers) for step in network.steps]

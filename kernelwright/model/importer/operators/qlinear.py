@@ -29,7 +29,7 @@ def _needed(node: Expansion, position: int) -> str:
 
 
 def _attributes(node: Expansion) -> dict[str, Any]:
-    """All that are unread, for the operator on floats, which refuses those that it does not know."""
+    """The attributes not read so far. They go to the operator on floats, which refuses any that it does not know."""
     return {name: node.attribute(name) for name in list(node.unread)}
 
 
@@ -71,7 +71,7 @@ def _output(node: Expansion, y: str, position: int, like: int = 0) -> str:
 
 
 def _bias(node: Expansion, position: int) -> str:
-    """It counts in steps of the product of the two factors' scales."""
+    """The bias as floats. Its scale is the product of the input's and the weights', which are inputs 1 and 4."""
     return node(
         "Mul", _floats(node, node.inputs[position]), node("Mul", *(_floats(node, node.inputs[i]) for i in (1, 4)))
     )
@@ -172,7 +172,7 @@ def where(node: Expansion) -> str:
 
 
 def _standard(op: str) -> Expander:
-    """These brought 16-bit types to opsets that lacked them."""
+    """com.microsoft has twins of two standard operators, which allow 16-bit types in older opsets."""
     return lambda node: node(op, *node.inputs, **_attributes(node))
 
 

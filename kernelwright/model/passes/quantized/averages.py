@@ -1,4 +1,8 @@
-"""Lets an average or a norm of a dequantized tensor read the bytes."""
+"""Lets an average or a norm of a dequantized tensor read the bytes.
+
+A mean is linear, so it is dequantized afterwards. A norm that subtracts the mean gives the same for the stored values
+as for the real ones, once its epsilon is counted in steps too. An average pooling takes in both conversions.
+"""
 
 import numpy as np
 
@@ -15,7 +19,7 @@ def average_bytes(graph: Graph) -> None:
             continue
         if isinstance(node, Reduce) and node.operation == "mean":
             node.inputs, after[node] = list(source.inputs), _dequantized_after(graph, node, levels)
-        elif isinstance(node, Norm) and node.centred:  # only its epsilon tells a scale or a zero point
+        elif isinstance(node, Norm) and node.centred:
             node.inputs, node.epsilon = list(source.inputs), node.epsilon / levels.scale**2
         elif isinstance(node, Layer) and isinstance(node.problem, AveragePool) and not node.problem.sums:
             last, *others = readers[node.outputs[0]]

@@ -81,7 +81,8 @@ def _scales(rows: Array) -> Array | None:
         far: Array = np.abs(multiples - np.rint(multiples)) > _SLACK
         return far
 
-    # Each row's peak is some count of steps. A weight that refutes the least count left refutes most others too.
+    # A row's peak is 1 to 255 steps. Testing every count on every weight would be slow, so only the least count that
+    # is still possible is tested on the whole row. If a weight rules it out, all other counts are tested on that one.
     possible: Any = ~misses(shares[:, :_SAMPLED, None] * counts).any(axis=1)
     doubtful = np.arange(len(rows))
     while doubtful.size:

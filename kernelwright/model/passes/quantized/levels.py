@@ -35,14 +35,14 @@ class Levels(NamedTuple):
 
 
 def written_levels(node: Node | None) -> Levels | None:
-    """Those of the node's result, if it quantizes."""
+    """The levels of the node's result, or None if it does not quantize."""
     if isinstance(node, Pointwise) and node.operator in QUANTIZERS:
         return Levels(QUANTIZERS[node.operator], *node.numbers)
     return None
 
 
 def read_levels(graph: Graph, node: Node | None) -> Levels | None:
-    """Those of the node's input, if it dequantizes."""
+    """The levels of the node's input, or None if it does not dequantize."""
     if isinstance(node, Pointwise) and node.operator == DEQUANTIZE:
         return Levels(graph.dtypes[node.inputs[0]], *node.numbers)
     return None

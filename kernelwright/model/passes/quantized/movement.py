@@ -27,7 +27,7 @@ def blends(node: Node) -> bool:
 
 
 def unpools(node: Node) -> bool:
-    """Such a node fills its result with zero bytes."""
+    """An unpooling fills its gaps with the byte 0, so it can run on bytes only if their zero point is 0."""
     return isinstance(node, Layer) and isinstance(node.problem, MaxUnpool)
 
 
@@ -38,11 +38,14 @@ def _run_on_bytes(node: Node, levels: Levels, inputs: list[str], result: str) ->
 
 
 def quantize_early(graph: Graph) -> None:
-    """Each part of a Concat is thus brought to the result's levels, in its own kernel where it has no other reader."""
+    """Moves each quantization before the nodes that can run on bytes.
+
+    So each part of a Concat gets the result's levels, from the kernel that computes it if nothing else reads it.
+    """
     readers, producers, before = graph.readers(), graph.producers(), dict[Node, list[Node]]()
 
     def pays(node: Node) -> bool:
-        """More elements may then be quantized, which is cheap only in a kernel that computes them anyway."""
+        """Before a node that shrinks a tensor there is more to quantize. Only its producer does that cheaply."""
         x = node.inputs[0]
         shrinks = typical(math.prod(graph.shapes[node.outputs[0]])) < typical(math.prod(graph.shapes[x]))
         return not shrinks or (len(readers[x]) == 1 and x in producers and not read_levels(graph, producers[x]))
@@ -68,8 +71,10 @@ def quantize_early(graph: Graph) -> None:
 
 
 def dequantize_late(graph: Graph) -> None:
-    """It also drops the quantizations that give a tensor that exists, and dequantizes anew for each step of a formula,
-    so that every kernel can read the bytes."""
+    """Moves each dequantization past the nodes that can run on bytes, and drops a quantization that only undoes one.
+
+    Each element-wise reader gets a dequantization of its own. That fuses with it, so no floats are stored.
+    """
     readers, nodes = graph.readers(), list[Node]()
     dequantizers: dict[str, Pointwise] = {}  # by their results
     known: dict[tuple[str, Levels], str] = {}  # what quantizing a tensor gives

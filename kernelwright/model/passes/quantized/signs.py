@@ -12,7 +12,8 @@ _SHIFT = 128
 
 
 def store_unsigned(graph: Graph) -> None:
-    """Not those whose values show otherwise than by dequantizing, nor the tensors that those are moved to or from."""
+    """A tensor stays signed if its stored values matter: to the caller, or to an operator that computes on them. So do
+    all tensors whose bytes are moved into it or out of it."""
     shown = {port.tensor for port in (*graph.inputs.values(), *graph.outputs.values())} | set(graph.constants)
     moves: list[set[str]] = []
     for node in graph.nodes:

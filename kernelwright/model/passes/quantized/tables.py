@@ -17,9 +17,11 @@ _CHEAP = (DEQUANTIZE, "add", "sub", "mul", "div", "relu", "clip", "leaky_relu", 
 
 
 class Tabulated(NamedTuple):
-    byte: str  # the one that the value depends on; empty for a constant
-    values: Array  # for each value of that
-    pays: bool = False
+    """A value of a formula that depends on at most one u8 value."""
+
+    byte: str  # the name of that u8 value; empty for a constant
+    values: Array  # for each of its 256 values
+    pays: bool = False  # whether the steps that lead to it cost more than a look-up
 
 
 def tabulate(chain: Chain, input_dtypes: Mapping[str, str]) -> dict[str, Tabulated]:
