@@ -48,9 +48,10 @@ def check(
     pad_to: data_files.PadOption = 1,
 ) -> None:
     """Show whether an ONNX model runs, whether it agrees with ONNX Runtime, and how long each takes."""
-    from kernelwright.model.comparison import is_quantized, rounding_noise
     from kernelwright.model.onnx_file import read_file
+    from kernelwright.model.onnx_runtime import Session
     from kernelwright.model.precisions import named_precisions
+    from kernelwright.model.quantized_comparison import is_quantized, rounding_noise
 
     model, given = model.expanduser(), options.parse_shapes(shape)
     proto = read_file(model)
@@ -79,14 +80,20 @@ def check(
     calls: dict[str, Callable[[], object]] = {"kernelwright": partial(network, arrays)}
     if not (peer := _onnx_runtime(model, arrays, threads)):
         return _show_times(calls)
-    tolerance = _TOLERANCES[chosen.usual] + (tolerance or 0)
+    calls["ONNX Runtime"], load = partial(peer, arrays), partial(load, layout=network.layout)
+    limit = _TOLERANCES[chosen.usual] + (tolerance or 0)
     if is_quantized(proto):
-        tolerance = max(tolerance, _TOLERANCES["f16"], 2 * rounding_noise(peer, arrays))
-        terminal.say(f"It is quantized, so roundings alone may move its results by {tolerance:.1e}.")
-    agrees = _show_errors(results, peer(arrays), tolerance)
-    _show_times(calls | {"ONNX Runtime": partial(peer, arrays)})
+        # Narrower floats would turn more roundings than the comparison of layers allows.
+        if chosen.usual == "f32" and not tolerance and _show_wrong_layer(proto, load, arrays, threads):
+            _show_times(calls)
+            raise typer.Exit(1)
+        peer = Session(model, threads, exact=True)
+        limit = max(limit, _TOLERANCES["f16"], 2 * rounding_noise(peer, arrays))
+        terminal.say(f"It is quantized, so roundings alone may move its results by {limit:.1e}.")
+    agrees = _show_errors(results, peer(arrays), limit)
+    _show_times(calls)
     if not agrees:
-        _show_departure(proto, lambda cut: load(cut, layout=network.layout)(arrays), arrays, threads, tolerance)
+        _show_departure(proto, lambda cut: load(cut)(arrays), arrays, threads, limit)
         raise typer.Exit(1)
 
 
@@ -123,6 +130,30 @@ def _show_errors(results: Mapping[str, Array], expected: Mapping[str, Array], to
     return agrees
 
 
+def _show_wrong_layer(
+    model: "onnx.ModelProto", load: Callable[..., "Model"], arrays: Mapping[str, Array], threads: int | None
+) -> bool:
+    """Whether a quantized model has one."""
+    from kernelwright.model.onnx_file import node_label
+    from kernelwright.model.onnx_runtime import Session
+    from kernelwright.model.quantized_comparison import first_wrong_layer
+
+    try:
+        with terminal.err.status("Comparing each layer"):
+            found = first_wrong_layer(
+                model, arrays, lambda cut, x: load(cut)(x), lambda cut, x: Session(cut, threads, exact=True)(x)
+            )
+    except InputError as error:
+        terminal.notice(f"its layers cannot be compared one by one: {error}")
+        return False
+    if found:
+        terminal.say(
+            f"It differs from ONNX Runtime: given the same bytes, the layer that ends in {node_label(found.node)!r} "
+            f"({found.node.op_type}) is more than one step off in {found.error:.0%} of its results."
+        )
+    return found is not None
+
+
 def _show_departure(
     model: "onnx.ModelProto",
     ours: Callable[["onnx.ModelProto"], Mapping[str, Array]],
@@ -136,7 +167,7 @@ def _show_departure(
 
     try:
         with terminal.err.status("Looking for the first layer that departs"):
-            found = first_departure(model, ours, lambda cut: Session(cut, threads)(arrays), tolerance)
+            found = first_departure(model, ours, lambda cut: Session(cut, threads, exact=True)(arrays), tolerance)
     except InputError as error:
         return terminal.notice(f"the first layer that departs cannot be found: {error}")
     if found:

@@ -45,25 +45,6 @@ def relative_error(result: Array, expected: Array) -> float:
     return float(np.linalg.norm(result - expected)) / scale
 
 
-def is_quantized(model: onnx.ModelProto) -> bool:
-    return any("QuantizeLinear" in node.op_type or node.op_type.startswith("QLinear") for node in model.graph.node)
-
-
-def rounding_noise(engine: Callable[[Mapping[str, Array]], Mapping[str, Array]], inputs: Mapping[str, Array]) -> float:
-    """How far an engine's results for a quantized model move if some of the inputs round the other way.
-
-    Each value that does turns many more in the next layer, so two right engines differ by about as much.
-    """
-
-    def nudged(x: Array) -> Any:
-        if x.itemsize == 1 and x.dtype.kind in "iu":
-            return x ^ (np.random.default_rng(0).random(x.shape) < 1 / 8).astype(x.dtype)
-        return x * x.dtype.type(1 + 2**-9) if is_floating(x.dtype) else x
-
-    expected, results = engine(inputs), engine({name: np.asarray(nudged(x)) for name, x in inputs.items()})
-    return max(filter(math.isfinite, (relative_error(results[name], expected[name]) for name in expected)), default=0)
-
-
 def first_departure(model: onnx.ModelProto, ours: Engine, theirs: Engine, tolerance: float) -> Departure | None:
     """Bisects over the models that end after each node, with all that is alive there as their outputs.
 

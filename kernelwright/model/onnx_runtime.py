@@ -57,14 +57,20 @@ def _array(value: Any) -> Any:
 
 
 class Session:
-    """If it `shares_cores`, its threads spin only within a call. After it they would take the cores from ours."""
+    """If it `shares_cores`, its threads spin only within a call. After it they would take the cores from ours.
 
-    def __init__(self, source: ModelSource, threads: int | None = None, shares_cores: bool = True) -> None:
+    If `exact`, it runs a QDQ file in floats, as that is written. Its byte products saturate on x86 without VNNI.
+    """
+
+    def __init__(
+        self, source: ModelSource, threads: int | None = None, shares_cores: bool = True, exact: bool = False
+    ) -> None:
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = threads or available_cores(), 4
         options.add_session_config_entry("session.force_spinning_stop", str(int(shares_cores)))
+        options.add_session_config_entry("session.disable_quant_qdq", str(int(exact)))
         with _failing_as("load it"):
             if isinstance(source, str | os.PathLike):
                 given: Path | bytes = Path(source).expanduser()

@@ -7,7 +7,10 @@ import pytest
 
 from kernelwright.cli import check
 from kernelwright.model import onnx_runtime
+from kernelwright.model.graph import is_convolution
 from kernelwright.model.importer.operators import formulas
+from kernelwright.model.passes import folding
+from kernelwright.model.passes.quantized.convolutions import multiply_bytes
 from tests.support.cli import run, succeed
 from tests.support.models import Builder, saved
 from tests.support.quantized import QuantizedFile
@@ -64,10 +67,28 @@ def test_a_mask_of_next_to_nothing_agrees(tmp_path):
     assert "agrees" in succeed("check", path).out
 
 
-def test_a_quantized_model_agrees_within_the_noise_of_its_roundings(tmp_path):
+@pytest.fixture
+def quantized(tmp_path):
     net = Builder()
     x = net.input([1, 8, 8, 8])
     for _ in range(12):
         x = net.conv(x, 8, 8, 1)
-    out = succeed("check", QuantizedFile(net.model(x), tmp_path, reduce_range=True).path, "--layout", "NHWC").out
+    return QuantizedFile(net.model(x), tmp_path).path
+
+
+def test_it_finds_a_wrong_layer_that_the_noise_of_roundings_would_hide(quantized, monkeypatch):
+    def scaled_wrongly(graph):
+        multiply_bytes(graph)
+        layer = [node for node in graph.nodes if is_convolution(node)][5]
+        layer.operands["scale"] = layer.operands["scale"] * 1.05
+
+    monkeypatch.setattr(folding, "multiply_bytes", scaled_wrongly)
+    outcome = run("check", quantized, "--layout", "NHWC")
+    assert outcome.status == 1 and "the layer that ends in 'conv5_QuantizeLinear'" in outcome.out
+    monkeypatch.setattr(check, "_show_wrong_layer", lambda *_: False)
+    assert "agrees with" in succeed("check", quantized, "--layout", "NHWC").out
+
+
+def test_a_quantized_model_agrees_within_the_noise_of_its_roundings(quantized):
+    out = succeed("check", quantized, "--layout", "NHWC").out
     assert float(re.search(r"may move its results by (\S+)\.\n", out)[1]) > 3e-2 and "agrees with" in out

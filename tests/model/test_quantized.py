@@ -8,6 +8,7 @@ from kernelwright.backends.compiler import FLAGS
 from kernelwright.gen.export.library import fallback
 from kernelwright.gen.export.project import write_project
 from kernelwright.model.export import model_project
+from kernelwright.model.quantized_comparison import is_quantized
 from kernelwright.model.workload import read_model
 from kernelwright.ops.arrays import Elementwise
 from tests.support import exported, quantized
@@ -238,7 +239,7 @@ def test_a_dynamically_quantized_lstm_is_right(per_channel, tmp_path):
     operands = net.random(2, 32, 6, spread=0.4), net.random(2, 32, 8, spread=0.3), net.random(2, 64)
     y = net("LSTM", net.input((5, 2, 6)), *operands, hidden_size=8, direction="bidirectional")
     file = QuantizedFile(net.model(y), tmp_path, dynamic=True, per_channel=per_channel, reduce_range=True)
-    assert "DynamicQuantizeLSTM" in file.operators
+    assert "DynamicQuantizeLSTM" in file.operators and is_quantized(onnx.load(file.path))
     file.assert_close(reference_outputs(read_model(file.path).network("NHWC"), file.inputs))
 
 
