@@ -87,7 +87,8 @@ def tune(
     t4 = t4 and options.output_folder(t4)
     goal = None
     if tolerance is not None:
-        from kernelwright.cli.tune_precisions import Goal, read_samples
+        from kernelwright.cli.samples import read_samples
+        from kernelwright.cli.tune_precisions import Goal
         from kernelwright.model.tolerance import checked_tolerance
 
         model, shapes = options.model_file(workload, "--tolerance"), options.parse_shapes(shape)

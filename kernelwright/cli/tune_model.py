@@ -8,7 +8,7 @@ from kernelwright.cli import formatting, models, terminal
 from kernelwright.cli.summary import summarize
 from kernelwright.model.profiles import Profile
 from kernelwright.model.runner import Model
-from kernelwright.model.tuning.run import Broken, Outcome, Standing, tune_network
+from kernelwright.model.tuning.run import NetworkFailed, Outcome, RoundProgress, tune_network
 from kernelwright.model.workload import ModelWorkload
 from kernelwright.runtime import KernelLoader
 from kernelwright.tuner.process import OutOfTime
@@ -27,8 +27,8 @@ def tune_model(
     with terminal.progress_bars() as bars:
         task = bars.add_task("Tuning", total=1 if budget.seconds < math.inf else None, status="building the network")
 
-        def show(standing: Standing) -> None:
-            status = f"{standing.tried} tried, {standing.improved} of {standing.layers} layers improved"
+        def show(progress: RoundProgress) -> None:
+            status = f"{progress.tried} tried, {progress.improved} of {progress.layers} layers improved"
             fraction = min(1 - budget.left / budget.seconds, 1) if budget.seconds < math.inf else None
             bars.update(task, completed=fraction, status=status)
             if bars.disable:
@@ -36,7 +36,7 @@ def tune_model(
 
         try:
             outcomes = tune_network(workload, layout, sizes, device, settings, show)
-        except Broken as cause:
+        except NetworkFailed as cause:
             terminal.notice(f"{workload.name} fails with its present kernels, so its layers are tuned alone: {cause}")
             return None
     if not outcomes:

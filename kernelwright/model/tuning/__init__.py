@@ -1,8 +1,12 @@
 """Tuning a model as a whole: every option is timed in its place in the network.
 
-run, session        the course of a run, and what its parts share
-options, rounds     the tuning of the network's choices, and of its layers' variants
-layers, advisor     each distinct layer's state, and the choice of the candidates to build next
-bench, service      networks that are timed side by side, and the worker that holds them
-precisions          the fastest precision for each layer, within a tolerance
+run          the steps of a run, in order
+context      what those steps share: the layers, the timer, the compiling workers and the clock
+options      tunes the network's choices, such as its layout
+rounds       tunes its layers' variants
+layers       each distinct layer's kernel, trials and entry
+sampler      picks the candidates to build next, among all layers
+timer        times versions of the network side by side
+worker       holds those versions, in a worker process
+precisions   finds the fastest precision for each layer, within a tolerance
 """

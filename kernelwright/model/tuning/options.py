@@ -9,8 +9,8 @@ from typing import NamedTuple
 from kernelwright.errors import BuildError
 from kernelwright.gen.kernel import Variant
 from kernelwright.model.choices import Decision, Subject, estimate, stored_option
-from kernelwright.model.tuning.bench import Lineup, contest, saving
-from kernelwright.model.tuning.session import STANDARD_ERRORS, Form, Session
+from kernelwright.model.tuning.context import STANDARD_ERRORS, Context, Form
+from kernelwright.model.tuning.timer import Lineup, layer_race, saving
 from kernelwright.ops.problem import LAYOUTS
 from kernelwright.tuned.lookup import Lookup
 from kernelwright.tuned.table import Entry, rounded, store
@@ -38,43 +38,43 @@ class Settled(NamedTuple):
 class OptionTuner:
     """`lineup` is the network with the winners so far."""
 
-    def __init__(self, session: Session, lineup: Lineup) -> None:
-        self._session, self.lineup = session, lineup
+    def __init__(self, context: Context, lineup: Lineup) -> None:
+        self._context, self.lineup = context, lineup
         self.settled: list[Settled] = []
         self._seen: set[Subject] = set()
 
     def settle_layout(self) -> None:
-        session, workload, own = self._session, self._session.workload, self.lineup.layout
-        lookup, subject = session.loader._lookup, workload.layout_subject
+        context, workload, own = self._context, self._context.workload, self.lineup.layout
+        lookup, subject = context.loader._lookup, workload.layout_subject
         if stored_option(lookup, subject, LAYOUTS):
             return
         problems = {layout: workload.network_for(lookup, layout).problems for layout in LAYOUTS}
         new = {problem for layout in LAYOUTS for problem in problems[layout]}.difference(problems[own])
-        estimates = {layout: estimate(problems[layout], session.device.target) for layout in LAYOUTS}
-        is_hopeless = session.seconds < math.inf and max(estimates.values()) > _HOPELESS_LAYOUT * estimates[own]
-        if not is_hopeless and len(new) * session.device.build_seconds <= _LAYOUT_SHARE * session.seconds:
+        estimates = {layout: estimate(problems[layout], context.device.target) for layout in LAYOUTS}
+        is_hopeless = context.seconds < math.inf and max(estimates.values()) > _HOPELESS_LAYOUT * estimates[own]
+        if not is_hopeless and len(new) * context.device.build_seconds <= _LAYOUT_SHARE * context.seconds:
             self._settle(subject, Decision(own, estimates, own, False, workload.name))
 
     def hold_layout(self, layout: str) -> None:
-        """Stores it without a race, if the entries of this run would make a load guess the other."""
-        session, workload = self._session, self._session.workload
-        if workload.best_layout(Lookup.open(session.device.hardware, session.settings.tables)) != layout:
+        """Stores the layout that was tuned, untimed, if a load would otherwise guess the other one."""
+        context, workload = self._context, self._context.workload
+        if workload.best_layout(Lookup.open(context.device.hardware, context.settings.tables)) != layout:
             self.store(Settled(workload.layout_subject, Decision(layout, {}, layout, False, workload.name), layout, {}))
 
     def settle_rewrites(self) -> None:
-        """Those that have no entry, the most promising first. One option may bring up further choices."""
-        session = self._session
-        until = session.end - (1 - _CHOICES_SHARE) * session.seconds if session.seconds < math.inf else math.inf
+        """Settles those that have no entry, the most promising first. One option may bring up further choices."""
+        context = self._context
+        until = context.end - (1 - _CHOICES_SHARE) * context.seconds if context.seconds < math.inf else math.inf
         while (waiting := self._unsettled()[:_BATCH]) and time.monotonic() < until:
             decisions = self.lineup.decisions
             with suppress(BuildError):  # it is met again below, for its own option
-                session.lineups([self._form(s, option) for s in waiting for option in self._rivals(decisions[s])])
+                context.lineups([self._form(s, option) for s in waiting for option in self._rivals(decisions[s])])
             for subject in waiting:
                 if subject in self.lineup.decisions:
                     self._settle(subject, self.lineup.decisions[subject])
 
     def _rivals(self, decision: Decision) -> list[str]:
-        estimates, leeway = decision.options, _HOPELESS if self._session.seconds < math.inf else math.inf
+        estimates, leeway = decision.options, _HOPELESS if self._context.seconds < math.inf else math.inf
         others = (option for option in estimates if option != decision.option)
         return [option for option in others if estimates[option] <= leeway * estimates[decision.option]]
 
@@ -102,11 +102,11 @@ class OptionTuner:
         best, settled = self.lineup, Settled(subject, decision, decision.option, {})
         for option in self._rivals(decision):
             try:
-                (rival,) = self._session.lineups([self._form(subject, option)])
+                (rival,) = self._context.lineups([self._form(subject, option)])
                 own_seconds, ratio, spread, wins = self._compare(best, rival)
             except (BuildError, Failure):
                 continue
-            if self._session.bench.disturbed:
+            if self._context.timer.disturbed:
                 return
             own_seconds = settled.seconds.get(settled.winner, own_seconds)
             seconds = {**settled.seconds, settled.winner: own_seconds, option: own_seconds * ratio}
@@ -118,24 +118,24 @@ class OptionTuner:
             self.store(settled)
 
     def _compare(self, own: Lineup, rival: Lineup) -> tuple[float, float, float, bool]:
-        """Of the layers that differ: the own seconds, the rival's ratio to them, its spread, and whether it wins."""
-        session, differing = self._session, {*(own.counts - rival.counts), *(rival.counts - own.counts)}
-        if not all(differing.intersection(each.steps) for each in (own, rival)):  # one only lacks some of the other's
+        """Returns `own`'s seconds in the layers that differ, the rival's ratio and spread, and whether it wins."""
+        context, differing = self._context, {*(own.counts - rival.counts), *(rival.counts - own.counts)}
+        if not all(differing.intersection(each.steps) for each in (own, rival)):  # one is a subset of the other
             differing = {*own.steps, *rival.steps}
         layers = own.around(differing) | rival.around(differing)
-        before, after = session.bench.passes([(own, layers), (rival, layers)], MIN_ROUNDS, _RACE_SECONDS)
-        race, new = contest(before, after, differing), set(rival.steps).difference(own.steps)
+        before, after = context.timer.passes([(own, layers), (rival, layers)], MIN_ROUNDS, _RACE_SECONDS)
+        race, new = layer_race(before, after, differing), set(rival.steps).difference(own.steps)
         wins = race.beats("after", "before", STANDARD_ERRORS) and saving(before, after, layers) > 0
         rival.note_times({layer: after[layer] for layer in new})
-        # A layout's kernels are as ordinary as those that it replaces, and too many to check now.
+        # Another layout has too many new kernels to check here. The run checks the longest of them next.
         if wins and rival.layout == own.layout:
-            wins = all(session.passes_check(layer, layer.kernel) for layer in new)
+            wins = all(context.passes_check(layer, layer.kernel) for layer in new)
         return race.time("before"), race.ratio("after", "before"), race.spread("after"), wins
 
     def store(self, settled: Settled) -> None:
         subject, decision, winner, seconds, spread = settled
         taken, default_time = seconds.get(winner, self.lineup.seconds), seconds.get(decision.default)
         times = rounded(taken), round(spread, 4), default_time and rounded(default_time)
-        device = self._session.device
+        device = self._context.device
         entry = Entry(subject.to_dict(), decision.name, Variant(winner, {}), 1, *times, device.toolchain)
-        store(self._session.settings.tables, device.hardware, [entry], lambda *_: True)
+        store(self._context.settings.tables, device.hardware, [entry], lambda *_: True)

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from kernelwright.backends.device import Device
 from kernelwright.errors import BuildError
-from kernelwright.model.tuning.bench import Lineup
+from kernelwright.model.tuning.context import STANDARD_ERRORS, Context, Form
 from kernelwright.model.tuning.layers import TunedLayer, store_incumbents
 from kernelwright.model.tuning.options import OptionTuner, Settled
 from kernelwright.model.tuning.rounds import Rounds
-from kernelwright.model.tuning.session import STANDARD_ERRORS, Form, Session
+from kernelwright.model.tuning.timer import Lineup
 from kernelwright.model.workload import ModelWorkload
 from kernelwright.ops.sizes import substituted
 from kernelwright.tuned.table import store
@@ -32,12 +32,12 @@ _PROFILE_SECONDS = 0.1
 _CLOSING_SECONDS, _CLOSING_CALLS = 0.6, 2 * MIN_ROUNDS + 4
 
 
-class Broken(Exception):
+class NetworkFailed(Exception):
     """The network fails with the kernels that it has now, so nothing can be timed in it."""
 
 
-class Standing(NamedTuple):
-    """After a round."""
+class RoundProgress(NamedTuple):
+    """How far the tuning has come, after a round."""
 
     tried: int  # candidates, in this run at this size
     improved: int  # layers
@@ -53,7 +53,7 @@ class CallTimes(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """Of one size."""
+    """The result of tuning the network at one size."""
 
     size: Mapping[str, int]
     layout: str
@@ -69,7 +69,7 @@ def tune_network(
     sizes: Sequence[Mapping[str, int]],
     device: Device,
     settings: Settings,
-    progress: Callable[[Standing], None],
+    progress: Callable[[RoundProgress], None],
 ) -> list[Outcome]:
     """Returns an outcome for each of the sizes, in their order, as far as the budget allowed one."""
     device.require_compiler()
@@ -85,9 +85,9 @@ def tune_network(
             measure_ceilings_once(settings.tables, pool)
         for done, number in enumerate(order):
             share = max(1 / (len(order) - done), 0 if done else _MAIN_SIZE_SHARE)
-            session = Session(workload, sizes[number], pool, settings, time.monotonic() + share * budget.left)
+            context = Context(workload, sizes[number], pool, settings, time.monotonic() + share * budget.left)
             with suppress(OutOfTime):
-                outcomes[number] = _Run(session, layout, not done, progress).outcome()
+                outcomes[number] = _Run(context, layout, not done, progress).outcome()
                 layout = outcomes[number].layout
     return [outcomes[number] for number in sorted(outcomes)]
 
@@ -102,36 +102,36 @@ def _distance_from_typical(workload: ModelWorkload, size: Mapping[str, int]) -> 
 
 
 class _Run:
-    def __init__(self, session: Session, layout: str | None, is_main: bool, progress: Callable[[Standing], None]):
-        self._session, self._layout, self._is_main, self._progress = session, layout, is_main, progress
+    def __init__(self, context: Context, layout: str | None, is_main: bool, progress: Callable[[RoundProgress], None]):
+        self._context, self._layout, self._is_main, self._progress = context, layout, is_main, progress
         try:
-            with session.device_lock():
-                (first,) = session.lineups([Form(layout or session.workload.best_layout(session.loader._lookup))])
+            with context.device_lock():
+                (first,) = context.lineups([Form(layout or context.workload.best_layout(context.loader._lookup))])
                 self._profile(first)
         except (BuildError, Failure) as failure:
-            raise Broken(str(failure)) from None
-        self._first = first._replace(challengers={layer: layer.kernel for layer in first.steps})
-        self._options = OptionTuner(session, first)
+            raise NetworkFailed(str(failure)) from None
+        self._first = first._replace(replaced={layer: layer.kernel for layer in first.steps})
+        self._options = OptionTuner(context, first)
 
     def _profile(self, lineup: Lineup) -> None:
-        (samples,) = self._session.bench.passes([(lineup, set(lineup.steps))], 2, _PROFILE_SECONDS)
+        (samples,) = self._context.timer.passes([(lineup, set(lineup.steps))], 2, _PROFILE_SECONDS)
         lineup.note_times(samples)
 
     def outcome(self) -> Outcome:
-        session, options = self._session, self._options
-        with suppress(OutOfTime), session.device_lock():
+        context, options = self._context, self._options
+        with suppress(OutOfTime), context.device_lock():
             if self._is_main and self._layout is None:
                 options.settle_layout()
             if self._is_main:
                 options.settle_rewrites()
             self._check_incumbents(options.lineup)
         lineup = options.lineup
-        store_incumbents(list(lineup.counts), session.settings.tables, session.device.hardware)
+        store_incumbents(list(lineup.counts), context.settings.tables, context.device.hardware)
         earlier = {layer: layer.stored for layer in lineup.counts}
         with suppress(OutOfTime):
             self._run_rounds(lineup)
         layout, settled, times = lineup.layout, options.settled, None
-        with suppress(OutOfTime, Failure), session.device_lock():
+        with suppress(OutOfTime, Failure), context.device_lock():
             times, has_lost = self._race(lineup)
             if has_lost:
                 self._undo(earlier)
@@ -139,7 +139,7 @@ class _Run:
         if self._layout is None:
             options.hold_layout(layout)
         results = [layer.state.result(layer.stored) for layer in lineup.counts]
-        return Outcome(session.size, layout, settled, results, times, session.bench.ever_disturbed)
+        return Outcome(context.size, layout, settled, results, times, context.timer.ever_disturbed)
 
     def _undo(self, earlier: Mapping[TunedLayer, Winner | None]) -> None:
         for settled in self._options.settled:
@@ -150,34 +150,34 @@ class _Run:
 
     def _check_incumbents(self, lineup: Lineup) -> None:
         """A driver may get even a default wrong. Those that no run has seen come first, and then the longest."""
-        until = time.monotonic() + _CHECKS_SHARE * self._session.seconds
+        until = time.monotonic() + _CHECKS_SHARE * self._context.seconds
 
         def urgency(layer: TunedLayer) -> tuple[bool, float]:
             return layer.variant in layer.state.trials, -layer.seconds
 
         for layer in sorted(lineup.counts, key=urgency):
-            if time.monotonic() < until and not self._session.passes_check(layer, layer.kernel):
-                raise Broken(f"{layer.problem.label}: {layer.state.trials[layer.variant].message}")
+            if time.monotonic() < until and not self._context.passes_check(layer, layer.kernel):
+                raise NetworkFailed(f"{layer.problem.label}: {layer.state.trials[layer.variant].message}")
 
     def _run_rounds(self, lineup: Lineup) -> None:
-        session, rates = self._session, self._session.device.target.rates
-        ceilings = stored_ceilings(session.settings.tables, session.device.hardware)
+        context, rates = self._context, self._context.device.target.rates
+        ceilings = stored_ceilings(context.settings.tables, context.device.hardware)
         ceilings = ceilings or Ceilings(2 * rates.lanes * rates.clock * rates.units, rates.bandwidth)
-        rounds, first = Rounds(session, lineup, ceilings, not self._is_main), {x: x.variant for x in lineup.counts}
+        rounds, first = Rounds(context, lineup, ceilings, not self._is_main), {x: x.variant for x in lineup.counts}
         while True:
             closing = _CLOSING_SECONDS + _CLOSING_CALLS * lineup.seconds
-            with session.device_lock():
-                if not rounds.run_one(session.left - closing):
+            with context.device_lock():
+                if not rounds.run_one(context.left - closing):
                     return
             improved = sum(layer.variant != variant for layer, variant in first.items())
-            self._progress(Standing(rounds.tried, improved, len(first)))
+            self._progress(RoundProgress(rounds.tried, improved, len(first)))
 
     def _race(self, lineup: Lineup) -> tuple[CallTimes, bool]:
-        """Also returns whether the network has become slower."""
-        bench, first = self._session.bench, self._first
-        if [layer.kernel for layer in lineup.steps] == [first.challengers[layer] for layer in first.steps]:
-            race = bench.race([lineup], 0)
+        """Times whole calls as they were and as they are. Also returns whether the network has become slower."""
+        timer, first = self._context.timer, self._first
+        if [layer.kernel for layer in lineup.steps] == [first.replaced[layer] for layer in first.steps]:
+            race = timer.race([lineup], 0)
             return CallTimes(race.time(0), race.time(0), race.spread(0)), False
-        race = bench.race([first, lineup], min(max(self._session.left, _CLOSING_SECONDS) / 2, 2))
+        race = timer.race([first, lineup], min(max(self._context.left, _CLOSING_SECONDS) / 2, 2))
         times = CallTimes(race.time(0), race.time(0) * race.ratio(1, 0), race.spread(1))
-        return times, race.beats(0, 1, STANDARD_ERRORS) and not bench.disturbed
+        return times, race.beats(0, 1, STANDARD_ERRORS) and not timer.disturbed

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import kernelwright as kw
-from kernelwright.cli.tune_precisions import read_samples
+from kernelwright.cli.samples import read_samples
 from kernelwright.files import tables_folder
 from kernelwright.model.comparison import relative_error
 from kernelwright.model.precisions import Precisions, named_precisions

@@ -10,7 +10,7 @@ import kernelwright as kw
 from kernelwright.cli.evidence import Evidence
 from kernelwright.files import tables_folder
 from kernelwright.model import workload
-from kernelwright.model.tuning import bench, rounds
+from kernelwright.model.tuning import rounds, timer
 from kernelwright.tuned.table import read_folder
 from kernelwright.tuner.pool import Worker
 from kernelwright.tuner.timing import Race
@@ -26,7 +26,7 @@ OPTIONS = "--layout", "nchw", "--threads", 1
 @pytest.fixture(autouse=True)
 def frugal(monkeypatch):
     monkeypatch.setattr("kernelwright.tuner.pool.MAX_WORKERS", 1)
-    monkeypatch.setattr(bench, "MAX_ROUNDS", 9)
+    monkeypatch.setattr(timer, "MAX_ROUNDS", 9)
 
 
 @pytest.fixture
@@ -54,7 +54,7 @@ def test_the_fastest_right_candidate_wins_despite_faulty_ones_and_an_interruptio
     with monkeypatch.context() as patch:
         patch.setattr(rounds.Rounds, "_finals", interrupt)
         assert run("tune", path, *OPTIONS).status == 130 and stored() == [300]
-    monkeypatch.delattr(rounds.Rounds, "_heats")  # all four have had theirs
+    monkeypatch.delattr(rounds.Rounds, "_screen")  # all four were screened before the interruption
     outcome = succeed("tune", path, *OPTIONS)
     assert stored() == [1] and "before this run, and now takes" in outcome.out
     assert all(f"1 {kind}" in outcome.out for kind in ("crash", "wrong", "build"))
@@ -67,7 +67,7 @@ def test_the_fastest_right_candidate_wins_despite_faulty_ones_and_an_interruptio
 
 def test_a_change_is_undone_if_whole_calls_become_slower(kernels, path, monkeypatch):
     kernels(300, 1)
-    monkeypatch.setattr(bench.Bench, "race", lambda *_: Race.of({0: [1.0] * 9, 1: [1.2] * 9}))
+    monkeypatch.setattr(timer.NetworkTimer, "race", lambda *_: Race.of({0: [1.0] * 9, 1: [1.2] * 9}))
     assert "no change made the network faster" in succeed("tune", path, *OPTIONS).out
     assert stored() == [300]
 
@@ -79,7 +79,7 @@ def test_what_other_work_has_disturbed_changes_nothing(kernels, path, monkeypatc
 
     kernels(300, 1)
     monkeypatch.setattr(Worker, "request", disturbed)
-    monkeypatch.setattr("kernelwright.model.tuning.session._PATIENCE", 1e-3)
+    monkeypatch.setattr("kernelwright.model.tuning.context._RETRY_SHARE", 1e-3)
     assert "tune on an idle machine" in succeed("tune", path, *OPTIONS).err and stored() == [300]
 
 

@@ -19,23 +19,26 @@ from kernelwright.ops.dtypes import Array
 from kernelwright.tuned.lookup import distance
 from kernelwright.tuner.surrogate import expected_excess, one_blas_thread
 
-# Standard deviations of log time: for another algorithm, another value of a parameter, a size that is √2 times as
-# large, what is peculiar to one variant of one layer, and a measurement.
-_ALGORITHM, _VALUE, _SIZE_STEP, _PECULIAR, _NOISE = 0.15, 0.045, 0.035, 0.025, 0.035
-# How much of an estimated difference is believed, and how much slower a change is expected to be: defaults are good.
+# The prior's standard deviations of log time.
+_ALGORITHM = 0.15  # for another algorithm
+_VALUE = 0.045  # for another value of a parameter
+_SIZE_STEP = 0.035  # for a size that is √2 times as large
+_PECULIAR = 0.025  # for what no parameter explains, in one variant of one layer
+_NOISE = 0.035  # for a measurement
+# The prior's mean is this share of the log ratio that the estimates predict, plus a penalty, as most changes lose.
 _TRUST, _HANDICAP = 0.5, 0.02
 # Layers of one operator share this much of an effect. The rest fades over so many doublings of their fields.
 _SHARED, _REACH = 0.2, 5.0
-# A far slower trial says no more about its neighbours than one that is this much slower, as a log.
+# Log ratios are clipped to this, so that one very slow trial does not condemn every variant that is like it.
 _SLOWEST = 0.3
 _MOST_OBSERVED, _MOST_FOR_A_LAYER = 600, 4
-# After so many trials a layer's own sampler, which lists the whole space, competes for its turns.
+# After so many trials, a layer also gets candidates from its own sampler, which searches its whole space.
 _TRIALS_FOR_SAMPLER = 12
 
 
-class Advice(NamedTuple):
+class Proposal(NamedTuple):
     layer: TunedLayer
-    variant: Variant | None  # None leaves the choice to the layer's sampler
+    variant: Variant | None  # None leaves the choice to the layer's own sampler
 
 
 class _Point(NamedTuple):
@@ -43,7 +46,7 @@ class _Point(NamedTuple):
     log_cost: float
 
 
-class Advisor:
+class JointSampler:
     def __init__(self, layers: Sequence[TunedLayer]) -> None:
         self._layers = layers
         self._columns: dict[object, int] = {}
@@ -52,19 +55,19 @@ class Advisor:
         self._listed: dict[TunedLayer, tuple[Variant, dict[Variant, None]]] = {}
         self._lent: set[tuple[TunedLayer, int]] = set()
         self._wins: list[tuple[TunedLayer, Variant, Variant]] = []
-        self._refused: set[Advice] = set()
+        self._refused: set[Proposal] = set()
         fields = [layer.fixed.to_dict() for layer in layers]
         self._similarity = np.array([[_similarity(a, b) for b in fields] for a in fields], np.float32)
 
     def note_win(self, layer: TunedLayer, loser: Variant) -> None:
         self._wins.append((layer, loser, layer.variant))
 
-    def refuse(self, advice: Advice) -> None:
-        """Says that the last advice gave no kernel to build."""
-        self._refused.add(advice)
+    def refuse(self, proposal: Proposal) -> None:
+        """Notes that the last proposal gave no kernel to build, so that it is not made again."""
+        self._refused.add(proposal)
 
-    def advice(self, stakes: Mapping[TunedLayer, float]) -> Iterator[Advice]:
-        """The most valuable first. `stakes` has the seconds that are at stake in each layer."""
+    def proposals(self, headroom: Mapping[TunedLayer, float]) -> Iterator[Proposal]:
+        """The most valuable first. `headroom` has the seconds that each layer could still save."""
         numbers = {layer: number for number, layer in enumerate(self._layers)}
         candidates = [(layer, v) for layer in self._layers if not layer.state.finished for v in self._untried(layer)]
         ratios = {(layer, v): r for layer in self._layers for v, r in layer.ratios().items() if v != layer.variant}
@@ -76,31 +79,31 @@ class Advisor:
         process = _Process(features, owners, self._similarity, prior.clip(max=_SLOWEST), logs)
         mean = process.mean + (prior - prior.clip(max=_SLOWEST))[len(observed) :]
 
-        at_stake = np.array([stakes[layer] for layer, _ in candidates], float)
-        samplers = {layer: stakes[layer] * self._sampler_value(layer) for layer in self._layers}
+        room = np.array([headroom[layer] for layer, _ in candidates], float)
+        samplers = {layer: headroom[layer] * self._sampler_value(layer) for layer in self._layers}
         taken = Counter[TunedLayer]()
         while True:
-            values = at_stake * (expected_excess(-mean, process.deviation) + 1e-9)
+            values = room * (expected_excess(-mean, process.deviation) + 1e-9)
             best, layer = values.max(initial=0), max(samplers, key=samplers.__getitem__)
             if max(best, samplers[layer]) <= 0:
                 return
             if samplers[layer] > best:
-                advice = Advice(layer, None)
+                proposal = Proposal(layer, None)
             else:
-                advice = Advice(*candidates[index := int(values.argmax())])
+                proposal = Proposal(*candidates[index := int(values.argmax())])
                 process.assume_measured(index)
-                at_stake[index] = 0
-            yield advice
-            if advice in self._refused:
-                if advice.variant is None:  # a sampler gets another turn in the next round
-                    self._refused.remove(advice)
-                    samplers[advice.layer] = 0
+                room[index] = 0
+            yield proposal
+            if proposal in self._refused:
+                if proposal.variant is None:  # a sampler gets another turn in the next round
+                    self._refused.remove(proposal)
+                    samplers[proposal.layer] = 0
                 continue
             # Only one of a layer's candidates can win a round.
-            taken[advice.layer] += 1
-            discount = 0.6 * (taken[advice.layer] < _MOST_FOR_A_LAYER)
-            at_stake[owners[len(observed) :] == numbers[advice.layer]] *= discount
-            samplers[advice.layer] *= discount
+            taken[proposal.layer] += 1
+            discount = 0.6 * (taken[proposal.layer] < _MOST_FOR_A_LAYER)
+            room[owners[len(observed) :] == numbers[proposal.layer]] *= discount
+            samplers[proposal.layer] *= discount
 
     def _sampler_value(self, layer: TunedLayer) -> float:
         """The share of the layer's time that one more trial of its own sampler is expected to save."""
@@ -124,7 +127,7 @@ class Advisor:
             variant
             for variant in listed
             if variant not in layer.state.trials
-            and Advice(layer, variant) not in self._refused
+            and Proposal(layer, variant) not in self._refused
             and not layer.variants.has_unbounded_scratch(variant)
         ]
 
@@ -185,7 +188,7 @@ class _Process:
         return deviation
 
     def assume_measured(self, index: int) -> None:
-        """Lowers the variance as that candidate's result will, so that a batch does not ask one question twice."""
+        """Lowers the variance as that candidate's result will, so that a batch avoids similar candidates."""
         with one_blas_thread():
             prior = (self._features @ self._features[index]) * self._similarity[self._owners[index], self._owners]
             row = (prior - self._overlap[:, index] @ self._overlap) / math.hypot(self.deviation[index], _NOISE)

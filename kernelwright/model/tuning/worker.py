@@ -1,4 +1,4 @@
-"""The worker's side of the bench: a few versions of one network, which share an arena and their packed weights."""
+"""What the timer's worker holds: a few versions of one network, which share an arena and their packed weights."""
 
 import pickle
 from collections.abc import Mapping, Sequence

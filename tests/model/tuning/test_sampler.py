@@ -11,9 +11,9 @@ from kernelwright.gen.kernel import Variant
 from kernelwright.gen.render import render
 from kernelwright.gen.space import VariantSpace
 from kernelwright.gen.target import PROFILES
-from kernelwright.model.tuning.advisor import Advisor
-from kernelwright.model.tuning.bench import Lineup, contest, saving
 from kernelwright.model.tuning.layers import TunedLayer, store_incumbents
+from kernelwright.model.tuning.sampler import JointSampler
+from kernelwright.model.tuning.timer import Lineup, layer_race, saving
 from kernelwright.tuned.table import own_entries
 from kernelwright.tuner.budget import Budget
 from kernelwright.tuner.presets import Effort
@@ -35,14 +35,14 @@ def layers(tmp_path):
     return found
 
 
-def first(advisor, stakes, count):
-    return list(itertools.islice(advisor.advice(stakes), count))
+def first(sampler, headroom, count):
+    return list(itertools.islice(sampler.proposals(headroom), count))
 
 
 def test_candidates_are_new_and_legal_and_go_where_the_time_is(layers):
-    advice = first(Advisor(layers), dict(zip(layers, (1, 1, 100, 1), strict=True)), 8)
-    assert [each.layer for each in advice[:4]] == [layers[2]] * 4 and len(set(advice)) == 8
-    assert all(variant != layer.variant and layer.variants.admit(variant) for layer, variant in advice)
+    proposal = first(JointSampler(layers), dict(zip(layers, (1, 1, 100, 1), strict=True)), 8)
+    assert [each.layer for each in proposal[:4]] == [layers[2]] * 4 and len(set(proposal)) == 8
+    assert all(variant != layer.variant and layer.variants.admit(variant) for layer, variant in proposal)
 
 
 @pytest.mark.parametrize(("ratio", "is_first"), [(0.8, True), (1.3, False)])
@@ -53,8 +53,8 @@ def test_a_change_is_tried_next_in_similar_layers_just_if_it_paid(layers, ratio,
 
     for layer in layers[:3]:
         layer.state.record(Trial(toggled(layer), ratio * layer.seconds))
-    (advice,) = first(Advisor(layers), dict.fromkeys(layers[:3], 0) | {layers[3]: 1}, 1)
-    assert (advice.variant == toggled(layers[3])) == is_first
+    (proposal,) = first(JointSampler(layers), dict.fromkeys(layers[:3], 0) | {layers[3]: 1}, 1)
+    assert (proposal.variant == toggled(layers[3])) == is_first
 
 
 def test_another_sizes_winner_that_is_illegal_here_gets_no_entry_and_has_legal_neighbours(layers, tmp_path):
@@ -75,5 +75,5 @@ def test_a_long_network_runs_only_around_the_layers_that_are_compared(layers):
 def test_a_slow_spell_decides_nothing():
     before = {"own": [10, 30, 10, 10, 10, 10, 10], "next": [5, 5, 5, 15, 5, 5, 5]}
     after = {"own": [9, 9, 27, 9, 9, 9, 9], "next": [7, 7, 7, 7, 7, 7, 21]}
-    assert contest(before, after, ["own"]).beats("after", "before")
+    assert layer_race(before, after, ["own"]).beats("after", "before")
     assert (saving(before, after, ["own"]), saving(before, after, ["own", "next"])) == (1, -1)

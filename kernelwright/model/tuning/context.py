@@ -1,4 +1,4 @@
-"""What the parts of a network's tuning share: the layers, the bench, the builders and the clock."""
+"""What the parts of a network's tuning share: the layers, the timer, the builders and the clock."""
 
 import math
 import queue
@@ -13,8 +13,8 @@ from kernelwright.backends.device import Device
 from kernelwright.gen.kernel import Kernel
 from kernelwright.gen.space import VariantSpace
 from kernelwright.model.choices import Choices, Subject
-from kernelwright.model.tuning.bench import Bench, Lineup
 from kernelwright.model.tuning.layers import TunedLayer
+from kernelwright.model.tuning.timer import Lineup, NetworkTimer
 from kernelwright.model.workload import ModelWorkload
 from kernelwright.ops import Problem
 from kernelwright.ops.sizes import substituted, typical
@@ -26,18 +26,20 @@ from kernelwright.tuner.process import Failure, OutOfTime
 from kernelwright.tuner.settings import Settings
 from kernelwright.tuner.trial_loop import failed_trial
 
-# A change must win by this many standard errors. That is few, as it has already led once and a tie costs nothing.
+# A change must win by this many standard errors. The bar is low, since keeping one that only ties costs nothing.
 STANDARD_ERRORS = 1.5
 # The share of a budget, or without one of half a minute, for repeating disturbed measurements.
-_PATIENCE = 0.1
+_RETRY_SHARE = 0.1
 
 
 class Form(NamedTuple):
+    """The choices that make one version of the network."""
+
     layout: str
     options: frozenset[tuple[Subject, str]] = frozenset()  # those that differ from what a load would take
 
 
-class Session:
+class Context:
     """The tuning of one model at one size, which should be over at `end`, a reading of time.monotonic."""
 
     def __init__(
@@ -47,7 +49,9 @@ class Session:
         self.device: Device = pool.device
         self.end, self.seconds = end, end - time.monotonic()
         self.loader = KernelLoader(self.device, settings.tables)
-        self.bench = Bench(pool, workload, size, _PATIENCE * (self.seconds if self.seconds < math.inf else 30))
+        self.timer = NetworkTimer(
+            pool, workload, size, _RETRY_SHARE * (self.seconds if self.seconds < math.inf else 30)
+        )
         self._layers: dict[str, TunedLayer] = {}
         self._lineups: dict[Form, Lineup] = {}
         self._idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
@@ -97,11 +101,12 @@ class Session:
         size = typical(elements(sized))
         kernel = [built for built in self.loader._programs(problem) if built.start <= size][-1].program.kernel
         if sized != problem and not VariantSpace(sized, self.device.target).admit(kernel.variant):
-            return self._new_layer(sized, sized)  # a default for the typical size, which no entry here could hold
+            # The kernel was chosen for another size and is no variant of this one, so this size gets its own.
+            return self._new_layer(sized, sized)
         return TunedLayer(sized, kernel, self.device, self.settings)
 
     def compile(self, kernel: Kernel) -> "Future[None]":
-        """Puts the binary where the bench finds it. The future raises a Failure if the kernel does not build."""
+        """Puts the binary where the timer finds it. The future raises a Failure if the kernel does not build."""
 
         def in_a_worker() -> None:
             worker = self._idle.get()

@@ -15,7 +15,7 @@ import numpy as np
 from kernelwright.gen.kernel import Kernel
 from kernelwright.model.choices import Decision, Subject
 from kernelwright.model.tuning.layers import TunedLayer
-from kernelwright.model.tuning.service import NetworkService, Recipe
+from kernelwright.model.tuning.worker import NetworkService, Recipe
 from kernelwright.model.workload import ModelWorkload
 from kernelwright.ops.dtypes import Array
 from kernelwright.tuner.locks import temporary_files
@@ -38,7 +38,7 @@ class Lineup(NamedTuple):
     layout: str
     decisions: Mapping[Subject, Decision]
     steps: Sequence[TunedLayer]  # in the order of running
-    challengers: Mapping[TunedLayer, Kernel] = {}  # in place of those layers' incumbents
+    replaced: Mapping[TunedLayer, Kernel] = {}  # in place of those layers' incumbents
 
     @property
     def counts(self) -> Counter[TunedLayer]:
@@ -72,13 +72,16 @@ class Lineup(NamedTuple):
         return found
 
 
-class Bench:
-    """The caller holds the device lock. Any method may raise a Failure, after which the next starts afresh."""
+class NetworkTimer:
+    """The caller holds the device lock. Any method may raise a Failure; the next call then gets a new worker."""
 
-    def __init__(self, pool: WorkerPool, workload: ModelWorkload, size: Mapping[str, int], patience: float) -> None:
-        """`patience` is the seconds that it may spend on repeating what other work has disturbed."""
-        self._worker, self._size, self._patience = pool.workers[0], size, patience
-        self.disturbed = self.ever_disturbed = False  # the latest measurement, which then decides nothing; and any
+    def __init__(
+        self, pool: WorkerPool, workload: ModelWorkload, size: Mapping[str, int], retry_seconds: float
+    ) -> None:
+        """It spends up to `retry_seconds` on repeating measurements that other work has disturbed."""
+        self._worker, self._size, self._retry_seconds = pool.workers[0], size, retry_seconds
+        self.disturbed = False  # whether the latest measurement was; it then decides nothing
+        self.ever_disturbed = False
         self._worker.service = NetworkService
         self._model = pool.folder / "model"
         self._first_launch_limit = _LIMIT_FOR_COMPILING if pool.device.driver_builds else 0
@@ -87,9 +90,9 @@ class Bench:
                 pickle.dump(replace(workload, _networks={}), file, pickle.HIGHEST_PROTOCOL)
 
     def _arrange(self, lineups: Sequence[Lineup]) -> float:
-        """Returns the time limit for one pass."""
+        """Builds the lineups in the worker and warms up their new kernels. Returns the time limit for one pass."""
         recipes = [
-            Recipe(each.layout, each.options, [each.challengers.get(layer, layer.kernel) for layer in each.steps])
+            Recipe(each.layout, each.options, [each.replaced.get(layer, layer.kernel) for layer in each.steps])
             for each in lineups
         ]
         seconds = max(each.seconds for each in lineups)
@@ -100,13 +103,13 @@ class Bench:
         return limit
 
     def passes(
-        self, entrants: Sequence[tuple[Lineup, Collection[TunedLayer]]], least: int, seconds: float
+        self, runs: Sequence[tuple[Lineup, Collection[TunedLayer]]], least: int, seconds: float
     ) -> list[Samples]:
         """Runs the given layers of each lineup in turn, `least` times and then again for up to `seconds` in all."""
-        steps = [[i for i, layer in enumerate(lineup.steps) if layer in layers] for lineup, layers in entrants]
-        rounds = self._rounds([lineup for lineup, _ in entrants], "time_steps", steps, least, seconds)
+        steps = [[i for i, layer in enumerate(lineup.steps) if layer in layers] for lineup, layers in runs]
+        rounds = self._rounds([lineup for lineup, _ in runs], "time_steps", steps, least, seconds)
         samples: list[Samples] = []
-        for version, (lineup, _) in enumerate(entrants):
+        for version, (lineup, _) in enumerate(runs):
             totals: dict[TunedLayer, Array] = {}
             for step, times in zip(steps[version], np.array([each[version] for each in rounds]).T, strict=True):
                 totals[lineup.steps[step]] = totals.get(lineup.steps[step], 0) + times
@@ -122,7 +125,7 @@ class Bench:
     def _rounds(
         self, lineups: Sequence[Lineup], request: str, arguments: Sequence[object], least: int, seconds: float
     ) -> list[dict[int, list[float]]]:
-        """Each round has the times of each lineup. A disturbed one is repeated, while there is patience left.
+        """Each round has the times of each lineup. A disturbed one is repeated, until the retry time is spent.
 
         The order never changes: a lineup that ran twice in a row would find its own weights in the cache.
         """
@@ -132,8 +135,8 @@ class Bench:
             start = time.monotonic()
             answers = {n: self._worker.request(request, n, arguments[n], limit=limit) for n in order}
             is_disturbed = any(flag for _, flag in answers.values())
-            if is_disturbed and self._patience > 0:
-                self._patience -= time.monotonic() - start
+            if is_disturbed and self._retry_seconds > 0:
+                self._retry_seconds -= time.monotonic() - start
                 continue
             rounds.append({version: times for version, (times, _) in answers.items()})
             disturbed += is_disturbed
@@ -142,8 +145,8 @@ class Bench:
         return rounds
 
 
-def contest(before: Samples, after: Samples, layers: Collection[TunedLayer]) -> Race[str]:
-    """Between "before" and "after", on the time that each has spent in these layers."""
+def layer_race(before: Samples, after: Samples, layers: Collection[TunedLayer]) -> Race[str]:
+    """A race between "before" and "after", on the time that each has spent in these layers."""
 
     def totals(samples: Samples) -> list[float]:
         return list(map(sum, zip(*(samples[layer] for layer in layers if layer in samples), strict=True)))
