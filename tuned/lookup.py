@@ -252,6 +252,15 @@ class Lookup:
         key = layer_key(problem.to_dict())
         return any(key in layers and self._is_own_or_twin(table, problem) for table, layers in self._layers)
 
+    def was_tuned(self, problem: Problem) -> bool:
+        """Whether the user's own tables have its layer, for this device or a twin. It reads no shipped table."""
+        return layer_key(problem.to_dict()) in self._tuned_layers
+
+    @cached_property
+    def _tuned_layers(self) -> set[str]:
+        tables = filter(self._is_own_or_equal, self._given)
+        return {layer_key(entry.problem) for table in tables for entry in table.entries.values()}
+
     def _is_own_or_equal(self, table: Table) -> bool:
         return self.hardware.owns(table.hardware) or table.hardware.target == self.hardware.target
 

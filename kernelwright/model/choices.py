@@ -62,6 +62,7 @@ class Choices:
 
         The first option leaves the graph as it is, and its problems are the choice's key. Another is offered only if
         the device has kernels for it. Without a `default`, the option with the lowest estimate is the default.
+        But where the user has tuned the layers as they are, an untuned option does not replace them unmeasured.
         """
         first, layers = next(iter(options.items()))
         subject = Subject.of(kind, layers)
@@ -69,11 +70,18 @@ class Choices:
             seconds = {name: estimate(problems, self.target) for name, problems in options.items()}
             offered = {name: seconds[name] for name in options if name == first or self._all_can_run(options[name])}
             default = default if default in offered else min(offered, key=seconds.__getitem__)
+            if self._are_tuned(layers) and not self._are_tuned(options[default]):
+                default = first
             stored = stored_option(self._lookup, subject, offered)
             option = self._given.get(subject, stored or default)
             name = " + ".join(filter(None, (problem.name for problem in layers)))
             self.made[subject] = Decision(option, offered, default, stored is not None, name)
         return self.made[subject].option
+
+    def _are_tuned(self, problems: Sequence[Problem]) -> bool:
+        """Only layers with weights count, since lowering may give the others another shape."""
+        layers = [problem for problem in problems if any(t.name.endswith("weights") for t in problem.constants)]
+        return bool(layers) and all(map(self._lookup.was_tuned, layers))
 
     def _all_can_run(self, problems: Sequence[Problem]) -> bool:
         return all(estimate(problems, target) < math.inf for target in (self.target, *self._others))

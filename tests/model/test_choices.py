@@ -56,6 +56,16 @@ def test_estimates_decide_until_an_entry_of_this_device_does():
     assert chosen(lookup_with(entry(subject, "apart"), hardware=Hardware("other", PROFILES["sse2"]))) == "fused"
 
 
+def test_layers_that_the_user_has_tuned_are_not_replaced_by_untuned_ones():
+    def chosen(*tuned, choices=()):
+        rows = [Entry(problem.to_dict(), "", Variant("gemm", {}), 1, 1.0, 0, 2.0, "") for problem in tuned]
+        table = Table(HARDWARE, {row.key: row for row in rows}, {row.key: row for row in choices})
+        return Choices(Lookup(HARDWARE, [table]), "NHWC").choose("kind", {"apart": [LARGE], "fused": [SMALL]})
+
+    assert (chosen(), chosen(LARGE), chosen(LARGE, SMALL)) == ("fused", "apart", "fused")
+    assert chosen(LARGE, choices=[entry(Subject.of("kind", [LARGE]), "fused")]) == "fused"
+
+
 def test_an_option_is_offered_only_where_every_device_has_its_kernels():
     options, lookup = {"apart": [LARGE], "fused": [OnlyInC()]}, lookup_with(entry(Subject.of("kind", [LARGE]), "fused"))
     assert Choices(lookup, "NHWC").choose("kind", options) == "fused"
