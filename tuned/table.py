@@ -79,6 +79,7 @@ class Entry(NamedTuple):
     spread: float  # the interquartile range of the time's samples, as a share of it; 0 if there was only one
     default_time: float | None  # None if the default failed
     toolchain: str
+    in_network: bool = False  # whether it was timed inside a model, where a kernel is usually slower than alone
 
     @property
     def key(self) -> str:
@@ -87,6 +88,8 @@ class Entry(NamedTuple):
     def to_dict(self) -> dict[str, Any]:
         data = self._asdict()
         del data["variant"]
+        if not self.in_network:
+            del data["in_network"]
         return data | {"algorithm": self.variant.algorithm, "params": dict(self.variant.params)}
 
     @classmethod
@@ -107,7 +110,7 @@ class Entry(NamedTuple):
             if values[key] is not None and not 0 < values[key] < math.inf:
                 raise ValueError(f"{key!r} cannot be {values[key]}")
         variant = Variant(values.pop("algorithm"), values.pop("params"))
-        return cls(variant=variant, **values)
+        return cls(variant=variant, in_network=data.get("in_network") is True, **values)
 
 
 def rounded(seconds: float) -> float:

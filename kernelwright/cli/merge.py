@@ -1,5 +1,6 @@
 """kernelwright merge"""
 
+import math
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -39,4 +40,13 @@ def merge(
 def _replaces(target: Target, new: Entry, old: Entry) -> bool:
     """The faster entry wins, but a stale one, which plans would ignore, never replaces a usable one."""
     problem = formatting.known_problem(new.problem)
-    return (not in_force(new, problem, target), new.time) < (not in_force(old, problem, target), old.time)
+    if (is_usable := in_force(new, problem, target)) != in_force(old, problem, target):
+        return is_usable
+    if new.in_network == old.in_network:
+        return new.time < old.time
+    # A time in a network cannot be compared with one taken alone, but each entry's gain over its default can.
+    return (_speed_up(new), new.in_network) > (_speed_up(old), old.in_network)
+
+
+def _speed_up(entry: Entry) -> float:
+    return entry.default_time / entry.time if entry.default_time else math.inf

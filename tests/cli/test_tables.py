@@ -44,6 +44,18 @@ def test_merge_keeps_every_device_and_the_faster_of_two_entries(tmp_path):
     assert times(tmp_path / "out") == {("Chip", "one"): 2.0, ("Chip", "two"): 1.0, ("Board", "one"): 9.0}
 
 
+def test_merge_compares_an_entry_from_a_network_and_one_timed_alone_by_their_gains(tmp_path):
+    def timed(problem, time, default_time, in_network):
+        return entry(problem, CHIP, time=time)._replace(default_time=default_time, in_network=in_network)
+
+    one, two = layer(8, name="one"), layer(16, name="two")
+    store(tmp_path / "alone", CHIP, [timed(one, 1.0, 1.1, False), timed(two, 3.0, 4.0, False)])
+    store(tmp_path / "inside", CHIP, [timed(one, 2.0, 3.0, True), timed(two, 2.5, 2.5, True)])
+    for order in (("alone", "inside"), ("inside", "alone")):
+        succeed("merge", *(tmp_path / name for name in order), "--out", tmp_path / "-".join(order))
+        assert times(tmp_path / "-".join(order)) == {("Chip", "one"): 2.0, ("Chip", "two"): 3.0}
+
+
 def test_merge_prefers_a_usable_entry_to_a_faster_one_that_plans_ignore(tmp_path):
     store(tmp_path / "old", CHIP, [entry(layer(name="up"), CHIP, time=1.0, version=0)])
     store(tmp_path / "new", CHIP, [entry(layer(name="up"), CHIP, time=2.0)])

@@ -80,8 +80,8 @@ class TunedLayer:
 
     def entry(self, spread: float, default_time: float | None) -> Entry:
         times = rounded(self.seconds), round(spread, 4), default_time and rounded(default_time)
-        problem, toolchain = self.problem, self._device.toolchain
-        return Entry(problem.to_dict(), problem.name, self.variant, self.kernel.version, *times, toolchain)
+        problem, version, toolchain = self.problem, self.kernel.version, self._device.toolchain
+        return Entry(problem.to_dict(), problem.name, self.variant, version, *times, toolchain, in_network=True)
 
     def nearby(self) -> Iterator[Variant]:
         """The legal variants that are one step from the incumbent.
