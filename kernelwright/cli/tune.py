@@ -164,14 +164,19 @@ def _tune_in_network(
     device: Device,
     settings: "Settings",
 ) -> list[Result] | None:
+    """Returns None if the network does not run, so that its layers must be tuned alone."""
     from kernelwright.cli.tune_model import tune_model
     from kernelwright.cli.tune_precisions import PrecisionTuning
+    from kernelwright.model.tuning.run import NetworkFailed
 
     try:
         with _ending_early():
             if goal:
                 return PrecisionTuning(goal, layout, device, settings).run(sizes)
             return tune_model(work.model, layout, sizes, device, settings)
+    except NetworkFailed as cause:
+        terminal.notice(f"{work.model.name} fails with its present kernels, so its layers are tuned alone: {cause}")
+        return None
     finally:
         device.disconnect()
 

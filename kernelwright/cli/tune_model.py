@@ -8,7 +8,7 @@ from kernelwright.cli import formatting, models, terminal
 from kernelwright.cli.summary import summarize
 from kernelwright.model.profiles import Profile
 from kernelwright.model.runner import Model
-from kernelwright.model.tuning.run import NetworkFailed, Outcome, RoundProgress, tune_network
+from kernelwright.model.tuning.run import Outcome, RoundProgress, tune_network
 from kernelwright.model.workload import ModelWorkload
 from kernelwright.runtime import KernelLoader
 from kernelwright.tuner.process import OutOfTime
@@ -18,10 +18,10 @@ from kernelwright.tuner.settings import Settings
 
 def tune_model(
     workload: ModelWorkload, layout: str | None, sizes: Sequence[Mapping[str, int]], device: Device, settings: Settings
-) -> list[Result] | None:
-    """Returns each layer's result, or None if the network does not run, so that its layers must be tuned alone.
+) -> list[Result]:
+    """Prints and returns each layer's result.
 
-    It raises OutOfTime if the budget ends before the network has run.
+    It raises NetworkFailed if the network does not run, and OutOfTime if the budget ends before it has run.
     """
     budget = settings.budget
     with terminal.progress_bars() as bars:
@@ -34,11 +34,7 @@ def tune_model(
             if bars.disable:
                 terminal.err.print(f"[{fraction:4.0%}] {status}" if fraction else status, soft_wrap=True)
 
-        try:
-            outcomes = tune_network(workload, layout, sizes, device, settings, show)
-        except NetworkFailed as cause:
-            terminal.notice(f"{workload.name} fails with its present kernels, so its layers are tuned alone: {cause}")
-            return None
+        outcomes = tune_network(workload, layout, sizes, device, settings, show)
     if not outcomes:
         raise OutOfTime
     summarize(results := [result for outcome in outcomes for result in outcome.results])
@@ -64,7 +60,7 @@ def _summarize_network(name: str, outcome: Outcome) -> None:
     for subject, decision, winner, seconds, _ in outcome.settled:
         times = " and ".join(f"{formatting.duration(seconds[option])} in {option}" for option in sorted(seconds))
         if subject.kind == "layout" and seconds:
-            terminal.say(f"Untuned, the layers that differ take {times}; it was tuned in {winner}.")
+            terminal.say(f"Before this run, the layers that differ took {times}; it was tuned in {winner}.")
         elif winner != decision.option:
             terminal.say(f"{subject.kind} of {decision.name} is now {winner}.")
     at = f" at {', '.join(f'{symbol} {value}' for symbol, value in outcome.size.items())}" if outcome.size else ""

@@ -16,6 +16,7 @@ from kernelwright.cli.tune_model import tune_model
 from kernelwright.errors import InputError
 from kernelwright.model.tolerance import stored_precisions, subject_of
 from kernelwright.model.tuning.precisions import Found, PrecisionSearch, Sample
+from kernelwright.model.tuning.run import NetworkFailed
 from kernelwright.runtime import KernelLoader
 from kernelwright.tuned.table import store
 from kernelwright.tuner.budget import Budget
@@ -27,6 +28,7 @@ from kernelwright.tuner.settings import Settings
 # Of a budget. The rest goes to the kernels of the precisions that were chosen.
 _SEARCH_SHARE = 0.5
 _LEAST_FOR_KERNELS = 3.0  # seconds
+_NO_TIME = "the budget left no time to tune the kernels; the same command goes on from here"
 
 
 class Goal(NamedTuple):
@@ -51,23 +53,33 @@ class PrecisionTuning:
 
     def run(self, sizes: Sequence[Mapping[str, int]]) -> list[Result]:
         """Chooses the precisions, and then tunes the network in those. An interruption keeps the best so far."""
-        budget, search, results = self._settings.budget, self._search, None
+        budget, search, results = self._settings.budget, self._search, list[Result]()
         try:
             with terminal.err.status("Choosing the precisions"), self._device_lock():
                 search.run(budget.start + _SEARCH_SHARE * budget.seconds, self._earlier)
             start, found = time.monotonic(), self._confirm()
             rest = budget.left - (time.monotonic() - start)
             if rest > _LEAST_FOR_KERNELS:
-                settings = self._settings._replace(budget=Budget(rest))
-                with suppress(OutOfTime):
-                    results = tune_model(search.read(found.precisions), self._layout, sizes, self._device, settings)
+                results = self._tune_kernels(found, sizes, rest)
                 found = self._confirm()  # other variants round differently
+            else:
+                terminal.notice(_NO_TIME)
         except KeyboardInterrupt:
             if search.accepted[1:]:
                 self._confirm()
             raise
         self._summarize(found)
-        return results or []
+        return results
+
+    def _tune_kernels(self, found: Found, sizes: Sequence[Mapping[str, int]], seconds: float) -> list[Result]:
+        settings = self._settings._replace(budget=Budget(seconds))
+        try:
+            return tune_model(self._search.read(found.precisions), self._layout, sizes, self._device, settings)
+        except OutOfTime:
+            terminal.notice(_NO_TIME)
+        except NetworkFailed as cause:
+            terminal.notice(f"the kernels of {self._name} were not tuned, since one of them failed: {cause}")
+        return []
 
     def _device_lock(self) -> AbstractContextManager[None]:
         return DeviceLock(self._device, threading.Event()).held(lambda: math.inf)

@@ -46,10 +46,13 @@ class OptionTuner:
     def settle_layout(self) -> None:
         context, workload, own = self._context, self._context.workload, self.lineup.layout
         lookup, subject = context.loader._lookup, workload.layout_subject
-        if stored_option(lookup, subject, LAYOUTS):
+        held = lookup.model_choice(subject.to_dict())
+        if held and held.default_time and stored_option(lookup, subject, LAYOUTS):  # hold_layout's was never timed
             return
         problems = {layout: workload.network_for(lookup, layout).problems for layout in LAYOUTS}
         new = {problem for layout in LAYOUTS for problem in problems[layout]}.difference(problems[own])
+        if not new:  # the layout changes no kernel
+            return
         estimates = {layout: estimate(problems[layout], context.device.target) for layout in LAYOUTS}
         is_hopeless = context.seconds < math.inf and max(estimates.values()) > _HOPELESS_LAYOUT * estimates[own]
         if not is_hopeless and len(new) * context.device.build_seconds <= _LAYOUT_SHARE * context.seconds:

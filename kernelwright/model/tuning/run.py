@@ -89,6 +89,8 @@ def tune_network(
             with suppress(OutOfTime):
                 outcomes[number] = _Run(context, layout, not done, progress).outcome()
                 layout = outcomes[number].layout
+        if math.isinf(budget.seconds) and time.monotonic() - budget.start > LEAST_SECONDS_FOR_CEILINGS:
+            measure_ceilings_once(settings.tables, pool)  # for the report
     return [outcomes[number] for number in sorted(outcomes)]
 
 

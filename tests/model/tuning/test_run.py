@@ -1,6 +1,5 @@
 """Tuning inside a network, on toy kernels whose times differ a hundredfold, so that no noise decides a test."""
 
-import json
 from functools import partial
 
 import numpy as np
@@ -94,6 +93,15 @@ def test_a_budget_that_ends_during_the_first_build_says_so(kernels, path):
     assert outcome.status == 1 and "the budget ran out" in outcome.err and not stored()
 
 
+def test_a_long_run_without_a_budget_records_the_ceilings_and_equal_layouts_are_not_raced(tmp_path, monkeypatch):
+    net, measured = Builder(), []
+    monkeypatch.setattr("kernelwright.model.tuning.run.LEAST_SECONDS_FOR_CEILINGS", 0)
+    monkeypatch.setattr("kernelwright.model.tuning.run.measure_ceilings_once", lambda *_: measured.append(True))
+    succeed("tune", saved(net.model(net("Relu", net.input((64,)))), tmp_path), "--trials", 1, "--threads", 1)
+    (table,) = read_folder(tables_folder(None)).values()
+    assert measured and table.entries and not table.choices
+
+
 def test_a_rewrite_that_loses_in_the_network_is_turned_off(kernels, path, monkeypatch):
     kernels(300)
     monkeypatch.setattr(workload, "REWRITES", [partial(rewrites.repeat_layers, default="twice")])
@@ -107,4 +115,4 @@ def test_opencl_is_tuned_in_the_network_too(opencl, tmp_path):
     path = saved(net.model(net("Relu", net.input((64,)))), tmp_path)
     assert "The arena is" in succeed("tune", path, "--device", opencl, "--trials", 2, "--layout", "nchw").out
     (table,) = read_folder(tables_folder(None)).values()
-    assert table.hardware.target.language == "opencl" and len(json.loads(succeed("show", "--json").out)) >= 1
+    assert table.hardware.target.language == "opencl" and [e.in_network for e in table.entries.values()] == [True]
