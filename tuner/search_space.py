@@ -93,15 +93,15 @@ class SearchSpace(ABC):
 class TemplateSpace(SearchSpace):
     def __init__(self, problem: Problem, hardware: Hardware) -> None:
         super().__init__(problem, hardware)
-        self._variants = VariantSpace(problem, self.target)
+        self.variants = VariantSpace(problem, self.target)
 
     @cached_property
-    def _guesses(self) -> list[Variant]:
-        return self._variants.guesses()
+    def guesses(self) -> list[Variant]:
+        return self.variants.guesses()
 
     @cached_property
     def default(self) -> Variant:  # type: ignore[override]
-        return self._variants.default()
+        return self.guesses[0] if self.guesses else self.variants.default()  # the latter raises the error
 
     def extend(self, seconds: float, leaders: Sequence[Variant] = ()) -> None:
         until = time.monotonic() + seconds
@@ -114,15 +114,15 @@ class TemplateSpace(SearchSpace):
         self.all_listed = True
 
     def cost(self, variant: Variant) -> float:
-        return self._variants.cost(variant)
+        return self.variants.cost(variant)
 
     def _list(self, variant: Variant | None) -> None:
         if variant and variant not in self.listed:
-            self.listed[variant] = self._variants.cost(variant)
+            self.listed[variant] = self.variants.cost(variant)
 
     def _neighbours(self, variant: Variant) -> Iterator[Variant]:
         """The legal variants that differ from this one in at most one parameter."""
-        algorithm = self._variants.algorithms[variant.algorithm]
+        algorithm = self.variants.algorithms[variant.algorithm]
         yield variant
         for name, values in algorithm.space(self.problem, self.target).items():
             for params in ({**variant.params, name: value} for value in values):
@@ -132,7 +132,7 @@ class TemplateSpace(SearchSpace):
     @cached_property
     def _unlisted(self) -> Iterator[Variant | None]:
         """All variants in random order. The algorithms alternate, so a small space is not crowded out by a large."""
-        walks = (algorithm.shuffled(self.problem, self.target) for algorithm in self._variants.algorithms.values())
+        walks = (algorithm.shuffled(self.problem, self.target) for algorithm in self.variants.algorithms.values())
         return itertools.chain.from_iterable(itertools.zip_longest(*walks))
 
     def kernel(self, variant: Variant) -> Kernel:
@@ -146,21 +146,21 @@ class TemplateSpace(SearchSpace):
             raise BuildError(f"the template failed with {type(error).__name__}: {error}") from error
 
     def admit(self, variant: Variant, version: int | None = None) -> Variant | None:
-        return self._variants.admit(variant, version)
+        return self.variants.admit(variant, version)
 
     def warm_starts(self, lookup: Lookup) -> list[Variant]:
-        borrowed = [choice.variant for choice in itertools.islice(lookup.choices(self._variants), BORROWED)]
+        borrowed = [choice.variant for choice in itertools.islice(lookup.choices(self.variants), BORROWED)]
         # Estimates rank one algorithm's variants better than they rank algorithms. So the guesses are taken from
         # each algorithm in turn, without those that are estimated to be far slower than the default.
         count, leeway = (GPU_GUESSES, 2) if self.target.has("gpu") else (GUESSES, 4)
-        bound = leeway * self._variants.cost(self.default)
-        guesses = [variant for variant in self._guesses if self._variants.cost(variant) <= bound]
-        algorithms = dict.fromkeys(variant.algorithm for variant in self._guesses)
+        bound = leeway * self.variants.cost(self.default)
+        guesses = [variant for variant in self.guesses if self.variants.cost(variant) <= bound]
+        algorithms = dict.fromkeys(variant.algorithm for variant in self.guesses)
         rows = itertools.zip_longest(*([v for v in guesses if v.algorithm == name] for name in algorithms))
         alternating = [variant for row in rows for variant in row if variant]
         if is_plain(self.problem) and self.target.has("gpu"):
             # It has one guess. Random variants keep the workers busy while the space is listed.
-            (algorithm,) = self._variants.algorithms.values()
+            (algorithm,) = self.variants.algorithms.values()
             alternating += filter(None, itertools.islice(algorithm.shuffled(self.problem, self.target), count))
         return list(dict.fromkeys([self.default, *borrowed, *alternating[:count]]))
 

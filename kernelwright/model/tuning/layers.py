@@ -9,7 +9,6 @@ from pathlib import Path
 
 from kernelwright.backends.device import Device
 from kernelwright.gen.kernel import Kernel, Params, Value, Variant
-from kernelwright.gen.space import VariantSpace
 from kernelwright.ops import Problem
 from kernelwright.runtime.layers import OWN_BYTES
 from kernelwright.tuned.table import Entry, Hardware, own_entries, rounded, store
@@ -30,7 +29,8 @@ class TunedLayer:
     def __init__(self, problem: Problem, kernel: Kernel, device: Device, settings: Settings) -> None:
         self.problem, self.kernel, self._device, self._settings = problem, kernel, device, settings
         self.fixed = problem.at_typical_sizes
-        self.variants = VariantSpace(problem, device.target)
+        self.space = TemplateSpace(problem, device.hardware)
+        self.variants = self.space.variants
         self.timeouts = Timeouts(self.fixed, device)
         self.seconds = 0.0  # of one run in the network, when it was last timed
         self.stored: Winner | None = None
@@ -39,7 +39,7 @@ class TunedLayer:
 
     @cached_property
     def state(self) -> SearchState:
-        return SearchState(TemplateSpace(self.problem, self._device.hardware), self._device, self._settings)
+        return SearchState(self.space, self._device, self._settings)
 
     @property
     def variant(self) -> Variant:
@@ -72,7 +72,7 @@ class TunedLayer:
         default_time = earlier.default_time and self.seconds * earlier.default_time / earlier.time
         self.kernel, self.seconds = kernel, self.seconds * ratio
         self.store(self.entry(spread, default_time))
-        self.state.space.cache_source(kernel.variant)
+        self.space.cache_source(kernel.variant)
 
     def store(self, entry: Entry) -> None:
         table = store(self._settings.tables, self._device.hardware, [entry], lambda *_: True)
@@ -112,7 +112,7 @@ def store_incumbents(layers: Sequence[TunedLayer], tables: Path, hardware: Hardw
     Another size's winner may be no variant of this size. It then goes on serving this size through its own entry.
     """
     entries = {layer: layer.entry(0, layer.seconds) for layer in layers}
-    spaces = {entry.key: layer.state.space for layer, entry in entries.items()}
+    spaces = {entry.key: layer.space for layer, entry in entries.items()}
     legal = [entry for layer, entry in entries.items() if layer.variants.admit(layer.variant)]
     table = store(tables, hardware, legal, lambda _, old: spaces[old.key].is_stale(old))
     held = own_entries(tables, hardware)

@@ -134,7 +134,7 @@ class Rounds:
         for layer in self._layers:
             if variant := layer.finalist():
                 layer.finals[variant] += 1
-                finalists[layer] = layer.state.space.kernel(variant)
+                finalists[layer] = layer.space.kernel(variant)
         # Checking a kernel against the reference takes longer than timing it, so only the winners are checked.
         if finalists:
             layers = own.around(finalists)
@@ -175,5 +175,5 @@ class Rounds:
             )
             for variant, key in ((kernel.variant, "after"), (loser, "before"))
         ]
-        record = FinalsRecord(kernel.variant, layer.state.space.default, loser, False, finalists, [])
+        record = FinalsRecord(kernel.variant, layer.space.default, loser, False, finalists, [])
         write_finals(finals_path(context.settings.tables, context.device.hardware, layer.problem.to_dict()), record)

@@ -51,7 +51,6 @@ class JointSampler:
         self._layers = layers
         self._columns: dict[object, int] = {}
         self._points: dict[tuple[TunedLayer, Variant], _Point] = {}
-        self._guesses = {layer: layer.variants.guesses() for layer in layers}
         self._listed: dict[TunedLayer, tuple[Variant, dict[Variant, None]]] = {}
         self._lent: set[tuple[TunedLayer, int]] = set()
         self._wins: list[tuple[TunedLayer, Variant, Variant]] = []
@@ -114,7 +113,7 @@ class JointSampler:
     def _untried(self, layer: TunedLayer) -> list[Variant]:
         """The algorithms' guesses, the steps from the incumbent, and what has won in other layers."""
         if layer not in self._listed or self._listed[layer][0] != layer.variant:
-            self._listed[layer] = layer.variant, dict.fromkeys([*self._guesses[layer], *layer.nearby()])
+            self._listed[layer] = layer.variant, dict.fromkeys([*layer.space.guesses, *layer.nearby()])
             self._lent -= {(layer, number) for number in range(len(self._wins))}
         listed = self._listed[layer][1]
         for number, (other, loser, winner) in enumerate(self._wins):
@@ -144,7 +143,7 @@ class JointSampler:
     def _point(self, layer: TunedLayer, variant: Variant) -> _Point:
         """Parameters count from the algorithm's best guess, so that the algorithm's own effect is that guess's."""
         if (layer, variant) not in self._points:
-            origin = next((guess for guess in self._guesses[layer] if guess.algorithm == variant.algorithm), variant)
+            origin = next((guess for guess in layer.space.guesses if guess.algorithm == variant.algorithm), variant)
             weights: dict[object, float] = {variant.algorithm: _ALGORITHM}
             for name, value in variant.params.items():
                 if (usual := origin.params[name]) == value:
