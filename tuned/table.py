@@ -22,6 +22,8 @@ SHIPPED = Path(__file__).parent
 # The operator of an entry that holds a choice about a model, whose option is the variant. A release that knows no
 # choices takes it for an unknown kernel's entry, which it keeps.
 CHOICE = "(choice)"
+# Ends the toolchain of an entry that was timed inside a model. Earlier releases would drop a key of its own.
+IN_NETWORK = ", in a network"
 
 
 class _NameAndTarget(NamedTuple):
@@ -79,7 +81,11 @@ class Entry(NamedTuple):
     spread: float  # the interquartile range of the time's samples, as a share of it; 0 if there was only one
     default_time: float | None  # None if the default failed
     toolchain: str
-    in_network: bool = False  # whether it was timed inside a model, where a kernel is usually slower than alone
+
+    @property
+    def in_network(self) -> bool:
+        """Whether it was timed inside a model, where a kernel is usually slower than alone."""
+        return self.toolchain.endswith(IN_NETWORK)
 
     @property
     def key(self) -> str:
@@ -88,8 +94,6 @@ class Entry(NamedTuple):
     def to_dict(self) -> dict[str, Any]:
         data = self._asdict()
         del data["variant"]
-        if not self.in_network:
-            del data["in_network"]
         return data | {"algorithm": self.variant.algorithm, "params": dict(self.variant.params)}
 
     @classmethod
@@ -110,7 +114,7 @@ class Entry(NamedTuple):
             if values[key] is not None and not 0 < values[key] < math.inf:
                 raise ValueError(f"{key!r} cannot be {values[key]}")
         variant = Variant(values.pop("algorithm"), values.pop("params"))
-        return cls(variant=variant, in_network=data.get("in_network") is True, **values)
+        return cls(variant=variant, **values)
 
 
 def rounded(seconds: float) -> float:

@@ -1,6 +1,6 @@
 import json
 
-from kernelwright.tuned.table import read_folder, store
+from kernelwright.tuned.table import IN_NETWORK, read_folder, store
 from tests.support.cli import run, succeed
 from tests.support.entries import entry, hardware, layer
 
@@ -45,12 +45,12 @@ def test_merge_keeps_every_device_and_the_faster_of_two_entries(tmp_path):
 
 
 def test_merge_compares_an_entry_from_a_network_and_one_timed_alone_by_their_gains(tmp_path):
-    def timed(problem, time, default_time, in_network):
-        return entry(problem, CHIP, time=time)._replace(default_time=default_time, in_network=in_network)
+    def timed(problem, time, default_time, where=""):
+        return entry(problem, CHIP, time=time)._replace(default_time=default_time, toolchain=f"cc{where}")
 
     one, two = layer(8, name="one"), layer(16, name="two")
-    store(tmp_path / "alone", CHIP, [timed(one, 1.0, 1.1, False), timed(two, 3.0, 4.0, False)])
-    store(tmp_path / "inside", CHIP, [timed(one, 2.0, 3.0, True), timed(two, 2.5, 2.5, True)])
+    store(tmp_path / "alone", CHIP, [timed(one, 1.0, 1.1), timed(two, 3.0, 4.0)])
+    store(tmp_path / "inside", CHIP, [timed(one, 2.0, 3.0, IN_NETWORK), timed(two, 2.5, 2.5, IN_NETWORK)])
     for order in (("alone", "inside"), ("inside", "alone")):
         succeed("merge", *(tmp_path / name for name in order), "--out", tmp_path / "-".join(order))
         assert times(tmp_path / "-".join(order)) == {("Chip", "one"): 2.0, ("Chip", "two"): 3.0}

@@ -11,7 +11,7 @@ from kernelwright.backends.device import Device
 from kernelwright.gen.kernel import Kernel, Params, Value, Variant
 from kernelwright.ops import Problem
 from kernelwright.runtime.layers import OWN_BYTES
-from kernelwright.tuned.table import Entry, Hardware, own_entries, rounded, store
+from kernelwright.tuned.table import IN_NETWORK, Entry, Hardware, own_entries, rounded, store
 from kernelwright.tuner.finals import Winner
 from kernelwright.tuner.pool import Timeouts
 from kernelwright.tuner.results import Trial
@@ -80,8 +80,8 @@ class TunedLayer:
 
     def entry(self, spread: float, default_time: float | None) -> Entry:
         times = rounded(self.seconds), round(spread, 4), default_time and rounded(default_time)
-        problem, version, toolchain = self.problem, self.kernel.version, self._device.toolchain
-        return Entry(problem.to_dict(), problem.name, self.variant, version, *times, toolchain, in_network=True)
+        problem, version, toolchain = self.problem, self.kernel.version, self._device.toolchain + IN_NETWORK
+        return Entry(problem.to_dict(), problem.name, self.variant, version, *times, toolchain)
 
     def nearby(self) -> Iterator[Variant]:
         """The legal variants that are one step from the incumbent.
