@@ -93,8 +93,11 @@ class PrecisionTuning:
 
     def _summarize(self, found: Found) -> None:
         within, samples = f"Within {self._tolerance:g}", f"{self._count} sample{'s' * (self._count != 1)}"
+        if not self._search.labels:
+            terminal.say(f"{self._name} has no layer whose precision can be chosen, so it runs as the file says.")
+            return
         if not found.precisions.layers:
-            terminal.say(f"{within} on {samples}, nothing was faster than f32, so every layer stays in f32.")
+            terminal.say(f"{within} on {samples}, no lower precision was faster, so every layer stays as it is.")
             return
         counts = Counter(found.precisions.layers.get(label, "f32") for label in self._search.labels)
         layers = ", ".join(f"{count} in {name}" for name, count in counts.most_common())

@@ -36,6 +36,8 @@ MARGIN = 0.9
 # A move must be expected to save this share of the network's time.
 _LEAST_SAVING = 0.01
 _RACE_SECONDS, _PROFILE_RUNS = 0.3, 5
+# The moves get this long even if building and profiling have used up the time.
+_LEAST_SECONDS = 1.0
 
 
 class Sample(NamedTuple):
@@ -116,7 +118,7 @@ class PrecisionSearch:
         return worst
 
     def _offered(self) -> list[tuple[str, Network]]:
-        """The device's precisions, the most promising first. A reduced one counts if any kernel makes use of it."""
+        """The precisions to try, the most promising first. tf32 and half count only if they lower the estimate."""
         networks = {name: self._network(self._all_in(name)) for name in STORED_AS}
         seconds = {name: estimate(each.problems, self._loader._device.target) for name, each in networks.items()}
         offered = [
@@ -132,8 +134,10 @@ class PrecisionSearch:
 
         The choice of an `earlier` run is the first move, so that a shorter run does not lose it.
         """
+        if not self.labels:
+            return
         models, start = {"f32": self._f32}, time.monotonic()
-        for name, network in self._offered() if self.labels else ():
+        for name, network in self._offered():
             if len(models) == 1 or time.monotonic() < (start + until) / 2:
                 # It may be too much for the device's compiler, or have weights beyond the dtype's range.
                 with suppress(BuildError, InputError):
@@ -146,7 +150,8 @@ class PrecisionSearch:
         if earlier and earlier.layers and (better := self._if_better(earlier, best)):
             best = better
             self.accepted.append(earlier)
-        while runs and (time.monotonic() < until or time.monotonic() - start < 1):
+        until = max(until, start + _LEAST_SECONDS)
+        while runs and time.monotonic() < until:
             layers = self.accepted[-1].layers
             present = np.array([times[layers.get(label, "f32")][i] for i, label in enumerate(self.labels)])
             moves = {run: _best_move(present - times[run[0]], conversions, *run) for run in runs}

@@ -103,6 +103,12 @@ def test_integer_outputs_count_by_the_share_that_differs_and_an_overflow_is_no_s
 
 
 @pytest.mark.usefixtures("on_references")
+def test_a_model_with_no_adjustable_layer_stays_in_f32(tmp_path):
+    found, _ = searched(saved(chain(0, ending=lambda net, y: net("Relu", y)), tmp_path), 0.1)
+    assert (found.precisions, found.error) == (Precisions(), 0)
+
+
+@pytest.mark.usefixtures("on_references")
 def test_a_sample_that_gives_nan_in_f32_is_refused(tmp_path):
     with pytest.raises(kw.InputError, match=r"x\.npy.*not finite even in f32"):
         searched(saved(chain(1, ending=lambda net, y: net("Sqrt", net("Sub", y, np.float32(99)))), tmp_path), 0.1)
