@@ -20,7 +20,7 @@ from kernelwright.workloads import read_workload
 from tests.support.covering import covering
 from tests.support.draws import fault, places
 from tests.support.mobile import mobile_fault
-from tests.support.problems import OPS, draw_problem, ops_for, registered
+from tests.support.problems import DISTINCT_PROFILES, OPS, draw_problem, ops_for, registered
 from tests.support.ptx import emulated, parse_fault, wants_stand_ins
 from tests.support.stand_ins import StandInDevice
 from tests.support.standalone import arm_tools, compile_fault, standalone_fault
@@ -101,7 +101,7 @@ def test_every_operator_in_the_registry_has_random_problems():
     assert {op for _, ops, _ in ALGORITHMS for op in ops} <= set(OPS)
 
 
-@pytest.mark.parametrize("profile", PROFILES)
+@pytest.mark.parametrize("profile", DISTINCT_PROFILES)
 def test_every_problem_has_a_default_that_fits_the_target(profile):
     rng, target = random.Random(profile), PROFILES[profile]
     for op in ops_for(target) * 3:

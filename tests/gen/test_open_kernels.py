@@ -12,7 +12,7 @@ from kernelwright.gen.space import VariantSpace
 from kernelwright.gen.target import PROFILES
 from kernelwright.tuner.check import Case
 from tests.support.open_sizes import draw_open_pair, draw_open_problem, draw_sizes, open_fault
-from tests.support.problems import ops_for, registered
+from tests.support.problems import DISTINCT_PROFILES, ops_for, registered
 from tests.support.ptx import emulated, parse_fault, wants_stand_ins
 from tests.support.stand_ins import stand_in_target, with_stand_ins
 from tests.support.standalone import compile_fault, require, runs_fault
@@ -62,7 +62,7 @@ def test_opencl_is_right_at_many_sizes(path, seed, opencl, pytestconfig):
     assert not wrong, wrong
 
 
-@pytest.mark.parametrize("profile", PROFILES)
+@pytest.mark.parametrize("profile", DISTINCT_PROFILES)
 def test_every_open_problem_has_a_default_whose_weights_are_packed_for_all_sizes(profile):
     rng, target = random.Random(profile), PROFILES[profile]
     for op in ops_for(target):

@@ -7,6 +7,7 @@ apply, with odd geometry.
 import kernelwright as kw
 from kernelwright.gen.dialects import DIALECTS
 from kernelwright.gen.registry import ALGORITHMS, load
+from kernelwright.gen.target import PROFILES
 from kernelwright.ops import problem_from_dict
 from kernelwright.ops.dtypes import DTYPES, FLOATS, QUANTIZED
 from kernelwright.ops.pooling import INDEX_MODES
@@ -15,6 +16,10 @@ from kernelwright.ops.upsample import COORDINATES, ROUNDINGS
 from tests.support import generators, layers
 from tests.support.sampling import in_volumes
 
+# The others have the same variants as "nvidia".
+DISTINCT_PROFILES = [
+    name for name, target in PROFILES.items() if not (target.language == "cuda" and target.has("sm_80"))
+]
 MAX_FLOPS = 6e7
 MAX_BYTES = 2e6
 VOLUMES = 0.3  # the share of the convolutions that are 3-D
