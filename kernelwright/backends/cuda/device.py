@@ -204,8 +204,10 @@ def _loaded(image: bytes) -> Any:
 
 def _check_sides(launch: Launch) -> None:
     """An open size lies along x, where it cannot pass the limit."""
+    if not launch.local:
+        raise BuildError(f"{launch.function} has no local size, and CUDA does not choose a block's; give it one")
     for axis, threads, side, most_blocks, most_threads in zip(
-        "xyz", launch.grid, launch.local or (), _MOST_BLOCKS, _MOST_THREADS, strict=False
+        "xyz", launch.grid, launch.local, _MOST_BLOCKS, _MOST_THREADS, strict=False
     ):
         _require(launch, side, f"threads along {axis} of a block", most_threads)
         if isinstance(threads, int):
