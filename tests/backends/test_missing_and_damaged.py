@@ -66,7 +66,7 @@ except kw.DeviceError as error:
     assert "sum 264.0" in printed and message in printed
 
 
-@pytest.mark.parametrize("spec", ["gpu", "cuda:0", "cpu:1", "", "opencl:first", "opencl:99", "opencl:name=no such", 0])
+@pytest.mark.parametrize("spec", ["gpu", "metal:0", "cpu:1", "", "opencl:first", "opencl:99", "opencl:name=no such", 0])
 def test_an_unknown_device_is_refused(spec):
     with pytest.raises(kw.Error, match=r"no (OpenCL )?device"):
         kw.Runtime(spec)
