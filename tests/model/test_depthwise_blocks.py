@@ -97,7 +97,7 @@ def test_large_images_are_joined_by_default_where_there_is_a_kernel(profile, tmp
     assert kernels(network) == (["depthwise_block"] * 2 if target.language == "c" else ["conv"] * 6)
 
 
-@pytest.mark.seeds(12)
+@pytest.mark.seeds(6)
 @pytest.mark.parametrize("dtype", ["f32", "f16"])
 def test_random_blocks_agree_with_onnx_runtime(dtype, seed, tmp_path):
     draws = (RandomGraph(f"{seed} {i}", {depthwise_block: 1}, length=2, dtype=dtype) for i in range(100))

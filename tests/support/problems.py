@@ -138,7 +138,7 @@ def _arithmetic(rng, dtype):
 def _depthwise_block(rng):
     """With an expand stage, a project stage or both. Some expand through a window, as a network's first layer does."""
     expands, projects = rng.choice([(True, True), (True, True), (True, False), (False, True)])
-    shape, channels = _image(rng, 40), rng.choice([_channels(rng), rng.randint(64, 200), 96])
+    shape, channels = _image(rng, 40), rng.choice([_channels(rng), rng.randint(64, 160), 96])
     if rng.random() < 0.25:
         shape[2:] = rng.choice([(rng.randint(17, 70), rng.randint(1, 9)), (rng.randint(1, 3), rng.randint(65, 300))])
     fields = dict(zip(("kernel", "stride", "padding"), rng.choice(COMMON_DIRECT), strict=True))

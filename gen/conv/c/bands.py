@@ -69,7 +69,7 @@ class Bands(Algorithm[DepthwiseBlock]):
             "height": values_up_to(HEIGHTS, height),
             "width": values_up_to(WIDTHS, width),
             "band": values_up_to(BANDS, height),
-            "split": values_up_to(SPLITS, vectors),
+            "split": values_up_to(SPLITS[:5], vectors),
         }
 
     def legal(self, problem: DepthwiseBlock, target: Target, params: Params) -> bool:
