@@ -56,10 +56,10 @@ class Builder:
         geometry = {"pads": [pad] * 4, "strides": [stride] * 2, "output_padding": [extra] * 2}
         return self("ConvTranspose", x, weights, self.random(outputs, spread=0.1), **geometry)
 
-    def norm(self, x: str, channels: int) -> str:
+    def norm(self, x: str, channels: int, gain: float = 1.0) -> str:
         scale, variance = self.rng.uniform(0.7, 1.3, (2, channels))
         bias, mean = self.random(2, channels, spread=0.1)
-        return self("BatchNormalization", x, scale, bias, mean, variance)
+        return self("BatchNormalization", x, gain * scale, bias, mean, variance)
 
     def block(self, x: str, inputs: int, outputs: int) -> str:
         return self("Relu", self.norm(self.conv(x, inputs, outputs, 3), outputs))
@@ -82,8 +82,10 @@ class Builder:
         if excite:
             squeezed = self("Relu", self.conv(self("GlobalAveragePool", y), expanded, expanded // 4, 1))
             y = self("Mul", y, self("HardSigmoid", self.conv(squeezed, expanded // 4, expanded, 1), alpha=1 / 6))
-        y = self.norm(self.conv(y, expanded, outputs, 1), outputs)
-        return self("Add", x, y) if (stride, inputs) == (1, outputs) else y
+        y = self.conv(y, expanded, outputs, 1)
+        if (stride, inputs) != (1, outputs):
+            return self.norm(y, outputs)
+        return self("Add", x, self.norm(y, outputs, gain=0.3))  # or the values would grow from block to block
 
     def relu6(self, x: str) -> str:
         return self("Clip", x, 0.0, 6.0)
