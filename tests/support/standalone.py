@@ -27,6 +27,8 @@ ARM_CORES = {
 _MAIN = """
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 static void in_reverse(kw_task *function, void *const *buffers, ptrdiff_t tasks, int threads) {
     (void)threads;
@@ -34,6 +36,9 @@ static void in_reverse(kw_task *function, void *const *buffers, ptrdiff_t tasks,
 }
 
 int main(void) {
+#ifdef __AMX_TILE__ /* A new program does not inherit the permission. */
+    if (syscall(SYS_arch_prctl, 0x1023L /* ARCH_REQ_XCOMP_PERM */, 18L /* XFEATURE_XTILEDATA */)) return 3;
+#endif
     static const struct { size_t bytes, skew; int given, wanted; } runs[][BUFFERS] = {SPECS};
     for (size_t run = 0; run < sizeof runs / sizeof *runs; run++) {
         static void *buffers[BUFFERS];
