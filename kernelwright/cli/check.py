@@ -112,7 +112,7 @@ def _onnx_runtime(path: Path, arrays: Mapping[str, Array], threads: int | None) 
         terminal.notice(f"to compare the results and the time, {onnx_runtime.ADVICE}")
         return None
     try:
-        session = onnx_runtime.Session(path, threads, shares_cores=False)
+        session = onnx_runtime.Session(path, threads, shares_cores=False, for_timing=True)
         session(arrays)
     except InputError as error:
         terminal.notice(f"there is nothing to compare with. {error}")

@@ -59,24 +59,37 @@ def _array(value: Any) -> Any:
 class Session:
     """If it `shares_cores`, its threads spin only within a call. After it they would take the cores from ours.
 
-    If `exact`, it runs a QDQ file in floats, as that is written. Its byte products saturate on x86 without VNNI.
+    If `exact`, it runs a QDQ file in floats, as that is written. Its usual byte products saturate on x86 without VNNI,
+    so it takes slower ones there, unless it is `for_timing`.
     """
 
     def __init__(
-        self, source: ModelSource, threads: int | None = None, shares_cores: bool = True, exact: bool = False
+        self,
+        source: ModelSource,
+        threads: int | None = None,
+        shares_cores: bool = True,
+        exact: bool = False,
+        for_timing: bool = False,
     ) -> None:
         import onnxruntime
 
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = threads or available_cores(), 4
-        options.add_session_config_entry("session.force_spinning_stop", str(int(shares_cores)))
-        options.add_session_config_entry("session.disable_quant_qdq", str(int(exact)))
+        def load(given: Path | bytes, in_floats: bool, unsaturated: bool) -> Any:
+            options = onnxruntime.SessionOptions()
+            options.intra_op_num_threads, options.log_severity_level = threads or available_cores(), 4
+            options.add_session_config_entry("session.force_spinning_stop", str(int(shares_cores)))
+            options.add_session_config_entry("session.disable_quant_qdq", str(int(in_floats)))
+            options.add_session_config_entry("session.x64quantprecision", str(int(unsaturated)))
+            return onnxruntime.InferenceSession(given, options, providers=["CPUExecutionProvider"])
+
         with _failing_as("load it"):
             if isinstance(source, str | os.PathLike):
                 given: Path | bytes = Path(source).expanduser()
             else:
                 given = source.SerializeToString() if isinstance(source, onnx.ModelProto) else bytes(source)
-            self._session = onnxruntime.InferenceSession(given, options, providers=["CPUExecutionProvider"])
+            try:
+                self._session = load(given, in_floats=exact, unsaturated=not for_timing)
+            except Exception:  # the slower products fail where layers share their weights or a zero point
+                self._session = load(given, in_floats=True, unsaturated=False)
         self.inputs, self.outputs = _shapes(self._session.get_inputs()), _shapes(self._session.get_outputs())
         self._gives_bf16 = any(port.type == "tensor(bfloat16)" for port in self._session.get_outputs())
 

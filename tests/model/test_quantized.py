@@ -8,10 +8,12 @@ from kernelwright.backends.compiler import FLAGS
 from kernelwright.gen.export.library import fallback
 from kernelwright.gen.export.project import write_project
 from kernelwright.model.export import model_project
+from kernelwright.model.onnx_runtime import Session
 from kernelwright.model.quantized_comparison import is_quantized
 from kernelwright.model.workload import read_model
 from kernelwright.ops.arrays import Elementwise
 from tests.support import exported, quantized
+from tests.support.graphs import distance
 from tests.support.models import Builder, expected, kernels, onnx, random_inputs, reference_outputs, saved
 from tests.support.quantized import I8, QOPERATOR, U8, QuantizedFile
 
@@ -77,6 +79,23 @@ def checked(net, y, folder, step=0.0, inputs=None):
     error, slack = np.abs(got - want.astype(float)), 1e-5 * np.abs(want).max()
     assert error.max() <= step + slack and np.mean(error > slack) <= 0.02
     return network
+
+
+@pytest.mark.parametrize("layers", [1, 2], ids=["own weights", "shared weights"])
+def test_the_fallbacks_onnx_runtime_does_not_saturate(layers):
+    """By default it would, on a processor without VNNI."""
+    net = Builder()
+    y = rounded(net, net.input((1, 8, 2, 2)), 1.0, np.uint8(0))
+    largest = net("DequantizeLinear", np.full((8, 8, 1, 1), 127, np.int8), 1 / (8 * 127), WEIGHT_ZERO)
+    for _ in range(layers):
+        y = rounded(net, net("Conv", y, largest), 1.0, np.uint8(0))
+    assert (Session(net.model(y))({"x": np.full((1, 8, 2, 2), 250, np.float32)})[y] == 250).all()
+
+
+def test_checks_onnx_runtime_does_not_saturate_in_a_qoperator_file(tmp_path):
+    file = QuantizedFile(quantized.vocoder(), tmp_path, **QOPERATOR)
+    ours = reference_outputs(read_model(file.path).network("NHWC"), file.inputs)
+    assert distance(*ours.values(), *Session(file.path, exact=True)(file.inputs).values()) < 0.05
 
 
 def test_a_residual_block_is_one_kernel_whose_key_has_no_scale(tmp_path):
