@@ -92,8 +92,10 @@ def identify(processor: Processor) -> Hardware:
     kinds = _arm_kinds(processor) if processor.architecture in HWCAP_BITS else _x86_kinds(processor, first)
     name = " + ".join(kind if len(kinds) == 1 else f"{count} {kind}" for kind, count in sorted(kinds.items()))
     hardware = Hardware(name or processor.machine, best)
-    if (plain := best.without(EXTENSIONS)) != best:  # earlier releases knew none of them
-        hardware = hardware.formerly(hardware.name, plain.profile)
+    # An earlier system may have refused AMX, and earlier releases knew no extension.
+    for lacking in (AMX, EXTENSIONS):
+        if (lesser := best.without(lacking)) != best:
+            hardware = hardware.formerly(hardware.name, lesser.profile)
     return hardware.formerly(_numbered_name(processor, first), _first_profile(_listed_features(first)))
 
 

@@ -112,6 +112,7 @@ def xeon(flags=SAPPHIRE_RAPIDS, model=143, may_use_amx=True, name="Intel(R) Xeon
         (COOPER_LAKE, False, "avx512-bf16", "avx512-vnni"),
         (SAPPHIRE_RAPIDS, False, "avx512-bf16", "avx512-vnni"),
         (SAPPHIRE_RAPIDS, True, "amx", "avx512-vnni"),
+        (SAPPHIRE_RAPIDS, True, "amx", "avx512-bf16"),
     ],
 )
 def test_a_processor_with_extensions_keeps_the_table_of_its_profile_without_them(flags, may_use_amx, profile, former):
