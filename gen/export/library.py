@@ -251,14 +251,14 @@ class Library:
         self.axes = axes or {}
         # Of variants that suit a processor equally, the C runtime takes the first.
         self.devices = sorted(devices, key=lambda d: (d.target.language, d.fallback, -len(d.target.features)))
-        named = list(self.devices)  # which _without_amx may add to
+        self.named_devices = tuple(self.devices)  # _without_amx may add one more, for some entries only
         self._units: dict[tuple[str, str, bytes | None], Unit] = {}
         builds: dict[Problem, list[Build]] = {}
         for name, problem in problems.items():
             if "\0" in name:
                 raise InputError(f"the name {name!r} has a NUL character, at which a C string ends; rename it")
             if problem not in builds:
-                able = [device for device in named if algorithms(problem, device.target)]
+                able = [device for device in self.named_devices if algorithms(problem, device.target)]
                 builds[problem] = [self._build(name, problem, device) for device in able]
                 builds[problem] += self._without_amx(name, problem, builds[problem])
             if not builds[problem]:

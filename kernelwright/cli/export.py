@@ -113,7 +113,8 @@ def _summarize(library: "Library") -> None:
         for entry in library.entries:
             build = next((build for build in entry.builds if build.device is device), None)
             if build is None:
-                terminal.notice(f"{entry.name} has no kernel for {device.target.profile} devices")
+                if device in library.named_devices:
+                    terminal.notice(f"{entry.name} has no kernel for {device.target.profile} devices")
                 continue
             rows.append([entry.name, formatting.form(entry.problem.to_dict()), build.origin, str(build.variant)])
             untuned[build.origin].append(entry.name)

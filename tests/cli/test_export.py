@@ -51,6 +51,13 @@ def test_a_stored_table_stands_for_its_device_and_untuned_problems_get_a_notice(
     assert outcome.err.strip().endswith("exported with the default variant: unpool")
 
 
+def test_a_kernel_that_needs_no_amx_is_not_said_to_lack_one_for_a_system_that_refuses_it(workload, tmp_path):
+    with workload.open("a") as file:
+        file.write('[[problem]]\nop = "conv"\ninput = [1, 64, 8, 8]\nout_channels = 64\nkernel = 3\ndtype = "bf16"\n')
+    outcome = succeed("export", workload, "--device", "amx", "--no-fallback", "--out", tmp_path / "out")
+    assert "avx512-bf16" in outcome.out and "has no kernel" not in outcome.err
+
+
 @pytest.mark.parametrize("profile", ["mali", "mobile-gpu"])
 def test_a_familys_name_stands_for_its_only_table_and_else_for_its_profile(workload, tmp_path, profile):
     def exported_table():
