@@ -48,16 +48,17 @@ def offered_for_real_layers(path, target):
 def foreign_c_fault(problem, target, variant, folder):
     """For a processor that this is not: Arm's code runs under QEMU, and a better x86's is compiled.
 
-    If that uses an extension, it runs on stand-ins.
+    If that uses an extension, it runs on stand-ins. Without AVX-512 here, their target lacks a few variants.
     """
     kernel = render(problem, target, variant)
     if target.is_arm:
         return standalone_fault(kernel, Case.draw(problem), folder, *arm_tools(target))
-    if target.used_by(kernel.body).isdisjoint(EXTENSIONS):
-        return compile_fault(["gcc"], kernel, kernel.source, "-c", "-o", folder / "kernel.o")
-    device = StandInDevice(target.profile, target.cores)
-    warnings = compile_fault(["gcc"], kernel, kernel.source, "-fsyntax-only")
-    return warnings or fault(device, device.target, problem, variant)
+    if not target.used_by(kernel.body).isdisjoint(EXTENSIONS):
+        device = StandInDevice(target.profile, target.cores)
+        if VariantSpace(problem, device.target).admit(variant):
+            warnings = compile_fault(["gcc"], kernel, kernel.source, "-fsyntax-only")
+            return warnings or fault(device, device.target, problem, variant)
+    return compile_fault(["gcc"], kernel, kernel.source, "-c", "-o", folder / "kernel.o")
 
 
 def foreign_opencl_fault(problem, target, variant, device, emulate):
