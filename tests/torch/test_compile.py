@@ -221,9 +221,19 @@ def test_bfloat16_runs_in_bf16_and_what_is_float32_does_not(autocast, compiled, 
     assert (got - wanted).norm() <= 1.5 * (mixed(x)[1] - wanted).norm()
 
 
-def test_a_cast_to_bfloat16_and_back_rounds(compiled, on_references):
+@pytest.mark.parametrize(
+    "widened",
+    [
+        lambda x: x.bfloat16().float(),
+        lambda x: x - x.bfloat16(),
+        lambda x: x.bfloat16().flatten(2).float(),
+        lambda x: x.bfloat16().clone().float(),
+        lambda x: x.bfloat16()[:, 1:].mT * x[:, 1:].mT,
+    ],
+)
+def test_a_cast_to_bfloat16_rounds_for_readers_in_float32(widened, compiled, on_references):
     x = torch.randn(IMAGE)
-    assert torch.equal(compiled(lambda x: (x * 2).bfloat16().float() * 2)(x), (x * 2).bfloat16().float() * 2)
+    assert torch.equal(compiled(lambda x: widened(x * 2) * 2)(x), widened(x * 2) * 2)
     assert compiled.calls
 
 

@@ -19,6 +19,7 @@ from kernelwright.ops.sizes import symbol
 from kernelwright.torch.compiler.values import (
     UnsupportedError,
     expression,
+    first_result,
     hint,
     hints,
     is_dense,
@@ -116,8 +117,7 @@ class Translation:
     @property
     def result(self) -> Any:
         """The fake result of the node at hand, or its first."""
-        value = traced(self.node)
-        return value[0] if isinstance(value, Sequence) else value
+        return first_result(self.node)
 
     def __call__(self, op: str, *inputs: Any, **attributes: Any) -> str:
         return self.several(op, 1, *inputs, **attributes)[0]

@@ -20,6 +20,12 @@ def traced(node: Any) -> Any:
     return node.meta.get("val")
 
 
+def first_result(node: Any) -> Any:
+    """As `traced`, but of several results only the first. The graph's output node has none."""
+    value = None if node.op == "output" else traced(node)
+    return value[0] if isinstance(value, Sequence) else value
+
+
 def expression(size: Any) -> Any:
     """An int, or a SymPy expression of the graph's dynamic sizes. `size` may also be a node."""
     size = traced(size) if isinstance(size, Node) else size
