@@ -103,6 +103,11 @@ def test_a_model_that_cannot_be_tiled_names_the_node_and_still_runs_what_fits(tm
     assert_agree(model(inputs), expected(path, inputs), 1e-5)
 
 
+def test_a_limit_below_the_smallest_tile_is_not_blamed_on_the_channels(tmp_path):
+    with pytest.raises(kw.InputError, match=r"does not fit.*raise the limit to that or more$"):
+        load(upscaler(tmp_path), 1000)(random_inputs({"x": LARGE}))
+
+
 def test_a_graph_that_is_bound_to_its_size_is_refused_at_loading(tmp_path):
     net = Builder()
     y = net("Add", net.conv(net.input(LARGE), 2, 8, 3), net.random(*LARGE[2:]))

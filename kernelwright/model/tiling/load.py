@@ -48,12 +48,13 @@ def load_tiled(
             if _least_bytes(lowered(workload)) <= limit:
                 return built(workload)
     hindrance = ""
-    for opened, opens_images in _openings(declared):
+    for opened, opens_images, likely in _openings(declared):
         try:
             workload = read_model(source, opened, dtype, override=True)
             lowered(workload)
         except InputError as error:
-            hindrance = hindrance or f"Tiles need the network at other sizes, but {error}"
+            if likely:  # an unlikely opening mostly fails because it opens the channels, which tiles do not need
+                hindrance = hindrance or f"Tiles need the network at other sizes, but {error}"
         else:
             return built(workload, "" if opens_images else hindrance)
     try:
@@ -69,11 +70,11 @@ def _least_bytes(network: Network) -> int:
     return plan.peak([*(network.buffers[i].nbytes for i in plan.buffers), *[0] * len(network.steps)])
 
 
-def _openings(declared: Mapping[str, tuple[Any, ...]]) -> Iterator[tuple[Shapes, bool]]:
+def _openings(declared: Mapping[str, tuple[Any, ...]]) -> Iterator[tuple[Shapes, bool, bool]]:
     """Shapes in which all dimensions of signals, images and volumes are open but the channels, the likeliest first.
 
     The channels come second or last. A graph that fixes the batch may still leave the rest open, or the reverse.
-    Each comes with whether it opens more than the batch.
+    Each comes with whether it opens more than the batch, and whether it takes the likelier axis for the channels.
     """
 
     def opened(shape: tuple[Any, ...], batch: bool, image: bool, likely: bool) -> tuple[Any, ...]:
@@ -90,4 +91,4 @@ def _openings(declared: Mapping[str, tuple[Any, ...]]) -> Iterator[tuple[Shapes,
     ]:
         if (shapes := {name: opened(shape, *choice) for name, shape in declared.items()}) not in tried:
             tried.append(shapes)
-            yield shapes, choice[1]
+            yield shapes, choice[1], choice[2]
