@@ -8,14 +8,12 @@ import re
 import pytest
 
 import kernelwright as kw
-from kernelwright.gen.target import PROFILES
 from kernelwright.model.importer.operators import CONVERTERS
 from kernelwright.model.precisions import Precisions
 from kernelwright.model.workload import read_model
-from kernelwright.tuned.lookup import Lookup
-from kernelwright.tuned.table import Hardware
+from kernelwright.runtime.sizer import open_shape
 from tests.support.graphs import OPSETS, RandomGraph, distance
-from tests.support.models import expected, onnx, reference_outputs, saved
+from tests.support.models import DrawnChoices, expected, onnx, reference_outputs, saved
 from tests.support.motifs import MOTIFS, OPEN_MOTIFS
 
 MODES = {"f32": {"dtype": "f32"}, "f16": {"dtype": "f16"}, "f16-wide": {"dtype": "f16", "wide": True}}
@@ -39,19 +37,20 @@ def assert_close(graph, outputs, wanted, layout):
 @pytest.mark.seeds(80)
 @pytest.mark.parametrize("mode", MODES)
 def test_lowered_graph_agrees_with_onnx_runtime(mode, seed, tmp_path):
-    """By each problem's NumPy reference: this tests import, folding, fusion and lowering, and builds nothing."""
+    """By each problem's NumPy reference: this tests import, the passes and lowering, and builds nothing."""
     graph, path, wanted = drawn(seed, mode, tmp_path)
     workload = read_model(path, dtype=graph.dtype)
     for layout in ("NCHW", "NHWC"):
-        assert_close(graph, reference_outputs(workload.network(layout), graph.feeds), wanted, layout)
+        network = workload.rewritten(DrawnChoices(layout, seed))
+        assert_close(graph, reference_outputs(network, graph.feeds), wanted, layout)
 
 
 @pytest.mark.seeds(20)
 def test_graph_with_a_precision_for_each_layer_is_no_worse_than_in_f16(seed, tmp_path):
     graph, path, wanted = drawn(seed, "f16", tmp_path)
-    rng, lookup = random.Random(seed), Lookup(Hardware("", PROFILES["avx512"]), [])
+    rng = random.Random(seed)
     layers = {label: rng.choice(("f32", "f16")) for label in read_model(path).adjustable}
-    network = read_model(path, dtype=Precisions(layers=layers)).network_for(lookup, "NHWC")
+    network = read_model(path, dtype=Precisions(layers=layers)).rewritten(DrawnChoices("NHWC", seed))
     assert_close(graph, reference_outputs(network, graph.feeds), wanted, "NHWC")
 
 
@@ -71,16 +70,23 @@ def test_every_motif_fits_some_graph(motif):
 
 
 def open_workload(graph, path):
-    """Where a Reshape or the like has moved an open size to the channels, the batch alone stays open, or nothing."""
+    """The workload, and its inputs' shapes with None for the sizes that are open.
+
+    A Reshape or the like may move an open size to the channels. A convolution there fixes that size. If loading
+    refuses it instead, the batch alone stays open, or nothing.
+    """
     for open_axes in (4, 1, 0):
         shapes = {name: list(x.shape) for name, x in graph.feeds.items()}
         for port in graph.inputs:
             for axis, dimension in enumerate(port.type.tensor_type.shape.dim[:open_axes]):
                 shapes[port.name][axis] = None if dimension.dim_param else dimension.dim_value
         try:
-            return read_model(path, shapes), shapes
+            workload = read_model(path, shapes)
         except kw.InputError as error:
             assert re.search(r"node.*; fix axis \d of 'x\d'", str(error))
+        else:
+            network = workload.network("NCHW")
+            return workload, {network.buffers[i].name: open_shape(network.buffers[i]) for i in network.inputs}
 
 
 @pytest.mark.seeds(30)
@@ -92,7 +98,7 @@ def test_graph_with_open_sizes_is_right_at_each_size_that_a_fixed_load_takes(see
     for layout, feeds in zip(
         ["NCHW", "NHWC"] * 2, [graph.feeds, *(graph.other_feeds(shapes) for _ in range(3))], strict=True
     ):
-        network, sizes = workload.network(layout), {name: x.shape for name, x in feeds.items()}
+        network, sizes = workload.rewritten(DrawnChoices(layout, seed)), {name: x.shape for name, x in feeds.items()}
         network.at(network.symbols)
         print(layout, sizes)
         try:

@@ -1,5 +1,7 @@
 """Checking ONNX models against ONNX Runtime. Importing this skips a test module where that is missing."""
 
+import random
+
 import numpy as np
 import pytest
 
@@ -8,7 +10,7 @@ onnxruntime = pytest.importorskip("onnxruntime")
 
 from bench import networks  # noqa: E402
 from kernelwright.gen.target import PROFILES  # noqa: E402
-from kernelwright.model.choices import Choices  # noqa: E402
+from kernelwright.model.choices import Choices, Decision, Subject  # noqa: E402
 from kernelwright.model.workload import read_model  # noqa: E402
 from kernelwright.tuned.lookup import Lookup  # noqa: E402
 from kernelwright.tuned.table import Hardware  # noqa: E402
@@ -76,6 +78,20 @@ def with_option(workload, layout, kind, option, profile="avx512"):
         if wanted.items() <= given.items():
             return network
         given |= wanted
+
+
+class DrawnChoices(Choices):
+    """Takes a random option of each choice, whether or not a device has kernels for it. The references run any."""
+
+    def __init__(self, layout, seed):
+        super().__init__(Lookup(Hardware("avx512", PROFILES["avx512"]), []), layout)
+        self._draw = random.Random(f"{seed} {layout}")
+
+    def choose(self, kind, options, default=None):
+        apart, *others = options
+        option = apart if self._draw.random() < 0.25 else self._draw.choice(others)
+        decision = Decision(option, dict.fromkeys(options, 0.0), apart, is_stored=False)
+        return self.made.setdefault(Subject.of(kind, options[apart]), decision).option
 
 
 def kernels(network):

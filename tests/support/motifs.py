@@ -292,10 +292,13 @@ def softmax(net, x):
     return net("Div", powers, _with_axes(net, "ReduceSum", powers, [axis]))
 
 
+def _need_spread(values, axes, epsilon):
+    """A norm of a nearly constant set magnifies ONNX Runtime's own rounding errors, so its result is no reference."""
+    need((np.abs(values.mean(tuple(axes))) <= 50 * np.sqrt(values.var(tuple(axes)) + epsilon)).all())
+
+
 def _instance_norm(net, x, scale, bias, epsilon):
-    """Not of a nearly constant channel: ONNX Runtime scales before it subtracts the mean, and loses the digits."""
-    rows = net.value(x).reshape(*net.shape(x)[:2], -1)
-    need((np.abs(rows.mean(-1)) <= 50 * np.sqrt(rows.var(-1) + epsilon)).all())
+    _need_spread(net.value(x), range(2, len(net.shape(x))), epsilon)
     return net("InstanceNormalization", x, scale, bias, epsilon=epsilon)
 
 
@@ -325,6 +328,7 @@ def spelled_out_norm(net, x):
     """A layer, instance or RMS norm as reductions and arithmetic. Its squares may be far beyond f16's range."""
     need((rank := len(net.shape(x))) > 1)
     axes = net.pick([-1], [1], list(range(min(2, rank - 1), rank)))
+    _need_spread(net.value(x), axes, 1e-5)
     with net.in_f32():
         centred = net("Sub", x, _with_axes(net, "ReduceMean", x, axes)) if net.chance(0.7) else x
         squares = net("Pow", centred, 2.0) if net.chance(0.5) else net("Mul", centred, centred)
