@@ -28,14 +28,17 @@ def channel_multiple(dtype: str) -> int:
 
 
 def suits_prologue(formula: Formula, operand_dtypes: Sequence[str] | None = None) -> bool:
-    """No test data could check a convolution of values that jump or have poles."""
+    """It must be smooth. A convolution would spread the error at a jump or a pole, so no check could bound it."""
     return formula.suits_epilogue(operand_dtypes) and not formula.jumps and not sample_centres(formula)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Assembling(Convolution):
-    """The prologue's input0 is an element of the image. Its constants have a value for each channel, and its other
-    inputs one for each channel of each image. Its result is rounded to `dtype`."""
+    """A convolution with a joined input, a prologue or both.
+
+    The prologue's input0 is an element of the image. Its constants have a value for each channel, and its other
+    inputs one for each channel of each image. Its result is rounded to `dtype`.
+    """
 
     joined: Any = None  # the channels of each tensor
     prologue: Any = None

@@ -22,7 +22,8 @@ class Image(NamedTuple):
     layout: str
     channels: int  # of all groups
     sides: tuple[Extent, ...]  # (height, width), or (depth, height, width)
-    counts_pixels: bool = False  # whether all strides but that of the channels do, as for an input of several tensors
+    # For an input that is assembled: its strides then count pixels, since each of its tensors has its own channels.
+    counts_pixels: bool = False
 
     @classmethod
     def input_of(cls, shape: Geometry, layout: str) -> "Image":

@@ -29,7 +29,7 @@ class Reading(NamedTuple):
 
     @property
     def assembles(self) -> bool:
-        """Whether `convolve` does so itself."""
+        """Whether `convolve` itself assembles the input."""
         return self.problem.assembles_input and not self.ahead
 
     @property
@@ -39,20 +39,22 @@ class Reading(NamedTuple):
 
     @property
     def buffers(self) -> tuple[str, ...]:
-        """Those that `convolve` reads the input from."""
+        """The buffers that `convolve` reads the input from."""
         return (ASSEMBLED,) if self.ahead else (self.plain, *self.problem.input_names[1:])
 
     @property
     def scratch(self) -> tuple[Buffer, ...]:
-        return (Buffer(ASSEMBLED, self.problem.dtype, math.prod(self.problem.input), "scratch"),) * self.ahead
+        return (Buffer(ASSEMBLED, self.problem.dtype, math.prod(self.problem.input), "scratch"),) if self.ahead else ()
 
     def launches(self, target: Target) -> tuple[Launch, ...]:
-        """Those before `convolve`."""
-        reads = self.problem.input_names
-        return tuple(flat_launch("assemble_input", reads, b.name, b.size // self.lanes, target) for b in self.scratch)
+        """The launch that assembles the input ahead, if there is one."""
+        if not self.ahead:
+            return ()
+        items = math.prod(self.problem.input) // self.lanes
+        return (flat_launch("assemble_input", self.problem.input_names, ASSEMBLED, items, target),)
 
     def seconds(self, target: Target) -> float:
-        """What those add to an estimate."""
+        """What that launch adds to an estimate."""
         if not self.ahead:
             return 0.0
         problem, rates = self.problem, target.rates

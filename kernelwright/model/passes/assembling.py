@@ -41,12 +41,12 @@ def assemble_inputs(graph: Graph, choices: Choices) -> None:
 def _can_assemble(node: Node | None, graph: Graph) -> TypeGuard[Layer]:
     if not (isinstance(node, Layer) and isinstance(problem := node.problem, Convolution)):
         return False
-    whole_vectors = problem.input[1] % channel_multiple(_dtype(graph, node)) == 0
+    whole_vectors = problem.input[1] % channel_multiple(_input_dtype(graph, node)) == 0
     return whole_vectors and problem.groups == 1 and "weights" in node.operands and not problem.requantizes
 
 
-def _dtype(graph: Graph, layer: Layer) -> str:
-    """That of the input, as the layer reads it."""
+def _input_dtype(graph: Graph, layer: Layer) -> str:
+    """An 8-bit layer's output may have another dtype than its input."""
     return layer.problem.dtype if layer.problem.dtype in QUANTIZED else graph.dtype_of(layer)
 
 
@@ -55,10 +55,12 @@ def _with_fields(layer: Layer, **fields: Any) -> Any:
 
 
 def _prefers(graph: Graph, choices: Choices, kind: str, apart: list[Node], fused: list[Node]) -> bool:
+    """Whether the device is to run the `fused` nodes in place of those `apart`."""
+
     def kernel(node: Node) -> Problem:
         name = " + ".join(dict.fromkeys(node.labels))
         if isinstance(node, Layer):
-            return node.problem.replace(name=name, layout=choices.layout, dtype=_dtype(graph, node))
+            return node.problem.replace(name=name, layout=choices.layout, dtype=_input_dtype(graph, node))
         rank = len(graph.shapes[node.outputs[0]])
         order = order_of(choices.layout, rank)
         shapes = [permuted(graph.sizes.simplest_shape(graph.shapes[x]), order) for x in node.inputs]
@@ -145,7 +147,11 @@ def _moments(graph: Graph, norm: Normalization, channel_shape: Shape) -> Moments
 
 
 def _followed(first: Formula, second: Formula, order: list[int]) -> Formula:
-    """The steps of both. The second's inputs, in this order, become the first's result and then further inputs."""
+    """The formula that applies `second` to the result of `first`.
+
+    `order` lists the numbers of the second's inputs: the one that takes that result, and then the others, which are
+    numbered on from the first's inputs.
+    """
     names = {f"input{order[0]}": first.result}
     names |= {f"input{old}": f"input{new}" for new, old in enumerate(order[1:], len(first.inputs))}
     names |= {f"step{i}": f"step{len(first) + i}" for i in range(len(second))}
@@ -153,7 +159,10 @@ def _followed(first: Formula, second: Formula, order: list[int]) -> Formula:
 
 
 def _take_joins(graph: Graph, choices: Choices) -> None:
-    """The last join comes first, since a join within it may then have only convolutions left to read it."""
+    """Lets convolutions read the parts of each join that has no other readers.
+
+    It goes backwards. Once an outer join is gone, a join that was one of its parts may have only convolutions left.
+    """
     producers, readers, known = graph.producers(), graph.readers(), dict[str, list[str]]()
     for node in graph.nodes:
         if isinstance(node, Join) and (parts := _parts(graph, node, known)):
@@ -182,7 +191,7 @@ def _parts(graph: Graph, join: Join, known: Mapping[str, list[str]]) -> list[str
 
 
 def _reads_as_image(layer: Layer, x: str) -> bool:
-    """Whether it reads the tensor only as its whole image."""
+    """Whether the tensor is the layer's whole image, and not also a residual or an operand of its prologue."""
     return x not in layer.inputs[1:] and not getattr(layer.problem, "joined", None)
 
 

@@ -214,9 +214,7 @@ def _products(graph: Graph) -> Iterator[Node]:
 
 def _overflows(constant: Array) -> bool:
     """Whether it has a finite number beyond f16's range."""
-    return is_floating(constant.dtype) and bool(
-        (np.abs(constant[np.isfinite(constant)]) > np.finfo(np.float16).max).any()
-    )
+    return is_floating(constant.dtype) and bool((np.abs(constant[np.isfinite(constant)]) > DTYPES["f16"].largest).any())
 
 
 def _lookups(graph: Graph) -> Iterator[Node]:
@@ -256,14 +254,18 @@ def _durations(graph: Graph) -> list[Node]:
 
 
 def _starts_ending(node: Node) -> bool:
-    """An activation does not, so that it can still move into an epilogue. Before a resize there is less to convert."""
+    """Whether the f32 ending may start at this node.
+
+    An activation stays narrow, so that it can still move into an epilogue. A resize is wide, because its input is the
+    smaller tensor to convert.
+    """
     if isinstance(node, Pointwise):
         return len(node.inputs) > 1
     return isinstance(node, Chain | Reduce) or (isinstance(node, Layer) and isinstance(node.problem, Upsample))
 
 
 def _ending(graph: Graph) -> Iterator[Node]:
-    """After the last products, the nodes from the first on that computes in a kernel of its own.
+    """The nodes between the last products and the outputs, except those that can run in a product's epilogue.
 
     The outputs are converted anyway, so this costs little. An output that the file has in a narrow type is left out.
     """

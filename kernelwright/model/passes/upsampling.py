@@ -31,7 +31,10 @@ def fold_upsampling(graph: Graph) -> None:
 
 
 def _candidates(graph: Graph) -> list[tuple[Layer, Conv]]:
-    """The float convolutions with constant weights that are the transposes of some unpadded or cropped ones."""
+    """The float convolutions with constant weights that a transposed convolution can stand for.
+
+    They have no stride or dilation. Its padding, which crops, is `taps - 1 - pad` and cannot be negative.
+    """
 
     def suits(problem: Conv) -> bool:
         sides = zip(problem.pads, problem.kernel * 2, strict=True)
@@ -88,7 +91,7 @@ def _summed_weights(problem: Conv, weights: Array, factors: tuple[int, ...]) -> 
 
 
 def _fold(graph: Graph, layer: Layer, problem: Conv, resize: Layer, factors: tuple[int, ...]) -> None:
-    """It changes nothing if a sum of weights would overflow the layer's dtype."""
+    """Makes the layer read the resize's input, unless a sum of weights would overflow the layer's dtype."""
     weights = _summed_weights(problem, layer.operands["weights"], factors)
     if not is_finite(converted(weights, graph.dtype_of(layer))):
         return
