@@ -24,7 +24,7 @@ def stand_in_target(target):
     """What to render for in place of an x86 target with extensions: itself, if this processor has all the rest."""
     if host().target.runs(target.without(EXTENSIONS)):
         return target
-    return WideTarget("c", target.profile, target.features & EXTENSIONS.keys(), target.cores)
+    return WideTarget("c", target.profile, target.features.intersection(EXTENSIONS), target.cores)
 
 
 def with_stand_ins(kernel):
