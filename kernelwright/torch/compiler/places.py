@@ -51,7 +51,7 @@ class Gpu(Host):
 
     def __init__(self, device: Any) -> None:
         if not hasattr(torch.Tensor, "__dlpack_c_exchange_api__"):
-            raise InputError(f"PyTorch {torch.__version__} does not tell its stream; for a GPU, update it")
+            raise InputError(f"PyTorch {torch.__version__} does not tell its stream; for a GPU, use 2.11 or later")
         super().__init__(device)
 
     def default_threads(self) -> None:

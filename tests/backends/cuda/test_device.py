@@ -27,6 +27,7 @@ X = np.arange(24, dtype=np.float32).reshape(UPSAMPLE.input)
     ("before", "environment", "message"),
     [
         ("sys.modules['cuda'] = None", {}, "bindings do not load .* install kernelwright's 'cuda' extra"),
+        ("import cuda.bindings as b; b.__version__ = '12.9.4'", {}, "version 12.9.4, and 13 is needed"),
         ("", {"LD_LIBRARY_PATH": ""}, r"driver \(libcuda.so.1\) does not load"),
         ("", {"CUDA_VISIBLE_DEVICES": ""}, "CUDA_ERROR_NO_DEVICE.* nvidia-smi"),
         ("", {"STAND_IN_VERSION": "12040"}, "driver is for CUDA 12.4.* update the driver"),
