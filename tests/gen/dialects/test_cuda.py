@@ -13,7 +13,7 @@ from kernelwright.gen.render import render
 from kernelwright.gen.space import VariantSpace
 from kernelwright.gen.target import PROFILES
 from kernelwright.tuner.ceilings import _seconds
-from tests.support.cuda import on_stand_in
+from tests.support.cuda import on_stand_in, require_bindings
 from tests.support.draws import fault
 from tests.support.open_sizes import draw_open_pair, open_fault
 from tests.support.problems import draw_pair, registered
@@ -68,6 +68,7 @@ def test_the_tensor_cores_are_right_in_each_arithmetic(kind):
 @pytest.mark.parametrize(("level", "path"), [(75, "conv.opencl.tiled.Tiled"), (80, TENSOR), (90, TENSOR)])
 def test_nvrtc_makes_machine_code_for_each_profile(level, path, seed):
     """Further seeds take the other algorithms in turn."""
+    require_bindings()
     from kernelwright.backends.cuda.compiler import architecture_for, binary_of
 
     target, rng = PROFILES[f"cuda-sm{level}"], random.Random(f"{level} {seed}")

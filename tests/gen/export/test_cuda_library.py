@@ -5,10 +5,12 @@ from pathlib import Path
 import numpy as np
 
 from tests.support.cli import succeed as command
-from tests.support.cuda import driver_folder
+from tests.support.cuda import driver_folder, require_bindings
 from tests.support.exported import attempt, make, results, succeed
 from tests.support.models import Builder, onnx, saved
 from tests.support.standalone import WARNINGS
+
+require_bindings()
 
 FLAGS = "-O0", "-fsanitize=undefined", "-fno-sanitize-recover=all"
 WORKLOAD = """

@@ -1,6 +1,6 @@
 """A stand-in for NVIDIA's driver, on which the real bindings, the real NVRTC's PTX and the exported C all run.
 
-Importing this skips a test module where the bindings are missing.
+A test that uses it is skipped where the bindings are missing.
 
 For a sweep of random problems and variants on it:
 
@@ -23,13 +23,16 @@ from filelock import FileLock
 
 from kernelwright.backends.cache import Cache
 
-pytest.importorskip("cuda.bindings", reason="needs kernelwright's 'cuda' extra")
-
 SOURCES = sorted(Path(__file__).parent.glob("*.[ch]"))
+
+
+def require_bindings():
+    pytest.importorskip("cuda.bindings", minversion="13", reason="needs kernelwright's 'cuda' extra")
 
 
 def driver_folder():
     """The folder of the stand-in's libcuda.so.1, which is built on first use."""
+    require_bindings()
     version = hashlib.sha256(b"".join(path.read_bytes() for path in SOURCES)).hexdigest()[:16]
     folder = Cache().folder / f"cuda-stand-in-{version}"
     folder.mkdir(parents=True, exist_ok=True)

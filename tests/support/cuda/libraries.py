@@ -5,9 +5,13 @@ import ctypes
 
 import numpy as np
 
-from kernelwright.backends.cuda import driver
-from kernelwright.backends.cuda.context import call, context_of
-from kernelwright.backends.cuda.dlpack import described
+from tests.support.cuda import require_bindings
+
+require_bindings()
+
+from kernelwright.backends.cuda import driver  # noqa: E402
+from kernelwright.backends.cuda.context import call, context_of  # noqa: E402
+from kernelwright.backends.cuda.dlpack import described  # noqa: E402
 
 
 def on_gpu(function, *arguments, gpu=0):
