@@ -77,7 +77,7 @@ template <class To, class From> __device__ To bit_cast(From from)
     memcpy(&to, &from, sizeof to);
     return to;
 }""",
-    # The templates only store halves.
+    # A half is only its bits: the templates load and store halves, and compute in floats.
     "half": "typedef ushort half;",
     "vload_half": """\
 __device__ inline float vload_half(size_t at, const half *from)
@@ -143,13 +143,16 @@ __device__ inline void {0}(float{1} values, size_t at, half *to)
 
 
 def _saturating(name: str, type_: str) -> str:
-    """The limits are compared as the argument's type. As floats they round outward, which keeps the tests right."""
+    """The limits are compared as the argument's type. As floats they round outward, which keeps the comparisons right.
+
+    As an unsigned number a negative limit would be large, so the sign is tested first.
+    """
     bits, is_signed = _RANGES[type_]
     low, high = (f"(-{2 ** (bits - 1) - 1} - 1)", 2 ** (bits - 1) - 1) if is_signed else ("0", f"{2**bits - 1}u")
     return f"""\
 template <class T> __device__ {_SCALARS[type_]} {name}(T x)
 {{
-    return x != x ? 0 : x <= {low} ? {low} : x >= {high} ? {high} : ({_SCALARS[type_]})x;
+    return x != x ? 0 : x < 0 && x <= {low} ? {low} : x >= {high} ? {high} : ({_SCALARS[type_]})x;
 }}"""
 
 
