@@ -66,7 +66,8 @@ def binary_of(kernel: Kernel, architecture: str, cache: Cache) -> Binary:
 def _compile(source: str, flags: Sequence[str], functions: Sequence[str], architecture: str) -> Binary:
     program = _checked(nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], []))
     try:
-        # The built-in kernels lie in a namespace, where their names are not mangled.
+        # NVRTC is asked for a user's symbols, which may be mangled. A built-in kernel is extern "C", so its name is
+        # its symbol. Asking would fail there, because it lies in a namespace.
         named = [name for name in functions if not re.search(rf'extern "C" __global__ .*\n{name}\(', source)]
         for name in named:
             _checked(nvrtc.nvrtcAddNameExpression(program, name.encode()))

@@ -15,7 +15,7 @@ from kernelwright.errors import DeviceError, InputError
 # A stream is its handle, as an int. The driver and DLPack number these two alike.
 DEFAULT_STREAM, PER_THREAD_STREAM = 1, 2
 
-# Errors from 700 on that a running kernel causes. After one, every call in the process fails.
+# The CUresults of a kernel's faults, such as an illegal address. After one, every call in the process fails.
 _STICKY = {700, 702, 710, 714, 715, 716, 717, 718, 719}
 
 _started, _forked = threading.Event(), threading.Event()
@@ -84,7 +84,7 @@ class Context:
 
     @contextmanager
     def beside_captures(self) -> Iterator[None]:
-        """For calls that allocate, free or wait. While any thread captures a graph, they would otherwise spoil it."""
+        """For calls that allocate, free or wait. Outside the relaxed mode they invalidate any thread's capture."""
         with self:
             mode = call(driver.cuThreadExchangeStreamCaptureMode, _RELAXED)
             try:
@@ -93,7 +93,7 @@ class Context:
                 driver.cuThreadExchangeStreamCaptureMode(mode)
 
     def destroy(self, function: Callable[..., tuple[Any, ...]], handle: Any) -> None:
-        """It may be called on any thread, and at any time."""
+        """Frees one of the driver's objects. The collector may call this on any thread, even during a capture."""
         with self.beside_captures():
             call(function, handle)
 
@@ -142,7 +142,7 @@ def _quietly(release: Callable[..., None], *arguments: Any) -> None:
 
 
 class Event:
-    """The present end of a stream. It outlasts the stream, which its owner may destroy after any call of ours."""
+    """Marks the work that is enqueued on a stream so far. It stays valid if the stream's owner destroys the stream."""
 
     def __init__(self, context: Context, stream: int) -> None:
         self.context, self.stream = context, stream

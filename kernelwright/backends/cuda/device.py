@@ -91,7 +91,7 @@ class CudaDevice(Device):
         return "NVRTC {}.{}, driver for CUDA {}.{}".format(*compiler.version(), *self._driver_version)
 
     def require_compiler(self) -> None:
-        """Without one the device does not open."""
+        """Nothing to check: without NVRTC the device does not open."""
 
     def build(self, kernel: Kernel, cache: Cache) -> "CudaProgram":
         return CudaProgram(self, kernel, cache)
@@ -203,7 +203,7 @@ def _loaded(image: bytes) -> Any:
 
 
 def _check_sides(launch: Launch) -> None:
-    """An open size lies along x, where it cannot pass the limit."""
+    """Checks the block and the grid against CUDA's limits. An open length is along x, whose limit no int32 passes."""
     if not launch.local:
         raise BuildError(f"{launch.function} has no local size, and CUDA does not choose a block's; give it one")
     for axis, threads, side, most_blocks, most_threads in zip(

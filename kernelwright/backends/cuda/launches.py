@@ -19,7 +19,7 @@ def shared_bytes(kernel: Kernel, launch: Launch) -> int:
 
 
 class Function:
-    """A launch with pointers to its arguments. The driver reads what they hold whenever it is given them."""
+    """A launch with a pointer to each argument's cell. The driver copies the values at a launch or a node's update."""
 
     def __init__(
         self, handle: Any, launch: Launch, cells: Sequence[Array], shared: int = 0, ports: Iterable[int] = ()
@@ -60,7 +60,7 @@ def cell_for(address: int) -> Array:
 
 
 class Launches:
-    """The steps' functions, whose arguments point into this object's numbers. Those are set to one size at a time."""
+    """The steps' functions, and the cells of their arguments. `resize` writes one size's extents and addresses."""
 
     def __init__(self, steps: Sequence[Step], port_count: int) -> None:
         kernels = [step.program.kernel for step in steps]

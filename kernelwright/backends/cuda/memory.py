@@ -63,7 +63,7 @@ _spares: dict[object, _Block] = {}
 
 
 class Memory:
-    """With `stream` it is a call's output, which is first written there, and may be a recycled one."""
+    """An allocation. A call's output names the `stream` that first writes it, and may then reuse a freed output's."""
 
     def __init__(self, context: Context, nbytes: int, stream: int | None = None) -> None:
         nbytes = max(1, nbytes)

@@ -20,7 +20,7 @@ from kernelwright.ops.dtypes import DTYPES
 if TYPE_CHECKING:
     from kernelwright.backends.cuda.device import CudaDevice
 
-# So many sizes can alternate without building a graph again.
+# The number of sizes whose graphs are kept, so that calls may alternate among them.
 _KEPT_SIZES = 8
 # The most launches in a graph that is built for timing.
 _TIMED_LAUNCHES = 200
@@ -40,7 +40,7 @@ class CudaSequence(StagingSequence):
         # Calls share the packed arrays. Those and the code must last until the last call has run.
         self._turn = Turn()
         on_release(self, lambda turn, _kept: turn.wait(), self._turn, steps)
-        self._captured: set[Memory] = set()  # the callers' own graphs use these for as long as they like
+        self._captured: set[Memory] = set()  # kept alive, because a caller's graph may be replayed at any time
 
     def release(self) -> None:
         super().release()
