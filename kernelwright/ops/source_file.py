@@ -20,6 +20,7 @@ _DIRECTIVES = re.compile(
     re.MULTILINE,
 )
 _MAX_CHARACTERS = 2**24
+_OCTAL_ESCAPES = {0xDC00 + byte: f"\\{byte:o}" for byte in range(128, 256)}
 # A flag goes into an export's Makefile as it is.
 _FLAG = re.compile(r"-[\w=+,.:/-]+", re.ASCII)
 
@@ -31,12 +32,16 @@ class SourceFile(NamedTuple):
 
 
 def read_user_text(path: Path, what: str) -> str:
+    """A byte that is not UTF-8 becomes its escape, which a comment ignores and a literal reads as that byte."""
     try:
-        return path.read_text(encoding="utf-8-sig")
+        text = path.read_text(encoding="utf-8-sig", errors="surrogateescape")
     except OSError as error:
         raise InputError(f"cannot read {what} {path}: {error.strerror}") from error
     except ValueError as error:
-        raise InputError(f"{what} {path} is not UTF-8 text; save it as UTF-8") from error
+        raise InputError(f"cannot read {what} {str(path)!r}: {error}") from error
+    if "\0" in text:  # as in UTF-16
+        raise InputError(f"{what} {path} is not UTF-8 text; save it as UTF-8")
+    return text.translate(_OCTAL_ESCAPES)
 
 
 def read_source(op: str, source: Path | str, flags: Sequence[str]) -> SourceFile:

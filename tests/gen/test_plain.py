@@ -73,6 +73,15 @@ def test_an_edited_header_rebuilds_the_kernel_and_retires_its_entry(add, tmp_pat
     assert plan.origin == "default" and not plan(64, X, X.copy()).any()
 
 
+def test_a_file_may_have_latin_1_and_windows_line_ends(add, tmp_path):
+    header = '// by René\r\ntypedef double real;\r\n#define SIGN (unsigned char)"ée"[0] *'
+    (tmp_path / "real.h").write_bytes(header.encode("latin-1"))
+    np.testing.assert_array_equal(kw.Runtime().plan(add())(64, X, np.zeros(64)), 0xE9 * X)
+    (tmp_path / "real.h").write_bytes(header.encode("utf-16"))
+    with pytest.raises(kw.InputError, match=r"real\.h is not UTF-8"):
+        kw.Runtime().plan(add())
+
+
 @pytest.mark.parametrize("language", ["c", "opencl"])
 def test_a_compilers_error_has_the_users_file_and_line(add, language, request):
     device = "cpu" if language == "c" else request.getfixturevalue("opencl") and "opencl"
