@@ -68,15 +68,19 @@ def read_source(op: str, source: Path | str, flags: Sequence[str]) -> SourceFile
 
 
 def _words(flags: Sequence[str]) -> list[str]:
-    """An item may hold several flags. One that is a single definition keeps its quotes and spaces."""
+    """An item may hold several flags, as in a shell. One that is a single definition or folder stays as it is."""
+    words: list[str] = []
     try:
-        return [
-            word
-            for flag in flags
-            for word in ([flag] if re.fullmatch(r"-D\w(?:(?! -).)*", flag) else shlex.split(flag))
-        ]
+        for flag in flags:
+            is_definition = re.fullmatch(r"-D\w.*", flag)
+            is_folder = (words[-1:] == ["-I"] or re.match(r"-I\S", flag)) and not re.search(r"""["'\\]""", flag)
+            if is_folder and " -" not in flag:
+                words.append(flag.strip())
+            else:
+                words += [flag] if is_definition and " -" not in flag else shlex.split(flag)
     except ValueError as error:
         raise InputError(f"cannot read the flags {list(flags)}: {str(error).lower()}") from error
+    return words
 
 
 class _Reader:

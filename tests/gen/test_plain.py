@@ -12,6 +12,7 @@ import kernelwright as kw
 from kernelwright.gen.dialects.c_source import code_of, external_names
 from kernelwright.gen.target import PROFILES
 from kernelwright.ops.dtypes import DTYPES
+from kernelwright.ops.source_file import read_source
 from kernelwright.tuned.lookup import Lookup
 from kernelwright.tuned.table import Hardware
 from kernelwright.tuner.search_space import GPU_GUESSES, TemplateSpace
@@ -80,6 +81,17 @@ def test_a_file_may_have_latin_1_and_windows_line_ends(add, tmp_path):
     (tmp_path / "real.h").write_bytes(header.encode("utf-16"))
     with pytest.raises(kw.InputError, match=r"real\.h is not UTF-8"):
         kw.Runtime().plan(add())
+
+
+@pytest.mark.parametrize(
+    "flags", [["-I", "my é", "-O1"], ["-Imy é", "-O1"], ["-I'my é' -O1"], ["-I", '"my é"', "-O1"], ["-O1 -I", "my é"]]
+)
+def test_a_folder_of_headers_may_have_spaces(flags, tmp_path):
+    (header := tmp_path / "my é" / "h.h").parent.mkdir()
+    header.write_text("")
+    (path := tmp_path / "f.c").write_text("#include <h.h>")
+    source = read_source("f", path, flags)
+    assert source.files == (path, header) and source.flags == ("-O1",)
 
 
 @pytest.mark.parametrize("language", ["c", "opencl"])
