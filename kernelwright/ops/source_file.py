@@ -15,7 +15,7 @@ from kernelwright.errors import InputError
 NOT_CODE = r"""//(?:\\\n|[^\n])*|/\*[\s\S]*?\*/|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'"""
 _DIRECTIVES = re.compile(
     rf'^[ \t]*#[ \t]*(?:include[ \t]*(?:"(?P<quoted>[^"\n]+)"|<(?P<angled>[^>\n]+)>)|(?P<once>pragma[ \t]+once\b)'
-    r"|(?P<branch>(?:else|endif)\b[ \t]*(?://.*|/\*.*\*/[ \t]*)?$))"
+    r"|(?P<branch>(?:else\b[ \t]*|endif\b[ \t]*|elif\b(?:(?!/[/*])[^\\\n])*)(?://.*|/\*.*\*/[ \t]*)?$))"
     rf"|{NOT_CODE}",
     re.MULTILINE,
 )

@@ -94,6 +94,11 @@ def test_a_folder_of_headers_may_have_spaces(flags, tmp_path):
     assert source.files == (path, header) and source.flags == ("-O1",)
 
 
+def test_lines_are_counted_rightly_after_a_skipped_header_and_elif(add):
+    with pytest.raises(kw.BuildError, match=r"add\.c:6:"):
+        kw.Runtime().plan(add("c", '#if 0\n#include "real.h"\n#elif 4 / 2 // why\n#error oops\n#endif\n' + ADD["c"]))
+
+
 @pytest.mark.parametrize("language", ["c", "opencl"])
 def test_a_compilers_error_has_the_users_file_and_line(add, language, request):
     device = "cpu" if language == "c" else request.getfixturevalue("opencl") and "opencl"
