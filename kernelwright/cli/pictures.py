@@ -44,7 +44,7 @@ class Pictures:
             0 if fixed else -size % self.multiple for size, fixed in zip(pixels.shape, (height, width), strict=False)
         ]
         padded = np.pad(self._in_order(pixels), [(0, extra[0]), (0, extra[1]), (0, 0)], mode="edge")
-        values = self._normalized(padded) if is_floating(dtype) else np.rint(padded * 255)
+        values = self._normalized(padded) if is_floating(dtype) else np.rint(padded.clip(0, 1) * 255)
         values = values if channels_last else values.transpose(2, 0, 1)
         shares = pixels.shape[0] / padded.shape[0], pixels.shape[1] / padded.shape[1]
         return np.ascontiguousarray(values.reshape((1, *values.shape)[-len(shape) :]), dtype), shares
@@ -71,8 +71,11 @@ class Pictures:
             pixels = self._in_order(np.clip(values, 0, 255) if whole_numbers else self._levels(values))
             picture = Image.fromarray(np.squeeze(pixels, 2 if channels == 1 else ()).astype(np.uint8))
         file_format = Image.registered_extensions()[path.suffix.lower()]
-        with atomic_file(path) as file:
-            (picture.convert("RGB") if file_format == "JPEG" else picture).save(file, file_format, quality=95)
+        try:
+            with atomic_file(path) as file:
+                (picture.convert("RGB") if file_format == "JPEG" else picture).save(file, file_format, quality=95)
+        except ValueError as error:
+            raise InputError(f"cannot write {path}: {error}; write {path.with_suffix('.png')}") from None
 
     def _levels(self, output: Array) -> Array:
         values = np.nan_to_num(output.astype(np.float32), posinf=0, neginf=0)
@@ -91,11 +94,13 @@ def _pixels(path: Path, channels: int, height: int | None, width: int | None) ->
     try:
         with Image.open(path) as opened:
             picture = ImageOps.exif_transpose(opened)
-    except (OSError, Image.DecompressionBombError) as error:
+        # Converting grey of 16 bits, or of floats, to 8 bits would clip it.
+        white = {"I": 65535, "F": 1}.get(picture.mode[0], 255)
+        # Pillow warns if a palette with transparency is converted to anything else.
+        picture = picture.convert("RGBA") if picture.mode == "P" else picture
+        picture = picture.convert(_MODES[channels] if white == 255 else "F")
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:  # a broken PNG is a SyntaxError
         raise InputError(f"cannot read the picture {path}: {getattr(error, 'strerror', None) or error}") from None
-    # Converting grey of 16 bits, or of floats, to 8 bits would clip it.
-    white = {"I": 65535, "F": 1}.get(picture.mode[0], 255)
-    picture = picture.convert(_MODES[channels] if white == 255 else "F")
     size = width or picture.width, height or picture.height
     if size != picture.size:
         terminal.notice(f"{path.name} is resized to the model's {size[0]}×{size[1]}")

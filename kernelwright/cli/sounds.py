@@ -46,5 +46,8 @@ def write(path: Path, output: Array, rate: int) -> None:
     samples = np.nan_to_num(samples.astype(np.float32) / (1 if is_floating(samples.dtype) else 32768))
     if (peak := abs(samples).max(initial=0)) > 1:
         terminal.notice(f"the output reaches {peak:.3g}, and is clipped to ±1 in {path.name}")
-    with atomic_file(path) as file:
-        soundfile.write(file, samples.clip(-1, 1), rate, format=path.suffix[1:])
+    try:
+        with atomic_file(path) as file:
+            soundfile.write(file, samples.clip(-1, 1), rate, format=path.suffix[1:])
+    except soundfile.LibsndfileError as error:
+        raise InputError(f"cannot write {path} at {rate} Hz: {error.error_string}") from None

@@ -5,6 +5,9 @@ import pytest
 import soundfile
 from PIL import Image
 
+from kernelwright.cli import sounds
+from kernelwright.cli.pictures import Pictures
+from kernelwright.errors import InputError
 from tests.support.cli import run, succeed
 
 onnx = pytest.importorskip("onnx")
@@ -75,6 +78,32 @@ def test_pictures_as_cameras_and_editors_save_them_give_the_same_array():
         assert np.array_equal(seen(path, name), seen(path)), name
     Image.fromarray(PIXELS[..., 0].astype(np.uint16) * 257).save("deep.tif")
     np.testing.assert_allclose(seen(path, "deep.tif")[0], [PIXELS[..., 0] / 255] * 3, atol=1e-6)
+
+
+def test_resized_grey_of_16_bits_does_not_wrap_around_in_bytes(tmp_path):
+    Image.fromarray(np.array([[0, 0, 0, 65535, 65535, 65535]], np.uint16)).save("edge.png")
+    row = Pictures().read(tmp_path / "edge.png", (1, 1, 1, 13), np.uint8)[0].ravel().tolist()
+    assert row == sorted(row) and (row[0], row[-1]) == (0, 255)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_palette_with_transparency_gives_its_colours(tmp_path):
+    Image.fromarray(PIXELS[..., 0]).convert("P").save("logo.png", transparency=bytes(range(256)))
+    array, _ = Pictures().read(tmp_path / "logo.png", (None, None, 3), np.uint8)
+    assert np.array_equal(array, PIXELS[..., [0, 0, 0]])
+
+
+def test_what_a_format_cannot_read_or_hold_is_bad_input(tmp_path):
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (200, 200, 3), np.uint8)).save("broken.png")
+    start, _, rest = (broken := tmp_path / "broken.png").read_bytes().rpartition(b"IDAT")
+    broken.write_bytes(start + bytes(4) + rest)
+    with pytest.raises(InputError, match=r"cannot read the picture .*broken\.png"):
+        Pictures().read(broken, (1, 3, None, None), np.float32)
+    with pytest.raises(InputError, match=r"cannot write .*out\.webp"):
+        Pictures().write(tmp_path / "out.webp", np.zeros((1, 3, 5, 17000), np.float32), (1, 1))
+    with pytest.raises(InputError, match=r"cannot write .*out\.flac"):
+        sounds.write(tmp_path / "out.flac", np.zeros(90, np.float32), 10**7)
+    assert not list(tmp_path.glob("out.*"))
 
 
 def test_scores_and_class_numbers_become_a_picture_with_a_palette():
