@@ -226,6 +226,10 @@ def _launch(given: Any, language: str, known: Sequence[str]) -> Callable[[Custom
         found = {
             key: [whole_size(n, f"the launch's {key}", p._values, known) for n in _listed(table[key])] for key in table
         }
-        return found["tasks"][0] if "tasks" in found else (found["global"], found.get("local"))
+        if "global" in found:
+            return found["global"], found.get("local")
+        if len(found["tasks"]) != 1:
+            raise InputError(f"a launch's tasks must be one number, such as 'rows * columns', not {table['tasks']!r}")
+        return found["tasks"][0]
 
     return lambda self, p: [sizes(table, p) for table in tables]

@@ -199,6 +199,11 @@ def test_a_baseline_that_cannot_be_the_reference_is_named(body, message):
         kw.tune_kernel(f"void f(float *y) {{ {body} }}", "f", {"y": {"shape": 4, "role": "output"}}, {}, language="c")
 
 
+def test_tasks_on_several_axes_are_refused():
+    with pytest.raises(kw.Error, match="tasks must be one number"):
+        kw.tune_kernel("void f() {}", "f", SHORT, {}, language="c", launch={"tasks": ["n", 2]})
+
+
 def test_each_output_has_its_own_tolerance():
     text = "void f(float *a, double *b, unsigned long long *c) { *a = 1.01f, *b = 1 + E * 1e-9, *c = -1ull - E / 2; }"
     outputs = {
