@@ -25,6 +25,8 @@ def read(path: Path, shape: Sequence[int | None], dtype: Any) -> tuple[Array, in
     except (OSError, soundfile.LibsndfileError) as error:
         cause = error.strerror if isinstance(error, OSError) else error.error_string
         raise InputError(f"cannot read the sound {path}: {cause}") from None
+    if not len(samples):
+        raise InputError(f"the sound {path} has no samples")
     channels_last = len(shape) > 1 and 0 < (shape[-1] or 0) <= _MOST_CHANNELS
     # An open first axis is a batch, of one sound.
     channels = shape[-1] if channels_last else (1, shape[0] or 1, shape[1:] and shape[1])[len(shape) - 1]
@@ -32,6 +34,11 @@ def read(path: Path, shape: Sequence[int | None], dtype: Any) -> tuple[Array, in
         if channels > _MOST_CHANNELS or 1 not in (channels, samples.shape[1]):
             raise InputError(f"{path} has {samples.shape[1]} channels of samples, but the model takes {tuple(shape)}")
         samples = samples.mean(1, keepdims=True).repeat(channels, 1)
+    if (length := shape[-2 if channels_last else -1]) not in (None, len(samples)):
+        raise InputError(
+            f"{path} has {len(samples)} samples, but the model takes {length}, in the shape {tuple(shape)}; "
+            "cut or pad the sound, or give a .npy file"
+        )
     samples = samples if is_floating(dtype) else np.clip(np.rint(samples * 32768), -32768, 32767)
     samples = samples if channels_last else samples.T
     return np.ascontiguousarray(samples.reshape((1, *samples.shape)[-len(shape) :]), dtype), rate

@@ -135,6 +135,13 @@ def test_a_sound_keeps_its_rate_and_gets_the_models_channels(shape):
     np.testing.assert_allclose(samples, (stereo if 2 in shape else stereo.mean(1)) / 2, atol=1e-4)
 
 
+@pytest.mark.parametrize(("length", "message"), [(0, "no samples"), (50, "has 50 samples, but the model takes 100")])
+def test_a_sound_of_the_wrong_length_is_named(length, message, tmp_path):
+    soundfile.write("in.wav", np.zeros(length), 8000)
+    with pytest.raises(InputError, match=message):
+        sounds.read(tmp_path / "in.wav", (1, 1, 100), np.float32)
+
+
 def test_a_sound_from_an_array_needs_a_rate():
     np.save("x.npy", np.zeros((1, 30)))
     command = "run", model([1, "t"]), "x.npy", "--out", "out.wav"
