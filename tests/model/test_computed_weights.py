@@ -9,7 +9,7 @@ import kernelwright as kw
 from kernelwright.backends.compiler import FLAGS
 from kernelwright.gen.export.library import fallback
 from kernelwright.gen.export.project import write_project
-from kernelwright.gen.registry import ALGORITHMS, CONVOLUTIONS
+from kernelwright.gen.registry import ALGORITHMS, load, CONVOLUTIONS
 from kernelwright.gen.render import render
 from kernelwright.gen.target import PROFILES
 from kernelwright.model.export import model_project
@@ -55,10 +55,14 @@ def test_weights_that_do_not_fit_the_input_are_refused():
         read_model(net.model(y))
 
 
-@pytest.mark.parametrize("path", [path for path, ops, _ in ALGORITHMS if set(ops) <= set(CONVOLUTIONS)])
+# Computed weights are floats, and `stacked` takes only bytes.
+FOR_FLOATS = [path for path, ops, _ in ALGORITHMS if set(ops) <= set(CONVOLUTIONS) and load(path).name != "stacked"]
+
+
+@pytest.mark.parametrize("path", FOR_FLOATS)
 def test_every_algorithm_packs_computed_weights_into_scratch(path):
     """test_algorithms.py draws such problems too, and runs them."""
-    target = PROFILES["avx2" if ".c." in path else "nvidia"]
+    target = PROFILES["amx" if ".c." in path else "nvidia"]
     dtype = "f16" if "tensor" in path else "f32"
     problem, variant = draw_pair(random.Random(path), path, target, dtype=dtype, computed_weights=True)
     kernel = render(problem, target, variant)
