@@ -64,11 +64,12 @@ def enlarged(rng, problem):
 def candidates(rng, path, targets, foreign):
     algorithm = load(path)
     for order, target in enumerate([*targets, *foreign]):
+        largest = 0 if target in foreign and target.is_arm else 3  # an emulator would take minutes
         for _ in range(POOL if order == 0 or target.language != "c" else POOL // 3):
             if not (small := draw_applicable(rng, path, target)):
                 break
             for problem in filter(None, (small, enlarged(rng, small))):
-                if size_class(problem) <= 3 and algorithm.applies(problem, target):
+                if size_class(problem) <= largest and algorithm.applies(problem, target):
                     rank = target in foreign, size_class(problem), problem is not small, order
                     yield Candidate(rank, problem, target, algorithm.space(problem, target))
 
