@@ -28,7 +28,8 @@ _MAIN = """
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
-#include <unistd.h>
+
+long syscall(long number, ...); /* <unistd.h> would clash with a kernel that has a function `read` */
 
 static void in_reverse(kw_task *function, void *const *buffers, ptrdiff_t tasks, int threads) {
     (void)threads;
