@@ -9,7 +9,7 @@ import kernelwright as kw
 from kernelwright.backends.compiler import FLAGS
 from kernelwright.gen.export.library import fallback
 from kernelwright.gen.export.project import write_project
-from kernelwright.gen.registry import ALGORITHMS, load, CONVOLUTIONS
+from kernelwright.gen.registry import ALGORITHMS, CONVOLUTIONS, load
 from kernelwright.gen.render import render
 from kernelwright.gen.target import PROFILES
 from kernelwright.model.export import model_project
