@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #include "kw_kernels.h"
 
@@ -112,6 +113,7 @@ int main(int argc, char **argv) {
     assert(y[0] == 8 && y[13] == 32); /* one tap reaches a corner, and four the inside */
     printf("%s from %s\n", kw_cl_plan_variant(plan)->device, from_source ? "source" : "binary");
     kw_cl_destroy(plan);
-    assert(references(context) == before);
+    /* A driver's threads may hold a finished command, and with it the context, for a moment after clFinish. */
+    for (const time_t limit = time(NULL) + 10; references(context) != before;) assert(time(NULL) < limit);
     return 0;
 }
