@@ -27,8 +27,9 @@ def _convolution(transposed: bool) -> Callable[..., Any]:
     return convolve
 
 
-def _resize(x: Any, _: Any, scales: list[float], mode: bytes = b"nearest", **__: Any) -> Any:
-    return functional.interpolate(x, scale_factor=scales[2:], mode="nearest" if mode == b"nearest" else "bilinear")
+def _resize(x: Any, _: Any, scales: Any, sizes: Any = None, *, mode: bytes = b"nearest", **__: Any) -> Any:
+    size = {"size": sizes[2:]} if sizes else {"scale_factor": scales[2:]}
+    return functional.interpolate(x, **size, mode="nearest" if mode == b"nearest" else "bilinear")
 
 
 # Only the forms that the benchmark's networks have. The results are checked against ONNX Runtime's.
@@ -41,6 +42,8 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "ConvTranspose": _convolution(transposed=True),
     "DepthToSpace": lambda x, blocksize, mode: functional.pixel_shuffle(x, blocksize),
     "Div": torch.div,
+    "Flatten": lambda x: x.flatten(1),
+    "Gemm": lambda x, w, bias, transB=0: functional.linear(x, w if transB else w.T, bias),
     "GlobalAveragePool": lambda x: functional.adaptive_avg_pool2d(x, 1),
     "GroupNormalization": lambda x, scale, bias, num_groups: functional.group_norm(x, num_groups, scale, bias),
     "HardSigmoid": lambda x, alpha: functional.hardsigmoid(x),
