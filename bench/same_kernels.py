@@ -263,7 +263,9 @@ def main() -> int:
     parser.add_argument(
         "--only", action="append", metavar="TEXT", help="part of LANGUAGE/ALGORITHM/OP or of a registry path"
     )
-    parser.add_argument("--profile", action="append", choices=list(PROFILES))
+    # CUDA's kernels are those of NVIDIA's OpenCL, respelled.
+    profiles = [name for name, target in PROFILES.items() if target.language != "cuda"]
+    parser.add_argument("--profile", action="append", choices=profiles)
     parser.add_argument(
         "--draws", type=int, default=8, help="further random kernels of each algorithm, over all profiles"
     )
