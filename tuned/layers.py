@@ -43,6 +43,12 @@ def layer_key(problem: dict[str, Any]) -> str:
     return _key(problem, lambda _: "any")
 
 
+def without_product_precision(problem: Problem) -> Problem:
+    """Tables may know attention and matmul without a precision, where their keys of convolutions always have it."""
+    is_product = problem.op in ("attention", "matmul")
+    return problem.replace(precision=None) if is_product and "precision" in problem.to_dict() else problem
+
+
 def at_typical_sizes(problem: dict[str, Any]) -> dict[str, Any]:
     fixed: dict[str, Any] = _with_sizes(problem, typical)
     return fixed

@@ -24,7 +24,7 @@ from kernelwright.gen.space import VariantSpace
 from kernelwright.gen.target import EXTENSIONS, HOPPER, Target
 from kernelwright.ops import Problem
 from kernelwright.ops.sizes import typical
-from kernelwright.tuned.layers import at_typical_sizes, elements, layer_key, problem_key
+from kernelwright.tuned.layers import at_typical_sizes, elements, layer_key, problem_key, without_product_precision
 from kernelwright.tuned.table import SHIPPED, Entry, Hardware, Table, read_folder
 from kernelwright.tuned.typical_sizes import values_like
 
@@ -305,8 +305,8 @@ class Lookup:
                 if measured:
                     yield measured
         # A product's precision adds algorithms and changes none. Where it adds none, the kernels are those without it.
-        if space.problem.op in ("attention", "matmul") and "precision" in space.problem.to_dict():
-            exact = VariantSpace(space.problem.replace(precision=None), space.target)
+        if (without := without_product_precision(space.problem)) is not space.problem:
+            exact = VariantSpace(without, space.target)
             if exact.algorithms == space.algorithms:
                 yield from self._decisive(exact)
 

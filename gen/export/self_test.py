@@ -12,6 +12,7 @@ from kernelwright.gen.export.seeded_arrays import Encoded, generated, pooled, st
 from kernelwright.ops import MaxUnpool, Problem, Quant, Tensor
 from kernelwright.ops.custom import CustomProblem, sampled_arrays, tolerances
 from kernelwright.ops.dtypes import ALL_DTYPES, DTYPES, Array, Rng, dtype_name
+from kernelwright.ops.problem import sample_tensor
 from kernelwright.ops.windows import LazyArray
 
 # An input up to this size, such as a run-time block, is stored as it is.
@@ -82,14 +83,14 @@ def output_samples(
 
 def _inputs(rng: Rng, problem: Problem) -> list[Encoded]:
     def examples(tensor: Tensor) -> Array:
-        return problem._sample_tensor(rng, tensor._replace(shape=(EXAMPLES,)))
+        return sample_tensor(problem, rng, tensor._replace(shape=(EXAMPLES,)))
 
     if isinstance(problem, MaxUnpool):
         return pooled(rng, problem, examples(problem.inputs[0]))
     return [
         generated(rng, tensor, examples(tensor))
         if tensor.size > _MAX_STORED
-        else stored(problem._sample_tensor(rng, tensor))
+        else stored(sample_tensor(problem, rng, tensor))
         for tensor in problem.inputs
     ]
 

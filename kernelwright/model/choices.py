@@ -15,7 +15,7 @@ from kernelwright.gen.space import VariantSpace
 from kernelwright.gen.target import Target
 from kernelwright.ops import Problem
 from kernelwright.runtime.kernels import generator_digest
-from kernelwright.tuned.layers import layer_key
+from kernelwright.tuned.layers import layer_key, without_product_precision
 from kernelwright.tuned.lookup import Lookup
 from kernelwright.tuned.table import CHOICE
 
@@ -37,8 +37,7 @@ class Subject(NamedTuple):
 
     @classmethod
     def of_layout(cls, problems: Iterable[Problem]) -> "Subject":
-        """The keys that tables hold have the precisions of convolutions, but not those of the other products."""
-        return cls.of("layout", (_in_full_precision(x) if x.op in ("attention", "matmul") else x for x in problems))
+        return cls.of("layout", map(without_product_precision, problems))
 
     def to_dict(self) -> dict[str, Any]:
         """The `problem` of its entry in a table."""

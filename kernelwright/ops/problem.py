@@ -141,11 +141,7 @@ class Problem:
 
     def sample_inputs(self, rng: Rng) -> list[Array]:
         """Random valid inputs."""
-        return [self._sample_tensor(rng, tensor) for tensor in self.inputs]
-
-    def _sample_tensor(self, rng: Rng, tensor: Tensor) -> Array:
-        """`sample_elements` in the tensor's dtype. With ml_dtypes 0.5, bf16 times a Python float is f32."""
-        return self.sample_elements(rng, tensor).astype(DTYPES[tensor.dtype].numpy, copy=False)
+        return [sample_tensor(self, rng, tensor) for tensor in self.inputs]
 
     def sample_elements(self, rng: Rng, tensor: Tensor) -> Array:
         """Random valid values for the input of that name. They are independent, so the shape may be any."""
@@ -375,6 +371,11 @@ def operators() -> dict[str, type[Problem]]:
     ):
         import_module(f"kernelwright.ops.{module}")
     return dict(sorted(OPERATORS.items()))
+
+
+def sample_tensor(problem: Problem, rng: Rng, tensor: Tensor) -> Array:
+    """Its `sample_elements` in the tensor's dtype. With ml_dtypes 0.5, bf16 times a Python float is f32."""
+    return problem.sample_elements(rng, tensor).astype(DTYPES[tensor.dtype].numpy, copy=False)
 
 
 def problem_from_dict(data: Mapping[str, Any]) -> Problem:

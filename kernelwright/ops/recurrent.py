@@ -12,7 +12,7 @@ from kernelwright.ops import fields
 from kernelwright.ops.arrays import ArrayProblem
 from kernelwright.ops.dtypes import DTYPES, Array, Rng, float_tolerance, random_array
 from kernelwright.ops.formula import Formula, checked_formula
-from kernelwright.ops.problem import MAX_ELEMENTS, Tensor
+from kernelwright.ops.problem import MAX_ELEMENTS, Tensor, sample_tensor
 from kernelwright.ops.requirements import assume
 
 GATES = {"rnn": 1, "gru": 3, "lstm": 4}
@@ -142,7 +142,7 @@ class Recurrent(ArrayProblem):
         return random_array(rng, tensor.shape, tensor.dtype) * scale
 
     def sample_operands(self, rng: Rng) -> dict[str, Any]:
-        return {tensor.name: self._sample_tensor(rng, tensor) for tensor in self.constants}
+        return {tensor.name: sample_tensor(self, rng, tensor) for tensor in self.constants}
 
     def reference(self, inputs: Sequence[Array], constants: Mapping[str, Array]) -> list[Array]:
         given = {**constants, **dict(zip(("x", *self.given), inputs, strict=True))}
