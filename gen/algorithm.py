@@ -11,9 +11,20 @@ import numpy as np
 from kernelwright.gen.kernel import Buffer, BufferImage, Launch, Params, Value, Variant
 from kernelwright.gen.target import Target
 from kernelwright.ops import Problem
+from kernelwright.ops.sizes import Extent, bounds
 
 P = TypeVar("P", bound=Problem)
 Space: TypeAlias = Mapping[str, Sequence[Value]]
+
+
+def all_points(space: Space) -> Iterator[Params]:
+    """Every combination of its values, legal or not."""
+    return (dict(zip(space, values, strict=True)) for values in itertools.product(*space.values()))
+
+
+def values_up_to(values: Sequence[int], enough: Extent) -> tuple[int, ...]:
+    """A parameter's rising values, up to the first that reaches `enough`. Larger ones would give the same kernel."""
+    return tuple(value for i, value in enumerate(values) if i == 0 or values[i - 1] < bounds(enough)[1])
 
 
 @dataclass(frozen=True)
@@ -89,8 +100,19 @@ class Algorithm(Generic[P]):
         return True
 
     def guesses(self, problem: P, target: Target) -> Iterable[Params]:
-        """A few points that are likely to be fast. Illegal ones are dropped."""
-        raise NotImplementedError
+        """A few points that are likely to be fast. Illegal ones are dropped.
+
+        By default, the three of the `shortlist` with the lowest estimates, or of the whole space if none is legal.
+        """
+        space = self.space(problem, target)
+        for values in ({**space, **self.shortlist(problem, target, space)}, space):
+            if legal := [params for params in all_points(values) if self.legal(problem, target, params)]:
+                break
+        return sorted(legal, key=lambda params: self.cost(problem, target, params))[:3]
+
+    def shortlist(self, problem: P, target: Target, space: Space) -> Space:
+        """Fewer values for some parameters, where the others are not worth estimating."""
+        return {}
 
     def cost(self, problem: P, target: Target, params: Params) -> float:
         """Estimated seconds. The cheapest guess of all algorithms is the default."""
@@ -101,16 +123,9 @@ class Algorithm(Generic[P]):
 
     def variants(self, problem: P, target: Target) -> Iterator[Variant]:
         """The whole legal space."""
-        space = self.space(problem, target)
-        for values in itertools.product(*space.values()):
-            params = dict(zip(space, values, strict=True))
+        for params in all_points(self.space(problem, target)):
             if self.legal(problem, target, params):
                 yield Variant(self.name, params)
-
-    def cheapest(self, problem: P, target: Target) -> list[Params]:
-        """Guesses for a space that is small enough to estimate as a whole."""
-        points = [variant.params for variant in self.variants(problem, target)]
-        return sorted(points, key=lambda params: self.cost(problem, target, params))[:3]
 
     def shuffled(self, problem: P, target: Target) -> Iterator[Variant | None]:
         """`variants` in random order, so any beginning is a fair sample. None stands for a run of illegal points."""

@@ -32,6 +32,9 @@ class Rates:
     shared_memory: int = 0  # bytes
     register_file: int = 0  # 32-bit registers
 
+    # The work items of a group that only streams through memory. With fewer, a GPU may start groups too slowly for it.
+    streaming_group: int = 128
+
     # Mobile GPUs.
     item_sums: int = 64  # registers for a work item's sums, beyond which fewer work items stay resident
     image_load: float = 1  # the cost of a read from an image, over that of a load from a buffer
@@ -129,7 +132,9 @@ NVIDIA_CONSUMER = replace(NVIDIA_EARLY, clock=1.7e9, lanes=128, shared_memory=10
 NVIDIA_A100 = replace(
     NVIDIA_EARLY, clock=1.4e9, unit_bandwidth=1.5e10, last_cache_bytes=40 * MIB, shared_memory=164_000
 )
-NVIDIA_H100 = replace(NVIDIA_CONSUMER, unit_bandwidth=2.3e10, last_cache_bytes=50 * MIB, shared_memory=228_000)
+NVIDIA_H100 = replace(
+    NVIDIA_CONSUMER, unit_bandwidth=2.3e10, last_cache_bytes=50 * MIB, shared_memory=228_000, streaming_group=256
+)
 
 # The same GPU takes 1.5 µs for a launch and its OpenCL driver 7, which a long kernel before it may hide. In a CUDA
 # graph from sm_90 on, a launch overlaps the end of the one before.

@@ -6,7 +6,6 @@ vector units, and takes most of the time unless heads are deep.
 """
 
 import dataclasses
-from collections.abc import Iterable
 
 from kernelwright.gen.algorithm import Blueprint, Space
 from kernelwright.gen.amx import SQUARE, square_cycles, takes_squares
@@ -35,9 +34,6 @@ class Amx(Panels):
 
     def legal(self, problem: Attention, target: Target, params: Params) -> bool:
         return True
-
-    def guesses(self, problem: Attention, target: Target) -> Iterable[Params]:
-        return self.cheapest(problem, target)
 
     def cost(self, problem: Attention, target: Target, params: Params) -> float:
         problem = problem.at_typical_sizes

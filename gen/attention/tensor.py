@@ -18,7 +18,6 @@ tensor_tiles.py derives the sizes from these, and tensor_cost.py estimates a var
 """
 
 import math
-from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
@@ -28,6 +27,7 @@ from kernelwright.gen.attention.tensor_tiles import Tiles
 from kernelwright.gen.dialects.opencl_vectors import OpenCLVectors
 from kernelwright.gen.expressions import coordinates
 from kernelwright.gen.kernel import Buffer, Launch, Params, ceil_div, round_up
+from kernelwright.gen.matmul.split import MAX_PARTIAL_SUMS
 from kernelwright.gen.mma import FLOAT_MMAS, MAX_REGISTERS, VECTOR_BYTES, WARP, multiplies_in_own_dtype
 from kernelwright.gen.repacking import Repacking, has_aligned_runs
 from kernelwright.gen.strides import Matrix
@@ -38,7 +38,6 @@ from kernelwright.ops.sizes import Size, typical
 
 # The bits of a register that is full of ones.
 _ONES = {"f16": "0x3c003c00u", "bf16": "0x3f803f80u", "f32": "0x3f800000u"}
-_MAX_PARTIAL_SUMS = 1 << 24
 _MERGE_ITEMS, _MERGE_COLUMNS = 128, 4
 
 
@@ -64,7 +63,7 @@ class TensorCores(Algorithm[Attention]):
 
     def space(self, problem: Attention, target: Target) -> Space:
         outputs = problem.outputs[0].size
-        most = min(typical(problem.keys) // 64, _MAX_PARTIAL_SUMS // typical(outputs))
+        most = min(typical(problem.keys) // 64, MAX_PARTIAL_SUMS // typical(outputs))
         # A split's scratch is a multiple of the result, which may grow large if its size is open.
         splits = (2,) if isinstance(outputs, Size) else (2, 4, 8)
         head_bytes = max(problem.depth, problem.width) * DTYPES[problem.dtype].itemsize
@@ -83,9 +82,6 @@ class TensorCores(Algorithm[Attention]):
         tiles = Tiles(problem, params)
         fits = tiles.registers <= MAX_REGISTERS and tiles.local_bytes <= target.local_memory
         return fits and max(tiles.k_vectors, tiles.v_vectors) <= tiles.items <= target.max_work_group
-
-    def guesses(self, problem: Attention, target: Target) -> Iterable[Params]:
-        return self.cheapest(problem, target)
 
     def cost(self, problem: Attention, target: Target, params: Params) -> float:
         tiles = self.tiles(problem.at_typical_sizes, params)

@@ -4,11 +4,10 @@ A kernel is a few *stages*, each one launch over a matrix. A *unit*, which is a 
 each of a few rows. The parameter `share` is about how many elements that makes.
 """
 
-import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from kernelwright.gen.algorithm import Algorithm, Blueprint, P, Space
+from kernelwright.gen.algorithm import Algorithm, Blueprint, P, Space, all_points
 from kernelwright.gen.dialects import DIALECTS
 from kernelwright.gen.expressions import Expr
 from kernelwright.gen.kernel import Buffer, Launch, Params, ceil_div, round_up
@@ -106,7 +105,7 @@ class Staged(Algorithm[P]):
         space = dict(self.space(problem, target))
         if "local" not in space:
             space["share"] = space["share"][:1]
-        return [dict(zip(space, values, strict=True)) for values in itertools.product(*space.values())]
+        return all_points(space)
 
     def cost(self, problem: P, target: Target, params: Params) -> float:
         rates, stages = target.rates, self.stages(problem, params).values()

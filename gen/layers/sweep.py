@@ -163,9 +163,8 @@ class Sweeping(Algorithm[P]):
     def guesses(self, problem: P, target: Target) -> Iterable[Params]:
         space = self.space(problem, target)
         first = {name: values[0] for name, values in space.items()}
-        if target.has("gpu") and 128 in space["local"]:
-            # An H200 starts about one work group a nanosecond, which smaller groups cannot keep its memory busy with.
-            first["local"] = space["local"][-1] if target.has("sm_90") else 128
+        if target.has("gpu"):
+            first["local"] = max(items for items in space["local"] if int(items) <= target.rates.streaming_group)
         return [first | {"lanes": lanes} for lanes in space["lanes"]]
 
     def cost(self, problem: P, target: Target, params: Params) -> float:

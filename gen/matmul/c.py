@@ -10,7 +10,6 @@ A task takes some rows of `a` and some columns of `b`. For each block of the dep
 """
 
 import math
-from collections.abc import Iterable
 from typing import Any
 
 from kernelwright.gen.algorithm import Algorithm, Blueprint, Space
@@ -51,9 +50,6 @@ class Blocked(Algorithm[MatMul]):
         """The sums, one row of the panel and one element of `a` fit in registers."""
         fits = (params["rows"] + 1) * params["vectors"] < target.registers
         return bool(fits and not (params["in_place"] and params["rows"] > _ROW_POINTERS))
-
-    def guesses(self, problem: MatMul, target: Target) -> Iterable[Params]:
-        return self.cheapest(problem, target)
 
     def cost(self, problem: MatMul, target: Target, params: Params) -> float:
         problem, rates, lanes = problem.at_typical_sizes, target.rates, target.vector_bytes // 4

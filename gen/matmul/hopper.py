@@ -13,7 +13,6 @@ round floats, so in TF32 a launch before does both.
 """
 
 import math
-from collections.abc import Iterable
 from functools import lru_cache
 
 from kernelwright.gen.algorithm import Algorithm, Blueprint, Space
@@ -105,9 +104,6 @@ class Hopper(Algorithm[MatMul]):
         tiles = Tiles(problem, params)
         fits = tiles.items <= target.max_work_group and tiles.local_bytes + SWIZZLE_BYTES <= HOPPER_LOCAL_MEMORY
         return fits and params["rows"] * params["columns"] <= _MAX_SUMS
-
-    def guesses(self, problem: MatMul, target: Target) -> Iterable[Params]:
-        return self.cheapest(problem, target)
 
     def cost(self, problem: MatMul, target: Target, params: Params) -> float:
         """A multiprocessor is bound by its throughput or by the latency of its waves.

@@ -11,13 +11,13 @@ from kernelwright.gen.target import Target
 from kernelwright.ops.matmul import MatMul
 from kernelwright.ops.sizes import Size, typical
 
-_MAX_PARTIAL_SUMS = 1 << 24
+MAX_PARTIAL_SUMS = 1 << 24  # that all parts leave together
 
 
 def splits(problem: MatMul, offered: Iterable[int]) -> tuple[int, ...]:
     """A result whose rows or columns are open may grow large, and is never split."""
     rows, depth, columns = problem.sizes
-    most = min(typical(depth) // 32, _MAX_PARTIAL_SUMS // typical(problem.outputs[0].size))
+    most = min(typical(depth) // 32, MAX_PARTIAL_SUMS // typical(problem.outputs[0].size))
     return 1, *(split for split in offered if split <= most and not isinstance(rows * columns, Size))
 
 

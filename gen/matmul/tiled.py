@@ -9,8 +9,6 @@ that follow their strides, and each work item multiplies those in registers.
     split          work groups that share a tile's depth, for a small result. A second launch adds their sums
 """
 
-from collections.abc import Iterable
-
 from kernelwright.gen.algorithm import Algorithm, Blueprint, Space
 from kernelwright.gen.kernel import Params, ceil_div
 from kernelwright.gen.matmul import DEPTH_BLOCK, matrices, runs_down
@@ -56,9 +54,6 @@ class Tiled(Algorithm[MatMul]):
         return (
             fills and items <= target.max_work_group and 4 * params["chunk"] * (sum(sides) + 8) <= target.local_memory
         )
-
-    def guesses(self, problem: MatMul, target: Target) -> Iterable[Params]:
-        return self.cheapest(problem, target)
 
     def cost(self, problem: MatMul, target: Target, params: Params) -> float:
         """A compute unit's instructions, at a lower rate where it has few work items."""

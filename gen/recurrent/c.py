@@ -9,8 +9,6 @@ A thread gets the same tasks at each step, so its share of the weights stays in 
 slices backwards: where the share is larger than the cache, they start with the part that is still there.
 """
 
-from collections.abc import Iterable
-
 from kernelwright.gen.algorithm import Blueprint, Space
 from kernelwright.gen.kernel import Params, ceil_div
 from kernelwright.gen.recurrent import Recurrence, phases
@@ -48,9 +46,6 @@ class Slices(Recurrence):
         columns = len(phases(problem)[0]) * params["vectors"]
         fits = params["rows"] * columns + min(params["rows"], columns) < target.registers
         return bool(fits and params["split"] <= ceil_div(problem.hidden, _width(target, params)))
-
-    def guesses(self, problem: Recurrent, target: Target) -> Iterable[Params]:
-        return self.cheapest(problem, target)
 
     def step_seconds(self, problem: Recurrent, target: Target, params: Params, batch: int) -> float:
         rates, hidden, width, vectors = target.rates, problem.hidden, _width(target, params), params["vectors"]

@@ -7,7 +7,6 @@ parts     work items that share each sum, and add up their parts in local memory
 stepwise  a work group for each slice, in a launch for each step. Otherwise one group runs all slices and steps
 """
 
-from collections.abc import Iterable
 from typing import Any
 
 from kernelwright.gen.algorithm import Blueprint, Space
@@ -47,9 +46,6 @@ class Slices(Recurrence):
         items, sums = params["across"] * params["parts"], params["rows"] * problem.gates * params["lanes"]
         fits = params["parts"] == 1 or 4 * items * sums <= target.local_memory
         return bool(fits and items <= target.max_work_group and (sums <= 64 or target.has("cpu")))
-
-    def guesses(self, problem: Recurrent, target: Target) -> Iterable[Params]:
-        return self.cheapest(problem, target)
 
     def step_seconds(self, problem: Recurrent, target: Target, params: Params, batch: int) -> float:
         """A compute unit is bound by instructions or by its reads of the weights. On a GPU it also waits for loads."""

@@ -9,13 +9,13 @@ a first launch stores a summary of each part, and a second merges them and write
 usually split like that, because it may turn out long.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from kernelwright.gen.algorithm import Algorithm, Blueprint
 from kernelwright.gen.expressions import Expr
-from kernelwright.gen.kernel import Buffer, Launch, Params, ceil_div, round_up
+from kernelwright.gen.kernel import Buffer, Launch, ceil_div, round_up
 from kernelwright.gen.strides import broadcast_index, broadcast_strides, merge_axes
 from kernelwright.gen.target import Target
 from kernelwright.ops.dtypes import DTYPES
@@ -81,14 +81,6 @@ class ReductionAlgorithm(Algorithm[Reduction]):
 
     def applies(self, problem: Reduction, target: Target) -> bool:
         return has_vector_kernels(problem)
-
-    def candidates(self, problem: Reduction, target: Target) -> Iterable[Params]:
-        """The points among which the estimate chooses."""
-        raise NotImplementedError
-
-    def guesses(self, problem: Reduction, target: Target) -> Iterable[Params]:
-        legal = [params for params in self.candidates(problem, target) if self.legal(problem, target, params)]
-        return sorted(legal, key=lambda params: self.cost(problem, target, params))[:3]
 
 
 def assembled(

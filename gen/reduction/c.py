@@ -1,7 +1,5 @@
 """Reductions in C. `rows` takes contiguous sets, with vectors along a set; `columns` all others, across the sets."""
 
-import itertools
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from kernelwright.gen.algorithm import Blueprint, Space
@@ -90,9 +88,8 @@ class CReduction(ReductionAlgorithm):
             "task": (16384, 4096, 65536),  # elements
         }
 
-    def candidates(self, problem: Reduction, target: Target) -> Iterable[Params]:
-        space = {**self.space(problem, target), "task": (16384,)}
-        return (dict(zip(space, values, strict=True)) for values in itertools.product(*space.values()))
+    def shortlist(self, problem: Reduction, target: Target, space: Space) -> Space:
+        return {"task": space["task"][:1]}
 
     def cost(self, problem: Reduction, target: Target, params: Params) -> float:
         rates, tiling = target.rates, self.tiling(problem, params).typical()

@@ -7,9 +7,8 @@ A vector's lanes lie along the set's run, and go on into neighbouring sets if th
 from several lanes for one set, so it *folds* those into one lane of the summary.
 """
 
-import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -33,7 +32,6 @@ from kernelwright.ops.sizes import Size, bounds, common_factor, typical
 
 MAX_PARTS, MAX_TEAM = 1024, 256
 BLOCK = 8  # vectors that a work item usually loads together, and holds in registers
-OTHER_REGISTERS = 16  # of a work item, beside its block
 SUMMARY_FIELDS = 3
 SECTOR_BYTES = 32  # the least that a GPU fetches
 
@@ -211,23 +209,12 @@ class Teams(ReductionAlgorithm):
             and tiling.groups * tiling.parts * tiling.items < 2**31
         )
 
-    def candidates(self, problem: Reduction, target: Target) -> Iterable[Params]:
-        space = dict(self.space(problem, target)) | {"block": (BLOCK,)}
-        if target.has("gpu"):  # vectors of 16 bytes, in work groups that fill a warp
-            widest = [lanes for lanes in space["lanes"] if int(lanes) * DTYPES[problem.dtype].itemsize <= 16]
-            space |= {"lanes": widest[-2:], "items": space["items"][-2:]}
-        else:  # a CPU driver runs work items one after another, and gains nothing from a team
-            space |= {"lanes": space["lanes"][-1:], "team": (1,), "items": space["items"][:2]}
-        return (dict(zip(space, values, strict=True)) for values in itertools.product(*space.values()))
-
-    def guesses(self, problem: Reduction, target: Target) -> Iterable[Params]:
-        """Shorter blocks need fewer registers. That pays where it saves a second round of work groups."""
-        for params in super().guesses(problem, target):
-            tiling = _tiling(problem, target, params).typical()
-            each = target.cores * target.rates.register_file / (tiling.groups * tiling.parts * tiling.items)
-            saves_a_round = tiling.lanes * BLOCK // 2 <= each - OTHER_REGISTERS < tiling.lanes * BLOCK
-            only_reads = not isinstance(problem, Normalization)
-            yield {**params, "block": BLOCK // 2} if saves_a_round and only_reads and target.has("sm_90") else params
+    def shortlist(self, problem: Reduction, target: Target, space: Space) -> Space:
+        if not target.has("gpu"):  # a CPU driver runs work items one after another, and gains nothing from a team
+            return {"lanes": space["lanes"][-1:], "team": (1,), "items": space["items"][:2], "block": (BLOCK,)}
+        # Vectors of 16 bytes, in work groups that fill a warp.
+        widest = [lanes for lanes in space["lanes"] if int(lanes) * DTYPES[problem.dtype].itemsize <= 16]
+        return {"lanes": widest[-2:], "items": space["items"][-2:], "block": (BLOCK,)}
 
     def cost(self, problem: Reduction, target: Target, params: Params) -> float:
         tiling = _tiling(problem, target, params).typical()
@@ -263,7 +250,9 @@ def _gpu_seconds(problem: Reduction, target: Target, tiling: Tiling) -> float:
 
     blocks = ceil_div(tiling.part, tiling.team * BLOCK) * (1 + 2 * normalizes)
     merges = (tiling.team.bit_length() + len(tiling.swaps)) * (1 + split)
-    waits = rates.load_latency * (4 * blocks + merges + 2 * split * ceil_div(tiling.parts, tiling.team))
+    merges += 2 * split * ceil_div(tiling.parts, tiling.team)
+    # A work item merges about three lanes of a summary in the time that it waits for a barrier.
+    waits = rates.load_latency * (4 * blocks + merges * max(1, tiling.summary_lanes / 3))
     if len(_fixed_operands(problem, tiling)) < len(operands(problem)):  # each vector then waits for its own
         waits += rates.load_latency * 2 * ceil_div(tiling.part, tiling.team)
     waiting = waits * ceil_div(groups * tiling.items, target.cores * rates.register_file // 64)

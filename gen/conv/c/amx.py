@@ -41,7 +41,7 @@ from collections.abc import Iterable, Iterator, Sequence, Sized
 from functools import lru_cache
 from typing import NamedTuple
 
-from kernelwright.gen.algorithm import Space
+from kernelwright.gen.algorithm import Space, values_up_to
 from kernelwright.gen.amx import (
     CONFIGURE_CYCLES,
     DEFAULT_DTYPES,
@@ -57,7 +57,7 @@ from kernelwright.gen.conv.c.arithmetic import BF16_PAIRS, BYTE_DOT, SCALAR_BYTE
 from kernelwright.gen.conv.c.base import CConvolution, switch
 from kernelwright.gen.conv.c.gemm import Gemm, GemmSchedule, lookahead_space
 from kernelwright.gen.conv.c.schedule import CACHE_LINE, TapLists, TaskCost
-from kernelwright.gen.conv.c.tiling import Tile, most_positions, padded_pitch, upper_bound, values_up_to
+from kernelwright.gen.conv.c.tiling import Tile, most_positions, padded_pitch, upper_bound
 from kernelwright.gen.kernel import Params, ceil_div, even_share
 from kernelwright.gen.target import AMX, Target
 from kernelwright.ops.convolution import Convolution
@@ -336,7 +336,7 @@ class AmxSchedule(GemmSchedule):
 
 class Amx(CConvolution):
     name = "amx"
-    short_list = len(TILES)
+    most_values = len(TILES)
 
     def suits(self, target: Target) -> bool:
         return target.features >= AMX

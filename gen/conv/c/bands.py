@@ -27,12 +27,11 @@ Parameters:
 import itertools
 from collections.abc import Iterator
 
-from kernelwright.gen.algorithm import Algorithm, Blueprint, Include, Space
+from kernelwright.gen.algorithm import Algorithm, Blueprint, Include, Space, values_up_to
 from kernelwright.gen.conv.c.arithmetic import SCALAR_BYTES, widest_lanes
 from kernelwright.gen.conv.c.bands_cost import RatedBands
 from kernelwright.gen.conv.c.bands_schedule import BandsSchedule, offered_vectors
 from kernelwright.gen.conv.c.base import MAX_THREAD_SCRATCH, SPLITS
-from kernelwright.gen.conv.c.tiling import values_up_to
 from kernelwright.gen.dialects.c import CDialect
 from kernelwright.gen.kernel import Buffer, Launch, Params, ceil_div
 from kernelwright.gen.target import Target

@@ -18,10 +18,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
-from kernelwright.gen.algorithm import Algorithm, Blueprint, Space
+from kernelwright.gen.algorithm import Algorithm, Blueprint, Space, values_up_to
 from kernelwright.gen.conv.c.arithmetic import SCALAR_BYTES, widest_lanes
 from kernelwright.gen.conv.c.schedule import Schedule
-from kernelwright.gen.conv.c.tiling import values_up_to
 from kernelwright.gen.conv.geometry import FLAT, Geometry, geometry, is_pointwise, joined
 from kernelwright.gen.kernel import Buffer, Launch, Params, round_up
 from kernelwright.gen.target import Target
@@ -71,7 +70,7 @@ class CConvolution(Algorithm[Convolution]):
     """An algorithm that describes each of its variants by a Schedule."""
 
     open_sizes = True
-    short_list = 7  # `guesses` tries all values of a parameter that has no more than these
+    most_values = 7  # `guesses` tries all values of a parameter that has no more than these
 
     def schedule(self, problem: Convolution, target: Target, params: Params) -> Schedule:
         raise NotImplementedError
@@ -120,7 +119,7 @@ class CConvolution(Algorithm[Convolution]):
             best = first | dict(start)
             for together in self.improvements(problem):
                 names = [name for name in together if name in space]
-                options = itertools.product(*(_thinned(space[name], self.short_list) for name in names))
+                options = itertools.product(*(_thinned(space[name], self.most_values) for name in names))
                 points = [best | dict(zip(names, values, strict=True)) for values in options]
                 legal = [point for point in points if points != [best] and self.legal(problem, target, point)]
                 best = min(legal, key=lambda point: self.cost(problem, target, point), default=best)

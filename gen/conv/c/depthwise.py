@@ -13,11 +13,11 @@ import dataclasses
 from collections.abc import Iterable
 from functools import lru_cache
 
-from kernelwright.gen.algorithm import Space
+from kernelwright.gen.algorithm import Space, values_up_to
 from kernelwright.gen.conv.c.arithmetic import widest_lanes
 from kernelwright.gen.conv.c.base import CConvolution, flat_geometry, thickness_space, worthwhile_lanes
 from kernelwright.gen.conv.c.gemm import TILES, WIDTHS, GemmSchedule
-from kernelwright.gen.conv.c.tiling import most_positions, values_up_to
+from kernelwright.gen.conv.c.tiling import most_positions
 from kernelwright.gen.conv.geometry import Geometry, WeightStrides
 from kernelwright.gen.kernel import Params, ceil_div, even_share, round_up
 from kernelwright.gen.target import Target

@@ -50,7 +50,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
-from kernelwright.gen.algorithm import Space
+from kernelwright.gen.algorithm import Space, values_up_to
 from kernelwright.gen.conv.c.arithmetic import (
     SCALAR_BYTES,
     Arithmetic,
@@ -77,7 +77,6 @@ from kernelwright.gen.conv.c.tiling import (
     phase_offsets,
     stays_inside,
     upper_bound,
-    values_up_to,
 )
 from kernelwright.gen.conv.geometry import Axis, Geometry
 from kernelwright.gen.kernel import Params, ceil_div, round_up

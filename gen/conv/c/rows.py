@@ -15,7 +15,7 @@ import itertools
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from kernelwright.gen.algorithm import Space
+from kernelwright.gen.algorithm import Space, values_up_to
 from kernelwright.gen.conv.c.arithmetic import (
     SCALAR_BYTES,
     Arithmetic,
@@ -27,7 +27,7 @@ from kernelwright.gen.conv.c.arithmetic import (
 from kernelwright.gen.conv.c.base import SPLITS, CConvolution, flat_geometry, switch, worthwhile_lanes
 from kernelwright.gen.conv.c.division import expected
 from kernelwright.gen.conv.c.schedule import Schedule, TaskCost, step_cycles
-from kernelwright.gen.conv.c.tiling import Tile, padded_pitch, phase_offsets, upper_bound, values_up_to
+from kernelwright.gen.conv.c.tiling import Tile, padded_pitch, phase_offsets, upper_bound
 from kernelwright.gen.kernel import Params, round_up
 from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import Convolution

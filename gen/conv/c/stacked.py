@@ -15,13 +15,13 @@ Parameters, besides `lanes`, `tile` and `thickness` of base.py:
 
 from collections.abc import Iterable
 
-from kernelwright.gen.algorithm import Space
+from kernelwright.gen.algorithm import Space, values_up_to
 from kernelwright.gen.conv.c.arithmetic import SCALAR_BYTES, widest_lanes
 from kernelwright.gen.conv.c.base import CConvolution, flat_geometry, thickness_space
 from kernelwright.gen.conv.c.depthwise import blocks_as_groups, is_depthwise
 from kernelwright.gen.conv.c.division import expected
 from kernelwright.gen.conv.c.schedule import Schedule, TaskCost
-from kernelwright.gen.conv.c.tiling import Tile, most_positions, phase_offsets, values_up_to
+from kernelwright.gen.conv.c.tiling import Tile, most_positions, phase_offsets
 from kernelwright.gen.conv.geometry import Span
 from kernelwright.gen.kernel import Params, ceil_div, round_up
 from kernelwright.gen.target import Target

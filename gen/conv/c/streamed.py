@@ -16,7 +16,7 @@ Parameters, besides `tile`, `split`, `cells`, `vectors` and `multiply` of gemm.p
 import math
 from collections.abc import Iterable
 
-from kernelwright.gen.algorithm import Space
+from kernelwright.gen.algorithm import Space, values_up_to
 from kernelwright.gen.conv.c.arithmetic import SCALAR_BYTES, chosen_arithmetic, plain_arithmetics, promising
 from kernelwright.gen.conv.c.base import SPLITS, CConvolution, flat_geometry
 from kernelwright.gen.conv.c.division import expected
@@ -31,7 +31,7 @@ from kernelwright.gen.conv.c.register_tile import (
     register_tiles,
 )
 from kernelwright.gen.conv.c.schedule import CACHE_LINE, FEW_POSITIONS, TaskCost
-from kernelwright.gen.conv.c.tiling import Tile, inside_share, most_positions, phase_offsets, values_up_to
+from kernelwright.gen.conv.c.tiling import Tile, inside_share, most_positions, phase_offsets
 from kernelwright.gen.kernel import Params, ceil_div, even_share
 from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import Conv, Convolution

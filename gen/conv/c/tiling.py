@@ -11,11 +11,6 @@ from kernelwright.gen.kernel import ceil_div, even_share, round_up
 from kernelwright.ops.sizes import Extent, Size, bounds
 
 
-def values_up_to(values: Sequence[int], enough: Extent) -> tuple[int, ...]:
-    """A parameter's rising values, up to the first that reaches `enough`. Larger ones would give the same kernel."""
-    return tuple(value for i, value in enumerate(values) if i == 0 or values[i - 1] < upper_bound(enough))
-
-
 class Tile(NamedTuple):
     """A box of positions, or the number of tiles along each axis. Those of a whole problem may be open sizes."""
 

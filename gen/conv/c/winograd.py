@@ -33,7 +33,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from kernelwright.gen.algorithm import Space
+from kernelwright.gen.algorithm import Space, values_up_to
 from kernelwright.gen.conv.c.arithmetic import (
     SCALAR_BYTES,
     Arithmetic,
@@ -56,7 +56,6 @@ from kernelwright.gen.conv.c.tiling import (
     most_positions,
     padded_pitch,
     upper_bound,
-    values_up_to,
 )
 from kernelwright.gen.conv.c.whole_blocks import whole_blocks
 from kernelwright.gen.conv.geometry import Axis, Geometry, geometry

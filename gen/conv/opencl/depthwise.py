@@ -25,7 +25,6 @@ from kernelwright.gen.conv.opencl.launches import epilogue_reads, flat_launch, p
 from kernelwright.gen.kernel import Launch, Params, ceil_div, round_up
 from kernelwright.gen.target import Target
 from kernelwright.ops.convolution import Convolution
-from kernelwright.ops.dtypes import DTYPES
 from kernelwright.ops.placed import PLACED
 from kernelwright.ops.sizes import bounds, common_factor, typical
 
@@ -61,9 +60,9 @@ def _scatters(problem: Convolution) -> bool:
 
 
 def _is_bound_by_loads(problem: Convolution, target: Target) -> bool:
-    """Whether the number of loads matters more than their lanes, as measured for 16-bit floats on an H200."""
+    """Whether the number of loads matters more than their lanes, as measured for floats on an H200."""
     is_per_channel = problem.layout == "NHWC" and problem.out_channels == problem.groups
-    return is_per_channel and DTYPES[problem.dtype].itemsize == 2 and target.has("sm_90")
+    return is_per_channel and not problem.quantized and target.has("nvidia")
 
 
 class Depthwise(Algorithm[Convolution]):
@@ -98,8 +97,9 @@ class Depthwise(Algorithm[Convolution]):
 
     def guesses(self, problem: Convolution, target: Target) -> Iterable[Params]:
         space = self.space(problem, target)
-        # Lanes that share one input leave registers for a larger tile, which also saves loads.
-        larger = [(2, 4)] if problem.out_channels > problem.groups or _is_bound_by_loads(problem, target) else []
+        # A larger tile saves loads. There are registers for it if the lanes share one input, or load only 16 bits each.
+        has_short_loads = _is_bound_by_loads(problem, target) and problem.dtype != "f32"
+        larger = [(2, 4)] if problem.out_channels > problem.groups or has_short_loads else []
         # Rows of an open width may not be aligned, and then only a tile of one column has coalesced stores.
         tall = [(2, 1), (4, 1)] if problem.has_open_sizes and problem.layout == "NCHW" else []
         fixed = {"local": space["local"][:3][-1]} | {name: space[name][-1] for name in space.keys() & {"arithmetic"}}
@@ -124,8 +124,9 @@ class Depthwise(Algorithm[Convolution]):
             each = (products / 2 + accesses) * ceil_div(params["width"], 8) + 20
             at_once, waiting = target.cores, 0
         elif _is_bound_by_loads(problem, target):
-            # A load of up to four lanes takes as long as 18 multiply-adds, and each lane is converted once.
-            each = (products + accesses) * params["width"] + 18 * max(1, params["width"] / 4) * accesses + 40
+            # A load of up to four lanes takes as long as 18 multiply-adds, and 16-bit lanes are converted once.
+            conversions = accesses * (problem.dtype != "f32")
+            each = (products + conversions) * params["width"] + 18 * max(1, params["width"] / 4) * accesses + 40
             at_once, waiting = rates.lanes * target.cores, 1
         else:
             products /= 2 if is_half(params) and params["width"] > 1 else 1

@@ -19,12 +19,9 @@ Steps 1 and 3 are matrix products, whose rows are pixels. They are cut into *pie
                     "mma": a team is a warp on NVIDIA's tensor cores, and the filtered values are rounded to 16 bits
 """
 
-import itertools
 import math
-from collections.abc import Iterable
 
-from kernelwright.gen.algorithm import Algorithm, Blueprint, Space
-from kernelwright.gen.conv.c.tiling import values_up_to
+from kernelwright.gen.algorithm import Algorithm, Blueprint, Space, values_up_to
 from kernelwright.gen.conv.opencl.launches import flat_launch
 from kernelwright.gen.conv.opencl.patches_cost import estimated_seconds
 from kernelwright.gen.conv.opencl.patches_tiles import PatchTiles
@@ -69,14 +66,9 @@ class Patches(Algorithm[DepthwiseBlock]):
             and sum(tiles.packed.values()) <= MAX_ELEMENTS
         )
 
-    def guesses(self, problem: DepthwiseBlock, target: Target) -> Iterable[Params]:
+    def shortlist(self, problem: DepthwiseBlock, target: Target, space: Space) -> Space:
         """It passes over the smallest work groups, and over plain products where there are tensor cores."""
-        space = dict(self.space(problem, target))
-        space |= {"local": space["local"][-2:], "products": space["products"][-1:]}
-        points = (dict(zip(space, values, strict=True)) for values in itertools.product(*space.values()))
-        legal = [params for params in points if self.legal(problem, target, params)]
-        legal.sort(key=lambda params: self.cost(problem, target, params))
-        return legal[:3] or self.cheapest(problem, target)
+        return {"local": space["local"][-2:], "products": space["products"][-1:]}
 
     def cost(self, problem: DepthwiseBlock, target: Target, params: Params) -> float:
         return estimated_seconds(PatchTiles(problem, params), target)

@@ -120,12 +120,16 @@ class OpenCLMovement(Algorithm[M]):
         items: int = params["local_x"] * params["local_y"]
         return min(32, target.max_work_group) <= items <= min(512, target.max_work_group)
 
-    def guesses(self, problem: M, target: Target) -> Iterable[Params]:
+    def item_shapes(self, problem: M, target: Target) -> dict[int, int]:
+        """The widths that are likely to be fast, each with the rows that a work item should then take."""
         rows, length = map(typical, self.extent(problem))
-        for width in self.widths(problem)[:2]:
-            vectors = ceil_div(length, width)
-            # A second row keeps more loads in flight, once there are enough work items to fill the device.
-            item_rows = 2 if rows * vectors >= 4096 * target.cores else 1
+        # A second row keeps more loads in flight, once there are enough work items to fill the device.
+        widths = self.widths(problem)[:2]
+        return {width: 2 if rows * ceil_div(length, width) >= 4096 * target.cores else 1 for width in widths}
+
+    def guesses(self, problem: M, target: Target) -> Iterable[Params]:
+        for width, item_rows in self.item_shapes(problem, target).items():
+            vectors = ceil_div(typical(self.extent(problem)[1]), width)
             # First the shapes that leave the fewest work items idle, and then smaller ones for smaller devices.
             shapes = [(64, 4), (32, 8), (128, 2), (256, 1)]
             shapes.sort(key=lambda shape: round(round_up(vectors, min(vectors, shape[0])) / vectors, 1))
@@ -138,4 +142,4 @@ class OpenCLMovement(Algorithm[M]):
 
     def cost(self, problem: M, target: Target, params: Params) -> float:
         seconds = self.best_seconds(problem.at_typical_sizes, target)
-        return seconds * (1 if params["width"] in self.widths(problem)[:2] else 1.5)
+        return seconds * (1 if params["width"] in self.item_shapes(problem, target) else 1.5)

@@ -8,7 +8,6 @@ along the row, and loads new ones only when the output moves past them.
 In a volume, both take a row to be a blend of the same row in two neighbouring slices.
 """
 
-from collections.abc import Iterable
 from typing import Any
 
 from kernelwright.gen.algorithm import Blueprint, Space
@@ -54,10 +53,12 @@ class BilinearWalk(Bilinear):
     def space(self, problem: Upsample, target: Target) -> Space:
         return {**super().space(problem, target), "item_rows": [8, 2, 4, 16, 32]}
 
-    def guesses(self, problem: Upsample, target: Target) -> Iterable[Params]:
-        for guess in super().guesses(problem, target):
-            per_unit = typical(problem.outputs[0].size) // (guess["width"] * target.cores)
-            yield {**guess, "item_rows": next((rows for rows in (8, 4) if per_unit >= 512 * rows), 2)}
+    def item_shapes(self, problem: Upsample, target: Target) -> dict[int, int]:
+        def rows(width: int) -> int:
+            per_unit = typical(problem.outputs[0].size) // (width * target.cores)
+            return next((rows for rows in (8, 4) if per_unit >= 512 * rows), 2)
+
+        return {width: rows(width) for width in super().item_shapes(problem, target)}
 
     def best_seconds(self, problem: Upsample, target: Target) -> float:
         return super().best_seconds(problem, target) * (0.9 if problem.output[-2] > problem.input[-2] else 1.1)

@@ -4,16 +4,20 @@ gen/movement/sources.py says where each element comes from. A vector is one load
 input, and otherwise each lane is loaded alone.
 """
 
-from collections.abc import Iterable
-
 from kernelwright.gen.algorithm import Blueprint
 from kernelwright.gen.kernel import Params
 from kernelwright.gen.movement.opencl.base import OpenCLMovement
-from kernelwright.gen.movement.planes import base_context, whole_launch
+from kernelwright.gen.movement.planes import base_context, element_bytes, whole_launch
 from kernelwright.gen.movement.sources import only_copies, sources
 from kernelwright.gen.target import Target
 from kernelwright.ops.movement import Movement
 from kernelwright.ops.sizes import Extent
+
+
+def _scatters(problem: Movement) -> bool:
+    """Whether lanes are loaded alone, from inputs that lie further apart than their outputs."""
+    skips_inputs = problem.op == "space_to_depth" or (problem.op == "depth_to_space" and problem.layout == "NHWC")
+    return skips_inputs and sources(problem)[0].run % 4 != 0
 
 
 class Gather(OpenCLMovement[Movement]):
@@ -26,14 +30,12 @@ class Gather(OpenCLMovement[Movement]):
         source = sources(problem)[0]
         return source.rows, source.columns * source.run
 
-    def guesses(self, problem: Movement, target: Target) -> Iterable[Params]:
-        # A pixel shuffle to few channels loads lane by lane. Wider vectors spread each load over more cache lines.
-        scattered = problem.op == "depth_to_space" and problem.layout == "NHWC" and sources(problem)[0].run % 4 != 0
-        for guess in super().guesses(problem, target):
-            if scattered and target.has("sm_90") and guess["width"] > 4:
-                yield {**guess, "width": 4, "item_rows": 2 * guess["item_rows"]}
-            else:
-                yield guess
+    def item_shapes(self, problem: Movement, target: Target) -> dict[int, int]:
+        if not (target.has("gpu") and _scatters(problem)):
+            return super().item_shapes(problem, target)
+        # Wider vectors would spread each load of a warp over more cache lines. More rows keep as many loads in flight.
+        widths = [width for width in self.widths(problem) if width <= max(2, 4 // element_bytes(problem))]
+        return {widths[0]: 4}
 
     def blueprint(self, problem: Movement, target: Target, params: Params) -> Blueprint:
         groups, described = self.groups(problem, params), sources(problem)

@@ -51,9 +51,10 @@ def test_wide_accesses_give_the_references_result(case):
     assert fault(device, device.target, problem, Variant(algorithm, lanes | params)) is None
 
 
+@pytest.mark.parametrize("dtype", ["f16", "f32"])
 @on_stand_in
-def test_a_depthwise_tile_that_loads_early_is_right():
-    problem = kw.Conv(input=(1, 8, 7, 9), out_channels=8, groups=8, kernel=3, padding=1, dtype="f16", layout="NHWC")
+def test_a_depthwise_tile_that_loads_early_is_right(dtype):
+    problem = kw.Conv(input=(1, 8, 7, 9), out_channels=8, groups=8, kernel=3, padding=1, dtype=dtype, layout="NHWC")
     device, variant = open_device("cuda"), Variant("depthwise", {"width": 4, "rows": 2, "columns": 4, "local": 128})
     assert "__launch_bounds__(128, 1)" in render(problem, device.target, variant).source
     assert fault(device, device.target, problem, variant) is None
@@ -65,3 +66,25 @@ def test_a_sweep_of_halves_takes_16_bytes_at_once_on_nvidia():
     source = render(problem, target, VariantSpace(problem, target).default()).source
     assert "*(__global const uint4 *)(&input0[" in source
     assert "*(__global uint4 *)(&y[" in source
+
+
+@pytest.mark.parametrize(
+    ("problem", "width"),
+    [
+        (kw.DepthToSpace(input=(1, 256, 64, 64), block=2, order="CRD", layout="NHWC"), 2),
+        (kw.DepthToSpace(input=(1, 256, 64, 64), block=2, order="DCR", layout="NHWC"), 4),
+        (kw.DepthToSpace(input=(1, 256, 64, 64), block=2, order="CRD"), 4),
+        (kw.SpaceToDepth(input=(1, 3, 64, 64), block=2, dtype="f16"), 2),
+        (kw.SpaceToDepth(input=(1, 3, 64, 64), block=2, dtype="u8"), 4),
+    ],
+)
+def test_a_gather_takes_narrow_vectors_only_where_its_lanes_lie_apart(problem, width):
+    assert VariantSpace(problem, PROFILES["nvidia"]).default().params["width"] == width
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes", "lanes"), [((1, 128, 128, 64), (1, 2), 4), ((1, 128, 128, 32, 16), (1, 2, 4), 8)]
+)
+def test_moments_take_fewer_lanes_where_each_is_a_set_to_merge(shape, axes, lanes):
+    problem = Moments(input=shape, axes=axes, dtype="f16")
+    assert VariantSpace(problem, PROFILES["cuda-sm90a"]).default().params["lanes"] == lanes
