@@ -101,8 +101,20 @@ def test_nothing_of_the_drivers_outlives_a_runtime_and_its_work():
     assert held() == before
 
 
+def shipped_for_the_h100(language):
+    tables = (table for table in read_folder(SHIPPED).values() if table.hardware.target.has("sm_90"))
+    return next(table for table in tables if table.hardware.target.language == language)
+
+
+def test_an_h100_takes_the_shipped_entries_for_cuda():
+    table = shipped_for_the_h100("cuda")
+    lookup = Lookup(Hardware(table.hardware.name, PROFILES["cuda-sm90a"]), [], shipped=True)
+    for entry in table.entries.values():
+        assert lookup.choose(problem_from_dict(entry.problem)) == (entry.variant, "tuned")
+
+
 def test_the_entries_of_a_gpu_under_opencl_are_borrowed():
-    (table,) = (table for table in read_folder(SHIPPED).values() if table.hardware.target.has("sm_90"))
-    lookup = Lookup(Hardware(table.hardware.name, PROFILES["cuda-sm90"]), [], shipped=True)
+    table = shipped_for_the_h100("opencl")
+    lookup = Lookup(Hardware(table.hardware.name, PROFILES["cuda-sm90"]), [table])
     problems = [problem_from_dict(entry.problem) for entry in list(table.entries.values())[:12]]
     assert {lookup.choose(problem).origin for problem in problems} - {"default"} == {"similar"}
