@@ -211,7 +211,7 @@ EXAMPLES: dict[str, Callable[[bool], Example]] = {
     build.__name__: build
     for build in (segformer, depth_anything, vae_decoder, diffusion_unet, encodec_decoder, dynunet, rife_block)
 }
-# Each makes a picture of 512 × 512. No kernel or estimate may be fitted to any but the first.
+# Each makes a picture of 512 × 512. No CPU kernel may be fitted to any but the first, and no GPU kernel to TAESD.
 LARGE_EXAMPLES: dict[str, Callable[[], Example]] = {
     "vae_decoder_512": partial(vae_decoder, False, side=64),
     **{f"{build.__name__}_512": build for build in (taesd_decoder, attention_unet, segresnet)},
