@@ -35,6 +35,10 @@ class Amx(Panels):
     def legal(self, problem: Attention, target: Target, params: Params) -> bool:
         return True
 
+    def shortlist(self, problem: Attention, target: Target, space: Space) -> Space:
+        """Its space is small enough to estimate as a whole."""
+        return {}
+
     def cost(self, problem: Attention, target: Target, params: Params) -> float:
         problem = problem.at_typical_sizes
         plan, rates = Schedule(problem, target, {**params, **_FIXED}), target.rates

@@ -9,7 +9,6 @@ With the parameter `pairs` (see gen/pairs.py), the weights are rounded to bf16 f
 """
 
 import math
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from kernelwright.gen.algorithm import Algorithm, Blueprint, Space
@@ -104,9 +103,8 @@ class Panels(Algorithm[Attention]):
         """The sums, one row of the panel and one number of the block fit in registers."""
         return bool((params["rows"] + 1) * params["vectors"] < target.registers)
 
-    def guesses(self, problem: Attention, target: Target) -> Iterable[Params]:
-        variants = [variant.params for variant in self.variants(problem, target) if variant.params["block"] == 96]
-        return sorted(variants, key=lambda params: self.cost(problem, target, params))[:3]
+    def shortlist(self, problem: Attention, target: Target, space: Space) -> Space:
+        return {"block": space["block"][:1]}
 
     def cost(self, problem: Attention, target: Target, params: Params) -> float:
         problem = problem.at_typical_sizes

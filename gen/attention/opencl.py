@@ -5,11 +5,10 @@ has `lanes` queries, as one vector. Its members share out a block's keys for the
 columns of v for the results, `run` each at a time. So both products sum a tile in registers.
 """
 
-import itertools
 import math
 from collections.abc import Iterable
 
-from kernelwright.gen.algorithm import Algorithm, Blueprint, Space
+from kernelwright.gen.algorithm import Algorithm, Blueprint, Space, all_points
 from kernelwright.gen.attention import shared_context
 from kernelwright.gen.dialects.opencl_vectors import OpenCLVectors
 from kernelwright.gen.expressions import Expr, coordinates
@@ -78,7 +77,7 @@ class Tiled(Algorithm[Attention]):
         """A CPU driver gets one work item with wide vectors, which has no one to wait for at a barrier."""
         alone = [{"lanes": 16, "teams": 1, "members": 1, "keys": 16, "run": 16, "part": part} for part in (128, 16)]
         choices = {"lanes": (2, 4, 8), "teams": (4, 8, 16), "members": (4, 8, 16), "keys": (4, 8), "part": (16, 32, 64)}
-        points = (dict(zip(choices, values, strict=True), run=8) for values in itertools.product(*choices.values()))
+        points = all_points({**choices, "run": (8,)})
         legal = [] if target.has("cpu") else [params for params in points if self.legal(problem, target, params)]
         return sorted(legal, key=lambda params: self.cost(problem, target, params))[:3] or alone
 
