@@ -24,6 +24,7 @@ from kernelwright.gen.target import Target
 from kernelwright.ops import CustomProblem, Problem
 from kernelwright.ops.custom import names_with_role
 from kernelwright.ops.sizes import Extent, symbol
+from kernelwright.ops.syntax import PARSING
 
 TEMPLATES = Path(__file__).parent.parent / "templates"
 
@@ -35,7 +36,8 @@ def _lookup() -> TemplateLookup:
 
 def render_template(template: str, /, **context: Any) -> str:
     """A template under templates/."""
-    return _fill(_lookup().get_template(f"/{template}"), context)
+    with PARSING:  # Mako parses a template, and those that it includes, at their first use
+        return _fill(_lookup().get_template(f"/{template}"), context)
 
 
 def render_unit(dialect: Dialect, body: str, entries: Mapping[str, Sequence[Launch]], flushes_subnormals: bool) -> str:
@@ -52,7 +54,8 @@ def _fill(template: Template, context: dict[str, Any]) -> str:
 
 @lru_cache(maxsize=32)
 def _own_template(text: str) -> Template:
-    return Template(text, strict_undefined=True)
+    with PARSING:
+        return Template(text, strict_undefined=True)
 
 
 def _render_own(name: str, text: str, context: dict[str, Any]) -> str:

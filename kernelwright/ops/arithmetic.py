@@ -9,6 +9,7 @@ from numbers import Real
 from typing import Any
 
 from kernelwright.errors import InputError, suggestion
+from kernelwright.ops.syntax import expression_tree
 
 _MAX_LENGTH = 2000
 _MAX_BITS = 4096  # of a power, which could otherwise take hours
@@ -65,8 +66,8 @@ def _compiled(text: str) -> tuple[Any, frozenset[str], ast.expr]:
     if len(text) > _MAX_LENGTH:
         raise SyntaxError(f"it has more than {_MAX_LENGTH} characters")
     checked, line = _Checked(), " ".join(text.splitlines()).strip()
-    tree = ast.fix_missing_locations(ast.Expression(checked.visit(ast.parse(line, mode="eval").body)))
-    return compile(tree, "<expression>", "eval"), frozenset(checked.names), ast.parse(line, mode="eval").body
+    tree = ast.fix_missing_locations(ast.Expression(checked.visit(expression_tree(line))))
+    return compile(tree, "<expression>", "eval"), frozenset(checked.names), expression_tree(line)
 
 
 class Expression:

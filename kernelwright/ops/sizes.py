@@ -20,6 +20,7 @@ from functools import lru_cache, reduce
 from typing import Any, NamedTuple, TypeAlias
 
 from kernelwright.errors import InputError
+from kernelwright.ops.syntax import expression_tree
 
 Extent: TypeAlias = "int | Size"
 Bounds: TypeAlias = tuple[float, float]
@@ -275,7 +276,7 @@ def parse(text: str) -> Extent:
         raise SyntaxError
 
     try:
-        result: Extent = value(ast.parse(text.removeprefix(OPENING).removesuffix(CLOSING), mode="eval").body)
+        result: Extent = value(expression_tree(text.removeprefix(OPENING).removesuffix(CLOSING)))
     except (SyntaxError, KeyError, TypeError, ValueError, RecursionError):
         raise InputError(f"{text!r} is not an open size") from None
     return result
