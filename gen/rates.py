@@ -32,7 +32,7 @@ class Rates:
     shared_memory: int = 0  # bytes
     register_file: int = 0  # 32-bit registers
 
-    # The work items of a group that only streams through memory. With fewer, a GPU may start groups too slowly for it.
+    # The work group size for element-wise kernels. A GPU starts smaller groups too slowly to keep its memory busy.
     streaming_group: int = 128
 
     # Mobile GPUs.

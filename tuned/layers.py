@@ -44,7 +44,7 @@ def layer_key(problem: dict[str, Any]) -> str:
 
 
 def without_product_precision(problem: Problem) -> Problem:
-    """Tables may know attention and matmul without a precision, where their keys of convolutions always have it."""
+    """Attention or matmul without its `precision`, which some stored keys lack. A convolution's key always has it."""
     is_product = problem.op in ("attention", "matmul")
     return problem.replace(precision=None) if is_product and "precision" in problem.to_dict() else problem
 

@@ -11,7 +11,7 @@ from kernelwright.gen.target import Target
 from kernelwright.ops.matmul import MatMul
 from kernelwright.ops.sizes import Size, typical
 
-MAX_PARTIAL_SUMS = 1 << 24  # that all parts leave together
+MAX_PARTIAL_SUMS = 1 << 24  # in the scratch of all parts together
 
 
 def splits(problem: MatMul, offered: Iterable[int]) -> tuple[int, ...]:

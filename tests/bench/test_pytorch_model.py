@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 torch = pytest.importorskip("torch")
-onnxruntime = pytest.importorskip("onnxruntime")
+pytest.importorskip("onnxruntime")
 
 from bench import networks  # noqa: E402
 from bench.peers.pytorch_model import as_module  # noqa: E402
+from tests.support.models import random_inputs, session  # noqa: E402
 
 SMALL = {
     "unet": {"size": 32, "width": 4},
@@ -26,10 +27,9 @@ SMALL = {
 @pytest.mark.parametrize("name", SMALL)
 def test_the_module_gives_onnx_runtimes_result(name):
     model = getattr(networks, name)(**SMALL[name])
-    session = onnxruntime.InferenceSession(model.SerializeToString())
-    (port,) = session.get_inputs()
-    x = np.random.default_rng(0).standard_normal(port.shape, np.float32)
-    (expected,) = session.run(None, {port.name: x})
-    result = as_module(model)(torch.from_numpy(x)).numpy(force=True)
+    engine = session(model.SerializeToString())
+    inputs = random_inputs({port.name: port.shape for port in engine.get_inputs()})
+    (expected,) = engine.run(None, inputs)
+    result = as_module(model)(*map(torch.from_numpy, inputs.values())).numpy(force=True)
     assert result.shape == expected.shape
     assert np.linalg.norm(result - expected) < 1e-4 * np.linalg.norm(expected)

@@ -41,7 +41,7 @@ from collections.abc import Iterable, Iterator, Sequence, Sized
 from functools import lru_cache
 from typing import NamedTuple
 
-from kernelwright.gen.algorithm import Space, values_up_to
+from kernelwright.gen.algorithm import Space, all_points, values_up_to
 from kernelwright.gen.amx import (
     CONFIGURE_CYCLES,
     DEFAULT_DTYPES,
@@ -390,9 +390,8 @@ class Amx(CConvolution):
         early = "both" if math.prod(problem.weights_shape) > L1_BYTES // 4 else "nothing"
         common = {"width": space["width"][:3][-1], "lookahead": space["lookahead"][-1], "early": early}
         middle = first | {"tile": space["tile"][:5][-1]}
-        names = "fold", "hold", "gather", "interleave"
-        for values in itertools.product(*(space[name] for name in names)):
-            start = common | dict(zip(names, values, strict=True))
+        for point in all_points({name: space[name] for name in ("fold", "hold", "gather", "interleave")}):
+            start = {**common, **point}
             options = [start | {"vectors": v, "bypass": bypass} for v in space["vectors"] for bypass in space["bypass"]]
             if suitable := [option for option in options if self._suits_taps(problem, target, middle | option)]:
                 yield min(suitable, key=lambda option: self.cost(problem, target, middle | option))

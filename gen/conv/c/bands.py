@@ -24,10 +24,9 @@ Parameters:
     split            the number of tasks that share a tile's chunks; with open sizes, the least number
 """
 
-import itertools
 from collections.abc import Iterator
 
-from kernelwright.gen.algorithm import Algorithm, Blueprint, Include, Space, values_up_to
+from kernelwright.gen.algorithm import Algorithm, Blueprint, Include, Space, all_points, values_up_to
 from kernelwright.gen.conv.c.arithmetic import SCALAR_BYTES, widest_lanes
 from kernelwright.gen.conv.c.bands_cost import RatedBands
 from kernelwright.gen.conv.c.bands_schedule import BandsSchedule, offered_vectors
@@ -100,9 +99,8 @@ class Bands(Algorithm[DepthwiseBlock]):
         start = {name: values[: middling[name] + 1][-1] for name, values in space.items()}
         best = min(start, self._smallest(problem, target), key=cost)
         for together in _ROUNDS * 2:
-            names = [name for name in together if name in space]
-            options = itertools.product(*(space[name] for name in names))
-            best = min(({**best, **dict(zip(names, values, strict=True))} for values in options), key=cost)
+            varied = {name: space[name] for name in together if name in space}
+            best = min(({**best, **changes} for changes in all_points(varied)), key=cost)
         yield best
 
     def blueprint(self, problem: DepthwiseBlock, target: Target, params: Params) -> Blueprint:

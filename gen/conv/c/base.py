@@ -12,13 +12,12 @@ Common parameters:
 """
 
 import dataclasses
-import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
-from kernelwright.gen.algorithm import Algorithm, Blueprint, Space, values_up_to
+from kernelwright.gen.algorithm import Algorithm, Blueprint, Space, all_points, values_up_to
 from kernelwright.gen.conv.c.arithmetic import SCALAR_BYTES, widest_lanes
 from kernelwright.gen.conv.c.schedule import Schedule
 from kernelwright.gen.conv.geometry import FLAT, Geometry, geometry, is_pointwise, joined
@@ -118,9 +117,8 @@ class CConvolution(Algorithm[Convolution]):
         for start in self.starting_points(problem, target):
             best = first | dict(start)
             for together in self.improvements(problem):
-                names = [name for name in together if name in space]
-                options = itertools.product(*(_thinned(space[name], self.most_values) for name in names))
-                points = [best | dict(zip(names, values, strict=True)) for values in options]
+                varied = {name: _thinned(space[name], self.most_values) for name in together if name in space}
+                points = [{**best, **changes} for changes in all_points(varied)]
                 legal = [point for point in points if points != [best] and self.legal(problem, target, point)]
                 best = min(legal, key=lambda point: self.cost(problem, target, point), default=best)
             yield best

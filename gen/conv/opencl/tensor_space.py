@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from kernelwright.gen.algorithm import Space
+from kernelwright.gen.algorithm import Space, all_points
 from kernelwright.gen.conv.opencl.gemm import Gemm, foldings
 from kernelwright.gen.conv.opencl.tensor_cost import estimated_seconds
 from kernelwright.gen.conv.opencl.tensor_tiles import TensorTiles
@@ -133,8 +133,8 @@ def _layouts_and_rests(problem: Convolution) -> tuple[list[_Point], list[_Point]
         for (fold, gemm), layout in product(foldings(problem).items(), layouts)
         if _layout_suits(gemm, layout)
     ]
-    others = [name for name in values if name not in ("fold", *WarpLayout._fields)]
-    return suitable, [dict(zip(others, rest, strict=True)) for rest in product(*(values[name] for name in others))]
+    others = {name: values[name] for name in values if name not in ("fold", *WarpLayout._fields)}
+    return suitable, list(map(dict, all_points(others)))
 
 
 def legal_points(problem: Convolution, target: Target) -> Iterator[Params]:

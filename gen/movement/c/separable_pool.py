@@ -8,8 +8,6 @@ staging buffer, with the lowest value as padding and the columns sorted by their
 is then a plain vector load at a fixed offset, whatever the layout, stride and dilation.
 """
 
-from collections.abc import Iterable
-
 from kernelwright.gen.algorithm import Algorithm, Blueprint, Space
 from kernelwright.gen.kernel import Buffer, Params, ceil_div, even_share, round_up
 from kernelwright.gen.movement.c.base import vector_sizes
@@ -100,10 +98,6 @@ class SeparablePool(Algorithm[MaxPool]):
 
     def legal(self, problem: MaxPool, target: Target, params: Params) -> bool:
         return sum(buffer.nbytes for buffer in Tiles(problem.at_typical_sizes, params).scratch) <= MAX_THREAD_SCRATCH
-
-    def guesses(self, problem: MaxPool, target: Target) -> Iterable[Params]:
-        legal = (variant.params for variant in self.variants(problem, target))
-        return sorted(legal, key=lambda params: self.cost(problem, target, params))[:3]
 
     def cost(self, problem: MaxPool, target: Target, params: Params) -> float:
         tiles, rates = Tiles(problem.at_typical_sizes, params), target.rates

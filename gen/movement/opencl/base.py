@@ -123,8 +123,8 @@ class OpenCLMovement(Algorithm[M]):
     def item_shapes(self, problem: M, target: Target) -> dict[int, int]:
         """The widths that are likely to be fast, each with the rows that a work item should then take."""
         rows, length = map(typical, self.extent(problem))
-        # A second row keeps more loads in flight, once there are enough work items to fill the device.
         widths = self.widths(problem)[:2]
+        # A second row keeps more loads in flight, once there are enough work items to fill the device.
         return {width: 2 if rows * ceil_div(length, width) >= 4096 * target.cores else 1 for width in widths}
 
     def guesses(self, problem: M, target: Target) -> Iterable[Params]:
